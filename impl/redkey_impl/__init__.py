@@ -1,0 +1,1 @@
+"""The NumPy reference: operations, models, objectives and training."""

@@ -1,0 +1,1 @@
+"""Tries the claims: probes, statistics, the runner, planted faults, benchmarks and the lab."""

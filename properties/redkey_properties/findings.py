@@ -1,0 +1,49 @@
+"""What a probe returns: a verdict and its reasons, not yet tied to a subject or a claim."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from redkey_spec.evidence import Evidence
+from redkey_spec.results import Verdict
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    message: str
+    notes: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    variant: str = ""
+
+
+class Stop(Exception):
+    """Ends a probe from any depth, with this finding."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.message)
+        self.finding = finding
+
+
+def passed(how_hard: str, *evidence: Evidence) -> Finding:
+    return Finding(Verdict.PASS, how_hard, evidence=evidence)
+
+
+def variant(name: str, message: str, *evidence: Evidence) -> Finding:
+    """`name` is a key of the claim's `variants`."""
+    return Finding(Verdict.VARIANT, message, evidence=evidence, variant=name)
+
+
+def failed(message: str, *evidence: Evidence, notes: Iterable[str] = ()) -> Finding:
+    return Finding(Verdict.FAIL, message, tuple(filter(None, notes)), evidence)
+
+
+def errored(message: str, *evidence: Evidence) -> Finding:
+    return Finding(Verdict.ERROR, message, evidence=evidence)
+
+
+def inconclusive(why: str, *evidence: Evidence) -> Finding:
+    return Finding(Verdict.INCONCLUSIVE, why, evidence=evidence)
+
+
+def skipped(what_to_add: str) -> Finding:
+    return Finding(Verdict.SKIPPED, what_to_add)

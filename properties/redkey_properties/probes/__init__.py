@@ -1,0 +1,1 @@
+"""One probe for each claim. The runner imports every module here."""

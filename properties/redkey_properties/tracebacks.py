@@ -1,0 +1,21 @@
+"""Tracebacks that show the user's code and none of ours."""
+
+import traceback
+
+
+def headline(error: BaseException) -> str:
+    """Such as `IndexError: index out of range`, on one short line."""
+    first_line = next(iter(str(error).splitlines()), "")
+    return f"{type(error).__name__}: {first_line:.300}".removesuffix(": ")
+
+
+def users_traceback(error: BaseException) -> str:
+    """The traceback from the first frame that is not redkey's or the import system's."""
+    frame = error.__traceback__
+    while frame and _is_machinery(frame.tb_frame.f_globals.get("__name__", "")):
+        frame = frame.tb_next
+    return "".join(traceback.format_exception(type(error), error, frame, limit=-30))[-8000:].strip()
+
+
+def _is_machinery(module: str) -> bool:
+    return module.partition(".")[0] in ("redkey", "redkey_properties", "importlib")

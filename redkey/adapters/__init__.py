@@ -1,0 +1,1 @@
+"""Models and data from other frameworks, as subjects."""

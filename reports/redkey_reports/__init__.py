@@ -1,0 +1,1 @@
+"""Results as pandas tables, pages and plots."""

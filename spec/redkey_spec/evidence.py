@@ -1,0 +1,56 @@
+"""What a result can show. Each kind is plain data, so that it can be stored and drawn anywhere."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled token rows, to be read one above the other."""
+
+    rows: dict[str, list[int | float | str]]
+    marked: tuple[int, ...] = ()  # the columns to look at
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Which outputs (rows) read which tokens (columns).
+
+    Each row is a string: `#` reads, `.` does not, `?` is free or was not measured.
+    """
+
+    expected: list[str]
+    measured: list[str]
+
+
+@dataclass(frozen=True)
+class Rate:
+    """An estimated share or mean, held against the value that it should have."""
+
+    name: str
+    expected: float
+    estimate: float
+    low: float
+    high: float
+    samples: int
+    p_value: float
+    detectable: float  # the smallest deviation that this sample would almost surely have shown
+    by: str = ""  # what a series of rates varies, such as "length" or "position"
+    at: str = ""  # this rate's place in that series
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Parameter counts by part. `measured` is None where parts can't be told apart."""
+
+    expected: dict[str, int]
+    measured: dict[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Text:
+    """Lines that keep their layout, such as a traceback."""
+
+    text: str
+
+
+Evidence = Rows | Grid | Rate | Parts | Text
