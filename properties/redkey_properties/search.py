@@ -70,7 +70,7 @@ def falsify(
     # Hypothesis mixes in constants from whichever of the user's modules are loaded, and caches
     # them in the working folder. A seed must mean the same everywhere, and leave nothing behind.
     no_constants = mock.patch.object(
-        HypothesisProvider, "_maybe_draw_constant", lambda *_, **__: None, create=True
+        HypothesisProvider, "_maybe_draw_constant", return_value=None, create=True
     )
     with no_constants, suppress(_Falsified, _ShrunkEnough, hypothesis.errors.FlakyFailure):
         holds()
