@@ -1,0 +1,67 @@
+"""What to draw of a piece of evidence, whatever it is drawn with."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from redkey_spec.evidence import Grid, Rows
+
+WRONG = "X"
+
+
+@dataclass(frozen=True)
+class GridView:
+    """A grid, or the part of a large one that lies around its first wrong cell."""
+
+    expected: list[str]
+    measured: list[str]  # a wrong cell is WRONG
+    outputs: range
+    tokens: range
+    caption: str  # empty unless the grid was cut
+
+
+def view_grid(grid: Grid, side: int) -> GridView:
+    pairs = list(zip_longest(grid.expected, grid.measured, fillvalue=""))
+    width = max((len(row) for pair in pairs for row in pair), default=0)
+    marked = ["".join(map(_mark, want.ljust(len(got)), got)) for want, got in pairs]
+    top, left = next(
+        ((i, row.index(WRONG)) for i, row in enumerate(marked) if WRONG in row), (0, 0)
+    )
+    outputs, tokens = _around(top, side, len(pairs)), _around(left, side, width)
+
+    def cut(rows: list[str]) -> list[str]:
+        shown = rows[outputs.start : outputs.stop]
+        return [row[tokens.start : tokens.stop].ljust(len(tokens), "?") for row in shown]
+
+    caption = ""
+    if max(len(pairs), width) > side:
+        wrong = sum(row.count(WRONG) for row in marked)
+        caption = (
+            f"Outputs {_span(outputs)} and tokens {_span(tokens)} of {len(pairs)} x {width}"
+            + (f"; wrong cells in all: {wrong:,}." if wrong else ".")
+        )
+    return GridView(cut([want for want, _ in pairs]), cut(marked), outputs, tokens, caption)
+
+
+def view_rows(rows: Rows, most: int) -> tuple[range, str]:
+    """The columns to show, around the first marked one, and a caption if that is not all."""
+    length = max(map(len, rows.rows.values()), default=0)
+    columns = _around(min(rows.marked, default=0), most, length)
+    return columns, f"Columns {_span(columns)} of {length:,}." if length > most else ""
+
+
+def part_names(*counts: Iterable[str] | None) -> list[str]:
+    return list(dict.fromkeys(name for names in counts for name in names or ()))
+
+
+def _mark(expected: str, measured: str) -> str:
+    return WRONG if {expected, measured} == {"#", "."} else measured
+
+
+def _around(centre: int, size: int, length: int) -> range:
+    start = max(0, min(centre - size // 2, length - size))
+    return range(start, min(start + size, length))
+
+
+def _span(indices: range) -> str:
+    return f"{indices.start}-{indices.stop - 1}"

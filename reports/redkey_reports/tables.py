@@ -1,0 +1,77 @@
+"""A run as tidy tables: one record for each result, rate or measurement."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from redkey_reports.wording import claim_of
+from redkey_spec.evidence import Rate
+from redkey_spec.results import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+T = TypeVar("T")
+K = TypeVar("K")
+Record = dict[str, Any]
+
+_RESULTS = (
+    *("subject", "claim", "topic", "verdict", "message", "notes"),
+    *("variant", "expected", "again", "statement", "source"),
+)
+_STATISTICS = ("subject", "claim", "verdict", *(field.name for field in fields(Rate)))
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...]
+    rows: list[tuple[Any, ...]]
+
+    @classmethod
+    def of(cls, records: list[Record]) -> "Table":
+        """The records under all their keys; a value that a record lacks is None."""
+        columns = tuple(dict.fromkeys(key for record in records for key in record))
+        return cls(columns, [tuple(map(record.get, columns)) for record in records])
+
+    def is_numeric(self, column: int) -> bool:
+        return not any(isinstance(row[column], str | bool) for row in self.rows)
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows, columns=list(self.columns))
+
+
+def results(run: Run) -> Table:
+    rows = [
+        (
+            *(r.subject, r.claim, r.topic, str(r.verdict), r.message, "\n".join(r.notes)),
+            *(r.variant, r.expected, r.again, claim.statement, claim.source),
+        )
+        for r in run.results
+        for claim in [claim_of(r.claim)]
+    ]
+    return Table(_RESULTS, rows)
+
+
+def statistics(run: Run) -> Table:
+    rows = [
+        (result.subject, result.claim, str(result.verdict), *vars(item).values())
+        for result in run.results
+        for item in result.evidence
+        if isinstance(item, Rate)
+    ]
+    return Table(_STATISTICS, rows)
+
+
+def every_table(run: Run) -> dict[str, Table]:
+    measured = {name: Table.of(records) for name, records in run.tables.items()}
+    return {"results": results(run), "statistics": statistics(run), **measured}
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    """The items by key, in the order in which they first appear."""
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,0 +1,48 @@
+"""Runs and tables in a terminal. Rich is handed `Text`, so nobody's words are read as markup."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from redkey_reports.summary import summarise
+from redkey_reports.tables import Record, Table
+from redkey_reports.text import WIDTH
+from redkey_reports.wording import cell, printable
+from redkey_spec.results import Run
+
+# Colour only repeats what the words say.
+_STYLES = {
+    r"^\S.*(?=\n  \S)": "bold",  # a subject, above its block
+    r"^(  pass|PASS) ": "green",
+    r"^(  variant|VARIANT) ": "cyan",
+    r"^(  inconclusive|INCONCLUSIVE|  known \w+|KNOWN \w+|UNEXPECTED PASS) ": "yellow",
+    r"^(  skipped|SKIPPED) ": "dim",
+    r"^(FAIL|ERROR) \S+|^NOT OK\b|(?<=[#.?Xd] )X(?= |$)|(?<=   )X(?= |$)|(?<= )\^(?= |$)": "bold red",
+    r"^OK\b": "bold green",
+    r"^ +Again:": "dim",
+}
+
+
+def show(report: Run, console: Console, verbose: bool = False) -> None:
+    """Print the summary; if `verbose`, every result in full."""
+    text = Text(summarise(report, min(console.width, WIDTH), verbose))
+    for pattern, style in _STYLES.items():
+        text.highlight_regex(f"(?m){pattern}", style)
+    console.print(text, soft_wrap=True)
+
+
+def show_table(records: list[Record], console: Console, title: str = "") -> None:
+    """Print tidy records, such as one of `Run.tables`."""
+    table = Table.of(records)
+    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(table.columns):
+        numeric = table.is_numeric(index)
+        shown.add_column(
+            Text(printable(column)), justify="right" if numeric else "left", overflow="fold"
+        )
+    for row in table.rows:
+        shown.add_row(*(Text(cell(value)) for value in row))
+    if title:
+        console.print(Text(printable(title), "bold"))
+    console.print(shown)

@@ -1,0 +1,132 @@
+"""One result as plain text, for the terminal, pytest, Markdown and JUnit."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, zip_longest
+
+from redkey_reports import wording
+from redkey_reports.figures import part_names, view_grid, view_rows
+from redkey_reports.wording import cell, printable
+from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows, Text
+from redkey_spec.results import Result
+
+WIDTH = 100
+_INDENT = " " * 5
+_MOST_COLUMNS = 48
+_MOST_RATES = 8
+
+
+def describe(result: Result, width: int = WIDTH) -> str:
+    """The verdict and the claim, what happened, the evidence, and how to repeat it."""
+    claim = wording.claim_of(result.claim)
+    head = printable(f"{wording.label(result).upper()} {claim.id}   {claim.statement}").rstrip()
+    if len(head) + 3 + len(claim.source) <= width:
+        lines = [(head + claim.source.rjust(width - len(head))).rstrip()]
+    else:
+        lines = wrap(f"{head} ({claim.source})" if claim.source else head, width, "", _INDENT)
+    lines += wrap(result.message, width, _INDENT)
+    lines += (f"{_INDENT}  {line}".rstrip() for line in _drawn(result.evidence, width - 7))
+    for remark in wording.remarks(result):
+        lines += wrap(remark, width, _INDENT)
+    if result.again:  # never wrapped: it is there to be copied
+        lines.append(f"{_INDENT}Again: {printable(result.again)}")
+    return "\n".join(lines)
+
+
+def wrap(text: str, width: int, first: str, rest: str | None = None) -> list[str]:
+    """`text` in lines that open with `first`, and then with `rest` or as many spaces."""
+    rest = " " * len(first) if rest is None else rest
+    lines: list[str] = []
+    for paragraph in printable(text, keep="\n").split("\n"):
+        lines += textwrap.wrap(
+            paragraph,
+            max(width, len(first) + 20),
+            initial_indent=rest if lines else first,
+            subsequent_indent=rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return lines
+
+
+def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
+    for _, group in groupby(evidence, type):
+        items = list(group)
+        yield from _rates([item for item in items if isinstance(item, Rate)])
+        for item in items:
+            match item:
+                case Rows():
+                    yield from _rows(item, width)
+                case Grid():
+                    yield from _grid(item, width)
+                case Parts():
+                    yield from _parts(item)
+                case Text():
+                    yield from printable(item.text.expandtabs(), keep="\n").splitlines()
+
+
+def _rows(rows: Rows, width: int) -> Iterator[str]:
+    """The rows one above the other, folded where they are too wide."""
+    shown, caption = view_rows(rows, _MOST_COLUMNS)
+    names = [printable(name) for name in rows.rows]
+    cells = [map(wording.token, row[shown.start : shown.stop]) for row in rows.rows.values()]
+    marks = ["^" if index in rows.marked else "" for index in shown]
+    columns = list(zip_longest(*cells, marks, fillvalue=""))
+    room = width - max(map(len, names), default=0)
+    folds: list[list[tuple[str, ...]]] = [[]]
+    for column in columns:
+        if folds[-1] and sum(max(map(len, each)) + 2 for each in [*folds[-1], column]) > room:
+            folds.append([])
+        folds[-1].append(column)
+    for fold in folds:
+        table = zip([*names, ""], *fold, strict=True)
+        yield from filter(str.strip, _aligned(list(table)))
+    if caption:
+        yield caption
+
+
+def _grid(grid: Grid, width: int) -> Iterator[str]:
+    view = view_grid(grid, side=max(4, min(16, (width - 20) // 4)))
+    for index, (expected, measured) in enumerate(zip(view.expected, view.measured, strict=True)):
+        left, right = ("expected", "measured") if index == 0 else ("", "")
+        yield printable(f"{left:8} {' '.join(expected)}    {right:8} {' '.join(measured)}")
+    if view.caption:
+        yield view.caption
+
+
+def _rates(rates: list[Rate]) -> Iterator[str]:
+    """The rates; of many, those that miss and those over the whole sample come first."""
+    ranked = sorted(rates, key=lambda rate: (not wording.misses(rate), bool(rate.by)))
+    chosen = {id(rate) for rate in ranked[:_MOST_RATES]}
+    table = [
+        (
+            wording.rate_name(rate),
+            *(cell(rate.expected), cell(rate.estimate), f"{cell(rate.low)} to {cell(rate.high)}"),
+            *(f"{rate.samples:,}", "X" if wording.misses(rate) else ""),
+        )
+        for rate in rates
+        if id(rate) in chosen
+    ]
+    if table:
+        yield from _aligned([("", "expected", "measured", "interval", "samples", ""), *table])
+    if len(rates) > len(table):
+        yield f"and {len(rates) - len(table):,} more, in the report's statistics"
+
+
+def _parts(parts: Parts) -> Iterator[str]:
+    expected, measured = parts.expected, parts.measured
+    table = [["", "expected"] + ([] if measured is None else ["measured", ""])]
+    for name in part_names(expected, measured):
+        want = expected.get(name, 0)
+        table.append([printable(name), f"{want:,}"])
+        if measured is not None:
+            got = measured.get(name, 0)
+            table[-1] += [f"{got:,}", "" if got == want else f"{got - want:+,}"]
+    yield from _aligned(table)
+
+
+def _aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Names on the left, and the other columns flush right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for name, *values in table:
+        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])

@@ -1,0 +1,107 @@
+"""Words and numbers, as every output shows them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from redkey_spec.claims import Claim, all_claims
+from redkey_spec.evidence import Rate
+from redkey_spec.results import Result, Run, Verdict
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with control, invisible and invalid characters spelt out, but for those in `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def claim_of(claim_id: str) -> Claim:
+    """The claim with this id. A stored run may name one that this version does not know."""
+    return all_claims().get(claim_id) or Claim(claim_id, "", "")
+
+
+def label(result: Result) -> str:
+    """The verdict, or what an expectation makes of it."""
+    if result.unexpected_pass:
+        return "unexpected pass"
+    return (
+        f"known {result.verdict}" if result.verdict.broken and result.expected else result.verdict
+    )
+
+
+def remarks(result: Result) -> list[str]:
+    """All that is said after the evidence."""
+    said = list(result.notes)
+    if result.variant:
+        meaning = claim_of(result.claim).variants.get(result.variant)
+        said.append(f"Variant {result.variant}" + (f": {meaning}" if meaning else "."))
+    if result.unexpected_pass:
+        said.append(f"Listed as a known failure ({result.expected}), but it held: unlist it.")
+    elif result.expected:
+        said.append(f"Known failure: {result.expected}")
+    return said
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def tally(results: Iterable[Result]) -> str:
+    """The counts, which always say how many claims were not checked."""
+    labels = [label(result) for result in results]
+    counted = {
+        "fail": ("failed", "failed"),
+        "error": ("error", "errors"),
+        "known fail": ("known failure", "known failures"),
+        "known error": ("known error", "known errors"),
+        "unexpected pass": ("unexpected pass", "unexpected passes"),
+        "pass": ("passed", "passed"),
+        "variant": ("variant", "variants"),
+    }
+    parts = [count(labels.count(key), *nouns) for key, nouns in counted.items() if key in labels]
+    left = {verdict: labels.count(verdict) for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED)}
+    why = ", ".join(f"{number:,} {verdict}" for verdict, number in left.items() if number)
+    return ", ".join([*parts, f"{sum(left.values()):,} not checked" + (why and f" ({why})")])
+
+
+def is_judged(run: Run) -> bool:
+    """A run that holds only measurements has no verdict on conformance."""
+    return bool(run.results) or not run.tables
+
+
+def conclusion(run: Run) -> str:
+    return "OK" if run.ok else f"NOT OK: {run.objection}"
+
+
+def circumstances(run: Run) -> dict[str, str]:
+    """What is needed to repeat the run."""
+    facts = {"seed": str(run.seed), "profile": run.profile, **run.versions, **run.hardware}
+    return {printable(key): printable(value) for key, value in facts.items()}
+
+
+def cell(value: Any) -> str:
+    """One value of a table, for reading; the CSV and the JSON keep every digit."""
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int):
+        return f"{value:,}" if abs(value) >= 10_000 else str(value)
+    if isinstance(value, float):
+        whole = math.isfinite(value) and 10_000 <= abs(value) < 1e9
+        return cell(round(value)) if whole else f"{value:.4g}"
+    return printable(str(value))
+
+
+def token(value: int | float | str) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
+
+
+def rate_name(rate: Rate) -> str:
+    return printable(f"{rate.name}, {rate.by} {rate.at}" if rate.by else rate.name)
+
+
+def misses(rate: Rate) -> bool:
+    """Whether the interval leaves out the expected value."""
+    return rate.expected < rate.low or rate.expected > rate.high
