@@ -44,17 +44,18 @@ class Trial(Generic[S_co]):
         """What became of another claim about this subject; it is tried now if it has not been."""
         return self._examination.result(claim).verdict
 
-    def shared(self, measure: Callable[["Trial[Any]"], T]) -> T:
-        """Take a measurement once for all claims. It has its own seed, whoever asks first."""
-        memory = self._examination.measurements
-        if measure not in memory:
-            trial = Trial(self._examination, self.subject, self.claim, measure.__qualname__)
+    def shared(self, measure: Callable[..., T], *details: str) -> T:
+        """Take `measure(trial, *details)` once for all claims, under a seed of its own."""
+        memory, key = self._examination.measurements, (measure, *details)
+        if key not in memory:
+            name = " ".join((measure.__qualname__, *details))
+            trial = Trial(self._examination, self.subject, self.claim, name)
             try:
                 with frameworks.seeded(trial.seed):
-                    memory[measure] = measure(trial)
+                    memory[key] = measure(trial, *details)
             except Stop as stop:
-                memory[measure] = stop
-        measurement: T | Stop = memory[measure]
+                memory[key] = stop
+        measurement: T | Stop = memory[key]
         if isinstance(measurement, Stop):
             raise measurement
         return measurement

@@ -1,7 +1,7 @@
 """What a claim is, and the list of them all."""
 
 import pkgutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache
@@ -29,6 +29,8 @@ class Claim:
     rests_on: tuple["Claim", ...] = ()
     # Legitimate departures from the documents, by name.
     variants: Mapping[str, str] = field(default_factory=dict)
+    # Computes the figures that the claim stands for, as lines for `redkey spec` to show.
+    figures: Callable[[], list[str]] = list
 
     @property
     def topic(self) -> str:

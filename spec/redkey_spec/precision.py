@@ -26,8 +26,8 @@ PRECISIONS = {
     precision.name: precision
     for precision in (
         # Models that return float64 often take a softmax or a norm in float32.
-        Precision("float64", 2**-24, floor=1e-5, ceiling=1e-3),
-        Precision("float32", 2**-24, floor=1e-5, ceiling=1e-3),
+        Precision("float64", 2**-24, floor=1e-5, ceiling=3e-4),
+        Precision("float32", 2**-24, floor=1e-5, ceiling=3e-4),
         Precision("tf32", 2**-11, floor=6e-3, ceiling=3e-2),
         Precision("float16", 2**-11, floor=6e-3, ceiling=3e-2),
         Precision("bfloat16", 2**-8, floor=4e-2, ceiling=1e-1),
