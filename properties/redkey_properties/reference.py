@@ -1,0 +1,57 @@
+"""The NumPy reference, as subjects."""
+
+from typing import Any
+
+from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
+from redkey_spec.configs import FAMILIES
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subject import Subject
+
+TINY_MASK_ID = 3
+
+
+def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
+    """A model with all that it offers declared. `facts` add keywords, or replace them."""
+    config = model.config
+    declared: dict[str, Any] = {
+        "name": name or config.family,
+        "forward": model.forward,
+        "vocab_size": config.vocab_size,
+        "max_length": config.max_length,
+        "pad_id": config.pad_id,
+        "padding": "both",
+        "layers": max(config.stacks.values()),
+        "parameters": model.weights,
+        "config": config,
+    }
+    if isinstance(model, Bert):
+        if config.segments < 2:  # RoBERTa has one segment, so it can't be told of a second
+            declared["forward"] = lambda ids, keep=None, positions=None: model.forward(
+                ids, keep, positions
+            )
+        return Encoder(**declared | facts)
+
+    declared |= {"step": model.step, "eos_id": config.eos_id}
+    if config.has_lm_head:
+        declared["generate"] = model.generate
+    if isinstance(model, Gpt):
+        return Decoder(**declared | facts)
+
+    declared |= {"encode": model.encode, "start_id": config.start_id}
+    if not config.layout.learned_positions:  # T5 has no use for `positions`
+        declared["forward"] = lambda source, target, source_keep=None, keep=None: model.forward(
+            source, target, source_keep, keep
+        )
+        declared["step"] = lambda source, ids, state, source_keep=None, keep=None: model.step(
+            source, ids, state, source_keep, keep
+        )
+    return EncoderDecoder(**declared | facts)
+
+
+def reference_models() -> list[Subject]:
+    """A tiny model of each family."""
+    models = {family: tiny_model(family) for family in FAMILIES}
+    return [
+        as_subject(model, family, mask_id=TINY_MASK_ID if isinstance(model, Bert) else None)
+        for family, model in models.items()
+    ]
