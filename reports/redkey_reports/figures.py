@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from redkey_spec.evidence import Grid, Rows
+from redkey_reports import wording
+from redkey_reports.panels import Panel, bar, intervals
+from redkey_reports.tables import Table, grouped
+from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows
 
 WRONG = "X"
 
@@ -50,8 +53,52 @@ def view_rows(rows: Rows, most: int) -> tuple[range, str]:
     return columns, f"Columns {_span(columns)} of {length:,}." if length > most else ""
 
 
-def part_names(*counts: Iterable[str] | None) -> list[str]:
-    return list(dict.fromkeys(name for names in counts for name in names or ()))
+def parts_table(parts: Parts) -> Table:
+    expected, measured = parts.expected, parts.measured
+    most = max([*expected.values(), *(measured or {}).values()], default=0)
+    if measured is None:
+        rows = [(name, f"{want:,}", bar(want, most)) for name, want in expected.items()]
+        return Table(("part", "expected", ""), rows)
+    counts = [(name, expected.get(name, 0), measured.get(name, 0)) for name in expected | measured]
+    return Table(
+        ("part", "expected", "measured", "", "off by"),
+        [
+            (
+                name,
+                f"{want:,}",
+                f"{got:,}",
+                bar(got, most, want),
+                f"{got - want:+,}" * (got != want),
+            )
+            for name, want, got in counts
+        ],
+    )
+
+
+def rate_panels(evidence: Iterable[Evidence]) -> list[Panel]:
+    """A table of the rates over the whole sample, and one for each series of rates."""
+    rates = sorted((item for item in evidence if isinstance(item, Rate)), key=lambda r: bool(r.by))
+    series = grouped(rates, lambda rate: f"{rate.name}, by {rate.by}" if rate.by else "")
+    return [
+        Panel(title, table=rates_table(alike, series=bool(title)))
+        for title, alike in series.items()
+    ]
+
+
+def rates_table(rates: list[Rate], series: bool = False) -> Table:
+    """A series is drawn on one scale; rates of different things have one each."""
+    numbers = [(rate.low, rate.estimate, rate.high, rate.expected) for rate in rates]
+    spans = intervals(numbers) if series else [intervals([each])[0] for each in numbers]
+    rows = [
+        (
+            rate.at if series else wording.rate_name(rate),
+            *(rate.expected, rate.estimate, span, wording.interval(rate.low, rate.high)),
+            *(rate.samples, WRONG if wording.misses(rate) else ""),
+        )
+        for rate, span in zip(rates, spans, strict=True)
+    ]
+    first = rates[0].by if series else "rate"
+    return Table((first, "expected", "measured", "", "interval", "samples", ""), rows)
 
 
 def _mark(expected: str, measured: str) -> str:

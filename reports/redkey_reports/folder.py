@@ -6,14 +6,19 @@ from pathlib import Path
 from redkey_reports import stored, wording
 from redkey_reports.exports import to_csv, to_junit
 from redkey_reports.files import write_whole
+from redkey_reports.markdown import to_markdown
+from redkey_reports.page import to_html
 from redkey_reports.tables import every_table
 from redkey_spec.results import Run
 
 
 def write_folder(run: Run, folder: Path) -> Path:
-    import html
 
-    files = {"run.json": stored.dumps(run), "index.html": f"<pre>{html.escape(repr(run))}</pre>"}
+    files = {
+        "run.json": stored.dumps(run),
+        "index.html": to_html(run),
+        "summary.md": to_markdown(run),
+    }
     if wording.is_judged(run):
         files["junit.xml"] = to_junit(run)
     for name, table in every_table(run).items():

@@ -49,3 +49,8 @@ class Report(Run):
 
     def __repr__(self) -> str:
         return summarise(self)
+
+    def _repr_html_(self) -> str:
+        from redkey_reports.page import to_notebook
+
+        return to_notebook(self)

@@ -8,29 +8,29 @@ from redkey_reports.text import WIDTH, describe, wrap
 from redkey_reports.wording import printable
 from redkey_spec.results import Result, Run, Verdict
 
+_BRIEF = ("pass", "variant", "known fail", "known error", "inconclusive", "skipped")
 _MOST_NAMED = 4  # claims in one line; more are counted by topic
 
 
 def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
-    if not wording.is_judged(run):
-        sizes = (f"{name} ({wording.count(len(rows), 'row')})" for name, rows in run.tables.items())
-        return printable(f"Tables: {', '.join(sizes)}")
     blocks = []
     for subject, results in grouped(run.results, lambda result: result.subject).items():
-        full = [r for r in results if verbose or r.alarming or r.unexpected_pass]
-        brief = [] if verbose else [r for r in results if not (r.alarming or r.unexpected_pass)]
-        blocks.append("\n".join([printable(subject), *_briefly(brief, width)]))
-        blocks += (describe(result, width) for result in full)
-    return "\n\n".join([*blocks, f"{wording.conclusion(run)}. {wording.tally(run.results)}."])
+        blocks.append(printable(subject) if verbose else briefly(subject, results, width))
+        blocks += (
+            describe(r, width) for r in results if verbose or r.alarming or r.unexpected_pass
+        )
+    return "\n\n".join([*blocks, wording.closing_line(run)])
 
 
-def _briefly(results: list[Result], width: int) -> Iterator[str]:
+def briefly(subject: str, results: list[Result], width: int) -> str:
+    """A subject's name, above those of its results that need no attention."""
     by_label = grouped(results, wording.label)
-    margin = max(map(len, by_label), default=0)
-    order = [Verdict.PASS, Verdict.VARIANT, "known fail", "known error"]
-    for label in [*order, Verdict.INCONCLUSIVE, Verdict.SKIPPED]:
-        for line in _lines(label, by_label.get(label, [])):
-            yield from wrap(printable(line), width, f"  {label:{margin}}  ")
+    labels = [label for label in _BRIEF if label in by_label]
+    lines = [printable(subject)]
+    for label in labels:
+        for line in _lines(label, by_label[label]):
+            lines += wrap(printable(line), width, f"  {label:{max(map(len, labels))}}  ")
+    return "\n".join(lines)
 
 
 def _lines(label: str, results: list[Result]) -> Iterator[str]:

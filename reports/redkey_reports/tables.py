@@ -1,10 +1,11 @@
 """A run as tidy tables: one record for each result, rate or measurement."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from redkey_reports.wording import claim_of
+from redkey_reports.wording import cell, claim_of
 from redkey_spec.evidence import Rate
 from redkey_spec.results import Run
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 K = TypeVar("K")
 Record = dict[str, Any]
 
+_NUMERIC = re.compile(r"([-+.,\de]|nan|inf| of | to )*")
 _RESULTS = (
     *("subject", "claim", "topic", "verdict", "message", "notes"),
     *("variant", "expected", "again", "statement", "source"),
@@ -28,13 +30,18 @@ class Table:
     rows: list[tuple[Any, ...]]
 
     @classmethod
-    def of(cls, records: list[Record]) -> "Table":
-        """The records under all their keys; a value that a record lacks is None."""
-        columns = tuple(dict.fromkeys(key for record in records for key in record))
+    def of(cls, records: list[Record], columns: tuple[str, ...] = ()) -> "Table":
+        """The records under these keys, or all that they have. A value that a record lacks is None."""
+        columns = columns or tuple(dict.fromkeys(key for record in records for key in record))
         return cls(columns, [tuple(map(record.get, columns)) for record in records])
 
-    def is_numeric(self, column: int) -> bool:
-        return not any(isinstance(row[column], str | bool) for row in self.rows)
+    @property
+    def numeric(self) -> list[bool]:
+        """Whether each column holds only numbers, or phrases of them such as "3 of 1,000"."""
+        return [
+            all(_NUMERIC.fullmatch(cell(row[index])) for row in self.rows)
+            for index in range(len(self.columns))
+        ]
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd

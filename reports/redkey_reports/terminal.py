@@ -5,6 +5,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from redkey_reports.merging import CHANGE, UNCHANGED
 from redkey_reports.summary import summarise
 from redkey_reports.tables import Record, Table
 from redkey_reports.text import WIDTH
@@ -32,12 +33,19 @@ def show(report: Run, console: Console, verbose: bool = False) -> None:
     console.print(text, soft_wrap=True)
 
 
+def show_changes(report: Run, console: Console) -> None:
+    """Print what changed, if the report merges runs that can be compared."""
+    if changes := report.tables.get("changes"):
+        show_table([{key: change.get(key) for key in CHANGE} for change in changes], console)
+    elif changes is not None:
+        console.print(UNCHANGED)
+
+
 def show_table(records: list[Record], console: Console, title: str = "") -> None:
     """Print tidy records, such as one of `Run.tables`."""
     table = Table.of(records)
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index, column in enumerate(table.columns):
-        numeric = table.is_numeric(index)
+    for column, numeric in zip(table.columns, table.numeric, strict=True):
         shown.add_column(
             Text(printable(column)), justify="right" if numeric else "left", overflow="fold"
         )

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, zip_longest
 
 from redkey_reports import wording
-from redkey_reports.figures import part_names, view_grid, view_rows
+from redkey_reports.figures import parts_table, rates_table, view_grid, view_rows
+from redkey_reports.panels import without_pictures
+from redkey_reports.tables import Table
 from redkey_reports.wording import cell, printable
 from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows, Text
 from redkey_spec.results import Result
@@ -60,7 +62,7 @@ def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
                 case Grid():
                     yield from _grid(item, width)
                 case Parts():
-                    yield from _parts(item)
+                    yield from _tabulated(parts_table(item))
                 case Text():
                     yield from printable(item.text.expandtabs(), keep="\n").splitlines()
 
@@ -98,31 +100,15 @@ def _rates(rates: list[Rate]) -> Iterator[str]:
     """The rates; of many, those that miss and those over the whole sample come first."""
     ranked = sorted(rates, key=lambda rate: (not wording.misses(rate), bool(rate.by)))
     chosen = {id(rate) for rate in ranked[:_MOST_RATES]}
-    table = [
-        (
-            wording.rate_name(rate),
-            *(cell(rate.expected), cell(rate.estimate), f"{cell(rate.low)} to {cell(rate.high)}"),
-            *(f"{rate.samples:,}", "X" if wording.misses(rate) else ""),
-        )
-        for rate in rates
-        if id(rate) in chosen
-    ]
-    if table:
-        yield from _aligned([("", "expected", "measured", "interval", "samples", ""), *table])
-    if len(rates) > len(table):
-        yield f"and {len(rates) - len(table):,} more, in the report's statistics"
+    if chosen:
+        yield from _tabulated(rates_table([rate for rate in rates if id(rate) in chosen]))
+    if len(rates) > _MOST_RATES:
+        yield f"and {len(rates) - _MOST_RATES:,} more, in the report's statistics"
 
 
-def _parts(parts: Parts) -> Iterator[str]:
-    expected, measured = parts.expected, parts.measured
-    table = [["", "expected"] + ([] if measured is None else ["measured", ""])]
-    for name in part_names(expected, measured):
-        want = expected.get(name, 0)
-        table.append([printable(name), f"{want:,}"])
-        if measured is not None:
-            got = measured.get(name, 0)
-            table[-1] += [f"{got:,}", "" if got == want else f"{got - want:+,}"]
-    yield from _aligned(table)
+def _tabulated(table: Table) -> Iterator[str]:
+    table = without_pictures(table)
+    return _aligned([[cell(value) for value in row] for row in (table.columns, *table.rows)])
 
 
 def _aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:

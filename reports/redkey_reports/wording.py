@@ -74,6 +74,30 @@ def conclusion(run: Run) -> str:
     return "OK" if run.ok else f"NOT OK: {run.objection}"
 
 
+def closing_line(run: Run) -> str:
+    if is_judged(run):
+        return f"{conclusion(run)}. {tally(run.results)}."
+    sizes = (f"{name} ({count(len(rows), 'row')})" for name, rows in run.tables.items())
+    return printable(f"Tables: {', '.join(sizes)}.")
+
+
+def headline(run: Run) -> str:
+    """The verdict, as a title."""
+    if not is_judged(run):
+        return "Measurements"
+    if broken := sum(result.alarming for result in run.results):
+        return f"{count(broken, 'claim is', 'claims are')} broken"
+    if not run.ok:
+        return f"Not OK: {run.objection}"
+    known = run.counts[Verdict.FAIL] + run.counts[Verdict.ERROR]
+    return "Only known failures" if known else "Every claim that was checked held"
+
+
+def title(table: str) -> str:
+    titles = {"changes": "What changed", "curves": "Training curves", "unreached": "Not reached"}
+    return titles.get(table, table[:1].upper() + table[1:])
+
+
 def circumstances(run: Run) -> dict[str, str]:
     """What is needed to repeat the run."""
     facts = {"seed": str(run.seed), "profile": run.profile, **run.versions, **run.hardware}
@@ -92,6 +116,10 @@ def cell(value: Any) -> str:
         whole = math.isfinite(value) and 10_000 <= abs(value) < 1e9
         return cell(round(value)) if whole else f"{value:.4g}"
     return printable(str(value))
+
+
+def interval(low: float, high: float) -> str:
+    return f"{cell(low)} to {cell(high)}"
 
 
 def token(value: int | float | str) -> str:

@@ -1,0 +1,88 @@
+"""A run as one HTML page that needs nothing else. The markup is in templates/."""
+
+import base64
+import hashlib
+import html
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from redkey_reports import charts, figures, wording
+from redkey_reports.matrix import matrices
+from redkey_reports.measurements import sections
+from redkey_reports.panels import Span
+from redkey_reports.tables import grouped
+from redkey_spec.results import Run, Verdict
+
+# Beyond this many results, passes and skips appear in the matrix alone, so that the page stays quick.
+MOST_CARDS = 3000
+
+# Each verdict has its own shape, so that none is told by colour alone.
+SYMBOLS = {
+    **{Verdict.FAIL: "✕", Verdict.ERROR: "!", Verdict.PASS: "✓", Verdict.VARIANT: "≈"},
+    **{Verdict.INCONCLUSIVE: "?", Verdict.SKIPPED: "·"},
+}
+
+
+def to_html(run: Run) -> str:
+    side_by_side = matrices(run.results)
+    crowded = len(run.results) > MOST_CARDS
+    in_matrix = {subject for matrix in side_by_side for subject in matrix.subjects}
+    carded = [
+        result
+        for result in run.results
+        if not (crowded and result.subject in in_matrix)
+        or wording.label(result) not in (Verdict.PASS, Verdict.SKIPPED)
+    ]
+    script = files("redkey_reports").joinpath("templates/page.js").read_text(encoding="utf-8")
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            run=run,
+            subjects=grouped(run.results, lambda result: result.subject),
+            broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
+            others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
+            anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
+            left_out=len(run.results) - len(carded),
+            matrices=side_by_side,
+            sections=sections(run),
+            script=Markup(script),
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+
+
+def to_notebook(run: Run) -> str:
+    """The page in a frame, where its styles and the notebook's can't reach each other."""
+    return (
+        '<iframe title="redkey report" sandbox="allow-scripts" '
+        'style="width:100%;height:40rem;border:0;resize:vertical" '
+        f'srcdoc="{html.escape(to_html(run))}"></iframe>'
+    )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("redkey_reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(wording=wording, figures=figures, charts=charts, symbols=SYMBOLS)
+    templates.globals.update(id=id)
+    templates.tests["span"] = lambda value: isinstance(value, Span)
+    templates.tests["evidence"] = lambda item, kind: type(item).__name__ == kind
+    return templates
+
+
+def _visible(value: Any) -> Any:
+    """Runs on all that a template prints, before it is escaped."""
+    plain = isinstance(value, str) and not isinstance(value, Markup)
+    return wording.printable(value, keep="\n\t") if plain else value
