@@ -15,8 +15,19 @@ from redkey_impl.weights import designed_weights
 from redkey_spec.configs import Config, tiny
 
 __all__ = [
-    *("T5", "Bart", "Bert", "Gpt", "Roberta", "TextToText", "Transformer"),
-    *("AnyModel", "Cache", "Context", "Source", "build", "tiny_model"),
+    "T5",
+    "AnyModel",
+    "Bart",
+    "Bert",
+    "Cache",
+    "Context",
+    "Gpt",
+    "Roberta",
+    "Source",
+    "TextToText",
+    "Transformer",
+    "build",
+    "tiny_model",
 ]
 
 AnyModel = Bert | Gpt | TextToText

@@ -1,0 +1,81 @@
+"""A checkpoint's headers held against its configuration: every tensor is accounted for."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from redkey_impl.checkpoints.files import Tensor, list_tensors, read_json
+from redkey_impl.checkpoints.names import Place, head_table, places, plain_name, spare_kind, twins
+from redkey_spec.config_json import from_json
+from redkey_spec.configs import Config
+from redkey_spec.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Inventory:
+    config: Config  # with the heads that the file really has
+    held: dict[Place, list[Tensor]]  # the tensor to use, then any copies of it
+    spare: dict[Tensor, str]  # what is stored but is no part of the model, and what it is
+
+
+def read_config(path: Path) -> Config:
+    settings = read_json(path)
+    try:
+        return from_json(settings)
+    except UsageError as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+def take_inventory(folder: Path, config: Config | None = None) -> Inventory:
+    """Reads no weights. A missing, misshapen or unknown tensor is refused."""
+    declared = config or read_config(folder / "config.json")
+    stored: dict[str, Tensor] = {}
+    for tensor in list_tensors(folder):
+        first = stored.setdefault(plain_name(declared, tensor.name), tensor)
+        if first is not tensor:
+            raise UsageError(f"{folder} has one tensor twice: {first.name} and {tensor.name}.")
+    config = _as_stored(declared, set(stored))
+
+    held: dict[Place, list[Tensor]] = {}
+    for place in places(config):
+        names = [plain_name(config, name) for name in (place.name, *twins(config, place))]
+        held[place] = [stored.pop(name) for name in names if name in stored]
+    spare = {tensor: spare_kind(name) for name, tensor in stored.items()}
+
+    _refuse(folder, "lacks", [place.name for place, tensors in held.items() if not tensors])
+    misshapen = [
+        f"{tensor.name} as {list(tensor.shape)}, not {list(place.shape)}"
+        for place, tensors in held.items()
+        for tensor in tensors
+        if tensor.shape != place.shape
+    ]
+    _refuse(folder, "has", misshapen)
+    _refuse(folder, "has no use for", [tensor.name for tensor, kind in spare.items() if not kind])
+    return Inventory(config, held, spare)
+
+
+def _as_stored(config: Config, names: set[str]) -> Config:
+    """`architectures` often names less than the file holds: BERT's own says only MaskedLM."""
+    if "decoder" in config.stacks:
+        has_table = head_table(config) in names
+        if config.task == "embed" and (config.tied or has_table):
+            config = replace(config, task="lm")
+        # transformers 5 calls every T5 tied, and tells Flan-T5 only by its lack of a rescale.
+        untied = config.family == "t5" and has_table and not config.scale_output
+        return replace(config, tied=False) if untied else config
+
+    task = config.task
+    if task in ("embed", "lm", "nsp"):
+        lm = task == "lm" or bool(names & {"cls.predictions.bias", "lm_head.dense.bias"})
+        nsp = task == "nsp" or {"cls.seq_relationship.bias", "pooler.dense.bias"} <= names
+        task = ("pretraining" if nsp else "lm") if lm else ("nsp" if nsp else "embed")
+    pooler = task in ("pretraining", "nsp", "classify") or "pooler.dense.weight" in names
+    return replace(config, task=task, pooler=pooler)
+
+
+def _refuse(folder: Path, verb: str, tensors: list[str]) -> None:
+    if tensors:
+        more = f"; and {len(tensors) - 3:,} more" if len(tensors) > 3 else ""
+        raise UsageError(
+            f"By its config.json, {folder} {verb} {'; '.join(tensors[:3]):.400}{more}. "
+            "Check that the configuration and the weights are of the same model."
+        )
