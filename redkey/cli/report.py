@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from redkey_spec.errors import UsageError
+
 
 def command(
     runs: Annotated[
@@ -23,6 +25,9 @@ def command(
     from redkey_reports.wording import closing_line, printable
 
     require_writable(out, folder=True)
+    merged = (out / "run.json").resolve()
+    if len(runs) > 1 and any(path.resolve() in (merged, merged.parent) for path in runs):
+        raise UsageError(f"The merged run would replace {out / 'run.json'}. Choose another --out.")
     stems_differ = len({path.stem for path in runs}) == len(runs)
     loaded = {path.stem if stems_differ else str(path): Report.load(path) for path in runs}
     report = Report(**vars(merge(loaded)))

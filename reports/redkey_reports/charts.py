@@ -27,7 +27,9 @@ def to_svg(chart: Chart) -> str:
         **dict.fromkeys(("axes.edgecolor", "grid.color"), _RULE),
         **dict.fromkeys(("axes.spines.top", "axes.spines.right"), False),
         **dict.fromkeys(("xtick.bottom", "ytick.left", "axes.formatter.useoffset"), False),
-        **{"axes.grid": True, "svg.fonttype": "none", "svg.hashsalt": "redkey"},
+        "axes.grid": True,
+        "svg.fonttype": "none",
+        "svg.hashsalt": "redkey",
     }
     with style.context(["default", settings]):
         figure = Figure(figsize=(5, 3.1))

@@ -51,9 +51,14 @@ def _change(before: Result, after: Result, run: str) -> Record | None:
     else:
         change = "differs"
     return {
-        **{"subject": after.subject, "claim": after.claim, "change": change},
-        **{"before": _state(before), "after": _state(after)},
-        **{"message_before": before.message, "message_after": after.message, "run": run},
+        "subject": after.subject,
+        "claim": after.claim,
+        "change": change,
+        "before": _state(before),
+        "after": _state(after),
+        "message_before": before.message,
+        "message_after": after.message,
+        "run": run,
     }
 
 

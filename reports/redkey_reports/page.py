@@ -17,13 +17,17 @@ from redkey_reports.panels import Span
 from redkey_reports.tables import grouped
 from redkey_spec.results import Run, Verdict
 
-# Beyond this many results, passes and skips appear in the matrix alone, so that the page stays quick.
+# Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
 MOST_CARDS = 3000
 
 # Each verdict has its own shape, so that none is told by colour alone.
 SYMBOLS = {
-    **{Verdict.FAIL: "✕", Verdict.ERROR: "!", Verdict.PASS: "✓", Verdict.VARIANT: "≈"},
-    **{Verdict.INCONCLUSIVE: "?", Verdict.SKIPPED: "·"},
+    Verdict.FAIL: "✕",
+    Verdict.ERROR: "!",
+    Verdict.PASS: "✓",
+    Verdict.VARIANT: "≈",
+    Verdict.INCONCLUSIVE: "?",
+    Verdict.SKIPPED: "·",
 }
 
 

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from redkey_reports.tables import Table
+from redkey_reports.tables import Table, is_drawable
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
-    """Lines with bands. The axes' names are ours; the title and the lines' names may be anyone's."""
+    """Lines with bands. Only the axes' names reach Matplotlib, so they must be our own words."""
 
     title: str
     x_name: str
@@ -48,26 +47,22 @@ class Panel:
     folded: bool = False  # detail, which opens on request
 
 
-def is_finite(value: Any) -> bool:
-    return isinstance(value, int | float) and -1e100 < value < 1e100
-
-
 def intervals(estimates: Iterable[tuple[float, ...]]) -> list[Span | None]:
     """Each (low, value, high) or (low, value, high, target), on one scale that holds them all."""
     estimates = list(estimates)
-    finite = [number for numbers in estimates for number in numbers if is_finite(number)]
+    finite = [number for numbers in estimates for number in numbers if is_drawable(number)]
     least, most = min(finite, default=0), max(finite, default=0)
 
     def place(number: float) -> float:
         share = (min(max(number, least), most) - least) / (most - least) if most > least else 0.5
         return round(4 + 92 * share, 1)
 
-    return [
-        None
-        if any(map(math.isnan, each))
-        else Span(*map(place, each[:3]), place(each[3]) if each[3:] else None)
-        for each in estimates
-    ]
+    def span(low: float, value: float, high: float, target: float | None = None) -> Span:
+        return Span(
+            place(low), place(value), place(high), None if target is None else place(target)
+        )
+
+    return [None if any(map(math.isnan, each)) else span(*each) for each in estimates]
 
 
 def bar(value: float, whole: float, target: float | None = None) -> Span:

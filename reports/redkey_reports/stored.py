@@ -22,9 +22,13 @@ MAX_DEPTH = 16  # of the lists and objects in one cell of a table
 _KINDS = {kind.__name__.lower(): kind for kind in get_args(Evidence)}
 # JSON has no such numbers, so they are stored as {"$float": "nan"}.
 _NOT_FINITE = [{"$float": name} for name in ("nan", "inf", "-inf")]
-_NAMES = {
-    **{str: "text", int: "a whole number", float: "a number", bool: "true or false"},
-    **{list: "a list", dict: "an object"},
+_NAMES: dict[type, str] = {
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
 }
 
 
@@ -69,8 +73,8 @@ def _plain(value: Any) -> Any:
     """`value` in JSON's own types."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else {"$float": str(value)}
+    if isinstance(value, float | np.floating):
+        return float(value) if math.isfinite(value) else {"$float": str(value)}
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, list | tuple):

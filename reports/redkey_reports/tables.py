@@ -31,7 +31,7 @@ class Table:
 
     @classmethod
     def of(cls, records: list[Record], columns: tuple[str, ...] = ()) -> "Table":
-        """The records under these keys, or all that they have. A value that a record lacks is None."""
+        """The records under these keys, or under all of theirs. A missing value is None."""
         columns = columns or tuple(dict.fromkeys(key for record in records for key in record))
         return cls(columns, [tuple(map(record.get, columns)) for record in records])
 
@@ -82,3 +82,17 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def by(records: list[Record], *keys: str) -> dict[str, list[Record]]:
+    """The records by their values at these keys, in words."""
+    return grouped(records, lambda r: ", ".join(filter(None, (cell(r.get(key)) for key in keys))))
+
+
+def measured(records: list[Record], *keys: str) -> list[Record]:
+    """The records that have a number at each of these keys."""
+    return [record for record in records if all(is_drawable(record.get(key)) for key in keys)]
+
+
+def is_drawable(value: Any) -> bool:
+    return isinstance(value, int | float) and -1e100 < value < 1e100

@@ -114,5 +114,5 @@ def _tabulated(table: Table) -> Iterator[str]:
 def _aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
     """Names on the left, and the other columns flush right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *values in table:
+    for name, *values in filter(None, table):
         yield "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])

@@ -1,6 +1,5 @@
 """Words and numbers, as every output shows them."""
 
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -111,9 +110,9 @@ def cell(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int):
-        return f"{value:,}" if abs(value) >= 10_000 else str(value)
+        return f"{value:,}"
     if isinstance(value, float):
-        whole = math.isfinite(value) and 10_000 <= abs(value) < 1e9
+        whole = 1000 <= abs(value) < 1e9
         return cell(round(value)) if whole else f"{value:.4g}"
     return printable(str(value))
 

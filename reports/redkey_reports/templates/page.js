@@ -50,7 +50,17 @@ function follow(event) {
   target.querySelector(":scope > summary")?.focus();
 }
 
+// Long token rows scroll sideways; start them at the first marked column.
+function showMarked(result) {
+  for (const rows of all(":scope > .body .scroll", result)) {
+    const marked = rows.querySelector(".marked");
+    if (marked) rows.scrollLeft = marked.offsetLeft - rows.clientWidth * 0.6;
+  }
+}
+
 document.addEventListener("click", follow);
+document.addEventListener("toggle", (event) => showMarked(event.target), true);
+all(".result[open]").forEach(showMarked);
 if (search) {
   search.hidden = false;
   search.querySelector("input").addEventListener("input", filter);

@@ -1,0 +1,44 @@
+import math
+
+import pytest
+
+from redkey_reports.measurements import sections
+from redkey_reports.page import to_html
+from redkey_reports.panels import Span, intervals, without_pictures
+from redkey_reports.report import Report
+
+
+def test_speed_has_a_line_for_each_side(kept):
+    [chart] = sections(kept)["benchmarks"][0].charts
+    lines = {side: [(p.x, p.y) for p in points] for side, points in chart.lines.items()}
+    assert lines == {"redkey": [(16, 4), (64, 16)], "peer": [(16, 8), (64, 32)]}
+
+
+def test_power_counts_catches_and_lists_misses(kept):
+    totals, missed, *_ = sections(kept)["power"]
+    assert list(totals.figures.values()) == ["1 of 2", "0 of 1", "0 of 1"]
+    assert [row[0] for row in missed.table.rows] == ["rare"]
+
+
+def test_an_experiment_has_its_caption_and_says_once_what_its_rows_share(kept):
+    panel = sections(kept)["lab"][0]
+    assert panel.notes == ["Equal compute.", "metric: accuracy"]
+    rows = without_pictures(panel.table).rows
+    assert rows == [("bert", 0.75, "0.625 to 0.875"), ("gpt", 0.5, "0.375 to 0.625")]
+    assert "notes" not in sections(kept)
+
+
+def test_intervals_share_a_scale():
+    assert intervals([(0, 1, 2, 4), (2, 3, math.inf), (0, math.nan, 1)]) == [
+        Span(4, 27, 50, 96),
+        Span(50, 73, 96),
+        None,
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["benchmarks", "power", "lab", "curves", "notes", "changes", "new"]
+)
+def test_a_table_of_another_shape_is_still_shown(name):
+    odd = {"length": 0, "seconds": "slow", "step": 1, "mean": math.nan, "extra": "still here"}
+    assert "still here" in to_html(Report(tables={name: [odd, {}]}))

@@ -1,0 +1,115 @@
+import io
+import re
+from dataclasses import replace
+
+from rich.console import Console
+
+from redkey_reports import terminal
+from redkey_reports.report import Report
+from redkey_reports.text import describe
+from redkey_reports.wording import claim_of, printable
+from redkey_spec.evidence import Grid, Rate, Rows
+from redkey_spec.results import Result, Verdict
+
+
+def drawn(*evidence):
+    lines = describe(Result("s", "new.claim", Verdict.FAIL, evidence=evidence)).splitlines()
+    return [line[7:] for line in lines[1:]]
+
+
+def test_a_failure_in_full(kept):
+    head, *rest = describe(kept.results[1], width=200).splitlines()
+    claim = claim_of("causal.no_future")
+    assert re.split("   +", head) == ["FAIL causal.no_future", claim.statement, claim.source]
+    assert rest == [
+        "     Changing token 2 moved output 1.",
+        "       ids      5  5   5",
+        "       changed  5  5  60",
+        "                       ^",
+        "       expected # . .    measured # . .",
+        "                # # .             # # X",
+        "                # # #             # # #",
+        "     Holds without padding.",
+        "     Again: redkey check model.py:subject --claim causal.no_future --seed 7",
+    ]
+
+
+def test_parts_show_what_they_are_off_by(kept):
+    assert drawn(*kept.results[4].evidence) == [
+        "part        expected  measured  off by",
+        "embeddings     1,600     1,600",
+        "layers         9,000     9,000",
+        "head               0     1,600  +1,600",
+    ]
+
+
+def test_a_missing_read_is_wrong_and_a_free_cell_is_not():
+    assert drawn(Grid(["#?.#"], [".#?#"])) == ["expected # ? . #    measured X # ? #"]
+
+
+def test_a_large_grid_is_cut_around_its_first_wrong_cell():
+    expected = ["." * 200] * 200
+    measured = [*expected[:127], "." * 128 + "#" + "." * 71, *expected[128:]]
+    *rows, caption = drawn(Grid(expected, measured))
+    assert "".join(rows).count("X") == 1
+    assert caption == "Outputs 119-134 and tokens 120-135 of 200 x 200; wrong cells in all: 1."
+
+
+def test_long_rows_are_cut_around_the_mark_and_folded():
+    lines = drawn(Rows({"ids": list(range(1000, 1512))}, marked=(300,)))
+    mark = next(index for index, line in enumerate(lines) if "^" in line)
+    assert lines[mark - 1][: len(lines[mark])].endswith("1300")
+    assert max(map(len, lines)) <= 93
+    assert lines[-1].endswith("of 512.")
+
+
+def test_of_many_rates_the_one_that_misses_is_shown():
+    rates = [Rate("r", 0.15, 0.15, 0.1, 0.2, 99, 1, 0.1, "position", str(i)) for i in range(30)]
+    rates[20] = replace(rates[20], low=0.3, estimate=0.35, high=0.4)
+    lines = drawn(*rates)
+    assert [line.split("  ")[0] for line in lines if line.endswith("X")] == ["r, position 20"]
+    assert "22 more" in lines[-1]
+
+
+def test_claims_that_rest_on_one_failure_take_one_line():
+    results = [Result("s", f"t{i}.c", Verdict.INCONCLUSIVE, "It rests on a.b.") for i in range(20)]
+    assert str(Report(results=tuple(results))).splitlines() == [
+        "s",
+        "  inconclusive  20 claims: It rests on a.b.",
+        "",
+        "NOT OK: no claim beyond output and determinism passed. 20 not checked (20 inconclusive).",
+    ]
+
+
+def test_the_closing_line_always_says_what_was_not_checked():
+    report = Report(results=(Result("s", "a.b", Verdict.PASS),))
+    assert str(report).endswith("OK. 1 passed, 0 not checked.")
+
+
+def test_expectations_are_told_apart():
+    known = Result("s", "a.b", Verdict.FAIL, expected="by design")
+    stale = Result("s", "a.c", Verdict.PASS, expected="mended since")
+    text = str(Report(results=(known, stale)))
+    assert "known fail  a.b: by design" in text
+    assert "UNEXPECTED PASS a.c" in text
+    assert text.endswith("OK. 1 known failure, 1 unexpected pass, 0 not checked.")
+
+
+def test_measurements_alone_get_no_verdict():
+    assert str(Report(tables={"power": [{"a": 1}]})) == "Tables: power (1 row)."
+
+
+def test_verbose_says_how_hard_a_pass_was_tried(kept):
+    for verbose in (False, True):
+        console = Console(file=io.StringIO())
+        terminal.show(kept, console, verbose)
+        assert ("40 inputs." in console.file.getvalue()) == verbose
+
+
+def test_users_text_stays_text_in_a_terminal(marked_up, markup):
+    console = Console(file=io.StringIO(), width=400, force_terminal=False)
+    terminal.show(marked_up, console)
+    terminal.show_table([{markup: markup}], console, title=markup)
+    shown = console.file.getvalue()
+    assert shown.replace("\n", "").isprintable()
+    assert shown.count("=1+1") == " ".join(shown.split()).count(printable(markup)) > 10
