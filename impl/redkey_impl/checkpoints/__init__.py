@@ -42,9 +42,21 @@ def _load(folder: Path, inventory: Inventory, dtype: DTypeLike) -> AnyModel:
                 "but the reference implements only models in which they are one tensor."
             )
         stored = stored.astype(dtype, copy=False)
-        pieces = np.split(stored.T if place.transposed else stored, len(place.weights), axis=-1)
+        if place.transposed:
+            stored = stored.T
+        elif place.weights[0].endswith(".weight"):
+            stored = _by_column(stored)
+        pieces = np.split(stored, len(place.weights), axis=-1)
         weights.update(zip(place.weights, pieces, strict=True))
     return build(config, weights)
+
+
+def _by_column(matrix: Array) -> Array:
+    """The layout that `FastOps` multiplies fastest. Copying in strips keeps it in the cache."""
+    copy = np.empty_like(matrix, order="F")
+    for start in range(0, len(matrix), 32):
+        copy[start : start + 32] = matrix[start : start + 32]
+    return copy
 
 
 def save(model: Transformer, folder: str | Path) -> Path:
