@@ -1,1 +1,55 @@
-"""The conformance suite and property lab for BERT, GPT and T5 implementations."""
+"""The conformance suite and property lab for BERT, GPT and T5 implementations.
+
+The names below are the public interface. They load on first use, because pytest imports this
+package in every run of the environment that it is installed in.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
+    from redkey.adapters.data_helpers import row_by_row as row_by_row
+    from redkey.adapters.recorded import recorded_batches as recorded_batches
+    from redkey.api import check as check
+    from redkey.pytest_cases import tests as tests
+    from redkey_reports.report import Report as Report
+    from redkey_spec.data_subjects import Batches as Batches
+    from redkey_spec.data_subjects import Denoiser as Denoiser
+    from redkey_spec.data_subjects import Loss as Loss
+    from redkey_spec.data_subjects import Masker as Masker
+    from redkey_spec.data_subjects import NextTokenBatcher as NextTokenBatcher
+    from redkey_spec.data_subjects import PairSampler as PairSampler
+    from redkey_spec.data_subjects import SpanCorrupter as SpanCorrupter
+    from redkey_spec.errors import UsageError as UsageError
+    from redkey_spec.model_subjects import Decoder as Decoder
+    from redkey_spec.model_subjects import Encoder as Encoder
+    from redkey_spec.model_subjects import EncoderDecoder as EncoderDecoder
+    from redkey_spec.results import Result as Result
+    from redkey_spec.results import Verdict as Verdict
+
+_HOMES = {
+    "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
+    "redkey.adapters.recorded": "recorded_batches",
+    "redkey.api": "check",
+    "redkey.pytest_cases": "tests",
+    "redkey_reports.report": "Report",
+    "redkey_spec.data_subjects": (
+        "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
+    ),
+    "redkey_spec.errors": "UsageError",
+    "redkey_spec.model_subjects": "Decoder Encoder EncoderDecoder",
+    "redkey_spec.results": "Result Verdict",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'redkey' has no attribute {name!r}")
+    return getattr(import_module(_HOME_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

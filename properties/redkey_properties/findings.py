@@ -1,7 +1,7 @@
 """What a probe returns: a verdict and its reasons, not yet tied to a subject or a claim."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from redkey_spec.evidence import Evidence
 from redkey_spec.results import Verdict
@@ -14,6 +14,10 @@ class Finding:
     notes: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     variant: str = ""
+
+    def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
+        notes = (*self.notes, note) if note else self.notes
+        return replace(self, notes=notes, evidence=(*self.evidence, *evidence))
 
 
 class Stop(Exception):

@@ -57,6 +57,10 @@ def torch_modules(function: Any) -> list[Any]:
     return [item for item in near if isinstance(item, sys.modules["torch"].nn.Module)]
 
 
+def in_training_mode(function: Any) -> bool:
+    return any(module.training for module in torch_modules(function))
+
+
 def device_of(function: Any) -> Any:
     weights = (weight for module in torch_modules(function) for weight in module.parameters())
     return next((weight.device for weight in weights), None)

@@ -1,6 +1,7 @@
 """The one runner behind the library, the command and pytest."""
 
 import traceback
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from redkey_properties.findings import Finding, Stop, errored, inconclusive, ski
 from redkey_properties.registry import probes_for
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim, select
-from redkey_spec.errors import UsageError, suggest
+from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.evidence import Text
 from redkey_spec.results import Result, Verdict
 from redkey_spec.subject import Subject
@@ -43,14 +44,19 @@ class Options:
 class Examination:
     """One subject's claims, each tried once, when it is first asked for."""
 
-    def __init__(self, subject: Subject, options: Options, watch: Watch = nullcontext) -> None:
+    def __init__(
+        self, subject: Subject, options: Options, name: str = "", watch: Watch = nullcontext
+    ) -> None:
         self.subject = subject
-        self.name = subject.name or type(subject).__name__
+        self.name = name or subject.name or type(subject).__name__
         self.options = options
         self.watch = watch
         self.results: dict[str, Result] = {}
         self.measurements: dict[object, Any] = {}
         self._probes = probes_for(type(subject))
+        if frameworks.in_training_mode(getattr(subject, "forward", None)):
+            advice = "is in training mode, where dropout is on. Call .eval() on it first."
+            warnings.warn(Caution(f"The torch module of {self.name} {advice}"), stacklevel=2)
 
     @property
     def claims(self) -> list[Claim]:

@@ -1,5 +1,6 @@
 """Tracebacks that show the user's code and none of ours."""
 
+import re
 import traceback
 
 
@@ -19,3 +20,12 @@ def users_traceback(error: BaseException) -> str:
 
 def _is_machinery(module: str) -> bool:
     return module.partition(".")[0] in ("redkey", "redkey_properties", "importlib")
+
+
+def users_part_of_dump(output: str) -> str:
+    """A dead process's last output, which may end in faulthandler's stack, innermost first."""
+    ours = re.search(
+        r'^ +File ".*[/\\]redkey(_properties)?[/\\]\w+\.py", line \d+ in ', output, re.M
+    )
+    lines = output[: ours.start() if ours else None].strip().splitlines()
+    return "\n".join(line[:300] for line in lines[-25:])

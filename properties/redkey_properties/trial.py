@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from redkey_properties.runner import Examination
 
 S_co = TypeVar("S_co", bound=Subject, covariant=True)
+S = TypeVar("S", bound=Subject)
 T = TypeVar("T")
 
 # Each claim's fixed share of the false-alarm budget: a run of 100 statistical claims errs with
@@ -39,6 +40,10 @@ class Trial(Generic[S_co]):
 
     def effort(self, quick: T, default: T, thorough: T) -> T:
         return {"quick": quick, "default": default, "thorough": thorough}[self.profile]
+
+    def about(self, subject: S) -> "Trial[S]":
+        """The same claim, tried on a subject that this one holds."""
+        return Trial(self._examination, subject, self.claim, self.claim.id)
 
     def verdict(self, claim: Claim) -> Verdict:
         """What became of another claim about this subject; it is tried now if it has not been."""

@@ -1,4 +1,4 @@
-"""The one error that users are meant to read, and helpers for wording it."""
+"""The error and the warning that users are meant to read, and helpers for wording them."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -8,6 +8,10 @@ from typing import Any
 
 class UsageError(ValueError):
     """Wrong use or unreadable input. The message names the cause and the remedy."""
+
+
+class Caution(UserWarning):
+    """Something about a subject that is allowed, but is probably not what the user meant."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,0 +1,180 @@
+"""Probes for other rows, padding and other documents: none may change a row's outputs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from redkey_properties.findings import Finding, failed, inconclusive, variant
+from redkey_properties.registry import named, probe
+from redkey_properties.rig import pictures
+from redkey_properties.rig.agreement import Comparison, agree, precision_advice
+from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix, with_padding
+from redkey_properties.rig.independence import Leak, unfelt
+from redkey_properties.rig.noise import steady_rig
+from redkey_properties.rig.plans import Plan
+from redkey_properties.rig.rig import Rig
+from redkey_properties.rig.scenes import Inputs, Mask, Scene
+from redkey_properties.trial import Trial
+from redkey_spec import isolation
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.results import Verdict
+
+
+@probe(isolation.ROWS_INDEPENDENT, Model)
+def rows_independent(trial: Trial[Model]) -> Finding:
+    rig = steady_rig(trial)
+
+    def report(leak: Leak) -> Finding:
+        notes = [
+            "Likely cause: a statistic, a softmax or a reshape that runs over the batch axis.",
+            precision_advice(rig, leak.moved),
+        ]
+        return failed(
+            f"Changing other rows moved {leak.output} {leak.amount}.", leak.rows, notes=notes
+        )
+
+    def test(scene: Scene) -> Finding | None:
+        inputs, rng = rig.stage(scene), rig.generator(5)
+
+        def all_but(row: int) -> tuple[Inputs, Mask]:
+            others = np.arange(scene.rows)[:, None] != row
+            changed = rig.vary(
+                inputs, rng, ids=others & inputs.keep, source=others & inputs.source_keep
+            )
+            return changed, ~others & inputs.keep
+
+        rows = rng.permutation(scene.rows).tolist()[: rig.rounds(scene)]
+        finding = unfelt(rig, inputs, map(all_but, rows), report)
+        if finding is None and rig.precision.shared_scales:
+            # That held within one batch, under one set of scales. Does it across two?
+            changed, watched = all_but(rows[0])
+            if (rig.gap(rig.run(inputs), rig.run(changed)) * watched).any():
+                return inconclusive("In dynamic int8 the rows share their scales, and so do mix.")
+        return finding
+
+    return hunt(rig, with_padding(rig, Plan(min_rows=2)), test)
+
+
+def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comparison:
+    inputs = rig.stage(scene)
+    together = rig.run(inputs)
+    gaps = np.zeros(inputs.ids.shape)
+    # Alone, a row gets the arguments that the scene asks for, and none that padding called for.
+    plain = replace(inputs, optional=scene.optional)
+    rows = list(dict.fromkeys([0, scene.rows - 1, *range(scene.rows)]))
+    for row in rows[: rig.rounds(replace(scene, rows=1), least=2)]:
+        one = (plain if scene.layout % 2 and not rig.names("positions") else inputs).alone(row)
+        gaps[row, inputs.keep[row]] = rig.gap(together[row, inputs.keep[row]], rig.run(one)[0])
+    return Comparison(inputs, gaps, routes, lambda: cause)
+
+
+@probe(isolation.ROW_ALONE, Model)
+def row_alone(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+    cause = "Likely cause: positions or a mask laid along the batch axis, or a scale by batch size."
+    routes = "the batch and that row alone"
+    return agree(
+        rig, Plan(min_rows=2), lambda scene: _against_each_alone(rig, scene, routes, cause)
+    )
+
+
+def _lacks_keep(model: Model) -> str:
+    argument = "source_keep" if isinstance(model, EncoderDecoder) else "keep"
+    return "" if model.names("forward", "keep") else named("forward", argument)(model)
+
+
+def _lacks_padding(model: Model) -> str:
+    return "" if isinstance(model, Encoder) and model.pad_id is not None else _lacks_keep(model)
+
+
+@probe(isolation.PADDING_FINITE, Model, needs=_lacks_padding)
+def padding_finite(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+    finding = hunt(rig, Plan(rig.sides, shares=0.5), rig.exercise)
+    cause = "Likely cause: a padded query with no key to read, whose softmax is 0/0."
+    return finding.plus(note=cause) if finding.verdict is Verdict.FAIL else finding
+
+
+@probe(isolation.PADDING_UNREAD, Model, needs=_lacks_keep)
+def padding_unread(trial: Trial[Model]) -> Finding:
+    rig = steady_rig(trial)
+
+    def report(leak: Leak) -> Finding:
+        return failed(
+            f"Changing what the padding holds moved {leak.output} {leak.amount}.", leak.rows
+        )
+
+    def test(scene: Scene) -> Finding | None:
+        inputs, rng = rig.stage(scene), rig.generator(5)
+        pads = {"ids": ~inputs.keep, "source": ~inputs.source_keep}
+        # Neither side holds the pad id: a model may count positions by it, as RoBERTa does.
+        before = rig.vary(inputs, rng, **pads)
+        return unfelt(rig, before, [(rig.vary(before, rng, **pads), inputs.keep)], report)
+
+    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.5)), test)
+
+
+@probe(isolation.PADDED_ALONE, Model, needs=_lacks_padding)
+def padded_alone(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+
+    def compare(scene: Scene) -> Comparison:
+        cause = "Likely cause: padding is read, or counted in a length or a mean."
+        if scene.padding != "right":
+            cause = "Likely cause: left padding is read, or is counted in the positions."
+            if not rig.names("positions"):
+                cause += " A model with absolute positions needs a `positions` argument for this."
+        return _against_each_alone(rig, scene, "the padded batch and that row alone", cause)
+
+    return agree(rig, Plan(rig.sides, shares=2.5), compare)
+
+
+_HAS_DOCUMENTS = named("forward", "documents")
+
+
+@probe(isolation.DOCUMENTS_ISOLATED, Encoder, Decoder, needs=_HAS_DOCUMENTS)
+def documents_isolated(trial: Trial[Model]) -> Finding:
+    rig = steady_rig(trial)
+
+    def report(leak: Leak) -> Finding:
+        return failed(f"Changing another document moved {leak.output} {leak.amount}.", leak.rows)
+
+    def test(scene: Scene) -> Finding | None:
+        inputs, rng = rig.stage(scene), rig.generator(5)
+
+        def changes() -> Iterator[tuple[Inputs, Mask]]:
+            for number in range(scene.documents):
+                this = inputs.documents == number
+                # What a decoder reads of later documents is for the causal claims to find.
+                others = inputs.documents > number if rig.causal else ~this
+                yield rig.vary(inputs, rng, ids=this & inputs.keep), others & inputs.keep
+
+        return unfelt(rig, inputs, changes(), report)
+
+    def explain(rig: Rig, scene: Scene, finding: Finding) -> Finding:
+        return finding.plus(*pictures.grid(rig, scene))
+
+    return hunt(rig, every_path(rig, Plan(shortest=2, packings=(True,), shares=2)), test, explain)
+
+
+@probe(isolation.DOCUMENT_ALONE, Encoder, Decoder, needs=_HAS_DOCUMENTS)
+def document_alone(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+
+    def compare(scene: Scene) -> Comparison:
+        inputs = rig.stage(scene)
+        packed = rig.run(inputs)
+        gaps = np.zeros(inputs.ids.shape)
+        for number in np.unique(inputs.documents[0]).tolist():
+            this = inputs.documents[0] == number
+            one = inputs.part([0], this)
+            alone = rig.run(replace(one, documents=one.documents * 0))
+            gaps[0, this] = rig.gap(packed[0, this], alone[0])
+        cause = "Likely cause: positions do not start again with each document."
+        return Comparison(inputs, gaps, "the packed row and that document alone", lambda: cause)
+
+    finding = agree(rig, Plan(shortest=2, packings=(True,)), compare)
+    if finding.verdict is Verdict.FAIL and not rig.names("positions"):
+        return variant("running_positions", finding.message, *finding.evidence)
+    return finding

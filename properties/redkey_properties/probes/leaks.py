@@ -1,0 +1,125 @@
+"""Probes for what an output must not read: its future, or anything beyond its window."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from redkey_properties.findings import Finding, failed
+from redkey_properties.registry import declared, probe
+from redkey_properties.rig import pictures
+from redkey_properties.rig.agreement import Comparison, agree
+from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix
+from redkey_properties.rig.independence import Leak, unfelt
+from redkey_properties.rig.noise import steady_rig
+from redkey_properties.rig.plans import Plan, aimed_slots
+from redkey_properties.rig.rig import Rig
+from redkey_properties.rig.scenes import Ids, Inputs, Mask, Scene
+from redkey_properties.trial import Trial
+from redkey_spec import visibility
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.results import Verdict
+
+
+def _cuts(rig: Rig, scene: Scene, first: int) -> Iterator[Ids]:
+    """A slot for each row [B,1], call after call: all slots if affordable, else aimed ones."""
+    slots = np.array(aimed_slots(rig, scene, first, scene.length - 1))
+    rounds = min(len(slots), rig.rounds(scene, least=2))
+    for turn in range(rounds):
+        yield slots[(turn + rounds * np.arange(scene.rows)[:, None]) % len(slots)]
+
+
+@probe(visibility.NO_FUTURE, Decoder, EncoderDecoder)
+def no_future(trial: Trial[Model]) -> Finding:
+    rig = steady_rig(trial)
+
+    def test(scene: Scene) -> Finding | None:
+        inputs, slots, rng = rig.stage(scene), np.arange(scene.length), rig.generator(5)
+
+        def from_cut_on(cut: Ids) -> tuple[Inputs, Mask]:
+            blind = ~visibility.reads(slots, cut, causal=True, prefix=scene.prefix)
+            return rig.vary(inputs, rng, ids=inputs.keep & (slots >= cut)), blind & inputs.keep
+
+        changes = map(from_cut_on, _cuts(rig, scene, max(1, scene.prefix)))
+        return unfelt(rig, inputs, changes, _leaked)
+
+    plan = Plan(
+        shortest=2,
+        prefixes=(False, rig.names("prefix")),
+        packings=(False, rig.names("documents")),
+        shares=7,
+        longest=True,
+    )
+    rig.allowance *= 2
+    return hunt(rig, every_path(rig, plan), test, pictures.explain_leak)
+
+
+def _leaked(leak: Leak) -> Finding:
+    changed = np.flatnonzero(leak.before.ids[leak.row] != leak.after.ids[leak.row]).tolist()
+    tokens = f"token {changed[0]}" if len(changed) == 1 else f"tokens {changed[0]} to {changed[-1]}"
+    return failed(f"Changing {tokens} moved {leak.output} {leak.amount}.", leak.rows)
+
+
+def _shortened(rig: Rig, scene: Scene, inputs: Inputs, length: int, cause: str) -> Comparison:
+    start = inputs.part(slots=slice(length))
+    gaps = np.zeros(inputs.ids.shape)
+    gaps[:, :length] = rig.gap(rig.run(inputs)[:, :length], rig.run(start))
+    routes = f"{scene.length} tokens and only the first {length} of them"
+    return Comparison(inputs, gaps, routes, lambda: cause)
+
+
+@probe(visibility.NO_LENGTH, Decoder, EncoderDecoder)
+def no_length(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+
+    def compare(scene: Scene) -> Comparison:
+        # With one source token there is no cross-attention mask to blame.
+        inputs = rig.stage(replace(scene, source=min(scene.source, 1)))
+        length = int(rig.generator(6, scene.layout).integers(1, min(scene.length, 33)))
+        cause = "Likely cause: positions, a scale or a statistic that depend on the row's length."
+        return _shortened(rig, scene, inputs, length, cause)
+
+    return agree(rig, one_row_if_rows_mix(rig, Plan(shortest=2, longest=True)), compare)
+
+
+@probe(visibility.ANY_TARGET_LENGTH, EncoderDecoder)
+def any_target_length(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+
+    def compare(scene: Scene) -> Comparison:
+        cause = (
+            "Likely cause: a causal mask, or self-attention's position bias, in cross-attention."
+        )
+        return _shortened(rig, scene, rig.stage(scene), scene.length - 1, cause)
+
+    return agree(rig, one_row_if_rows_mix(rig, Plan(shortest=2)), compare)
+
+
+_HAS_WINDOW = declared("window", "layers")
+
+
+@probe(visibility.CAUSAL_WINDOW, Decoder, EncoderDecoder, needs=_HAS_WINDOW)
+@probe(visibility.TWO_WAY_WINDOW, Encoder, needs=_HAS_WINDOW)
+def window(trial: Trial[Model]) -> Finding:
+    rig, model = steady_rig(trial), trial.subject
+    assert model.window
+    assert model.layers
+    reach = visibility.reach(model.window, model.layers)
+
+    def test(scene: Scene) -> Finding | None:
+        inputs, slots, rng = rig.stage(scene), np.arange(scene.length), rig.generator(5)
+
+        def changes() -> Iterator[tuple[Inputs, Mask]]:
+            for cut in _cuts(rig, scene, reach + 1):
+                early, late = inputs.keep & (slots < cut - reach), inputs.keep & (slots >= cut)
+                yield rig.vary(inputs, rng, ids=early), late
+                if not rig.causal:
+                    yield rig.vary(inputs, rng, ids=late), early
+
+        return unfelt(rig, inputs, changes(), _leaked)
+
+    finding = hunt(rig, every_path(rig, Plan(shortest=reach + 2, shares=2, longest=True)), test)
+    if finding.verdict is not Verdict.FAIL:
+        return finding
+    note = f"{model.layers} layers with a window of {model.window} can reach only {reach} away."
+    return finding.plus(note=note)

@@ -1,0 +1,109 @@
+"""Probes for what an output must read: its past, both its sides, or the whole source."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from redkey_properties.findings import Finding, failed, inconclusive
+from redkey_properties.registry import declared, named, probe
+from redkey_properties.rig import noise, pictures
+from redkey_properties.rig.hunt import every_path, hunt
+from redkey_properties.rig.influence import Listener, Silence
+from redkey_properties.rig.plans import Plan
+from redkey_properties.rig.rig import Rig
+from redkey_properties.rig.scenes import Inputs, Scene
+from redkey_properties.trial import Trial
+from redkey_spec import visibility
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+
+
+def _unmoved(listener: Listener, silence: Silence) -> Finding:
+    row = f" of row {silence.row}" if silence.scene.rows > 1 else ""
+    message = f"Changing {listener.name(silence.key)} never moved output {silence.slot}{row}."
+    notes = []
+    if silence.beside is not None:
+        notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
+        notes.append("If that is meant, declare `window=`." if listener.field == "ids" else "")
+    return failed(message, silence.before.show(silence.after, (silence.slot,)), notes=notes)
+
+
+def _reads_own_row(rig: Rig, plan: Plan) -> Finding:
+    listener = Listener(rig)
+
+    def test(scene: Scene) -> Finding | None:
+        return listener.test(scene, partial(pictures.must_feel, rig), partial(_unmoved, listener))
+
+    return hunt(rig, every_path(rig, plan), test, pictures.explain_silence)
+
+
+@probe(visibility.READS_PAST, Decoder, EncoderDecoder)
+@probe(visibility.BOTH_SIDES, Encoder)
+def reads_row(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+    shares = 2 if rig.causal else 5
+    packings = (False, rig.names("documents"))
+    return _reads_own_row(rig, Plan(packings=packings, shares=shares, longest=True))
+
+
+@probe(visibility.BOTH_SIDES, EncoderDecoder, needs=declared("encode"))
+def encoder_reads_source(trial: Trial[Model]) -> Finding:
+    return _reads_own_row(Rig(trial, "encode"), Plan(shares=2, longest=True))
+
+
+@probe(visibility.TWO_WAY_PREFIX, Decoder, needs=named("forward", "prefix"))
+def reads_prefix(trial: Trial[Model]) -> Finding:
+    return _reads_own_row(Rig(trial), Plan(shortest=2, prefixes=(True,)))
+
+
+@probe(visibility.WHOLE_SOURCE, EncoderDecoder)
+def whole_source(trial: Trial[Model]) -> Finding:
+    rig = Rig(trial)
+    listener = Listener(rig, "source")
+
+    def test(scene: Scene) -> Finding | None:
+        return listener.test(scene, lambda inputs, _: inputs.keep, partial(_unmoved, listener))
+
+    def explain(rig: Rig, scene: Scene, finding: Finding) -> Finding:
+        return finding.plus(*pictures.grid(rig, scene, "source"))
+
+    return hunt(rig, every_path(rig, Plan(shares=2, longest=True)), test, explain)
+
+
+@probe(visibility.MASK_TOKEN, Encoder, needs=declared("mask_id"))
+def mask_token(trial: Trial[Encoder]) -> Finding:
+    rig = Rig(trial)
+    if rig.model.window == 1:
+        return inconclusive("With a window of 1, no position reads another.")
+
+    def felt(inputs: Inputs) -> tuple[float, float]:
+        """How far the last token moves the others, and they it."""
+        outputs = rig.run(inputs)
+        # Replacing a hidden token would unhide it; so compare with a row that ends before it.
+        without = rig.run(inputs.part(slots=slice(-1)))
+        others = np.arange(inputs.ids.shape[1]) < inputs.ids.shape[1] - 1
+        changed = rig.run(rig.vary(inputs, trial.rng, ids=others))
+        moved = rig.gap(outputs[:, :-1], without), rig.gap(outputs[:, -1], changed[:, -1])
+        return float(moved[0].max()), float(moved[1].max())
+
+    def test(scene: Scene) -> Finding | None:
+        loudest, ordinary = np.zeros(2), np.zeros(2)
+        for draw in range(rig.patience // 4):
+            inputs = rig.stage(scene.redrawn(draw))
+            masked = replace(
+                inputs, ids=np.c_[inputs.ids[:, :-1], [rig.model.mask_id] * scene.rows]
+            )
+            loudest = np.maximum(loudest, felt(masked))
+            if loudest.min() > noise.tolerance(rig) / 4:
+                return None
+            ordinary = np.maximum(ordinary, felt(inputs))
+        quiet = int(loudest.argmin())
+        if ordinary[quiet] < 10 * max(loudest[quiet], rig.precision.rounding):
+            return None if loudest[quiet] else inconclusive("Even ordinary tokens are barely felt.")
+        message = ("The others do not feel the mask token.", "The mask token feels no other.")[
+            quiet
+        ]
+        cause = "Likely cause: the attention mask hides masked tokens, as if they were padding."
+        return failed(message, masked.show(marked=(scene.length - 1,)), notes=[cause])
+
+    return hunt(rig, Plan(shortest=2, up_to=6, shares=0.5), test)

@@ -1,0 +1,142 @@
+"""Tests that a change is not felt where it must not be.
+
+At one shape most models are exact, so any movement at all is suspect. But a faint leak and a
+change of rounding can be equally small. They differ in kind: a leak pushes an output the same way
+whatever surrounds the changed tokens, and rounding pushes it anywhere.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from redkey_properties.findings import Finding, inconclusive
+from redkey_properties.rig import noise
+from redkey_properties.rig.rig import Rig
+from redkey_properties.rig.scenes import Floats, Inputs, Mask
+from redkey_spec.evidence import Rows
+
+_CONTEXTS = 72
+_SURE = 6.0  # pushes of random sign reach this z-score with probability below exp(-18)
+
+
+@dataclass(frozen=True)
+class Leak:
+    before: Inputs
+    after: Inputs
+    row: int
+    slot: int  # of the output that moved
+    moved: float
+    noise: float
+
+    @property
+    def output(self) -> str:
+        return f"output {self.slot}" + (f" of row {self.row}" if len(self.before.ids) > 1 else "")
+
+    @property
+    def rows(self) -> Rows:
+        return self.before.show(self.after, marked=(self.slot,))
+
+    @property
+    def amount(self) -> str:
+        return f"by {self.moved:.1e} (noise: {self.noise:.0g})"
+
+
+def unfelt(
+    rig: Rig,
+    before: Inputs,
+    changes: Iterable[tuple[Inputs, Mask]],
+    report: Callable[[Leak], Finding],
+) -> Finding | None:
+    """Each change is other inputs of the same shape, and the outputs [B,T] that must stay."""
+    outputs = doubt = None
+    for after, watched in changes:
+        if not watched.any():
+            continue
+        if outputs is None or rig.precision.shared_scales:
+            outputs, changed = rig.run_both(before, after)
+        else:
+            changed = rig.run(after)
+        moved = rig.gap(outputs, changed) * watched  # [B,T]
+        if not moved.any():
+            continue
+        row, slot = divmod(int(moved.argmax()), moved.shape[1])
+        leak = Leak(before, after, row, slot, float(moved.max()), noise.jitter(rig))
+        real = _is_real(rig, leak, moved)
+        if real:
+            return report(leak)
+        if real is None:
+            doubt = inconclusive(
+                f"An output that should not move did, {leak.amount}, but not consistently: "
+                f"in {rig.precision.name} that may be rounding."
+            )
+    return doubt
+
+
+def _is_real(rig: Rig, leak: Leak, moved: Floats) -> bool | None:
+    """True for a leak, False for rounding, None if it can't be told."""
+    precision = rig.precision
+    known = max(leak.noise, rig.rounding)
+    if known and leak.moved <= min(max(8 * known, 32 * precision.rounding), precision.floor):
+        rig.rounding = rig.rounding or leak.moved
+        return False
+    large = leak.moved > precision.ceiling
+    if large and not known and moved[moved > 0].min() > precision.floor:
+        return True
+
+    consistent, large_again, contexts = _replay(rig, leak)
+    # One large move alone may be a near tie in a router, tipped by rounding.
+    if consistent or (large_again >= 3 and not (precision.coarse and known)):
+        return True
+    if contexts < 16 and not large:  # too few to tell; a longer input will
+        return False
+    if precision.coarse and not leak.noise:
+        return None
+    if not large:
+        rig.rounding = leak.moved
+    return None if large and (precision.coarse or not known) else False
+
+
+def _replay(rig: Rig, leak: Leak) -> tuple[bool, int, int]:
+    """Make the same change among other tokens.
+
+    Returns whether the output is pushed one way, how often it moved far, and how many different
+    pushes were seen.
+    """
+    rng = rig.generator(3)
+    pushes: dict[bytes, Floats] = {}
+    agreements: list[float] = []
+    direction = np.zeros(rig.gauge.width)
+    large = 0
+    for attempt in range(_CONTEXTS):
+        before, after = _in_new_context(rig, rng, leak)
+        one, other = (outputs[leak.row, leak.slot] for outputs in rig.run_both(before, after))
+        large += bool(rig.gap(one, other) > rig.precision.ceiling)
+        push = (other - one).astype(np.float64)
+        if push.any() and push.tobytes() not in pushes:  # a repeated context is no new evidence
+            pushes[push.tobytes()] = push
+            agreements.append(float(np.sign(push @ direction)))
+            direction += push / np.linalg.norm(push)
+        score = sum(agreements) / max(len(agreements), 1) ** 0.5
+        if score >= _SURE:
+            return True, large, len(pushes)
+        hopeless = attempt >= 19 and score < 2
+        if hopeless or (large >= 3 and not rig.precision.coarse):
+            break
+    return False, large, len(pushes)
+
+
+def _in_new_context(rig: Rig, rng: np.random.Generator, leak: Leak) -> tuple[Inputs, Inputs]:
+    before, after = leak.before, leak.after
+    ids, source = rig.tokens(rng, before.ids.shape), rig.tokens(rng, before.source.shape)
+    free = before.keep & (before.ids == after.ids)
+    free_source = before.source_keep & (before.source == after.source)
+
+    def refilled(inputs: Inputs) -> Inputs:
+        return replace(
+            inputs,
+            ids=np.where(free, ids, inputs.ids),
+            source=np.where(free_source, source, inputs.source),
+        )
+
+    return refilled(before), refilled(after)

@@ -1,0 +1,120 @@
+"""`redkey check`."""
+
+import json
+import signal
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from redkey.cli import _shared
+from redkey_spec.errors import UsageError
+
+if TYPE_CHECKING:
+    from redkey.request import Request
+    from redkey_spec.results import Result
+
+
+def command(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[TARGET]...",
+            help="file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx "
+            "or a file of batches. With none, the built-in reference.",
+        ),
+    ] = None,
+    json_file: _shared.JsonOption = None,
+    report: _shared.ReportOption = None,
+    seed: _shared.SeedOption = 0,
+    profile: _shared.ProfileOption = "default",
+    claim: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only this claim, topic or pattern. Repeatable."),
+    ] = None,
+    expect: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Known failures: a claim and a reason a line."),
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest that one call may take.")
+    ] = 120,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse inconclusive too.")] = False,
+    declare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A subject's keyword, such as precision=int8."),
+    ] = None,
+    tiny: Annotated[
+        bool, typer.Option("--tiny", help="Check a tiny copy of an hf: architecture.")
+    ] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Let an hf: checkpoint run its own code.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Say how hard each claim was tried.")
+    ] = False,
+) -> None:
+    """Try the claims on your subjects. Exit status: 0 conforms, 1 does not, 2 wrong use."""
+    from redkey.request import Request
+    from redkey.targets import Loading
+    from redkey_reports import terminal
+
+    if not timeout > 0:
+        raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
+    loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code)
+    request = Request.of(seed, profile, claim or [], expect, strict=strict, loading=loading)
+    outputs = _shared.Outputs(json_file, report)
+
+    results: list[Result] = []
+    stopped: BaseException | None = None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    try:
+        _gather(request, targets or [], timeout, results)
+    except (KeyboardInterrupt, UsageError) as error:
+        if isinstance(error, UsageError) and not results:
+            raise
+        stopped = error
+    run = request.report(results, complete=stopped is None)
+    try:
+        terminal.show(run, _shared.console(), verbose=verbose)
+    finally:  # a closed pipe must not lose the run
+        outputs.save(run)
+    if isinstance(stopped, UsageError):
+        raise stopped
+    raise typer.Exit(130 if stopped else 0 if run.ok else 1)
+
+
+def _gather(
+    request: "Request", targets: list[str], timeout: float, results: list["Result"]
+) -> None:
+    from redkey.supervisor import supervise
+    from redkey.worker import Loaded
+    from redkey_reports.wording import printable
+    from redkey_spec.results import Result
+
+    steps: list[str] = []
+    with _shared.progress() as bar, closing(supervise(request, targets, timeout)) as events:
+        task = bar.add_task("loading", total=None)
+        for event in events:
+            if isinstance(event, Loaded):
+                steps = [
+                    f"{name} {claim}" for name, _, claims in event.subjects for claim in claims
+                ]
+            elif isinstance(event, Result):
+                results.append(event)
+            else:
+                _shared.complain(f"warning: {event}")
+            if doing := steps[len(results) :]:
+                done = len(results)
+                bar.update(task, total=len(steps), completed=done, description=printable(doing[0]))
+
+
+def _declaration(text: str) -> tuple[str, Any]:
+    keyword, equals, value = text.partition("=")
+    if not equals:
+        raise UsageError(f"--declare takes KEY=VALUE, such as pad_id=0, not {text!r}.")
+    try:
+        return keyword.strip(), json.loads(value)
+    except (ValueError, RecursionError):
+        return keyword.strip(), value

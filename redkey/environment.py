@@ -1,0 +1,41 @@
+"""What a run records of where it ran."""
+
+import os
+import platform
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from redkey_reports.report import Report
+
+_PACKAGES = (
+    "redkey",
+    "numpy",
+    "scipy",
+    "hypothesis",
+    "torch",
+    "transformers",
+    "jax",
+    "onnxruntime",
+)
+
+
+def recorded(**fields: Any) -> Report:
+    """A report of these fields, with this machine's versions and hardware."""
+    return Report(versions=_versions(), hardware=_hardware(), **fields)
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+def _hardware() -> dict[str, str]:
+    processor = platform.machine()
+    with suppress(OSError, IndexError):  # only Linux tells the model's name this way
+        processor = Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].splitlines()[0]
+    return {"system": platform.system(), "processor": processor, "cores": str(os.cpu_count())}
