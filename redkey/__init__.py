@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from redkey_spec.model_subjects import Decoder as Decoder
     from redkey_spec.model_subjects import Encoder as Encoder
     from redkey_spec.model_subjects import EncoderDecoder as EncoderDecoder
+    from redkey_spec.port_subject import Port as Port
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
 
@@ -39,6 +40,7 @@ _HOMES = {
     ),
     "redkey_spec.errors": "UsageError",
     "redkey_spec.model_subjects": "Decoder Encoder EncoderDecoder",
+    "redkey_spec.port_subject": "Port",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

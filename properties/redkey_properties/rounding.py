@@ -1,0 +1,91 @@
+"""The reference in number formats that NumPy lacks, emulated by rounding in float32."""
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.ops import Ops
+from redkey_impl.weights import round_to_bfloat16
+
+
+class Rounded(Ops):
+    """Each operation works in float32 and stores a rounded result, as most kernels do."""
+
+    def round(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def embed(self, name: str, table: Array, ids: Ids) -> Array:
+        return self.round(super().embed(name, table, ids))
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        return self.round(super().linear(name, self.round(x), self.round(weight), bias))
+
+    def residual(self, name: str, x: Array, branch: Array) -> Array:
+        return self.round(super().residual(name, x, branch))
+
+    def layer_norm(self, name: str, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        return self.round(super().layer_norm(name, self.round(x), gain, bias, epsilon))
+
+    def rms_norm(self, name: str, x: Array, gain: Array, epsilon: float) -> Array:
+        return self.round(super().rms_norm(name, self.round(x), gain, epsilon))
+
+    def activate(self, name: str, x: Array, activation: str) -> Array:
+        return self.round(super().activate(name, x, activation))
+
+    def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
+        return self.round(super().scores(name, self.round(queries), keys, bias))
+
+    def softmax(self, name: str, x: Array) -> Array:
+        return self.round(super().softmax(name, x))
+
+
+class Bfloat16(Rounded):
+    def round(self, x: Array) -> Array:
+        return round_to_bfloat16(x)
+
+
+class Float16(Rounded):
+    def round(self, x: Array) -> Array:
+        return x.astype(np.float16).astype(np.float32)
+
+
+class Tf32(Ops):
+    """Only the factors of a matrix product are rounded, to 10 bits."""
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        return super().linear(name, _to_tf32(x), _to_tf32(weight), bias)
+
+    def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
+        return super().scores(name, _to_tf32(queries), _to_tf32(keys), bias)
+
+    def attend(
+        self, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
+    ) -> Array:
+        return _to_tf32(self.attention_map(name, queries, keys, visible, bias)) @ _to_tf32(values)
+
+
+class Int8(Ops):
+    """Dynamic quantisation: one scale for each weight matrix, and one for each whole input."""
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        x = _to_steps(x, (max(x.max(), 0) - min(x.min(), 0)) / 255)
+        return super().linear(name, x, _to_steps(weight, np.abs(weight).max() / 127), bias)
+
+
+def _to_tf32(x: Array) -> Array:
+    bits = np.asarray(x, np.float32).view(np.uint32)
+    return ((bits + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+def _to_steps(x: Array, step: float) -> Array:
+    return np.round(x / step) * step if step else x
+
+
+# For each precision that a subject may declare. A float64 subject is allowed float32's rounding.
+EMULATIONS: dict[str, type[Ops]] = {
+    "float64": Ops,
+    "float32": Ops,
+    "tf32": Tf32,
+    "float16": Float16,
+    "bfloat16": Bfloat16,
+    "int8": Int8,
+}

@@ -1,0 +1,65 @@
+"""An implementation that loads checkpoints, as a subject."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
+
+from redkey_spec.config_json import from_json
+from redkey_spec.configs import FAMILIES, Config, preset, tiny
+from redkey_spec.precision import PRECISIONS
+from redkey_spec.subject import Call, Function, Subject
+
+
+@dataclass(frozen=True, eq=False)
+class Port(Subject):
+    """`load(folder) -> forward`, where the folder is a Hugging Face checkpoint that redkey wrote.
+
+    `forward(ids)` or `forward(source, target)` returns logits or final hidden states.
+    """
+
+    load: Function
+    _: KW_ONLY
+    family: str
+    precision: str | None = None
+    # A port of one size names it: a preset, a `Config`, or the contents of a config.json.
+    config: str | Config | Mapping[str, Any] | None = None
+    # A port of one checkpoint names its folder, and is handed nothing else.
+    checkpoint: str | PathLike[str] | None = None
+
+    CALLS: ClassVar = {"load": Call(("folder",))}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.demand_choice("family", FAMILIES)
+        if self.precision is not None:
+            self.demand_choice("precision", PRECISIONS)
+        self.demand(
+            self.config is None or self.checkpoint is None,
+            "a checkpoint has its own configuration. Give config or checkpoint, not both.",
+        )
+        if self.checkpoint is not None:
+            self.demand(
+                isinstance(self.checkpoint, str | PathLike)
+                and (Path(self.checkpoint) / "config.json").is_file(),
+                f"checkpoint must be a folder with a config.json, not {self.checkpoint!r}.",
+            )
+        if size := self.size:
+            self.demand(
+                size.family == tiny(self.family).family,
+                f"family is {self.family!r}, but config is of a {size.family} model.",
+            )
+
+    @property
+    def size(self) -> Config | None:
+        """The one configuration that this port takes, if it names one."""
+        if isinstance(self.config, str):
+            return preset(self.config)
+        if isinstance(self.config, Mapping):
+            return from_json(self.config)
+        self.demand(
+            self.config is None or isinstance(self.config, Config),
+            f"config must be a preset's name or a configuration, not {self.config!r:.60}.",
+        )
+        return self.config
