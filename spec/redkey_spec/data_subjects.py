@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -63,14 +64,21 @@ class PairSampler(TokenSubject):
     pad_id: int | None = None
     is_next: int = 0
     negatives: str = "random"
+    lone_document: bool = False  # whether its corpus may be a single document
 
-    CALLS: ClassVar = {"sample": Call(("documents",))}
+    CALLS: ClassVar = {"sample": Call(("documents",)), "pairs": Call(("documents",))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.demand_whole("max_length", 8)
         self.demand(self.is_next in (0, 1), f"is_next must be 0 or 1, not {self.is_next!r}.")
+        _demand_flag(self, "lone_document")
         self.demand_choice("negatives", ("random", "swapped"))
+
+    def pairs(self, documents: list[list[list[int]]]) -> Any:
+        """Run the sampler. It may be a generator, even an endless one."""
+        found = self.sample(documents)
+        return list(islice(found, 1000)) if isinstance(found, Iterator) else found
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +94,7 @@ class SpanCorrupter(TokenSubject):
     eos_id: int
     max_length: int
     density: float = RATE
-    mean_span: float = 3.0
+    mean_span: float | None = 3.0  # None promises no length
     pad_id: int | None = None
     start_id: int | None = None
     ignore_label: int = UNSCORED
@@ -96,7 +104,7 @@ class SpanCorrupter(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.demand_whole("max_length", 2)
-        _demand_noise(self, self.density, self.mean_span)
+        _demand_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
         _demand_free_label(self, self.ignore_label)
         sentinels = {int(token) for token in self.sentinel_ids}
         self.demand(
@@ -255,9 +263,7 @@ class Batches(Subject):
 
     def draw(self, stream: Iterator[Any]) -> list[Any]:
         """The next batch in a list, which is empty at the end."""
-        for batch in stream:
-            return [batch]
-        return []
+        return list(islice(stream, 1))
 
 
 def _demand_masking(subject: Masker | Batches) -> None:

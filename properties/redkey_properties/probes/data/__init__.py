@@ -1,0 +1,1 @@
+"""Probes of the code that makes training examples and scores them."""

@@ -1,0 +1,226 @@
+"""Next-token batches, in any released convention: left or right padding, with or without BOS."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_impl.objectives import Flags, Ids
+from redkey_impl.objectives.cross_entropy import cross_entropy
+from redkey_impl.objectives.next_token import pad
+from redkey_properties.findings import Finding, failed, passed, variant
+from redkey_properties.probes.data import loss_sample
+from redkey_properties.probes.data.drawing import compiles, edge_lengths, spread_lengths, text
+from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.returned import excerpt, malformed, parts, same_shape, token_ids
+from redkey_properties.registry import declared, probe
+from redkey_properties.trial import Trial
+from redkey_spec import clm
+from redkey_spec.data_subjects import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
+
+
+@dataclass(frozen=True)
+class Collated:
+    subject: NextTokenBatcher
+    rows: list[Ids]
+    inputs: Ids  # [B,T]
+    labels: Ids  # [B,T]
+    starts: Ids  # [B,1], the column of each row's first token
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), int(self.lengths.max())
+
+    @property
+    def traits(self) -> set[str]:
+        return {"padding"} if np.ptp(self.lengths) else set()
+
+    @cached_property
+    def lengths(self) -> Ids:
+        return np.array([[len(row)] for row in self.rows])
+
+    @cached_property
+    def place(self) -> Ids:
+        """Where each column falls in its row: negative before it."""
+        return np.arange(self.inputs.shape[1]) - self.starts
+
+    @property
+    def target(self) -> Ids:
+        """The place of the token that each label should be."""
+        return self.place + self.subject.shifts
+
+    @property
+    def has_bos(self) -> bool:
+        return bool(self.starts.min())
+
+    def token_at(self, places: Ids) -> Ids:
+        """UNSCORED outside the row."""
+        rows = pad([np.append(row, UNSCORED) for row in self.rows], UNSCORED)
+        return np.take_along_axis(rows, places.clip(-1, rows.shape[1] - 1), axis=1)
+
+    def breach(self, wrong: Flags, complaint: str, note: str = "") -> Finding | None:
+        """The first wrong position. `complaint` may name its {input}, {label} and {target}."""
+        if not wrong.any():
+            return None
+        row, column = np.argwhere(wrong)[0]
+        arrays = {"input": self.inputs, "label": self.labels, "target": self.token_at(self.target)}
+        found = complaint.format(**{name: array[row, column] for name, array in arrays.items()})
+        shown = {"row": self.rows[row], "inputs": self.inputs[row], "labels": self.labels[row]}
+        lengths = ", ".join(map(str, self.lengths[:8, 0])) + ", ..." * (len(self.rows) > 8)
+        message = f"With rows of {lengths} tokens, at position {column} of row {row}, {found}."
+        return failed(message, excerpt(shown, column), notes=[note])
+
+
+def _collate(trial: Trial[NextTokenBatcher], lengths: list[int]) -> Collated:
+    subject = trial.subject
+    rows = [np.append(text(trial, length - 1), subject.eos_id) for length in lengths]
+    inputs, labels = parts(trial.call("collate", rows), "inputs", "labels")
+    inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
+    labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
+    same_shape(inputs=inputs, labels=labels)
+    if len(inputs) != len(rows) or not inputs.size:
+        malformed(f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}.")
+    ordinary = ~np.isin(inputs, list(subject.reserved_ids))
+    found = [np.append(row[at], subject.eos_id) for row, at in zip(inputs, ordinary, strict=True)]
+    if sorted(map(np.ndarray.tobytes, found)) == sorted(map(np.ndarray.tobytes, rows)):
+        rows = found  # a batcher may sort its rows
+    return Collated(subject, rows, inputs, labels, ordinary.argmax(axis=1)[:, None])
+
+
+def _survey(trial: Trial[NextTokenBatcher]) -> list[list[int]]:
+    limit, rng = trial.subject.max_length, trial.rng
+    cases = []
+    for length in edge_lengths(trial, 2, limit):
+        cases += [[length], [length, length], [length, max(length - 1, 2)], [2, length]]
+    calls = 8 if compiles(trial) else trial.effort(30, 120, 1000)
+    for length in spread_lengths(trial, 2, limit, calls):
+        rows = rng.choice([3, 8, min(length, 64), 4096 // length % 300 + 1])
+        cases.append(rng.integers(2, length + 1, 3 if compiles(trial) else rows).tolist())
+    return cases
+
+
+def _lengths(subject: NextTokenBatcher, longest: int) -> st.SearchStrategy[list[int]]:
+    return st.lists(st.integers(2, min(longest, subject.max_length)), min_size=1, max_size=4)
+
+
+COLLATING = Experiment[list[int], Collated](_collate, _survey, _lengths)
+
+
+@probe(clm.OUTPUT, NextTokenBatcher)
+def output(trial: Trial[NextTokenBatcher]) -> Finding:
+    return COLLATING.coverage(trial)
+
+
+@probe(clm.INPUTS, NextTokenBatcher)
+def inputs(trial: Trial[NextTokenBatcher]) -> Finding:
+    subject = trial.subject
+
+    def rule(batch: Collated) -> Finding | None:
+        place, last = batch.place, batch.lengths - 1
+        same, padding = batch.inputs == batch.token_at(place), batch.inputs == subject.pad_id
+        in_text = (place >= 0) & (place < last)
+        bos = (place == -1) & batch.has_bos
+        cut = (place == place[:, -1:]) & (place < last - 1)
+        advice = "If it puts a start token first, declare it as bos_id."
+        return (
+            batch.breach(in_text & ~same, "the input {input} is not the row's token", advice)
+            or batch.breach(cut, "the inputs end before the text", "Is max_length declared?")
+            or batch.breach(~(same | padding | bos), "{input} stands where padding should")
+        )
+
+    return COLLATING.hold(trial, rule)
+
+
+def shift_found(steps: int, declared: bool | None) -> str:
+    """Says what it means that the label at t is the input at t + `steps`."""
+    found = {0: "not shifted", 1: "shifted once", 2: "shifted twice", -1: "shifted backwards"}
+    but = f", but shifts={declared} is declared" if declared is not None else ""
+    return f"The labels are {found[steps]}{but}."
+
+
+@probe(clm.SHIFT, NextTokenBatcher)
+def shift(trial: Trial[NextTokenBatcher]) -> Finding:
+    def cause() -> str:
+        batch = max(COLLATING.sample(trial), key=lambda batch: batch.shape[1])
+        for steps in {0, 1, 2, -1} - {trial.subject.shifts}:
+            agree = batch.labels == batch.token_at(batch.place + steps)
+            if agree[batch.labels != UNSCORED].mean() > 0.9:
+                return shift_found(steps, trial.subject.shifts)
+        return ""
+
+    def rule(batch: Collated) -> Finding | None:
+        target, scored = batch.target, batch.labels != UNSCORED
+        # The first token need not be scored; and whether the last is, is another claim.
+        due = (target > 0) & (target < batch.lengths - 1) | scored & (target >= 0)
+        wrong = due & (target < batch.lengths) & (batch.labels != batch.token_at(target))
+        return batch.breach(wrong, "the label is {label}, but should be {target}", note)
+
+    note = cause()
+    return COLLATING.hold(trial, rule)
+
+
+@probe(clm.END, NextTokenBatcher)
+def eos(trial: Trial[NextTokenBatcher]) -> Finding:
+    subject = trial.subject
+    note = "Is padding told by its id, which EOS shares?" * (subject.pad_id == subject.eos_id)
+
+    def rule(batch: Collated) -> Finding | None:
+        last = batch.target == np.minimum(batch.lengths - 1, batch.target[:, -1:])
+        lost = last & (batch.labels != subject.eos_id)
+        return batch.breach(lost, f"the label should be EOS ({subject.eos_id})", note)
+
+    return COLLATING.hold(trial, rule)
+
+
+@probe(clm.PADDING, NextTokenBatcher)
+def padding(trial: Trial[NextTokenBatcher]) -> Finding:
+    def rule(batch: Collated) -> Finding | None:
+        bos = (batch.place == -1) & batch.has_bos
+        outside = (batch.target < 0) & ~bos | (batch.target >= batch.lengths)
+        scored = outside & (batch.labels != UNSCORED)
+        return batch.breach(scored, "outside the text, the label {label} is scored")
+
+    finding = COLLATING.hold(trial, rule)
+    for batch in COLLATING.sample(trial):
+        scored_pad = (batch.place < 0) & (batch.labels != UNSCORED)
+        if finding.verdict.held and scored_pad.any() and not batch.has_bos:
+            return variant("first_token", finding.message)
+    return finding
+
+
+@probe(clm.WITH_LOSS, NextTokenBatcher, needs=declared("loss"))
+def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
+    subject, loss = trial.subject, trial.subject.paired_loss
+    assert loss
+    scorer = trial.about(loss)
+    reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
+    cases = [4], [4, 4], [5, 3], [3, 6, 4]
+    for lengths in cases:
+        batch = _collate(trial, [min(length, subject.max_length) for length in lengths])
+        shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
+        logits = loss_sample.random_logits(trial, shape)
+        targets = loss_sample.aligned(batch.labels, not subject.shifts)
+        logits = loss_sample.favour(logits, targets, 6)
+        # The loss is handed the batcher's own unscored label, whatever it expects.
+        handed = np.where(batch.labels == UNSCORED, subject.ignore_label, batch.labels)
+        total = loss_sample.denominator(loss, batch.labels)
+        total = total if loss.extras["loss"].get("total") else None
+        returned = scorer.call("loss", logits, handed, total=total, keep=batch.labels != UNSCORED)
+        value = loss_sample.one_number(returned)
+        precision = scorer.shared(loss_sample.precision_of)
+        case = loss_sample.Scored(loss, logits, batch.labels, value, precision)
+        wanted = [cross_entropy(logits, targets, reduction=name) for name in reductions]
+        if not any(map(case.near, wanted)):
+            other = any(
+                case.near(case.reference(shift=subject.shifts, reduction=name))
+                for name in reductions
+            )
+            who = "Both the batcher and" if subject.shifts else "Neither the batcher nor"
+            return failed(
+                f"With rows of {lengths} tokens the loss is {value:.6g}, but the next-token "
+                f"cross-entropy is {wanted[0]:.6g}.",
+                excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
+                notes=[f"{who} the loss shift the labels." * other],
+            )
+    return passed(f"The loss was the next-token cross-entropy on {len(cases)} batches.")

@@ -1,0 +1,174 @@
+"""Recognising how a subject turns a rate, such as 15%, into a count for each row."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from redkey_impl.objectives import Flags, Ids
+from redkey_properties.findings import Finding, failed
+from redkey_properties.statistics import Share, bands, judge, percent, series, special
+from redkey_properties.trial import ALPHA
+from redkey_spec.mlm import COUNT_RULES
+from redkey_spec.results import Verdict
+
+SIDES = ("none", "right", "left")
+_DRAWS = "per-token draws"
+
+
+class Counts(NamedTuple):
+    """A histogram of rows: its size does not grow with their number."""
+
+    eligible: Ids
+    specials: Ids  # real tokens that can't be selected, but that a rule may count
+    side: Ids  # of the padding, in SIDES
+    selected: Ids
+    rows: Ids
+
+    @classmethod
+    def of(cls, *columns: ArrayLike, rows: ArrayLike = 1) -> Self:
+        table = np.stack(np.broadcast_arrays(*columns))  # [4,rows]
+        sizes = tuple(table.max(axis=1, initial=0) + 1)
+        kinds, index = np.unique(np.ravel_multi_index(tuple(table), sizes), return_inverse=True)
+        totals = np.bincount(index, np.broadcast_to(rows, index.shape)).astype(np.int64)
+        return cls._make([*np.unravel_index(kinds, sizes), totals])
+
+    @classmethod
+    def in_batch(cls, real: Flags, eligible: Flags, selected: Flags) -> Self:
+        side = np.where(real[:, 0], ~real[:, -1], 2)
+        counts = eligible.sum(axis=1), (real & ~eligible).sum(axis=1), side, selected.sum(axis=1)
+        return cls._make([*counts, np.ones_like(side)])
+
+    @classmethod
+    def merged(cls, several: Sequence[Self]) -> Self:
+        *columns, rows = map(np.concatenate, zip(*several, strict=True))
+        return cls.of(*columns, rows=rows)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """For each kind of row: the counts that a rule allows, and the range of their mean."""
+
+    name: str
+    details: str
+    fewest: NDArray[Any]
+    most: NDArray[Any]
+    mean: tuple[NDArray[Any], NDArray[Any]]
+
+    def misfits(self, counts: Counts) -> Flags:
+        return (counts.selected < self.fewest) | (counts.selected > self.most)
+
+    def test(self, counts: Counts, what: str, needed: float, alpha: float) -> Finding:
+        hits, least, most, trials = (
+            counts.rows * each for each in (counts.selected, *self.mean, counts.eligible)
+        )
+        total = max(int(trials.sum()), 1)
+        overall = Share(what, int(hits.sum()), total, least.sum() / total, most.sum() / total)
+        details = series(what, "length", *bands(counts.eligible.clip(1)), hits, least, most, trials)
+        if counts.side.any():
+            details += series(what, "padding", SIDES, counts.side, hits, least, most, trials)
+        return judge([overall], details, needed=needed, alpha=alpha)
+
+
+def recognise(
+    counts: Counts,
+    rate: float,
+    caps: Sequence[Ids],
+    what: str,
+    *,
+    alpha: float = ALPHA,
+    spared: float = 0.0,
+) -> Finding:
+    """Hold the counts against each known rule, and name the first that explains them.
+
+    `caps` are the possible limits for each row. A share `spared` of the tokens may be special
+    without our knowing. A subject fails only if every rule is rejected, so each gets all of alpha.
+    """
+    rules = [rule for cap in caps for rule in _rules(counts, rate, cap, spared)]
+    rules.sort(key=lambda rule: rule.name == _DRAWS)
+    rejections = []
+    for rule in rules:
+        if rule.misfits(counts).any():
+            continue
+        finding = rule.test(counts, what, rate / 3, alpha)
+        if finding.verdict is Verdict.FAIL:
+            rejections.append(finding)
+        elif finding.verdict is Verdict.INCONCLUSIVE:
+            return finding
+        elif not counts.selected.any():
+            return failed(f"There were no {what} at all.")
+        else:
+            named = replace(finding, message=f"Count: {rule.name}{rule.details}. {finding.message}")
+            key = rule.name.replace(" ", "_")
+            is_variant = key in COUNT_RULES
+            return replace(named, verdict=Verdict.VARIANT, variant=key) if is_variant else named
+    return _explain(counts, rules, rejections, rate, what)
+
+
+def _rules(counts: Counts, rate: float, cap: Ids, spared: float) -> Iterator[Rule]:
+    for with_specials, floor in product((False, True), (0, 1)):
+        details = ", counting special tokens" * with_specials + ", at least 1" * floor
+        exact = rate * (counts.eligible + with_specials * counts.specials)
+        below, above = exact * (1 - 1e-6), exact * (1 + 1e-6)  # float32 may tip a tie either way
+        for name, bounds in {
+            "rounded": (np.ceil(below - 0.5), np.floor(above + 0.5)),
+            "rounded up": (np.ceil(below), np.ceil(above)),
+            "rounded down": (np.floor(below), np.floor(above)),
+        }.items():
+            fewest, most = np.clip(bounds, floor, cap)
+            yield Rule(name, details, fewest, most, (fewest, most))
+        fewest, most, mean = np.clip((np.floor(below), np.ceil(above), exact), floor, cap)
+        yield Rule("randomly rounded", details, fewest, most, (mean, mean))
+
+    mean = _capped_mean(counts.eligible, rate, cap)
+    empty = (1 - rate) ** counts.eligible.clip(1)
+    least = mean * (1 - spared)
+    yield Rule(_DRAWS, "", 0 * cap, cap, (least, mean))
+    # An empty row gets one token, or is drawn again.
+    yield Rule(_DRAWS, ", at least 1", cap.clip(0, 1), cap, (least + empty, mean / (1 - empty)))
+
+
+def _capped_mean(trials: Ids, chance: float, cap: Ids) -> NDArray[np.float64]:
+    """The mean of min(X, cap) for a binomial X."""
+    cdf = special().bdtr
+    capped = trials * chance * cdf(cap - 1, trials - 1, chance)
+    return np.where(cap < trials, capped + cap * (1 - cdf(cap, trials, chance)), trials * chance)
+
+
+def _explain(
+    counts: Counts, rules: list[Rule], rejections: list[Finding], rate: float, what: str
+) -> Finding:
+    """Show a row that breaks the nearest fixed rule if the counts are fixed; else the shares."""
+    if rejections and not is_fixed(counts, rate):
+        return rejections[-1]
+    fixed = [rule for rule in rules if rule.name != _DRAWS]
+    nearest = min(fixed, key=lambda rule: counts.rows[rule.misfits(counts)].sum() or np.inf)
+    misfits = nearest.misfits(counts)
+    first = misfits.argmax()
+    allowed = dict.fromkeys(f"{bound[first]:.0f}" for bound in (nearest.fewest, nearest.most))
+    share = (counts.rows @ counts.selected) / (counts.rows @ counts.eligible)
+    padded = "Only padded rows break it." if counts.side[misfits].all() else ""
+    return failed(
+        f"A row of {counts.eligible[first]} ordinary tokens had {counts.selected[first]} {what}. "
+        f"The nearest rule ({percent(rate)}, {nearest.name}{nearest.details}) gives "
+        f"{' or '.join(allowed)}.",
+        *(rejections[-1].evidence if rejections else ()),
+        notes=[
+            f"{counts.rows[misfits].sum():,} of {counts.rows.sum():,} rows break that rule. "
+            f"The share over all rows is {percent(share)}.",
+            padded,
+        ],
+    )
+
+
+def is_fixed(counts: Counts, rate: float) -> bool:
+    """Whether rows that are alike, and long enough to tell, nearly always get the same count."""
+    long = rate * counts.eligible >= 2
+    alike = np.stack(counts[:3])[:, long]
+    _, group = np.unique(alike, axis=1, return_inverse=True)
+    rows = counts.rows[long]
+    pairs = np.bincount(group, rows) @ (np.bincount(group, rows) - 1)
+    return bool(rows @ (rows - 1) > 0.8 * pairs)

@@ -1,0 +1,218 @@
+"""BART's noise. Every word of the text is unique, so the source can be traced to it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_impl.objectives import Ids
+from redkey_properties.findings import Finding, failed, variant
+from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
+from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.returned import excerpt, first_difference, parts, token_ids
+from redkey_properties.registry import declared, probe
+from redkey_properties.statistics import Share, clumped, judge
+from redkey_properties.trial import Trial
+from redkey_spec import denoise
+from redkey_spec.data_subjects import Denoiser
+
+_SHORTEST = 4
+_START, _END = -1, -2  # stand for the two ends of a row
+
+
+@dataclass(frozen=True)
+class Noised:
+    subject: Denoiser
+    ids: Ids
+    sentences: list[list[int]]  # each with its stop
+    source: Ids
+    target: Ids
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.ids)
+
+    @property
+    def traits(self) -> set[str]:
+        return {"several sentences"} if len(self.sentences) > 1 else set()
+
+    @property
+    def masks(self) -> int:
+        return int((self.source == self.subject.mask_id).sum())
+
+    @property
+    def removed(self) -> int:
+        return len(self.ids) - len(self.source) + self.masks
+
+    @cached_property
+    def places(self) -> dict[int, tuple[int, int]]:
+        """Each word's sentence, and its place there."""
+        return {
+            word: (index, at)
+            for index, sentence in enumerate(self.sentences)
+            for at, word in enumerate(sentence)
+            if word != self.subject.stop_id
+        }
+
+    @cached_property
+    def order(self) -> list[int]:
+        """The sentences of which a word is left, as the source has them."""
+        words = filter(None, map(self.places.get, self.source.tolist()))
+        return list(dict.fromkeys(sentence for sentence, _ in words))
+
+    def breach(self, message: str, column: int | None = None) -> Finding:
+        return failed(message, excerpt({"text": self.ids, "source": self.source}, column))
+
+
+def _ends(subject: Denoiser) -> list[list[int]]:
+    return [[] if token is None else [token] for token in (subject.bos_id, subject.eos_id)]
+
+
+def _noise(trial: Trial[Denoiser], length: int) -> Noised:
+    subject, rng = trial.subject, trial.rng
+    opening, closing = _ends(subject)
+    size = min(length - len(opening + closing), len(trial.ordinary_ids))
+    body, cuts = rng.choice(trial.ordinary_ids, size, replace=False), [0, size]
+    if subject.stop_id is not None:
+        ends = rng.integers(2, 16, size).cumsum()
+        cuts = [0, *ends[ends < size - 1].tolist(), size]
+        body[np.array(cuts[1:]) - 1] = subject.stop_id
+    ids = np.array([*opening, *body, *closing])
+    source, target = parts(trial.call("denoise", ids), "source", "target")
+    source = token_ids(source, "source", 1, subject.vocab_size)
+    target = token_ids(target, "target", 1, subject.vocab_size)
+    sentences = [body[start:stop].tolist() for start, stop in pairwise(cuts)]
+    return Noised(subject, ids, sentences, source, target)
+
+
+def _survey(trial: Trial[Denoiser]) -> list[int]:
+    limit = trial.subject.max_length
+    usual = min(limit, 512)
+    long = spread_lengths(trial, usual // 2, usual, trial.effort(200, 400, 3000))
+    return edge_lengths(trial, _SHORTEST, limit) * 2 + long
+
+
+NOISING = Experiment[int, Noised](
+    _noise,
+    _survey,
+    lambda subject, longest: st.integers(_SHORTEST, min(longest, subject.max_length)),
+)
+
+
+@probe(denoise.OUTPUT, Denoiser)
+def output(trial: Trial[Denoiser]) -> Finding:
+    return NOISING.coverage(trial)
+
+
+@probe(denoise.TARGET, Denoiser)
+def target(trial: Trial[Denoiser]) -> Finding:
+    def rule(example: Noised) -> Finding | None:
+        if (column := first_difference(example.target, example.ids)) is None:
+            return None
+        shown = excerpt({"text": example.ids, "target": example.target}, column)
+        return failed(f"The target differs from the text at position {column}.", shown)
+
+    return NOISING.hold(trial, rule)
+
+
+@probe(denoise.SOURCE, Denoiser)
+def source(trial: Trial[Denoiser]) -> Finding:
+    subject = trial.subject
+    opening, closing = _ends(subject)
+
+    def rule(example: Noised) -> Finding | None:
+        tokens = example.source.tolist()
+        body = tokens[len(opening) : len(tokens) - len(closing)]
+        if opening + body + closing != tokens:
+            return example.breach("The source has lost the text's first or last special token.")
+        # Which tokens may touch, whatever the order of the sentences.
+        allowed = {pair for sentence in example.sentences for pair in pairwise(sentence)}
+        for sentence in example.sentences:
+            allowed |= {(_START, sentence[0]), (subject.stop_id, sentence[0]), (sentence[-1], _END)}
+        for column, pair in enumerate(pairwise([_START, *body, _END]), len(opening)):
+            if pair not in allowed and subject.mask_id not in pair:
+                message = f"At position {column}, text is missing or foreign, with no mask token."
+                return example.breach(message, column)
+        rank = {sentence: turn for turn, sentence in enumerate(example.order)}
+        words = [word for word in body if word not in (subject.mask_id, subject.stop_id)]
+        if not all(word in example.places for word in words):
+            return example.breach("The source holds a token that the text does not.")
+        turns = [(rank[sentence], at) for sentence, at in map(example.places.__getitem__, words)]
+        if any(before >= after for before, after in pairwise(turns)):
+            return example.breach("The words of a sentence are repeated, apart or out of order.")
+        if example.removed and not example.masks:
+            return example.breach("A whole sentence is missing, with no mask token.")
+        return None
+
+    return NOISING.hold(trial, rule)
+
+
+@probe(denoise.PERMUTATION, Denoiser, needs=declared("stop_id"))
+def permutation(trial: Trial[Denoiser]) -> Finding:
+    def in_order(example: Noised) -> Finding | None:
+        if example.order == sorted(example.order):
+            return None
+        return example.breach("The sentences are shuffled. Is that meant? Declare shuffles=True.")
+
+    if not trial.subject.shuffles:
+        return NOISING.hold(trial, in_order)
+    orders = [example.order for example in NOISING.sample(trial) if len(example.order) > 1]
+    ascending = [a < b for order in orders for a, b in zip(order[::2], order[1::2], strict=False)]
+    chance = sum(1 / len(order) for order in orders) / max(len(orders), 1)
+    stays = {
+        "first": sum(order[0] == min(order) for order in orders),
+        "last": sum(order[-1] == max(order) for order in orders),
+    }
+    return judge(
+        [
+            Share(
+                "neighbouring sentences in their own order",
+                sum(ascending),
+                len(ascending),
+                0.5,
+                0.5,
+            )
+        ],
+        [
+            Share(f"texts whose {end} sentence stays {end}", hits, len(orders), chance, chance)
+            for end, hits in stays.items()
+        ],
+        needed=0.3,
+    )
+
+
+def _totals(trial: Trial[Denoiser]) -> tuple[int, int, int, int]:
+    """Of the longer texts: their number, and their tokens, removed tokens and mask tokens."""
+    sample = NOISING.sample(trial)
+    usual = np.median([len(example.ids) for example in sample])
+    long = [example for example in sample if len(example.ids) > usual / 2]
+    tokens = sum(len(sentence) for example in long for sentence in example.sentences)
+    removed, masks = np.sum([(example.removed, example.masks) for example in long], axis=0)
+    return len(long), tokens, removed, masks
+
+
+@probe(denoise.DENSITY, Denoiser)
+def density(trial: Trial[Denoiser]) -> Finding:
+    rate, size = trial.subject.density, trial.subject.mean_span
+    texts, tokens, removed, _ = _totals(trial)
+    slack = size * texts / tokens  # a text may miss its budget by a span
+    overlapping = 1 - np.exp(-rate)  # what spans cover when they fall anywhere, independently
+    share = clumped("removed tokens", removed, tokens, overlapping - slack, rate + slack, size)
+    finding = judge([share], needed=rate / 2)
+    if finding.verdict.held and removed / tokens < (rate + overlapping) / 2:
+        return variant("overlapping_spans", finding.message, *finding.evidence)
+    return finding
+
+
+@probe(denoise.INFILLING, Denoiser)
+def infilling(trial: Trial[Denoiser]) -> Finding:
+    size = trial.subject.mean_span
+    texts, _, removed, masks = _totals(trial)
+    # Spans that touch may share a mask token, overlapping ones remove less, and the last is cut.
+    least, most = 0.6 / size, 1.2 / size + texts / max(removed, 1)
+    share = Share("removed tokens that leave a mask", min(masks, removed), removed, least, most)
+    finding = judge([share], needed=1 / size)
+    mean = f"A mask token stands for {removed / max(masks, 1):.2f} tokens on average."
+    return replace(finding, message=f"{mean} {finding.message}")

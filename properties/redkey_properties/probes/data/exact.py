@@ -1,0 +1,88 @@
+"""Exact rules about a random subject: look for a breach in a large sample, then shrink it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from hypothesis.strategies import SearchStrategy
+
+from redkey_properties.findings import Finding, passed
+from redkey_properties.probes.data.drawing import LONGEST_COMMON, compiles
+from redkey_properties.search import falsify
+from redkey_properties.trial import Trial
+
+
+class Example(Protocol):
+    """One call of the subject: what went in, and what came out."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...  # rows and length
+
+    @property
+    def traits(self) -> set[str]: ...  # each reads on from "with", such as "left padding"
+
+
+C = TypeVar("C")
+E = TypeVar("E", bound=Example)
+
+
+@dataclass(frozen=True)
+class Experiment(Generic[C, E]):
+    """How to call one kind of subject. A case is a plan for one call, such as its lengths."""
+
+    run: Callable[[Trial[Any], C], E]
+    survey: Callable[[Trial[Any]], Sequence[C]]  # the cases of the large sample, small ones first
+    cases: Callable[[Any, int], SearchStrategy[C]]  # any case for this subject, up to a length
+
+    def sample(self, trial: Trial[Any]) -> list[E]:
+        """Drawn once, for all claims."""
+        return trial.shared(self._draw)
+
+    def _draw(self, trial: Trial[Any]) -> list[E]:
+        return [self.run(trial, case) for case in self.survey(trial)]
+
+    def coverage(self, trial: Trial[Any]) -> Finding:
+        rows, lengths = np.transpose([example.shape for example in self.sample(trial)])
+        return passed(
+            f"Held on {rows.sum():,} rows in {len(rows):,} calls, "
+            f"at lengths {lengths.min()} to {lengths.max():,}."
+        )
+
+    def hold(self, trial: Trial[Any], rule: Callable[[E], Finding | None]) -> Finding:
+        """`rule` returns what is wrong with an example, if anything."""
+        sample = self.sample(trial)
+        breaches = [(example, finding) for example in sample if (finding := rule(example))]
+        broken = [example for example, _ in breaches]
+
+        def test(case: C) -> Finding | None:
+            # Once a breach is known, give a small case several chances to show it.
+            for _ in range(8 if broken else 1):
+                example = self.run(trial, case)
+                if finding := rule(example):
+                    breaches.append((example, finding))
+                    return finding
+            return None
+
+        longest = min((example.shape[1] for example in broken), default=32)
+        cases = self.cases(trial.subject, min(longest, LONGEST_COMMON))
+        examples = 40 if broken else trial.effort(5, 20, 200)
+        found = falsify(trial, cases, test, 2 if compiles(trial) else examples, shrinks=60)
+        if not breaches:
+            return found[1] if found else self.coverage(trial)
+        _, smallest = min(breaches, key=lambda breach: np.prod(breach[0].shape))
+        return replace(smallest, notes=(*smallest.notes, *_conditions(sample, broken)))
+
+
+def _conditions(sample: Sequence[Example], broken: Sequence[Example]) -> list[str]:
+    """What the breaches have in common, if that sets them apart."""
+    if not broken:
+        return []
+    always = set.intersection(*(example.traits for example in sample))
+    common = sorted(set.intersection(*(example.traits for example in broken)) - always)
+    conditions = f", always with {' and '.join(common)}" if common and len(broken) > 8 else ""
+    lengths = [example.shape[1] for example in broken]
+    return [
+        f"Broke in {len(broken):,} of {len(sample):,} calls, at lengths {min(lengths):,} "
+        f"to {max(lengths):,}{conditions}."
+    ]

@@ -1,0 +1,191 @@
+"""A loss, from what it reads to its exact value. Each claim assumes the ones before it."""
+
+import numpy as np
+
+from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.findings import Finding, failed, inconclusive, passed
+from redkey_properties.probes.data.loss_sample import (
+    PATTERNS,
+    SCORING,
+    Plan,
+    Scored,
+    aligned,
+    denominator,
+    draw,
+    favour,
+    random_logits,
+    score,
+)
+from redkey_properties.registry import named, probe
+from redkey_properties.trial import Trial
+from redkey_spec import loss
+from redkey_spec.data_subjects import UNSCORED, Loss
+
+
+def _moved(before: Scored, after: Scored, what: str) -> Finding | None:
+    if after.near(before.value) or not np.isfinite(before.value):  # that is another claim's
+        return None
+    message = f"{what} moved the loss from {before.value:.6g} to {after.value:.6g}."
+    return failed(message, *before.evidence)
+
+
+def _wrong(case: Scored, note: str = "") -> Finding:
+    return failed(
+        f"On logits{list(case.logits.shape)} the loss is {case.value:.6g}, "
+        f"but should be {case.reference():.6g}.",
+        *case.evidence,
+        notes=[note],
+    )
+
+
+@probe(loss.OUTPUT, Loss)
+def output(trial: Trial[Loss]) -> Finding:
+    plain = score(trial, *draw(trial, Plan(2, 6, 11)))
+    return SCORING.coverage(trial) if np.isfinite(plain.value) else _wrong(plain)
+
+
+@probe(loss.SHIFT, Loss)
+def shift(trial: Trial[Loss]) -> Finding:
+    """Which alignment does the loss reward?"""
+    logits, labels = draw(trial, Plan(1, 12, 101))
+    values = {
+        step: score(trial, favour(0 * logits, np.roll(labels, -step, axis=1), 8), labels).value
+        for step in (0, 1, 2, -1)
+    }
+    best, second, *_, worst = sorted(values, key=values.__getitem__)
+    if not values[second] - values[best] > (values[worst] - values[best]) / 2:
+        return inconclusive("The loss favours no alignment of logits and labels.")
+    found = f"It is lowest when the logits at t predict the label at t{best:+}".removesuffix("+0")
+    if best == trial.subject.shifts:
+        return passed(f"{found}, of 4 alignments.")
+    return failed(f"{found}, but shifts={trial.subject.shifts} is declared.")
+
+
+@probe(loss.ROWS, Loss)
+def rows(trial: Trial[Loss]) -> Finding:
+    for pattern in PATTERNS[:4] * 2:
+        case = score(trial, *draw(trial, Plan(3, 3, 11, pattern, confidence=4)))
+        for order in [1, 0, 2], [0, 2, 1]:
+            swapped = score(trial, case.logits[order], case.labels[order])
+            if finding := _moved(case, swapped, f"Putting the rows in the order {order}"):
+                return finding
+    return passed("The order of 3 rows moved nothing, in 16 tries.")
+
+
+@probe(loss.UNSCORED, Loss)
+def unscored(trial: Trial[Loss]) -> Finding:
+    def rule(case: Scored) -> Finding | None:
+        logits, free = case.logits.copy(), ~case.counted
+        if not free.any():
+            return None
+        logits[free] = random_logits(trial, logits[free].shape, deviation=4)
+        changed = score(trial, logits, case.labels)
+        return _moved(case, changed, "Changing the logits at unscored positions")
+
+    return SCORING.hold(trial, rule)
+
+
+@probe(loss.EVERY_TARGET, Loss)
+def every_target(trial: Trial[Loss]) -> Finding:
+    shifts, tried = int(trial.subject.shifts), 0
+    # The ids that are special in common vocabularies: the first hundred, and GPT-2's last.
+    for plan, classes in (Plan(2, 3, 128), range(128)), (Plan(1, 2, 50_257), range(-1, 0)):
+        logits, labels = draw(trial, plan)
+        size = logits.shape[-1]
+        places = np.argwhere(aligned(labels, trial.subject.shifts) != UNSCORED)
+        for token in sorted({number % size for number in classes} - {trial.subject.ignore_label}):
+            row, column = places[(tried := tried + 1) % len(places)]
+            labels[row, column + shifts], former = token, labels[row, column + shifts]
+            target = np.full(labels.shape, UNSCORED)
+            target[row, column] = token
+            right, wrong = (score(trial, favour(logits, target, by), labels) for by in (6, -6))
+            if wrong.near(right.value):
+                return failed(
+                    f"The label {token} at position {column + shifts} of row {row} is not scored: "
+                    f"the loss is {right.value:.6g} whether its logit is high or low.",
+                    *right.evidence,
+                )
+            labels[row, column + shifts] = former
+    return passed(f"Each of {tried} classes counted, at the first, middle and last positions.")
+
+
+def _other_denominators(case: Scored) -> dict[str, float]:
+    total, scored = case.reference(reduction="sum"), case.counted.sum()
+    rows, length = case.shape
+    counts = case.counted.sum(axis=1)
+    rows_scored = Scored(**vars(case) | {"logits": case.logits[counts > 0]} | {
+        "labels": case.labels[counts > 0]
+    })  # fmt: skip
+    return {
+        'the mean over scored tokens (reduction="mean")': total / scored,
+        'the sum (reduction="sum")': total,
+        'the mean of row means (reduction="row_mean")': rows_scored.reference(reduction="row_mean"),
+        "the sum over the number of rows": total / rows,
+        "the sum over all positions, scored or not": total / (rows * length),
+        "the sum over all shifted positions, scored or not": total / (rows * length - rows),
+        "the sum over the labels as counted before the shift": total / (case.labels >= 0).sum(),
+        "the sum over one more than the scored tokens": total / (scored + 1),
+    }
+
+
+@probe(loss.DENOMINATOR, Loss)
+def reduction(trial: Trial[Loss]) -> Finding:
+    cases = [case for case in SCORING.sample(trial) if case.shape[1] > 1]
+    wrong = [case for case in cases if np.isfinite(case.value) and not case.near(case.reference())]
+    if not wrong:
+        return SCORING.coverage(trial)
+    others = [_other_denominators(case) for case in wrong]
+    for name in others[0]:
+        if all(case.near(values[name]) for case, values in zip(wrong, others, strict=True)):
+            return _wrong(min(wrong, key=lambda case: case.logits.size), f"It is {name}.")
+    return inconclusive(f"No denominator explains the values: see {loss.CROSS_ENTROPY.id}.")
+
+
+@probe(loss.CROSS_ENTROPY, Loss)
+def value(trial: Trial[Loss]) -> Finding:
+    return SCORING.hold(trial, lambda case: None if case.near(case.reference()) else _wrong(case))
+
+
+@probe(loss.STABLE, Loss)
+def stable(trial: Trial[Loss]) -> Finding:
+    logits, labels = draw(trial, Plan(2, 3, 7, "right"))
+    targets = aligned(labels, trial.subject.shifts)
+    half = score(trial, logits, labels).precision.name == "float16"  # which ends at 65,504
+    sizes = (16, 32, 128, 1024) + (8192,) * (not half)
+    for size in sizes:
+        for what, extreme in {
+            f"each label's logit {size} below the others": favour(logits, targets, -size),
+            f"each label's logit {size} above the others": favour(logits, targets, size),
+            f"all logits raised by {size}": logits + size,
+            f"all logits lowered by {size}": logits - size,
+            f"only the first position's logits raised by {size}": logits
+            + size * (np.arange(labels.shape[1]) == 0)[:, None],
+        }.items():
+            case = score(trial, round_to_bfloat16(extreme.astype(np.float32)), labels)
+            if not case.near(case.reference()):
+                return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
+    return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 5 ways.")
+
+
+def _can_accumulate(subject: Loss) -> str:
+    return "" if subject.reduction == "sum" else named("loss", "total")(subject)
+
+
+@probe(loss.MICRO_BATCHES, Loss, needs=_can_accumulate)
+def micro_batches(trial: Trial[Loss]) -> Finding:
+    subject = trial.subject
+    for pattern in PATTERNS[:4]:
+        for cuts in [], [1], [2], [1, 2, 3]:
+            logits, labels = draw(trial, Plan(4, 7, 11, pattern))
+            total = None if subject.reduction == "sum" else denominator(subject, labels)
+            groups = [rows for rows in np.split(np.arange(len(labels)), cuts) if len(rows)]
+            parts = [score(trial, logits[rows], labels[rows], total) for rows in groups]
+            added = sum(part.value for part in parts)
+            whole = Scored(subject, logits, labels, added, parts[0].precision)
+            if not whole.near(whole.reference()):
+                return failed(
+                    f"Micro-batches of {[len(rows) for rows in groups]} rows, given total={total}, "
+                    f"add up to {added:.6g}. The whole batch's loss is {whole.reference():.6g}.",
+                    *whole.evidence,
+                )
+    return passed("Held for 16 batches, each cut into 1 to 4 micro-batches.")

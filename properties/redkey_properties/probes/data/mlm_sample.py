@@ -1,0 +1,162 @@
+"""Batches for a masker, and what it made of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_impl.objectives import Flags, Ids
+from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
+from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.returned import parts, same_shape, token_ids
+from redkey_properties.trial import Trial
+from redkey_spec.data_subjects import UNSCORED, Masker
+
+
+class Plan(NamedTuple):
+    rows: int
+    length: int
+    padding: str = "none"  # or "right", "left", "both"
+    pairs: bool = False  # whether a SEP divides each row
+    pieces: bool = False  # whether words have several tokens
+    bare: bool = False  # whether the arguments that have a default are withheld
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All arrays are [B,T]."""
+
+    plan: Plan
+    ids: Ids
+    real: Flags
+    ordinary: Flags
+    word_starts: Flags
+    segments: Ids
+
+    @property
+    def words(self) -> Ids:
+        return np.where(self.ordinary, self.word_starts.cumsum(axis=1) - 1, -1)
+
+
+@dataclass(frozen=True)
+class Masked(Batch):
+    inputs: Ids
+    labels: Ids
+
+    @cached_property
+    def selected(self) -> Flags:
+        return np.asarray(self.labels != UNSCORED)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.plan.rows, self.plan.length
+
+    @property
+    def traits(self) -> set[str]:
+        traits = {
+            "padding": not self.real.all(),
+            "padding on the left": not self.real[:, 0].all(),
+            "several rows": self.plan.rows > 1,
+            "sentence pairs": self.segments.any(),
+            "words of several pieces": self.plan.pieces,
+            "no optional arguments": self.plan.bare,
+        }
+        return {trait for trait, present in traits.items() if present}
+
+
+def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
+    subject, rng = trial.subject, trial.rng
+    rows, length = shape = plan.rows, plan.length
+    opening, closing = subject.cls_id is not None, subject.sep_id is not None
+    column = np.arange(length)
+
+    # Without `keep`, padding can only be told by its id; and a `keep` withheld says there is none.
+    keep = subject.extras["mask"].get("keep")
+    can_pad = subject.pad_id is not None if keep is None else keep or not plan.bare
+    lengths = np.full((rows, 1), length)
+    if plan.padding != "none" and can_pad:
+        lengths = rng.integers(_shortest(subject), length + 1, (rows, 1))
+    left = rng.random((rows, 1)) < {"left": 1, "both": 0.5}.get(plan.padding, 0)
+    place = column - left * (length - lengths)  # [B,T], within the row
+    real = (place >= 0) & (place < lengths)
+
+    first = opening & (place == 0)
+    divided = plan.pairs & closing & (lengths >= opening + 4)
+    middle = np.where(divided, rng.integers(opening + 1, (lengths - 2).clip(opening + 2)), length)
+    separator = closing & real & ((place == lengths - 1) | (place == middle))
+    ordinary = real & ~first & ~separator
+
+    # One half of the vocabulary at a time, to tell random tokens from ones taken from the text.
+    half = np.array_split(trial.ordinary_ids, 2)[rng.integers(2)]
+    ids = half[rng.integers(len(half), size=shape)]
+    for token, where in (
+        (subject.cls_id, first),
+        (subject.sep_id, separator),
+        (subject.pad_id, ~real),
+    ):
+        if token is not None:
+            ids[where] = token
+
+    starts = ordinary
+    if plan.pieces:
+        follows = np.pad(ordinary[:, :-1], ((0, 0), (1, 0)))
+        starts = ordinary & ~(follows & (rng.random(shape) < 0.4))
+    return Batch(plan, ids, real, ordinary, starts, (real & (place > middle)).astype(np.int64))
+
+
+def mask(trial: Trial[Masker], batch: Batch) -> Masked:
+    subject = trial.subject
+    offered = {"keep": lambda: batch.real, "words": lambda: batch.words}
+    offered["segments"] = lambda: batch.segments
+    named = subject.extras["mask"].items()
+    given = {name: offered[name]() for name, needed in named if needed or not batch.plan.bare}
+    inputs, labels = parts(trial.call("mask", batch.ids, **given), "inputs", "labels")
+    inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
+    labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
+    same_shape(ids=batch.ids, inputs=inputs, labels=labels)
+    return Masked(**vars(batch), inputs=inputs, labels=labels)
+
+
+def _shortest(subject: Masker) -> int:
+    return 1 + (subject.cls_id is not None) + (subject.sep_id is not None)
+
+
+def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
+    """All that a plan can vary besides its size, the plainest first."""
+    named = subject.extras["mask"]
+    sides = ["right", "left", "both"] if subject.padding == "both" else [subject.padding]
+    paths = [(False, False)]
+    paths += [(True, False)] * ("words" in named) + [(False, True)] * (not all(named.values()))
+    return [
+        (padding, pairs, pieces, bare)
+        for pieces, bare in paths
+        for pairs in (False, True)
+        for padding in ("none", *sides)
+    ]
+
+
+def _survey(trial: Trial[Masker]) -> list[Plan]:
+    subject, rng = trial.subject, trial.rng
+    shortest, layouts = _shortest(subject), _layouts(subject)
+    longest = subject.max_length
+    edges = edge_lengths(trial, shortest, longest)
+    sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 4225)]
+    # Many short rows, for their own rates; then long ones, which are cheaper by the token.
+    calls = trial.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
+    sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(trial, shortest, longest, 40)]
+    for length in spread_lengths(trial, min(48, longest), longest, calls):
+        sizes.append((min(5000 // length + 1, 500), length))
+    return [Plan(*size, *layouts[rng.integers(len(layouts))]) for size in sizes]
+
+
+def _plans(subject: Masker, longest: int) -> st.SearchStrategy[Plan]:
+    lengths = st.integers(_shortest(subject), min(longest, subject.max_length))
+    sizes = st.tuples(st.integers(1, 4), lengths, st.sampled_from(_layouts(subject)))
+    return sizes.map(lambda drawn: Plan(drawn[0], drawn[1], *drawn[2]))
+
+
+MASKING = Experiment[Plan, Masked](
+    lambda trial, plan: mask(trial, make_batch(trial, plan)), _survey, _plans
+)

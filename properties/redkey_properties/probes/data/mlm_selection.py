@@ -1,0 +1,144 @@
+"""Which tokens a masker selects: how many, where, and afresh each time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from redkey_properties.findings import Finding, failed, passed
+from redkey_properties.probes.data.counts import Counts, recognise
+from redkey_properties.probes.data.mlm_rules import breach
+from redkey_properties.probes.data.mlm_sample import MASKING, Masked, Plan, make_batch, mask
+from redkey_properties.probes.data.repeats import Repeats
+from redkey_properties.registry import named, probe
+from redkey_properties.statistics import Share, bands, judge, percent, series
+from redkey_properties.trial import ALPHA, Trial
+from redkey_spec import mlm
+from redkey_spec.data_subjects import Batches, Masker
+from redkey_spec.results import Verdict
+
+_SELECTED = "selected tokens"
+
+
+@probe(mlm.INDEPENDENT, Masker)
+def independent(trial: Trial[Masker]) -> Finding:
+    same = make_batch(trial, Plan(8, min(96, trial.subject.max_length)))
+    same.ids[1] = same.ids[0]
+    again = [mask(trial, same) for _ in range(trial.effort(40, 140, 600))]
+    repeats = Repeats()
+    for call, batch in enumerate([*again, *MASKING.sample(trial)]):
+        repeats.add(batch.ordinary, batch.selected, f"call {call}")
+    return repeats.finding()
+
+
+@probe(mlm.SELECTION_RATE, Masker)
+def rate(trial: Trial[Masker]) -> Finding:
+    # With and without its optional arguments, a masker may count in different ways.
+    paths: dict[bool, list[Counts]] = {}
+    for batch in MASKING.sample(trial):
+        if not batch.plan.pieces:
+            counts = Counts.in_batch(batch.real, batch.ordinary, batch.selected)
+            paths.setdefault(batch.plan.bare, []).append(counts)
+    findings = [
+        selection_rate(trial.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
+        for bare in sorted(paths)
+    ]
+    return min(findings, key=lambda finding: (not finding.verdict.broken, finding.verdict.held))
+
+
+def selection_rate(
+    subject: Masker | Batches, counts: Counts, alpha: float = ALPHA, spared: float = 0.0
+) -> Finding:
+    limit, largest = subject.max_predictions, counts.selected.max()
+    if limit and largest > limit:
+        return failed(f"A row had {largest} selected tokens, but max_predictions is {limit}.")
+    cap = counts.eligible.clip(None, limit or counts.eligible.max())
+    finding = recognise(counts, subject.rate, [cap], _SELECTED, alpha=alpha, spared=spared)
+    beyond = subject.rate * counts.eligible > 1.5 * largest + 1
+    if finding.verdict.broken and largest and beyond.any():
+        if np.median(counts.selected[beyond]) == largest:
+            advice = f"No row had more than {largest}. Is that meant? Declare max_predictions."
+            return replace(finding, notes=(*finding.notes, advice))
+    return finding
+
+
+@probe(mlm.EVEN, Masker)
+def positions(trial: Trial[Masker]) -> Finding:
+    """Given its row's count k of n, each token is selected with chance k/n under any rule."""
+    batches = [batch for batch in MASKING.sample(trial) if not batch.plan.pieces]
+    sizes = np.concatenate([batch.ordinary.sum(axis=1) for batch in batches])  # [rows]
+    picks = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
+    hit = np.concatenate([batch.selected[batch.ordinary] for batch in batches])  # [tokens]
+    ids = np.concatenate([batch.ids[batch.ordinary] for batch in batches])
+    segment = np.concatenate([batch.segments[batch.ordinary] for batch in batches])
+    size, chance = sizes.repeat(sizes), (picks / sizes).repeat(sizes)
+    place = np.arange(len(hit)) - (sizes.cumsum() - sizes).repeat(sizes)
+
+    def by(what: str, places: list[str], group: np.ndarray) -> list[Share]:
+        return series(_SELECTED, what, places, group, hit, chance, chance)
+
+    def numbers(count: int) -> list[str]:
+        return [str(number + 1) for number in range(count)]
+
+    width = -(-trial.subject.vocab_size // 16)
+    ranges = [f"{start}-{start + width - 1}" for start in range(0, 16 * width, width)]
+    tenths = by("tenth of the row", numbers(10), 10 * place // size)
+    details = [
+        *by("place from the start", *bands(place + 1)),
+        *by("place from the end", *bands(size - place)),
+        *by("place", numbers(min(sizes.max(), 512)), place.clip(None, 511)),
+        *by("place in a cycle of 8", numbers(8), place % 8),
+        *by("segment", ["0", "1"], segment),
+        *by("ids", ranges, ids // width),
+    ]
+    return judge(tenths, details, needed=trial.subject.rate / 2)
+
+
+@probe(mlm.WHOLE_WORDS, Masker, needs=named("mask", "words"))
+def whole_words(trial: Trial[Masker]) -> Finding:
+    def rule(batch: Masked) -> Finding | None:
+        later_piece = batch.ordinary & ~batch.word_starts
+        split = later_piece & np.diff(batch.selected, axis=1, prepend=False)
+        return breach(batch, split, "only a part of a word is selected")
+
+    together = MASKING.hold(trial, rule)
+    if not together.verdict.held:
+        return together
+    subject = trial.subject
+    batches = [batch for batch in MASKING.sample(trial) if batch.plan.pieces]
+    table = np.concatenate([_word_counts(batch) for batch in batches], axis=1)
+    tokens, words, specials, longest, picked_tokens, picked_words = table
+    cap = subject.max_predictions or np.inf
+    if picked_tokens.max() > cap:
+        return failed(f"A row had {picked_tokens.max()} selected tokens, above max_predictions.")
+
+    # A budget of tokens is met to within a word, and a budget of words to within rounding.
+    for unit, size, picked, slack in (
+        ("tokens", tokens, picked_tokens, longest),
+        ("words", words, picked_words, 1),
+    ):
+        least = np.minimum(subject.rate * size, cap) - slack
+        reached = (picked >= least) | (picked_tokens > cap - longest)
+        if (reached & (picked <= subject.rate * (size + specials) + slack)).all():
+            budget = f"Each row's budget is {percent(subject.rate)} of its {unit}."
+            return passed(f"{together.message} {budget}")
+
+    # Else each word has a draw of its own. Keep to rows that no floor or cap touches.
+    free = (subject.rate * words >= 7) & (subject.rate * tokens <= cap / 3)
+    if not free.any():
+        free = subject.rate * tokens <= max(cap / 3, 1)
+    most = subject.rate + ((1 - subject.rate) ** words[free]).sum() / max(words[free].sum(), 1)
+    share = Share("selected words", picked_words[free].sum(), words[free].sum(), subject.rate, most)
+    finding = judge([share], needed=subject.rate / 3)
+    if finding.verdict is Verdict.FAIL:
+        return replace(finding, notes=("It holds while every word is a single token.",))
+    return finding
+
+
+def _word_counts(batch: Masked) -> np.ndarray:
+    """For each row: tokens, words, specials, the longest word, and selected tokens and words."""
+    column = np.arange(batch.plan.length)
+    start = np.maximum.accumulate(batch.word_starts * column, axis=1)
+    longest = ((column - start + 1) * batch.ordinary).max(axis=1)
+    kinds = batch.ordinary, batch.word_starts, batch.real & ~batch.ordinary
+    picked = batch.selected, batch.selected & batch.word_starts
+    return np.array([*np.sum(kinds, axis=2), longest, *np.sum(picked, axis=2)])

@@ -1,0 +1,239 @@
+"""Sentence pairs. Every token of the corpus is unique, so each half can be traced to its place."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_properties.findings import Finding, failed, variant
+from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.returned import (
+    brief,
+    excerpt,
+    first_difference,
+    malformed,
+    parts,
+    whole_numbers,
+)
+from redkey_properties.registry import probe
+from redkey_properties.statistics import Share, judge
+from redkey_properties.trial import Trial
+from redkey_spec import nsp
+from redkey_spec.data_subjects import PairSampler
+
+_SMALLEST_VOCABULARY = 200
+
+
+class Corpus(NamedTuple):
+    sentence: int  # the most tokens in one
+    document: int  # the most tokens in one
+    documents: int = 16  # the released code tries 10 times for another: with few, it would miss
+
+
+class Half(NamedTuple):
+    document: int
+    start: int
+    stop: int
+    sentences_left: int  # in its document, after its own last
+
+
+class Pair(NamedTuple):
+    ids: list[int]
+    segments: list[int]
+    label: int
+    halves: tuple[Half, ...]  # none, if the layout is broken
+
+    def breach(self, message: str, column: int | None = None, note: str = "") -> Finding:
+        shown = excerpt({"ids": self.ids, "segments": self.segments}, column)
+        traced = " ".join(
+            f"Half {name} is tokens {half.start} to {half.stop - 1} of document {half.document}."
+            for name, half in zip("ab", self.halves, strict=False)
+        )
+        return failed(message, shown, notes=[traced, note])
+
+
+@dataclass(frozen=True)
+class Sampled:
+    corpus: Corpus
+    pairs: list[Pair]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.pairs), max((len(pair.ids) for pair in self.pairs), default=0)
+
+    @property
+    def traits(self) -> set[str]:
+        return set()
+
+
+def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
+    rng, vocabulary = trial.rng, trial.ordinary_ids
+    size = min(corpus.document, len(vocabulary) // corpus.documents)
+    documents, places = [], {}
+    for index, tokens in enumerate(rng.choice(vocabulary, (corpus.documents, size), replace=False)):
+        words = tokens[: rng.integers(size // 2, size) + 1].tolist()
+        ends = rng.integers(1, corpus.sentence + 1, size).cumsum()
+        cuts = [0, *ends[ends < len(words)].tolist(), len(words)]
+        documents.append([words[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)])
+        left = len(cuts) - 1 - np.searchsorted(cuts, np.arange(len(words)), side="right")
+        places |= {word: (index, at, left[at]) for at, word in enumerate(words)}
+    returned = trial.call("pairs", documents)
+    if not isinstance(returned, Sequence):
+        malformed(f"It should give (ids, segments, label) for each pair, not {brief(returned)}.")
+    return Sampled(corpus, [_trace(trial.subject, item, places) for item in returned])
+
+
+def _trace(subject: PairSampler, item: Any, places: dict[int, tuple[int, int, int]]) -> Pair:
+    ids, segments, label = parts(item, "ids", "segments", "label")
+    ids, segments = whole_numbers(ids, "ids", 1), whole_numbers(segments, "segments", 1)
+    label = int(whole_numbers(int(label) if isinstance(label, bool) else label, "label", 0))
+    if label not in (0, 1):
+        malformed(f"The label should be 0 or 1, not {label}.")
+    tokens = ids.tolist()
+    while tokens and tokens[-1] == subject.pad_id != subject.sep_id:
+        tokens.pop()
+    pair = Pair(
+        tokens, segments[: len(tokens) + max(len(segments) - len(ids), 0)].tolist(), label, ()
+    )
+    if tokens[:1] + tokens[-1:] != [subject.cls_id, subject.sep_id]:
+        return pair
+    inner = tokens[1:-1]
+    middle = inner.index(subject.sep_id) if subject.sep_id in inner else 0
+    halves = []
+    for words in inner[:middle], inner[middle + 1 :]:
+        traced = [places.get(word, (-1, -1, 0)) for word in words] or [(-1, -1, 0)]
+        document, start, _ = traced[0]
+        run = [(document, at) for at in range(start, start + len(traced))]
+        if document < 0 or [place[:2] for place in traced] != run:
+            return pair
+        halves.append(Half(document, start, start + len(words), traced[-1][2]))
+    return pair._replace(halves=tuple(halves))
+
+
+def _short(subject: PairSampler) -> int:
+    """Sentences of this length are far from filling a pair."""
+    return max(subject.max_length // 8, 1)
+
+
+def _survey(trial: Trial[PairSampler]) -> list[Corpus]:
+    limit = min(trial.subject.max_length, 512)
+    short = Corpus(min(_short(trial.subject), 4), min(4 * limit, 400))
+    awkward = [Corpus(2, 4), Corpus(limit // 2, 3 * limit), Corpus(2 * limit, 4 * limit)]
+    return awkward * trial.effort(1, 4, 20) + [short] * trial.effort(20, 50, 400)
+
+
+def _corpora(_: PairSampler, longest: int) -> st.SearchStrategy[Corpus]:
+    sizes = st.tuples(st.integers(1, longest + 1), st.integers(2, longest + 2))
+    return sizes.map(lambda drawn: Corpus(*drawn))
+
+
+SAMPLING = Experiment[Corpus, Sampled](_sample, _survey, _corpora)
+
+
+def _traceable(subject: PairSampler) -> str:
+    enough = subject.vocab_size - len(subject.reserved_ids) >= _SMALLEST_VOCABULARY
+    return "" if enough else f"Tracing needs {_SMALLEST_VOCABULARY} ordinary ids: raise vocab_size."
+
+
+def _hold(trial: Trial[PairSampler], rule: Callable[[Pair], Finding | None]) -> Finding:
+    def shortest_breach(sampled: Sampled) -> Finding | None:
+        pairs = sorted(sampled.pairs, key=lambda pair: len(pair.ids))
+        return next(filter(None, map(rule, pairs)), None)
+
+    if not any(sampled.pairs for sampled in SAMPLING.sample(trial)):
+        return failed("It made no pair at all.")
+    return SAMPLING.hold(trial, shortest_breach)
+
+
+@probe(nsp.LAYOUT, PairSampler, needs=_traceable)
+def layout(trial: Trial[PairSampler]) -> Finding:
+    subject = trial.subject
+
+    def rule(pair: Pair) -> Finding | None:
+        if len(pair.ids) > subject.max_length:
+            return pair.breach(f"A pair has {len(pair.ids)} tokens, more than max_length.")
+        if pair.halves:
+            return None
+        wanted = f"{subject.cls_id}, a run of text, {subject.sep_id}, another, {subject.sep_id}"
+        return pair.breach(f"This pair is not {wanted}.", max(len(pair.ids) - 1, 0))
+
+    return _hold(trial, rule)
+
+
+@probe(nsp.SEGMENTS, PairSampler, needs=_traceable)
+def segments(trial: Trial[PairSampler]) -> Finding:
+    def rule(pair: Pair) -> Finding | None:
+        first = pair.ids.index(trial.subject.sep_id, 1) + 1
+        column = first_difference(pair.segments, [0] * first + [1] * (len(pair.ids) - first))
+        if column is None:
+            return None
+        return pair.breach(f"The segments should be {first} zeros, and then ones.", column)
+
+    return _hold(trial, rule)
+
+
+def _follows(first: Half, second: Half, subject: PairSampler) -> bool:
+    """Text may be missing between them only if the pair, or a half, had to be truncated."""
+    gap, room = second.start - first.stop, subject.max_length - 3
+    lengths = first.stop - first.start, second.stop - second.start
+    truncated = sum(lengths) + gap > room and (sum(lengths) >= room or max(lengths) >= room // 2)
+    return first.document == second.document and (gap == 0 or (gap > 0 and truncated))
+
+
+@probe(nsp.POSITIVES, PairSampler, needs=_traceable)
+def positives(trial: Trial[PairSampler]) -> Finding:
+    subject = trial.subject
+    pairs = [pair for sampled in SAMPLING.sample(trial) for pair in sampled.pairs]
+    labels = {pair.label for pair in pairs if _follows(pair.halves[0], pair.halves[1], subject)}
+    flipped = labels == {1 - subject.is_next}
+    note = f"True continuations have the other label. Meant? Declare is_next={1 - subject.is_next}."
+
+    def rule(pair: Pair) -> Finding | None:
+        if pair.label != subject.is_next or _follows(pair.halves[0], pair.halves[1], subject):
+            return None
+        return pair.breach(
+            f"The label is {pair.label}, but b does not follow a.", None, note * flipped
+        )
+
+    return _hold(trial, rule)
+
+
+@probe(nsp.NEGATIVES, PairSampler, needs=_traceable)
+def negatives(trial: Trial[PairSampler]) -> Finding:
+    subject = trial.subject
+
+    def rule(pair: Pair) -> Finding | None:
+        first, second = pair.halves
+        if pair.label == subject.is_next:
+            return None
+        if subject.negatives == "swapped" and not _follows(second, first, subject):
+            return pair.breach("The label says that the halves are swapped, but they are not.")
+        if subject.negatives == "random" and first.document == second.document:
+            return pair.breach("The label says random, but both halves are from one document.")
+        return None
+
+    finding = _hold(trial, rule)
+    if not finding.verdict.held or not subject.lone_document:
+        return finding
+    lone = _sample(trial, Corpus(2, 4 * subject.max_length, documents=1))
+    return next(filter(None, (rule(pair) for pair in lone.pairs if pair.halves)), finding)
+
+
+@probe(nsp.BALANCE, PairSampler, needs=_traceable)
+def balance(trial: Trial[PairSampler]) -> Finding:
+    subject = trial.subject
+    free, forced = [], []
+    for sampled in SAMPLING.sample(trial):
+        for pair in sampled.pairs * (sampled.corpus.sentence <= _short(subject)):
+            # Nothing can follow a document's last sentence.
+            at_end = subject.negatives == "random" and not pair.halves[0].sentences_left
+            (forced if at_end else free).append(pair.label != subject.is_next)
+    # The released code sometimes aims at a short pair, which one sentence may fill.
+    finding = judge([Share("negatives", sum(free), len(free), 0.5, 0.52)], needed=0.2)
+    if finding.verdict.held and forced:
+        overall = (sum(free) + sum(forced)) / (len(free) + len(forced))
+        message = f"{finding.message} With the forced ones it was {overall:.0%}."
+        return variant("forced_negatives", message, *finding.evidence)
+    return finding

@@ -1,0 +1,192 @@
+"""What must hold of every span-corrupted text."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_impl.objectives import Flags, Ids
+from redkey_properties.findings import Finding, failed, skipped, variant
+from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths, text
+from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.returned import excerpt, first_difference, parts, token_ids
+from redkey_properties.probes.data.span_layout import (
+    Layout,
+    decoder_input_rule,
+    eos_rule,
+    sentinel_rule,
+)
+from redkey_properties.registry import probe
+from redkey_properties.trial import Trial
+from redkey_spec import span
+from redkey_spec.data_subjects import UNSCORED, SpanCorrupter
+
+
+@dataclass(frozen=True)
+class Corrupted(Layout):
+    ids: Ids
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, len(self.ids)
+
+    @property
+    def traits(self) -> set[str]:
+        return {"every sentinel in use"} if self.exhausted else set()
+
+    @property
+    def shown(self) -> dict[str, Ids]:
+        return {"text": self.ids} | super().shown
+
+    @property
+    def exhausted(self) -> bool:
+        return self.spans >= len(self.sentinels)
+
+    @cached_property
+    def words(self) -> tuple[Flags, Flags]:
+        """Where source and target hold text."""
+        in_source, in_target = self.marks
+        return ~in_source & (self.source != self.eos_id), ~in_target & (self.target != self.eos_id)
+
+    @cached_property
+    def rebuilt(self) -> tuple[Ids, Flags]:
+        """The text that source and target spell, and which of its tokens come from the target."""
+        in_source, in_target = self.words
+        # Kept run i comes before span i, so their turns are 2i and 2i + 1.
+        kept_turn = 2 * self.marks[0].cumsum()[in_source]
+        span_turn = 2 * (self.marks[1].cumsum()[in_target] - self.opens) + 1
+        order = np.concatenate([kept_turn, span_turn]).argsort(kind="stable")
+        tokens = np.concatenate([self.source[in_source], self.target[in_target]])
+        return tokens[order], order >= len(kept_turn)
+
+
+def corrupt(trial: Trial[SpanCorrupter], ids: Ids) -> Corrupted:
+    subject = trial.subject
+    names = "source", "target", "decoder input"
+    source, target, *rest = parts(trial.call("corrupt", ids), *names, optional=1)
+    source = token_ids(source, names[0], 1, subject.vocab_size)
+    target = token_ids(target, names[1], 1, subject.vocab_size, subject.ignore_label)
+    given = token_ids(rest[0], names[2], 1, subject.vocab_size) if rest else None
+    source, target = (_without_padding(row, subject) for row in (source, target))
+    return Corrupted(source, target, given, trial.shared(_sentinels), subject.eos_id, ids)
+
+
+def _sentinels(trial: Trial[SpanCorrupter]) -> Ids:
+    return np.array([int(token) for token in trial.subject.sentinel_ids])
+
+
+def _without_padding(row: Ids, subject: SpanCorrupter) -> Ids:
+    padding = row == UNSCORED
+    if subject.pad_id != subject.eos_id:
+        padding |= row == subject.pad_id
+    return row[: np.flatnonzero(~padding).max(initial=-1) + 1]
+
+
+def _survey(trial: Trial[SpanCorrupter]) -> list[int]:
+    subject, limit = trial.subject, trial.subject.max_length
+    calls, usual = trial.effort(150, 600, 4000), min(limit, 640)
+    # Sentinels run out first for the closing one, within a span or so of this length.
+    per_span = (subject.mean_span or 1) / subject.density
+    last = (len(subject.sentinel_ids) + np.arange(-2, 3, 0.5)) * per_span
+    return [
+        *edge_lengths(trial, 2, limit),
+        *spread_lengths(trial, 2, usual, calls),
+        *spread_lengths(trial, usual // 2 + 1, usual, calls),
+        *spread_lengths(trial, usual, limit, calls // 20),
+        *(int(length) for length in last if 2 <= length <= limit),
+    ]
+
+
+CORRUPTING = Experiment[int, Corrupted](
+    lambda trial, length: corrupt(trial, text(trial, length)),
+    _survey,
+    lambda subject, longest: st.integers(2, min(longest, subject.max_length)),
+)
+
+
+@probe(span.OUTPUT, SpanCorrupter)
+def output(trial: Trial[SpanCorrupter]) -> Finding:
+    return CORRUPTING.coverage(trial)
+
+
+@probe(span.END, SpanCorrupter)
+def eos(trial: Trial[SpanCorrupter]) -> Finding:
+    usually = np.mean([example.source_ends for example in CORRUPTING.sample(trial)]) > 0.5
+
+    def rule(example: Corrupted) -> Finding | None:
+        if example.source_ends == usually:
+            return eos_rule(example)
+        message = "Some sources end in EOS, and others do not. This one is of the rarer kind."
+        return eos_rule(example) or example.breach(message, len(example.source) - 1)
+
+    return CORRUPTING.hold(trial, rule)
+
+
+@probe(span.NO_LEAK, SpanCorrupter)
+def no_leak(trial: Trial[SpanCorrupter]) -> Finding:
+    def rule(example: Corrupted) -> Finding | None:
+        kept, removed = example.source[example.words[0]], example.target[example.words[1]]
+        # A sentinel that is not reserved stands on both sides too, but is another claim's fault.
+        unmarked = example.sentinels[0] not in np.append(example.source, example.target)
+        if len(kept) + len(removed) <= len(example.ids) or example.exhausted or unmarked:
+            return None
+        tokens, counts = np.unique(example.ids, return_counts=True)
+        for token in np.intersect1d(kept, removed):
+            if 0 < counts[tokens == token].sum() < (kept == token).sum() + (removed == token).sum():
+                message = f"The target holds {token}, which the source still shows."
+                return example.breach(message, int((example.source == token).argmax()))
+        return None
+
+    return CORRUPTING.hold(trial, rule)
+
+
+@probe(span.SENTINELS, SpanCorrupter)
+def sentinels(trial: Trial[SpanCorrupter]) -> Finding:
+    def rule(example: Corrupted) -> Finding | None:
+        surplus = sum(words.sum() for words in example.words) > len(example.ids)
+        if example.exhausted and surplus:
+            return example.breach(
+                f"All {len(example.sentinels)} sentinels are in use, and ordinary ids stand in for "
+                "more. Limit the number of spans, or lower max_length.",
+                int(np.flatnonzero(example.marks[0])[-1]),
+            )
+        if not example.spans and example.words[1].any():
+            return example.breach("The target has text, but the source has no declared sentinel.")
+        return sentinel_rule(example)
+
+    finding = CORRUPTING.hold(trial, rule)
+    examples = [example for example in CORRUPTING.sample(trial) if example.spans]
+    for name, departures in {
+        "no_opening_sentinel": [example for example in examples if not example.opens],
+        "no_closing_sentinel": [example for example in examples if not example.closes],
+    }.items():
+        if finding.verdict.held and departures:
+            return variant(name, finding.message, excerpt(departures[0].shown))
+    return finding
+
+
+@probe(span.REBUILDS, SpanCorrupter)
+def rebuilds(trial: Trial[SpanCorrupter]) -> Finding:
+    def rule(example: Corrupted) -> Finding | None:
+        rebuilt, removed = example.rebuilt
+        if (column := first_difference(rebuilt, example.ids)) is not None:
+            return failed(
+                f"Source and target spell {len(rebuilt)} tokens, which differ from the text's "
+                f"{len(example.ids)} at position {column}.",
+                excerpt(example.shown | {"rebuilt": rebuilt}, column),
+            )
+        runs = (np.diff(removed, prepend=False) & removed).sum()
+        if runs != example.spans:
+            return example.breach(f"{example.spans} sentinels stand for {runs} removed spans.")
+        return None
+
+    return CORRUPTING.hold(trial, rule)
+
+
+@probe(span.DECODER_INPUT, SpanCorrupter)
+def decoder_input(trial: Trial[SpanCorrupter]) -> Finding:
+    if all(example.decoder_input is None for example in CORRUPTING.sample(trial)):
+        return skipped("Let `corrupt` return the decoder's input as a third item.")
+    start_id = trial.subject.start_id
+    return CORRUPTING.hold(trial, lambda example: decoder_input_rule(example, start_id))
