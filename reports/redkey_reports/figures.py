@@ -86,9 +86,9 @@ def rate_panels(evidence: Iterable[Evidence]) -> list[Panel]:
 
 
 def rates_table(rates: list[Rate], series: bool = False) -> Table:
-    """A series is drawn on one scale; rates of different things have one each."""
+    """A series is drawn as it is; rates of different things, relative to what is expected."""
     numbers = [(rate.low, rate.estimate, rate.high, rate.expected) for rate in rates]
-    spans = intervals(numbers) if series else [intervals([each])[0] for each in numbers]
+    spans = intervals(numbers if series else map(_relative, numbers))
     rows = [
         (
             rate.at if series else wording.rate_name(rate),
@@ -99,6 +99,11 @@ def rates_table(rates: list[Rate], series: bool = False) -> Table:
     ]
     first = rates[0].by if series else "rate"
     return Table((first, "expected", "measured", "", "interval", "samples", ""), rows)
+
+
+def _relative(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    expected = numbers[-1]
+    return tuple((number - expected) / (abs(expected) or 1) for number in numbers)
 
 
 def _mark(expected: str, measured: str) -> str:

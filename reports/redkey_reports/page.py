@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import html
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from redkey_reports import charts, figures, wording
 from redkey_reports.matrix import matrices
@@ -81,9 +82,15 @@ def _templates() -> jinja2.Environment:
     )
     templates.globals.update(wording=wording, figures=figures, charts=charts, symbols=SYMBOLS)
     templates.globals.update(id=id)
+    templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
     templates.tests["evidence"] = lambda item, kind: type(item).__name__ == kind
     return templates
+
+
+def _prose(text: str) -> Markup:
+    """A sentence, with its `names` set as code."""
+    return Markup(re.sub(r"`([\w.=-]+)`", r"<code>\1</code>", escape(_visible(text))))
 
 
 def _visible(value: Any) -> Any:

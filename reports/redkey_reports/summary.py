@@ -9,39 +9,46 @@ from redkey_reports.wording import printable
 from redkey_spec.results import Result, Run, Verdict
 
 _BRIEF = ("pass", "variant", "known fail", "known error", "inconclusive", "skipped")
-_MOST_NAMED = 4  # claims in one line; more are counted by topic
+_MOST_TOPICS = 4  # that are named beside one reason
 
 
 def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
+    subjects = grouped(run.results, lambda result: result.subject)
     blocks = []
-    for subject, results in grouped(run.results, lambda result: result.subject).items():
-        blocks.append(printable(subject) if verbose else briefly(subject, results, width))
-        blocks += (
-            describe(r, width) for r in results if verbose or r.alarming or r.unexpected_pass
-        )
+    for subject, results in subjects.items():
+        full = [r for r in results if verbose or r.alarming or r.unexpected_pass]
+        # Passes are spelt out only where they push nothing more important off the screen.
+        roomy = len(subjects) == 1 and not full
+        blocks.append(briefly(subject, [] if verbose else results, width, roomy))
+        blocks += (describe(result, width) for result in full)
     return "\n\n".join([*blocks, wording.closing_line(run)])
 
 
-def briefly(subject: str, results: list[Result], width: int) -> str:
+def briefly(subject: str, results: list[Result], width: int, roomy: bool = False) -> str:
     """A subject's name, above those of its results that need no attention."""
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
     lines = [printable(subject)]
     for label in labels:
-        for line in _lines(label, by_label[label]):
+        for line in _lines(label, by_label[label], roomy):
             lines += wrap(printable(line), width, f"  {label:{max(map(len, labels))}}  ")
     return "\n".join(lines)
 
 
-def _lines(label: str, results: list[Result]) -> Iterator[str]:
-    if label == Verdict.PASS:
-        for topic, held in grouped(results, lambda result: result.topic).items():
+def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:
+    if label == Verdict.PASS and roomy:
+        for topic, held in _by_topic(results).items():
             yield f"{topic}: " + ", ".join(result.claim.partition(".")[2] for result in held)
+    elif label == Verdict.PASS:
+        yield _named(results)
     elif label == Verdict.VARIANT:
         yield from (f"{r.claim} ({r.variant}): {r.message}" for r in results)
     else:
         for reason, alike in grouped(results, _reason).items():
-            yield f"{_named(alike)}: {reason}" if reason else _named(alike)
+            names = (
+                f"{len(alike)} claims" if len(_by_topic(alike)) > _MOST_TOPICS else _named(alike)
+            )
+            yield f"{names}: {reason}" if reason else names
 
 
 def _reason(result: Result) -> str:
@@ -49,10 +56,12 @@ def _reason(result: Result) -> str:
 
 
 def _named(results: list[Result]) -> str:
-    topics = grouped(results, lambda result: result.topic)
-    if len(topics) > _MOST_NAMED:
-        return f"{len(results)} claims"
+    """A lone claim by its id, and several of one topic by their number."""
     return ", ".join(
-        f"{topic} ({len(alike)})" if len(alike) > 1 else alike[0].claim
-        for topic, alike in topics.items()
+        f"{topic}({len(alike)})" if len(alike) > 1 else alike[0].claim
+        for topic, alike in _by_topic(results).items()
     )
+
+
+def _by_topic(results: list[Result]) -> dict[str, list[Result]]:
+    return grouped(results, lambda result: result.topic)

@@ -28,7 +28,8 @@ _STYLES = {
 
 def show(report: Run, console: Console, verbose: bool = False) -> None:
     """Print the summary; if `verbose`, every result in full."""
-    text = Text(summarise(report, min(console.width, WIDTH), verbose))
+    width = min(console.width, WIDTH) if console.is_terminal else WIDTH
+    text = Text(summarise(report, width, verbose))
     for pattern, style in _STYLES.items():
         text.highlight_regex(f"(?m){pattern}", style)
     console.print(text, soft_wrap=True)

@@ -21,23 +21,25 @@ _MOST_RATES = 8
 def describe(result: Result, width: int = WIDTH) -> str:
     """The verdict and the claim, what happened, the evidence, and how to repeat it."""
     claim = wording.claim_of(result.claim)
-    head = printable(f"{wording.label(result).upper()} {claim.id}   {claim.statement}").rstrip()
-    if len(head) + 3 + len(claim.source) <= width:
-        lines = [(head + claim.source.rjust(width - len(head))).rstrip()]
+    name = printable(f"{wording.label(result).upper()} {claim.id}   ")
+    remarks = wording.remarks(result)
+    if (room := width - len(name + claim.statement)) >= len(claim.source) + 3:
+        lines = [(name + claim.statement + claim.source.rjust(room)).rstrip()]
     else:
-        lines = wrap(f"{head} ({claim.source})" if claim.source else head, width, "", _INDENT)
+        lines = wrap(claim.statement, width, name) or [name.rstrip()]
+        remarks += [f"Source: {claim.source}"] if claim.source else []
     lines += wrap(result.message, width, _INDENT)
     lines += (f"{_INDENT}  {line}".rstrip() for line in _drawn(result.evidence, width - 7))
-    for remark in wording.remarks(result):
+    for remark in remarks:
         lines += wrap(remark, width, _INDENT)
     if result.again:  # never wrapped: it is there to be copied
         lines.append(f"{_INDENT}Again: {printable(result.again)}")
     return "\n".join(lines)
 
 
-def wrap(text: str, width: int, first: str, rest: str | None = None) -> list[str]:
-    """`text` in lines that open with `first`, and then with `rest` or as many spaces."""
-    rest = " " * len(first) if rest is None else rest
+def wrap(text: str, width: int, first: str) -> list[str]:
+    """`text` in lines that open with `first`, and then with as many spaces."""
+    rest = " " * len(first)
     lines: list[str] = []
     for paragraph in printable(text, keep="\n").split("\n"):
         lines += textwrap.wrap(
