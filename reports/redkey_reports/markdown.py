@@ -74,6 +74,8 @@ def _section(name: str, panels: list[Panel]) -> Iterator[str]:
         yield from map(_inline, panel.notes)
         if panel.figures:
             yield "\n".join(f"- {_inline(n)} {_inline(what)}" for what, n in panel.figures.items())
+        if panel.charts:
+            yield "See the charts in index.html."
         if panel.table:
             yield _table(panel.table)
 

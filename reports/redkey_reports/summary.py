@@ -42,7 +42,9 @@ def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:
     elif label == Verdict.PASS:
         yield _named(results)
     elif label == Verdict.VARIANT:
-        yield from (f"{r.claim} ({r.variant}): {r.message}" for r in results)
+        for result in results:
+            meaning = wording.claim_of(result.claim).variants.get(result.variant, result.message)
+            yield f"{result.claim} ({result.variant}): {meaning}"
     else:
         for reason, alike in grouped(results, _reason).items():
             names = (

@@ -55,4 +55,4 @@ def show_table(records: list[Record], console: Console, title: str = "") -> None
         shown.add_row(*(Text(cell(value)) for value in row))
     if title:
         console.print(Text(printable(title), "bold"))
-    console.print(shown)
+    console.print(shown, soft_wrap=False)

@@ -89,7 +89,7 @@ def headline(run: Run) -> str:
     if not run.ok:
         return f"Not OK: {run.objection}"
     known = run.counts[Verdict.FAIL] + run.counts[Verdict.ERROR]
-    return "Only known failures" if known else "Every claim that was checked held"
+    return "Only known failures" if known else "No claim was found broken"
 
 
 def title(table: str) -> str:

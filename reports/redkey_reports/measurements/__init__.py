@@ -32,9 +32,10 @@ def _section(name: str, records: list[Record], notes: list[Record]) -> list[Pane
             panels += [Panel(run), *summary] if run and summary else summary
     elif name == "changes":
         panels = [_changes(records)]
-    if records:
+    whole = Table.of(records)
+    if records and whole not in [panel.table for panel in panels]:
         title = f"All {count(len(records), 'row')}" if panels else ""
-        panels.append(Panel(title, table=Table.of(records), folded=bool(panels)))
+        panels.append(Panel(title, table=whole, folded=bool(panels)))
     captions = by(notes, "experiment")
     panels = [
         replace(p, notes=[*_texts(captions.pop(p.title, [])), *p.notes]) if p.title else p
@@ -69,8 +70,7 @@ def _benchmarks(records: list[Record]) -> Iterator[Panel]:
             if len({record["length"] for record in same}) > 1:
                 title = f"{work}, batch {batch}" if batch else work
                 charts.append(Chart(title, "tokens", "seconds", lines, logarithmic=True))
-    if charts:
-        yield Panel(charts=charts)
+    yield Panel(charts=charts, table=Table.of(records))
 
 
 def _unreached(records: list[Record]) -> Iterator[Panel]:
