@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
+    from redkey.adapters.hf_subject import from_transformers as from_transformers
     from redkey.adapters.recorded import recorded_batches as recorded_batches
+    from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
     from redkey.pytest_cases import tests as tests
     from redkey_reports.report import Report as Report
@@ -31,7 +33,9 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
+    "redkey.adapters.hf_subject": "from_transformers",
     "redkey.adapters.recorded": "recorded_batches",
+    "redkey.adapters.reference": "reference",
     "redkey.api": "check",
     "redkey.pytest_cases": "tests",
     "redkey_reports.report": "Report",

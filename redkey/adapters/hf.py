@@ -1,0 +1,135 @@
+"""The `hf:NAME` target: a transformers checkpoint, by folder or by its name on the hub."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from redkey.adapters.hf_subject import (
+    HEADS,
+    classes_of,
+    from_transformers,
+    known_config,
+    usual_head,
+)
+from redkey.adapters.hub import _local as local_folder
+from redkey_spec.errors import Caution, UsageError, require
+from redkey_spec.model_subjects import Encoder
+from redkey_spec.subject import Subject
+
+
+def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> list[Subject]:
+    """The model, and for a masked model transformers' own collator too."""
+    place, name = str(local_folder(checkpoint) or checkpoint), f"hf:{checkpoint}"
+    require("torch", "hf")
+    transformers = require("transformers", "hf")
+    with _explained(checkpoint):
+        settings = transformers.PreTrainedConfig.get_config_dict(place)[0]
+        _refuse_unknown(checkpoint, settings, trust_code)
+        config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
+        model = _pretrained(place, config, trust_code)
+    tokenizer = _tokenizer(place, trust_code)
+    # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
+    subject = from_transformers(model, tokenizer, name=name, config=known_config(settings, model))
+    if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
+        with suppress(ImportError):
+            from redkey.adapters.hf_collator import collator_subject
+
+            return [subject, collator_subject(tokenizer, name=f"{name} collator")]
+    return [subject]
+
+
+def _refuse_unknown(checkpoint: str, settings: dict[str, Any], trust_code: bool) -> None:
+    transformers, model_type = require("transformers", "hf"), settings.get("model_type")
+    if not settings:
+        raise UsageError(f"{checkpoint} has no config.json. Write one with save_pretrained.")
+    if model_type in transformers.CONFIG_MAPPING or (trust_code and "auto_map" in settings):
+        return
+    if "auto_map" in settings:
+        raise UsageError(f"{checkpoint} needs its own code. If you trust it, add --trust-code.")
+    raise UsageError(
+        f"transformers {transformers.__version__} has no model_type {model_type!r:.60}. "
+        f"Check the config.json of {checkpoint}, or upgrade transformers."
+    )
+
+
+def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
+    """The class that has a place for every stored weight, and the options that it needs."""
+    transformers = require("transformers", "hf")
+    stored = (config.architectures or [""])[0]
+    own_code = getattr(config, "auto_map", {}) if trust_code else {}
+    autos = [auto for auto in (*HEADS, "AutoModel") if auto in own_code]
+    autos += [auto for auto in HEADS if classes_of(auto).get(config.model_type) == stored]
+    # A pretraining model's outputs have no one form, so its language head is taken alone.
+    if not autos and "PreTraining" not in stored:
+        named = getattr(transformers, stored, None)
+        if getattr(named, "config_class", None) is type(config):
+            return named, {}
+    auto = autos[0] if autos else usual_head(config) or "AutoModel"
+    return getattr(transformers, auto), {"trust_remote_code": trust_code}
+
+
+def _pretrained(place: str, config: Any, trust_code: bool) -> Any:
+    builder, options = _builder(config, trust_code)
+    build = getattr(builder, "from_config", None) or builder._from_config
+    with require("torch", "hf").device("meta"):
+        size = build(config, **options).num_parameters()
+    quantised = hasattr(config, "quantization_config")
+    if 2 * size > _memory() and not quantised:
+        raise UsageError(
+            f"{place} has {size:,} parameters, too many for this machine's memory. "
+            "Add --tiny to check a tiny copy of its architecture."
+        )
+    model, loading = builder.from_pretrained(
+        place,
+        dtype="auto" if quantised or 8 * size > _memory() else "float32",
+        use_safetensors=True,  # a pickle can run code
+        output_loading_info=True,
+        **options,
+    )
+    if missing := sorted(loading["missing_keys"]):
+        advice = f"{place} lacks {len(missing)} weights, such as {missing[0]}. They are random."
+        warnings.warn(Caution(advice), stacklevel=2)
+    return model.eval()
+
+
+def _memory() -> float:
+    """In bytes, where the system tells."""
+    if not hasattr(os, "sysconf"):
+        return float("inf")
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _tokenizer(place: str, trust_code: bool) -> Any:
+    auto = require("transformers", "hf").AutoTokenizer
+    try:
+        tokenizer = auto.from_pretrained(place, trust_remote_code=trust_code)
+    except Exception as error:  # the model can be checked without, and the errors have no one class
+        if not Path(place).is_dir() or any(Path(place).glob("tokenizer*")):
+            advice = f"The tokenizer of {place} can't be loaded, and is left out: {_gist(error)}"
+            warnings.warn(Caution(advice), stacklevel=2)
+        return None
+    # Without any file, transformers makes up a tokenizer that has only special tokens.
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) + 1 else None
+
+
+@contextmanager
+def _explained(checkpoint: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:  # transformers, the hub and its HTTP client each have their own
+        if "safetensors" in str(error) and isinstance(error, OSError):
+            advice = "A pickle (.bin) is never read. If you trust it, save it with save_pretrained."
+        elif local_folder(checkpoint):
+            advice = "Check its files."
+        else:
+            advice = "There is no such folder; for a model on the hub, check name and network."
+        raise UsageError(f"Can't load {checkpoint}: {_gist(error)}\n{advice}") from None
+
+
+def _gist(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,169 @@
+"""A transformers model as a subject, with all that can be read off it declared."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from redkey.adapters.hf_calls import Calls, OneStack, TwoStacks
+from redkey_spec.config_json import from_json
+from redkey_spec.configs import Config
+from redkey_spec.errors import UsageError, require
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+
+# The auto classes with a language head, and the kind of subject that each builds.
+HEADS: dict[str, type[Model]] = {
+    "AutoModelForSeq2SeqLM": EncoderDecoder,
+    "AutoModelForMaskedLM": Encoder,
+    "AutoModelForCausalLM": Decoder,
+}
+_LENGTH_KEYS = (
+    "max_position_embeddings",
+    "max_encoder_position_embeddings",
+    "max_decoder_position_embeddings",
+    "max_target_positions",
+    "max_seq_len",
+    "n_positions",
+)
+_ANY_LENGTH = 2048  # for a model that states no limit, as with ALiBi or a recurrence
+_POSITION_TABLE = re.compile(r"(^|\.)(wpe|embed_positions|positions?_embed\w*|pos_encoding)$")
+
+
+def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Model:
+    """A transformers model as an `Encoder`, a `Decoder` or an `EncoderDecoder`.
+
+    Its outputs are logits, or hidden states if it has no language head. The tokenizer tells the
+    special ids. `keywords` add to what is declared, or replace it.
+    """
+    if not isinstance(model, require("transformers", "hf").PreTrainedModel):
+        raise UsageError(f"from_transformers takes a transformers model, not {model!r:.60}.")
+    kind, config = _kind(model), model.config.get_text_config(decoder=True)
+    if not hasattr(config, "vocab_size"):
+        raise UsageError(f"{type(model).__name__} does not read text: it has no vocab_size.")
+    has_head = _has_language_head(model)
+    tokens = _tokens(model, tokenizer, config.vocab_size)
+    calls = (TwoStacks if kind is EncoderDecoder else OneStack)(
+        model if has_head else model.base_model,
+        _first_position(model),
+        {
+            "pad_token_id": tokens["pad_id"],
+            "eos_token_id": tokens["eos_id"],
+            "decoder_start_token_id": tokens["start_id"],
+        },
+    )
+    extras = {extra for extra, argument in calls.arguments.items() if calls.takes(argument)}
+    if getattr(config, "type_vocab_size", 0) != 2:
+        extras.discard("segments")
+    offered = {
+        "forward": True,
+        "encode": True,
+        "step": calls.cache_name,
+        "generate": has_head and model.can_generate(),
+        "loss": has_head and calls.takes("labels"),
+    }
+    counts_slots = _position_tables(model) and "positions" not in extras
+    facts = {
+        "name": type(model).__name__,
+        "arrays": "torch",
+        "vocab_size": config.vocab_size,
+        "max_length": _max_length(config, calls),
+        "padding": "right" if counts_slots else "both",
+        "parameters": dict(model.named_parameters()),
+        "config": known_config(model.config.to_dict(), model),
+        **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
+        **({} if kind is EncoderDecoder else _window(config)),
+        **{name: calls.offer(name, extras) for name in kind.CALLS if offered[name]},
+    }
+    return kind(**facts | keywords)
+
+
+def classes_of(auto: str) -> Mapping[str, str]:
+    """For each model type, the name of the class that an auto class builds."""
+    return getattr(require("transformers", "hf"), auto)._model_mapping._model_mapping  # type: ignore[no-any-return]
+
+
+def usual_head(config: Any) -> str | None:
+    """The auto class for this configuration, where no class is named."""
+    for auto, kind in HEADS.items():
+        declined = kind is Encoder and getattr(config, "is_decoder", False)
+        fits = (kind is EncoderDecoder) == config.is_encoder_decoder and not declined
+        if fits and config.model_type in classes_of(auto):
+            return auto
+    return None
+
+
+def known_config(settings: Mapping[str, Any], model: Any) -> Config | None:
+    """The configuration to count parameters by, if the spec has this architecture."""
+    try:
+        return from_json({**settings, "architectures": [type(model).__name__]})
+    except UsageError:
+        return None
+
+
+def _kind(model: Any) -> type[Model]:
+    config, name = model.config, type(model).__name__
+    if OneStack(model).takes("decoder_input_ids"):
+        return EncoderDecoder
+    if _reads_both_ways(config.get_text_config()) or "ForMaskedLM" in name:
+        return Encoder
+    causal = "ForCausalLM" in name or usual_head(config) == "AutoModelForCausalLM"
+    return Decoder if causal or getattr(config, "causal", False) else Encoder
+
+
+def _reads_both_ways(config: Any) -> bool:
+    """A decoder whose mask is switched off, as embedding models have it."""
+    switch = getattr(config, "use_bidirectional_attention", None)
+    return switch in (True, "all") or getattr(config, "is_causal", None) is False
+
+
+def _has_language_head(model: Any) -> bool:
+    return any(type(model).__name__ in classes_of(auto).values() for auto in HEADS) or (
+        model.get_output_embeddings() is not None and "PreTraining" not in type(model).__name__
+    )
+
+
+def _tokens(model: Any, tokenizer: Any, vocab_size: int) -> dict[str, Any]:
+    """The reserved ids. The model's own word comes before its tokenizer's."""
+    configs = [model.config, model.config.get_text_config(decoder=True)]
+    sources = [*configs, getattr(model, "generation_config", None), tokenizer]
+
+    def valid(*values: Any) -> list[int]:
+        ids = (item for value in values for item in (value if type(value) is list else [value]))
+        return [item for item in ids if type(item) is int and 0 <= item < vocab_size]
+
+    def first(*keys: str) -> int | None:
+        ids = valid(*(getattr(source, key, None) for key in keys for source in sources))
+        return ids[0] if ids else None
+
+    # Placeholders for images and the like are special too.
+    settings = (item for config in configs for item in vars(config).items())
+    named = [value for key, value in settings if key.endswith(("token_id", "token_index"))]
+    return {
+        "pad_id": first("pad_token_id"),
+        "mask_id": first("mask_token_id"),
+        "eos_id": first("eos_token_id"),
+        "start_id": first("decoder_start_token_id", "bos_token_id"),
+        "special_ids": sorted({*valid(*named, getattr(tokenizer, "all_special_ids", None))}),
+    }
+
+
+def _position_tables(model: Any) -> list[Any]:
+    return [module for name, module in model.named_modules() if _POSITION_TABLE.search(name)]
+
+
+def _first_position(model: Any) -> int:
+    """RoBERTa and its kin keep a row of the table for padding, and start after it."""
+    rows = (getattr(table, "padding_idx", None) for table in _position_tables(model))
+    return next((row + 1 for row in rows if row is not None), 0)
+
+
+def _max_length(config: Any, calls: Calls) -> int:
+    limits = [getattr(config, key, None) for key in _LENGTH_KEYS]
+    stated = [limit for limit in limits if type(limit) is int and limit > 0]
+    return min(stated) - calls.first_position if stated else _ANY_LENGTH
+
+
+def _window(config: Any) -> dict[str, int]:
+    window, types = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    if not window or set(types or []) - {"sliding_attention"}:
+        return {}
+    return {"window": window, "layers": config.num_hidden_layers}
