@@ -1,6 +1,7 @@
 """How many parameters a configuration has, by part."""
 
-from redkey_spec.configs import Config
+from redkey_spec.claims import Claim
+from redkey_spec.configs import PRESETS, Config, preset
 
 
 def count_parts(config: Config) -> dict[str, int]:
@@ -68,3 +69,40 @@ def task_head(config: Config) -> int:
     if config.task == "classify" and "decoder" in config.stacks:
         return config.width * len(config.labels)  # GPT's classifier has no bias
     return dense(config, config.width, 2 if config.task == "answer" else len(config.labels))
+
+
+def published_gap(name: str) -> float:
+    """How far a preset's published count is from the exact one, as a share of the exact one."""
+    config, published = PRESETS[name]
+    return float(published[:-1]) * {"M": 1e6, "B": 1e9}[published[-1]] / count(config) - 1
+
+
+def _figures() -> list[str]:
+    bert = preset("bert-base")
+    parts = count_parts(bert)
+    embeddings = count(bert) - parts["encoder layers"] - parts["pooler"]
+    return [
+        f"BERT-base: embeddings {embeddings:,} + {bert.layers} x {layer(bert, 'encoder'):,} "
+        f"+ pooler {parts['pooler']:,} = {count(bert):,}",
+        f"{'':<14}{'exact':>16}  published",
+        *(
+            f"{name:<14}{count(config):>16,}  {published:>5} ({published_gap(name):+.2%})"
+            for name, (config, published) in PRESETS.items()
+        ),
+    ]
+
+
+COUNT = Claim(
+    "parameters.count",
+    "A model has exactly the parameters that its configuration implies.",
+    "BERT, section 3; GPT-2, table 2; GPT-3, table 2.1; T5, section 3.7",
+    variants={
+        "other_heads": "The body is as configured, under another pooler or head. BERT's 110M "
+        "counts the pooler and neither pretraining head.",
+        "untied_head": "The language head has a table of its own, as Flan-T5's has. A tied table "
+        "that is listed twice looks the same.",
+        "padded_vocabulary": "The token table is rounded up for speed, as T5's own is: it has "
+        "32,128 rows for 32,100 tokens.",
+    },
+    figures=_figures,
+)

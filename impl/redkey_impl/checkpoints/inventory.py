@@ -26,10 +26,15 @@ def read_config(path: Path) -> Config:
 
 
 def take_inventory(folder: Path, config: Config | None = None) -> Inventory:
-    """Reads no weights. A missing, misshapen or unknown tensor is refused."""
-    declared = config or read_config(folder / "config.json")
+    """Reads no weights. `config` stands in for the folder's own."""
+    config = config or read_config(folder / "config.json")
+    return account(config, list_tensors(folder), str(folder))
+
+
+def account(declared: Config, tensors: list[Tensor], folder: str) -> Inventory:
+    """A missing, misshapen or unknown tensor is refused."""
     stored: dict[str, Tensor] = {}
-    for tensor in list_tensors(folder):
+    for tensor in tensors:
         first = stored.setdefault(plain_name(declared, tensor.name), tensor)
         if first is not tensor:
             raise UsageError(f"{folder} has one tensor twice: {first.name} and {tensor.name}.")
@@ -41,11 +46,11 @@ def take_inventory(folder: Path, config: Config | None = None) -> Inventory:
         held[place] = [stored.pop(name) for name in names if name in stored]
     spare = {tensor: spare_kind(name) for name, tensor in stored.items()}
 
-    _refuse(folder, "lacks", [place.name for place, tensors in held.items() if not tensors])
+    _refuse(folder, "lacks", [place.name for place, found in held.items() if not found])
     misshapen = [
         f"{tensor.name} as {list(tensor.shape)}, not {list(place.shape)}"
-        for place, tensors in held.items()
-        for tensor in tensors
+        for place, found in held.items()
+        for tensor in found
         if tensor.shape != place.shape
     ]
     _refuse(folder, "has", misshapen)
@@ -72,7 +77,7 @@ def _as_stored(config: Config, names: set[str]) -> Config:
     return replace(config, task=task, pooler=pooler)
 
 
-def _refuse(folder: Path, verb: str, tensors: list[str]) -> None:
+def _refuse(folder: str, verb: str, tensors: list[str]) -> None:
     if tensors:
         more = f"; and {len(tensors) - 3:,} more" if len(tensors) > 3 else ""
         raise UsageError(

@@ -75,16 +75,18 @@ _BODIES = {
     "bart": ("model.", _BART),
 }
 
-# Stored tensors that are no parameters, or that nothing reads.
-_SPARE = {
+# Stored tensors that are no parameters of any model, and then those of a head that is not in use.
+_BUFFERS = {
     r"h\.\d+\.attn\.(masked_)?bias": "stored causal masks",
     r"(embeddings\.)?(position|token_type)_ids": "stored position or segment ids",
     r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight": (
-        "a bucket table for cross-attention, which nothing reads"
+        "an unused bucket table"
     ),
     r"final_logits_bias": "a buffer of zeros for the logits",
-    r"pooler\.dense\.(weight|bias)": "a pooler that the classifier does not read",
-    r"(cls|lm_head)\..*": "a pretraining head that the task does not use",
+}
+_SPARE = _BUFFERS | {
+    r"pooler\.dense\.(weight|bias)": "an unused pooler",
+    r"(cls|lm_head)\..*": "an unused pretraining head",
 }
 
 
@@ -174,3 +176,7 @@ def plain_name(config: Config, name: str) -> str:
 def spare_kind(name: str) -> str:
     """What a tensor with this plain name is, if it is known to be no part of the model."""
     return next((kind for pattern, kind in _SPARE.items() if re.fullmatch(pattern, name)), "")
+
+
+def is_buffer(config: Config, name: str) -> bool:
+    return spare_kind(plain_name(config, name)) in _BUFFERS.values()

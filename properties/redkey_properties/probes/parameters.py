@@ -1,0 +1,85 @@
+"""A model's real tensors, held against the count that its configuration implies."""
+
+import math
+from collections.abc import Iterator, Mapping
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from redkey_impl.checkpoints.inventory import read_config
+from redkey_impl.checkpoints.names import is_buffer
+from redkey_properties.findings import Finding, failed, inconclusive, passed, skipped, variant
+from redkey_properties.miscounts import explain, strays
+from redkey_properties.registry import declared, probe
+from redkey_properties.rig.rig import Rig
+from redkey_properties.trial import Trial
+from redkey_spec.config_json import Unimplemented, from_json
+from redkey_spec.configs import Config, preset
+from redkey_spec.errors import UsageError
+from redkey_spec.evidence import Parts
+from redkey_spec.model_subjects import Model
+from redkey_spec.parameters import COUNT, count, count_parts
+
+
+@probe(COUNT, Model, needs=declared("parameters", "config"))
+def count_is_as_configured(trial: Trial[Model]) -> Finding:
+    subject = trial.subject
+    try:
+        config = _configuration(subject.config)
+    except Unimplemented as error:
+        return skipped(f"redkey has no formula for this configuration. {error}")
+    tensors = dict(_shapes("", subject.parameters, set()))
+    tensors = {name: shape for name, shape in tensors.items() if not is_buffer(config, name)}
+    total, expected = sum(map(math.prod, tensors.values())), count_parts(config)
+    if total == count(config):
+        return passed(f"{total:,} parameters in {len(tensors):,} tensors.", Parts(expected))
+
+    gap = total - count(config)
+    # Without its own table, an untied model may be headless, or wrongly tied. Its output tells.
+    untied = config.has_lm_head and not config.tied
+    found = explain(config, tensors, untied and Rig(trial).gauge.width == config.vocab_size)
+    difference = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'}"
+    message = f"{difference}: {found.words}." if found.words else f"{difference} than configured."
+    message += f" It has {total:,} parameters, not {count(config):,}."
+    parts = Parts(expected, found.parts)
+    if found.variant:
+        return variant(found.variant, message, parts)
+    if subject.precision == "int8":
+        return inconclusive(f"{message} But quantising packs weights, and hides some.", parts)
+    return failed(message, parts, notes=strays(found.nearest, tensors))
+
+
+def _configuration(given: Any) -> Config:
+    if isinstance(given, Config):
+        return given
+    if isinstance(given, Path) or (isinstance(given, str) and given.endswith(".json")):
+        return read_config(Path(given, "config.json") if Path(given).is_dir() else Path(given))
+    if isinstance(given, str):
+        return preset(given)
+    settings = given.to_dict() if hasattr(given, "to_dict") else given
+    if not isinstance(settings, Mapping):
+        raise Unimplemented("Give `config=` a preset's name, or the dict of a config.json.")
+    try:
+        return from_json(settings)
+    except UsageError as error:  # it built a model somewhere, so it only goes beyond ours
+        raise Unimplemented(str(error)) from None
+
+
+def _shapes(name: str, item: Any, seen: set[object]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each tensor's shape, once. They may be nested, as JAX's are."""
+    if hasattr(item, "shape"):
+        # A state_dict lists a tied tensor twice, as two objects over the same memory.
+        address = item.data_ptr() if hasattr(item, "data_ptr") else 0
+        identity = (address, item.numel()) if address else id(item)
+        if identity not in seen:
+            yield name, tuple(map(int, item.shape))
+        seen.add(identity)
+    elif isinstance(item, list | tuple) and all(isinstance(n, Integral) and n >= 0 for n in item):
+        if item or isinstance(item, tuple):
+            yield name, tuple(map(int, item))
+    elif isinstance(item, Mapping | list | tuple):
+        # The list keeps every value alive, so that no id is used twice.
+        for key, inner in list(item.items() if isinstance(item, Mapping) else enumerate(item)):
+            yield from _shapes(f"{name}.{key}" if name else str(key), inner, seen)
+    elif item is not None:
+        raise UsageError(f"parameters[{name!r}] must be an array or a shape, not {item!r:.40}.")

@@ -1,0 +1,159 @@
+"""The count of parameters: what passes, what is a variant, and how a miscount is explained."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from redkey_impl.checkpoints.names import places
+from redkey_impl.weights import shapes
+from redkey_properties.runner import Examination, Options
+from redkey_spec.configs import PRESETS, preset, tiny
+from redkey_spec.errors import UsageError
+from redkey_spec.model_subjects import Encoder
+from redkey_spec.parameters import COUNT
+
+
+def judge(parameters, config, width=32128, **facts):
+    facts |= {"vocab_size": 9, "max_length": 9, "parameters": parameters, "config": config}
+    subject = Encoder(lambda ids: np.ones((*ids.shape, width)), **facts)
+    return Examination(subject, Options()).result(COUNT)
+
+
+def stored(name, without="^", **changes):
+    """A preset's shapes under transformers' names, transposed and fused as they are there."""
+    listed = places(replace(preset(name), **changes))
+    return {place.name: place.shape for place in listed if without not in place.name}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_passes_under_any_names(name):
+    assert judge(shapes(preset(name)), name).verdict == "pass"
+    assert judge(dict(enumerate(stored(name).values())), name).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "variant", "words"),
+    [
+        ("bert-base", {"pooler": False}, "other_heads", "590,592 fewer: no pooler."),
+        ("bert-base", {"task": "lm", "pooler": False}, "other_heads", "no pooler, a language head"),
+        ("bert-large", {"task": "pretraining"}, "other_heads", "has 336,226,108"),
+        ("bert-base", {"task": "tag", "labels": ("",) * 9}, "other_heads", "more: a task head"),
+        ("bert-base", {"task": "answer", "pooler": False}, "other_heads", "no pooler"),
+        ("gpt2", {"task": "classify", "labels": ("",) * 3}, "other_heads", "2,304 more"),
+        ("gpt2", {"tied": False}, "untied_head", "38,597,376 more: an untied head."),
+        ("gpt2", {"vocab_size": 50304}, "padded_vocabulary", "padded to 50,304"),
+        ("gpt2", {"vocab_size": 50304, "tied": False}, "padded_vocabulary", "an untied head"),
+    ],
+)
+def test_a_known_difference_is_a_variant(name, changes, variant, words):
+    result = judge(stored(name, **changes), name)
+    assert (result.verdict, result.variant) == ("variant", variant)
+    assert words in result.message
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("bert-base", {"layers": 11}, "7,087,872 fewer: 11 encoder layers, not 12."),
+        ("bert-base", {"layers": 13, "pooler": False}, "13 encoder layers, not 12, and no pooler"),
+        ("bert-base", {"segments": 0}, "no segment table"),
+        ("bert-base", {"without": "embeddings.LayerNorm"}, "no embedding norms"),
+        ("bert-base", {"segments": 16}, "16 segments, not 2"),
+        ("bert-base", {"width": 384, "inner_width": 1536}, "a width of 384, not 768"),
+        ("roberta-base", {"max_length": 510}, "512 rows of positions, not 514"),
+        ("gpt2", {"without": "ln_f"}, "1,536 fewer: no final norms."),
+        ("gpt2", {"without": ".bias"}, "no biases."),
+        ("gpt2", {"without": "c_attn.bias"}, "no biases in the queries, keys and values"),
+        ("gpt2", {"vocab_size": 50258}, "a vocabulary of 50,258, not 50,257"),
+        ("gpt2", {"vocab_size": 50000}, "a vocabulary of 50,000"),
+        ("gpt2", {"max_length": 1026}, "1,026 rows of positions"),
+        ("gpt2", {"inner_width": 2048}, "a feed-forward width of 2,048, not 3,072"),
+        ("gpt1", {"family": "gpt2"}, "one norm more"),
+        ("t5-small", {"decoder_layers": 5}, "5 decoder layers, not 6"),
+        ("t5-small", {"layers": 4}, "4 layers a stack, not 6"),
+        ("t5-3b", {"head_width": 0}, "heads 1,024 wide in all, not 4,096"),
+        ("flan-t5-small", {"tied": True}, "a tied head, where it should have its own"),
+        ("flan-t5-small", {"gated": False}, "no gate"),
+    ],
+)
+def test_any_other_difference_fails_and_says_what_it_equals(name, changes, words):
+    result = judge(stored(name, **changes), name)
+    assert result.verdict == "fail"
+    assert words in result.message
+
+
+@pytest.mark.parametrize("shape", [(7,), (2, 768), (768, 768), (3072, 768)])
+@pytest.mark.parametrize("name", ["gpt2", "bert-base"])
+def test_a_stray_tensor_is_not_taken_for_a_head(name, shape):
+    result = judge(stored(name) | {"stray": shape}, name)
+    assert result.verdict == "fail"
+    assert f"1 the size of stray {list(shape)}" in " ".join(result.notes)
+
+
+def test_flan_may_lack_its_head_if_it_gives_hidden_states():
+    assert judge(stored("flan-t5-small", "lm_head"), "flan-t5-small", 512).verdict == "variant"
+
+
+def test_nested_arrays_count_once_and_buffers_not_at_all():
+    config = tiny("gpt2")
+    arrays = {name: np.zeros(shape) for name, shape in shapes(config).items()}
+    listed = {"params": [arrays], "head": arrays["tokens"], "transformer.h.0.attn.bias": (8, 8)}
+    assert judge(listed, config).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "llama"},
+        {"model_type": "gpt2", "add_cross_attention": True},
+        {"model_type": "t5", "architectures": ["T5EncoderModel"]},
+        {"n_layer": 2},
+        object(),
+    ],
+)
+def test_a_configuration_beyond_ours_is_skipped(config):
+    assert judge({"w": (3, 3)}, config).verdict == "skipped"
+
+
+def test_quantised_weights_are_not_held_to_the_count():
+    assert judge(stored("gpt2", "mlp"), "gpt2", precision="int8").verdict == "inconclusive"
+
+
+def test_wrong_use_is_named():
+    with pytest.raises(UsageError, match="Did you mean bert-base"):
+        judge({}, "bert-bass")
+    with pytest.raises(UsageError, match=r"parameters\['w'\] must be an array or a shape"):
+        judge({"w": "3x3"}, "gpt2")
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("kind", "options", "verdict"),
+    [
+        ("BertModel", {}, "pass"),
+        ("BertForMaskedLM", {}, "variant"),
+        ("BertForMaskedLM", {"tie_word_embeddings": False}, "variant"),
+        ("BertForMultipleChoice", {}, "variant"),
+        ("RobertaForSequenceClassification", {"num_labels": 5}, "variant"),
+        ("OpenAIGPTLMHeadModel", {}, "pass"),
+        ("GPT2LMHeadModel", {"n_inner": 100}, "pass"),
+        ("GPT2ForQuestionAnswering", {}, "variant"),
+        ("T5ForConditionalGeneration", {"feed_forward_proj": "gated-gelu"}, "pass"),
+        ("BartForConditionalGeneration", {}, "pass"),
+        ("BartForConditionalGeneration", {"tie_word_embeddings": False}, "variant"),
+    ],
+)
+def test_models_of_transformers_raise_no_alarm(kind, options, verdict):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    kind = getattr(transformers, kind)
+    with torch.device("meta"):
+        model = kind(kind.config_class(**options))
+    assert judge(dict(model.named_parameters()), model.config).verdict == verdict
+
+
+@pytest.mark.peer
+def test_a_state_dict_counts_its_tied_table_once():
+    transformers = pytest.importorskip("transformers")
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=12))
+    assert judge(model.state_dict(), model.config).verdict == "pass"
