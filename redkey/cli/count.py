@@ -1,0 +1,110 @@
+"""`redkey count`: parameters by part."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from redkey_impl.checkpoints.inventory import Inventory
+    from redkey_spec.configs import Config
+
+Row = tuple[str, int, str]  # what, how many, and a remark
+
+
+def command(
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A preset (bert-base, gpt3, t5-11b, ...), a config.json, or a checkpoint's "
+            "folder or hub name."
+        ),
+    ],
+) -> None:
+    """Count a model's parameters by part, beside the published figure."""
+    from redkey_reports.wording import printable
+
+    config, inventory = _find(model)
+    blocks = [_by_part(config), _as_published(config), _as_stored(inventory) if inventory else []]
+    width = max(len(what) for rows in blocks for what, _, _ in rows)
+    print(printable(model))
+    for rows in filter(None, blocks):
+        print()
+        for what, number, remark in rows:
+            print(f"  {what:<{width}} {number:>16,}  {remark}".rstrip())
+
+
+def _find(model: str) -> tuple["Config", "Inventory | None"]:
+    from redkey.adapters import hub
+    from redkey_impl.checkpoints.inventory import read_config
+    from redkey_spec.configs import PRESETS, preset
+    from redkey_spec.errors import UsageError, suggest
+
+    path = Path(model).expanduser()
+    if model.lower() in PRESETS and not (path / "config.json").exists():
+        return preset(model.lower()), None
+    if path.suffix.lower() == ".json" and not path.name.endswith(".index.json"):
+        return read_config(path), None
+    if path.is_dir() and not any(path.glob("*.safetensors*")):
+        return read_config(path / "config.json"), None
+    try:
+        inventory = hub.inventory(model)
+    except UsageError as error:
+        if path.exists() or "/" in model:
+            raise
+        raise UsageError(
+            f"There is no preset {model!r}. {suggest(model, PRESETS)} {error}"
+        ) from None
+    return inventory.config, inventory
+
+
+def _by_part(config: "Config") -> list[Row]:
+    from redkey_spec.parameters import count, count_parts, layer
+
+    remarks = {
+        f"{stack} layers": f"{depth} x {layer(config, stack):,}"
+        for stack, depth in config.stacks.items()
+    }
+    if config.tied and config.has_lm_head:
+        remarks["token table"] = "also the language head's table, counted once"
+    rows = [(part, size, remarks.get(part, "")) for part, size in count_parts(config).items()]
+    return [*rows, ("total", count(config), "")]
+
+
+def _as_published(config: "Config") -> list[Row]:
+    """The preset with this body, if there is one, and what the heads add to its count."""
+    from redkey_spec.configs import PRESETS
+    from redkey_spec.parameters import count, count_parts, published_gap
+
+    def body(config: "Config") -> object:
+        bare = replace(config, task="embed", pooler=False, labels=())
+        return config.family, config.gated, config.heads, count_parts(bare)
+
+    for name, (published, figure) in PRESETS.items():
+        if body(published) == body(config):
+            more = Counter(count_parts(config))
+            more.subtract(count_parts(published))
+            return [
+                (name, count(published), f"published as {figure} ({published_gap(name):+.2%})"),
+                *((f"{'+' if n > 0 else '-'} {part}", abs(n), "") for part, n in more.items() if n),
+            ]
+    return []
+
+
+def _as_stored(inventory: "Inventory") -> list[Row]:
+    from redkey_spec.parameters import count
+
+    spare = inventory.spare | {
+        copy: "copies of tied tensors" for _, *copies in inventory.held.values() for copy in copies
+    }
+    tensors = [*(tensor for tensor, *_ in inventory.held.values()), *spare]
+    return [
+        ("parameters", count(inventory.config), ""),
+        *(
+            (f"+ {kind}", sum(t.size for t in spare if spare[t] == kind), "")
+            for kind in dict.fromkeys(spare.values())
+        ),
+        ("stored", sum(tensor.size for tensor in tensors), f"in {len(tensors):,} tensors"),
+    ]

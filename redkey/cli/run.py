@@ -1,0 +1,43 @@
+"""`redkey run`: use a checkpoint, without torch."""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+
+def command(
+    checkpoint: Annotated[str, typer.Argument(help="A folder, or a name on the hub.")],
+    text: str,
+    second: Annotated[
+        str | None, typer.Argument(help="The next sentence, or the passage to answer from.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(
+            help="fill, next-sentence, classify, tag, answer, continue, text-to-text or embed. "
+            "By default, what the checkpoint's head is for."
+        ),
+    ] = None,
+    tokens: Annotated[int, typer.Option(min=1, max=8192, help="The most tokens to write.")] = 32,
+    as_json: Annotated[bool, typer.Option("--as-json", help="Print JSON records.")] = False,
+) -> None:
+    """Run a checkpoint on a text with the NumPy reference."""
+    from redkey.adapters import hub, tasks
+
+    tasks.demand_known(task)
+    answer = tasks.run(hub.locate(checkpoint), text, second, task, tokens)
+    if as_json:
+        print(json.dumps(answer))
+    else:
+        print("\n".join("\t".join(map(_shown, row.values())) for row in answer) or _shown(None))
+
+
+def _shown(value: Any) -> str:
+    from redkey_reports.wording import printable
+
+    if isinstance(value, list):
+        return " ".join(map(_shown, value))
+    if isinstance(value, float):
+        return f"{value:.6f}"
+    return "(none)" if value is None else printable(str(value), keep="\n")
