@@ -1,0 +1,53 @@
+"""The floor: the reference's matrix products, with everything between them left out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Array
+from redkey_impl.fast_ops import FastOps
+from redkey_properties.benchmarks.cases import Case, model_cases
+from redkey_properties.benchmarks.sides import reference_model
+from redkey_properties.reference import as_subject
+
+
+class Recorder(FastOps):
+    """Notes each product of a run, so that it can be made again alone."""
+
+    def __init__(self) -> None:
+        self.products: list[Callable[[], Any]] = []
+        self.operands: dict[object, Array] = {}
+
+    def like(self, x: Array) -> Array:
+        """One stand-in for all activations of a shape and layout, or they would fill memory."""
+        key = x.shape, x.strides
+        if key not in self.operands:
+            self.operands[key] = np.ones_like(x)
+        return self.operands[key]
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        self.products.append(partial(super().linear, name, self.like(x), weight, None))
+        return super().linear(name, x, weight, bias)
+
+    def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
+        scores = super().scores(name, queries, keys, bias)
+        self.products.append(partial(super().scores, name, *map(self.like, (queries, keys)), None))
+        self.products.append(partial(np.matmul, self.like(scores), self.like(keys)))  # as values
+        return scores
+
+
+def floor_cases(source: str, works: Sequence[str], model: str) -> Iterator[Case]:
+    recorder = Recorder()
+    subject = as_subject(replace(reference_model(source), ops=recorder))
+    for case in model_cases(subject, model, "floor", works):
+        recorder.products = []
+        case.run()
+        yield replace(case, run=partial(_multiply, recorder.products))
+
+
+def _multiply(products: list[Callable[[], Any]]) -> None:
+    for product in products:
+        product()

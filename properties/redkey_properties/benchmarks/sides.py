@@ -1,0 +1,54 @@
+"""The sides of a comparison. Each makes subjects of a checkpoint's folder, as a user would."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from redkey_impl import checkpoints
+from redkey_impl.checkpoints.inventory import read_config
+from redkey_impl.models import AnyModel, tiny_model
+from redkey_properties.reference import as_subject
+from redkey_properties.reference_data import masker
+from redkey_spec.config_json import to_json
+from redkey_spec.configs import FAMILIES
+from redkey_spec.errors import require
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder
+from redkey_spec.subject import Subject
+
+
+def reference_model(source: str) -> AnyModel:
+    """From a folder, or a family's tiny model. It has no EOS, so it writes every token."""
+    model = tiny_model(source) if source in FAMILIES else checkpoints.load(source)
+    return replace(model, config=replace(model.config, eos_id=None))
+
+
+def reference(source: str) -> list[Subject]:
+    return [as_subject(reference_model(source))]
+
+
+def reference_masker(_: str) -> list[Subject]:
+    return [masker()]
+
+
+def transformers(folder: str) -> list[Subject]:
+    """With its default attention, in float32, and with the head that the reference has."""
+    library, torch = require("transformers", "hf"), require("torch", "hf")
+    config = read_config(Path(folder, "config.json"))
+    task = "lm" if config.has_lm_head or "decoder" in config.stacks else "embed"
+    kind = getattr(library, to_json(replace(config, task=task, labels=()))["architectures"][0])
+    model = kind.from_pretrained(folder, dtype=torch.float32, use_safetensors=True)
+    facts: dict[str, Any] = {"vocab_size": config.vocab_size, "max_length": config.max_length}
+    facts["arrays"] = "torch"
+    if "decoder" not in config.stacks:
+        return [Encoder(lambda ids: model(ids), **facts)]
+
+    # Plain greedy decoding to the full count, whatever the checkpoint prefers.
+    model.generation_config = library.GenerationConfig(decoder_start_token_id=config.start_id)
+    facts["generate"] = lambda ids, count: model.generate(ids, max_new_tokens=count)
+    if "encoder" not in config.stacks:
+        return [Decoder(lambda ids: model(ids, use_cache=False), **facts)]
+
+    def forward(source: Any, target: Any) -> Any:
+        return model(source, decoder_input_ids=target, use_cache=False)
+
+    return [EncoderDecoder(forward, **facts)]

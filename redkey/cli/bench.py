@@ -1,0 +1,110 @@
+"""`redkey bench`: timings of the reference, of its peers, and of any subject."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from redkey.cli._shared import JsonOption, Outputs, ReportOption, complain, console, progress
+from redkey_spec.errors import UsageError
+
+if TYPE_CHECKING:
+    from redkey_properties.benchmarks.measure import Job
+
+_TARGETS = "redkey.targets:load"
+
+
+def command(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[TARGET]...", help="Subjects to time, as for `redkey check`."),
+    ] = None,
+    checkpoint: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Time the reference on this folder or hub name, beside the bare matrix "
+            "products. May be repeated.",
+        ),
+    ] = None,
+    peers: Annotated[
+        bool,
+        typer.Option(
+            "--peers",
+            help="Time each checkpoint under transformers too, and under onnxruntime if its "
+            "folder has a model.onnx.",
+        ),
+    ] = False,
+    growth: Annotated[
+        bool,
+        typer.Option("--growth", help="Add longer inputs, larger batches and uncached decoding."),
+    ] = False,
+    turns: Annotated[int, typer.Option(min=1, help="How often the sides take their turn.")] = 1,
+    json: JsonOption = None,
+    report: ReportOption = None,
+) -> None:
+    """Time the reference and the suite, each side in its own process. By default, tiny models."""
+    from redkey.environment import recorded
+    from redkey_properties.benchmarks.measure import Record, measure
+    from redkey_properties.benchmarks.summary import side_by_side, summarise
+    from redkey_reports.terminal import show_table
+
+    outputs = Outputs(json, report)
+    jobs = _jobs(targets or [], checkpoint or [], peers, growth)
+    queue = [(turn, job) for turn in range(turns) for job in jobs if job.paired or not turn]
+    samples: list[Record] = []
+    problems: dict[str, str] = {}  # the first job that each one stopped
+    complete = True
+    try:
+        with progress() as bar:
+            task = bar.add_task("", total=len(queue))
+            for done, (turn, job) in enumerate(queue):
+                bar.update(task, completed=done, description=job.title)
+                found, problem = measure(job)
+                samples += [sample | {"turn": turn} for sample in found]
+                if problem:
+                    problems.setdefault(problem, job.title)
+    except KeyboardInterrupt:
+        complete = False
+
+    if samples:
+        tables = summarise(samples)
+        out = console()
+        out.width = out.width if out.is_terminal else 200  # a log has no edge to fold at
+        show_table(
+            side_by_side(tables["benchmarks"]), out, "Milliseconds, the median of all rounds"
+        )
+        if "ratios" in tables:
+            out.print()
+            show_table(tables["ratios"], out, "The reference over each other side, turn by turn")
+        outputs.save(recorded(tables=tables, complete=complete))
+    for problem, title in problems.items():
+        complain(f"{title} was not timed in full. {problem}")
+    if problems or not complete:
+        raise typer.Exit(1 if samples or not complete else 2)
+
+
+def _jobs(targets: list[str], checkpoints: list[str], peers: bool, growth: bool) -> list["Job"]:
+    from importlib.util import find_spec
+
+    from redkey.adapters.hub import locate
+    from redkey_impl.checkpoints.inventory import take_inventory
+    from redkey_properties.benchmarks import plans
+
+    if peers and not checkpoints:
+        raise UsageError("--peers needs a --checkpoint to compare on.")
+    if peers and not (find_spec("torch") and find_spec("transformers")):
+        raise UsageError('--peers needs transformers. In a clone of redkey: pip install ".[hf]"')
+    jobs = []
+    for target in targets:
+        jobs += plans.subject_jobs(_TARGETS, target, growth, "", "subject")
+        jobs.append(plans.verdict_job(_TARGETS, target, "subject"))
+    for name in checkpoints:
+        folder = locate(name)
+        take_inventory(folder)  # refuses a damaged one before the long work
+        jobs += plans.checkpoint_jobs(name, folder, ["transformers"] * peers, growth)
+        graphs = [
+            path for path in (folder / "model.onnx", folder / "onnx/model.onnx") if path.exists()
+        ]
+        if peers and graphs:
+            jobs += plans.subject_jobs(_TARGETS, str(graphs[0]), growth, name, "onnxruntime")
+    return jobs or plans.tiny_jobs()
