@@ -22,6 +22,7 @@ from redkey_spec.results import Result, Verdict
 
 _STRIKES = 3  # each costs a timeout and a reload, so a subject gets no more
 _LOG_LIMIT = 2**22
+_GRACE = 0.5  # lets a child process time out first: that error shows its stderr
 
 Event = Loaded | Result | Caution
 
@@ -31,7 +32,7 @@ class _Lost(Exception):
         self.how, self.claim, self.output = how, claim, output
 
 
-def supervise(request: Request, targets: list[str], timeout: float) -> Generator[Event, None, None]:
+def supervise(request: Request, targets: list[str]) -> Generator[Event, None, None]:
     """What was loaded, and then one result for each subject and claim."""
     due: dict[tuple[str, str], str] | None = None  # (subject, claim) -> target, in order
     known: list[Result] = []
@@ -39,7 +40,7 @@ def supervise(request: Request, targets: list[str], timeout: float) -> Generator
     while due is None or due:
         try:
             loaded = False
-            with closing(_events(request, targets, known, timeout)) as events:
+            with closing(_events(request, targets, known)) as events:
                 for event in events:
                     if isinstance(event, Loaded):
                         loaded = True
@@ -79,7 +80,7 @@ def _losses(lost: _Lost, subject: str, due: dict[tuple[str, str], str], last: bo
 
 
 def _events(
-    request: Request, targets: list[str], known: list[Result], timeout: float
+    request: Request, targets: list[str], known: list[Result]
 ) -> Generator[Event, None, None]:
     """The messages of one worker, which does not outlive them."""
     context = multiprocessing.get_context("spawn")
@@ -93,6 +94,7 @@ def _events(
         )
         worker.start()
         sender.close()
+        timeout = request.loading.timeout
         # Loading is not a call, and a download takes as long as it takes.
         downloads = any(target.startswith(("hf:", "ref:")) for target in targets)
         loading = float("inf") if downloads else max(60, 5 * timeout)
@@ -132,7 +134,7 @@ def _listen(
             how = _death(worker.exitcode)
         elif time.monotonic() - started > loading:
             how = _hang(worker, f"did not end within {loading:g} s")
-        elif (called_at := pulse.called_at) and time.monotonic() - called_at > timeout:
+        elif (called_at := pulse.called_at) and time.monotonic() - called_at > timeout + _GRACE:
             how = _hang(worker, f"did not return within {timeout:g} s (see --timeout)")
         if how:
             tail = log.read_bytes()[-20_000:].decode(errors="replace")

@@ -29,6 +29,7 @@ class Loading:
     declared: Mapping[str, Any] = field(default_factory=dict)  # keywords that a target can't tell
     tiny: bool = False
     trust_code: bool = False
+    timeout: float = 120  # of one call
 
 
 def unique(names: Iterable[str]) -> list[str]:
@@ -74,17 +75,20 @@ def _load(target: str, how: Loading) -> list[Subject]:
     if scheme == "exec":
         from redkey.adapters import process
 
-        return _declare(process.load(rest), how.declared)
+        return _declare(process.load(rest, how.timeout), how.declared)
     if target.lower().endswith(".onnx"):
         from redkey.adapters import onnx
 
         return [onnx.load(Path(target), **how.declared)]
+    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    if place.endswith(".py") or (place and name.isidentifier()):
+        return _declare(_from_python(place, name), how.declared)
 
     from redkey.adapters import recorded
 
     if target.lower().endswith(tuple(recorded.SUFFIXES)):
         return [recorded.recorded_batches(target, **how.declared)]
-    return _declare(_from_python(target), how.declared)
+    raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}.")
 
 
 def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subject]:
@@ -96,10 +100,7 @@ def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subje
     return [replace(s, **c) if c else s for s, c in zip(subjects, changes, strict=True)]
 
 
-def _from_python(target: str) -> list[Subject]:
-    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    if not place:
-        raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}.")
+def _from_python(place: str, name: str) -> list[Subject]:
     module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
     subjects = {key: item for key, item in vars(module).items() if isinstance(item, Subject)}
     if not name and subjects:
@@ -111,7 +112,7 @@ def _from_python(target: str) -> list[Subject]:
     if not hasattr(module, name):
         public = [key for key in vars(module) if not key.startswith("_")]
         raise UsageError(f"{place} has no name {name!r}. {suggest(name, subjects or public)}")
-    return as_subjects(getattr(module, name), target)
+    return as_subjects(getattr(module, name), f"{place}:{name}")
 
 
 def as_subjects(value: Any, origin: str) -> list[Subject]:

@@ -22,7 +22,7 @@ def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
     fresh = np.array(value, order="C")
     if arrays == "torch":
         return require("torch", "hf").from_numpy(fresh).to(device)
-    return require("jax.numpy", "peers").asarray(fresh) if arrays == "jax" else fresh
+    return require("jax.numpy", "jax").asarray(fresh) if arrays == "jax" else fresh
 
 
 def unwrap(value: Any) -> Any:

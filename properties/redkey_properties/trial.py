@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -45,6 +47,12 @@ class Trial(Generic[S_co]):
         """The same claim, tried on a subject that this one holds."""
         return Trial(self._examination, subject, self.claim, self.claim.id)
 
+    def examine(self, subject: Subject, profile: str) -> "Examination":
+        """A fresh examination of a subject that this one holds. Its calls count as this claim's."""
+        outer = self._examination
+        options = replace(outer.options, profile=profile, claims=())
+        return type(outer)(subject, options, watch=lambda _: outer.watch(self.claim))
+
     def verdict(self, claim: Claim) -> Verdict:
         """What became of another claim about this subject; it is tried now if it has not been."""
         return self._examination.result(claim).verdict
@@ -76,8 +84,9 @@ class Trial(Generic[S_co]):
         place = self.subject.arrays, self._devices[function]
         arguments = [frameworks.hand_over(item, *place) for item in given]
         keywords = {key: frameworks.hand_over(item, *place) for key, item in offered.items()}
+        mode = nullcontext() if self.subject.LEARNS else frameworks.no_gradients()
         try:
-            with self._examination.watch(self.claim), frameworks.no_gradients():
+            with self._examination.watch(self.claim), mode:
                 return target(*arguments, **keywords)
         except KeyboardInterrupt:
             raise

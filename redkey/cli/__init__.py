@@ -1,5 +1,6 @@
 """The `redkey` command. Each public module here is one subcommand."""
 
+import io
 import pkgutil
 import sys
 from importlib import import_module
@@ -36,6 +37,8 @@ def build() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside a pipe's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         build()(prog_name="redkey")
     except UsageError as error:

@@ -62,7 +62,7 @@ def command(
 
     if not timeout > 0:
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
-    loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code)
+    loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
     request = Request.of(seed, profile, claim or [], expect, strict=strict, loading=loading)
     outputs = _shared.Outputs(json_file, report)
 
@@ -70,7 +70,7 @@ def command(
     stopped: BaseException | None = None
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
     try:
-        _gather(request, targets or [], timeout, results)
+        _gather(request, targets or [], results)
     except (KeyboardInterrupt, UsageError) as error:
         if isinstance(error, UsageError) and not results:
             raise
@@ -85,16 +85,14 @@ def command(
     raise typer.Exit(130 if stopped else 0 if run.ok else 1)
 
 
-def _gather(
-    request: "Request", targets: list[str], timeout: float, results: list["Result"]
-) -> None:
+def _gather(request: "Request", targets: list[str], results: list["Result"]) -> None:
     from redkey.supervisor import supervise
     from redkey.worker import Loaded
     from redkey_reports.wording import printable
     from redkey_spec.results import Result
 
     steps: list[str] = []
-    with _shared.progress() as bar, closing(supervise(request, targets, timeout)) as events:
+    with _shared.progress() as bar, closing(supervise(request, targets)) as events:
         task = bar.add_task("loading", total=None)
         for event in events:
             if isinstance(event, Loaded):

@@ -29,6 +29,7 @@ class Subject:
     special_ids: Collection[int] = ()
 
     CALLS: ClassVar[dict[str, Call]] = {}
+    LEARNS: ClassVar[bool] = False  # whether its functions need torch to record gradients
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
         known = [field.name for field in fields(cls)]

@@ -150,8 +150,8 @@ def solo(trial: Trial[Writer]) -> Finding:
 @probe(STOPS, Writer, needs=lambda model: _lacks_generate(model) or declared("eos_id")(model))
 def stops(trial: Trial[Writer]) -> Finding:
     author, eos = _author(trial), trial.subject.eos_id
-    count = min(5, trial.subject.max_length // 2)
-    prompts = _prompts_that_end(author, count)
+    count = min(author.rig.patience // 4 + 2, trial.subject.max_length // 2)
+    prompts = _found_endings(author, count) or _bred_endings(author, count)
     if prompts is None:
         return inconclusive("No prompt that was tried leads the model to its end token.")
     for batch in (prompts.part([0]), prompts):
@@ -162,7 +162,7 @@ def stops(trial: Trial[Writer]) -> Finding:
             if tail and not _is_filler(author, batch.alone(row), text, tail):
                 message = f"It went on writing after the end token {eos}."
                 return failed(message, _show(batch.alone(row), text))
-    return passed("A row ended at its end token, alone and beside a row that went on.")
+    return passed("A row ended at its end token, alone and in a batch.")
 
 
 def _is_filler(author: Author, prompt: Inputs, text: list[int], tail: list[int]) -> bool:
@@ -176,14 +176,29 @@ def _is_filler(author: Author, prompt: Inputs, text: list[int], tail: list[int])
     return bool(author.logits(prompt, text[: -len(tail)])[-1].argmax() != tail[0])
 
 
-def _prompts_that_end(author: Author, count: int) -> Inputs | None:
-    """A batch whose first row is followed by the end token, and whose second is not."""
+def _found_endings(author: Author, count: int) -> Inputs | None:
+    """Two random prompts of one length: one whose text ends within `count` tokens, and another."""
     rig, eos = author.rig, author.model.eos_id
-    scene = rig.small_scene(min(16, author.model.max_length - count), rows=4 * rig.patience // 12)
-    for draw in range(max(int(2 * rig.budget.share / rig.cost(scene)), 1)):
-        prompts = author.prompts(scene.redrawn(draw))
-        ends = rig.raw(prompts).argmax(axis=2) == eos  # [B,T]
-        if ends.any():
-            row, slot = np.argwhere(ends)[0].tolist()
-            return prompts.part([row, int(ends[:, slot].argmin())], slice(slot + 1))
+    for length in (4, 2, 9)[: rig.trial.effort(1, 3, 3)]:
+        length = min(length, author.model.max_length - count)
+        prompts = author.prompts(rig.small_scene(length, rows=rig.patience // 3))
+        texts = author.write(prompts, count)
+        if any(ends := [eos in text[:-2] or len(text) < count for text in texts]):
+            return prompts.part([np.argmax(ends), np.argmin(ends)])
+    return None
+
+
+def _bred_endings(author: Author, count: int) -> Inputs | None:
+    """The same, for a model that seldom ends: breed from the prompt that comes closest to it."""
+    rig, eos, rng = author.rig, author.model.eos_id, author.rig.trial.rng
+    scene = rig.small_scene(min(4, author.model.max_length - count), rows=rig.patience // 3)
+    prompts, field = author.prompts(scene), "source" if rig.has_source else "ids"
+    for _ in range(int(2 * rig.budget.share / rig.cost(scene))):
+        logits = rig.raw(prompts)[:, -1]  # [B,V]
+        order = np.argsort(logits.max(axis=1) - logits[:, eos])
+        if logits[order[0]].argmax() == eos:
+            return prompts.part(order[[0, -1]])
+        mutations = rng.random(getattr(prompts, field).shape) < 0.4
+        mutations[0] = False
+        prompts = rig.vary(prompts.part([order[0]] * scene.rows), rng, **{field: mutations})
     return None

@@ -1,0 +1,38 @@
+# `check` and `test` need only Python 3.11 or later. Each target installs what it needs.
+PYTHON ?= python3
+
+# The tests run side by side, so each keeps to one thread.
+PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -q -n auto --dist worksteal
+
+.PHONY: check test lint test-all docs
+
+check: .venv/installed
+	.venv/bin/redkey check
+
+test: .venv/installed
+	$(call PYTEST,.venv) -m "not slow"
+
+lint: .venv/installed
+	.venv/bin/pip install -q -e ".[lint]"
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+# What `test` skips or leaves out. Here the peers are promised, so a skip is a failure.
+test-all: .venv-peers/installed
+	REDKEY_PEERS=1 $(call PYTEST,.venv-peers) -m "peer or slow"
+
+docs: .venv/installed
+	.venv/bin/redkey spec --markdown > docs/claims.md
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e .
+	touch $@
+
+.venv-peers/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q torch==2.13.0 transformers==5.27.1
+	.venv-peers/bin/pip install -q -e ".[hf,jax,onnx]"
+	touch $@

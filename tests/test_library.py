@@ -1,0 +1,82 @@
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import hypothesis
+import numpy as np
+import pytest
+
+import redkey
+
+
+def test_every_public_name_loads():
+    assert all(getattr(redkey, name) for name in redkey.__all__)
+
+
+def test_a_failure_is_shrunk_and_has_the_promised_fields(toy_code):
+    report = redkey.check(toy_code["leaky"])
+    (failure,) = [result for result in report.results if result.verdict == "fail"]
+    assert (failure.subject, failure.claim) == ("leaky", "causal.no_future")
+    assert len(failure.evidence[0].rows["ids"]) == 2
+    assert failure.evidence[1].measured == ["##", "##"]
+    assert not report.ok
+    assert len(report.to_frame()) == len(report.results)
+
+
+@pytest.mark.parametrize("name", ["good", "leaky"])
+def test_a_claim_gives_the_same_result_alone(toy_code, name):
+    together = redkey.check(toy_code[name], seed=3, profile="quick").results
+    for result in together:
+        alone = redkey.check(toy_code[name], seed=3, profile="quick", claims=result.claim)
+        assert alone.results == (result,)
+
+
+def test_the_seed_chooses_the_inputs(toy_code):
+    reports = [redkey.check(toy_code["leaky"], seed=s, claims="causal.no_future") for s in (0, 1)]
+    assert reports[0].results[0].evidence != reports[1].results[0].evidence
+
+
+def test_output_and_determinism_alone_are_not_ok(toy_code):
+    report = redkey.check(toy_code["good"], claims=["output", "determinism"])
+    assert {result.verdict for result in report.results} == {"pass"}
+    assert not report.ok
+
+
+def test_subjects_of_one_name_are_told_apart(toy_code):
+    report = redkey.check([toy_code["good"]] * 3, claims="output.shape")
+    assert [result.subject for result in report.results] == ["good", "good #2", "good #3"]
+
+
+def test_the_caller_is_left_as_it_was(toy_code, tmp_path, monkeypatch):
+    def meddling(ids):
+        random.seed(1)
+        np.random.seed(1)
+        os.chdir("/")
+        return toy_code["toy"](ids)
+
+    monkeypatch.chdir(tmp_path)
+    before = random.getstate(), np.random.get_state()[1].tolist(), repr(hypothesis.settings())
+    assert redkey.check(toy_code["decoder"](meddling)).ok
+    after = random.getstate(), np.random.get_state()[1].tolist(), repr(hypothesis.settings())
+    assert after == before
+    assert Path.cwd() == tmp_path
+    assert not list(tmp_path.iterdir())
+
+
+def test_huge_limits_bound_the_size_of_every_call(toy_code):
+    sizes = []
+
+    def forward(ids):
+        sizes.append(ids.size)
+        return toy_code["toy"](ids % 20) + np.sin(ids)[..., None]
+
+    redkey.check(redkey.Decoder(forward, vocab_size=256_000, max_length=1_000_000))
+    assert 200 < max(sizes) <= 2**26 // 256_000
+
+
+def test_importing_redkey_and_its_plugin_loads_nothing_heavy():
+    code = "import sys, redkey.pytest_plugin; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "hypothesis", "pandas", "redkey_spec", "typer"} & set(loaded)
