@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
     from redkey.adapters.hf_subject import from_transformers as from_transformers
+    from redkey.adapters.onnx import from_onnx as from_onnx
+    from redkey.adapters.process import from_process as from_process
     from redkey.adapters.recorded import recorded_batches as recorded_batches
     from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
     "redkey.adapters.hf_subject": "from_transformers",
+    "redkey.adapters.onnx": "from_onnx",
+    "redkey.adapters.process": "from_process",
     "redkey.adapters.recorded": "recorded_batches",
     "redkey.adapters.reference": "reference",
     "redkey.api": "check",

@@ -1,0 +1,145 @@
+"""An ONNX file as a subject. Its facts come from the graph, a config.json and declarations."""
+
+import re
+from inspect import Parameter, Signature
+from os import PathLike
+from os.path import abspath
+from pathlib import Path
+from typing import Any
+
+from redkey.adapters.onnx_model import OnnxModel
+from redkey_impl.checkpoints.files import read_json
+from redkey_spec.errors import UsageError, suggest
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subject import Call, Function
+
+_KINDS: dict[str, type[Model]] = {
+    "encoder": Encoder,
+    "decoder": Decoder,
+    "encoder-decoder": EncoderDecoder,
+}
+_LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
+_RELATIVE_LENGTH = 512  # relative positions have no end; T5 was trained on this many
+_SPECIAL = ("pad", "bos", "eos", "cls", "sep", "mask", "decoder_start")
+
+Settings = dict[str, Any]
+
+
+def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
+    """`declared` takes `kind` and the subject's keywords, and overrides what the files say."""
+    path = Path(path)
+    model, settings = OnnxModel(path), _settings(path)
+    kind = _kind(model, settings, declared.pop("kind", None))
+    found = {"vocab_size": _vocab_size(model, settings), "max_length": _length(model, settings)}
+    for keyword, value in found.items():
+        if declared.setdefault(keyword, value) is None:
+            raise _untold(model, keyword, "N")
+
+    offered = [name for name in ("source_keep", "keep", "positions") if model.takes(name)]
+    segments = _least(model.graph.rows_read_by("token_type_ids"), settings.get("type_vocab_size"))
+    if model.takes("segments") and segments != 1:  # RoBERTa can't be told of a second
+        offered.append("segments")
+    functions = {"forward": model.forward}
+    if model.presents:
+        functions["step"] = model.step
+    facts: dict[str, Any] = {
+        name: _signed(function, kind.CALLS[name], offered) for name, function in functions.items()
+    }
+    if model.encoder:
+        masked = "attention_mask" in model.encoder.inputs
+        facts["encode"] = _signed(model.encode, kind.CALLS["encode"], ["source_keep"] * masked)
+    facts |= _ids(model, settings, declared["vocab_size"])
+    facts["precision"] = model.graph.precision or (model.encoder and model.encoder.precision)
+    if kind is Decoder and {"keep", "positions"} <= set(offered):
+        facts["padding"] = "both"
+    if settings.get("use_sliding_window", True):
+        facts["window"] = _least(settings.get("sliding_window"))
+    return kind(**facts | declared)
+
+
+def _settings(path: Path) -> Settings:
+    """The config.json beside the graph, or one folder up, as on the hub."""
+    files = [folder / "config.json" for folder in Path(abspath(path)).parents[:2]]  # noqa: PTH100
+    return next((read_json(file) for file in files if file.is_file()), {})
+
+
+def _kind(model: OnnxModel, settings: Settings, declared: Any) -> type[Model]:
+    """It is never inferred from what the graph computes: a leaky decoder is no encoder."""
+    evident = "encoder-decoder" if model.has_source else "decoder" if model.presents else None
+    name = declared or evident or _configured_kind(model, settings)
+    if name is None:
+        raise _untold(model, "kind", "encoder or kind=decoder")
+    name = str(name).lower().replace("_", "-").replace("encoderdecoder", "encoder-decoder")
+    if name not in _KINDS:
+        raise UsageError(f"kind can't be {name!r}. {suggest(name, _KINDS)}")
+    if name not in ([evident] if evident else ["encoder", "decoder"]):
+        usual = evident or "encoder or a decoder"
+        raise UsageError(f"kind is {name}, but {model.graph.path} has the inputs of: {usual}.")
+    return _KINDS[name]
+
+
+def _configured_kind(model: OnnxModel, settings: Settings) -> str | None:
+    classes, family = str(settings.get("architectures")), str(settings.get("model_type"))
+    if settings.get("is_decoder") or re.search("CausalLM|LMHeadModel'", classes) or "gpt" in family:
+        # An old T5 is a "WithLMHeadModel" too.
+        return "encoder" if settings.get("is_encoder_decoder") else "decoder"
+    # Of an encoder-decoder, only the encoder needs no second input.
+    signs = settings.get("is_encoder_decoder"), "MaskedLM" in classes, "type_vocab_size" in settings
+    if any(signs) or "bert" in family or (model.takes("segments") and not settings):
+        return "encoder"
+    return None
+
+
+def _vocab_size(model: OnnxModel, settings: Settings) -> int | None:
+    return _least(model.graph.rows_read_by(model.roles["ids"]), settings.get("vocab_size"))
+
+
+def _length(model: OnnxModel, settings: Settings) -> int | None:
+    rows = _least(*map(settings.get, _LENGTHS))
+    if rows is None and "relative_attention_num_buckets" in settings:
+        return _RELATIVE_LENGTH
+    rows = rows or model.graph.position_rows
+    # RoBERTa's line, whose pad id is 1, and BART keep two rows before position 0: 514, 1026.
+    offset = settings.get("pad_token_id") == 1 and not settings.get("is_encoder_decoder")
+    return rows and rows - 2 * (offset or rows % 8 == 2)
+
+
+def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any]:
+    """A shrunken model's config.json often keeps ids that its vocabulary no longer has."""
+    ids = {name: settings.get(f"{name}_token_id") for name in _SPECIAL}
+    limit = _least(vocab_size) or 0
+    ids = {name: token for name, token in ids.items() if type(token) is int and 0 <= token < limit}
+    # Without a mask, a pad id would claim that the graph reads padding from the ids.
+    masked = model.takes("keep") or model.takes("source_keep")
+    return {
+        "special_ids": sorted(set(ids.values())),
+        "pad_id": ids.get("pad") if masked else None,
+        "mask_id": ids.get("mask"),
+    }
+
+
+def _signed(function: Function, call: Call, offered: list[str]) -> Function:
+    """The function, naming just those extra arguments for which the graph has an input."""
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    extras = [Parameter(name, kind, default=None) for name in offered if name in call.offered]
+    signature = Signature([*(Parameter(name, kind) for name in call.given), *extras])
+
+    def signed(*given: Any, **keywords: Any) -> Any:
+        return function(**signature.bind(*given, **keywords).arguments)
+
+    signed.__signature__ = signature  # type: ignore[attr-defined]
+    return signed
+
+
+def _least(*values: Any) -> int | None:
+    return min((value for value in values if type(value) is int and value > 0), default=None)
+
+
+def _untold(model: OnnxModel, keyword: str, example: str) -> UsageError:
+    return UsageError(
+        f"Neither {model.graph.path} nor a config.json beside it tells the {keyword}. "
+        f"Give it, as in --declare {keyword}={example}."
+    )
+
+
+load = from_onnx
