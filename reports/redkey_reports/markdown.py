@@ -34,8 +34,7 @@ def to_markdown(run: Run) -> str:
 
 def _blocks(run: Run) -> Iterator[str]:
     yield f"## redkey: {wording.headline(run)}"
-    if wording.is_judged(run):
-        yield f"{wording.tally(run.results)}."
+    yield _inline(wording.closing_line(run))
     measured = sections(run)
     if "changes" in measured:
         yield from _section("changes", measured.pop("changes"))

@@ -1,6 +1,7 @@
 """Several runs as one, with what changed from each to the next."""
 
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 
 from redkey_reports import wording
 from redkey_reports.tables import Record, grouped
@@ -45,7 +46,7 @@ def _change(before: Result, after: Result, run: str) -> Record | None:
     if after.verdict.broken and not before.verdict.broken:
         change = "now broken"
     elif after.verdict.held and not before.verdict.held:
-        change = "now holds"
+        change = "now held"
     elif after.verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED):
         change = "not checked now"
     else:
@@ -68,15 +69,13 @@ def _state(result: Result) -> str:
 
 def _joined_tables(runs: dict[str, Run]) -> dict[str, list[Record]]:
     """Tables of one name, end to end. Where several runs have one, each record names its run."""
-
-    def parts() -> Iterator[tuple[str, str, list[Record]]]:
-        for name, run in runs.items():
-            yield from ((t, name, rows) for t, rows in run.tables.items() if t not in _DERIVED)
-
-    return {
-        table: [{"run": run} | r if len(alike) > 1 else r for _, run, rows in alike for r in rows]
-        for table, alike in grouped(parts(), lambda part: part[0]).items()
-    }
+    holders = Counter(table for run in runs.values() for table in run.tables)
+    joined: dict[str, list[Record]] = {}
+    for name, run in runs.items():
+        for table, records in run.tables.items():
+            origin = {"run": name} if holders[table] > 1 else {}
+            joined.setdefault(table, []).extend(origin | record for record in records)
+    return {table: records for table, records in joined.items() if table not in _DERIVED}
 
 
 def _joined_facts(facts: Iterable[dict[str, str]]) -> dict[str, str]:

@@ -43,21 +43,18 @@ def to_html(run: Run) -> str:
         or wording.label(result) not in (Verdict.PASS, Verdict.SKIPPED)
     ]
     script = files("redkey_reports").joinpath("templates/page.js").read_text(encoding="utf-8")
-    return (
-        _templates()
-        .get_template("page.html")
-        .render(
-            run=run,
-            subjects=grouped(run.results, lambda result: result.subject),
-            broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
-            others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
-            anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
-            left_out=len(run.results) - len(carded),
-            matrices=side_by_side,
-            sections=sections(run),
-            script=Markup(script),
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        )
+    template = _templates().get_template("page.html")
+    return template.render(
+        run=run,
+        subjects=grouped(run.results, lambda result: result.subject),
+        broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
+        others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
+        anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
+        left_out=len(run.results) - len(carded),
+        matrices=side_by_side,
+        sections=sections(run),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 

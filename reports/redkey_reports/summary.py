@@ -10,6 +10,7 @@ from redkey_spec.results import Result, Run, Verdict
 
 _BRIEF = ("pass", "variant", "known fail", "known error", "inconclusive", "skipped")
 _MOST_TOPICS = 4  # that are named beside one reason
+_MOST_HINTS = 3  # on what to add to a subject that has a failure to mend first
 
 
 def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
@@ -29,8 +30,12 @@ def briefly(subject: str, results: list[Result], width: int, roomy: bool = False
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
     lines = [printable(subject)]
+    failing = any(result.alarming for result in results)
     for label in labels:
-        for line in _lines(label, by_label[label], roomy):
+        said = list(_lines(label, by_label[label], roomy))
+        if label == Verdict.SKIPPED and failing and len(said) > _MOST_HINTS:
+            said = [f"{_named(by_label[label])}: --verbose says what to add."]
+        for line in said:
             lines += wrap(printable(line), width, f"  {label:{max(map(len, labels))}}  ")
     return "\n".join(lines)
 

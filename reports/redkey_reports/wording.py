@@ -74,10 +74,11 @@ def conclusion(run: Run) -> str:
 
 
 def closing_line(run: Run) -> str:
+    missing = "" if run.complete else " Some results are missing."
     if is_judged(run):
-        return f"{conclusion(run)}. {tally(run.results)}."
+        return f"{conclusion(run)}. {tally(run.results)}.{missing}"
     sizes = (f"{name} ({count(len(rows), 'row')})" for name, rows in run.tables.items())
-    return printable(f"Tables: {', '.join(sizes)}.")
+    return printable(f"Tables: {', '.join(sizes)}.{missing}")
 
 
 def headline(run: Run) -> str:

@@ -19,7 +19,7 @@ def test_the_later_result_stands_and_the_change_is_listed():
     merged = merge({"before": before, "after": after})
     assert merged.results == (*after.results, before.results[-1])
     assert [(change["claim"], change["change"]) for change in merged.tables["changes"]] == [
-        *[("t.a", "now holds"), ("t.b", "now broken")],
+        *[("t.a", "now held"), ("t.b", "now broken")],
         *[("t.c", "not checked now"), ("t.d", "differs")],
     ]
 
@@ -52,10 +52,10 @@ def test_the_command_compares_runs_whose_files_have_one_name(tmp_path, monkeypat
     run_of("s", a="pass").save("new/run.json")
     done = CliRunner().invoke(cli.build(), "report old/run.json new/run.json --out out")
     assert done.exit_code == 0
-    assert "now holds" in done.output
+    assert "now held" in done.output
     assert json.loads((tmp_path / "out" / "run.json").read_text())["ok"]
     for name in ("index.html", "summary.md", "changes.csv"):
-        assert "now holds" in (tmp_path / "out" / name).read_text(encoding="utf-8")
+        assert "now held" in (tmp_path / "out" / name).read_text(encoding="utf-8")
 
 
 def test_the_command_does_not_replace_a_run_that_it_merges(tmp_path, monkeypatch):

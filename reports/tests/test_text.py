@@ -113,3 +113,14 @@ def test_users_text_stays_text_in_a_terminal(marked_up, markup):
     shown = console.file.getvalue()
     assert shown.replace("\n", "").isprintable()
     assert shown.count("=1+1") == " ".join(shown.split()).count(printable(markup)) > 10
+
+
+def test_hints_give_way_to_a_failure():
+    skips = tuple(Result("s", f"a.c{i}", Verdict.SKIPPED, f"Add {i}.") for i in range(4))
+    failing = Report(results=(*skips, Result("s", "b.c", Verdict.FAIL)))
+    assert "  skipped  a.c3: Add 3." in str(Report(results=skips))
+    assert "  skipped  a(4): --verbose says what to add." in str(failing)
+
+
+def test_an_interrupted_run_says_so_beside_its_failure(kept):
+    assert str(replace(kept, complete=False)).endswith("Some results are missing.")

@@ -1,34 +1,26 @@
 """Experiments: scores with their intervals, and training curves with their bands."""
 
 from collections.abc import Iterator
+from math import nan
 
 from redkey_reports.panels import Chart, Panel, Point, Span, intervals
 from redkey_reports.tables import Record, Table, by, measured
 from redkey_reports.wording import cell, interval
 
+_PLACED = ("run", "experiment", "mean", "low", "high")  # every other column describes a row
+
 
 def scores(records: list[Record]) -> Iterator[Panel]:
     """A table for each experiment. What all its rows share is said once, above it."""
     for experiment, alike in by(records, "experiment").items():
-        if measured(alike, "mean") != alike:
-            continue
-        spans: dict[int, Span | None] = {}
-        for same in by(alike, "metric").values():
-            points = [_point(0, record) for record in same]
-            spans |= dict(
-                zip(map(id, same), intervals((p.low, p.y, p.high) for p in points), strict=True)
-            )
-        keys = [
-            k
-            for k in Table.of(alike).columns
-            if k not in ("run", "experiment", "mean", "low", "high")
-        ]
+        keys = [key for key in Table.of(alike).columns if key not in _PLACED]
         shared = [key for key in keys if len(by(alike, key)) == 1]
         names = [key for key in keys if key not in shared and not measured(alike, key)]
         numbers = [key for key in keys if key not in shared + names]
         rows = [
-            (*map(r.get, names), r["mean"], spans[id(r)], _interval(r), *map(r.get, numbers))
-            for r in alike
+            (*map(r.get, names), r.get("mean"), span, _interval(r), *map(r.get, numbers))
+            for comparable in by(alike, "task", "metric").values()
+            for r, span in zip(comparable, _spans(comparable), strict=True)
         ]
         said = "; ".join(f"{key}: {value}" for key in shared if (value := cell(alike[0].get(key))))
         table = Table((*names, "mean", "", "interval", *numbers), rows)
@@ -42,6 +34,11 @@ def curves(records: list[Record]) -> Iterator[Panel]:
             for series, rows in by(alike, "series").items()
         }
         yield Panel(experiment, charts=[Chart("", "step", "mean", lines)])
+
+
+def _spans(records: list[Record]) -> list[Span | None]:
+    points = (_point(0, r if measured([r], "mean") else {"mean": nan}) for r in records)
+    return intervals((point.low, point.y, point.high) for point in points)
 
 
 def _interval(record: Record) -> str:

@@ -14,36 +14,38 @@ def panels(records: list[Record]) -> Iterator[Panel]:
     faults = [record for record in records if record.get("breaks")]
     honest = [record for record in records if not record.get("breaks")]
     figures = {
-        "runs on faults caught": _share(faults, "right"),
+        "faults caught": _share(faults, "right"),
         "caught by the usual tests": _share(faults, "baseline_caught"),
         "false alarms on honest subjects": _share(honest, "right", counted=False),
     }
-    yield Panel(figures={name: share for name, share in figures.items() if share})
+    yield Panel(
+        notes=["A subject counts once for each seed that it was tried with."],
+        figures={name: share for name, share in figures.items() if share},
+    )
     if wrong := [record for record in records if not record["right"]]:
         columns = ("specimen", "description", "breaks", "seed", "failed")
         yield Panel("Missed or misjudged", table=Table.of(wrong, columns))
-    if not faults:
-        return
+    if faults:
+        yield Panel("Faults caught, by topic", table=_by_topic(faults))
+        yield Panel("Which claim caught which fault", table=_by_fault(faults), folded=True)
+
+
+def _by_topic(faults: list[Record]) -> Table:
     topics = grouped(faults, lambda record: cell(record["breaks"]).partition(".")[0])
     rows = [
         (topic, *_share_drawn(alike, "right"), *_share_drawn(alike, "baseline_caught"))
         for topic, alike in topics.items()
     ]
-    yield Panel(
-        "Faults caught, by topic", table=Table(("topic", "redkey", "", "usual tests", ""), rows)
-    )
-    catches = [
-        (
-            *(specimen, alike[0].get("description"), alike[0]["breaks"]),
-            ", ".join(
-                dict.fromkeys(claim for r in alike for claim in cell(r.get("failed")).split())
-            ),
-            *(_share(alike, "right"), _share(alike, "baseline_caught")),
-        )
-        for specimen, alike in by(faults, "specimen").items()
-    ]
-    names = ("fault", "description", "breaks", "caught by", "redkey", "usual tests")
-    yield Panel("Which claim caught which fault", table=Table(names, catches), folded=True)
+    return Table(("topic", "redkey", "", "usual tests", ""), rows)
+
+
+def _by_fault(faults: list[Record]) -> Table:
+    rows = []
+    for specimen, runs in by(faults, "specimen").items():
+        claims = dict.fromkeys(claim for run in runs for claim in cell(run.get("failed")).split())
+        shares = _share(runs, "right"), _share(runs, "baseline_caught")
+        rows.append((specimen, runs[0].get("description"), ", ".join(claims), *shares))
+    return Table(("fault", "description", "caught by", "redkey", "usual tests"), rows)
 
 
 def _share(records: list[Record], key: str, counted: bool = True) -> str:
