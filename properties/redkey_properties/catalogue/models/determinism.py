@@ -1,0 +1,89 @@
+"""Randomness left on, and state that outlives a call."""
+
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import Bart, Bert, Gpt
+from redkey_impl.ops import Ops
+from redkey_properties.catalogue import fault
+from redkey_properties.catalogue.models.designs import RotaryGpt, rotate
+from redkey_properties.catalogue.models.kit import plug, plug_mixing, tiny
+from redkey_spec.subject import Subject
+
+
+def dropout(x: Array, rng: Any, rate: float = 0.1) -> Array:
+    return x * (rng.random(x.shape) >= rate) / (1 - rate)
+
+
+@fault("determinism.repeats")
+def dropout_left_on() -> Subject:
+    """Every branch still has dropout, drawn from the global generator."""
+
+    class Training(Ops):
+        def residual(self, name: str, x: Array, branch: Array) -> Array:
+            return x + dropout(branch, np.random)
+
+    return plug(tiny(Gpt, Training()))
+
+
+@fault("determinism.repeats")
+def attention_dropout_left_on() -> Subject:
+    """The fused attention drops weights in evaluation too, with a generator of its own."""
+    rng = np.random.default_rng(0)
+
+    class Fused(Ops):
+        def softmax(self, name: str, x: Array) -> Array:
+            return dropout(super().softmax(name, x), rng)
+
+    return plug(tiny(Bart, Fused()))
+
+
+@fault("determinism.repeats")
+def dropout_when_padded() -> Subject:
+    """Only the slow path, which padded batches take, still has dropout."""
+    rng = np.random.default_rng(0)
+
+    class TwoPaths(Ops):
+        def attend(
+            self, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
+        ) -> Array:
+            mixed = super().attend(name, queries, keys, values, visible, bias)
+            return mixed if visible.all() else dropout(mixed, rng)
+
+    return plug(tiny(Bert, TwoPaths()))
+
+
+@fault("determinism.repeats")
+def faint_jitter_left_on() -> Subject:
+    """Noise of 1e-3, meant for training, is still added to the embeddings."""
+    rng = np.random.default_rng(0)
+    return plug_mixing(tiny(Bert), lambda x: 1e-3 * rng.standard_normal(x.shape, np.float32))
+
+
+@fault("determinism.no_trace")
+def rotary_table_stays_stretched() -> Subject:
+    """A long input stretches the rotary angles, and they never shrink back."""
+    longest = 32
+
+    class Stretching(RotaryGpt):
+        def turn(self, heads: Array, positions: Ids) -> Array:
+            nonlocal longest
+            longest = max(longest, positions.max() + 1)
+            return rotate(heads, positions * 32 / longest)
+
+    return plug(tiny(Stretching))
+
+
+@fault("determinism.no_trace")
+def mask_remembered_by_shape() -> Subject:
+    """The padding mask is kept for as long as the batch has the same shape."""
+    model, last = tiny(Bert), np.ones((0, 0), bool)
+
+    def forward(ids: Ids, keep: Mask) -> Array:
+        nonlocal last
+        last = last if last.shape == keep.shape else keep
+        return model.forward(ids, last)
+
+    return plug(model, forward=forward)

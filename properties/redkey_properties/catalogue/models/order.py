@@ -1,0 +1,81 @@
+"""Models that are blind to order, to the positions given, or to segments."""
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import T5, Bart, Bert, Gpt
+from redkey_properties.catalogue import fault
+from redkey_properties.catalogue.models.designs import Rotary, rotate
+from redkey_properties.catalogue.models.kit import LONG, plug, scaled, tiny
+from redkey_spec.subject import Subject
+
+
+@fault("positions.order")
+def encoder_without_positions() -> Subject:
+    """BERT's position vectors are never added."""
+    return plug(scaled(tiny(Bert), "*.positions", 0))
+
+
+@fault("positions.order")
+def decoder_without_positions() -> Subject:
+    """A decoder of one layer has no positions, so its past is a bag of words."""
+    return plug(scaled(tiny(Gpt, layers=1), "*.positions", 0))
+
+
+@fault("positions.order")
+def encoder_without_relative_bias() -> Subject:
+    """T5's encoder lost its relative bias, though its decoder has one."""
+    return plug(scaled(tiny(T5), "encoder.relative_bias", 0))
+
+
+@fault("positions.order")
+def source_order_unseen() -> Subject:
+    """BART adds positions to the target alone, and has no `encode` to show it."""
+    return plug(scaled(tiny(Bart), "encoder.positions", 0), encode=None)
+
+
+@fault("positions.order")
+def rotary_along_the_heads() -> Subject:
+    """Rotary angles follow the axis of the heads, so a query's turn and a key's cancel out."""
+
+    class WrongAxis(Rotary, Bert):
+        def turn(self, heads: Array, positions: Ids) -> Array:
+            return rotate(heads.swapaxes(1, 2), np.arange(heads.shape[1])[None]).swapaxes(1, 2)
+
+    return plug(tiny(WrongAxis))
+
+
+@fault("positions.order")
+def positions_clamped_at_128() -> Subject:
+    """Every token from the 128th on has the same position."""
+
+    class Clamped(Bert):
+        def position_vectors(self, stack: str, positions: Ids) -> Array:
+            return super().position_vectors(stack, np.minimum(positions, 127))
+
+    return plug(tiny(Clamped, max_length=LONG))
+
+
+@fault("positions.given")
+def given_positions_ignored() -> Subject:
+    """`positions` is accepted, and the model counts for itself."""
+    model = tiny(Gpt)
+    return plug(model, forward=lambda ids, keep=None, positions=None: model.forward(ids, keep))
+
+
+@fault("segments.matter")
+def segments_fixed_at_zero() -> Subject:
+    """Both halves of a pair are embedded as the first."""
+    model = tiny(Bert)
+    return plug(model, forward=lambda ids, keep=None, segments=None: model.forward(ids, keep))
+
+
+@fault("segments.matter")
+def segments_lost_with_padding() -> Subject:
+    """The path for padded batches does not pass `segments` on."""
+    model = tiny(Bert)
+
+    def forward(ids: Ids, keep: Mask, segments: Ids) -> Array:
+        return model.forward(ids, segments=segments) if keep.all() else model.forward(ids, keep)
+
+    return plug(model, forward=forward)

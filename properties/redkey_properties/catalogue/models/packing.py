@@ -1,0 +1,68 @@
+"""Packed documents that read each other, or differ from themselves alone."""
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import Bert, Gpt
+from redkey_properties.catalogue import fault
+from redkey_properties.catalogue.models.designs import packed_forward, same_document
+from redkey_properties.catalogue.models.kit import plug, plug_forward, tiny
+from redkey_spec.subject import Subject
+
+
+@fault("packing.isolated")
+def documents_ignored() -> Subject:
+    """Positions restart with each document, but attention runs straight across."""
+    model = tiny(Gpt)
+    return plug(model, forward=packed_forward(model, lambda documents: np.array(True)))
+
+
+@fault("packing.isolated")
+def documents_ignored_with_keep() -> Subject:
+    """Boundaries are looked for only without a padding mask: even one of all ones ends that."""
+    model = tiny(Gpt)
+    packed = packed_forward(model)
+
+    def forward(ids: Ids, positions: Ids, documents: Ids, keep: Mask | None = None) -> Array:
+        return packed(ids, keep, positions, documents if keep is None else None)
+
+    return plug(model, forward=forward)
+
+
+@fault("packing.isolated")
+def boundary_off_by_one() -> Subject:
+    """A document also reads the last token of the one before it."""
+
+    def together(documents: Ids) -> Array:
+        of_next_key = np.append(documents[:, 1:], documents[:, -1:], axis=1)
+        return same_document(documents) | (documents[:, :, None] == of_next_key[:, None, :])
+
+    model = tiny(Gpt)
+    return plug(model, forward=packed_forward(model, together))
+
+
+@fault("packing.isolated")
+def documents_clamped_to_four() -> Subject:
+    """There is room for four documents in a row, and later ones join the fourth."""
+    model = tiny(Bert)
+    return plug(model, forward=packed_forward(model, lambda d: same_document(np.minimum(d, 3))))
+
+
+@fault("packing.isolated")
+def first_rows_boundaries_for_all() -> Subject:
+    """Every row is split where the first row's documents end."""
+    model = tiny(Bert)
+    return plug(model, forward=packed_forward(model, lambda d: same_document(d[:1])))
+
+
+@fault("packing.alone")
+def packed_positions_run_on() -> Subject:
+    """The path for several documents drops `positions`, so they do not restart."""
+    model = tiny(Gpt)
+    packed = packed_forward(model)
+
+    def forward(ids: Ids, positions: Ids, documents: Ids) -> Array:
+        several = (documents != documents[:, :1]).any()
+        return packed(ids, None, None if several else positions, documents)
+
+    return plug_forward(model, forward)

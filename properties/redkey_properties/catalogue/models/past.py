@@ -1,0 +1,130 @@
+"""Decoders that keep out of their future, but read the wrong part of their past."""
+
+import math
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import Bart, Gpt
+from redkey_impl.ops import Ops
+from redkey_properties.catalogue import fault
+from redkey_properties.catalogue.models.designs import (
+    WINDOW,
+    prefix_lm,
+)
+from redkey_properties.catalogue.models.kit import (
+    LONG,
+    Masked,
+    plug,
+    plug_forward,
+    tiny,
+)
+from redkey_spec.subject import Subject
+
+
+@fault("causal.reads_past")
+def reads_only_itself() -> Subject:
+    """The triangle is only its diagonal."""
+    return plug(tiny(Gpt, Masked(lambda query, key: key == query)))
+
+
+@fault("causal.reads_past")
+def input_shifted_again() -> Subject:
+    """The decoder shifts an input that is shifted already, so no output sees its own token."""
+    model = tiny(Bart)
+
+    def forward(source: Ids, target: Ids) -> Array:
+        return model.forward(source, np.insert(target[:, :-1], 0, 2, axis=1))
+
+    return plug_forward(model, forward)
+
+
+@fault("causal.reads_past")
+def blocks_do_not_look_back() -> Subject:
+    """Attention runs in blocks of 32, and each forgets the blocks before it."""
+    return plug(tiny(Gpt, Masked(lambda query, key: (key <= query) & (key // 32 == query // 32))))
+
+
+@fault("causal.reads_past")
+def undeclared_window() -> Subject:
+    """A default window of 128 tokens was left on."""
+    mask = Masked(lambda query, key: (key <= query) & (query - key < 128))
+    return plug(tiny(Gpt, mask, layers=1, max_length=LONG))
+
+
+def _sliding(width: int, layers: int) -> Subject:
+    """A decoder that declares `WINDOW`, and reads `width` tokens."""
+    mask = Masked(lambda query, key: (key <= query) & (query - key < width))
+    return plug(tiny(Gpt, mask, layers=layers), window=WINDOW, padding="left")
+
+
+@fault("causal.reads_past")
+def window_one_too_short() -> Subject:
+    """The window leaves out the oldest token that it should hold."""
+    return _sliding(WINDOW - 1, layers=1)
+
+
+@fault("causal.window")
+def window_one_too_far() -> Subject:
+    """The window is compared with `<=`, and reaches one token too far back."""
+    return _sliding(WINDOW + 1, layers=1)
+
+
+@fault("causal.window")
+def window_too_far_in_one_layer() -> Subject:
+    """Of two layers, only the second reaches one token too far back."""
+
+    class Uneven(Ops):
+        def hide(self, name: str, scores: Array, visible: Mask) -> Array:
+            width = WINDOW + name.startswith("decoder.1")
+            mask = Masked(lambda query, key: (key <= query) & (query - key < width))
+            return mask.hide(name, scores, visible)
+
+    return plug(tiny(Gpt, Uneven()), window=WINDOW, padding="left")
+
+
+@fault("causal.prefix")
+def prefix_ignored() -> Subject:
+    """`prefix` is accepted, and the mask stays a plain triangle."""
+    return prefix_lm(lambda prefix: 0)
+
+
+@fault("causal.prefix")
+def prefix_one_too_short() -> Subject:
+    """The last token of the prefix is not read by those before it."""
+    return prefix_lm(lambda prefix: prefix - 1)
+
+
+@fault("causal.no_length")
+def scores_scaled_by_length() -> Subject:
+    """Scores grow with the log of the row's length, not of the number of keys that a query sees."""
+
+    class LogScaled(Ops):
+        def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
+            return super().scores(name, queries, keys, bias) * math.log(keys.shape[2] + 1, 16)
+
+    return plug(tiny(Gpt, LogScaled()))
+
+
+@fault("causal.no_length")
+def positions_from_the_end() -> Subject:
+    """The position table is sliced with `[-T:]` instead of `[:T]`."""
+
+    class Backwards(Gpt):
+        def positions(self, ids: Ids, keep: Mask | None, slots: Ids) -> Ids:
+            return super().positions(ids, keep, slots) + self.config.max_length - 1 - slots[-1]
+
+    return plug(tiny(Backwards))
+
+
+@fault("causal.no_length")
+def hidden_scores_zeroed() -> Subject:
+    """Future scores are multiplied by zero, so each still adds 1 to the softmax's sum."""
+
+    class Multiplied(Ops):
+        def attention_map(
+            self, name: str, queries: Array, keys: Array, visible: Mask, bias: Array | None
+        ) -> Array:
+            return self.softmax(name, self.scores(name, queries, keys, bias) * visible) * visible
+
+    return plug(tiny(Gpt, Multiplied()))
