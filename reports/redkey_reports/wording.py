@@ -94,7 +94,12 @@ def headline(run: Run) -> str:
 
 
 def title(table: str) -> str:
-    titles = {"changes": "What changed", "curves": "Training curves", "unreached": "Not reached"}
+    titles = {
+        "changes": "What changed",
+        "curves": "Training curves",
+        "unreached": "Not reached",
+        "ratios": "Cost ratios",
+    }
     return titles.get(table, table[:1].upper() + table[1:])
 
 

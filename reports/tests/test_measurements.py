@@ -9,9 +9,11 @@ from redkey_reports.report import Report
 
 
 def test_speed_has_a_line_for_each_side(kept):
-    [chart] = sections(kept)["benchmarks"][0].charts
+    pictures, numbers, _ = sections(kept)["benchmarks"]
+    [chart] = pictures.charts
     lines = {side: [(p.x, p.y) for p in points] for side, points in chart.lines.items()}
-    assert lines == {"redkey": [(16, 4), (64, 16)], "peer": [(16, 8), (64, 32)]}
+    assert lines == {"redkey": [(16, 4000), (64, 16000)], "peer": [(16, 8000), (64, 32000)]}
+    assert numbers.table.rows[0] == ("forward", "gpt2", 1, 16, 4000, 8000)
 
 
 def test_power_counts_catches_and_lists_misses(kept):

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from redkey_reports.measurements import lab, power
+from redkey_reports.measurements import lab, power, speed
 from redkey_reports.merging import CHANGE, UNCHANGED
-from redkey_reports.panels import Chart, Panel, Point
-from redkey_reports.tables import Record, Table, by, measured
+from redkey_reports.panels import Panel
+from redkey_reports.tables import Record, Table, by
 from redkey_reports.wording import cell, count
 from redkey_spec.results import Run
 
@@ -32,10 +32,9 @@ def _section(name: str, records: list[Record], notes: list[Record]) -> list[Pane
             panels += [Panel(run), *summary] if run and summary else summary
     elif name == "changes":
         panels = [_changes(records)]
-    whole = Table.of(records)
-    if records and whole not in [panel.table for panel in panels]:
+    if records:
         title = f"All {count(len(records), 'row')}" if panels else ""
-        panels.append(Panel(title, table=whole, folded=bool(panels)))
+        panels.append(Panel(title, table=Table.of(records), folded=bool(panels)))
     captions = by(notes, "experiment")
     panels = [
         replace(p, notes=[*_texts(captions.pop(p.title, [])), *p.notes]) if p.title else p
@@ -56,23 +55,6 @@ def _changes(records: list[Record]) -> Panel:
     )
 
 
-def _benchmarks(records: list[Record]) -> Iterator[Panel]:
-    timed = [
-        r for r in measured(records, "length", "seconds") if min(r["length"], r["seconds"]) > 0
-    ]
-    charts = []
-    for work, alike in by(timed, "work", "model").items():
-        for batch, same in by(alike, "batch").items():
-            lines = {
-                side: [Point(r["length"], *[r["seconds"]] * 3) for r in rows]
-                for side, rows in by(same, "side").items()
-            }
-            if len({record["length"] for record in same}) > 1:
-                title = f"{work}, batch {batch}" if batch else work
-                charts.append(Chart(title, "tokens", "seconds", lines, logarithmic=True))
-    yield Panel(charts=charts, table=Table.of(records))
-
-
 def _unreached(records: list[Record]) -> Iterator[Panel]:
     reasons = sorted(by(records, "reason").items(), key=lambda pair: -len(pair[1]))
     rows = [
@@ -87,7 +69,7 @@ def _texts(notes: list[Record]) -> list[str]:
 
 
 _SUMMARIES: dict[str, Callable[[list[Record]], Iterator[Panel]]] = {
-    "benchmarks": _benchmarks,
+    "benchmarks": speed.panels,
     "power": power.panels,
     "lab": lab.scores,
     "curves": lab.curves,
