@@ -3,7 +3,7 @@
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, chdir, nullcontext
+from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.findings import Finding, Stop, errored, inconclusive, skipped
+from redkey_properties.ports.loading import black_box_probes
 from redkey_properties.registry import probes_for
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim, select
 from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.evidence import Text
+from redkey_spec.port_subject import Port
 from redkey_spec.results import Result, Verdict
 from redkey_spec.subject import Subject
 
@@ -53,7 +55,10 @@ class Examination:
         self.watch = watch
         self.results: dict[str, Result] = {}
         self.measurements: dict[object, Any] = {}
+        self._cleanup = ExitStack()  # what must last until every claim is settled
         self._probes = probes_for(type(subject))
+        if isinstance(subject, Port):
+            self._probes |= black_box_probes(subject, self._cleanup)
         if frameworks.in_training_mode(getattr(subject, "forward", None)):
             advice = "is in training mode, where dropout is on. Call .eval() on it first."
             warnings.warn(Caution(f"The torch module of {self.name} {advice}"), stacklevel=2)
@@ -69,6 +74,8 @@ class Examination:
     def result(self, claim: Claim) -> Result:
         if claim.id not in self.results:
             self.results[claim.id] = Result(self.name, claim.id, **vars(self._decide(claim)))
+            if all(selected.id in self.results for selected in self.claims):
+                self._cleanup.close()
         return self.results[claim.id]
 
     def _decide(self, claim: Claim) -> Finding:

@@ -1,0 +1,120 @@
+"""Handing a port a checkpoint, and treating what it returns as a model."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from redkey_properties.findings import Finding, Stop, errored, skipped
+from redkey_properties.ports.exhibits import Designs, Exhibit
+from redkey_properties.registry import Probe, probes_for
+from redkey_properties.trial import Trial
+from redkey_spec.claims import Claim
+from redkey_spec.configs import Config, tiny
+from redkey_spec.errors import UsageError
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.port_subject import Port
+from redkey_spec.subject import Function
+
+_KINDS = {("encoder",): Encoder, ("decoder",): Decoder, ("encoder", "decoder"): EncoderDecoder}
+
+
+def designs(trial: Trial[Port]) -> Designs:
+    """Take it with `trial.shared`, so that every claim sees the same checkpoints."""
+    return Designs(trial.subject, trial.seed, trial.profile == "thorough")
+
+
+@contextmanager
+def loaded(trial: Trial[Port], exhibit: Exhibit) -> Iterator[Model]:
+    """The port on one exhibit. The folder lasts as long as the block: a port may read lazily."""
+    with ExitStack() as cleanup:
+        folder = exhibit.folder
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix=f"redkey-{exhibit.name}-"))
+            # A finalizer also runs at exit, should the block never end.
+            cleanup.callback(weakref.finalize(exhibit, shutil.rmtree, folder, ignore_errors=True))
+            exhibit.write(folder)
+        try:
+            yield _load(trial, folder, exhibit.config)
+        except Stop as stop:
+            raise Stop(_naming(exhibit, stop.finding)) from None
+
+
+def _load(trial: Trial[Port], folder: Path, config: Config) -> Model:
+    returned = trial.call("load", str(folder))
+    forward = returned.forward if isinstance(returned, Model) else returned
+    try:
+        return _as_model(trial.subject, forward, config)
+    except UsageError as error:
+        raise Stop(errored(f"load must return a forward function. {error}")) from None
+
+
+def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
+    finding = replace(finding, message=f"On {title(exhibit)}: {finding.message}")
+    if exhibit.folder:
+        return finding
+    advice = (
+        "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`."
+    )
+    return finding.plus(note=advice)
+
+
+def title(exhibit: Exhibit) -> str:
+    config = exhibit.config
+    depth = " + ".join(map(str, config.stacks.values()))
+    sizes = f"{depth} layer{'s' * (depth != '1')}, width {config.width}, {config.heads} heads"
+    return f"the checkpoint with {exhibit.about} ({sizes})"
+
+
+def _as_model(port: Port, forward: Function, config: Config) -> Model:
+    ids = (*port.special_ids, config.pad_id)
+    model = _KINDS[config.layout.stacks](
+        forward,
+        vocab_size=config.vocab_size,
+        max_length=config.max_length,
+        layers=max(config.stacks.values()),
+        precision=port.precision,
+        arrays=port.arrays,
+        special_ids=[i for i in ids if i is not None and 0 <= i < config.vocab_size],
+    )
+    # A pad id alone would tell an `Encoder` to read padding from the ids.
+    told = model.names("forward", "keep") or model.names("forward", "source_keep")
+    return (
+        replace(model, pad_id=config.pad_id)
+        if told and config.pad_id in model.special_ids
+        else model
+    )
+
+
+def black_box_probes(port: Port, cleanup: ExitStack) -> dict[Claim, Probe]:
+    """The probes of the port's kind of model, each tried on what it makes of one checkpoint."""
+
+    def ordinary_model(trial: Trial[Port]) -> Model:
+        return cleanup.enter_context(loaded(trial, trial.shared(designs).ordinary()))
+
+    def borrowed(probe: Probe) -> Probe:
+        def run(trial: Trial[Port]) -> Finding:
+            model = trial.shared(ordinary_model)
+            return skipped(lack) if (lack := probe.lack(model)) else probe.run(trial.about(model))
+
+        return Probe(run, lambda _: "")
+
+    # A claim that even the fullest `forward` can't meet, such as a cache's, is not about ports.
+    config = tiny(port.family)
+    fullest = _as_model(port, _fullest_forward(config), config)
+    probes = probes_for(type(fullest)).items()
+    return {claim: borrowed(probe) for claim, probe in probes if not probe.lack(fullest)}
+
+
+def _fullest_forward(config: Config) -> Any:
+    if not config.layout.learned_positions:
+        return lambda source, target, source_keep, keep: None
+    if len(config.stacks) == 2:
+        return lambda source, target, source_keep, keep, positions: None
+    if config.segments > 1:
+        return lambda ids, keep, positions, segments: None
+    return lambda ids, keep, positions: None
