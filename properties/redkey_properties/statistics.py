@@ -5,6 +5,7 @@ conservative (Hoeffding, 1956, "On the distribution of the number of successes i
 trials"), and so it is for draws without replacement.
 """
 
+import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -126,7 +127,7 @@ def bands(values: ArrayLike, singles: int = 4) -> tuple[list[str], Any]:
         edges.append(2 * edges[-1] - 1)
     names = [
         str(low) if high == low + 1 else f"{low}-{high - 1}"
-        for low, high in zip(edges, edges[1:], strict=False)
+        for low, high in itertools.pairwise(edges)
     ]
     return names, np.searchsorted(edges, numbers, side="right") - 1
 
@@ -159,8 +160,7 @@ def judge(
             for share, rate in rates.items()
             if share in main or (share.name, share.by) == (culprit.name, culprit.by)
         ]
-        expected = percent(rates[culprit].expected)
-        return failed(f"{_estimate(rates[culprit])}, but should be {expected}.", *related)
+        return failed(f"{_estimate(rates[culprit])}, but should be {_range(culprit)}.", *related)
     if not groups[0]:
         return inconclusive("There was nothing to count.")
     weakest = max((rates[share] for share in groups[0]), key=lambda rate: rate.detectable)
@@ -177,6 +177,12 @@ def _estimate(rate: Rate) -> str:
         f"The share of {rate.name}{where} is {percent(rate.estimate)} "
         f"({percent(rate.low)} to {percent(rate.high)}, of {rate.samples:,})"
     )
+
+
+def _range(share: Share) -> str:
+    if share.least <= 0 < share.most:
+        return f"at most {percent(share.most)}"
+    return " to ".join(dict.fromkeys([percent(share.least), percent(share.most)]))
 
 
 def percent(share: float) -> str:

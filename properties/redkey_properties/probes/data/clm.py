@@ -78,6 +78,8 @@ def _collate(trial: Trial[NextTokenBatcher], lengths: list[int]) -> Collated:
     inputs, labels = parts(trial.call("collate", rows), "inputs", "labels")
     inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
     labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
+    if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
+        labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=UNSCORED)
     same_shape(inputs=inputs, labels=labels)
     if len(inputs) != len(rows) or not inputs.size:
         malformed(f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}.")
@@ -216,11 +218,11 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
                 case.near(case.reference(shift=subject.shifts, reduction=name))
                 for name in reductions
             )
-            who = "Both the batcher and" if subject.shifts else "Neither the batcher nor"
+            who = "both shift" if subject.shifts else "both leave it to the other to shift"
             return failed(
                 f"With rows of {lengths} tokens the loss is {value:.6g}, but the next-token "
                 f"cross-entropy is {wanted[0]:.6g}.",
                 excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
-                notes=[f"{who} the loss shift the labels." * other],
+                notes=[f"The batcher and the loss {who} the labels." * other],
             )
     return passed(f"The loss was the next-token cross-entropy on {len(cases)} batches.")

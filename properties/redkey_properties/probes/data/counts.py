@@ -16,7 +16,7 @@ from redkey_spec.mlm import COUNT_RULES
 from redkey_spec.results import Verdict
 
 SIDES = ("none", "right", "left")
-_DRAWS = "per-token draws"
+_DRAWS, _RANDOM = "per-token draws", "randomly rounded"
 
 
 class Counts(NamedTuple):
@@ -70,6 +70,11 @@ class Rule:
         details = series(what, "length", *bands(counts.eligible.clip(1)), hits, least, most, trials)
         if counts.side.any():
             details += series(what, "padding", SIDES, counts.side, hits, least, most, trials)
+        if self.name == _RANDOM:  # its only draw is whether to round up, so test that draw
+            lengths, at = np.unique(counts.eligible, return_inverse=True)
+            base, room = counts.rows * self.fewest, counts.rows * (self.most - self.fewest)
+            ups = hits - base, least - base, most - base, room
+            details += series("counts rounded up", "length", [*map(str, lengths)], at, *ups)
         return judge([overall], details, needed=needed, alpha=alpha)
 
 
@@ -121,7 +126,7 @@ def _rules(counts: Counts, rate: float, cap: Ids, spared: float) -> Iterator[Rul
             fewest, most = np.clip(bounds, floor, cap)
             yield Rule(name, details, fewest, most, (fewest, most))
         fewest, most, mean = np.clip((np.floor(below), np.ceil(above), exact), floor, cap)
-        yield Rule("randomly rounded", details, fewest, most, (mean, mean))
+        yield Rule(_RANDOM, details, fewest, most, (mean, mean))
 
     mean = _capped_mean(counts.eligible, rate, cap)
     empty = (1 - rate) ** counts.eligible.clip(1)
@@ -144,13 +149,12 @@ def _explain(
     """Show a row that breaks the nearest fixed rule if the counts are fixed; else the shares."""
     if rejections and not is_fixed(counts, rate):
         return rejections[-1]
-    fixed = [rule for rule in rules if rule.name != _DRAWS]
-    nearest = min(fixed, key=lambda rule: counts.rows[rule.misfits(counts)].sum() or np.inf)
+    fixed = [rule for rule in rules if rule.name not in (_DRAWS, _RANDOM)]
+    nearest = min(fixed, key=lambda rule: counts.rows[rule.misfits(counts)].sum())
     misfits = nearest.misfits(counts)
     first = misfits.argmax()
     allowed = dict.fromkeys(f"{bound[first]:.0f}" for bound in (nearest.fewest, nearest.most))
     share = (counts.rows @ counts.selected) / (counts.rows @ counts.eligible)
-    padded = "Only padded rows break it." if counts.side[misfits].all() else ""
     return failed(
         f"A row of {counts.eligible[first]} ordinary tokens had {counts.selected[first]} {what}. "
         f"The nearest rule ({percent(rate)}, {nearest.name}{nearest.details}) gives "
@@ -159,7 +163,6 @@ def _explain(
         notes=[
             f"{counts.rows[misfits].sum():,} of {counts.rows.sum():,} rows break that rule. "
             f"The share over all rows is {percent(share)}.",
-            padded,
         ],
     )
 

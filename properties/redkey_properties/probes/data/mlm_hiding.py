@@ -1,5 +1,6 @@
 """What becomes of the selected tokens."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ def random_tokens(trial: Trial[Masker]) -> Finding:
     repeated = _neighbours_agree(drawn)
     reserved_share = len(subject.reserved_ids) / (subject.vocab_size - 1)
     details = [
-        *(within("random tokens", *span, "ids") for span in zip(edges, edges[1:], strict=False)),
+        *(within("random tokens", *span, "ids") for span in itertools.pairwise(edges)),
         within(f"random tokens among the {end} lowest ids", 0, end),
         within(f"random tokens among the {end} highest ids", size - end, size),
         Share("random tokens like the text's own", same_half.sum(), count, 0, 0.5 + 1 / size),

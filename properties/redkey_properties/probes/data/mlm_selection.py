@@ -1,7 +1,5 @@
 """Which tokens a masker selects: how many, where, and afresh each time."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from redkey_properties.findings import Finding, failed, passed
@@ -51,13 +49,20 @@ def selection_rate(
     limit, largest = subject.max_predictions, counts.selected.max()
     if limit and largest > limit:
         return failed(f"A row had {largest} selected tokens, but max_predictions is {limit}.")
-    cap = counts.eligible.clip(None, limit or counts.eligible.max())
-    finding = recognise(counts, subject.rate, [cap], _SELECTED, alpha=alpha, spared=spared)
-    beyond = subject.rate * counts.eligible > 1.5 * largest + 1
-    if finding.verdict.broken and largest and beyond.any():
-        if np.median(counts.selected[beyond]) == largest:
-            advice = f"No row had more than {largest}. Is that meant? Declare max_predictions."
-            return replace(finding, notes=(*finding.notes, advice))
+
+    def test(rows: Counts) -> Finding:
+        cap = rows.eligible.clip(None, limit or counts.eligible.max())
+        return recognise(rows, subject.rate, [cap], _SELECTED, alpha=alpha, spared=spared)
+
+    finding = test(counts)
+    if not finding.verdict.broken:
+        return finding
+    beyond = counts.selected[subject.rate * counts.eligible > 1.5 * largest + 1]
+    if largest and not limit and len(beyond) and np.median(beyond) == largest:
+        return finding.plus(note=f"No row had more than {largest}. Meant? Declare max_predictions.")
+    unpadded = Counts._make(column[counts.side == 0] for column in counts)
+    if len(unpadded.rows) and test(unpadded).verdict.held:
+        return finding.plus(note="It holds on rows without padding.")
     return finding
 
 
@@ -130,7 +135,7 @@ def whole_words(trial: Trial[Masker]) -> Finding:
     share = Share("selected words", picked_words[free].sum(), words[free].sum(), subject.rate, most)
     finding = judge([share], needed=subject.rate / 3)
     if finding.verdict is Verdict.FAIL:
-        return replace(finding, notes=("It holds while every word is a single token.",))
+        return finding.plus(note="It holds while every word is a single token.")
     return finding
 
 

@@ -1,5 +1,6 @@
 """Sentence pairs. Every token of the corpus is unique, so each half can be traced to its place."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -76,7 +77,7 @@ def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
         words = tokens[: rng.integers(size // 2, size) + 1].tolist()
         ends = rng.integers(1, corpus.sentence + 1, size).cumsum()
         cuts = [0, *ends[ends < len(words)].tolist(), len(words)]
-        documents.append([words[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)])
+        documents.append([words[start:stop] for start, stop in itertools.pairwise(cuts)])
         left = len(cuts) - 1 - np.searchsorted(cuts, np.arange(len(words)), side="right")
         places |= {word: (index, at, left[at]) for at, word in enumerate(words)}
     returned = trial.call("pairs", documents)
@@ -178,7 +179,7 @@ def _follows(first: Half, second: Half, subject: PairSampler) -> bool:
     """Text may be missing between them only if the pair, or a half, had to be truncated."""
     gap, room = second.start - first.stop, subject.max_length - 3
     lengths = first.stop - first.start, second.stop - second.start
-    truncated = sum(lengths) + gap > room and (sum(lengths) >= room or max(lengths) >= room // 2)
+    truncated = sum(lengths) >= room or max(lengths) >= room // 2
     return first.document == second.document and (gap == 0 or (gap > 0 and truncated))
 
 

@@ -1,7 +1,7 @@
 """Finding masks that were drawn twice, in constant memory."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,7 +24,7 @@ class _View:
     """One way to compare masks."""
 
     name: str
-    whole_batch: bool  # short rows repeat by chance, but not a batch of them
+    rows: int | None  # short rows repeat by chance, but not several together; None is a batch
     columns: int | None  # rows of different lengths that share their draws agree at the start
     seen: OrderedDict[int, str] = field(default_factory=OrderedDict)
     trials: int = 0
@@ -34,13 +34,16 @@ class _View:
     def add(self, eligible: Flags, selected: Flags, place: str) -> None:
         eligible, selected = eligible[:, : self.columns], selected[:, : self.columns]
         bits, choices = np.packbits(selected, axis=1), _log_choices(eligible, selected)
-        if self.whole_batch:
-            bits, choices = bits.reshape(1, -1), choices.sum(keepdims=True)
-        for row in np.flatnonzero(choices > -np.log(_CHANCE)):
-            if choices[row] < np.log((len(self.seen) + 1) / _CHANCE):
+        size = self.rows or len(bits)
+        groups = len(bits) // size
+        bits = bits[: groups * size].reshape(groups, size * bits.shape[1])
+        choices = choices[: groups * size].reshape(groups, size).sum(axis=1)
+        for group in np.flatnonzero(choices > -np.log(_CHANCE)):
+            if choices[group] < np.log((len(self.seen) + 1) / _CHANCE):
                 continue
-            key = hash(bits[row].tobytes().rstrip(b"\0"))
-            here = place if self.whole_batch else f"row {row} of {place}"
+            key = hash(bits[group].tobytes().rstrip(b"\0"))
+            row = group * size
+            here = f"row {row} of {place}"
             self.trials += 1
             if key in self.seen:
                 self.hits += 1
@@ -69,10 +72,11 @@ def _log_choices(eligible: Flags, selected: Flags) -> np.ndarray:
 class Repeats:
     def __init__(self) -> None:
         self._views = [
-            _View("rows", whole_batch=False, columns=None),
-            _View("batches", whole_batch=True, columns=None),
-            _View("the starts of rows", whole_batch=False, columns=64),
-            _View("the starts of batches", whole_batch=True, columns=16),
+            _View("rows", rows=1, columns=None),
+            _View("batches", rows=None, columns=None),
+            _View("the starts of rows", rows=1, columns=64),
+            _View("the starts of 4 rows", rows=4, columns=32),
+            _View("the starts of batches", rows=None, columns=16),
         ]
 
     def add(self, eligible: Flags, selected: Flags, place: str) -> None:
@@ -90,5 +94,4 @@ class Repeats:
         assert culprit.first
         message, positions = culprit.first
         advice = "Is one generator seeded again, shared by the rows, or copied into each worker?"
-        shown = failed(message, positions, *finding.evidence)
-        return replace(shown, notes=(finding.message, advice))
+        return failed(message, positions, *finding.evidence, notes=[finding.message, advice])

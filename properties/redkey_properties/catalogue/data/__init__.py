@@ -1,0 +1,1 @@
+"""Faults and honest variations of the training objectives."""
