@@ -117,9 +117,11 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
     if same(cached[:, starts[-1] :], rig.run(replace(last, positions=last.positions * 0))):
         return "Likely cause: the cache is not read; a step equals its token alone."
     # With absolute positions, only they can tell the copies of a repeated token apart.
-    repeated = replace(inputs, ids=np.where(inputs.keep, inputs.ids[:, [-1]], inputs.ids))
-    full = rig.run(repeated)[-1]
-    steps = _stepped(rig, repeated, starts, rig.trial.shared(_takes_whole_keep))[-1]
+    text = _stage(rig, rig.small_scene(5))
+    repeated = replace(text, ids=text.ids * 0 + text.ids[0, 0], optional=inputs.optional)
+    full = rig.run(repeated)[0]
+    singly = list(range(1, len(full)))
+    steps = _stepped(rig, repeated, singly, rig.trial.shared(_takes_whole_keep))[0]
     if same(steps[-1], steps[0]) and not same(full[-1], full[0]):
         return "Likely cause: positions restart in the cache."
     return "Likely cause: a position that is off by the cached length or by one, or a lost key."

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
@@ -20,11 +21,13 @@ from redkey_spec import visibility
 from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.results import Verdict
 
+_EVERY_CUT = 2**20  # marks the scene that is cut at every slot, and what it is narrowed to
 
-def _cuts(rig: Rig, scene: Scene, first: int) -> Iterator[Ids]:
+
+def _cuts(rig: Rig, scene: Scene, first: int, every: bool = False) -> Iterator[Ids]:
     """A slot for each row [B,1], call after call: all slots if affordable, else aimed ones."""
     slots = np.array(aimed_slots(rig, scene, first, scene.length - 1))
-    rounds = min(len(slots), rig.rounds(scene, least=2))
+    rounds = min(len(slots), rig.rounds(scene, ceil(len(slots) / scene.rows) if every else 2))
     for turn in range(rounds):
         yield slots[(turn + rounds * np.arange(scene.rows)[:, None]) % len(slots)]
 
@@ -32,26 +35,40 @@ def _cuts(rig: Rig, scene: Scene, first: int) -> Iterator[Ids]:
 @probe(visibility.NO_FUTURE, Decoder, EncoderDecoder)
 def no_future(trial: Trial[Model]) -> Finding:
     rig = steady_rig(trial)
+    # A leak shows only if the change begins between the two tokens, so each cut needs a row.
+    affordable = (
+        n for n in (515, 259, 131, 67, 35, 19) if rig.budget.cost(n, n) < 4 * rig.budget.share
+    )
+    dense = min(next(affordable, 9), rig.budget.longest)
 
     def test(scene: Scene) -> Finding | None:
         inputs, slots, rng = rig.stage(scene), np.arange(scene.length), rig.generator(5)
+        every = scene.length <= 8 or scene.layout >= _EVERY_CUT
 
         def from_cut_on(cut: Ids) -> tuple[Inputs, Mask]:
             blind = ~visibility.reads(slots, cut, causal=True, prefix=scene.prefix)
             return rig.vary(inputs, rng, ids=inputs.keep & (slots >= cut)), blind & inputs.keep
 
-        changes = map(from_cut_on, _cuts(rig, scene, max(1, scene.prefix)))
+        changes = map(from_cut_on, _cuts(rig, scene, max(1, scene.prefix), every))
         return unfelt(rig, inputs, changes, _leaked)
 
     plan = Plan(
         shortest=2,
         prefixes=(False, rig.names("prefix")),
         packings=(False, rig.names("documents")),
-        shares=7,
+        shares=4,
         longest=True,
     )
-    rig.allowance *= 2
-    return hunt(rig, every_path(rig, plan), test, pictures.explain_leak)
+    plan = every_path(rig, plan)
+    rows = min(plan.max_rows, 8, max(rig.budget.tokens // dense, 1))
+    plan = replace(plan, besides=(replace(rig.small_scene(dense, rows), layout=_EVERY_CUT),))
+    finding = hunt(rig, plan, test, pictures.explain_leak)
+    if finding.verdict is not Verdict.PASS:
+        return finding
+    aimed = "; longer rows were cut at their ends and at block edges" * (dense < rig.budget.longest)
+    return replace(
+        finding, message=f"{finding.message} Every cut was tried at length {dense}{aimed}."
+    )
 
 
 def _leaked(leak: Leak) -> Finding:

@@ -18,6 +18,7 @@ class Budget:
     size: int  # parameters
     share: float  # what an ordinary claim may spend, apart from its longest input
     longest: int  # the longest row that is tried
+    tokens: int  # the most in one call: their logits must fit in memory
 
     def cost(self, rows: int, length: int) -> float:
         return _cost(self.size, rows, length)
@@ -32,10 +33,11 @@ def budget_for(trial: Trial[Model]) -> Budget:
     # A row's attention is quadratic and its logits are wide, so both bound the length. A limit
     # that is only a little further is worth reaching: faults gather at the very end.
     longest = trial.effort(259, 4096 if model.max_length <= 4096 else 2051, 8195)
-    longest = min(longest, model.max_length, trial.effort(2**26, 2**26, 2**28) // model.vocab_size)
+    tokens = max(trial.effort(2**26, 2**26, 2**28) // model.vocab_size, 32)
+    longest = min(longest, model.max_length, tokens)
     while _cost(size, 1, longest) > trial.effort(150, 4000, 60_000):
         longest = 2 ** ((longest - 4).bit_length() - 1) + 3  # just past the edge below
-    return Budget(size, share, max(longest, min(model.max_length, 8)))
+    return Budget(size, share, max(longest, min(model.max_length, 8)), tokens)
 
 
 def _cost(size: int, rows: int, length: int) -> float:

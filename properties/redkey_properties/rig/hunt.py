@@ -80,6 +80,7 @@ def _search(rig: Rig, plan: Plan, breaks: Test) -> tuple[Scene, Finding] | None:
             else None
         )
         or first_in(plans.short_scenes(rig, plan), allowance / 2, min(len(plan.paddings), 2))
+        or first_in(plan.besides, 0, len(plan.besides))
         or first_in(plans.longest_scenes(rig, plan), allowance / 4, plan.longest)
         or first_in(plans.long_scenes(rig, plan), allowance / 3, 0)
     )

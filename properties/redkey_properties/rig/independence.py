@@ -90,11 +90,10 @@ def _is_real(rig: Rig, leak: Leak, moved: Floats) -> bool | None:
         return True
     if contexts < 16 and not large:  # too few to tell; a longer input will
         return False
-    if precision.coarse and not leak.noise:
-        return None
     if not large:
         rig.rounding = leak.moved
-    return None if large and (precision.coarse or not known) else False
+    unexplained = (large or not leak.noise) if precision.coarse else (large and not known)
+    return None if unexplained else False
 
 
 def _replay(rig: Rig, leak: Leak) -> tuple[bool, int, int]:

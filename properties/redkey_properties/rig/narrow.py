@@ -37,11 +37,17 @@ def narrow(
                 holds = middle
 
     finding = failure(scene) or first
-    conditions = [
-        condition
-        for condition, other in _contrasts(rig, scene)
-        if plan.allows(rig, other) and not failure(other)
-    ]
+
+    def holds_in(other: Scene) -> bool:
+        """One input may pass by luck of where its padding fell, so a condition takes several."""
+        longer = (0, 0, 3, 3) if other.padding != scene.padding else (0, 0, 0)
+        versions = [
+            replace(other, layout=other.layout + turn, length=other.length + extra)
+            for turn, extra in enumerate(longer)
+        ]
+        return plan.allows(rig, other) and not any(map(breaks, versions))
+
+    conditions = [condition for condition, other in _contrasts(rig, scene) if holds_in(other)]
     return scene, replace(finding, notes=(*conditions, *finding.notes))
 
 
@@ -90,10 +96,10 @@ def _contrasts(rig: Rig, scene: Scene) -> Iterator[tuple[str, Scene]]:
     if scene.padding != "none":
         yield "Holds without padding; fails with it.", replace(scene, padding="none")
     for side in rig.sides[:2]:
-        if side != scene.padding:
+        if side != scene.padding and scene.length <= _SHORT:
             fails = "without" if scene.padding == "none" else f"with {scene.padding}"
             note = f"Holds with {side} padding; fails {fails} padding."
-            yield note, replace(scene, padding=side, length=scene.length + 2, rows=2)
+            yield note, replace(scene, padding=side, rows=max(scene.rows, 2))
     if scene.rows > 1:
         yield f"Holds for one row; fails in a batch of {scene.rows}.", replace(scene, rows=1)
     if scene.rows == scene.length:

@@ -91,8 +91,10 @@ def _cause_of_leak(rig: Rig, scene: Scene) -> str:
         )
     if leaks.sum() == length * (length - 1) // 2:
         return "Likely cause: no causal mask, or a statistic or softmax taken over time."
-    if not leaks.diagonal(1).all():
-        return "Likely cause: the mask works on whole blocks, and not inside them."
+    block = int(leaks[0].sum()) + 1
+    blocks = np.arange(length) // block
+    if np.array_equal(leaks, np.triu(blocks[:, None] == blocks, 1)):
+        return f"Likely cause: the mask works on blocks of {block}, and not inside them."
     return ""
 
 

@@ -23,6 +23,7 @@ class Plan:
     packings: tuple[bool, ...] = (False,)
     shares: float = 1
     longest: bool = False  # whether the longest row is tried whatever it costs
+    besides: tuple[Scene, ...] = ()  # further scenes that are tried whatever they cost
 
     def allows(self, rig: Rig, scene: Scene) -> bool:
         padded_length = (
@@ -32,6 +33,7 @@ class Plan:
             self.shortest <= scene.length <= min(self.up_to or scene.length, rig.model.max_length)
             and rig.has_source <= scene.source <= rig.model.max_length * rig.has_source
             and self.min_rows <= scene.rows <= self.max_rows
+            and scene.rows * scene.length <= rig.budget.tokens
             and scene.padding in self.paddings
             and (scene.padding == "none" or padded_length > 1)
             and (scene.prefix > 0) in self.prefixes
@@ -126,5 +128,6 @@ def any_scene(rig: Rig, plan: Plan) -> st.SearchStrategy[Scene]:
 def aimed_slots(rig: Rig, scene: Scene, first: int, last: int) -> list[int]:
     """The slots from `first` to `last`: the ends, then block edges, then the rest at random."""
     edges = [2**power + step for step in (0, 1, -1) for power in range(last.bit_length(), 1, -1)]
+    edges += range(last // 32 * 32, 0, -32)
     rest = rig.generator(2, scene.layout).permutation(last + 1).tolist()
     return [slot for slot in dict.fromkeys([last, first, *edges, *rest]) if first <= slot <= last]
