@@ -1,7 +1,7 @@
 """Several runs as one, with what changed from each to the next."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from redkey_reports import wording
 from redkey_reports.tables import Record, grouped
@@ -12,7 +12,7 @@ UNCHANGED = "No verdict changed."
 _DERIVED = ("changes", "runs")
 
 
-def merge(runs: dict[str, Run]) -> Run:
+def merge(runs: Mapping[str, Run]) -> Run:
     """The named runs, oldest first. Of two results for one subject and claim, the later stands."""
     *earlier, last = runs.values()
     if not earlier:
@@ -67,7 +67,7 @@ def _state(result: Result) -> str:
     return wording.label(result) + (f" ({result.variant})" if result.variant else "")
 
 
-def _joined_tables(runs: dict[str, Run]) -> dict[str, list[Record]]:
+def _joined_tables(runs: Mapping[str, Run]) -> dict[str, list[Record]]:
     """Tables of one name, end to end. Where several runs have one, each record names its run."""
     holders = Counter(table for run in runs.values() for table in run.tables)
     joined: dict[str, list[Record]] = {}

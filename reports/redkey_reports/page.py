@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from redkey_reports import charts, figures, wording
 from redkey_reports.matrix import matrices
@@ -87,7 +87,7 @@ def _templates() -> jinja2.Environment:
 
 def _prose(text: str) -> Markup:
     """A sentence, with its `names` set as code."""
-    return Markup(re.sub(r"`([\w.=-]+)`", r"<code>\1</code>", escape(_visible(text))))
+    return Markup(re.sub(r"`([\w.=-]+)`", r"<code>\1</code>", html.escape(_visible(text))))
 
 
 def _visible(value: Any) -> Any:

@@ -58,6 +58,11 @@ def test_users_text_stays_text_in_the_page(marked_up, markup, tmp_path):
     assert html.unescape(page).count(printable(markup)) == page.count("=1+1") > 50
 
 
+def test_names_in_a_sentence_are_set_as_code():
+    report = Report(results=(Result("s", "a.b", Verdict.SKIPPED, "Give `step=` <b>."),))
+    assert "Give <code>step=</code> &lt;b&gt;." in to_html(report)
+
+
 def test_a_notebook_gets_the_page_in_a_frame():
     report = Report(results=(Result('"s"', "a.b", Verdict.PASS),))
     [(tag, attributes)] = elements(report._repr_html_())

@@ -8,6 +8,7 @@ from redkey_reports.tables import Record, Table, by, measured
 from redkey_reports.wording import cell, interval
 
 _PLACED = ("run", "experiment", "mean", "low", "high")  # every other column describes a row
+_TERMS = ("task", "metric", "evidence", "tokeniser", "denominator")  # scores on one scale share all
 
 
 def scores(records: list[Record]) -> Iterator[Panel]:
@@ -19,7 +20,7 @@ def scores(records: list[Record]) -> Iterator[Panel]:
         numbers = [key for key in keys if key not in shared + names]
         rows = [
             (*map(r.get, names), r.get("mean"), span, _interval(r), *map(r.get, numbers))
-            for comparable in by(alike, "task", "metric").values()
+            for comparable in by(alike, *_TERMS).values()
             for r, span in zip(comparable, _spans(comparable), strict=True)
         ]
         said = "; ".join(f"{key}: {value}" for key in shared if (value := cell(alike[0].get(key))))
@@ -37,6 +38,8 @@ def curves(records: list[Record]) -> Iterator[Panel]:
 
 
 def _spans(records: list[Record]) -> list[Span | None]:
+    if len(records) == 1:  # there is nothing to place it against
+        return [None]
     points = (_point(0, r if measured([r], "mean") else {"mean": nan}) for r in records)
     return intervals((point.low, point.y, point.high) for point in points)
 
