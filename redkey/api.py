@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from redkey import expectations
+from redkey.adapters import process
 from redkey.request import Request, Subjects
 from redkey_reports.report import Report
 
@@ -22,4 +23,7 @@ def check(
     """
     request = Request.of(seed, profile, claims, expect, strict=strict)
     cases = request.cases(subjects)
-    return request.report(case.result(claim) for case in cases for claim in case.claims)
+    try:
+        return request.report(case.result(claim) for case in cases for claim in case.claims)
+    finally:
+        process.stop(case.examination.subject for case in cases)

@@ -75,11 +75,11 @@ def _load(target: str, how: Loading) -> list[Subject]:
     if scheme == "exec":
         from redkey.adapters import process
 
-        return _declare(process.load(rest, how.timeout), how.declared)
+        return _declare(process.from_process(rest, how.timeout), how.declared)
     if target.lower().endswith(".onnx"):
         from redkey.adapters import onnx
 
-        return [onnx.load(Path(target), **how.declared)]
+        return [onnx.from_onnx(Path(target), **how.declared)]
     place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     if place.endswith(".py") or (place and name.isidentifier()):
         return _declare(_from_python(place, name), how.declared)
