@@ -1,8 +1,11 @@
 """The NumPy reference, as subjects."""
 
+from dataclasses import replace
 from typing import Any
 
-from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
+import numpy as np
+
+from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_spec.configs import FAMILIES
 from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.subject import Subject
@@ -57,6 +60,20 @@ def reference_models() -> list[Subject]:
     """A tiny model of each family."""
     models = {family: tiny_model(family) for family in FAMILIES}
     return [
-        as_subject(model, family, mask_id=TINY_MASK_ID if isinstance(model, Bert) else None)
+        as_subject(model, family, mask_id=TINY_MASK_ID)
+        if isinstance(model, Bert)
+        else as_subject(_with_an_ending(model), family)
         for family, model in models.items()
     ]
+
+
+def _with_an_ending(model: Gpt | TextToText) -> AnyModel:
+    """Random weights seldom write a given EOS, so take one that about half the rows come to."""
+    config = replace(model.config, eos_id=None)
+    prompts = np.random.default_rng(0).integers(TINY_MASK_ID + 1, config.vocab_size, (32, 4))
+    written = replace(model, config=config).generate(prompts, 6)  # [rows, tokens]
+    shares = {token: (written == token).any(axis=1).mean() for token in np.unique(written).tolist()}
+    eos_id = min(
+        shares.keys() - {config.pad_id, config.start_id}, key=lambda t: abs(shares[t] - 0.5)
+    )
+    return replace(model, config=replace(config, eos_id=eos_id))

@@ -21,7 +21,7 @@ _FILES = (
 
 def locate(checkpoint: str | Path) -> Path:
     """The folder that holds a checkpoint. One on the hub is downloaded, once."""
-    if folder := _local(checkpoint):
+    if folder := local_folder(checkpoint):
         return folder
     with _hub(checkpoint) as hub:
         config = Path(hub.hf_hub_download(checkpoint, "config.json"))
@@ -44,7 +44,7 @@ def locate(checkpoint: str | Path) -> Path:
 
 def inventory(checkpoint: str | Path) -> Inventory:
     """What a checkpoint holds, by its headers. No weights are read or downloaded."""
-    if folder := _local(checkpoint):
+    if folder := local_folder(checkpoint):
         return take_inventory(folder)
     with _hub(checkpoint) as hub:
         path = Path(hub.hf_hub_download(checkpoint, "config.json"))
@@ -60,7 +60,7 @@ def inventory(checkpoint: str | Path) -> Inventory:
     return account(config, tensors, str(checkpoint))
 
 
-def _local(checkpoint: str | Path) -> Path | None:
+def local_folder(checkpoint: str | Path) -> Path | None:
     """The folder that is meant, or None for a name on the hub."""
     path = Path(checkpoint).expanduser()
     if path.is_dir():

@@ -80,7 +80,7 @@ def command(
     for problem, title in problems.items():
         complain(f"{title} was not timed in full. {problem}")
     if problems or not complete:
-        raise typer.Exit(1 if samples or not complete else 2)
+        raise typer.Exit(2 if problems else 130)
 
 
 def _jobs(targets: list[str], checkpoints: list[str], peers: bool, growth: bool) -> list["Job"]:

@@ -76,6 +76,8 @@ _BART = _SHARED | {
     "scale_embeddings": "scale_embedding",
     "start_id": "decoder_start_token_id",
 }
+# transformers takes BERT's words for any family, and lets them win.
+_SYNONYMS = {field: _BERT[field] for field in ("width", "layers", "heads", "max_length")}
 _BART_TWINS = {"heads": "decoder_attention_heads", "inner_width": "decoder_ffn_dim"}
 
 _CLASSES = {
@@ -133,6 +135,9 @@ MOST_LABELS = 2**20
 def from_json(settings: Mapping[str, Any]) -> Config:
     """Read a config.json. An option that the reference does not implement is refused."""
     dialect = _dialect(settings)
+    settings = {**settings} | {
+        dialect.keys[field]: settings[key] for field, key in _SYNONYMS.items() if key in settings
+    }
     family, base = dialect.defaults.family, dialect.defaults
     _refuse_options(settings, _FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
     given = {

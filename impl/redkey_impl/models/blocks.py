@@ -78,11 +78,12 @@ class Transformer:
     ) -> Output:
         """Take new tokens through the "encoder" or the "decoder"."""
         cache = cache or Cache()
-        keep = _checked_keep(ids, keep, cache.length)
+        ids, keep = _checked(ids, keep, cache.length)
         keys = np.arange(cache.length + ids.shape[1])
         queries = keys[cache.length :]
-        if positions is None:
-            positions = self.positions(ids, keep, queries)
+        positions = (
+            self.positions(ids, keep, queries) if positions is None else np.asarray(positions)
+        )
         if visible is None:
             visible = self.visible(stack, queries, keys, keep)
         bias = self.score_bias(stack, queries, keys)
@@ -206,7 +207,7 @@ class Transformer:
     # Weights, by name
 
     def look_up(self, name: str, ids: Ids) -> Array:
-        table = self.weights[name]
+        table, ids = self.weights[name], np.asarray(ids)
         if ids.min() < 0 or ids.max() >= len(table):  # NumPy would count -1 from the end
             stray = ids.min() if ids.min() < 0 else ids.max()
             raise UsageError(f"{name} has rows 0 to {len(table) - 1}, and no row {stray}.")
@@ -235,12 +236,15 @@ class Transformer:
         return self.logits(hidden) if self.config.has_lm_head else hidden
 
 
-def _checked_keep(ids: Ids, keep: Mask | None, cached: int) -> Mask | None:
-    if ids.ndim != 2 or not ids.size:
-        raise UsageError(f"ids must be [rows, tokens] and not empty, but are {list(ids.shape)}.")
+def _checked(ids: Ids, keep: Mask | None, cached: int) -> tuple[Ids, Mask | None]:
+    ids, keep = np.asarray(ids), None if keep is None else np.asarray(keep, bool)
+    if ids.ndim != 2 or not ids.size or ids.dtype.kind not in "iu":
+        raise UsageError(
+            f"ids must be [rows, tokens] of whole numbers, not {list(ids.shape)} of {ids.dtype}."
+        )
     wanted = len(ids), cached + ids.shape[1]
     if keep is not None and keep.shape != wanted:
         raise UsageError(
             f"keep must cover every token so far, {list(wanted)}, but is {list(keep.shape)}."
         )
-    return None if keep is None else keep.astype(bool, copy=False)
+    return ids, keep

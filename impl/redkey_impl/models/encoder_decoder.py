@@ -40,7 +40,8 @@ class TextToText(Transformer):
 
     def read(self, source: Ids, source_keep: Mask | None, trace: Trace | None = None) -> Cache:
         """The cache that the decoder starts from."""
-        return Cache(source=Source(self.encode(source, source_keep, trace=trace), source_keep))
+        keep = None if source_keep is None else np.asarray(source_keep, bool)
+        return Cache(source=Source(self.encode(source, keep, trace=trace), keep))
 
     def step(
         self,

@@ -30,4 +30,4 @@ def greedy(
 
 def last_real(keep: Mask | None) -> Ids | int:
     """The slot of each row's last real token."""
-    return -1 if keep is None else keep.cumsum(axis=1).argmax(axis=1)
+    return -1 if keep is None else np.cumsum(keep, axis=1).argmax(axis=1)

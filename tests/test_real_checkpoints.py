@@ -1,0 +1,183 @@
+"""The reference on published checkpoints: known answers, the noise rule, and the tasks."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import redkey
+from redkey.adapters import hub, tasks
+from redkey.adapters.vocabulary import load_tokenizer, special_tokens
+from redkey_impl.checkpoints.files import read_json
+from redkey_spec.configs import preset
+from redkey_spec.parameters import count
+
+pytestmark = pytest.mark.peer
+
+BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
+GPT2, BART = "openai-community/gpt2", "facebook/bart-base"
+T5, FLAN = "google-t5/t5-small", "google/flan-t5-small"
+SENTENCE = (
+    "the transformer decoder is responsible for generating the output sequence "
+    "one token at a time using the encoder output and the previously generated tokens"
+)
+
+
+def folder_of(name):
+    pytest.importorskip("huggingface_hub")
+    pytest.importorskip("tokenizers")
+    try:
+        return hub.locate(name)
+    except redkey.UsageError as error:
+        pytest.skip(str(error))
+
+
+def run(name, *texts, **options):
+    return tasks.run(folder_of(name), *texts, **options)
+
+
+def peer(kind, name):
+    transformers = pytest.importorskip("transformers")
+    model = getattr(transformers, kind).from_pretrained(folder_of(name)).requires_grad_(False)
+    return model, transformers.AutoTokenizer.from_pretrained(folder_of(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "mask", "known"),
+    [
+        (BERT, "[MASK]", {"paris": 0.416788, "lille": 0.071417, "lyon": 0.063393}),
+        (ROBERTA, "<mask>", {"Paris": 0.903623, "Lyon": 0.080292, "Nice": 0.004803}),
+    ],
+)
+def test_filling_a_mask(name, mask, known):
+    answer = run(name, f"The capital of France is {mask}.")
+    assert {row["token"]: row["p"] for row in answer[:3]} == pytest.approx(known, abs=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("second", "label", "margin"),
+    [
+        ("He bought a gallon of milk.", "follows", 6.073408 + 5.610633),
+        ("Penguins are flightless birds.", "random", 3.794552 + 6.837492),
+    ],
+)
+def test_next_sentence(second, label, margin):
+    likely, unlikely = run(BERT, "The man went to the store.", second)
+    assert likely["label"] == label
+    assert np.log(likely["p"] / unlikely["p"]) == pytest.approx(margin, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "known"),
+    [
+        (GPT2, "Hello, my dog is", "Hello, my dog is a little bit of a mess. I'm not"),
+        (T5, "translate English to German: That is good.", "Das ist gut."),
+        (T5, "cola sentence: The course is jumping well.", "acceptable"),
+        (
+            T5,
+            "Thank you <extra_id_0> me to your party <extra_id_1>",
+            "<extra_id_0> for inviting<extra_id_1>.",
+        ),
+        (FLAN, "translate English to German: That is good.", "Das ist gut."),
+        (BART, "The capital of France is <mask>.", "The capital of France is Paris."),
+    ],
+)
+def test_writing(name, text, known):
+    assert run(name, text, count=10) == [{"text": known}]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "AutoModelForMaskedLM") for name in (BERT, ROBERTA)),
+        (GPT2, "AutoModelForCausalLM"),
+        *((name, "AutoModelForSeq2SeqLM") for name in (T5, FLAN, BART)),
+    ],
+)
+def test_transformers_agrees_within_the_noise(name, kind):
+    model, tokenizer = peer(kind, name)
+    ids = tokenizer(" ".join([SENTENCE] * 7), return_tensors="pt")["input_ids"][:, :160]
+    targets = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+    theirs, inputs = model(ids, **targets).logits.numpy(), [ids.numpy()] * (1 + len(targets))
+    truth = redkey.reference(folder_of(name), "float64").forward(*inputs)
+    noise = np.linalg.norm(redkey.reference(folder_of(name)).forward(*inputs) - truth)
+    assert np.linalg.norm(theirs - truth) <= 4 * noise < 1e-3 * np.linalg.norm(truth)
+
+
+def test_tagging_entities():
+    name, text = "dslim/bert-base-NER", "Angela Merkel flew to Reykjavik for the United Nations."
+    model, tokenizer = peer("AutoModelForTokenClassification", name)
+    pipeline = pytest.importorskip("transformers").pipeline
+    theirs = pipeline("ner", model, tokenizer=tokenizer, aggregation_strategy="first")(text)
+    assert len(theirs) == 3
+    assert run(name, text) == [
+        {"text": it["word"], "label": it["entity_group"], "p": pytest.approx(it["score"], abs=1e-5)}
+        for it in theirs
+    ]
+
+
+def test_extracting_an_answer():
+    name, passage = "deepset/bert-base-cased-squad2", "The door opens with the small red key."
+    model, tokenizer = peer("AutoModelForQuestionAnswering", name)
+    inputs = tokenizer("What opens the door?", passage, return_tensors="pt")
+    output = model(**inputs)
+    span = inputs["input_ids"][0, output.start_logits.argmax() : output.end_logits.argmax() + 1]
+    assert "red key" in tokenizer.decode(span)
+    assert run(name, "What opens the door?", passage)[0]["answer"] == tokenizer.decode(span)
+    assert run(name, "Who won the World Cup in 1998?", passage)[0]["answer"] is None
+
+
+def test_embedding():
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    model, tokenizer = peer("AutoModel", name)
+    mean = model(**tokenizer(SENTENCE, return_tensors="pt")).last_hidden_state[0].mean(0)
+    assert np.allclose(run(name, SENTENCE)[0]["vector"], mean / mean.norm(), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "stored"),
+    [
+        (BERT, 110_106_428, 110_106_428),
+        (GPT2, 124_439_808, 137_022_720),
+        (T5, 60_506_624, 60_506_880),
+    ],
+)
+def test_every_stored_value_is_accounted_for(name, size, stored):
+    inventory = hub.inventory(folder_of(name))
+    assert count(inventory.config) == size
+    assert size + sum(tensor.size for tensor in inventory.spare) == stored
+
+
+def test_bert_base_has_its_published_sizes_and_splits_words_into_pieces():
+    config, published = hub.inventory(folder_of(BERT)).config, preset("bert-base")
+    assert vars(config) == vars(published) | {"task": "pretraining"}
+    tokenizer = load_tokenizer(folder_of(BERT))
+    first, *pieces, last = tokenizer.encode(SENTENCE).tokens
+    assert (first, len(SENTENCE.split()), len(pieces), last) == ("[CLS]", 24, 29, "[SEP]")
+    assert tokenizer.encode("red", "key").tokens == ["[CLS]", "red", "[SEP]", "key", "[SEP]"]
+
+
+def test_real_tokenizers_add_other_markers_than_the_examples():
+    assert load_tokenizer(folder_of(GPT2)).encode("red key .").tokens == ["red", "Ġkey", "Ġ."]
+    assert load_tokenizer(folder_of(T5)).encode("red key").tokens == ["▁red", "▁key", "</s>"]
+
+
+def test_sentinels_are_reserved_entries_and_tasks_are_prefixes():
+    reserved = special_tokens(folder_of(T5))
+    assert [reserved[f"<extra_id_{n}>"] for n in range(100)] == list(range(32099, 31999, -1))
+    known = read_json(folder_of(T5) / "config.json")["task_specific_params"].values()
+    assert {"summarize: ", "translate English to German: "} <= {task["prefix"] for task in known}
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [(BERT, ["vocab.txt"]), *((name, ["vocab.json", "merges.txt"]) for name in (GPT2, ROBERTA))],
+)
+def test_older_tokenizer_files_give_the_same_ids(name, files, tmp_path):
+    for file in files:
+        shutil.copy(folder_of(name) / file, tmp_path)
+    text = "The Café's key is <mask> or [MASK], 東京!"
+    older, newer = load_tokenizer(tmp_path), load_tokenizer(folder_of(name))
+    assert older.encode(text).ids == newer.encode(text).ids
+    assert special_tokens(tmp_path) == special_tokens(folder_of(name))
