@@ -2,11 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
+from redkey.adapters.hf_collator import collator_subject
 from redkey.adapters.hf_subject import (
     HEADS,
     classes_of,
@@ -14,7 +17,8 @@ from redkey.adapters.hf_subject import (
     known_config,
     usual_head,
 )
-from redkey.adapters.hub import _local as local_folder
+from redkey.adapters.hf_tiny import size_of, tiny_model, tiny_subject
+from redkey.adapters.hub import local_folder
 from redkey_spec.errors import Caution, UsageError, require
 from redkey_spec.model_subjects import Encoder
 from redkey_spec.subject import Subject
@@ -29,15 +33,14 @@ def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> li
         settings = transformers.PreTrainedConfig.get_config_dict(place)[0]
         _refuse_unknown(checkpoint, settings, trust_code)
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
+        if tiny:
+            return [_tiny(name, config, trust_code)]
         model = _pretrained(place, config, trust_code)
     tokenizer = _tokenizer(place, trust_code)
     # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
     subject = from_transformers(model, tokenizer, name=name, config=known_config(settings, model))
     if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
-        with suppress(ImportError):
-            from redkey.adapters.hf_collator import collator_subject
-
-            return [subject, collator_subject(tokenizer, name=f"{name} collator")]
+        return [subject, collator_subject(tokenizer, name=f"{name} collator")]
     return [subject]
 
 
@@ -71,11 +74,24 @@ def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
     return getattr(transformers, auto), {"trust_remote_code": trust_code}
 
 
+def _from_config(builder: Any, options: dict[str, Any]) -> Callable[[Any], Any]:
+    return partial(getattr(builder, "from_config", None) or builder._from_config, **options)
+
+
+def _tiny(name: str, config: Any, trust_code: bool) -> Subject:
+    build = _from_config(*_builder(config, trust_code))
+    try:
+        return tiny_subject(tiny_model(build, config), name)
+    except Exception as error:  # each architecture refuses its sizes in its own way
+        raise UsageError(
+            f"No tiny copy of {name} can be made ({_gist(error)}). Check it without --tiny, or "
+            "build a small one yourself and hand it to redkey.from_transformers."
+        ) from None
+
+
 def _pretrained(place: str, config: Any, trust_code: bool) -> Any:
     builder, options = _builder(config, trust_code)
-    build = getattr(builder, "from_config", None) or builder._from_config
-    with require("torch", "hf").device("meta"):
-        size = build(config, **options).num_parameters()
+    size = size_of(_from_config(builder, options), config)
     quantised = hasattr(config, "quantization_config")
     if 2 * size > _memory() and not quantised:
         raise UsageError(
@@ -132,4 +148,4 @@ def _explained(checkpoint: str) -> Iterator[None]:
 
 
 def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    return shorten(f"{type(error).__name__}: {error}", 300)

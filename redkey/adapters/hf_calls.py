@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from redkey_spec.errors import require
@@ -25,7 +25,7 @@ class Calls:
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.model.forward).parameters
 
-    @property
+    @cached_property
     def cache_name(self) -> str:
         return next(filter(self.takes, _CACHE_NAMES), "")
 

@@ -16,6 +16,8 @@ HEADS: dict[str, type[Model]] = {
     "AutoModelForMaskedLM": Encoder,
     "AutoModelForCausalLM": Decoder,
 }
+# How an architecture that can read either way is told to be causal.
+ONE_WAY = {"is_decoder": True, "causal": True, "attn_type": "uni"}
 _LENGTH_KEYS = (
     "max_position_embeddings",
     "max_encoder_position_embeddings",
@@ -84,7 +86,9 @@ def classes_of(auto: str) -> Mapping[str, str]:
 def usual_head(config: Any) -> str | None:
     """The auto class for this configuration, where no class is named."""
     for auto, kind in HEADS.items():
-        declined = kind is Encoder and getattr(config, "is_decoder", False)
+        declined = kind is Encoder and any(
+            vars(config).get(key) == on for key, on in ONE_WAY.items()
+        )
         fits = (kind is EncoderDecoder) == config.is_encoder_decoder and not declined
         if fits and config.model_type in classes_of(auto):
             return auto
@@ -100,13 +104,20 @@ def known_config(settings: Mapping[str, Any], model: Any) -> Config | None:
 
 
 def _kind(model: Any) -> type[Model]:
-    config, name = model.config, type(model).__name__
     if OneStack(model).takes("decoder_input_ids"):
         return EncoderDecoder
-    if _reads_both_ways(config.get_text_config()) or "ForMaskedLM" in name:
+    if _reads_both_ways(model.config.get_text_config()):
         return Encoder
-    causal = "ForCausalLM" in name or usual_head(config) == "AutoModelForCausalLM"
-    return Decoder if causal or getattr(config, "causal", False) else Encoder
+    heads = _heads_of(model)
+    if len(heads) != 1:  # it has no head, or one class serves both ways as the configuration says
+        heads = [usual_head(model.config) or ""]
+    if heads == ["AutoModelForMaskedLM"]:
+        return Encoder
+    return Decoder if heads == ["AutoModelForCausalLM"] or model.can_generate() else Encoder
+
+
+def _heads_of(model: Any) -> list[str]:
+    return [auto for auto in HEADS if type(model).__name__ in classes_of(auto).values()]
 
 
 def _reads_both_ways(config: Any) -> bool:
@@ -116,7 +127,7 @@ def _reads_both_ways(config: Any) -> bool:
 
 
 def _has_language_head(model: Any) -> bool:
-    return any(type(model).__name__ in classes_of(auto).values() for auto in HEADS) or (
+    return bool(_heads_of(model)) or (
         model.get_output_embeddings() is not None and "PreTraining" not in type(model).__name__
     )
 
@@ -163,7 +174,7 @@ def _max_length(config: Any, calls: Calls) -> int:
 
 
 def _window(config: Any) -> dict[str, int]:
-    window, types = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
-    if not window or set(types or []) - {"sliding_attention"}:
+    if set(getattr(config, "layer_types", None) or []) - {"sliding_attention"}:
         return {}
-    return {"window": window, "layers": config.num_hidden_layers}
+    window = getattr(config, "sliding_window", None)
+    return {"window": window, "layers": config.num_hidden_layers} if window else {}

@@ -1,0 +1,138 @@
+"""A transformers configuration cut down to a tiny size, by rules on the names of its fields."""
+
+import re
+from copy import deepcopy
+from inspect import signature
+from typing import Any
+
+Settings = dict[str, Any]
+
+LENGTH = 140  # past 128, where relative positions saturate and blocks end
+_VOCABULARY, _WIDTH, _HEADS, _HEAD_WIDTH = 96, 64, 4, 16
+
+_DEPTH = re.compile(r"(num_|n_)?(hidden_|encoder_|decoder_)?layers?|num_blocks")
+_LAYER_NUMBERS = re.compile(r".*(_layer_ids|_layer_indices|_idxs|(only|moe|index)_layers)")
+_TOKEN = re.compile(r".*token_(id|index)")
+_PER_HEAD = re.compile(r".*(head_?dim|d_head|dim_head|head_size|d_kv|kv_channels|pre_attn_scalar)")
+_KEY_HEADS = re.compile(r".*(key_value_heads|kv_heads|query_groups|num_key_heads)")
+_POSITIONS = re.compile(r"(?!original).*(max_.*position_embeddings|_positions|max_seq_len)")
+
+# The most that a field may be. The first pattern that matches its whole name decides.
+_CAPS = {
+    r"type_vocab_size|.*token_(id|index)": None,
+    r".*vocab(_size.*)?": _VOCABULARY,
+    # Widths.
+    r"rotary_dim": _HEAD_WIDTH // 2,
+    r"axial_pos_embds_dim": _WIDTH // 2,
+    r"(mamba_)?expand": 1,
+    r".*(_rank|d_state|state_size)": 16,
+    r"d_ff|dff|dim_ff|.*_inner|hidden_dim|feed_forward_size|.*(intermediate_size|ffn_).*": 96,
+    r"d_model|d_latents|n_embd|dim|.*(hidden_size|emb(ed|edding)?_(proj_)?(dim|size)).*": _WIDTH,
+    r".*(lru_width|mid_dim|bottleneck_size|prediction_head_size|lowrank|d_ssm)": _WIDTH,
+    r".*heads?": _HEADS,
+    # Experts.
+    r".*(experts_per_tok(en)?|top_?k_experts|moe_(top_?)?k|shared_experts)": 2,
+    r".*(_experts|expert_num)": 8,
+    r"n_groups?|num_expert_group|o_groups": 2,
+    r"topk_group": 1,
+    # Which layers are special, and how many there are.
+    r"first_k_dense_replace|num_dense_(layers|blocks)|.*layer_offset|max_window_layers": 1,
+    r".*(layer_period|sparse_step|every_n_layers|window_pattern|layer_interval)": 2,
+    r"(num|n)_.*layers.*|.*er_layers|num_self_attends_per_block|depth": 2,
+    # Windows and chunks, so that a short text has several.
+    r"sliding_window(_size)?|window_size|attention_window(_size)?|local_attention": 12,
+    r"(mamba_|attention_)?chunk_size": 16,
+}
+
+
+def shrunk(
+    config: Any,
+) -> Any:
+    """A tiny configuration with the same structure."""
+    return _shrunk(config, renumbered={})
+
+
+def _shrunk(config: Any, renumbered: dict[int, int]) -> Any:
+    settings = _stated(config)
+    settings |= _fewer_layers(settings)
+    tiny = {key: _smaller(key, value, settings, renumbered) for key, value in settings.items()}
+    for key in config.sub_configs:
+        if hasattr(part := getattr(config, key, None), "sub_configs"):
+            tiny[key] = _shrunk(part, renumbered)
+    return type(config)(**tiny)
+
+
+def _stated(config: Any) -> Settings:
+    """The settings, without the numbers that the class derives from the others."""
+    settings: Settings = config.to_dict()
+    for key in ("model_type", "quantization_config", "dtype"):
+        settings.pop(key, None)
+    given = signature(type(config)).parameters.values()
+    defaults = {config.attribute_map.get(p.name, p.name): p.default for p in given}
+
+    def derived(key: str) -> bool:
+        rest = deepcopy({name: value for name, value in settings.items() if name != key})
+        try:
+            return bool(getattr(type(config)(**rest), key) == settings[key])
+        except Exception:  # each class refuses in its own way
+            return False
+
+    numbers = [key for key, value in settings.items() if type(value) is int]
+    for key in numbers:
+        if defaults.get(key) is None and derived(key):
+            del settings[key]
+    return settings
+
+
+def _fewer_layers(settings: Settings) -> Settings:
+    """Keep the first layer of each kind, and at least two."""
+    depths = {k: v for k, v in settings.items() if _DEPTH.fullmatch(k) and type(v) is int}
+    depth = max(depths.values(), default=0)
+    lists = {key: value for key, value in settings.items() if isinstance(value, list)}
+    numbers = {key: value for key, value in lists.items() if _LAYER_NUMBERS.fullmatch(key)}
+    traits = {k: v for k, v in lists.items() if len(v) == depth > 0 and k not in numbers}
+    overrides = {int(n): own for n, own in (settings.get("per_layer_config") or {}).items()}
+    kinds = [
+        repr(
+            [
+                overrides.get(layer),
+                [v[layer] for v in traits.values()],
+                [layer in v for v in numbers.values()],
+            ]
+        )
+        for layer in range(depth)
+    ]
+    kept = sorted({kinds.index(kind) for kind in kinds})
+    kept = kept if len(kept) > 1 else list(range(min(depth, 2)))
+    return {
+        **dict.fromkeys(depths, len(kept)),
+        **{key: [value[layer] for layer in kept] for key, value in traits.items()},
+        **{key: [new for new, old in enumerate(kept) if old in v] for key, v in numbers.items()},
+    } | (
+        {
+            "per_layer_config": {
+                new: overrides[old] for new, old in enumerate(kept) if old in overrides
+            }
+        }
+        if overrides
+        else {}
+    )
+
+
+def _smaller(key: str, value: Any, owner: Settings, renumbered: dict[int, int]) -> Any:
+    if isinstance(value, dict):
+        return {k: _smaller(str(k), v, value, renumbered) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_smaller(key.removesuffix("_per_layer"), v, owner, renumbered) for v in value]
+    if type(value) is not int or _DEPTH.fullmatch(key):
+        return value
+    if _TOKEN.fullmatch(key) and value >= _VOCABULARY // 2:  # equal ids stay equal
+        return renumbered.setdefault(value, _VOCABULARY - 1 - len(renumbered))
+    if _PER_HEAD.fullmatch(key):
+        return value and _HEAD_WIDTH
+    if _KEY_HEADS.fullmatch(key):  # shared keys stay shared
+        return min(value, _HEADS if value == owner.get("num_attention_heads") else 2)
+    if _POSITIONS.fullmatch(key):  # rotary positions have no table, and are scaled by this
+        return value if "rope_parameters" in owner else min(value, LENGTH)
+    cap = next((cap for name, cap in _CAPS.items() if re.fullmatch(name, key)), None)
+    return min(value, cap or value)

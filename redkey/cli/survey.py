@@ -1,0 +1,64 @@
+"""`redkey survey`."""
+
+import os
+import signal
+from typing import Annotated
+
+import typer
+
+from redkey.cli import _shared
+from redkey_spec.errors import UsageError, require
+
+
+def command(
+    only: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Such as llama, masked or 'causal/qwen*'. Repeatable."
+        ),
+    ] = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            "--jobs", "-n", metavar="N", min=0, help="Local workers; one a core if unset."
+        ),
+    ] = None,
+    tx: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SPEC", help="An xdist gateway, such as 8*ssh=HOST. Repeatable."),
+    ] = None,
+    json_file: _shared.JsonOption = None,
+    report: _shared.ReportOption = None,
+    seed: _shared.SeedOption = 0,
+    profile: _shared.ProfileOption = "quick",
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest that one architecture may take.")
+    ] = 300,
+) -> None:
+    """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
+    from redkey.survey import summary
+    from redkey.survey.architectures import architectures
+    from redkey.survey.runner import Survey
+    from redkey_properties.runner import Options
+
+    if not timeout > 0:
+        raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
+    if jobs == 0 and not tx:
+        raise UsageError("There is no worker. Raise --jobs, or add --tx.")
+    options, outputs = Options(seed, profile), _shared.Outputs(json_file, report)
+    require("torch", "hf")
+    names = architectures(only or [])
+    local = min(len(names), (os.cpu_count() or 1) * (not tx) if jobs is None else jobs)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    with _shared.progress() as bar:
+        task = bar.add_task("starting", total=len(names))
+        survey = Survey(
+            names, options, timeout, lambda name: bar.update(task, advance=1, description=name)
+        )
+        run = survey.run([*["popen"] * local, *(tx or [])])
+    try:
+        summary.show(run, _shared.console())
+    finally:  # a closed pipe must not lose the run
+        outputs.save(run)
+    raise typer.Exit(130 if not run.complete else 0 if run.ok else 1)

@@ -1,0 +1,1 @@
+"""`redkey survey`: a tiny model of every text architecture in transformers, checked."""

@@ -1,0 +1,84 @@
+"""The architectures of the installed transformers, each as tiny subjects."""
+
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any
+
+from redkey.adapters.hf_subject import ONE_WAY, classes_of
+from redkey.adapters.hf_tiny import tiny_model, tiny_subject
+from redkey_spec.errors import UsageError, require
+from redkey_spec.model_subjects import Model
+
+_AUTOS = {
+    "seq2seq": "AutoModelForSeq2SeqLM",
+    "causal": "AutoModelForCausalLM",
+    "masked": "AutoModelForMaskedLM",
+}
+# What a default configuration may leave for the checkpoint to say, though the model needs it.
+_BLANKS = {
+    "vocab_size": 1000,
+    "pad_token_id": 0,
+    "default_language": "en_XX",
+    "attn_layer_indices": [1],
+    "head_dim": 64,
+    "num_key_value_heads": 2,
+    "n_routed_experts": 8,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 2,
+    "indexer_n_heads": 4,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 256,
+    "indexer_budget": 2048,
+    "indexer_compress_ratio": 4,
+}
+
+
+class Unreached(Exception):
+    """No tiny model of this architecture could be built that runs on text alone."""
+
+
+def architectures(patterns: list[str]) -> list[str]:
+    """Names such as causal/llama. A pattern matches the whole name, or either half."""
+    names = [
+        f"{head}/{model_type}"
+        for head, auto in _AUTOS.items()
+        for model_type, class_name in classes_of(auto).items()
+        # BART's masked model is its sequence-to-sequence one, under a second name.
+        if head == "seq2seq" or class_name not in classes_of(_AUTOS["seq2seq"]).values()
+    ]
+
+    def matching(pattern: str) -> list[str]:
+        found = [n for n in names if any(fnmatchcase(part, pattern) for part in (n, *n.split("/")))]
+        if not found:
+            raise UsageError(f"No architecture matches {pattern!r}.")
+        return found
+
+    return sorted({name for pattern in patterns or ["*"] for name in matching(pattern)})
+
+
+def build(architecture: str, attention: str) -> Any:
+    head, model_type = architecture.split("/")
+    auto = getattr(require("transformers", "hf"), _AUTOS[head])
+    config = _configuration(model_type, causal=head == "causal")
+    return tiny_model(partial(auto.from_config, attn_implementation=attention), config)
+
+
+def _configuration(model_type: str, causal: bool) -> Any:
+    """The architecture's defaults, completed."""
+    config = require("transformers", "hf").AutoConfig.for_model(model_type)
+    for part in (config, config.get_text_config()):
+        own = vars(part)
+        own |= {key: value for key, value in _BLANKS.items() if own.get(key, value) is None}
+        own |= {key: value for key, value in ONE_WAY.items() if causal and key in own}
+    return config
+
+
+def subjects(architecture: str) -> list[Model]:
+    """One for eager attention, and one for sdpa if the architecture has it."""
+    try:
+        models = {"eager": build(architecture, "eager")}
+        if models["eager"]._supports_sdpa:
+            models["sdpa"] = build(architecture, "sdpa")
+        return [tiny_subject(model, f"{architecture}/{way}") for way, model in models.items()]
+    except Exception as error:
+        raise Unreached(" ".join(f"{type(error).__name__}: {error}".split())[:250]) from None

@@ -1,0 +1,56 @@
+"""The survey as a pytest run, with one test for each architecture. Every xdist worker loads this."""
+
+import faulthandler
+import os
+import sys
+from typing import Any
+
+import pytest
+
+from redkey.survey.architectures import Unreached, subjects
+from redkey_properties.runner import Examination, Options
+from redkey_reports import stored
+from redkey_spec.results import Run
+
+FOUND = "redkey_survey"  # the key of an architecture's stored run among a test's user properties
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--survey-architecture", action="append", default=[])
+    parser.addoption("--survey-seed", type=int)
+    parser.addoption("--survey-profile")
+    parser.addoption("--survey-timeout", type=float)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(
+        config, "workerinput"
+    ):  # before it imports torch; tiny models gain nothing by threads
+        os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> pytest.CollectReport:
+    """No file is collected, so the tests are the same in every folder and on every host."""
+    names = collector.config.option.survey_architecture
+    items: list[Any] = [Architecture.from_parent(collector, name=n, nodeid=n) for n in names]
+    return pytest.CollectReport(collector.nodeid, "passed", None, items)
+
+
+class Architecture(pytest.Item):
+    def runtest(self) -> None:
+        # Nothing can interrupt native code, so a hang is made a crash, which xdist survives.
+        timeout = self.config.option.survey_timeout
+        faulthandler.dump_traceback_later(timeout, exit=True, file=sys.__stderr__ or sys.stderr)
+        try:
+            self.user_properties.append((FOUND, stored.dumps(self._examine())))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _examine(self) -> Run:
+        options = Options(self.config.option.survey_seed, self.config.option.survey_profile)
+        try:
+            examinations = [Examination(subject, options) for subject in subjects(self.name)]
+        except Unreached as reason:
+            return Run(tables={"unreached": [{"architecture": self.name, "reason": str(reason)}]})
+        return Run(results=tuple(result for one in examinations for result in one.run()))

@@ -1,0 +1,108 @@
+"""Spreads the architectures over pytest-xdist's workers, and gathers what they find."""
+
+import io
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import chdir, redirect_stdout
+from dataclasses import dataclass, field, replace
+from importlib.resources import files
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import pytest
+
+from redkey import expectations
+from redkey.environment import recorded
+from redkey.survey.plugin import FOUND
+from redkey_properties.runner import Options
+from redkey_reports import stored
+from redkey_reports.report import Report
+from redkey_spec.errors import UsageError
+from redkey_spec.evidence import Text
+from redkey_spec.outputs import SHAPE
+from redkey_spec.results import Result, Run, Verdict
+
+
+@dataclass(eq=False)
+class Survey:
+    architectures: Sequence[str]
+    options: Options
+    timeout: float  # for one architecture, in seconds
+    on_done: Callable[[str], None] = lambda architecture: None
+    found: dict[str, Run] = field(default_factory=dict)
+
+    def run(self, gateways: Sequence[str]) -> Report:
+        """`gateways` are xdist's `--tx` specifications. Ctrl-C gives an incomplete report."""
+        arguments = [
+            *("-p", "xdist.plugin", "-p", "redkey.survey.plugin", "-p", "no:cacheprovider"),
+            *("-c", os.devnull, "--rootdir=.", "--noconftest", "--disable-warnings"),
+            # One architecture at a time, so that the slow ones don't queue behind each other.
+            *(
+                "--dist=load",
+                "--maxschedchunk=1",
+                f"--max-worker-restart={len(self.architectures)}",
+            ),
+            *(f"--tx={gateway}" for gateway in gateways),
+            *(f"--survey-architecture={name}" for name in self.architectures),
+            f"--survey-seed={self.options.seed}",
+            f"--survey-profile={self.options.profile}",
+            f"--survey-timeout={self.timeout}",
+        ]
+        # The user's folder, plugins and pytest settings have no part in this run.
+        alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
+        with (
+            TemporaryDirectory() as folder,
+            chdir(folder),
+            patch.dict(os.environ, alone),
+            redirect_stdout(io.StringIO()) as log,
+        ):
+            status = pytest.main(arguments, plugins=[self])
+        if not self.found and status != pytest.ExitCode.INTERRUPTED:
+            last_words = "\n".join(log.getvalue().strip().splitlines()[-3:])
+            raise UsageError(f"No worker started. Each host needs redkey[hf].\n{last_words}")
+        return self._report()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        name = report.nodeid
+        if report.failed:
+            message = f"The worker crashed, or took over {self.timeout:g} s (see --timeout)."
+            trace = Text(report.longreprtext)
+            lost = Result(name, SHAPE.id, Verdict.ERROR, message, evidence=(trace,))
+            self.found[name] = Run(results=(lost,))
+        elif report.when == "call":
+            self.found[name] = stored.loads(str(dict(report.user_properties)[FOUND]))
+        else:
+            return
+        self.on_done(name)
+
+    def _report(self) -> Report:
+        known, runs = known_failures(), dict(sorted(self.found.items()))
+        results = [
+            replace(
+                result,
+                again=self._again(name),
+                expected=known.get((name, result.claim), "") * result.verdict.broken,
+            )
+            for name, run in runs.items()
+            for result in run.results
+        ]
+        unreached = [row for run in runs.values() for row in run.tables.get("unreached", [])]
+        return recorded(
+            results=tuple(results),
+            seed=self.options.seed,
+            profile=self.options.profile,
+            complete=len(runs) == len(self.architectures),
+            tables={"unreached": unreached},
+        )
+
+    def _again(self, architecture: str) -> str:
+        options = ["--seed", str(self.options.seed), "--profile", self.options.profile]
+        return shlex.join(["redkey", "survey", "--only", architecture, *options])
+
+
+def known_failures() -> expectations.Expectations:
+    """The confirmed findings, by architecture and claim. A heading may list several."""
+    text = files("redkey.survey").joinpath("known_failures.txt").read_text("utf-8")
+    listed = expectations.parse(text, "known_failures.txt")
+    return {(name, claim): why for (names, claim), why in listed.items() for name in names.split()}
