@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from redkey import lab as lab
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
     from redkey.adapters.hf_subject import from_transformers as from_transformers
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from redkey_spec.data_subjects import PairSampler as PairSampler
     from redkey_spec.data_subjects import SpanCorrupter as SpanCorrupter
     from redkey_spec.errors import UsageError as UsageError
+    from redkey_spec.gradients import Learner as Learner
     from redkey_spec.model_subjects import Decoder as Decoder
     from redkey_spec.model_subjects import Encoder as Encoder
     from redkey_spec.model_subjects import EncoderDecoder as EncoderDecoder
@@ -47,15 +49,18 @@ _HOMES = {
         "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
     ),
     "redkey_spec.errors": "UsageError",
+    "redkey_spec.gradients": "Learner",
     "redkey_spec.model_subjects": "Decoder Encoder EncoderDecoder",
     "redkey_spec.port_subject": "Port",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_HOME_OF)
+__all__ = sorted([*_HOME_OF, "lab"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "lab":
+        return import_module("redkey.lab")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'redkey' has no attribute {name!r}")
     return getattr(import_module(_HOME_OF[name]), name)

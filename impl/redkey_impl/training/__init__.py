@@ -1,0 +1,1 @@
+"""Training: autograd traces the reference's own forward code, so there is no second model."""

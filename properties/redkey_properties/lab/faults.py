@@ -1,0 +1,26 @@
+"""The faults of the catalogue that a model can be trained with."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from redkey_impl.arrays import Ids
+from redkey_impl.ops import Ops
+from redkey_impl.training.traced_ops import TracedOps
+from redkey_properties.catalogue.data.next_token import drop_eos, shift_again
+from redkey_properties.catalogue.gradients import TracedMasked
+from redkey_properties.lab.tokenisers import EOS
+
+
+class Fault(NamedTuple):
+    ops: Ops = TracedOps()
+    spoil: Callable[[Ids, Ids], tuple[Ids, Ids]] = lambda inputs, labels: (inputs, labels)
+    leaks: bool = False
+
+
+FAULTS = {
+    "none": Fault(),
+    "leak": Fault(TracedMasked(lambda query, key: key <= query + 1), leaks=True),
+    "double shift": Fault(spoil=shift_again),
+    "dropped EOS": Fault(spoil=partial(drop_eos, eos_id=EOS)),
+}
