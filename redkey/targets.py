@@ -62,8 +62,9 @@ def _load(target: str, how: Loading) -> list[Subject]:
     if target == REFERENCE:
         from redkey_properties.reference import reference_models
         from redkey_properties.reference_data import reference_objectives
+        from redkey_properties.reference_learners import reference_learners
 
-        return [*reference_models(), *reference_objectives()]
+        return [*reference_models(), *reference_objectives(), *reference_learners()]
     if scheme == "hf":
         from redkey.adapters import hf
 

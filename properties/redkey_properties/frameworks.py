@@ -4,7 +4,9 @@ import inspect
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -47,14 +49,20 @@ def dtype_name(value: Any) -> str:
 
 
 def torch_modules(function: Any) -> list[Any]:
-    """The torch modules that a function is, belongs to, or refers to by name."""
+    """The torch modules that a function is, or refers to, directly or through one holder."""
     if "torch" not in sys.modules:
         return []
+    module = sys.modules["torch"].nn.Module
     near = [function, getattr(function, "__self__", None)]
+    if isinstance(function, partial):
+        near += [*torch_modules(function.func), *function.args, *function.keywords.values()]
     if inspect.isfunction(function):
-        scope = inspect.getclosurevars(function)
-        near += [*scope.nonlocals.values(), *scope.globals.values()]
-    return [item for item in near if isinstance(item, sys.modules["torch"].nn.Module)]
+        with suppress(ValueError):  # a name in the closure that is not bound yet
+            scope = inspect.getclosurevars(function)
+            near += [*scope.nonlocals.values(), *scope.globals.values()]
+    holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
+    near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
+    return list({id(item): item for item in near if isinstance(item, module)}.values())
 
 
 def in_training_mode(function: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from redkey_spec.claims import Claim
 from redkey_spec.outputs import NO_TRACE, VARIES
-from redkey_spec.visibility import ANY_TARGET_LENGTH, BOTH_SIDES, WHOLE_SOURCE
+from redkey_spec.visibility import ANY_TARGET_LENGTH, NO_FUTURE
 
 ROWS_INDEPENDENT = Claim(
     "batch.independent",
@@ -14,7 +14,7 @@ ROW_ALONE = Claim(
     "batch.alone",
     "A row gives the same outputs anywhere in a batch as it does alone.",
     "Transformer, section 3 (attention stays within a sequence)",
-    rests_on=(NO_TRACE, ROWS_INDEPENDENT),
+    rests_on=(NO_TRACE, ROWS_INDEPENDENT, NO_FUTURE),
 )
 PADDING_FINITE = Claim(
     "padding.finite",
@@ -32,7 +32,7 @@ PADDED_ALONE = Claim(
     "padding.alone",
     "A row gives the same outputs in a padded batch as it does alone.",
     "BERT's released code, modeling.py",
-    rests_on=(PADDING_UNREAD, ROW_ALONE, BOTH_SIDES, WHOLE_SOURCE, ANY_TARGET_LENGTH),
+    rests_on=(PADDING_UNREAD, ROW_ALONE, ANY_TARGET_LENGTH),
 )
 DOCUMENTS_ISOLATED = Claim(
     "packing.isolated",

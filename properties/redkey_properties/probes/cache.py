@@ -110,9 +110,13 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
         return "Already the first chunk differs, before anything is cached."
     if rig.trial.claim is CHUNKS:
         return (
-            "Holds one token at a time. Likely cause: the mask or the positions of a chunk are "
-            "counted from the first key, not from the end of the cache."
+            "Holds one token at a time. Likely cause: a chunk's triangle is missing, or it or the "
+            "positions are counted from the first key rather than from the end of the cache."
         )
+    if not (inputs.keep.all() and inputs.source_keep.all()):
+        return "Likely cause: the cache forgets which slots are padding, or counts them."
+    if len(inputs.ids) > 1:
+        return "Likely cause: the rows of the cache are mixed up."
     last = inputs.part(slots=slice(starts[-1], None))
     if same(cached[:, starts[-1] :], rig.run(replace(last, positions=last.positions * 0))):
         return "Likely cause: the cache is not read; a step equals its token alone."
@@ -137,12 +141,13 @@ def fresh(trial: Trial[Writer]) -> Finding:
     def test(scene: Scene) -> Finding | None:
         text, other = _stage(rig, scene), _stage(rig, scene.redrawn(1))
         starts = [scene.length - 1]
-        # The text comes after itself and after another: a stale state would differ between them.
-        outputs = [
+        wider = _stage(rig, replace(scene, rows=scene.rows + 1))
+        # A stale state may be replaced only when the shape changes, so that comes before `other`.
+        first, again, _, _, last = (
             _stepped(rig, inputs, starts, trial.shared(_takes_whole_keep))
-            for inputs in (text, text, other, text)
-        ]
-        moved = max(rig.gap(outputs[0], later).max() for later in outputs[1::2])
+            for inputs in (text, text, wider, other, text)
+        )
+        moved = max(rig.gap(first, again).max(), rig.gap(first, last).max())
         if moved <= noise.tolerance(rig):
             return None
         message = f"From state=None, one text gave outputs {moved:.1e} apart at different times."

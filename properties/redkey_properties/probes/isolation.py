@@ -8,17 +8,24 @@ import numpy as np
 from redkey_properties.findings import Finding, failed, inconclusive, variant
 from redkey_properties.registry import named, probe
 from redkey_properties.rig import pictures
-from redkey_properties.rig.agreement import Comparison, agree, precision_advice
-from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix, with_padding
+from redkey_properties.rig.agreement import Comparison, agree
+from redkey_properties.rig.hunt import (
+    every_path,
+    fails_unpadded,
+    hunt,
+    one_row_if_rows_mix,
+    with_padding,
+)
 from redkey_properties.rig.independence import Leak, unfelt
 from redkey_properties.rig.noise import steady_rig
-from redkey_properties.rig.plans import Plan
+from redkey_properties.rig.plans import Plan, aimed_slots, wide_scenes
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Inputs, Mask, Scene
 from redkey_properties.trial import Trial
 from redkey_spec import isolation
 from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.results import Verdict
+from redkey_spec.visibility import BOTH_SIDES, READS_PAST, WHOLE_SOURCE
 
 
 @probe(isolation.ROWS_INDEPENDENT, Model)
@@ -28,7 +35,8 @@ def rows_independent(trial: Trial[Model]) -> Finding:
     def report(leak: Leak) -> Finding:
         notes = [
             "Likely cause: a statistic, a softmax or a reshape that runs over the batch axis.",
-            precision_advice(rig, leak.moved),
+            'If the model is dynamically quantised, declare `precision="int8"`.'
+            * (rig.model.precision is None and 1e-4 < leak.moved < 0.1),
         ]
         return failed(
             f"Changing other rows moved {leak.output} {leak.amount}.", leak.rows, notes=notes
@@ -44,7 +52,7 @@ def rows_independent(trial: Trial[Model]) -> Finding:
             )
             return changed, ~others & inputs.keep
 
-        rows = rng.permutation(scene.rows).tolist()[: rig.rounds(scene)]
+        rows = aimed_slots(rig, scene, 0, scene.rows - 1)[: rig.rounds(scene, least=2)]
         finding = unfelt(rig, inputs, map(all_but, rows), report)
         if finding is None and rig.precision.shared_scales:
             # That held within one batch, under one set of scales. Does it across two?
@@ -53,7 +61,7 @@ def rows_independent(trial: Trial[Model]) -> Finding:
                 return inconclusive("In dynamic int8 the rows share their scales, and so do mix.")
         return finding
 
-    return hunt(rig, with_padding(rig, Plan(min_rows=2)), test)
+    return hunt(rig, with_padding(rig, Plan(min_rows=2, besides=wide_scenes(rig))), test)
 
 
 def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comparison:
@@ -62,7 +70,7 @@ def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comp
     gaps = np.zeros(inputs.ids.shape)
     # Alone, a row gets the arguments that the scene asks for, and none that padding called for.
     plain = replace(inputs, optional=scene.optional)
-    rows = list(dict.fromkeys([0, scene.rows - 1, *range(scene.rows)]))
+    rows = aimed_slots(rig, scene, 0, scene.rows - 1)
     for row in rows[: rig.rounds(replace(scene, rows=1), least=2)]:
         one = (plain if scene.layout % 2 and not rig.names("positions") else inputs).alone(row)
         gaps[row, inputs.keep[row]] = rig.gap(together[row, inputs.keep[row]], rig.run(one)[0])
@@ -75,7 +83,9 @@ def row_alone(trial: Trial[Model]) -> Finding:
     cause = "Likely cause: positions or a mask laid along the batch axis, or a scale by batch size."
     routes = "the batch and that row alone"
     return agree(
-        rig, Plan(min_rows=2), lambda scene: _against_each_alone(rig, scene, routes, cause)
+        rig,
+        Plan(min_rows=2, besides=wide_scenes(rig)),
+        lambda scene: _against_each_alone(rig, scene, routes, cause),
     )
 
 
@@ -127,7 +137,12 @@ def padded_alone(trial: Trial[Model]) -> Finding:
                 cause += " A model with absolute positions needs a `positions` argument for this."
         return _against_each_alone(rig, scene, "the padded batch and that row alone", cause)
 
-    return agree(rig, Plan(rig.sides, shares=2.5), compare)
+    finding = agree(rig, Plan(rig.sides, shares=2.5), compare)
+    # A token that goes unread only under padding is the padding's fault too. Otherwise it is not.
+    for claim in (BOTH_SIDES, READS_PAST, WHOLE_SOURCE) if finding.verdict.broken else ():
+        if fails_unpadded(trial, claim):
+            return inconclusive(f"It rests on {claim.id}, which failed.")
+    return finding
 
 
 _HAS_DOCUMENTS = named("forward", "documents")

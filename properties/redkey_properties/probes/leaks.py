@@ -138,5 +138,5 @@ def window(trial: Trial[Model]) -> Finding:
     finding = hunt(rig, every_path(rig, Plan(shortest=reach + 2, shares=2, longest=True)), test)
     if finding.verdict is not Verdict.FAIL:
         return finding
-    note = f"{model.layers} layers with a window of {model.window} can reach only {reach} away."
+    note = f"With window={model.window} and layers={model.layers}, the reach is {reach}."
     return finding.plus(note=note)

@@ -66,7 +66,7 @@ def _judge(rig: Rig, comparison: Comparison, again: Floats) -> Finding | None:
     seen = f"{where} differs by {gaps.max():.1e} between {comparison.routes}"
     if wandering or persistent > tolerance * (2 if precision.coarse else 4):
         message = f"{seen} (rounding explains {tolerance:.0e})."
-        notes = [comparison.cause(), precision_advice(rig, gaps.max())]
+        notes = [comparison.cause(), _precision_advice(rig, gaps.max())]
         return failed(message, comparison.inputs.show(marked=(slot,)), notes=notes)
     if persistent > tolerance or gaps.max() > 10 * precision.ceiling or precision.coarse:
         return inconclusive(f"{seen}: too close to {precision.name} rounding to call.")
@@ -74,7 +74,7 @@ def _judge(rig: Rig, comparison: Comparison, again: Floats) -> Finding | None:
     return None
 
 
-def precision_advice(rig: Rig, gap: float) -> str:
+def _precision_advice(rig: Rig, gap: float) -> str:
     """A small difference may be honest rounding in a format that the output's dtype hides."""
     if rig.model.precision or rig.precision.coarse or gap > 0.03:
         return ""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from redkey_properties.findings import Finding, Stop, inconclusive, passed
 from redkey_properties.rig import plans
@@ -11,6 +12,8 @@ from redkey_properties.rig.plans import Plan
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Scene
 from redkey_properties.search import falsify
+from redkey_properties.trial import Trial
+from redkey_spec.claims import Claim
 from redkey_spec.isolation import PADDING_FINITE, ROWS_INDEPENDENT
 from redkey_spec.results import Verdict
 
@@ -35,6 +38,16 @@ def one_row_if_rows_mix(rig: Rig, plan: Plan) -> Plan:
     return replace(plan, max_rows=1) if mixed else plan
 
 
+def _failures(_: Trial[Any]) -> dict[Claim, Scene]:
+    """The smallest scene in which each claim has failed."""
+    return {}
+
+
+def fails_unpadded(trial: Trial[Any], claim: Claim) -> bool:
+    broken = trial.verdict(claim) is Verdict.FAIL
+    return broken and trial.shared(_failures).get(claim, Scene(0)).padding == "none"
+
+
 def hunt(rig: Rig, plan: Plan, test: Test, explain: Explain | None = None) -> Finding:
     def breaks(scene: Scene) -> Finding | None:
         if not plan.allows(rig, scene):
@@ -51,6 +64,7 @@ def hunt(rig: Rig, plan: Plan, test: Test, explain: Explain | None = None) -> Fi
 
     if found := _search(rig, plan, breaks):
         scene, finding = narrow(rig, plan, breaks, *found)
+        rig.trial.shared(_failures)[rig.trial.claim] = scene
         if explain and finding.verdict is Verdict.FAIL:
             with suppress(Stop):
                 return explain(rig, scene, finding)

@@ -16,8 +16,8 @@ from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Mask
 from redkey_spec.evidence import Rows
 
-_CONTEXTS = 72
-_SURE = 6.0  # pushes of random sign reach this z-score with probability below exp(-18)
+_CONTEXTS = 200
+_SURE = 6.0  # pushes of random sign reach this z-score with a probability of about 1e-8
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _replay(rig: Rig, leak: Leak) -> tuple[bool, int, int]:
     pushes were seen.
     """
     rng = rig.generator(3)
-    pushes: dict[bytes, Floats] = {}
+    pushes: set[bytes] = set()
     agreements: list[float] = []
     direction = np.zeros(rig.gauge.width)
     large = 0
@@ -113,13 +113,14 @@ def _replay(rig: Rig, leak: Leak) -> tuple[bool, int, int]:
         large += bool(rig.gap(one, other) > rig.precision.ceiling)
         push = (other - one).astype(np.float64)
         if push.any() and push.tobytes() not in pushes:  # a repeated context is no new evidence
-            pushes[push.tobytes()] = push
-            agreements.append(float(np.sign(push @ direction)))
-            direction += push / np.linalg.norm(push)
-        score = sum(agreements) / max(len(agreements), 1) ** 0.5
+            pushes.add(push.tobytes())
+            push /= np.linalg.norm(push)
+            agreements.append(float(push @ direction / (np.linalg.norm(direction) or 1)))
+            direction += push
+        score = sum(agreements) / (np.linalg.norm(agreements) or 1)
         if score >= _SURE:
             return True, large, len(pushes)
-        hopeless = attempt >= 19 and score < 2
+        hopeless = attempt >= 23 and score < 0.3 * attempt**0.5
         if hopeless or (large >= 3 and not rig.precision.coarse):
             break
     return False, large, len(pushes)

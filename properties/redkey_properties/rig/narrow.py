@@ -26,7 +26,7 @@ def narrow(
 
     while simpler := next(filter(failure, _simpler(scene)), None):
         scene = simpler
-    for side in ("length", "source"):
+    for side in ("length", "source", "rows"):
         holds, fails = min(_SHORT, getattr(scene, side)), getattr(scene, side)
         while fails - holds > 1:
             middle = (holds + fails) // 2
@@ -101,7 +101,8 @@ def _contrasts(rig: Rig, scene: Scene) -> Iterator[tuple[str, Scene]]:
             note = f"Holds with {side} padding; fails {fails} padding."
             yield note, replace(scene, padding=side, rows=max(scene.rows, 2))
     if scene.rows > 1:
-        yield f"Holds for one row; fails in a batch of {scene.rows}.", replace(scene, rows=1)
+        fewer = replace(scene, rows=scene.rows - 1)
+        yield f"Holds at batch size {fewer.rows}; fails at {scene.rows}.", fewer
     if scene.rows == scene.length:
         note = "Fails when the batch size equals the length; holds with one more row."
         yield note, replace(scene, rows=scene.rows + 1)

@@ -40,8 +40,8 @@ def jitter(rig: Rig) -> float:
 def _jitter(trial: Trial[Model], function: str) -> float:
     # Routed experts are not exact: other rows change the shapes of the products.
     rig = steady_rig(trial, function)
-    inputs = rig.stage(rig.small_scene(7, rows=3))
-    others = np.arange(3)[:, None] != 1
+    inputs = rig.stage(rig.small_scene(8, rows=4))
+    others = np.arange(4)[:, None] != 1
     before, after = rig.run_both(inputs, rig.vary(inputs, trial.rng, ids=others, source=others))
     moved = float(rig.gap(before[1], after[1]).max())
     return moved if moved < rig.precision.floor else 0.0
@@ -60,7 +60,7 @@ def wobble(rig: Rig) -> float:
 
 def _wobble(trial: Trial[Model], function: str) -> float:
     rig = Rig(trial, function)
-    inputs = rig.stage(rig.small_scene(7, rows=3))
+    inputs = rig.stage(rig.small_scene(8, rows=4))
     whole = rig.run(inputs)
     gaps = [rig.gap(whole[1], rig.run(inputs.alone(1))[0])]
     if rig.causal:  # a single token takes other kernels

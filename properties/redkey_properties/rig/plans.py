@@ -18,7 +18,7 @@ class Plan:
     shortest: int = 1
     up_to: int | None = None  # a bound on the length, below max_length
     min_rows: int = 1
-    max_rows: int = 64
+    max_rows: int = 256
     prefixes: tuple[bool, ...] = (False,)  # with a two-way prefix, without, or both
     packings: tuple[bool, ...] = (False,)
     shares: float = 1
@@ -63,15 +63,17 @@ def _paths(rig: Rig, plan: Plan) -> list[Scene]:
 
 
 def _sized(rig: Rig, plan: Plan, path: Scene, length: int, rows: int, turn: int) -> Scene:
-    length = min(
-        max(length, plan.shortest), rig.budget.longest, plan.up_to or length + plan.shortest
-    )
+    length, rows = max(length, plan.shortest), max(rows, plan.min_rows)
+    if rig.model.arrays == "jax":  # it compiles for each new shape, so it gets few
+        length = next((size for size in (1, 4, 8, 67) if size >= length), rig.budget.longest)
+        rows = 4 if rows > 1 else 1
+    length = min(length, rig.budget.longest, plan.up_to or length)
     # Source and target are by turns unequal either way, and equal.
     source = (length + 2, length, max(length - 2, 2))[turn % 3]
     return replace(
         path,
         length=length,
-        rows=min(max(rows, plan.min_rows), plan.max_rows),
+        rows=min(rows, plan.max_rows),
         source=min(source, rig.budget.longest) * rig.has_source,
         prefix=path.prefix and max(2, length * (1 + turn % 3) // 4),
         documents=path.documents + turn % 2 * (path.documents > 1 and length > 4),
@@ -106,6 +108,12 @@ def long_scenes(rig: Rig, plan: Plan) -> Iterator[Scene]:
 def longest_scenes(rig: Rig, plan: Plan) -> Iterator[Scene]:
     for path in _paths(rig, plan):
         yield _sized(rig, plan, path, rig.budget.longest, 1, turn=1)
+
+
+def wide_scenes(rig: Rig) -> tuple[Scene, ...]:
+    """Short rows in batches just past a power of two, as wide as can be afforded."""
+    widths = [rows for rows in (9, 33, 129) if rig.budget.cost(rows, 2) < rig.budget.share / 4]
+    return tuple(rig.small_scene(2, rows) for rows in widths[-2:])
 
 
 def any_scene(rig: Rig, plan: Plan) -> st.SearchStrategy[Scene]:
