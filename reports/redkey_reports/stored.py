@@ -11,6 +11,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from redkey_reports.wording import is_judged
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.evidence import Evidence, Text
 from redkey_spec.results import Run, Verdict
@@ -33,7 +34,7 @@ _NAMES: dict[type, str] = {
 
 
 def dumps(run: Run) -> str:
-    document = {"format": FORMAT, "ok": run.ok, **_plain(run)}
+    document = {"format": FORMAT, "ok": run.ok if is_judged(run) else None, **_plain(run)}
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 

@@ -22,12 +22,23 @@ def test_power_counts_catches_and_lists_misses(kept):
     assert [row[0] for row in missed.table.rows] == ["rare"]
 
 
-def test_an_experiment_has_its_caption_and_says_once_what_its_rows_share(kept):
-    panel = sections(kept)["lab"][0]
-    assert panel.notes == ["Equal compute.", "metric: accuracy"]
+def test_an_experiment_has_its_caption_and_its_scores(kept):
+    heading, panel, _ = sections(kept)["lab"]
+    assert (heading.title, heading.notes) == ("objectives", ["Equal compute."])
     rows = without_pictures(panel.table).rows
     assert rows == [("bert", 0.75, "0.625 to 0.875"), ("gpt", 0.5, "0.375 to 0.625")]
     assert "notes" not in sections(kept)
+
+
+def test_scores_on_other_terms_stay_off_the_scale():
+    seen = {"a": "the past", "leaky": "the target", "b": "the past"}
+    lab = [{"design": name, "mean": 1.0, "task": "t", "evidence": seen[name]} for name in seen]
+    heading, panel, _ = sections(Report(tables={"lab": lab}))["lab"]
+    assert heading.notes == ["Task: t."]
+    assert [(row[0], bool(row[2]), row[4]) for row in panel.table.rows] == [
+        *[("a", True, "the past"), ("b", True, "the past")],
+        ("leaky", False, "the target"),
+    ]
 
 
 def test_intervals_share_a_scale():

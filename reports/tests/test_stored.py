@@ -141,3 +141,7 @@ def test_numpy_values_are_stored_as_plain_ones():
     record = {"a": np.int64(3), "b": np.float32("inf"), "c": np.True_, "d": np.longdouble(0.5)}
     run = stored.loads(stored.dumps(Run(tables={"t": [record]})))
     assert repr(run.tables) == "{'t': [{'a': 3, 'b': inf, 'c': True, 'd': 0.5}]}"
+
+
+def test_measurements_alone_are_stored_without_a_verdict():
+    assert json.loads(stored.dumps(Run(tables={"t": [{"a": 1}]})))["ok"] is None

@@ -7,25 +7,33 @@ from redkey_reports.panels import Chart, Panel, Point, Span, intervals
 from redkey_reports.tables import Record, Table, by, measured
 from redkey_reports.wording import cell, interval
 
-_PLACED = ("run", "experiment", "mean", "low", "high")  # every other column describes a row
-_TERMS = ("task", "metric", "evidence", "tokeniser", "denominator")  # scores on one scale share all
+# Scores can be compared, and so drawn on one scale, only if they agree in all of these.
+_TERMS = ("task", "evidence", "tokeniser", "denominator")
+_OF_A_SCORE = ("run", "experiment", "metric", "mean", "low", "high", *_TERMS)
 
 
 def scores(records: list[Record]) -> Iterator[Panel]:
-    """A table for each experiment. What all its rows share is said once, above it."""
+    """For each experiment: the terms that its scores share, a table a metric, and its designs."""
     for experiment, alike in by(records, "experiment").items():
-        keys = [key for key in Table.of(alike).columns if key not in _PLACED]
-        shared = [key for key in keys if len(by(alike, key)) == 1]
-        names = [key for key in keys if key not in shared and not measured(alike, key)]
-        numbers = [key for key in keys if key not in shared + names]
-        rows = [
-            (*map(r.get, names), r.get("mean"), span, _interval(r), *map(r.get, numbers))
-            for comparable in by(alike, *_TERMS).values()
-            for r, span in zip(comparable, _spans(comparable), strict=True)
-        ]
-        said = "; ".join(f"{key}: {value}" for key in shared if (value := cell(alike[0].get(key))))
-        table = Table((*names, "mean", "", "interval", *numbers), rows)
-        yield Panel(experiment, [said] if said else [], table=table)
+        shared = [term for term in _TERMS if len(by(alike, term)) == 1 and alike[0].get(term)]
+        said = " ".join(f"{term.title()}: {cell(alike[0][term])}." for term in shared)
+        yield Panel(experiment, [said] if said else [])
+        for metric, same in by(alike, "metric").items():
+            yield Panel(table=_metric_table(metric, same))
+        designs = [same[0] for same in by(alike, "design").values()]
+        columns = tuple(key for key in Table.of(designs).columns if key not in _OF_A_SCORE)
+        if len(columns) > 1:
+            yield Panel("The designs", table=Table.of(designs, columns), folded=True)
+
+
+def _metric_table(metric: str, records: list[Record]) -> Table:
+    varying = [term for term in _TERMS if len(by(records, term)) > 1]
+    rows = [
+        (r.get("design"), r.get("mean"), span, _interval(r), *map(r.get, varying))
+        for comparable in by(records, *varying).values()
+        for r, span in zip(comparable, _spans(comparable), strict=True)
+    ]
+    return Table(("design", metric, "", "interval", *varying), rows)
 
 
 def curves(records: list[Record]) -> Iterator[Panel]:
@@ -34,7 +42,7 @@ def curves(records: list[Record]) -> Iterator[Panel]:
             series: [_point(record["step"], record) for record in rows]
             for series, rows in by(alike, "series").items()
         }
-        yield Panel(experiment, charts=[Chart("", "step", "mean", lines)])
+        yield Panel(experiment, charts=[Chart("", "step", "training loss", lines)])
 
 
 def _spans(records: list[Record]) -> list[Span | None]:
