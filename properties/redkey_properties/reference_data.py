@@ -29,6 +29,9 @@ PAD, CLS, SEP, MASK, EOS, STOP = range(6)
 SENTINELS = range(VOCAB_SIZE - 1, VOCAB_SIZE - 101, -1)
 PAIR_LENGTH = 32
 
+Facts = dict[str, Any]
+_VOCABULARY: Facts = {"vocab_size": VOCAB_SIZE}
+
 
 def reference_objectives() -> list[Subject]:
     return [
@@ -56,8 +59,8 @@ def mask(ids: Ids, **options: Any) -> tuple[Ids, Ids]:
 
 
 def masker(function: Function = mask, **facts: Any) -> Masker:
-    ids = {"mask_id": MASK, "cls_id": CLS, "sep_id": SEP, "pad_id": PAD}
-    return Masker(function, **{"vocab_size": VOCAB_SIZE} | ids | facts)
+    ids: Facts = {"mask_id": MASK, "cls_id": CLS, "sep_id": SEP, "pad_id": PAD}
+    return Masker(function, **_VOCABULARY | ids | facts)
 
 
 def sample(documents: list[pairs.Document]) -> Iterator[pairs.Pair]:
@@ -66,16 +69,16 @@ def sample(documents: list[pairs.Document]) -> Iterator[pairs.Pair]:
 
 
 def pair_sampler(function: Function = sample, **facts: Any) -> PairSampler:
-    ids = {"vocab_size": VOCAB_SIZE, "cls_id": CLS, "sep_id": SEP}
-    return PairSampler(function, **ids | {"max_length": PAIR_LENGTH} | facts)
+    declared: Facts = {"cls_id": CLS, "sep_id": SEP, "max_length": PAIR_LENGTH}
+    return PairSampler(function, **_VOCABULARY | declared | facts)
 
 
 collate = partial(next_token_batch, pad_id=PAD)
 
 
 def batcher(function: Function = collate, **facts: Any) -> NextTokenBatcher:
-    ids = {"vocab_size": VOCAB_SIZE, "eos_id": EOS, "pad_id": PAD}
-    return NextTokenBatcher(function, **ids | {"shifts": True} | facts)
+    declared: Facts = {"eos_id": EOS, "pad_id": PAD, "shifts": True}
+    return NextTokenBatcher(function, **_VOCABULARY | declared | facts)
 
 
 def corrupt(ids: Ids, **options: Any) -> tuple[Ids, Ids]:
@@ -89,8 +92,8 @@ def corrupt_for_decoder(ids: Ids) -> tuple[Ids, Ids, Ids]:
 
 
 def corrupter(function: Function = corrupt_for_decoder, **facts: Any) -> SpanCorrupter:
-    ids = {"sentinel_ids": SENTINELS, "eos_id": EOS, "start_id": PAD}
-    return SpanCorrupter(function, **{"vocab_size": VOCAB_SIZE, "max_length": 512} | ids | facts)
+    declared: Facts = {"sentinel_ids": SENTINELS, "eos_id": EOS, "start_id": PAD, "max_length": 512}
+    return SpanCorrupter(function, **_VOCABULARY | declared | facts)
 
 
 def denoise(ids: Ids, **options: Any) -> tuple[Ids, Ids]:
@@ -100,9 +103,10 @@ def denoise(ids: Ids, **options: Any) -> tuple[Ids, Ids]:
 
 
 def denoiser(function: Function = denoise, **facts: Any) -> Denoiser:
-    ids = {"vocab_size": VOCAB_SIZE, "mask_id": MASK, "eos_id": EOS, "stop_id": STOP}
-    return Denoiser(function, **ids | {"max_length": 256, "shuffles": True} | facts)
+    ids: Facts = {"mask_id": MASK, "eos_id": EOS, "stop_id": STOP}
+    declared: Facts = {"max_length": 256, "shuffles": True}
+    return Denoiser(function, **_VOCABULARY | ids | declared | facts)
 
 
-def loss(function: Function = cross_entropy, **facts: Any) -> Loss:
-    return Loss(function, **{"shifts": False} | facts)
+def loss(function: Function = cross_entropy, shifts: bool = False, **facts: Any) -> Loss:
+    return Loss(function, shifts=shifts, **facts)

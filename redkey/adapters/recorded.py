@@ -33,7 +33,8 @@ def recorded_batches(path: str | PathLike[str], **facts: Any) -> Batches:
     recording = _Recording(Path(path))
     if next(iter(recording), None) is None:
         raise UsageError(f"{path} holds no batch.")
-    return Batches(recording, **{"name": Path(path).name} | facts)
+    facts.setdefault("name", Path(path).name)
+    return Batches(recording, **facts)
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,6 @@ def infill(
     masks = rng.choice(slots, len(lengths), replace=False)
     taken = np.ones(slots, np.int64)
     taken[masks] = lengths
-    source = ids.take(taken.cumsum() - taken, mode="clip")
+    source: Ids = ids.take(taken.cumsum() - taken, mode="clip")
     source[masks] = mask_id
     return source

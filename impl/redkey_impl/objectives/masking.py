@@ -38,7 +38,7 @@ def select_count(eligible: Flags, counts: Ids, rng: Generator) -> Flags:
 
 def bert_count(lengths: Ids, rate: float = RATE, cap: int | None = None) -> Ids:
     """The released count: rounded, at least 1, at most `cap`. Its lengths include CLS and SEP."""
-    return np.clip(np.rint(rate * lengths).astype(np.int64), 1, cap)
+    return np.asarray(np.rint(rate * lengths).clip(1, cap), np.int64)
 
 
 def roberta_count(lengths: Ids, rng: Generator, rate: float = RATE) -> Ids:

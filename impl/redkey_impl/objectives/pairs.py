@@ -27,8 +27,9 @@ def sentence_pairs(
             cut = int(rng.integers(1, max(len(chunk), 2)))
             first, rest, label = list(chain(*chunk[:cut])), chunk[cut:], IS_NEXT
             if not rest or rng.random() < 0.5:
-                other = documents[(index + rng.integers(1, len(documents))) % len(documents)]
-                rest, label = _fill(other[rng.integers(len(other)) :], room - len(first)), NOT_NEXT
+                other = documents[(index + int(rng.integers(1, len(documents)))) % len(documents)]
+                offset = int(rng.integers(len(other)))
+                rest, label = _fill(other[offset:], room - len(first)), NOT_NEXT
             start += len(chunk) if label == IS_NEXT else cut
             first, second = _truncate(first, list(chain(*rest)), room, rng)
             segments = [0] * (len(first) + 2) + [1] * (len(second) + 1)

@@ -55,4 +55,4 @@ def collapse(ids: Ids, hidden: Flags, sentinel_ids: Sequence[int]) -> Ids:
         raise ValueError(f"{runs} sentinels are needed, but there are {len(sentinel_ids)}.")
     marked = ids.copy()
     marked[starts] = sentinel_ids[:runs]
-    return marked[starts | ~hidden]
+    return marked.compress(starts | ~hidden)

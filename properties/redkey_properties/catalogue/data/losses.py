@@ -1,5 +1,6 @@
 """Losses, alone and inside a model."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from redkey_properties.probes.data.loss_sample import Logits
 from redkey_properties.reference import as_subject
 from redkey_properties.reference_data import loss
 from redkey_spec.data_subjects import UNSCORED, Loss
-from redkey_spec.subject import Subject
+from redkey_spec.subject import Function, Subject
 
 
 @honest
@@ -144,21 +145,18 @@ def total_ignored() -> Loss:
     return loss(lambda logits, labels, total=None: cross_entropy(logits, labels))
 
 
+def _gpt_with(score: Function) -> Subject:
+    gpt = as_subject(tiny_model("gpt2"))
+    return replace(gpt, loss=lambda ids, labels: score(gpt.forward(ids), labels))
+
+
 @honest
 def model_with_its_own_loss() -> Subject:
     """A GPT whose loss shifts the labels once."""
-    model = tiny_model("gpt2")
-    return as_subject(
-        model, loss=lambda ids, labels: cross_entropy(model.forward(ids), labels, shift=True)
-    )
+    return _gpt_with(partial(cross_entropy, shift=True))
 
 
 @fault("loss.own_logits")
 def model_shifts_twice() -> Subject:
     """The model shifts its labels, and so does its loss helper."""
-    model = tiny_model("gpt2")
-
-    def twice(ids: Ids, labels: Ids) -> float:
-        return cross_entropy(*shift_again(model.forward(ids), labels), shift=True)
-
-    return as_subject(model, loss=twice)
+    return _gpt_with(lambda logits, labels: cross_entropy(*shift_again(logits, labels), shift=True))

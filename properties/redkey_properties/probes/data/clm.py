@@ -145,9 +145,10 @@ def shift_found(steps: int, declared: bool | None) -> str:
 def shift(trial: Trial[NextTokenBatcher]) -> Finding:
     def cause() -> str:
         batch = max(COLLATING.sample(trial), key=lambda batch: batch.shape[1])
+        scored = batch.labels != UNSCORED
         for steps in {0, 1, 2, -1} - {trial.subject.shifts}:
             agree = batch.labels == batch.token_at(batch.place + steps)
-            if agree[batch.labels != UNSCORED].mean() > 0.9:
+            if agree[scored].sum() > 0.9 * scored.sum():
                 return shift_found(steps, trial.subject.shifts)
         return ""
 
@@ -205,13 +206,7 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
         targets = loss_sample.aligned(batch.labels, not subject.shifts)
         logits = loss_sample.favour(logits, targets, 6)
         # The loss is handed the batcher's own unscored label, whatever it expects.
-        handed = np.where(batch.labels == UNSCORED, subject.ignore_label, batch.labels)
-        total = loss_sample.denominator(loss, batch.labels)
-        total = total if loss.extras["loss"].get("total") else None
-        returned = scorer.call("loss", logits, handed, total=total, keep=batch.labels != UNSCORED)
-        value = loss_sample.one_number(returned)
-        precision = scorer.shared(loss_sample.precision_of)
-        case = loss_sample.Scored(loss, logits, batch.labels, value, precision)
+        case = loss_sample.score(scorer, logits, batch.labels, ignore_label=subject.ignore_label)
         wanted = [cross_entropy(logits, targets, reduction=name) for name in reductions]
         if not any(map(case.near, wanted)):
             other = any(
@@ -220,7 +215,7 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
             )
             who = "both shift" if subject.shifts else "both leave it to the other to shift"
             return failed(
-                f"With rows of {lengths} tokens the loss is {value:.6g}, but the next-token "
+                f"With rows of {lengths} tokens the loss is {case.value:.6g}, but the next-token "
                 f"cross-entropy is {wanted[0]:.6g}.",
                 excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
                 notes=[f"The batcher and the loss {who} the labels." * other],

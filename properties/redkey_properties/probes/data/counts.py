@@ -28,6 +28,9 @@ class Counts(NamedTuple):
     selected: Ids
     rows: Ids
 
+    def total(self, of_each_row: NDArray[Any]) -> float:
+        return float(self.rows @ of_each_row)
+
     @classmethod
     def of(cls, *columns: ArrayLike, rows: ArrayLike = 1) -> Self:
         table = np.stack(np.broadcast_arrays(*columns))  # [4,rows]
@@ -94,9 +97,9 @@ def recognise(
     """
     rules = [rule for cap in caps for rule in _rules(counts, rate, cap, spared)]
     rules.sort(key=lambda rule: rule.name == _DRAWS)
-    rejections = []
+    fixed, rejections = is_fixed(counts, rate, caps[0]), []
     for rule in rules:
-        if rule.misfits(counts).any():
+        if rule.misfits(counts).any() or (fixed and rule.name == _DRAWS):
             continue
         finding = rule.test(counts, what, rate / 3, alpha)
         if finding.verdict is Verdict.FAIL:
@@ -110,7 +113,9 @@ def recognise(
             key = rule.name.replace(" ", "_")
             is_variant = key in COUNT_RULES
             return replace(named, verdict=Verdict.VARIANT, variant=key) if is_variant else named
-    return _explain(counts, rules, rejections, rate, what)
+    if rejections and not fixed:
+        return rejections[-1]
+    return _nearest_rule(counts, rules, rate, what)
 
 
 def _rules(counts: Counts, rate: float, cap: Ids, spared: float) -> Iterator[Rule]:
@@ -143,35 +148,31 @@ def _capped_mean(trials: Ids, chance: float, cap: Ids) -> NDArray[np.float64]:
     return np.where(cap < trials, capped + cap * (1 - cdf(cap, trials, chance)), trials * chance)
 
 
-def _explain(
-    counts: Counts, rules: list[Rule], rejections: list[Finding], rate: float, what: str
-) -> Finding:
-    """Show a row that breaks the nearest fixed rule if the counts are fixed; else the shares."""
-    if rejections and not is_fixed(counts, rate):
-        return rejections[-1]
-    fixed = [rule for rule in rules if rule.name not in (_DRAWS, _RANDOM)]
-    nearest = min(fixed, key=lambda rule: counts.rows[rule.misfits(counts)].sum())
+def _nearest_rule(counts: Counts, rules: list[Rule], rate: float, what: str) -> Finding:
+    """Show the shortest row that no rounding explains, or else that the best one does not."""
+    roundings = [rule for rule in rules if rule.name not in (_DRAWS, _RANDOM)]
+    nearest = min(roundings, key=lambda rule: counts.total(rule.misfits(counts)))
     misfits = nearest.misfits(counts)
-    first = misfits.argmax()
-    allowed = dict.fromkeys(f"{bound[first]:.0f}" for bound in (nearest.fewest, nearest.most))
-    share = (counts.rows @ counts.selected) / (counts.rows @ counts.eligible)
+    hopeless = np.all([rule.misfits(counts) for rule in roundings], axis=0)
+    row = (hopeless if hopeless.any() else misfits).argmax()
+    allowed = dict.fromkeys(f"{bound[row]:.0f}" for bound in (nearest.fewest, nearest.most))
+    share = counts.total(counts.selected) / counts.total(counts.eligible)
     return failed(
-        f"A row of {counts.eligible[first]} ordinary tokens had {counts.selected[first]} {what}. "
+        f"A row of {counts.eligible[row]} ordinary tokens had {counts.selected[row]} {what}. "
         f"The nearest rule ({percent(rate)}, {nearest.name}{nearest.details}) gives "
         f"{' or '.join(allowed)}.",
-        *(rejections[-1].evidence if rejections else ()),
         notes=[
-            f"{counts.rows[misfits].sum():,} of {counts.rows.sum():,} rows break that rule. "
-            f"The share over all rows is {percent(share)}.",
+            f"{counts.total(misfits):,.0f} of {counts.rows.sum():,} rows break that rule. "
+            f"The share over all rows is {percent(share)}."
         ],
     )
 
 
-def is_fixed(counts: Counts, rate: float) -> bool:
-    """Whether rows that are alike, and long enough to tell, nearly always get the same count."""
-    long = rate * counts.eligible >= 2
-    alike = np.stack(counts[:3])[:, long]
-    _, group = np.unique(alike, axis=1, return_inverse=True)
-    rows = counts.rows[long]
-    pairs = np.bincount(group, rows) @ (np.bincount(group, rows) - 1)
-    return bool(rows @ (rows - 1) > 0.8 * pairs)
+def is_fixed(counts: Counts, rate: float, cap: Ids) -> bool:
+    """Whether like rows nearly always get one count, where draws would make that 1 time in 3."""
+    mean = rate * counts.eligible
+    telling = (mean * (1 - rate) >= 1) & (mean + 1 <= cap)
+    _, kind = np.unique(np.stack(counts[:3])[:, telling], axis=1, return_inverse=True)
+    same, alike = counts.rows[telling], np.bincount(kind, counts.rows[telling])
+    pairs = alike @ (alike - 1)
+    return bool(pairs > 1000 and same @ (same - 1) > 0.8 * pairs)

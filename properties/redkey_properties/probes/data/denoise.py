@@ -128,6 +128,7 @@ def source(trial: Trial[Denoiser]) -> Finding:
         if opening + body + closing != tokens:
             return example.breach("The source has lost the text's first or last special token.")
         # Which tokens may touch, whatever the order of the sentences.
+        allowed: set[tuple[int | None, int]]
         allowed = {pair for sentence in example.sentences for pair in pairwise(sentence)}
         for sentence in example.sentences:
             allowed |= {(_START, sentence[0]), (subject.stop_id, sentence[0]), (sentence[-1], _END)}

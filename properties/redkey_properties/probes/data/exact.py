@@ -67,7 +67,8 @@ class Experiment(Generic[C, E]):
         longest = min((example.shape[1] for example in broken), default=32)
         cases = self.cases(trial.subject, min(longest, LONGEST_COMMON))
         examples = 40 if broken else trial.effort(5, 20, 200)
-        found = falsify(trial, cases, test, 2 if compiles(trial) else examples, shrinks=60)
+        # JAX would spend seconds on compiling for each new shape.
+        found = None if compiles(trial) else falsify(trial, cases, test, examples, shrinks=60)
         if not breaches:
             return found[1] if found else self.coverage(trial)
         _, smallest = min(breaches, key=lambda breach: np.prod(breach[0].shape))

@@ -1,5 +1,7 @@
 """A loss, from what it reads to its exact value. Each claim assumes the ones before it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from redkey_impl.weights import round_to_bfloat16
@@ -112,10 +114,8 @@ def every_target(trial: Trial[Loss]) -> Finding:
 def _other_denominators(case: Scored) -> dict[str, float]:
     total, scored = case.reference(reduction="sum"), case.counted.sum()
     rows, length = case.shape
-    counts = case.counted.sum(axis=1)
-    rows_scored = Scored(**vars(case) | {"logits": case.logits[counts > 0]} | {
-        "labels": case.labels[counts > 0]
-    })  # fmt: skip
+    used = case.counted.any(axis=1)
+    rows_scored = replace(case, logits=case.logits[used], labels=case.labels[used])
     return {
         'the mean over scored tokens (reduction="mean")': total / scored,
         'the sum (reduction="sum")': total,
@@ -152,16 +152,16 @@ def stable(trial: Trial[Loss]) -> Finding:
     targets = aligned(labels, trial.subject.shifts)
     half = score(trial, logits, labels).precision.name == "float16"  # which ends at 65,504
     sizes = (16, 32, 128, 1024) + (8192,) * (not half)
+    first = np.eye(labels.shape[1], 1)  # [T,1]
     for size in sizes:
         for what, extreme in {
             f"each label's logit {size} below the others": favour(logits, targets, -size),
             f"each label's logit {size} above the others": favour(logits, targets, size),
             f"all logits raised by {size}": logits + size,
             f"all logits lowered by {size}": logits - size,
-            f"only the first position's logits raised by {size}": logits
-            + size * (np.arange(labels.shape[1]) == 0)[:, None],
+            f"only the first position's logits raised by {size}": logits + size * first,
         }.items():
-            case = score(trial, round_to_bfloat16(extreme.astype(np.float32)), labels)
+            case = score(trial, round_to_bfloat16(np.asarray(extreme)), labels)
             if not case.near(case.reference()):
                 return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
     return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 5 ways.")
@@ -179,9 +179,9 @@ def micro_batches(trial: Trial[Loss]) -> Finding:
             logits, labels = draw(trial, Plan(4, 7, 11, pattern))
             total = None if subject.reduction == "sum" else denominator(subject, labels)
             groups = [rows for rows in np.split(np.arange(len(labels)), cuts) if len(rows)]
-            parts = [score(trial, logits[rows], labels[rows], total) for rows in groups]
+            parts = [score(trial, logits[rows], labels[rows], total=total) for rows in groups]
             added = sum(part.value for part in parts)
-            whole = Scored(subject, logits, labels, added, parts[0].precision)
+            whole = replace(parts[0], logits=logits, labels=labels, value=added)
             if not whole.near(whole.reference()):
                 return failed(
                     f"Micro-batches of {[len(rows) for rows in groups]} rows, given total={total}, "

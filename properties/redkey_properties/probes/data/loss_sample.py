@@ -52,10 +52,13 @@ class Scored:
     @property
     def counted(self) -> Flags:
         """The positions whose logits are scored."""
-        return aligned(self.labels, self.subject.shifts) != UNSCORED
+        return np.asarray(aligned(self.labels, self.subject.shifts) != UNSCORED)
 
     def reference(self, **changes: Any) -> float:
-        declared = {"shift": self.subject.shifts, "reduction": self.subject.reduction}
+        declared: dict[str, Any] = {
+            "shift": self.subject.shifts,
+            "reduction": self.subject.reduction,
+        }
         return cross_entropy(self.logits, self.labels, **declared | changes)
 
     def near(self, expected: float) -> bool:
@@ -97,24 +100,31 @@ def denominator(subject: Loss, labels: Ids) -> int:
     return len(labels) if subject.reduction == "row_mean" else int(scored.sum())
 
 
-def call(trial: Trial[Loss], logits: Logits, labels: Ids, total: int | None = None) -> Any:
+def _call(
+    trial: Trial[Loss],
+    logits: Logits,
+    labels: Ids,
+    total: int | None = None,
+    ignore_label: int | None = None,
+) -> Any:
+    """Unscored labels are handed over as `ignore_label`, by default the subject's own."""
     subject, keep = trial.subject, labels != UNSCORED
     if total is None and subject.extras["loss"].get("total"):
         total = denominator(subject, labels)
-    theirs = np.where(keep, labels, subject.ignore_label)
+    theirs = np.where(keep, labels, subject.ignore_label if ignore_label is None else ignore_label)
     return trial.call("loss", logits, theirs, total=total, keep=keep)
 
 
-def score(trial: Trial[Loss], logits: Logits, labels: Ids, total: int | None = None) -> Scored:
-    value = one_number(call(trial, logits, labels, total))
-    return Scored(trial.subject, logits, labels, value, trial.shared(precision_of))
+def score(trial: Trial[Loss], logits: Logits, labels: Ids, **how: int | None) -> Scored:
+    value = one_number(_call(trial, logits, labels, **how))
+    return Scored(trial.subject, logits, labels, value, trial.shared(_precision))
 
 
-def precision_of(trial: Trial[Loss]) -> Precision:
+def _precision(trial: Trial[Loss]) -> Precision:
     """As declared; else the narrowest format that holds the loss of one token, time after time."""
     if trial.subject.precision:
         return PRECISIONS[trial.subject.precision]
-    returned = [call(trial, *draw(trial, Plan(1, 2, 8), only_last=True)) for _ in range(4)]
+    returned = [_call(trial, *draw(trial, Plan(1, 2, 8), only_last=True)) for _ in range(4)]
     values = np.array([one_number(value) for value in returned], np.float32)
     narrow = {"bfloat16": round_to_bfloat16(values), "float16": values.astype(np.float16)}
     fitting = [name for name, rounded in narrow.items() if (rounded == values).all()]
@@ -125,7 +135,7 @@ def precision_of(trial: Trial[Loss]) -> Precision:
 
 def random_logits(trial: Trial[Any], shape: tuple[int, ...], deviation: float = 1.5) -> Logits:
     """Values that half precision holds exactly, so that a cast loses nothing."""
-    return round_to_bfloat16(deviation * trial.rng.standard_normal(shape, np.float32))
+    return np.asarray(round_to_bfloat16(trial.rng.normal(0, deviation, shape)))
 
 
 def draw(trial: Trial[Loss], plan: Plan, only_last: bool = False) -> tuple[Logits, Ids]:

@@ -32,7 +32,7 @@ def _picks(trial: Trial[Masker]) -> _Picks:
     found = []
     for batch in MASKING.sample(trial):
         at = rows, columns = np.nonzero(batch.selected & batch.word_starts)
-        lengths, padded = batch.ordinary.sum(axis=1), ~batch.real.all(axis=1)
+        lengths, padded = batch.ordinary.sum(axis=1), batch.real.sum(axis=1) < batch.plan.length
         found.append((batch.ids[at], batch.inputs[at], lengths[rows], columns, padded[rows]))
     return _Picks(*map(np.concatenate, zip(*found, strict=True)))
 

@@ -108,10 +108,9 @@ def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
 
 def mask(trial: Trial[Masker], batch: Batch) -> Masked:
     subject = trial.subject
-    offered = {"keep": lambda: batch.real, "words": lambda: batch.words}
-    offered["segments"] = lambda: batch.segments
+    offered = {"keep": batch.real, "words": batch.words, "segments": batch.segments}
     named = subject.extras["mask"].items()
-    given = {name: offered[name]() for name, needed in named if needed or not batch.plan.bare}
+    given = {name: offered[name] for name, needed in named if needed or not batch.plan.bare}
     inputs, labels = parts(trial.call("mask", batch.ids, **given), "inputs", "labels")
     inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
     labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
@@ -148,7 +147,7 @@ def _survey(trial: Trial[Masker]) -> list[Plan]:
     sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(trial, shortest, longest, 40)]
     for length in spread_lengths(trial, min(48, longest), longest, calls):
         sizes.append((min(5000 // length + 1, 500), length))
-    return [Plan(*size, *layouts[rng.integers(len(layouts))]) for size in sizes]
+    return [Plan(rows, n, *layouts[rng.integers(len(layouts))]) for rows, n in sizes]
 
 
 def _plans(subject: Masker, longest: int) -> st.SearchStrategy[Plan]:

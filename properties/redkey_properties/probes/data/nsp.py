@@ -25,6 +25,7 @@ from redkey_spec import nsp
 from redkey_spec.data_subjects import PairSampler
 
 _SMALLEST_VOCABULARY = 200
+Places = dict[int, tuple[int, int, int]]  # each token's document, offset, and sentences left
 
 
 class Corpus(NamedTuple):
@@ -72,7 +73,8 @@ class Sampled:
 def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
     rng, vocabulary = trial.rng, trial.ordinary_ids
     size = min(corpus.document, len(vocabulary) // corpus.documents)
-    documents, places = [], {}
+    documents = []
+    places: Places = {}
     for index, tokens in enumerate(rng.choice(vocabulary, (corpus.documents, size), replace=False)):
         words = tokens[: rng.integers(size // 2, size) + 1].tolist()
         ends = rng.integers(1, corpus.sentence + 1, size).cumsum()
@@ -86,7 +88,7 @@ def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
     return Sampled(corpus, [_trace(trial.subject, item, places) for item in returned])
 
 
-def _trace(subject: PairSampler, item: Any, places: dict[int, tuple[int, int, int]]) -> Pair:
+def _trace(subject: PairSampler, item: Any, places: Places) -> Pair:
     ids, segments, label = parts(item, "ids", "segments", "label")
     ids, segments = whole_numbers(ids, "ids", 1), whole_numbers(segments, "segments", 1)
     label = int(whole_numbers(int(label) if isinstance(label, bool) else label, "label", 0))
@@ -225,7 +227,7 @@ def negatives(trial: Trial[PairSampler]) -> Finding:
 @probe(nsp.BALANCE, PairSampler, needs=_traceable)
 def balance(trial: Trial[PairSampler]) -> Finding:
     subject = trial.subject
-    free, forced = [], []
+    free, forced = list[bool](), list[bool]()
     for sampled in SAMPLING.sample(trial):
         for pair in sampled.pairs * (sampled.corpus.sentence <= _short(subject)):
             # Nothing can follow a document's last sentence.

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from redkey_impl.objectives import Ids
+from redkey_impl.objectives import Flags, Ids
 from redkey_properties.findings import Stop, failed
 from redkey_properties.frameworks import to_numpy
 from redkey_spec.data_subjects import UNSCORED
@@ -70,7 +70,7 @@ def token_ids(
     return ids if ignore_label in (None, UNSCORED) else np.where(ignored, UNSCORED, ids)
 
 
-def same_shape(**arrays: Ids) -> None:
+def same_shape(**arrays: Ids | Flags) -> None:
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
         malformed(f"These should have one shape: {shapes}.")
@@ -91,3 +91,9 @@ def first_difference(one: Ids | Sequence[int], other: Ids | Sequence[int]) -> in
     shared = min(len(one), len(other))
     differ = np.flatnonzero(np.not_equal(one[:shared], other[:shared]))
     return int(differ[0]) if len(differ) else None if len(one) == len(other) else shared
+
+
+def between(flags: Flags) -> Flags:
+    """In each row, all from the first true flag to the last."""
+    begun = np.logical_or.accumulate(flags, axis=1)
+    return begun & np.logical_or.accumulate(flags[:, ::-1], axis=1)[:, ::-1]

@@ -39,7 +39,7 @@ class Layout:
 
     @property
     def source_ends(self) -> bool:
-        return self.source[-1:].tolist() == [self.eos_id]
+        return self.eos_id in self.source[-1:]
 
     @property
     def opens(self) -> bool:
@@ -52,7 +52,7 @@ class Layout:
 
 
 def eos_rule(example: Layout) -> Finding | None:
-    if example.target[-1:].tolist() != [example.eos_id]:
+    if example.eos_id not in example.target[-1:]:
         return example.breach(f"The target does not end in EOS ({example.eos_id}).")
     for name, row in ("source", example.source), ("target", example.target):
         if example.eos_id in row[:-1]:

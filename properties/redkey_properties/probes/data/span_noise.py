@@ -9,6 +9,7 @@ from redkey_properties.findings import Finding, inconclusive, variant
 from redkey_properties.probes.data.counts import Counts, is_fixed, recognise
 from redkey_properties.probes.data.drawing import text
 from redkey_properties.probes.data.repeats import Repeats
+from redkey_properties.probes.data.returned import between
 from redkey_properties.probes.data.span_rules import CORRUPTING, Corrupted, corrupt
 from redkey_properties.registry import declared, probe
 from redkey_properties.statistics import Share, bands, clumped, judge, series
@@ -24,7 +25,9 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
     ids, repeats = text(trial, min(trial.subject.max_length, 256)), Repeats()
     for group in range(trial.effort(12, 24, 100)):
         removed = np.array([corrupt(trial, ids).rebuilt[1][: len(ids)] for _ in range(8)])
-        repeats.add(np.ones_like(removed), removed, f"group {group} of 8 calls")
+        # A span at either end may be there by design, so it is no free choice.
+        inner = between(~removed)
+        repeats.add(inner, removed & inner, f"group {group} of 8 calls")
     fresh = repeats.finding(ALPHA / 2)
 
     # The released sampler favours the end, so this asks only that no quarter is left out. One
@@ -44,12 +47,19 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
     return fresh
 
 
+def _spans_follow_length(examples: list[Corrupted]) -> bool:
+    """Whether the number of spans is a function of the length, and not drawn."""
+    kinds = {(len(example.ids), example.spans) for example in examples}
+    return len(kinds) == len({length for length, _ in kinds})
+
+
 def _unhampered(trial: Trial[SpanCorrupter]) -> tuple[list[Corrupted], Ids, Ids]:
     """The examples with sentinels to spare, their lengths, and how many tokens each lost."""
     subject, examples = trial.subject, CORRUPTING.sample(trial)
     lengths = np.array([len(example.ids) for example in examples])
     spans = subject.density * lengths / (subject.mean_span or 1)
-    free = np.flatnonzero(spans + 3 * np.sqrt(spans) <= len(subject.sentinel_ids))
+    margin = 2 if _spans_follow_length(examples) else 3 * np.sqrt(spans)
+    free = np.flatnonzero(spans + margin <= len(subject.sentinel_ids))
     removed = np.array([examples[index].words[1].sum() for index in free], np.int64)
     return [examples[index] for index in free], lengths[free], removed
 
@@ -62,7 +72,7 @@ def density(trial: Trial[SpanCorrupter]) -> Finding:
         return inconclusive(_TOO_FEW_SENTINELS)
     counts = Counts.of(lengths, 1, 0, removed)  # the special token is the EOS to come
     finding = recognise(counts, rate, [counts.eligible - 1, counts.eligible], what)
-    if not finding.verdict.broken or is_fixed(counts, rate):
+    if not finding.verdict.broken or is_fixed(counts, rate, counts.eligible):
         return finding
     # No rule counts the tokens: whole spans are drawn, and the last may miss the budget.
     long = lengths > lengths.max() / 2
@@ -86,11 +96,11 @@ def length(trial: Trial[SpanCorrupter]) -> Finding:
     fewest = np.minimum(removed / max(subject.mean_span, touching), lengths - removed)
     most = removed / subject.mean_span
 
-    counts = set(zip(lengths, removed, spans, strict=True))
-    if len(counts) == len({count[:2] for count in counts}) == len(set(lengths)):
-        # The number of spans is a function of the length, so only rounding may move it.
-        low = np.minimum(most, lengths - removed)
-        for index in np.flatnonzero((spans < low - 1) | (spans > most + 1))[:1]:
+    if _spans_follow_length(examples):  # then only rounding may move their number
+        due = subject.density * lengths / subject.mean_span
+        low, high = np.min([most, due, lengths - removed], axis=0), np.maximum(most, due)
+        if (wrong := (spans < low - 1) | (spans > high + 1)).any():
+            index = int(wrong.argmax())
             return examples[index].breach(
                 f"{removed[index]} removed tokens make {spans[index]} spans, but a mean length "
                 f"of {subject.mean_span:g} makes {most[index]:.1f}."

@@ -7,16 +7,13 @@ import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
 from redkey_properties.probes.data.batches.records import ABSENT, Record
+from redkey_properties.probes.data.returned import between
 from redkey_spec.data_subjects import UNSCORED, Batches
 
 
 def real_tokens(tokens: Ids, keep: Flags | None, pad_id: int | None) -> Flags:
     """By the attention mask; without one, all but a run of `pad_id` at either end."""
-    if keep is not None:
-        return keep
-    text = (tokens != ABSENT) & (tokens != pad_id)
-    begun = np.logical_or.accumulate(text, axis=1)
-    return begun & np.logical_or.accumulate(text[:, ::-1], axis=1)[:, ::-1]
+    return between((tokens != ABSENT) & (tokens != pad_id)) if keep is None else keep
 
 
 def inferred(subject: Batches, head: list[Record]) -> Batches:
@@ -88,7 +85,7 @@ def _clumps(head: list[Record]) -> bool:
 
 
 def _pad_id(head: list[Record], texts: list[Ids]) -> int | None:
-    """What the attention mask hides; else the token that rows often end, or start, with a run of."""
+    """What the attention mask hides; else the token of which many rows end or start in a run."""
     pairs = list(zip(head, texts, strict=True))
     hidden = [
         text[~record.keep & (text != ABSENT)] for record, text in pairs if record.keep is not None

@@ -121,15 +121,15 @@ class MaskedTally(Tally):
         return super().finding(claim)
 
     def _rate(self, counts: Counts) -> Finding:
-        rate, tokens = self.facts.rate, counts.rows @ counts.eligible
+        rate, tokens = self.facts.rate, counts.total(counts.eligible)
         if not tokens:
             return inconclusive("There is no ordinary token.")
         if not self.facts.whole_words:
             return selection_rate(self.facts, counts, spared=0.01)  # such as the unknown token
         # Without the words' edges, a row's budget is known only to within a word or so.
         due = np.minimum(rate * counts.eligible, self.facts.max_predictions or np.inf)
-        mean, slack = counts.rows @ due / tokens, counts.rows.sum() / tokens
-        hits = counts.rows @ counts.selected
+        mean, slack = counts.total(due) / tokens, counts.rows.sum() / tokens
+        hits = counts.total(counts.selected)
         share = clumped("selected tokens", hits, tokens, mean - slack, mean + slack, size=2)
         return judge([share], needed=rate / 2)
 
