@@ -35,9 +35,9 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
         if declared.setdefault(keyword, value) is None:
             raise _untold(model, keyword, "N")
 
-    offered = [name for name in ("source_keep", "keep", "positions") if model.takes(name)]
+    offered = [name for name in ("source_keep", "keep", "positions") if name in model.roles]
     segments = _least(model.graph.rows_read_by("token_type_ids"), settings.get("type_vocab_size"))
-    if model.takes("segments") and segments != 1:  # RoBERTa can't be told of a second
+    if "segments" in model.roles and segments != 1:  # RoBERTa can't be told of a second
         offered.append("segments")
     functions = {"forward": model.forward}
     if model.presents:
@@ -73,8 +73,8 @@ def _kind(model: OnnxModel, settings: Settings, declared: Any) -> type[Model]:
     if name not in _KINDS:
         raise UsageError(f"kind can't be {name!r}. {suggest(name, _KINDS)}")
     if name not in ([evident] if evident else ["encoder", "decoder"]):
-        usual = evident or "encoder or a decoder"
-        raise UsageError(f"kind is {name}, but {model.graph.path} has the inputs of: {usual}.")
+        usual = {"decoder": "a decoder", None: "one stack"}.get(evident, "an encoder-decoder")
+        raise UsageError(f"kind is {name}, but {model.graph.path} has the inputs of {usual}.")
     return _KINDS[name]
 
 
@@ -85,7 +85,7 @@ def _configured_kind(model: OnnxModel, settings: Settings) -> str | None:
         return "encoder" if settings.get("is_encoder_decoder") else "decoder"
     # Of an encoder-decoder, only the encoder needs no second input.
     signs = settings.get("is_encoder_decoder"), "MaskedLM" in classes, "type_vocab_size" in settings
-    if any(signs) or "bert" in family or (model.takes("segments") and not settings):
+    if any(signs) or "bert" in family or ("segments" in model.roles and not settings):
         return "encoder"
     return None
 
@@ -110,7 +110,7 @@ def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any
     limit = _least(vocab_size) or 0
     ids = {name: token for name, token in ids.items() if type(token) is int and 0 <= token < limit}
     # Without a mask, a pad id would claim that the graph reads padding from the ids.
-    masked = model.takes("keep") or model.takes("source_keep")
+    masked = "keep" in model.roles or "source_keep" in model.roles
     return {
         "special_ids": sorted(set(ids.values())),
         "pad_id": ids.get("pad") if masked else None,
@@ -140,6 +140,3 @@ def _untold(model: OnnxModel, keyword: str, example: str) -> UsageError:
         f"Neither {model.graph.path} nor a config.json beside it tells the {keyword}. "
         f"Give it, as in --declare {keyword}={example}."
     )
-
-
-load = from_onnx

@@ -13,11 +13,11 @@ from redkey_spec.errors import UsageError, suggest
 Array = NDArray[Any]
 State = tuple[int, dict[str, Array]]  # how many tokens are cached, and each past input's value
 
-_ROWS = (
+_ROWS = {
     *("input_ids", "attention_mask", "token_type_ids", "position_ids"),
     *("decoder_input_ids", "decoder_attention_mask", "encoder_attention_mask"),
-)
-_KNOWN = (*_ROWS, "encoder_hidden_states", "use_cache_branch")
+}
+_KNOWN = sorted({*_ROWS, "encoder_hidden_states", "use_cache_branch"})
 _PAST = re.compile(r"past(?:_key_values)?([._].+)")
 _OUTPUTS = ("logits", "last_hidden_state", "token_embeddings")
 
@@ -31,29 +31,11 @@ class OnnxModel:
         _demand_inputs(graph, self.presents)
         self.output = _output(graph)
         self.encoder = _encoder_beside(path) if "encoder_hidden_states" in graph.inputs else None
-        joint = "decoder_input_ids" in graph.inputs
-        self.has_source = joint or self.encoder is not None
+        self.roles = _roles(graph)
+        self.has_source = self.encoder is not None or "source" in self.roles
 
-        # The input that stands for each of redkey's arguments.
-        self.roles = {
-            "ids": "decoder_input_ids" if joint else "input_ids",
-            "keep": "decoder_attention_mask" if joint else "attention_mask",
-            "positions": "position_ids",
-            "segments": "token_type_ids",
-            "source": "input_ids" if joint else "",
-            "source_keep": "attention_mask" if joint else "encoder_attention_mask",
-        }
-        if joint and (unclear := graph.inputs.keys() & {"position_ids", "token_type_ids"}):
-            raise UsageError(
-                f"In {path}, {min(unclear)} could be the source's or the target's. "
-                "Run the graph in a function, and give that to redkey.EncoderDecoder."
-            )
-
-    def takes(self, argument: str) -> bool:
-        return self.roles[argument] in self.graph.inputs
-
-    def forward(self, **arguments: Any) -> Array:
-        return self._run([self.output], **arguments)[0]
+    def forward(self, target: Array | None = None, **arguments: Any) -> Array:
+        return self._run([self.output], **{"ids": target} | arguments)[0]
 
     def step(self, ids: Array, state: State | None, **arguments: Any) -> tuple[Array, State]:
         wanted = [self.output, *self.presents.values()]
@@ -86,7 +68,7 @@ class OnnxModel:
         if self.has_source:
             defaults["source_keep"] = np.ones_like(given["source"])
         arguments = defaults | given
-        offers = {self.roles[name]: value for name, value in arguments.items()}
+        offers = {name: arguments[role] for role, name in self.roles.items()}
         if self.encoder:
             offers["encoder_hidden_states"] = self.encode(given["source"], arguments["source_keep"])
         return self.graph.run(outputs, offers | past | {"use_cache_branch": [cached > 0]})
@@ -129,8 +111,29 @@ def _demand_inputs(graph: Graph, presents: dict[str, str]) -> None:
                 f"{name} in {graph.path} has shape {_shown(shape)}, but the claims need many "
                 "sizes of [batch, length]. Export it with those two axes dynamic."
             )
-    if "input_ids" not in graph.inputs:
+
+
+def _roles(graph: Graph) -> dict[str, str]:
+    """For each of redkey's arguments that the graph takes, the input that stands for it."""
+    names = graph.inputs.keys()
+    ids = "decoder_input_ids" if "decoder_input_ids" in names else "input_ids"
+    roles = {"ids": ids, "keep": "decoder_attention_mask"}
+    if names >= {"input_ids", "decoder_input_ids"}:  # here position_ids could be either side's
+        roles |= {"source": "input_ids", "source_keep": "attention_mask"}
+    else:
+        roles |= {"positions": "position_ids", "segments": "token_type_ids"}
+        if roles["keep"] not in names:
+            roles["keep"] = "attention_mask"
+        if "encoder_hidden_states" in names:
+            roles["source_keep"] = "encoder_attention_mask"
+    if ids not in names:
         raise UsageError(f"{graph.path} has no input input_ids. Export it with one.")
+    for name in names & _ROWS - {*roles.values()}:
+        raise UsageError(
+            f"Among the other inputs of {graph.path}, {name} has no clear meaning. "
+            "Run the graph in a function of your own."
+        )
+    return {role: name for role, name in roles.items() if name in names}
 
 
 def _output(graph: Graph) -> str:

@@ -204,9 +204,6 @@ class Remote:
 
 
 def _parameter(word: str) -> Parameter:
-    """ "keep" is always given; "keep?" may be left out."""
+    """One that ends in a question mark may be left out."""
     default = None if word.endswith("?") else Parameter.empty
     return Parameter(word.removesuffix("?"), Parameter.POSITIONAL_OR_KEYWORD, default=default)
-
-
-load = from_process
