@@ -38,7 +38,8 @@ def encoder_in_separate_chunks() -> Subject:
 @fault("bidirectional.both_sides")
 def ragged_keys_dropped() -> Subject:
     """The loop over keys runs in whole tiles of 16, and leaves out the remainder."""
-    return plug(tiny(Bert, Masked(lambda query, key: key < max(key.size // 16, 1) * 16)))
+    mask = Masked(lambda query, key: key < max(key.size // 16, 1) * 16)
+    return plug(tiny(Bert, mask), padding="right")
 
 
 @fault("bidirectional.mask_token")

@@ -51,7 +51,7 @@ def last_source_token_dropped() -> Subject:
 def cross_causal_at_equal_lengths() -> Subject:
     """A square cross-attention is taken for self-attention, and given the triangle."""
     mask = Masked(lambda query, key: (key <= query) | (query.size != key.size), "*.cross")
-    return plug(tiny(Bart, mask))
+    return plug(tiny(Bart, mask), padding="right")
 
 
 @fault("cross.any_length")
@@ -64,4 +64,4 @@ def source_cut_to_target_length() -> Subject:
 def cross_triangle_from_the_end() -> Subject:
     """Cross-attention is causal, with its triangle anchored at the last key, as for a cache."""
     mask = Masked(lambda query, key: key <= np.maximum(query + key.size - query.size, 0), "*.cross")
-    return plug(tiny(Bart, mask))
+    return plug(tiny(Bart, mask), padding="right")

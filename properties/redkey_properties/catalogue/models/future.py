@@ -170,7 +170,7 @@ def mask_after_softmax() -> Subject:
     return plug(tiny(Gpt, Late()))
 
 
-@fault("causal.no_future", "padding")
+@fault("causal.no_future", "padding")  # the same constant hides the padding
 def mask_constant_too_small() -> Subject:
     """Hidden scores lose 10,000, and this model's scores differ by more than that."""
     return plug(scaled(tiny(Gpt, Softened(1e4)), "decoder.1.*.query.weight", 2e3))

@@ -23,22 +23,22 @@ LONG = 160  # a `max_length` for faults that wait until 128 tokens have gone by
 _FAMILIES = {Bert: "bert", Gpt: "gpt2", T5: "t5", Bart: "bart"}
 
 
-def tiny(kind: type[M], ops: Ops | None = None, **changes: Any) -> M:
+def tiny(kind: type[M], ops: Ops | None = None, max_length: int = 64, **changes: Any) -> M:
     """A tiny model of this class, on the plain operations. `changes` alter its configuration."""
     family = next(family for base, family in _FAMILIES.items() if issubclass(kind, base))
-    plain = tiny_model(family, **{"max_length": 64} | changes)
-    return kind(plain.config, plain.weights, ops or Ops())  # type: ignore[return-value]
+    plain = tiny_model(family, max_length=max_length, **changes)
+    return kind(plain.config, plain.weights, ops or Ops())
 
 
 def scaled(model: M, pattern: str, factor: float) -> M:
     """The model with the weights whose names match multiplied by `factor`."""
     chosen = {name: w * factor for name, w in model.weights.items() if fnmatchcase(name, pattern)}
-    return replace(model, weights={**model.weights, **chosen})  # type: ignore[return-value]
+    return replace(model, weights={**model.weights, **chosen})
 
 
 def plug(model: AnyModel, **facts: Any) -> Subject:
     """The model with all its functions, so that a fault can be blamed on the wrong one."""
-    return as_subject(model, **{"parameters": None, "config": None} | facts)
+    return as_subject(model, parameters=None, config=None, **facts)
 
 
 def plug_forward(model: AnyModel, forward: Function, **facts: Any) -> Subject:
@@ -60,7 +60,11 @@ def plug_mixing(model: Bert | Gpt, mix: Callable[[Array], Array], **facts: Any) 
 
 @dataclass
 class Masked(Ops):
-    """Attention under `rule`, in the parts whose names match `where`. Padding stays hidden."""
+    """Attention under `rule`, in the parts whose names match `where`.
+
+    Padding stays hidden, unless the rule leaves a query no real key. A rule that does so under
+    left padding would be two faults in one, so its model declares right padding.
+    """
 
     rule: Rule
     where: str = "*.attention"

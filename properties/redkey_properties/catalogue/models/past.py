@@ -112,7 +112,8 @@ def positions_from_the_end() -> Subject:
 
     class Backwards(Gpt):
         def positions(self, ids: Ids, keep: Mask | None, slots: Ids) -> Ids:
-            return super().positions(ids, keep, slots) + self.config.max_length - 1 - slots[-1]
+            unused = self.config.max_length - 1 - int(slots[-1])
+            return super().positions(ids, keep, slots) + unused
 
     return plug(tiny(Backwards))
 

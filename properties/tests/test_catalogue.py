@@ -1,0 +1,106 @@
+"""The suite against its own catalogue, and the judge that scores it."""
+
+from dataclasses import replace
+
+import pytest
+
+from redkey_properties import power
+from redkey_properties.catalogue import Specimen, specimens
+from redkey_properties.registry import probes_for
+from redkey_properties.runner import Examination, Options
+from redkey_spec.claims import all_claims
+from redkey_spec.errors import UsageError
+
+SPECIMENS = {specimen.name: specimen for specimen in specimens()}
+FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
+QUICK = Options(profile="quick")
+
+
+def result_of(fault: Specimen, profile: str):
+    return Examination(fault.build(), Options(profile=profile)).result(all_claims()[fault.breaks])
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_trips_its_claim(name):
+    result = result_of(SPECIMENS[name], "quick")
+    if result.verdict != "fail":  # only the default profile promises to find it
+        result = result_of(SPECIMENS[name], "default")
+    assert result.verdict == "fail", result.message
+
+
+@pytest.mark.parametrize("claim", all_claims())
+def test_a_claim_has_a_fault_and_a_probe(claim):
+    faults = [specimen for specimen in SPECIMENS.values() if specimen.breaks == claim]
+    assert faults
+    assert all_claims()[claim] in probes_for(type(faults[0].build()))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_a_specimen_is_judged_rightly(name):
+    judgement = power.judge(SPECIMENS[name], Options())
+    assert judgement["right"], judgement["mistake"]
+
+
+def test_every_specimen_is_described():
+    assert [name for name, specimen in SPECIMENS.items() if not specimen.description] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "mistake"),
+    [
+        ("no_causal_mask", {}, ""),
+        ("no_causal_mask", {"breaks": ""}, "false alarm: causal.no_future"),
+        ("no_causal_mask", {"breaks": "cache.steps"}, "missed: cache.steps is inconclusive"),
+        ("no_causal_mask", {"breaks": "mlm.rate"}, "missed: mlm.rate is not tried"),
+        ("mask_constant_too_small", {"also": ()}, "wrong topic: padding.unread"),
+        ("causal_convolution", {"breaks": "causal.no_future"}, "missed: causal.no_future is pass"),
+    ],
+)
+def test_the_judge_notices_a_false_label(name, label, mistake):
+    judgement = power.judge(replace(SPECIMENS[name], **label), QUICK)
+    assert judgement["mistake"].startswith(mistake)
+    assert judgement["right"] == (not mistake)
+
+
+def test_an_honest_specimen_must_pass_something_that_matters():
+    judgement = power.judge(SPECIMENS["plain_gpt2"], replace(QUICK, claims=("output",)))
+    assert judgement["mistake"] == "no claim beyond output and determinism passed"
+
+
+@pytest.mark.parametrize(
+    ("name", "alarm"),
+    [
+        ("plain_bert", False),
+        ("plain_gpt2", False),
+        ("plain_t5", False),
+        ("last_position_only", True),
+        ("faint_jitter_left_on", True),
+        ("diagonal_off_by_one", True),
+        ("causal_encoder", True),
+        ("padding_mask_ignored", True),
+        ("relative_bias_ignores_cache", True),
+        ("triangle_ends_at_128", False),
+    ],
+)
+def test_the_usual_tests_catch_what_a_short_input_shows(name, alarm):
+    assert power.usual_tests_fail(SPECIMENS[name].build(), seed=0) == alarm
+
+
+def test_specimens_are_chosen_by_name_claim_or_topic():
+    def names(*patterns, honest=False):
+        return {specimen.name for specimen in power.choose(patterns, honest)}
+
+    assert names("plain_gpt?") == {"plain_gpt1", "plain_gpt2"}
+    assert "no_causal_mask" in names("causal.no_future") < names("causal") < names()
+    assert names(honest=True) == set(SPECIMENS) - set(FAULTS)
+    with pytest.raises(UsageError, match="no_causal_mask"):
+        names("no_casual_mask")
+
+
+def test_claims_that_no_fault_trips_are_listed():
+    judgements = [
+        {"breaks": "cache.steps", "failed": "cache.steps cache.fresh"},
+        {"breaks": "", "failed": "cache.chunks"},  # a false alarm proves nothing
+    ]
+    assert set(all_claims()) - set(power.untripped(judgements)) == {"cache.steps", "cache.fresh"}
