@@ -7,7 +7,7 @@ from redkey_impl.checkpoints.files import read_json
 from redkey_spec.errors import UsageError, require
 
 _WORDPIECE_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-_BYTE_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>", "<|endoftext|>")
+_BYTE_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
 
 
 def special_tokens(folder: Path) -> dict[str, int]:
@@ -20,7 +20,8 @@ def special_tokens(folder: Path) -> dict[str, int]:
             words = (folder / "vocab.txt").read_text("utf-8-sig").split("\n")
             return {word: words.index(word) for word in _WORDPIECE_SPECIALS if word in words}
         ids = read_json(folder / "vocab.json") if (folder / "vocab.json").exists() else {}
-        return {word: int(ids[word]) for word in _BYTE_SPECIALS if word in ids}
+        reserved = _BYTE_SPECIALS if "<s>" in ids else ("<|endoftext|>",)
+        return {word: int(ids[word]) for word in reserved if word in ids}
     except UsageError:
         raise
     except (KeyError, TypeError, ValueError, OSError) as error:

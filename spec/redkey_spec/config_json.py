@@ -78,6 +78,14 @@ _BART = _SHARED | {
 }
 # transformers takes BERT's words for any family, and lets them win.
 _SYNONYMS = {field: _BERT[field] for field in ("width", "layers", "heads", "max_length")}
+# Keys for which null means that they follow from the others.
+_DERIVED = (
+    "n_inner",
+    "num_decoder_layers",
+    "dense_act_fn",
+    "is_gated_act",
+    "scale_decoder_outputs",
+)
 _BART_TWINS = {"heads": "decoder_attention_heads", "inner_width": "decoder_ffn_dim"}
 
 _CLASSES = {
@@ -143,7 +151,7 @@ def from_json(settings: Mapping[str, Any]) -> Config:
     given = {
         field: _checked(field, key, settings[key], getattr(base, field))
         for field, key in dialect.keys.items()
-        if key in settings and (settings[key] is not None or field.endswith("_id"))
+        if key in settings and (settings[key] is not None or key not in _DERIVED)
     }
     values = vars(base) | given
     if family == "t5":
@@ -172,7 +180,7 @@ def to_json(config: Config) -> dict[str, Any]:
         "decoder_layers": config.decoder_layers or config.layers,
         "head_width": config.attention_width // config.heads,
     }
-    settings = {"model_type": dialect.model_type}
+    settings: dict[str, Any] = {"model_type": dialect.model_type}
     settings |= {key: values[field] for field, key in dialect.keys.items()}
     extra: dict[str, Any] = {"architectures": [dialect.architectures.get(config.task, config.task)]}
     if config.family == "t5":
@@ -228,11 +236,12 @@ def _checked(field: str, key: str, value: Any, default: Any) -> Any:
     """The value of one key, if it is of the field's type and within its limits."""
     if isinstance(value, list) and len(value) == 1 and field == "eos_id":
         (value,) = value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     if field in SIZE_LIMITS:
         least, most = max(SIZE_LIMITS[field][0], 1), SIZE_LIMITS[field][1]
         wanted = f"a whole number from {least} to {most:,}"
-        sound = type(value) in (int, float) and least <= value <= most and value == int(value)
-        value = int(value) if sound else value
+        sound = type(value) is int and least <= value <= most
     elif field.endswith("_id"):
         wanted, sound = "one whole number, or null", value is None or type(value) is int
     elif field == "epsilon":

@@ -199,5 +199,5 @@ def tiny(family: str, **changes: Any) -> Config:
     base = _TINY[family]
     # T5's buckets saturate near a distance of 128, so its inputs must be able to go further.
     max_length = 64 if base.layout.learned_positions else 160
-    sizes = _sizes(2, changes.get("width", 32), 4) | {"vocab_size": 96, "max_length": max_length}
-    return replace(base, **sizes | changes)
+    sizes = _sizes(2, changes.get("width", 32), 4)
+    return replace(replace(base, vocab_size=96, max_length=max_length), **sizes | changes)

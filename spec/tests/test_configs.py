@@ -67,7 +67,7 @@ def test_what_config_json_can_not_say_is_not_written():
     [
         ({"model_type": "t5"}, preset("t5-small")),
         ({"model_type": "gpt2", "n_inner": None, "n_layer": 12.0}, preset("gpt2")),
-        ({"model_type": "gpt2", "eos_token_id": [50256], "n_ctx": 1024}, preset("gpt2")),
+        ({"model_type": "gpt2", "eos_token_id": [50256.0], "n_ctx": 1024}, preset("gpt2")),
         ({"model_type": "openai-gpt", "afn": "gelu"}, preset("gpt1")),
         ({"type_vocab_size": 2, "hidden_act": "gelu"}, preset("bert-base")),
         (
@@ -94,6 +94,7 @@ def test_what_is_left_out_means_what_it_does_to_transformers(saved, expected):
         ("bert", {"model_type": "llama"}, "no model_type 'llama'"),
         ("bert", {"architectures": ["BertLMHeadModel"]}, "no BertLMHeadModel"),
         ("bert", {"hidden_size": "32"}, "hidden_size must be a whole number"),
+        ("bert", {"vocab_size": None}, "vocab_size must be a whole number"),
         ("bert", {"num_attention_heads": 5}, "can't be split among 5 heads"),
         ("bert", {"num_hidden_layers": 10**9}, "from 1 to 1,024"),
         ("bert", {"layer_norm_eps": float("nan")}, "epsilon"),

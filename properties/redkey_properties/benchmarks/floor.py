@@ -34,8 +34,9 @@ class Recorder(FastOps):
 
     def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
         scores = super().scores(name, queries, keys, bias)
-        self.products.append(partial(super().scores, name, *map(self.like, (queries, keys)), None))
-        self.products.append(partial(np.matmul, self.like(scores), self.like(keys)))  # as values
+        queries, keys = self.like(queries), self.like(keys)
+        self.products.append(partial(super().scores, name, queries, keys, None))
+        self.products.append(partial(np.matmul, self.like(scores), keys))  # as the values
         return scores
 
 

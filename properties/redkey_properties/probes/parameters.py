@@ -74,7 +74,7 @@ def _shapes(name: str, item: Any, seen: set[object]) -> Iterator[tuple[str, tupl
         if identity not in seen:
             yield name, tuple(map(int, item.shape))
         seen.add(identity)
-    elif isinstance(item, list | tuple) and all(isinstance(n, Integral) and n >= 0 for n in item):
+    elif isinstance(item, list | tuple) and all(isinstance(n, Integral) for n in item):
         if item or isinstance(item, tuple):
             yield name, tuple(map(int, item))
     elif isinstance(item, Mapping | list | tuple):
