@@ -2,162 +2,46 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from redkey_spec.configs import BERT, GPT1, GPT2, ROBERTA, SIZE_LIMITS, T5, Config, preset
+from redkey_spec.configs import SIZE_LIMITS, Config
+from redkey_spec.dialects import (
+    ACTIVATION_WORDS,
+    BART_TWINS,
+    DERIVED,
+    DIALECTS,
+    FIXED,
+    OLD_CLASSES,
+    SYNONYMS,
+    Dialect,
+)
 from redkey_spec.errors import UsageError, suggest
+
+MOST_LABELS = 2**20
 
 
 class Unimplemented(UsageError):
     """A sound configuration, of a model that the reference does not have."""
 
 
-class Dialect(NamedTuple):
-    model_type: str
-    defaults: Config  # what transformers assumes for a key that is left out
-    keys: dict[str, str]  # for each field of Config
-    architectures: dict[str, str]  # for each task
-
-
-_SHARED = {
-    "vocab_size": "vocab_size",
-    "tied": "tie_word_embeddings",
-    "pad_id": "pad_token_id",
-    "eos_id": "eos_token_id",
-}
-_BERT = _SHARED | {
-    "max_length": "max_position_embeddings",
-    "layers": "num_hidden_layers",
-    "width": "hidden_size",
-    "heads": "num_attention_heads",
-    "inner_width": "intermediate_size",
-    "segments": "type_vocab_size",
-    "activation": "hidden_act",
-    "epsilon": "layer_norm_eps",
-}
-_GPT1 = _SHARED | {
-    "max_length": "n_positions",
-    "layers": "n_layer",
-    "width": "n_embd",
-    "heads": "n_head",
-    "activation": "afn",
-    "epsilon": "layer_norm_epsilon",
-}
-_GPT2 = _GPT1 | {
-    "inner_width": "n_inner",
-    "activation": "activation_function",
-    "scale_scores": "scale_attn_weights",
-    "scale_scores_by_layer": "scale_attn_by_inverse_layer_idx",
-}
-_T5 = _SHARED | {
-    "max_length": "n_positions",
-    "layers": "num_layers",
-    "decoder_layers": "num_decoder_layers",
-    "width": "d_model",
-    "heads": "num_heads",
-    "head_width": "d_kv",
-    "inner_width": "d_ff",
-    "activation": "dense_act_fn",
-    "gated": "is_gated_act",
-    "epsilon": "layer_norm_epsilon",
-    "scale_output": "scale_decoder_outputs",
-    "buckets": "relative_attention_num_buckets",
-    "max_distance": "relative_attention_max_distance",
-    "start_id": "decoder_start_token_id",
-}
-_BART = _SHARED | {
-    "max_length": "max_position_embeddings",
-    "layers": "encoder_layers",
-    "decoder_layers": "decoder_layers",
-    "width": "d_model",
-    "heads": "encoder_attention_heads",
-    "inner_width": "encoder_ffn_dim",
-    "activation": "activation_function",
-    "scale_embeddings": "scale_embedding",
-    "start_id": "decoder_start_token_id",
-}
-# transformers takes BERT's words for any family, and lets them win.
-_SYNONYMS = {field: _BERT[field] for field in ("width", "layers", "heads", "max_length")}
-# Keys for which null means that they follow from the others.
-_DERIVED = (
-    "n_inner",
-    "num_decoder_layers",
-    "dense_act_fn",
-    "is_gated_act",
-    "scale_decoder_outputs",
-)
-_BART_TWINS = {"heads": "decoder_attention_heads", "inner_width": "decoder_ffn_dim"}
-
-_CLASSES = {
-    "embed": "Model",
-    "classify": "ForSequenceClassification",
-    "tag": "ForTokenClassification",
-    "answer": "ForQuestionAnswering",
-}
-_MASKED = _CLASSES | {"lm": "ForMaskedLM"}
-_PRETRAINED = _MASKED | {"pretraining": "ForPreTraining", "nsp": "ForNextSentencePrediction"}
-_CAUSAL = _CLASSES | {"lm": "LMHeadModel"}
-_TEXT_TO_TEXT = {"embed": "Model", "lm": "ForConditionalGeneration"}
-
-
-def _classes(stem: str, endings: dict[str, str]) -> dict[str, str]:
-    return {task: stem + ending for task, ending in endings.items()}
-
-
-_ROBERTA_DEFAULTS = replace(ROBERTA, segments=2, epsilon=1e-12)
-_BART_DEFAULTS = replace(preset("bart-large"), decoder_layers=12)
-DIALECTS = {
-    "bert": Dialect("bert", BERT, _BERT, _classes("Bert", _PRETRAINED)),
-    "roberta": Dialect("roberta", _ROBERTA_DEFAULTS, _BERT, _classes("Roberta", _MASKED)),
-    "gpt1": Dialect("openai-gpt", GPT1, _GPT1, _classes("OpenAIGPT", _CAUSAL)),
-    "gpt2": Dialect("gpt2", GPT2, _GPT2, _classes("GPT2", _CAUSAL)),
-    "t5": Dialect("t5", replace(T5, head_width=64), _T5, _classes("T5", _TEXT_TO_TEXT)),
-    "bart": Dialect("bart", _BART_DEFAULTS, _BART, _classes("Bart", _TEXT_TO_TEXT)),
-}
-_OLD_CLASSES = {"T5WithLMHeadModel": "lm"}
-
-_ACTIVATIONS = {
-    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
-    **dict.fromkeys(("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"), "gelu_tanh"),
-    **dict.fromkeys(("silu", "swish"), "silu"),
-    "relu": "relu",
-}
-
-# Options that change what a model computes, each with the one value that the reference has.
-_FIXED = {
-    "add_cross_attention": False,
-    "add_final_layer_norm": False,
-    "auto_map": {},
-    "extra_pos_embeddings": 2,
-    "normalize_before": False,
-    "normalize_embedding": True,
-    "position_embedding_type": "absolute",
-    "pruned_heads": {},
-    "quantization_config": {},
-    "static_position_embeddings": False,
-    "tie_encoder_decoder": False,
-}
-MOST_LABELS = 2**20
-
-
 def from_json(settings: Mapping[str, Any]) -> Config:
     """Read a config.json. An option that the reference does not implement is refused."""
     dialect = _dialect(settings)
     settings = {**settings} | {
-        dialect.keys[field]: settings[key] for field, key in _SYNONYMS.items() if key in settings
+        dialect.keys[field]: settings[key] for field, key in SYNONYMS.items() if key in settings
     }
     family, base = dialect.defaults.family, dialect.defaults
-    _refuse_options(settings, _FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
+    _refuse_options(settings, FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
     given = {
         field: _checked(field, key, settings[key], getattr(base, field))
         for field, key in dialect.keys.items()
-        if key in settings and (settings[key] is not None or key not in _DERIVED)
+        if key in settings and (settings[key] is not None or key not in DERIVED)
     }
     values = vars(base) | given
     if family == "t5":
         values |= _implied_by_t5(settings, values["tied"]) | given
     elif family == "bart":
-        _refuse_options(settings, {key: values[field] for field, key in _BART_TWINS.items()})
+        _refuse_options(settings, {key: values[field] for field, key in BART_TWINS.items()})
     elif family == "roberta":  # its count of positions includes the rows before position 0
         _refuse_options(settings, {"pad_token_id": base.pad_id})
         values["max_length"] -= base.layout.position_offset
@@ -187,7 +71,7 @@ def to_json(config: Config) -> dict[str, Any]:
         form = "gelu" if config.gated and config.activation == "gelu_tanh" else values["activation"]
         extra["feed_forward_proj"] = f"gated-{form}" if config.gated else form
     elif config.family == "bart":
-        extra |= {key: values[field] for field, key in _BART_TWINS.items()}
+        extra |= {key: values[field] for field, key in BART_TWINS.items()}
     elif config.family == "roberta":
         extra["max_position_embeddings"] = config.max_length + config.layout.position_offset
     elif config.family == "gpt2":
@@ -264,10 +148,10 @@ def _implied_by_t5(settings: Mapping[str, Any], tied: bool) -> dict[str, Any]:
 def _activation(word: str, family: str) -> str:
     if word == "gelu_tanh" or (word, family) == ("gelu", "gpt1"):  # for BERT, "gelu" is exact
         return "gelu_tanh"
-    if word not in _ACTIVATIONS:
-        advice = suggest(word, _ACTIVATIONS)
+    if word not in ACTIVATION_WORDS:
+        advice = suggest(word, ACTIVATION_WORDS)
         raise Unimplemented(f"The reference has no activation {word!r:.40}. {advice}")
-    return _ACTIVATIONS[word]
+    return ACTIVATION_WORDS[word]
 
 
 def _with_task(config: Config, settings: Mapping[str, Any]) -> Config:
@@ -278,7 +162,7 @@ def _with_task(config: Config, settings: Mapping[str, Any]) -> Config:
     if not isinstance(classes, list) or not isinstance(classes[0], str):
         raise UsageError(f"architectures must be a list of class names, not {classes!r:.60}.")
     tasks = {name: task for task, name in DIALECTS[config.family].architectures.items()}
-    task = (tasks | _OLD_CLASSES).get(classes[0])
+    task = (tasks | OLD_CLASSES).get(classes[0])
     if task is None:
         raise Unimplemented(f"The reference has no {classes[0]:.60}. It has: {', '.join(tasks)}.")
     pooler = config.pooler and task in ("embed", "pretraining", "nsp", "classify")

@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from redkey_spec import parameters
-from redkey_spec.config_json import DIALECTS, Unimplemented, from_json, to_json
+from redkey_spec.config_json import Unimplemented, from_json, to_json
 from redkey_spec.configs import FAMILIES, PRESETS, preset, tiny
+from redkey_spec.dialects import DIALECTS
 from redkey_spec.errors import UsageError
 from redkey_spec.parameters import count, count_parts, published_gap
 
