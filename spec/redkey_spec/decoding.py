@@ -3,6 +3,7 @@
 from redkey_spec.claims import Claim
 from redkey_spec.isolation import PADDED_ALONE
 from redkey_spec.outputs import NO_TRACE
+from redkey_spec.visibility import BOTH_SIDES, READS_PAST, WHOLE_SOURCE
 
 FRESH = Claim(
     "cache.fresh",
@@ -14,7 +15,7 @@ STEPS = Claim(
     "cache.steps",
     "A prompt and then one token at a time give the outputs of one full pass.",
     "GPT-2's released code, sample.py",
-    rests_on=(FRESH, PADDED_ALONE),
+    rests_on=(FRESH, READS_PAST, BOTH_SIDES, WHOLE_SOURCE, PADDED_ALONE),
 )
 CHUNKS = Claim(
     "cache.chunks",

@@ -2,7 +2,7 @@
 
 from redkey_spec.claims import Claim
 from redkey_spec.outputs import NO_TRACE, VARIES
-from redkey_spec.visibility import ANY_TARGET_LENGTH, NO_FUTURE
+from redkey_spec.visibility import ANY_TARGET_LENGTH, BOTH_SIDES, NO_FUTURE, READS_PAST
 
 ROWS_INDEPENDENT = Claim(
     "batch.independent",
@@ -44,7 +44,7 @@ DOCUMENT_ALONE = Claim(
     "packing.alone",
     "A packed document gives the same outputs as it does alone.",
     "T5's released code (mesh, transformer.py)",
-    rests_on=(DOCUMENTS_ISOLATED, PADDED_ALONE),
+    rests_on=(DOCUMENTS_ISOLATED, READS_PAST, BOTH_SIDES, PADDED_ALONE),
     variants={
         "running_positions": "Positions run on from one document to the next; `forward` does not "
         "take `positions`, so it was not told to restart them."

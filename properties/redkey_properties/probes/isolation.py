@@ -81,12 +81,11 @@ def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comp
 def row_alone(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
     cause = "Likely cause: positions or a mask laid along the batch axis, or a scale by batch size."
-    routes = "the batch and that row alone"
-    return agree(
-        rig,
-        Plan(min_rows=2, besides=wide_scenes(rig)),
-        lambda scene: _against_each_alone(rig, scene, routes, cause),
-    )
+
+    def compare(scene: Scene) -> Comparison:
+        return _against_each_alone(rig, scene, "the batch and that row alone", cause)
+
+    return agree(rig, Plan(min_rows=2, besides=wide_scenes(rig)), compare)
 
 
 def _lacks_keep(model: Model) -> str:

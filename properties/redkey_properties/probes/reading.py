@@ -25,7 +25,7 @@ def _unmoved(listener: Listener, silence: Silence) -> Finding:
     if silence.beside is not None:
         notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
         notes.append("If that is meant, declare `window=`." if listener.field == "ids" else "")
-    return failed(message, silence.before.show(silence.after, (silence.slot,)), notes=notes)
+    return failed(message, silence.before.show(silence.after), notes=notes)
 
 
 def _reads_own_row(rig: Rig, plan: Plan) -> Finding:

@@ -16,7 +16,7 @@ from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Mask
 from redkey_spec.evidence import Rows
 
-_CONTEXTS = 200
+_CONTEXTS = 120
 _SURE = 6.0  # pushes of random sign reach this z-score with a probability of about 1e-8
 
 
@@ -35,7 +35,7 @@ class Leak:
 
     @property
     def rows(self) -> Rows:
-        return self.before.show(self.after, marked=(self.slot,))
+        return self.before.show(self.after)
 
     @property
     def amount(self) -> str:
@@ -84,46 +84,57 @@ def _is_real(rig: Rig, leak: Leak, moved: Floats) -> bool | None:
     if large and not known and moved[moved > 0].min() > precision.floor:
         return True
 
-    consistent, large_again, contexts = _replay(rig, leak)
+    consistent, large_again, contexts = _replay(rig, leak, moved)
     # One large move alone may be a near tie in a router, tipped by rounding.
     if consistent or (large_again >= 3 and not (precision.coarse and known)):
         return True
     if contexts < 16 and not large:  # too few to tell; a longer input will
         return False
-    if not large:
+    # Coarse rounding blurs the pushes, so it takes several replays to put movement down to that.
+    rig.replays += 1
+    if not large and rig.replays > 5 * precision.coarse:
         rig.rounding = leak.moved
     unexplained = (large or not leak.noise) if precision.coarse else (large and not known)
     return None if unexplained else False
 
 
-def _replay(rig: Rig, leak: Leak) -> tuple[bool, int, int]:
-    """Make the same change among other tokens.
+def _replay(rig: Rig, leak: Leak, moved: Floats) -> tuple[bool, int, int]:
+    """Make the same change among other tokens, and watch the outputs that moved most.
 
-    Returns whether the output is pushed one way, how often it moved far, and how many different
-    pushes were seen.
+    Returns whether they are pushed one way, how often one moved far, and how many pushes counted.
     """
     rng = rig.generator(3)
-    pushes: set[bytes] = set()
+    largest = np.argsort(-moved, axis=None)[: min(np.count_nonzero(moved), 32)]
+    rows, slots = np.unravel_index(largest, moved.shape)
+    seen: set[tuple[int, ...]] = set()
+    direction = np.zeros((len(rows), rig.gauge.width))
     agreements: list[float] = []
-    direction = np.zeros(rig.gauge.width)
     large = 0
     for attempt in range(_CONTEXTS):
         before, after = _in_new_context(rig, rng, leak)
-        one, other = (outputs[leak.row, leak.slot] for outputs in rig.run_both(before, after))
-        large += bool(rig.gap(one, other) > rig.precision.ceiling)
-        push = (other - one).astype(np.float64)
-        if push.any() and push.tobytes() not in pushes:  # a repeated context is no new evidence
-            pushes.add(push.tobytes())
-            push /= np.linalg.norm(push)
-            agreements.append(float(push @ direction / (np.linalg.norm(direction) or 1)))
+        one, other = (outputs[rows, slots] for outputs in rig.run_both(before, after))  # [cells,D]
+        large += bool(rig.gap(one[0], other[0]) > rig.precision.ceiling)
+        # Among the same tokens an output rounds the same way again, which is no new evidence.
+        pasts = [
+            (r, s, *before.ids[r, max(s - 3, 0) : s + 1]) for r, s in zip(rows, slots, strict=True)
+        ]
+        push = _unit((other - one) * np.array([[past not in seen] for past in pasts], np.float64))
+        seen.update(pasts)
+        if push.any():
+            agreements.append(float((push * _unit(direction)).sum()))
             direction += push
         score = sum(agreements) / (np.linalg.norm(agreements) or 1)
         if score >= _SURE:
-            return True, large, len(pushes)
-        hopeless = attempt >= 23 and score < 0.3 * attempt**0.5
+            return True, large, len(agreements)
+        hopeless = attempt >= 19 and score < 0.3 * attempt**0.5
         if hopeless or (large >= 3 and not rig.precision.coarse):
             break
-    return False, large, len(pushes)
+    return False, large, len(agreements)
+
+
+def _unit(vectors: Floats) -> Floats:
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths, lengths, 1))
 
 
 def _in_new_context(rig: Rig, rng: np.random.Generator, leak: Leak) -> tuple[Inputs, Inputs]:

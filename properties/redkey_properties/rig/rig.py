@@ -43,6 +43,7 @@ class Rig:
         self.tried: list[Scene] = []
         self.doubt: Finding | None = None  # the first thing that could not be decided
         self.rounding = 0.0  # the largest difference that was put down to rounding
+        self.replays = 0  # how many movements were replayed without proving a leak
 
     def names(self, argument: str) -> bool:
         return self.model.names(self.function, argument)
