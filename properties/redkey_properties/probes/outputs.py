@@ -1,5 +1,7 @@
 """Probes for the shape, the finiteness and the repeatability of a model's outputs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from redkey_properties import frameworks
@@ -96,8 +98,13 @@ def no_trace(trial: Trial[Model]) -> Finding:
     first_outputs = rig.cleaned(first_outputs.copy(), first_inputs)
 
     def test(scene: Scene) -> Finding | None:
-        rig.exercise(scene)
-        when = f"between the first call of all and one after {scene.rows} x {scene.length} tokens"
-        return _drift(rig, first_inputs, first_outputs, rig.run(first_inputs), when)
+        inputs = rig.stage(scene)
+        outputs, revisited = rig.run(inputs), rig.run(first_inputs)
+        # What is remembered by shape is now replaced by that of other tokens and padding.
+        rig.exercise(replace(scene, layout=scene.layout + 1))
+        since = f"between the first call of all and one after {scene.rows} x {scene.length} tokens"
+        return _drift(rig, first_inputs, first_outputs, revisited, since) or _drift(
+            rig, inputs, outputs, rig.run(inputs), "after another input of the same shape"
+        )
 
-    return hunt(rig, with_padding(rig, Plan(shares=0.5)), test)
+    return hunt(rig, with_padding(rig, Plan(shares=0.8)), test)

@@ -24,7 +24,7 @@ def narrow(
         finding = first if candidate == found else breaks(candidate)
         return finding if finding and finding.verdict is first.verdict else None
 
-    while simpler := next(filter(failure, _simpler(scene)), None):
+    while simpler := next(filter(failure, _simpler(scene, optional_arguments(rig))), None):
         scene = simpler
     for side in ("length", "source", "rows"):
         holds, fails = min(_SHORT, getattr(scene, side)), getattr(scene, side)
@@ -66,7 +66,7 @@ def _resized(scene: Scene, **sizes: int) -> Scene:
     )
 
 
-def _simpler(scene: Scene) -> Iterator[Scene]:
+def _simpler(scene: Scene, every: tuple[str, ...]) -> Iterator[Scene]:
     """Scenes that are simpler in one way, the boldest step first."""
 
     def upto(size: int) -> range:
@@ -81,6 +81,8 @@ def _simpler(scene: Scene) -> Iterator[Scene]:
         *sorted((candidate for candidate in small if size(candidate) < size(scene)), key=size),
         *(replace(scene, rows=rows) for rows in range(1, min(scene.rows, 3))),
         replace(scene, padding="none"),
+        # Padding brings arguments with it, which may be the real trigger.
+        *([replace(scene, padding="none", optional=every)] if scene.padding != "none" else []),
         *(replace(scene, padding=side) for side in ("right", "left") if scene.padding == "mixed"),
         replace(scene, prefix=0),
         replace(scene, documents=1),

@@ -82,7 +82,7 @@ def _cause_of_leak(rig: Rig, scene: Scene) -> str:
         return "Likely cause: the mask is transposed or inverted; no output reads its past."
     if scene.padding == "none" and not queries.any():
         return "Likely cause: the mask hides the diagonal, so that the first query has no key left."
-    if np.median(influence[leaks]) < 1e-3 * np.median(influence[np.tril_indices(length, -1)]):
+    if influence[leaks].max() < 1e-2 * np.median(influence[np.tril_indices(length, -1)]):
         return "The leak is faint. Likely cause: a mask constant that is too small for the scores."
     if (farthest := (keys - queries).max()) < length - 1 and leaks.diagonal(1).all():
         return (
