@@ -4,12 +4,17 @@ from dataclasses import replace
 
 import pytest
 
+from redkey_impl.models import Gpt
 from redkey_properties import power
+from redkey_properties.baseline import usual_tests_fail
 from redkey_properties.catalogue import Specimen, specimens
+from redkey_properties.catalogue.models.kit import delayed, plug_mixing, tiny
 from redkey_properties.registry import probes_for
+from redkey_properties.rounding import Bfloat16
 from redkey_properties.runner import Examination, Options
 from redkey_spec.claims import all_claims
 from redkey_spec.errors import UsageError
+from redkey_spec.visibility import NO_FUTURE
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
@@ -42,6 +47,13 @@ def test_a_specimen_is_judged_rightly(name):
     assert judgement["right"], judgement["mistake"]
 
 
+@pytest.mark.slow
+def test_a_leak_below_the_rounding_of_bfloat16_never_passes():
+    model = tiny(Gpt, Bfloat16())
+    subject = plug_mixing(model, lambda x: 1e-3 * delayed(x, -1), precision="bfloat16")
+    assert Examination(subject, Options()).result(NO_FUTURE).verdict in ("fail", "inconclusive")
+
+
 def test_every_specimen_is_described():
     assert [name for name, specimen in SPECIMENS.items() if not specimen.description] == []
 
@@ -58,7 +70,8 @@ def test_every_specimen_is_described():
     ],
 )
 def test_the_judge_notices_a_false_label(name, label, mistake):
-    judgement = power.judge(replace(SPECIMENS[name], **label), QUICK)
+    options = replace(QUICK, claims=("causal.no_future", "padding.unread", "cache.steps"))
+    judgement = power.judge(replace(SPECIMENS[name], **label), options)
     assert judgement["mistake"].startswith(mistake)
     assert judgement["right"] == (not mistake)
 
@@ -84,7 +97,7 @@ def test_an_honest_specimen_must_pass_something_that_matters():
     ],
 )
 def test_the_usual_tests_catch_what_a_short_input_shows(name, alarm):
-    assert power.usual_tests_fail(SPECIMENS[name].build(), seed=0) == alarm
+    assert usual_tests_fail(SPECIMENS[name].build(), seed=0) == alarm
 
 
 def test_specimens_are_chosen_by_name_claim_or_topic():

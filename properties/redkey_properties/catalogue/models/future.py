@@ -225,9 +225,9 @@ def very_faint_leak() -> Subject:
 
 @fault("causal.no_future")
 def faint_leak_in_bfloat16() -> Subject:
-    """A thousandth of the next token is mixed in, which is less than bfloat16's rounding."""
+    """A hundredth of the next token is mixed in: a unit or two in bfloat16's last place."""
     model = tiny(Gpt, Bfloat16())
-    return plug_mixing(model, lambda x: 1e-3 * delayed(x, -1), precision="bfloat16")
+    return plug_mixing(model, lambda x: 1e-2 * delayed(x, -1), precision="bfloat16")
 
 
 @fault("causal.no_future")

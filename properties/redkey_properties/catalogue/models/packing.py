@@ -48,7 +48,7 @@ def documents_clamped_to_four() -> Subject:
     return plug(model, forward=packed_forward(model, lambda d: same_document(np.minimum(d, 3))))
 
 
-@fault("packing.isolated")
+@fault("packing.isolated", "bidirectional")  # it also cuts documents in two
 def first_rows_boundaries_for_all() -> Subject:
     """Every row is split where the first row's documents end."""
     model = tiny(Bert)
