@@ -4,7 +4,7 @@ import gzip
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from math import prod
@@ -77,12 +77,19 @@ def _parsed_lines(path: Path) -> Iterator[Batch]:
                     raise ValueError(f"it is longer than {LONGEST_LINE:,} characters.")
                 if line.strip():
                     found = columns(json.loads(line))
-                    yield {part: _numbers(part, values) for part, values in found.items()}
+                    batch = {part: _numbers(part, values) for part, values in found.items()}
+                    _demand_same_rows(batch, lambda rows: isinstance(rows, list) and len(rows))
+                    yield batch
             except json.JSONDecodeError as error:
                 cause = f"{error.msg} at column {error.colno}. Each line must be one JSON object."
                 raise ValueError(f"line {number}: {cause}") from None
             except (ValueError, RecursionError) as error:
                 raise ValueError(f"line {number}: {error}") from None
+
+
+def _demand_same_rows(batch: Batch, count: Callable[[Any], int]) -> None:
+    if len(set(map(count, batch.values()))) > 1:
+        raise ValueError(f"the {' and '.join(batch)} differ in their number of rows.")
 
 
 def _numbers(part: str, values: Any) -> Any:
@@ -118,10 +125,8 @@ def _read_npz(path: Path) -> Iterator[Batch]:
         }
         while True:
             batch = {part: next(stream, None) for part, stream in streams.items()}
-            sizes = {None if array is None else len(array) for array in batch.values()}
-            if len(sizes) > 1:
-                raise ValueError(f"the {' and '.join(batch)} differ in their number of rows.")
-            if sizes == {None}:
+            _demand_same_rows(batch, lambda rows: rows is not None and len(rows))
+            if batch["inputs"] is None:
                 return
             yield batch
 

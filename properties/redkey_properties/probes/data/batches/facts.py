@@ -36,8 +36,8 @@ def inferred(subject: Batches, head: list[Record]) -> Batches:
     return replace(subject, **gaps)
 
 
-def _either(declared: int | None, guess: int | None) -> int | None:
-    return guess if declared is None else declared
+def _either(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first
 
 
 def _usual(groups: list[Ids], share: float, least: int = 8) -> int | None:
@@ -49,22 +49,19 @@ def _usual(groups: list[Ids], share: float, least: int = 8) -> int | None:
 
 
 def _mask_id(head: list[Record]) -> int | None:
-    """The input that usually stands where a label differs from it. Padding looks so too."""
-    changed = [
-        record.inputs[record.scored & (record.inputs != record.labels) & _inside(record)]
-        for record in head
-    ]
-    return _usual(changed, 0.4)
-
-
-def _inside(record: Record) -> Flags:
-    """Where the label is not one of a run."""
-    return np.asarray(record.labels != np.roll(record.labels, 1, axis=1))
+    """The usual input where the label differs from it; else the usual scored input."""
+    changed, scored = [], []
+    for record in head:
+        # A run of one label is padding that was scored.
+        at = record.scored & (record.labels != np.roll(record.labels, 1, axis=1))
+        scored.append(record.inputs[at])
+        changed.append(record.inputs[at & (record.inputs != record.labels)])
+    return _either(_usual(changed, 0.4), _usual(scored, 0.6))
 
 
 def _objective(subject: Batches, head: list[Record], mask_id: int | None) -> str:
     two_sided = (not record.aligned or record.decoder_inputs is not None for record in head)
-    if len(subject.sentinel_ids) or (all(two_sided) and subject.mask_id is None):
+    if len(subject.sentinel_ids) or (head and all(two_sided) and subject.mask_id is None):
         return "span"
     if subject.shifts is not None:
         return "clm"

@@ -61,7 +61,8 @@ def _tally(trial: Trial[Batches]) -> Tally:
 def decide(trial: Trial[Batches]) -> Finding:
     tally, subject = trial.shared(_tally), trial.subject
     if trial.claim not in tally.CLAIMS:
-        return skipped(f'These batches are for objective="{tally.facts.objective}".')
+        other = f'These batches are for objective="{tally.facts.objective}".'
+        return skipped(other if tally.batches else "No batch could be read.")
     if broken := tally.breaches.get(tally.CLAIMS[0]):
         return broken
     finding = tally.finding(trial.claim)

@@ -1,0 +1,134 @@
+"""Data subjects as users write them: what is refused, what is recognised, and what is said."""
+
+import random
+import runpy
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import redkey
+from redkey_properties import reference_data as toy
+from redkey_properties.catalogue import specimens
+from redkey_spec.evidence import Rate, Rows
+
+SPECIMENS = {specimen.name: specimen for specimen in specimens()}
+
+
+def result(subject, claim, profile="quick"):
+    [found] = redkey.check(subject, claims=[claim], profile=profile).results
+    return found
+
+
+def broken(subject, profile="quick"):
+    results = redkey.check(subject, profile=profile).results
+    return {found.claim: found for found in results if found.verdict in ("fail", "error")}
+
+
+@pytest.mark.parametrize(
+    ("build", "complaint"),
+    [
+        (partial(toy.masker, split=(0.8, 0.1, 0.2)), "sum to 1"),
+        (partial(toy.masker, rate=15), "such as 0.15"),
+        (partial(toy.masker, ignore_label=9), "also an ordinary token"),
+        (partial(toy.masker, lambda ids, word: ids), "Did you mean words"),
+        (partial(toy.corrupter, sentinel_ids=[9, 9]), "none twice"),
+        (partial(toy.denoiser, stop_id=None), "needs stop_id"),
+        (partial(toy.batcher, loss=3), "must be a function"),
+        (partial(toy.loss, shifts="yes"), "True or False"),
+        (partial(toy.loss, reduction="avg"), "Choose from: mean, sum, row_mean"),
+        (partial(redkey.Batches, "train.npz"), "recorded_batches"),
+        (partial(redkey.Batches, [], mask_id=9, vocab_size=5), "not an id"),
+    ],
+)
+def test_impossible_declarations_are_refused(build, complaint):
+    with pytest.raises(redkey.UsageError, match=complaint):
+        build()
+
+
+@pytest.mark.parametrize("build", [toy.masker, toy.batcher, toy.corrupter, toy.denoiser, toy.loss])
+@pytest.mark.parametrize(
+    "returned",
+    [None, "text", (None, None), ([[1], [2, 3]],) * 2, (np.full((1, 3), np.nan),) * 2, np.nan],
+    ids=["None", "text", "Nones", "ragged", "floats", "NaN"],
+)
+def test_malformed_output_is_one_fail(build, returned):
+    [(claim, found)] = broken(build(lambda *_: returned)).items()
+    assert claim.endswith(".output")
+    assert found.verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("name", "claim", "verdict", "said"),
+    [
+        ("masker_as_released", "mlm.rate", "pass", "rounded, counting special tokens, at least 1"),
+        ("masker_rounding_at_random", "mlm.rate", "variant", "randomly rounded"),
+        ("masker_rounding_up", "mlm.rate", "variant", "rounded up"),
+        ("masker_with_floor_and_cap", "mlm.rate", "pass", "per-token draws, at least 1"),
+        ("spans_as_released", "span.sentinels", "variant", "no_closing_sentinel"),
+        ("spans_rolled", "span.sentinels", "variant", "no_opening_sentinel"),
+        ("single_tokens_removed", "span.length", "variant", "single_tokens"),
+        ("cap_not_declared", "mlm.rate", "fail", "Declare max_predictions"),
+        ("count_includes_padding", "mlm.rate", "fail", "holds on rows without padding"),
+        ("row_means_not_declared", "loss.denominator", "fail", 'reduction="row_mean"'),
+        ("batch_shifted_twice", "clm.shift", "fail", "shifted twice"),
+        ("pair_labels_flipped", "nsp.positives", "fail", "Declare is_next=1"),
+    ],
+)
+def test_the_convention_or_the_cause_is_named(name, claim, verdict, said):
+    found = result(SPECIMENS[name].build(), claim)
+    assert found.verdict == verdict
+    assert said in " ".join([found.variant, found.message, *found.notes])
+
+
+def test_a_counterexample_is_the_smallest():
+    found = result(SPECIMENS["padding_selected"].build(), "mlm.specials")
+    [shown] = [item for item in found.evidence if isinstance(item, Rows)]
+    assert len(shown.rows["ids"]) == 4
+    assert shown.rows["ids"][shown.marked[0]] == toy.PAD
+
+
+def test_the_default_profile_sees_half_a_point():
+    found = result(toy.masker(), "mlm.rate", "default")
+    overall = next(item for item in found.evidence if isinstance(item, Rate))
+    assert overall.low < 0.15 < overall.high
+    assert overall.detectable < 0.005
+
+
+def test_a_seed_repeats_and_a_claim_stands_alone():
+    whole = redkey.check(toy.masker(), profile="quick").results
+    assert result(toy.masker(), "mlm.split") in whole
+
+
+def test_the_released_sampler_on_short_texts_is_no_repeat():
+    assert not broken(toy.corrupter(max_length=16))
+
+
+def test_a_wrong_count_is_caught_with_few_sentinels():
+    corrupt = partial(toy.corrupt, density=0.145, max_spans=7)
+    subject = toy.corrupter(corrupt, sentinel_ids=toy.SENTINELS[:8], max_length=128)
+    assert result(subject, "span.density", "default").verdict == "fail"
+
+
+def test_one_row_at_a_time_with_positions_and_ids():
+    def mask_row(tokens):
+        candidates = [place for place, token in enumerate(tokens) if token > toy.MASK]
+        places = random.sample(candidates, max(1, round(0.15 * len(candidates))))
+        masked = [toy.MASK if place in places else token for place, token in enumerate(tokens)]
+        return masked, places, [tokens[place] for place in places]
+
+    subject = toy.masker(redkey.row_by_row(mask_row, -1), split=(1, 0, 0), ignore_label=-1)
+    assert result(subject, "mlm.positions").verdict == "pass"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", [toy.masker, toy.batcher, toy.corrupter])
+def test_a_million_positions(build):
+    assert not broken(build(max_length=1_000_000))
+
+
+def test_the_example_finds_the_dropped_eos():
+    example = runpy.run_path(Path(__file__).parents[1] / "examples/training_data.py")
+    assert redkey.check(example["good"], profile="quick").ok
+    assert list(broken(example["drops_eos"])) == ["clm.eos"]
