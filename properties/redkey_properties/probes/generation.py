@@ -177,15 +177,19 @@ def _is_filler(author: Author, prompt: Inputs, text: list[int], tail: list[int])
 
 
 def _found_endings(author: Author, count: int) -> Inputs | None:
-    """Two random prompts of one length: one whose text ends within `count` tokens, and another."""
-    rig, eos = author.rig, author.model.eos_id
+    """Two random prompts of one length: one whose text ends early, and one that outlasts it."""
+    rig, eos, found = author.rig, author.model.eos_id, None
     for length in (4, 2, 9)[: rig.trial.effort(1, 3, 3)]:
         length = min(length, author.model.max_length - count)
         prompts = author.prompts(rig.small_scene(length, rows=rig.patience // 3))
         texts = author.write(prompts, count)
-        if any(ends := [eos in text[:-2] or len(text) < count for text in texts]):
-            return prompts.part([np.argmax(ends), np.argmin(ends)])
-    return None
+        # A batch may be cut short as a whole, so a row that wrote the end token comes first.
+        ends = [text.index(eos) if eos in text else len(text) + 0.5 for text in texts]
+        if min(ends) < count - 2:
+            found = prompts.part([np.argmin(ends), np.argmax(ends)])
+            if max(ends) > min(ends):
+                break
+    return found
 
 
 def _bred_endings(author: Author, count: int) -> Inputs | None:

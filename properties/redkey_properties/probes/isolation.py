@@ -158,10 +158,13 @@ def documents_isolated(trial: Trial[Model]) -> Finding:
         inputs, rng = rig.stage(scene), rig.generator(5)
 
         def changes() -> Iterator[tuple[Inputs, Mask]]:
-            for number in range(scene.documents):
-                this = inputs.documents == number
+            numbers = aimed_slots(rig, scene, 0, scene.documents - 1 - rig.causal)
+            chosen = [inputs.documents == number for number in numbers[: rig.rounds(scene, 2)]]
+            if scene.documents > 3:  # every boundary at once
+                chosen += [inputs.documents % 2 == parity for parity in (0, 1)]
+            for this in chosen:
                 # What a decoder reads of later documents is for the causal claims to find.
-                others = inputs.documents > number if rig.causal else ~this
+                others = ~this & (this.cumsum(axis=1) > 0) if rig.causal else ~this
                 yield rig.vary(inputs, rng, ids=this & inputs.keep), others & inputs.keep
 
         return unfelt(rig, inputs, changes(), report)
@@ -180,7 +183,7 @@ def document_alone(trial: Trial[Model]) -> Finding:
         inputs = rig.stage(scene)
         packed = rig.run(inputs)
         gaps = np.zeros(inputs.ids.shape)
-        for number in np.unique(inputs.documents[0]).tolist():
+        for number in aimed_slots(rig, scene, 0, int(inputs.documents[0, -1]))[:4]:
             this = inputs.documents[0] == number
             one = inputs.part([0], this)
             alone = rig.run(replace(one, documents=one.documents * 0))

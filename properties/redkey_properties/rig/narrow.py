@@ -62,6 +62,7 @@ def _resized(scene: Scene, **sizes: int) -> Scene:
         length=length,
         source=source,
         rows=sizes.get("rows", scene.rows),
+        documents=min(scene.documents, max(length, 2)),
         prefix=min(scene.prefix, max(length - 1, 2)),
     )
 
@@ -85,7 +86,7 @@ def _simpler(scene: Scene, every: tuple[str, ...]) -> Iterator[Scene]:
         *([replace(scene, padding="none", optional=every)] if scene.padding != "none" else []),
         *(replace(scene, padding=side) for side in ("right", "left") if scene.padding == "mixed"),
         replace(scene, prefix=0),
-        replace(scene, documents=1),
+        *(replace(scene, documents=count) for count in range(1, min(scene.documents, 3))),
         *(replace(scene, optional=_without(scene.optional, name)) for name in scene.optional),
     ]
     return (candidate for candidate in candidates if candidate != scene)

@@ -76,7 +76,9 @@ def _sized(rig: Rig, plan: Plan, path: Scene, length: int, rows: int, turn: int)
         rows=min(rows, plan.max_rows),
         source=min(source, rig.budget.longest) * rig.has_source,
         prefix=path.prefix and max(2, length * (1 + turn % 3) // 4),
-        documents=path.documents + turn % 2 * (path.documents > 1 and length > 4),
+        documents=1
+        if path.documents == 1
+        else max(2, (2, min(length, 3), length * 2 // 3)[turn % 3]),
         layout=turn,
     )
 
