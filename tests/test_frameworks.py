@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import redkey
@@ -88,5 +89,5 @@ def test_the_jax_example_is_causal_and_is_handed_jax_arrays():
 
     short = replace(subject, forward=forward, max_length=4)  # each new shape is compiled
     assert verdicts(short, "causal.no_future") == {"causal.no_future": "pass"}
-    backwards = replace(short, forward=lambda ids: forward(ids[:, ::-1])[:, ::-1])
+    backwards = replace(short, forward=lambda ids: np.array(forward(ids))[:, ::-1])
     assert verdicts(backwards, "causal.no_future") == {"causal.no_future": "fail"}

@@ -249,6 +249,16 @@ def test_a_wrong_command_is_wrong_use(command, complaint):
         redkey.from_process(command)
 
 
+@pytest.mark.slow
+def test_data_subjects_and_ports_conform_through_a_program():
+    subjects = redkey.from_process([sys.executable, Path(__file__).parent / "reference_program.py"])
+    claims = ["*.output", "nsp.layout", "clm", "numerics"]
+    report = redkey.check(subjects, profile="quick", claims=claims)
+    assert report.ok, str(report)
+    passed = {result.claim.split(".")[0] for result in report.results if result.verdict == "pass"}
+    assert passed >= {"mlm", "nsp", "clm", "span", "denoise", "loss", "numerics"}
+
+
 def check_example(folder, old="", new="", **options):
     if not shutil.which("node"):
         pytest.skip("needs node")

@@ -35,22 +35,10 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
         if declared.setdefault(keyword, value) is None:
             raise _untold(model, keyword, "N")
 
-    offered = [name for name in ("source_keep", "keep", "positions") if name in model.roles]
-    segments = _least(model.graph.rows_read_by("token_type_ids"), settings.get("type_vocab_size"))
-    if "segments" in model.roles and segments != 1:  # RoBERTa can't be told of a second
-        offered.append("segments")
-    functions = {"forward": model.forward}
-    if model.presents:
-        functions["step"] = model.step
-    facts: dict[str, Any] = {
-        name: _signed(function, kind.CALLS[name], offered) for name, function in functions.items()
-    }
-    if model.encoder:
-        masked = "attention_mask" in model.encoder.inputs
-        facts["encode"] = _signed(model.encode, kind.CALLS["encode"], ["source_keep"] * masked)
+    facts: dict[str, Any] = _functions(model, settings, kind.CALLS)
     facts |= _ids(model, settings, declared["vocab_size"])
     facts["precision"] = model.graph.precision or (model.encoder and model.encoder.precision)
-    if kind is Decoder and {"keep", "positions"} <= set(offered):
+    if kind is Decoder and model.roles.keys() >= {"keep", "positions"}:
         facts["padding"] = "both"
     if settings.get("use_sliding_window", True):
         facts["window"] = _least(settings.get("sliding_window"))
@@ -118,10 +106,23 @@ def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any
     }
 
 
-def _signed(function: Function, call: Call, offered: list[str]) -> Function:
+def _functions(model: OnnxModel, settings: Settings, calls: dict[str, Call]) -> dict[str, Function]:
+    offered = set(model.roles)
+    if 1 in (model.graph.rows_read_by("token_type_ids"), settings.get("type_vocab_size")):
+        offered.discard("segments")  # RoBERTa has one, and can't be told of a second
+    functions = {"forward": _signed(model.forward, calls["forward"], offered)}
+    if model.presents:
+        functions["step"] = _signed(model.step, calls["step"], offered)
+    if model.encoder:
+        masks = {"source_keep"} if "attention_mask" in model.encoder.inputs else set()
+        functions["encode"] = _signed(model.encode, calls["encode"], masks)
+    return functions
+
+
+def _signed(function: Function, call: Call, offered: set[str]) -> Function:
     """The function, naming just those extra arguments for which the graph has an input."""
     kind = Parameter.POSITIONAL_OR_KEYWORD
-    extras = [Parameter(name, kind, default=None) for name in offered if name in call.offered]
+    extras = [Parameter(name, kind, default=None) for name in call.offered if name in offered]
     signature = Signature([*(Parameter(name, kind) for name in call.given), *extras])
 
     def signed(*given: Any, **keywords: Any) -> Any:

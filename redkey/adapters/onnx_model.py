@@ -34,8 +34,9 @@ class OnnxModel:
         self.roles = _roles(graph)
         self.has_source = self.encoder is not None or "source" in self.roles
 
-    def forward(self, target: Array | None = None, **arguments: Any) -> Array:
-        return self._run([self.output], **{"ids": target} | arguments)[0]
+    def forward(self, **arguments: Any) -> Array:
+        ids = arguments.pop("target" if self.has_source else "ids")
+        return self._run([self.output], ids, **arguments)[0]
 
     def step(self, ids: Array, state: State | None, **arguments: Any) -> tuple[Array, State]:
         wanted = [self.output, *self.presents.values()]

@@ -1,7 +1,6 @@
 """Subjects in any language: a program that speaks docs/protocol.md on stdin and stdout."""
 
 import inspect
-import os
 import random
 import shlex
 from collections import Counter
@@ -18,7 +17,7 @@ from redkey.adapters.child import Child
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subject import Subject
 
-Command = str | Sequence[str | os.PathLike[str]]
+Command = str | Sequence[str | Path]
 
 _MOST_HANGS = 3  # each costs a whole timeout, so a function gets no more
 _LEAST_TO_START = 60  # seconds
@@ -51,7 +50,7 @@ def stop(subjects: Iterable[Subject]) -> None:
 
 def _words(command: Command) -> list[str]:
     try:
-        words = shlex.split(command) if isinstance(command, str) else [*map(os.fspath, command)]
+        words = shlex.split(command) if isinstance(command, str) else list(map(str, command))
     except ValueError as error:
         raise UsageError(f"Can't split {command!r} into words: {error}.") from None
     if not words:
@@ -60,7 +59,10 @@ def _words(command: Command) -> list[str]:
 
 
 def _subject(declaration: wire.Message) -> Subject:
-    keywords = dict(declaration)
+    keywords = {  # a batcher's loss may be a subject of its own
+        key: _subject(value) if isinstance(value, dict) and "kind" in value else value
+        for key, value in declaration.items()
+    }
     kind = _kind(str(keywords.pop("kind", "")))
     if keywords.get("arrays", "numpy") != "numpy":
         raise UsageError("A program is handed bytes, so it can't declare arrays.")
