@@ -8,6 +8,7 @@ from numpy.random import Generator
 Document = Sequence[list[int]]  # sentences
 Pair = tuple[list[int], list[int], int]  # ids, segments, label
 IS_NEXT, NOT_NEXT = 0, 1
+SHORT_SHARE = 0.1  # of the documents, whose pairs aim at a random length below the limit
 
 
 def sentence_pairs(
@@ -21,15 +22,15 @@ def sentence_pairs(
         raise ValueError("A negative pair needs a second document.")
     room = max_length - 3
     for index, document in enumerate(documents):
-        start = 0
+        start, aim = 0, room if rng.random() >= SHORT_SHARE else int(rng.integers(2, room + 1))
         while start < len(document):
-            chunk = _fill(document[start:], room)
+            chunk = _fill(document[start:], aim)
             cut = int(rng.integers(1, max(len(chunk), 2)))
             first, rest, label = list(chain(*chunk[:cut])), chunk[cut:], IS_NEXT
             if not rest or rng.random() < 0.5:
                 other = documents[(index + int(rng.integers(1, len(documents)))) % len(documents)]
                 offset = int(rng.integers(len(other)))
-                rest, label = _fill(other[offset:], room - len(first)), NOT_NEXT
+                rest, label = _fill(other[offset:], aim - len(first)), NOT_NEXT
             start += len(chunk) if label == IS_NEXT else cut
             first, second = _truncate(first, list(chain(*rest)), room, rng)
             segments = [0] * (len(first) + 2) + [1] * (len(second) + 1)

@@ -115,16 +115,11 @@ def _trace(subject: PairSampler, item: Any, places: Places) -> Pair:
     return pair._replace(halves=tuple(halves))
 
 
-def _short(subject: PairSampler) -> int:
-    """Sentences of this length are far from filling a pair."""
-    return max(subject.max_length // 8, 1)
-
-
 def _survey(trial: Trial[PairSampler]) -> list[Corpus]:
     limit = min(trial.subject.max_length, 512)
-    short = Corpus(min(_short(trial.subject), 4), min(4 * limit, 400))
-    awkward = [Corpus(2, 4), Corpus(limit // 2, 3 * limit), Corpus(2 * limit, 4 * limit)]
-    return awkward * trial.effort(1, 4, 20) + [short] * trial.effort(20, 50, 400)
+    sizes = (2, 4), (4, 4 * limit), (limit // 2, 3 * limit), (2 * limit, 4 * limit)
+    mixed = [Corpus(*size) for size in sizes] * trial.effort(1, 4, 20)
+    return mixed + [Corpus(1, min(3 * limit, 100))] * trial.effort(15, 50, 400)
 
 
 def _corpora(_: PairSampler, longest: int) -> st.SearchStrategy[Corpus]:
@@ -229,12 +224,12 @@ def balance(trial: Trial[PairSampler]) -> Finding:
     subject = trial.subject
     free, forced = list[bool](), list[bool]()
     for sampled in SAMPLING.sample(trial):
-        for pair in sampled.pairs * (sampled.corpus.sentence <= _short(subject)):
+        # A sentence of one token never fills a chunk alone, which would force a negative.
+        for pair in sampled.pairs if sampled.corpus.sentence == 1 else ():
             # Nothing can follow a document's last sentence.
             at_end = subject.negatives == "random" and not pair.halves[0].sentences_left
             (forced if at_end else free).append(pair.label != subject.is_next)
-    # The released code sometimes aims at a short pair, which one sentence may fill.
-    finding = judge([Share("negatives", sum(free), len(free), 0.5, 0.52)], needed=0.2)
+    finding = judge([Share("negatives", sum(free), len(free), 0.5, 0.5)], needed=0.2)
     if finding.verdict.held and forced:
         overall = (sum(free) + sum(forced)) / (len(free) + len(forced))
         message = f"{finding.message} With the forced ones it was {overall:.0%}."
