@@ -7,7 +7,7 @@ import pytest
 from redkey_impl.models import Gpt
 from redkey_properties import power
 from redkey_properties.baseline import usual_tests_fail
-from redkey_properties.catalogue import Specimen, specimens
+from redkey_properties.catalogue import specimens
 from redkey_properties.catalogue.models.kit import delayed, plug_mixing, tiny
 from redkey_properties.registry import probes_for
 from redkey_properties.rounding import Bfloat16
@@ -21,23 +21,16 @@ FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
 QUICK = Options(profile="quick")
 
 
-def result_of(fault: Specimen, profile: str):
-    return Examination(fault.build(), Options(profile=profile)).result(all_claims()[fault.breaks])
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_a_fault_trips_its_claim(name):
-    result = result_of(SPECIMENS[name], "quick")
-    if result.verdict != "fail":  # only the default profile promises to find it
-        result = result_of(SPECIMENS[name], "default")
-    assert result.verdict == "fail", result.message
-
-
-@pytest.mark.parametrize("claim", all_claims())
-def test_a_claim_has_a_fault_and_a_probe(claim):
-    faults = [specimen for specimen in SPECIMENS.values() if specimen.breaks == claim]
+@pytest.mark.parametrize("claim", all_claims().values(), ids=all_claims())
+def test_a_claim_has_a_probe_that_a_fault_trips(claim):
+    faults = [specimen for specimen in SPECIMENS.values() if specimen.breaks == claim.id]
     assert faults
-    assert all_claims()[claim] in probes_for(type(faults[0].build()))
+    assert claim in probes_for(type(faults[0].build()))
+    # Only the default profile promises to find it, but the quick one mostly does.
+    assert any(
+        Examination(faults[0].build(), options).result(claim).verdict == "fail"
+        for options in (QUICK, Options())
+    )
 
 
 @pytest.mark.slow

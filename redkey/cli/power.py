@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 def command(
     seeds: Annotated[
         int, typer.Option(metavar="N", min=1, help="Judge each specimen under seeds 0 to N - 1.")
-    ] = 2,
+    ] = 1,
     profile: _shared.ProfileOption = "default",
     only: Annotated[
         list[str] | None,

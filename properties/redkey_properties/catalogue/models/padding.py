@@ -49,7 +49,7 @@ def first_pad_read() -> Subject:
     )
 
 
-@fault("padding.unread")
+@fault("padding.unread", "bidirectional")  # real tokens are hidden in the pads' place
 def padding_assumed_on_the_right() -> Subject:
     """The mask is rebuilt from each row's length, wherever the padding really is."""
     return _misreading(lambda keep: np.arange(keep.shape[1]) < keep.sum(axis=1, keepdims=True))
@@ -61,7 +61,7 @@ def mask_skipped_if_first_row_is_full() -> Subject:
     return _misreading(lambda keep: keep | keep[0].all())
 
 
-@fault("padding.unread")
+@fault("padding.unread", "bidirectional")  # real tokens are hidden in the pads' place
 def mask_transposed_when_square() -> Subject:
     """The mask's layout is guessed from its shape: wrongly, with as many rows as tokens."""
     return _misreading(lambda keep: keep.T if len(keep) == keep.shape[1] else keep)
