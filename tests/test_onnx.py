@@ -178,13 +178,16 @@ def test_declarations_override_the_config_which_overrides_the_graph(path):
     export(path, ["input_ids"])
     with pytest.raises(redkey.UsageError, match="--declare kind=encoder or kind=decoder"):
         redkey.from_onnx(path)
-    settings = {"architectures": ["LlamaForCausalLM"], "n_positions": 20, "vocab_size": 33}
+    settings = {"architectures": ["LlamaForCausalLM"], "n_positions": 20.0, "vocab_size": 33}
     (path.parents[1] / "config.json").write_text(json.dumps(settings | {"pad_token_id": 0}))
     subject = redkey.from_onnx(path)
     assert (type(subject), subject.vocab_size, subject.max_length) == (redkey.Decoder, 33, 20)
     assert (subject.pad_id, subject.special_ids) == (None, [0])
     subject = redkey.from_onnx(path, kind="encoder", max_length=9)
     assert (type(subject), subject.max_length) == (redkey.Encoder, 9)
+    path.with_name("config.json").write_text('{"n_positions": "20"}')
+    with pytest.raises(redkey.UsageError, match="n_positions must be a whole number, not '20'"):
+        redkey.from_onnx(path)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,10 @@ _KINDS: dict[str, type[Model]] = {
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 _RELATIVE_LENGTH = 512  # relative positions have no end; T5 was trained on this many
 _SPECIAL = ("pad", "bos", "eos", "cls", "sep", "mask", "decoder_start")
+_NUMBERS = (
+    *("vocab_size", "type_vocab_size", "sliding_window", *_LENGTHS),
+    *(f"{name}_token_id" for name in _SPECIAL),
+)
 
 Settings = dict[str, Any]
 
@@ -48,7 +52,15 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
 def _settings(path: Path) -> Settings:
     """The config.json beside the graph, or one folder up, as on the hub."""
     files = [folder / "config.json" for folder in Path(abspath(path)).parents[:2]]  # noqa: PTH100
-    return next((read_json(file) for file in files if file.is_file()), {})
+    file = next(filter(Path.is_file, files), None)
+    settings = read_json(file) if file else {}
+    for key in _NUMBERS:
+        value = settings.get(key)
+        if isinstance(value, float) and value.is_integer():
+            settings[key] = int(value)
+        elif isinstance(value, float | str):
+            raise UsageError(f"In {file}, {key} must be a whole number, not {value!r:.40}.")
+    return settings
 
 
 def _kind(model: OnnxModel, settings: Settings, declared: Any) -> type[Model]:

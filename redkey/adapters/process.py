@@ -59,7 +59,7 @@ def _words(command: Command) -> list[str]:
 
 
 def _subject(declaration: wire.Message) -> Subject:
-    keywords = {  # a batcher's loss may be a subject of its own
+    keywords: dict[str, Any] = {  # a batcher's loss may be a subject of its own
         key: _subject(value) if isinstance(value, dict) and "kind" in value else value
         for key, value in declaration.items()
     }
