@@ -1,6 +1,7 @@
 """`redkey lab`."""
 
 import os
+import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,6 +43,7 @@ def command(
 
     done: dict[Experiment, Outcome] = {}
     processes = (os.cpu_count() or 1) if jobs is None else jobs
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the workers would outlive us
     with suppress(KeyboardInterrupt), _shared.progress() as bar:
         task = bar.add_task("models trained", total=len(due) * seeds)
         for outcome in outcomes(due, seed, seeds, processes, lambda n: bar.advance(task, n)):

@@ -42,12 +42,13 @@ def unflatten(vector: Array, like: Weights) -> dict[str, Array]:
     return weights
 
 
-@primitive
-def _part(vector: Array, where: slice, shape: tuple[int, ...]) -> Array:
+def _cut(vector: Array, where: slice, shape: tuple[int, ...]) -> Array:
     return vector[where].reshape(shape)
 
 
 def _part_backward(_: Array, vector: Array, where: slice, __: object) -> Callable[[Array], Array]:
+    """Added in place: autograd's own rule for a slice is far slower."""
+
     def add(g: Array, total: Array) -> Array:
         total[where] += g.ravel()
         return total
@@ -55,6 +56,7 @@ def _part_backward(_: Array, vector: Array, where: slice, __: object) -> Callabl
     return lambda g: SparseObject(vspace(vector), lambda total: add(g, total))
 
 
+_part = primitive(_cut)
 defvjp(_part, _part_backward)
 
 

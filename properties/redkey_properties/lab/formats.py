@@ -1,6 +1,6 @@
 """How examples are laid out for an architecture and an interface, and how a model scores them."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class Batch(NamedTuple):
     source: Ids | None = None  # [B,S], for an encoder-decoder
     visible: Mask | None = None  # [B,T,T], in place of the stack's own rule
 
-    def take(self, rows: Ids) -> Self:
-        return self._make(None if part is None else part[rows] for part in self)
+    def take(self, rows: Ids) -> "Batch":
+        return Batch._make(None if part is None else part[rows] for part in self)
 
 
 def lay_out(experiment: Experiment, examples: list[Example]) -> Batch:

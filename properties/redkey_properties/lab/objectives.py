@@ -35,7 +35,8 @@ def _next_token(record: str, tokeniser: Tokeniser, rng: Generator) -> Example:
 def _span(record: str, tokeniser: Tokeniser, rng: Generator) -> Example:
     ids = tokeniser.encode(record)
     # The released sampler always removes the end. Of a short record, it would remove nothing else.
-    removed = np.roll(spans.random_spans(len(ids), rng, density=0.3), rng.integers(len(ids)))
+    at_end = spans.random_spans(len(ids), rng, density=0.3, max_spans=1)
+    removed = np.roll(at_end, rng.integers(len(ids)))  # which may wrap round into two spans
     return Example(*spans.paper_layout(ids, removed, SENTINELS, EOS))
 
 

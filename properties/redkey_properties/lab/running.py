@@ -99,7 +99,7 @@ def _do(job: Job) -> list[Outcome]:
 
     @cache
     def trained(experiment: Experiment) -> Trained:
-        foundation = experiment.foundation and trained(experiment.foundation)
+        foundation = trained(experiment.foundation) if experiment.foundation else None
         return fit(experiment, np.random.default_rng(seed), foundation)
 
     # More threads only slow such small products down, and could round them differently.

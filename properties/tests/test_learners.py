@@ -1,0 +1,107 @@
+"""The gradient claims on subjects that the catalogue does not have: odd ones, and torch's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from redkey_impl.models import tiny_model
+from redkey_impl.training.traced_ops import TracedOps
+from redkey_properties.reference_learners import Pupil, reference_learners
+from redkey_properties.runner import Examination, Options
+from redkey_spec.errors import UsageError
+from redkey_spec.gradients import Learner
+from redkey_spec.model_subjects import Decoder
+
+
+def learner(family="gpt2", **facts):
+    model = tiny_model(family, ops=TracedOps(), layers=1, max_length=8)
+    return Pupil(model).as_learner(**facts)
+
+
+def verdicts(subject, *claims):
+    results = Examination(subject, Options(profile="quick", claims=claims)).run()
+    return {result.claim.removeprefix("gradients."): result.verdict for result in results}
+
+
+@pytest.mark.slow
+def test_the_reference_passes_every_claim_that_applies():
+    found = [list(verdicts(subject).values()) for subject in reference_learners()]
+    assert found == [["pass", "skipped", "pass", "pass"], ["pass"] * 4, ["pass"] * 4]
+
+
+def test_training_that_changes_nothing_proves_nothing():
+    found = verdicts(learner(gradients=None, train=lambda ids, labels: None))
+    assert list(found.values()) == ["skipped", "skipped", "inconclusive", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    "gradients",
+    [
+        lambda ids, labels: None,
+        lambda ids, labels: (None, None),
+        lambda ids, labels: (ids, ids),
+        lambda ids, labels: [np.zeros((*ids.shape, 4))] * 2,
+        lambda ids, labels: [np.full((*ids.shape, 4), np.nan)] * 2,
+    ],
+)
+def test_gradients_that_are_missing_or_malformed_fail(gradients):
+    found = verdicts(learner(gradients=gradients), "gradients.only_scored", "gradients.no_future")
+    assert found == {"only_scored": "fail", "no_future": "inconclusive"}
+
+
+def test_token_vectors_that_get_no_gradient_prove_nothing():
+    def detached(ids, labels):
+        return np.zeros((*ids.shape, 4)), (labels != -100)[..., None]
+
+    found = verdicts(learner(gradients=detached), "gradients.only_scored", "gradients.no_future")
+    assert found == {"only_scored": "pass", "no_future": "inconclusive"}
+
+
+@pytest.mark.parametrize(
+    ("family", "facts", "advice"),
+    [
+        ("gpt2", {"model": print}, "Wrap it"),
+        ("gpt2", {"shifts": "yes"}, "True or False"),
+        ("gpt2", {"gradients": None, "train": None}, "`gradients=`, `train=`"),
+        ("gpt2", {"train": lambda ids, labels, source: None}, "only then"),
+        ("t5", {"train": lambda ids, labels: None}, "must take `source`"),
+    ],
+)
+def test_an_impossible_learner_is_refused(family, facts, advice):
+    with pytest.raises(UsageError, match=advice):
+        learner(family, **facts)
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_torch_model_is_judged_rightly(copied):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval()
+    if copied:
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
+    optimiser = torch.optim.AdamW(model.parameters())
+
+    def gradients(ids, labels):
+        vectors = model.transformer.wte(ids)
+        outputs = model(inputs_embeds=vectors, labels=labels)
+        return torch.autograd.grad(outputs.loss, (vectors, outputs.logits))
+
+    def train(ids, labels):
+        optimiser.zero_grad()
+        model(ids, labels=labels).loss.backward()
+        optimiser.step()
+
+    subject = Learner(
+        Decoder(lambda ids: model(ids), vocab_size=50, max_length=16, arrays="torch"),
+        shifts=True,
+        gradients=gradients,
+        train=train,
+        tied=lambda: (model.transformer.wte.weight, model.lm_head.weight),
+    )
+    assert list(verdicts(subject).values()) == ["pass", "pass", ("pass", "fail")[copied], "pass"]
+    assert (
+        verdicts(replace(subject, shifts=False), "gradients.only_scored")["only_scored"] == "fail"
+    )
