@@ -6,6 +6,7 @@ from typing import Any
 import pytest
 
 from redkey import expectations
+from redkey.adapters import process
 from redkey.pytest_plugin import NOTE
 from redkey.request import Case, Request, Subjects
 from redkey_reports.text import describe
@@ -92,6 +93,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
         cases = request.cases(option.redkey)
     except UsageError as error:
         pytest.exit(printable(str(error)), returncode=2)
+    session.config.add_cleanup(lambda: process.stop(case.examination.subject for case in cases))
     names = [printable(case.name) for case in cases]
     return [
         SubjectCollector.from_parent(session, name=name, nodeid=name, case=case)

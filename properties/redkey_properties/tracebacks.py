@@ -19,7 +19,7 @@ def users_traceback(error: BaseException) -> str:
 
 
 def _is_machinery(module: str) -> bool:
-    return module.partition(".")[0] in ("redkey", "redkey_properties", "importlib")
+    return module.partition(".")[0] in ("redkey", "redkey_properties", "redkey_spec", "importlib")
 
 
 def users_part_of_dump(output: str) -> str:
