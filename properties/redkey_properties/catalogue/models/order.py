@@ -70,7 +70,7 @@ def segments_fixed_at_zero() -> Subject:
     return plug(model, forward=lambda ids, keep=None, segments=None: model.forward(ids, keep))
 
 
-@fault("segments.matter")
+@fault("segments.matter", "padding")  # so a padded row differs from itself alone
 def segments_lost_with_padding() -> Subject:
     """The path for padded batches does not pass `segments` on."""
     model = tiny(Bert)
