@@ -5,6 +5,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from multiprocessing import get_context
 from typing import TypedDict
@@ -47,7 +48,8 @@ def choose(patterns: Iterable[str] = (), honest: bool = False) -> list[Specimen]
     for pattern in patterns:
         matches = {name for name in labels if any(fnmatchcase(x, pattern) for x in labels[name])}
         if not matches:
-            advice = suggest(pattern, sorted(set().union(*labels.values())))
+            near = get_close_matches(pattern, set().union(*labels.values()))
+            advice = suggest(pattern, near) if near else "Give a name, a claim or a topic."
             raise UsageError(f"No {'honest ' * honest}specimen matches {pattern!r}. {advice}")
         chosen |= matches
     return [specimen for specimen in pool if specimen.name in chosen or not chosen]
