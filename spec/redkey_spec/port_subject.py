@@ -1,15 +1,18 @@
 """An implementation that loads checkpoints, as a subject."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
 from redkey_spec.config_json import from_json
 from redkey_spec.configs import FAMILIES, Config, preset, tiny
+from redkey_spec.parameters import count
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subject import Call, Function, Subject
+
+LARGEST = 1_000_000_000  # parameters of a checkpoint that redkey designs
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +53,23 @@ class Port(Subject):
                 size.family == tiny(self.family).family,
                 f"family is {self.family!r}, but config is of a {size.family} model.",
             )
+            self.demand(
+                count(size) <= LARGEST,
+                f"config has {count(size):,} parameters; the limit is {LARGEST:,}. "
+                "Build the port at a smaller size, and name that.",
+            )
+            self.demand(
+                size.vocab_size != size.width,
+                "config's vocabulary and width are equal, so logits look like hidden states. "
+                "Change one of them.",
+            )
 
     @property
     def size(self) -> Config | None:
         """The one configuration that this port takes, if it names one."""
         if isinstance(self.config, str):
-            return preset(self.config)
+            usual = tiny(self.family)  # a preset may be a body alone, and the port wants a head
+            return replace(preset(self.config), task=usual.task, pooler=usual.pooler)
         if isinstance(self.config, Mapping):
             return from_json(self.config)
         self.demand(

@@ -26,6 +26,7 @@ def tiny_jobs() -> list[Job]:
     verdicts = [
         _subjects(reference, "gpt2", ["verdict"], "tiny gpt2", "reference"),
         _subjects(f"{reference}_masker", "", ["verdict"], "masker", "reference"),
+        (f"{__package__}.ports:port_cases", {}),
     ]
     return [
         Job("tiny models", models, seconds=0.05),

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from redkey_properties.findings import Finding, Stop, errored, skipped
-from redkey_properties.ports.exhibits import Designs, Exhibit
+from redkey_properties.ports.designs import Designs
+from redkey_properties.ports.exhibits import Exhibit
 from redkey_properties.registry import Probe, probes_for
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim
@@ -25,7 +26,9 @@ _KINDS = {("encoder",): Encoder, ("decoder",): Decoder, ("encoder", "decoder"): 
 
 def designs(trial: Trial[Port]) -> Designs:
     """Take it with `trial.shared`, so that every claim sees the same checkpoints."""
-    return Designs(trial.subject, trial.seed, trial.profile == "thorough")
+    port = trial.subject
+    checkpoint = None if port.checkpoint is None else Path(port.checkpoint)
+    return Designs(port.family, trial.seed, trial.profile == "thorough", port.size, checkpoint)
 
 
 @contextmanager
@@ -104,7 +107,7 @@ def black_box_probes(port: Port, cleanup: ExitStack) -> dict[Claim, Probe]:
         return Probe(run, lambda _: "")
 
     # A claim that even the fullest `forward` can't meet, such as a cache's, is not about ports.
-    config = tiny(port.family)
+    config = port.size or tiny(port.family)
     fullest = _as_model(port, _fullest_forward(config), config)
     probes = probes_for(type(fullest)).items()
     return {claim: borrowed(probe) for claim, probe in probes if not probe.lack(fullest)}

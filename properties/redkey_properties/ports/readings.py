@@ -11,6 +11,7 @@ from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
 from redkey_properties import frameworks
 from redkey_properties.findings import Stop, failed
+from redkey_properties.ports.causes.cause import overriding
 from redkey_properties.ports.exhibits import Exhibit, Inputs
 from redkey_properties.ports.loading import loaded
 from redkey_properties.rig.reading import read_outputs
@@ -54,7 +55,7 @@ class Question:
 
     @cached_property
     def reference(self) -> AnyModel:
-        return replace(self.exhibit.model, ops=Exact())
+        return self._computing(Exact())
 
     @cached_property
     def exact(self) -> Array:
@@ -65,7 +66,12 @@ class Question:
         return rms(self.exact)
 
     def rounded(self, precision: str) -> AnyModel:
-        return replace(self.exhibit.model, ops=EMULATIONS[precision]())
+        return self._computing(EMULATIONS[precision]())
+
+    def _computing(self, ops: Ops) -> AnyModel:
+        # Padding takes its slot's position, as in most ports. That shows only if the mask leaks.
+        model = replace(self.exhibit.model, ops=ops)
+        return overriding(model, positions=lambda plain, ids, _, slots: plain(ids, None, slots))
 
     def noise(self, precision: str) -> float:
         """How far rounding alone takes the reference from float64, relative to its outputs."""
@@ -126,8 +132,8 @@ def call_forward(trial: Trial[Model], inputs: Inputs, bare: bool = False) -> Any
     """Offer `forward` the inputs, and a neutral value for whatever else it names."""
     keep = real_tokens(inputs)
     zeros = np.zeros(keep.shape, np.int64)
-    neutral = {"keep": keep, "positions": keep.cumsum(axis=1) - 1, "documents": zeros, "prefix": 0}
-    neutral["segments"] = zeros
+    neutral = {"keep": keep, "segments": zeros, "documents": zeros, "prefix": 0}
+    neutral["positions"] = zeros + np.arange(keep.shape[1])
     if "source" in inputs:
         neutral["source_keep"] = np.ones(inputs["source"].shape, bool)
     named = trial.subject.extras["forward"]

@@ -9,6 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel
 from redkey_properties.ports.causes.cause import At, Dial, cause, in_ops, in_parts, renamed
+from redkey_spec.configs import Config
 
 ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}
 ROLES = ("query", "key", "value")
@@ -21,18 +22,22 @@ _SCALES = {
     "1/(head width)": lambda width, head_width: 1 / head_width,
     "sqrt(head width)": lambda width, head_width: head_width**0.5,
 }
-_FACTORS = Dial([0.7], np.geomspace(1 / 32, 8, 9).tolist())
+_FACTORS = Dial([0.1, 0.7], np.geomspace(1 / 32, 8, 9).tolist())
 
 
-def _scale_words(rule: str) -> str:
-    right = "T5 does not scale" if rule == "1/sqrt(head width)" else "the checkpoint has another"
-    return f"the attention scale is {rule}{{where}}; {right}"
+def _wrong_scales(config: Config) -> list[tuple[str, str]]:
+    right = "1/sqrt(head width)" if config.scale_scores else "1 (no scaling)"
+    return [(right, rule) for rule in _SCALES if rule != right]
 
 
-@cause(_scale_words, parts=ATTENTIONS, choices=lambda _: _SCALES)
-def scale_rule(model: AnyModel, at: At, rule: str) -> AnyModel:
+@cause(
+    "the attention scale is {value[1]}{where}; the checkpoint asks for {value[0]}",
+    parts=ATTENTIONS,
+    choices=_wrong_scales,
+)
+def scale_rule(model: AnyModel, at: At, rules: tuple[str, str]) -> AnyModel:
     config = model.config
-    scale = _SCALES[rule](config.width, config.attention_width / config.heads)
+    scale = _SCALES[rules[1]](config.width, config.attention_width / config.heads)
     return in_parts(model, at, score_scale=lambda _: scale)
 
 
@@ -150,7 +155,7 @@ _COUNTS = {
 
 
 @cause(
-    lambda choice: f"the head split is wrong{{where}}: it makes {choice[0]}",
+    "the head split is wrong{where}: it makes {value[0]}",
     choices=lambda _: [(count, rescaled) for count in _COUNTS for rescaled in (True, False)],
     applies=lambda config: config.layout.learned_positions,  # T5's bias would not fit
 )

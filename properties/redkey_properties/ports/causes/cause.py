@@ -4,12 +4,13 @@ import copy
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
+from redkey_impl.weights import shapes
 from redkey_spec.configs import Config
 
 T = TypeVar("T")
@@ -17,11 +18,12 @@ At = Callable[[str], bool]  # whether the part with this name is affected
 Alter = Callable[[AnyModel, At, Any], AnyModel]
 
 # Patterns of layer numbers, and the words for them.
+LATER_LAYERS = r"[1-9]\d*"
 LAYERS = {
     "0": "the first layer",
     "1": "the second layer",
     "{last}": "the last layer",
-    r"[1-9]\d*": "every layer but the first",
+    LATER_LAYERS: "every layer but the first",
 }
 
 
@@ -46,11 +48,16 @@ class Cause:
     def __call__(self, value: Any = None, part: str | None = None, **scope: str) -> "Suspect":
         return Suspect(self, value, next(iter(self.parts)) if part is None else part, **scope)
 
+    def parts_of(self, config: Config) -> list[str]:
+        """Those that this model has."""
+        names = _weight_names(config)
+        return [part for part in self.parts if any(map(re.compile(part).search, names))]
+
     def suspects(self, config: Config) -> list["Suspect"]:
         if not self.applies(config):
             return []
         values = self.dial.typical if self.dial else self.choices(config)
-        return [self(value, part) for value in values for part in self.parts]
+        return [self(value, part) for value in values for part in self.parts_of(config)]
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,11 @@ class Suspect:
             self.cause.words if isinstance(self.cause.words, str) else self.cause.words(self.value)
         )
         return words.format(value=self.value, where=where and f" in {where}", config=config)
+
+
+@lru_cache(8)
+def _weight_names(config: Config) -> list[str]:
+    return list(shapes(config))
 
 
 CAUSES: list[Cause] = []

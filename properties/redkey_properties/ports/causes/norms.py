@@ -47,7 +47,7 @@ def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, bias, _: plain(x, gain, bias, value))
 
 
-@cause("the norm adds its epsilon outside the square root{where}")
+@cause("the norm adds its epsilon outside the square root{where}", parts=NORMS)
 def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
         centred = x - x.mean(axis=-1, keepdims=True) * model.config.layout.biases
@@ -57,7 +57,7 @@ def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, change)
 
 
-@cause("the norm's variance is unbiased{where}: it divides by width - 1, not by width")
+@cause("the norm's variance is unbiased{where}: it divides by width - 1, not by width", parts=NORMS)
 def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
     share = 1 - 1 / model.config.width
 
@@ -112,8 +112,8 @@ def no_norm(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 _PLACEMENTS = {
-    "before": "the norm comes before the sub-layer (pre-norm){where}; it belongs after the residual",
-    "after": "the norm comes after the residual (post-norm){where}; it belongs before the sub-layer",
+    "before": "the norm opens the sub-layer (pre-norm){where}; it belongs after the residual",
+    "after": "the norm follows the residual (post-norm){where}; it belongs before the sub-layer",
     "both": "the residual is taken after the norm{where}; it belongs before it",
     "branch": "the norm comes before the residual is added{where}, on the sub-layer's output alone",
 }

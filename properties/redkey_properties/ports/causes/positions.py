@@ -20,7 +20,7 @@ def _relative(config: Config) -> bool:
 
 
 @cause(
-    lambda choice: f"the position offset is wrong{{where}}: positions are off by {choice[0]:+d}",
+    "the position offset is wrong{where}: positions are off by {value[0]:+d}",
     # Before its first row, a table may wrap round or stop.
     choices=lambda _: (
         [(offset, "clip") for offset in (-2, -1, *range(1, 9))] + [(-2, "wrap"), (-1, "wrap")]

@@ -30,8 +30,8 @@ _FORMS = {
     lambda forms: (
         f"the activation{{where}} is {_FORMS[forms[1]]}; the checkpoint asks for {_FORMS[forms[0]]}"
     ),
-    parts={"": "", "feed_forward": "the feed-forward network", "lm": "the head"},
-    choices=lambda config: [(config.activation, form) for form in _FORMS],
+    parts={"": "", "feed_forward": "the feed-forward network", "transform": "the head"},
+    choices=lambda c: [(c.activation, form) for form in _FORMS if form != c.activation],
 )
 def activation(model: AnyModel, at: At, forms: tuple[str, str]) -> AnyModel:
     asked, used = forms
@@ -71,7 +71,7 @@ _BIASED = {
     "feed_forward": "the feed-forward network",
     "up": "the feed-forward network's first layer",
     "down": "the feed-forward network's second layer",
-    "^lm$": "the logits",
+    r"^lm($|\.bias)": "the logits",
 }
 
 

@@ -1,0 +1,31 @@
+"""`redkey export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from redkey.cli._shared import SeedOption, console
+from redkey_spec.errors import UsageError
+
+
+def command(
+    family: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as bert, gpt2 or t5.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
+    seed: SeedOption = 0,
+) -> None:
+    """Write the checkpoints that a port is checked on, with inputs and expected outputs."""
+    from redkey_properties.ports.designs import Designs
+    from redkey_properties.ports.export import MANIFEST, export
+    from redkey_reports.files import require_writable
+
+    if seed < 0:
+        raise UsageError(f"The seed must not be negative, but is {seed}.")
+    require_writable(out, folder=True)
+    if out.is_dir() and any(out.iterdir()):
+        raise UsageError(f"{out} is not empty. Name a new folder, or remove this one first.")
+    try:
+        cases = export(Designs(family, seed), out)
+    except OSError as error:
+        raise UsageError(f"Can't write {out}: {error}. Choose another place.") from error
+    console().print(f"Wrote {len(cases)} cases; {out / MANIFEST} lists them.")

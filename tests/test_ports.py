@@ -1,0 +1,192 @@
+"""Ports, from the user's side. Those of transformers are in test_transformers_as_ports.py."""
+
+import json
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import redkey
+from redkey_impl import checkpoints
+from redkey_impl.models import tiny_model
+from redkey_properties.catalogue.ports import planted
+from redkey_properties.ports.causes import attention, norms, wiring
+from redkey_properties.rounding import EMULATIONS
+from redkey_spec.config_json import to_json
+from redkey_spec.configs import tiny
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/bert_port.py"))
+
+
+def results(port, claims="numerics"):
+    report = redkey.check(port, claims=claims, profile="quick")
+    return {result.claim.removeprefix("numerics."): result for result in report.results}
+
+
+def verdicts(port, claims="numerics"):
+    return {claim: result.verdict for claim, result in results(port, claims).items()}
+
+
+def plain(folder):
+    model = checkpoints.load(folder)
+    return lambda ids: model.forward(ids)
+
+
+def test_the_example_passes_the_black_box_claims_too():
+    found = verdicts(EXAMPLE["subject"], claims=())
+    assert {"values", "padding.unread", "segments.matter"} <= set(found)
+    assert {c: v for c, v in found.items() if v != "pass"} == {"positions.given": "skipped"}
+
+
+def test_one_cause_raises_one_alarm_and_is_named():
+    found = results(EXAMPLE["hasty"])
+    assert [result.verdict for result in found.values()] == ["fail", *["inconclusive"] * 2]
+    assert found["values"].message.startswith(
+        "The activation is tanh GELU; the checkpoint asks for erf GELU."
+    )
+
+
+def test_padding_is_tried_only_if_forward_names_keep():
+    found = verdicts(redkey.Port(plain, family="bert"), claims=["padding", "numerics"])
+    assert {found[claim] for claim in found if claim.startswith("padding")} == {"skipped"}
+    assert (found["values"], found["extremes"]) == ("pass", "skipped")
+
+
+def test_folders_outlive_load_and_are_then_removed():
+    folders = []
+
+    def lazy(folder):
+        folders.append(Path(folder))
+        return lambda ids: plain(folder)(ids)
+
+    port = redkey.Port(lazy, family="gpt2")
+    assert set(verdicts(port, ["numerics", "batch.independent"]).values()) == {"pass"}
+    assert folders
+    assert not any(folder.exists() for folder in folders)
+
+
+def test_a_refused_configuration_is_an_error_that_names_it():
+    def load(folder):
+        if not checkpoints.load(folder).config.tied:
+            raise NotImplementedError("tied heads only")
+        return plain(folder)
+
+    found = results(redkey.Port(load, family="gpt2"))
+    assert (found["values"].verdict, found["options"].verdict) == ("pass", "error")
+    assert "an untied head" in found["options"].message
+    assert "tied heads only" in found["options"].message
+
+
+@pytest.mark.parametrize("returned", [None, lambda ids, mask: ids])
+def test_load_must_return_a_forward(returned):
+    (result,) = results(redkey.Port(lambda _: returned, family="gpt2"), "output.shape").values()
+    assert result.verdict == "error"
+    assert "load must return a forward function" in result.message
+
+
+def test_a_port_of_one_size_gets_only_that():
+    size, seen = tiny("gpt2", width=16, layers=1), set()
+
+    def load(folder):
+        seen.add(checkpoints.load(folder).config)
+        return plain(folder)
+
+    found = verdicts(redkey.Port(load, family="gpt2", config=to_json(size)))
+    assert found == {"values": "pass", "options": "skipped", "extremes": "pass"}
+    assert seen == {size}
+
+
+def test_a_port_of_one_checkpoint_is_diagnosed_on_that(tmp_path):
+    checkpoints.save(tiny_model("gpt2", width=16), tmp_path)
+    # With 4 heads of width 4, two wrong rules give one scale.
+    fault = attention.scale_rule(("", "1/sqrt(width)"))
+    message = results(planted("gpt2", fault, checkpoint=tmp_path))["values"].message
+    assert all(words in message for words in ("1/sqrt(width)", "1/(head width)", "can't tell"))
+    assert (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "complaint"),
+    [
+        ({"family": "gtp2"}, "Did you mean gpt2"),
+        ({"family": "bert", "precision": "half"}, "precision can't be"),
+        ({"family": "bert", "config": "gpt2"}, "config is of a gpt2 model"),
+        ({"family": "gpt2", "config": "gpt3"}, "the limit is"),
+        ({"family": "gpt2", "config": tiny("gpt2", vocab_size=32)}, "are equal"),
+        ({"family": "bert", "checkpoint": "nowhere"}, "a folder with a config.json"),
+    ],
+)
+def test_wrong_use_is_refused_at_once(keywords, complaint):
+    with pytest.raises(redkey.UsageError, match=complaint):
+        redkey.Port(plain, **keywords)
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt2"])
+def test_a_mask_that_only_extreme_scores_overcome_is_a_variant(family):
+    found = results(planted(family, attention.mask_added(-1e4)))
+    assert [result.verdict for result in found.values()] == ["pass", "pass", "variant"]
+    assert "-10000" in found["extremes"].message
+
+
+@pytest.mark.parametrize("precision", ["tf32", "float16", "bfloat16", "int8"])
+def test_a_coarse_format_passes_and_says_what_it_hides(precision):
+    port = planted("bert", ops=EMULATIONS[precision](), precision=precision)
+    result = results(port, "numerics.values")["values"]
+    assert result.verdict == "pass"
+    assert "the other form of GELU" in result.message
+
+
+def test_undeclared_rounding_is_not_blamed_on_a_cause():
+    result = results(planted("gpt2", ops=EMULATIONS["tf32"]()))["values"]
+    assert "unexplained" in result.message
+    assert "Rounding to tf32" in result.notes[0]
+
+
+def test_two_dials_are_fitted_together():
+    port = planted("gpt2", norms.epsilon(3e-4), wiring.embedding_factor(1.25))
+    message = results(port)["values"].message
+    assert "epsilon is 0.0003" in message
+    assert "1.25 times" in message
+
+
+def test_hidden_states_give_the_first_layer_that_departs():
+    def load(folder):
+        model = checkpoints.load(folder)
+        if "decoder.1.feed_forward.up.bias" in model.weights:
+            model.weights["decoder.1.feed_forward.up.bias"] *= 2
+
+        def forward(ids):
+            logits = model.forward(ids, trace=(trace := {}))
+            states = [state for state in trace.values() if state.ndim == 3]
+            return SimpleNamespace(logits=logits, hidden_states=states)
+
+        return forward
+
+    message = results(redkey.Port(load, family="gpt2"))["values"].message
+    assert "unexplained" in message
+    assert "it departs in the feed-forward network." in message
+    assert "layer 1 (from 0)" in message
+
+
+def test_exported_cases_tell_a_right_port_from_a_wrong_one(shell, tmp_path):
+    assert shell("redkey", "export", "bert", "--out", "cases").returncode == 0
+    folder = tmp_path / "cases"
+
+    def within_tolerance(case, gelu):
+        tensors = load_file(folder / case["file"])
+        ids = tensors["ids"]
+        keep = tensors.get("keep", np.ones(ids.shape, bool))
+        forward = EXAMPLE["load"](folder / case["checkpoint"], gelu)
+        gap = (forward(ids, keep, tensors.get("segments", ids * 0)) - tensors["hidden"])[keep]
+        bound = case["tolerance"]["hidden"]["float32"] * np.linalg.norm(tensors["hidden"])
+        return np.linalg.norm(gap) <= bound
+
+    cases = json.loads((folder / "cases.json").read_text())["cases"]
+    assert all(within_tolerance(case, EXAMPLE["exact_gelu"]) for case in cases)
+    assert not within_tolerance(cases[0], EXAMPLE["tanh_gelu"])
+
+    again = shell("redkey", "export", "bert", "--out", "cases")
+    assert (again.returncode, "is not empty" in again.stderr) == (2, True)

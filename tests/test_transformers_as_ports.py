@@ -1,0 +1,347 @@
+"""transformers' own models as ports: honest, and with faults planted in their modules."""
+
+import re
+
+import pytest
+
+import redkey
+from redkey_spec.configs import FAMILIES
+
+pytestmark = pytest.mark.peer
+
+HEADS = {"bert": "MaskedLM", "roberta": "MaskedLM", "gpt1": "CausalLM", "gpt2": "CausalLM"}
+
+
+def port(family, *faults, dtype="float32", attention="eager", head=True, **options):
+    transformers = pytest.importorskip("transformers")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    loader = getattr(transformers, "AutoModel" + f"For{HEADS.get(family, 'Seq2SeqLM')}" * head)
+
+    def load(folder):
+        model = loader.from_pretrained(folder, dtype=dtype, attn_implementation=attention)
+        model.requires_grad_(False)
+        for fault in faults:
+            fault(model)
+        if model.config.is_encoder_decoder:
+            return lambda source, target, source_keep, keep: model(
+                source, source_keep, target, keep, use_cache=False, **options
+            )
+        if family == "bert":
+            return lambda ids, keep, segments: model(ids, keep, segments, **options)
+        return lambda ids, keep: model(ids, attention_mask=keep, **options)
+
+    return redkey.Port(load, family=family, arrays="torch")
+
+
+def alarms(subject, seed=0):
+    results = redkey.check(subject, claims="numerics", profile="quick", seed=seed).results
+    return [result for result in results if result.verdict.broken]
+
+
+# Ways to plant a fault in each module whose name ends in `pattern`
+
+
+def each(pattern, change):
+    def plant(model):
+        found = [part for name, part in model.named_modules() if re.search(f"({pattern})$", name)]
+        assert found, pattern
+        for part in found:
+            change(part)
+
+    return plant
+
+
+def setting(pattern, name, value):
+    def change(part):
+        old = getattr(part, name)
+        setattr(part, name, value(old) if callable(value) else value)
+
+    return each(pattern, change)
+
+
+def computing(pattern, function):
+    return each(pattern, lambda part: setattr(part, "forward", lambda x: function(part, x)))
+
+
+def before(pattern, function):
+    def hook(_, given):
+        return function(given[0]), *given[1:]
+
+    return each(pattern, lambda part: part.register_forward_pre_hook(hook))
+
+
+def after(pattern, function):
+    return each(pattern, lambda part: part.register_forward_hook(lambda _, __, y: function(y)))
+
+
+def weight(pattern, function, name="weight"):
+    return each(pattern, lambda part: (w := getattr(part, name)).copy_(function(w.clone())))
+
+
+def masking(pattern, constant):
+    def hook(_, given, named):
+        if (mask := named.get("attention_mask")) is not None:
+            return given, named | {"attention_mask": mask.clamp(min=constant)}
+        return None
+
+    return each(pattern, lambda part: part.register_forward_pre_hook(hook, with_kwargs=True))
+
+
+def bucketing(pattern, change):
+    def rule(plain):
+        return lambda offsets, **keywords: change(plain, offsets, keywords)
+
+    return setting(f"{pattern}.block.0.layer.0.SelfAttention", "_relative_position_bucket", rule)
+
+
+def erf_gelu(_, x):
+    return x * (1 + (x / 2**0.5).erf()) / 2
+
+
+def tanh_gelu(_, x):
+    return x * (1 + (0.7978845608028654 * (x + 0.044715 * x**3)).tanh()) / 2
+
+
+def norm(deviation, centre=True):
+    def function(part, x):
+        wide = x.float() - x.float().mean(-1, keepdim=True) * centre
+        return (wide / deviation(part, wide)).to(x.dtype) * part.weight + getattr(part, "bias", 0)
+
+    return function
+
+
+def root(part, x):
+    epsilon = part.eps if hasattr(part, "eps") else part.variance_epsilon
+    return (x.square().mean(-1, keepdim=True) + epsilon).sqrt()
+
+
+def keys_before_queries(fused):
+    query, key, value = fused.chunk(3, -1)
+    return pytest.importorskip("torch").cat([key, query, value], -1)
+
+
+def interleaved_heads(model):
+    heads = model.config.num_attention_heads
+    split = after("query|key|value", lambda y: y.unflatten(-1, (-1, heads)).mT.flatten(-2))
+    split(model)
+
+
+def post_norm(block):
+    def forward(x, *given, **named):
+        x = block.ln_1(x + block.attn(x, attention_mask=given[1])[0])
+        return block.ln_2(x + block.mlp(x))
+
+    block.forward = forward
+
+
+def residual_after_norm(part):
+    part.forward = lambda x: (normed := part.layer_norm(x)) + part.DenseReluDense(normed)
+
+
+def encoders_bias_twice(model):
+    first = (stack.block[0].layer[0].SelfAttention for stack in (model.encoder, model.decoder))
+    encoder, decoder = first
+    decoder.relative_attention_bias = encoder.relative_attention_bias
+
+
+def bias_in_first_layer_only(part):
+    part.register_forward_hook(lambda _, __, out: (out[0], out[1] * 0, *out[2:]))
+
+
+def token_table_as_head(model):
+    model.get_output_embeddings().weight = model.get_input_embeddings().weight
+
+
+BERT_TANH = computing("intermediate_act_fn|transform_act_fn", tanh_gelu)
+BERT_EPSILON = setting("LayerNorm", "eps", 1e-5)
+GPT2_ERF = computing("mlp.act", erf_gelu)
+GPT2_UNSCALED = setting(r"\.attn", "scaling", 1.0)
+GPT2_TRANSPOSED = weight("attn.c_proj", lambda w: w.T)
+T5_SCALED = each("Attention", lambda a: setattr(a, "scaling", a.key_value_proj_dim**-0.5))
+T5_NO_RESCALE = each("^", lambda model: setattr(model.config, "scale_decoder_outputs", False))
+T5_REACH = setting("SelfAttention", "relative_attention_max_distance", 64)
+
+# Each with the words that must name it.
+KNOWN = {
+    "bert, tanh GELU": (BERT_TANH, "activation is tanh GELU; the checkpoint asks for erf"),
+    "bert, tanh GELU in the layers": (
+        computing("intermediate_act_fn", tanh_gelu),
+        "activation in the feed-forward network is tanh GELU",
+    ),
+    "bert, epsilon": (BERT_EPSILON, "epsilon is 1e-05 where the checkpoint asks for 1e-12"),
+    "bert, epsilon in one inner norm": (
+        setting("layer.1.attention.output.LayerNorm", "eps", 3e-7),
+        "epsilon is 3e-07 in the self-attention norms of the second layer",
+    ),
+    "bert, epsilon in the head": (
+        setting("transform.LayerNorm", "eps", 1e-6),
+        "epsilon is 1e-06 in the head's norm",
+    ),
+    "bert, RMS norm": (computing("LayerNorm", norm(root, centre=False)), "an RMS norm, which"),
+    "bert, no embedding norm": (
+        computing("embeddings.LayerNorm", lambda _, x: x),
+        "skipped in the embedding norm",
+    ),
+    "bert, scale of the width": (
+        each("self", lambda part: setattr(part, "scaling", part.all_head_size**-0.5)),
+        "attention scale is 1/sqrt(width)",
+    ),
+    "bert, weak mask": (masking("self", -12.0), "mask adds a finite constant, -12,"),
+    "bert, one segment": (before("token_type_embeddings", lambda s: s * 0), "given segment 0"),
+    "bert, transposed": (weight("value", lambda w: w.T), "transposed in the value projection"),
+    "bert, interleaved heads": (interleaved_heads, "heads are split as [head width, heads]"),
+    "bert, no query bias": (
+        weight("query", lambda b: b * 0, "bias"),
+        "bias is missing in the query projection",
+    ),
+    "roberta, no offset": (
+        before("position_embeddings", lambda rows: (rows - 2).clamp(min=0)),
+        "positions are off by -2",
+    ),
+    "roberta, BERT's epsilon": (setting("Norm|_norm", "eps", 1e-12), "epsilon is 0, or nearly"),
+    "gpt1, ReLU": (computing("mlp.act", lambda _, x: x.relu()), "activation is ReLU"),
+    "gpt2, erf GELU": (GPT2_ERF, "activation is erf GELU; the checkpoint asks for tanh"),
+    "gpt2, quick GELU": (
+        computing("mlp.act", lambda _, x: x * (1.702 * x).sigmoid()),
+        "sigmoid (quick) GELU",
+    ),
+    "gpt2, epsilon in the final norm": (
+        setting("ln_f", "eps", 1e-6),
+        "epsilon is 1e-06 in the final norm",
+    ),
+    "gpt2, epsilon outside": (
+        computing("ln_.", norm(lambda part, x: x.std(-1, False, keepdim=True) + part.eps)),
+        "outside the square root",
+    ),
+    "gpt2, unbiased variance": (
+        computing("ln_.", norm(lambda part, x: (x.var(-1, keepdim=True) + part.eps).sqrt())),
+        "variance is unbiased",
+    ),
+    "gpt2, post-norm": (each(r"h\.\d", post_norm), "(post-norm)"),
+    "gpt2, unscaled": (GPT2_UNSCALED, "attention scale is 1 (no scaling)"),
+    "gpt2, scale 3% off": (
+        setting(r"\.attn", "scaling", lambda scale: scale * 1.03),
+        "attention scale is 1.03 times",
+    ),
+    "gpt2, mask of -100": (masking(r"\.attn", -100.0), "mask adds a finite constant, -100,"),
+    "gpt2, offset": (before("wpe", lambda rows: rows + 1), "positions are off by +1"),
+    "gpt2, K before Q": (after("c_attn", keys_before_queries), "read as K, Q, V"),
+    "gpt2, transposed": (GPT2_TRANSPOSED, "transposed in attention's output projection"),
+    "gpt2, always tied": (token_table_as_head, "head is tied"),
+    "t5, scaled": (T5_SCALED, "attention scale is 1/sqrt(head width)"),
+    "t5, LayerNorm": (computing("layer_norm", norm(root)), "this is LayerNorm, which"),
+    "t5, epsilon": (setting("layer_norm", "variance_epsilon", 1e-5), "epsilon is 1e-05 where"),
+    "t5, residual after the norm": (
+        each(r"encoder.block.\d.layer.1|decoder.block.\d.layer.2", residual_after_norm),
+        "residual is taken after the norm in the feed-forward network",
+    ),
+    "t5, reach": (T5_REACH, "maximum distance is 64"),
+    "t5, bucket sign": (
+        bucketing("encoder", lambda plain, offsets, rest: plain(-offsets, **rest)),
+        "wrong sign in the encoder",
+    ),
+    "t5, two-way buckets": (
+        bucketing("decoder", lambda plain, r, rest: plain(r, **rest | {"bidirectional": True})),
+        "decoder's bucket rule is two-way",
+    ),
+    "t5, shared bias": (encoders_bias_twice, "share the encoder's relative position bias"),
+    "t5, bias in the first layer only": (
+        each("SelfAttention", bias_in_first_layer_only),
+        "position bias is missing in every layer but the first",
+    ),
+    "t5, no rescale": (T5_NO_RESCALE, "output rescale is missing"),
+    "t5, erf in the gated form": (
+        each(
+            "DenseReluDense",
+            lambda part: hasattr(part, "wi_0") and computing("act", erf_gelu)(part),
+        ),
+        "is erf GELU; the checkpoint asks for tanh",
+    ),
+    "flan-t5, rescaled": (
+        each("^", lambda model: setattr(model.config, "scale_decoder_outputs", True)),
+        "rescaled by 1/sqrt(width)",
+    ),
+    "bart, scaled embeddings": (
+        each("embed_tokens", lambda part: setattr(part, "embed_scale", part.embedding_dim**0.5)),
+        "embeddings are scaled by sqrt(width)",
+    ),
+    "bart, cross-attention unscaled": (
+        setting("encoder_attn", "scaling", 1.0),
+        "scale is 1 (no scaling) in cross-attention",
+    ),
+}
+PAIRS = {
+    "bert": ([BERT_TANH, BERT_EPSILON], ["is tanh GELU", "epsilon is 1e-05"]),
+    "gpt2, gross and subtle": ([GPT2_TRANSPOSED, GPT2_ERF], ["transposed", "is erf GELU"]),
+    "gpt2, both gross": ([GPT2_TRANSPOSED, GPT2_UNSCALED], ["transposed", "no scaling"]),
+    "t5": ([T5_NO_RESCALE, T5_REACH], ["rescale is missing", "maximum distance is 64"]),
+}
+# Each with the words that must locate it.
+UNKNOWN = {
+    "bert, GELU clipped": (after("intermediate_act_fn", lambda y: y.clamp(max=10)), "feed-forward"),
+    "bert, keys rolled": (
+        after("layer.0.attention.self.key", lambda y: y.roll(1, -1)),
+        "self-attention, in its scores. The first hidden state that departs is that of the "
+        "encoder's layer 0",
+    ),
+    "gpt2, GELU's constant mistyped": (
+        computing("mlp.act", lambda _, x: x * (1 + (0.79788456 * (x + 0.04715 * x**3)).tanh()) / 2),
+        "it departs in the feed-forward network",
+    ),
+    "gpt2, logits capped": (after("lm_head", lambda y: 30 * (y / 30).tanh()), "after the last"),
+    "t5, values damped": (
+        after(r"encoder.*\.v", lambda y: y * 0.99),
+        "the encoder's self-attention, even with all queries zero",
+    ),
+}
+
+
+def family_of(name):
+    return name.partition(",")[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_honest_model_passes_every_claim(family):
+    report = redkey.check(port(family), profile="quick")
+    others = {r.claim: r.variant or r.verdict for r in report.results if r.verdict != "pass"}
+    # transformers keeps GPT-1's mask of -10,000.
+    assert others == ({"numerics.extremes": "finite_mask"} if family == "gpt1" else {})
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("dtype", "attention", "head"),
+    [("float64", "eager", False), ("bfloat16", "sdpa", True), ("float32", "sdpa", False)],
+)
+def test_an_honest_model_passes_in_any_form(family, dtype, attention, head):
+    attention = "eager" if family == "gpt1" else attention  # it has no other
+    subject = port(family, dtype=dtype, attention=attention, head=head)
+    values, *others = redkey.check(subject, claims="numerics", profile="quick").results
+    assert values.verdict == "pass", values.message
+    assert f"{dtype} rounding" in values.message
+    assert all(result.verdict.held for result in others)
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_a_known_fault_is_named(name):
+    fault, words = KNOWN[name]
+    (alarm,) = alarms(port(family_of(name), fault))
+    assert words.lower() in alarm.message.lower()
+    assert "Also," not in alarm.message
+    assert "Or," not in alarm.message
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_two_faults_are_both_named(name):
+    faults, names = PAIRS[name]
+    (alarm,) = alarms(port(family_of(name), *faults))
+    assert all(words in alarm.message for words in names), alarm.message
+
+
+@pytest.mark.parametrize("name", UNKNOWN)
+def test_an_unknown_fault_is_located_and_not_named(name):
+    fault, words = UNKNOWN[name]
+    (alarm,) = alarms(port(family_of(name), fault, output_hidden_states=True))
+    assert "unexplained" in alarm.message
+    assert words in alarm.message
