@@ -21,7 +21,6 @@ from redkey_spec.precision import PRECISIONS, Precision
 
 Logits = NDArray[np.float32]
 PATTERNS = ("none", "right", "left", "scattered", "rows")  # of the unscored labels
-_MOST_LOGITS = 2**22
 
 
 class Plan(NamedTuple):
@@ -140,15 +139,13 @@ def random_logits(trial: Trial[Any], shape: tuple[int, ...], deviation: float = 
 
 def draw(trial: Trial[Loss], plan: Plan, only_last: bool = False) -> tuple[Logits, Ids]:
     subject, rng = trial.subject, trial.rng
-    spare = subject.ignore_label if 0 <= subject.ignore_label < 2**17 else -1
-    classes = subject.vocab_size or max(plan.classes, spare + 2)
-    targets = min(plan.targets, max(_MOST_LOGITS // (plan.rows * classes), 2))
-    shape = rows, length = min(plan.rows, _MOST_LOGITS // classes + 2), targets + subject.shifts
+    classes = subject.vocab_size or plan.classes
+    shape = rows, length = plan.rows, plan.targets + subject.shifts
     labels = rng.integers(classes, size=shape)
     labels[labels == subject.ignore_label] = (subject.ignore_label + 1) % classes
 
     column = np.arange(length) - subject.shifts
-    anchor = rng.integers(targets, size=(rows, 1))  # is always scored
+    anchor = rng.integers(plan.targets, size=(rows, 1))  # is always scored
     unscored = {
         "right": column > anchor,
         "left": column < anchor,
@@ -171,20 +168,31 @@ def favour(logits: Logits, targets: Ids, amount: float) -> Logits:
     return moved
 
 
+def _is_wide(subject: Loss) -> bool:
+    """Whether its logits are so wide that only a few positions fit in memory."""
+    return (subject.vocab_size or 0) > 1024
+
+
 def _survey(trial: Trial[Loss]) -> list[Plan]:
     rng, shifts = trial.rng, trial.subject.shifts
     # Axes of equal size hide a transposition from the shape checks; sums may go in blocks.
     sizes = [(1, 3, 5), (3, 4 - shifts, 4), (5, 5 - shifts, 5), (1, 1, 2), (4, 9, 33)]
     large = [(3, 1500, 7), (130, 9, 6), (2, 3, 70_001)]
-    if not compiles(trial) and not trial.subject.vocab_size:
+    if _is_wide(trial.subject):
+        sizes, large = sizes[:4], []
+    elif not compiles(trial):
         lengths = spread_lengths(trial, 1, 300, trial.effort(4, 16, 200))
         sizes += [(int(rng.integers(1, 9)), n, int(rng.integers(2, 70))) for n in lengths]
     plans = [Plan(*size, pattern, rng.choice([0, 4])) for size in sizes for pattern in PATTERNS]
     return plans + [Plan(*size, pattern) for size in large for pattern in PATTERNS[:2]]
 
 
-def _plans(_: Loss, longest: int) -> st.SearchStrategy[Plan]:
-    sizes = st.integers(1, 4), st.integers(1, longest), st.integers(2, 9)
+def _plans(subject: Loss, longest: int) -> st.SearchStrategy[Plan]:
+    sizes = (
+        st.integers(1, 4),
+        st.integers(1, 4 if _is_wide(subject) else longest),
+        st.integers(2, 9),
+    )
     return st.tuples(*sizes, st.sampled_from(PATTERNS)).map(lambda drawn: Plan(*drawn))
 
 
