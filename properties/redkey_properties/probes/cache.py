@@ -168,5 +168,5 @@ def steps(trial: Trial[Writer]) -> Finding:
 def chunks(trial: Trial[Writer]) -> Finding:
     rig = Rig(trial)
     split = _any_chunks(rig)
-    plan = replace(_plan(rig, 1.5), shortest=3)
+    plan = replace(_plan(rig, 1.5, rig.small), shortest=3)
     return agree(rig, plan, lambda scene: _against_forward(rig, split, scene))

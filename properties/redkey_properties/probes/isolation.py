@@ -110,9 +110,8 @@ def padding_unread(trial: Trial[Model]) -> Finding:
     rig = steady_rig(trial)
 
     def report(leak: Leak) -> Finding:
-        return failed(
-            f"Changing what the padding holds moved {leak.output} {leak.amount}.", leak.rows
-        )
+        whose = "the source's padding" if leak.before.keep.all() else "the padding"
+        return failed(f"Changing what {whose} holds moved {leak.output} {leak.amount}.", leak.rows)
 
     def test(scene: Scene) -> Finding | None:
         inputs, rng = rig.stage(scene), rig.generator(5)
@@ -121,7 +120,7 @@ def padding_unread(trial: Trial[Model]) -> Finding:
         before = rig.vary(inputs, rng, **pads)
         return unfelt(rig, before, [(rig.vary(before, rng, **pads), inputs.keep)], report)
 
-    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.5)), test)
+    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.5, longest=rig.small)), test)
 
 
 @probe(isolation.PADDED_ALONE, Model, needs=_lacks_padding)

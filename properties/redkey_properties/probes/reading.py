@@ -24,7 +24,8 @@ def _unmoved(listener: Listener, silence: Silence) -> Finding:
     notes = []
     if silence.beside is not None:
         notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
-        notes.append("If that is meant, declare `window=`." if listener.field == "ids" else "")
+        if listener.field == "ids" and not listener.rig.model.window:
+            notes.append("If that is a sliding window, declare `window=`.")
     return failed(message, silence.before.show(silence.after), notes=notes)
 
 

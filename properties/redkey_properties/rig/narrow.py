@@ -48,7 +48,9 @@ def narrow(
         return plan.allows(rig, other) and not any(map(breaks, versions))
 
     conditions = [condition for condition, other in _contrasts(rig, scene) if holds_in(other)]
-    if not breaks(scene.redrawn(1)):  # it comes and goes, so a neighbour that holds means little
+    if not (
+        breaks(scene.redrawn(1)) and breaks(scene.redrawn(2))
+    ):  # it comes and goes, so a neighbour that holds means little
         conditions = []
     return scene, replace(finding, notes=(*conditions, *finding.notes))
 

@@ -67,7 +67,10 @@ def _wider(rig: Rig, scene: Scene) -> Floats | None:
     if scene.length > length or scene.prefix or scene.documents > 1:
         return None
     try:
-        return Listener(rig).influence(replace(scene, length=length), scene.rows - 1)
+        wider = replace(scene, length=length)
+        real = rig.stage(wider).keep
+        row = int(real.sum(axis=1).argmax())
+        return Listener(rig).influence(wider, row)[real[row]][:, real[row]]
     except Stop:
         return None
 
@@ -82,7 +85,7 @@ def _cause_of_leak(rig: Rig, scene: Scene) -> str:
         return "Likely cause: the mask is transposed or inverted; no output reads its past."
     if scene.padding == "none" and not queries.any():
         return "Likely cause: the mask hides the diagonal, so that the first query has no key left."
-    if influence[leaks].max() < 1e-2 * np.median(influence[np.tril_indices(length, -1)]):
+    if influence[leaks].max() < 1e-2 * np.tril(influence, -1).max() / 4:
         return "The leak is faint. Likely cause: a mask constant that is too small for the scores."
     if (farthest := (keys - queries).max()) < length - 1 and leaks.diagonal(1).all():
         return (
@@ -110,6 +113,6 @@ def _cause_of_silence(rig: Rig, scene: Scene) -> str:
         return "Likely cause: nothing mixes positions; attention may run over the wrong axis."
     if not rig.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."
-    if (farthest := abs(keys - queries).max()) < len(felt) - 1:
+    if (farthest := abs(keys - queries).max()) < len(felt) - 1 and not rig.model.window:
         return f"Nothing is felt more than {farthest} away. If that is meant, declare `window=`."
     return ""

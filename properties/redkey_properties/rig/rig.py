@@ -62,9 +62,13 @@ class Rig:
         return max(least, int(self.allowance / self.cost(scene)))
 
     @property
+    def small(self) -> bool:
+        return self.budget.size < 10_000_000
+
+    @property
     def patience(self) -> int:
         """How many draws make silence telling. A small model may attend to one token at a time."""
-        return 96 if self.budget.size < 10_000_000 else 12
+        return 96 if self.small else 12
 
     def cost(self, scene: Scene) -> float:
         return self.budget.cost(scene.rows, max(scene.length, scene.source))
@@ -82,10 +86,10 @@ class Rig:
         layout, draw = self.generator(0, scene.layout), self.generator(1, scene.layout, scene.draw)
         side = scene.padding
         source_side = side if self.names("source_keep") else "none"
-        source_keep = scenes.padded(layout, scene.rows, scene.source, source_side)
+        source_keep = scenes.padded(layout, scene, scene.source, source_side)
         if self.has_source and side != "none":  # a target is padded on the right
             side = "right" if self.names("keep") else "none"
-        keep = scenes.padded(layout, scene.rows, scene.length, side)
+        keep = scenes.padded(layout, scene, scene.length, side)
         documents = scenes.runs(layout, keep, scene.documents)
         ids, source = (self._filled(draw, real) for real in (keep, source_keep))
 
@@ -163,7 +167,8 @@ class Rig:
         outputs[..., self.gauge.banned] = 0
         if not (finite := np.isfinite(outputs)).all():
             row, slot, column = np.argwhere(~finite)[0].tolist()
-            message = f"Output {slot} of row {row} holds {outputs[row, slot, column]}."
+            token, value = inputs.ids[row, slot], outputs[row, slot, column]
+            message = f"Output {slot} of row {row}, at id {token}, holds {value}."
             raise Stop(failed(message, inputs.show(marked=(slot,))))
         return outputs
 

@@ -88,13 +88,14 @@ def _cells(ids: Ids, keep: Mask, changed: Mask) -> list[int | float | str]:
     ]
 
 
-def padded(rng: np.random.Generator, rows: int, length: int, padding: str) -> Mask:
-    """Where the real tokens are. The first row has padding; the last of several has none."""
+def padded(rng: np.random.Generator, scene: Scene, length: int, padding: str) -> Mask:
+    """Where the real tokens are. By turns the last row has no padding, the first, or none."""
+    rows = scene.rows
     if padding == "none" or length < 2:
         return np.ones((rows, length), bool)
     real = rng.integers(1, length, size=(rows, 1))
     if rows > 1:
-        real[-1] = length
+        real[([-1], [0], [-1], [0], [])[scene.layout % 5]] = length
     on_left = {"left": True, "right": False, "mixed": np.arange(rows)[:, None] % 2 == 0}[padding]
     slots = np.arange(length)
     return np.where(on_left, slots >= length - real, slots < real)
