@@ -15,6 +15,8 @@ from redkey_properties.ports.exhibits import Exhibit, Shape
 from redkey_spec.configs import Config, tiny
 from redkey_spec.errors import UsageError
 
+Changes = dict[str, Any]  # to the fields of a tiny configuration
+
 _USUAL = Shape()
 _PAST_THE_BUCKETS = Shape(140, 150)
 
@@ -36,7 +38,7 @@ class Designs:
         if model.config.family != tiny(self.family).family:
             raise UsageError(f"Port: {folder} holds a {model.config.family} model. Correct family.")
         own = "your own weights", model.config, lambda: model.weights
-        return Exhibit("own", *own, self.seed, _PAST_THE_BUCKETS, folder)
+        return Exhibit("own", *own, self.seed, _PAST_THE_BUCKETS, folder=folder)
 
     def values(self) -> list[Exhibit]:
         """The family's published options, at several sizes and scales. The simplest is first."""
@@ -47,22 +49,23 @@ class Designs:
         if ordinary.large:
             return [replace(ordinary, shape=_PAST_THE_BUCKETS), faint]
         longest = 1100 if self.thorough else 280
-        long = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
-        deep = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
+        long: Changes = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
+        deep: Changes = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
+        sharp = self._design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
         return [
             self._design("shallow", "a shallow stack", Shape(16, 21, bare=True), layers=1),
             ordinary,
             faint,
             self._design("huge", "huge activations", _USUAL, scales.huge_activations),
             self._design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
-            self._design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1),
+            replace(sharp, slack=8),  # near-ties between scores magnify rounding, by luck
             self._design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),
         ]
 
     def options(self) -> list[Exhibit]:
         """One departure each from the family's first published configuration."""
         base = tiny(self.family)
-        changes: dict[str, tuple[str, dict[str, Any]]] = {
+        changes: dict[str, tuple[str, Changes]] = {
             "epsilon": ("an epsilon of 0.001", {"epsilon": 1e-3})
         }
         if base.tied:
@@ -79,13 +82,14 @@ class Designs:
             del changes["epsilon"]  # its config.json has no key for one
         if self.thorough:
             changes |= _rare_options(base)
+        shallow: Changes = {"layers": 1}
         full = Shape(base.max_length, base.max_length)
         return [
             *(
-                self._design(name, about, Shape(40, 40), **{"layers": 1} | change)
+                self._design(name, about, Shape(40, 40), **(shallow | change))
                 for name, (about, change) in changes.items()
             ),
-            self._design("full", "a row at the longest length", full, layers=1),
+            self._design("full", "a row at the longest length", full, **shallow),
         ]
 
     def extreme(self) -> Exhibit:
@@ -108,10 +112,10 @@ class Designs:
         return Exhibit(name, about, config, weights, seed, shape)
 
 
-def _rare_options(base: Config) -> dict[str, tuple[str, dict[str, Any]]]:
+def _rare_options(base: Config) -> dict[str, tuple[str, Changes]]:
     """What transformers allows, but no checkpoint of the family's authors uses."""
     other = "gelu" if base.activation == "relu" else "relu"
-    options: dict[str, tuple[str, dict[str, Any]]] = {
+    options: dict[str, tuple[str, Changes]] = {
         "activation": (f"{other} as its activation", {"activation": other})
     }
     if base.family != "gpt1":

@@ -14,7 +14,7 @@ from redkey_impl.arrays import Array
 from redkey_properties.ports.causes import CAUSES, Suspect, altered
 from redkey_properties.ports.causes.cause import LATER_LAYERS, LAYERS
 from redkey_properties.ports.lens import Lens, Theory, amended, dials
-from redkey_properties.ports.readings import ALLOWANCE, Reading, rms
+from redkey_properties.ports.readings import ALLOWANCE, Reading
 from redkey_spec.precision import PRECISIONS
 
 SHORTLIST = 6  # suspects that are placed and fitted, of the hundred or so that are screened
@@ -54,12 +54,10 @@ class _Search:
 
     def ratio(self, reading: Reading, theory: Theory) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
-        exact, question = self.answer(reading, theory), reading.question
-        distance = reading.distance(exact)
+        distance = reading.distance(self.answer(reading, theory))
         if not self.limit * reading.noise < distance < reading.residual / 2:
             return distance / reading.noise
-        rounded = question.answer(altered(question.rounded(reading.precision), theory))
-        return distance / max(rms(rounded - exact) / question.size, reading.noise)
+        return distance / max(reading.question.noise(reading.precision, theory), reading.noise)
 
     def holds(self, theory: Theory) -> bool:
         return all(self.ratio(reading, theory) <= self.limit for reading in self.readings)

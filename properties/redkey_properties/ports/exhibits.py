@@ -36,6 +36,7 @@ class Exhibit:
     weights: Callable[[], Weights]
     seed: int
     shape: Shape
+    slack: float = 1  # its noise counts this many times over, if a few tokens make most of it
     folder: Path | None = None  # of the user's own checkpoint, which is never written
 
     @cached_property

@@ -19,9 +19,14 @@ from redkey_spec.configs import Config, tiny
 from redkey_spec.errors import UsageError
 from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.port_subject import Port
+from redkey_spec.results import Verdict
 from redkey_spec.subject import Function
 
-_KINDS = {("encoder",): Encoder, ("decoder",): Decoder, ("encoder", "decoder"): EncoderDecoder}
+_KINDS: dict[tuple[str, ...], type[Model]] = {
+    ("encoder",): Encoder,
+    ("decoder",): Decoder,
+    ("encoder", "decoder"): EncoderDecoder,
+}
 
 
 def designs(trial: Trial[Port]) -> Designs:
@@ -58,7 +63,7 @@ def _load(trial: Trial[Port], folder: Path, config: Config) -> Model:
 
 def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
     finding = replace(finding, message=f"On {title(exhibit)}: {finding.message}")
-    if exhibit.folder:
+    if exhibit.folder or finding.verdict is not Verdict.ERROR:
         return finding
     advice = (
         "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`."

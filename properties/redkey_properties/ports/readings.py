@@ -1,5 +1,6 @@
 """What a port made of an exhibit, held against the reference by the noise rule."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
 from redkey_properties import frameworks
 from redkey_properties.findings import Stop, failed
-from redkey_properties.ports.causes.cause import overriding
+from redkey_properties.ports.causes.cause import Suspect, altered, overriding
 from redkey_properties.ports.exhibits import Exhibit, Inputs
 from redkey_properties.ports.loading import loaded
 from redkey_properties.rig.reading import read_outputs
@@ -73,9 +74,11 @@ class Question:
         model = replace(self.exhibit.model, ops=ops)
         return overriding(model, positions=lambda plain, ids, _, slots: plain(ids, None, slots))
 
-    def noise(self, precision: str) -> float:
+    def noise(self, precision: str, faults: Sequence[Suspect] = ()) -> float:
         """How far rounding alone takes the reference from float64, relative to its outputs."""
-        return rms(self.answer(self.rounded(precision)) - self.exact) / self.size
+        exact = self.answer(altered(self.reference, faults)) if faults else self.exact
+        rounded = self.answer(altered(self.rounded(precision), faults))
+        return self.exhibit.slack * rms(rounded - exact) / self.size
 
 
 @dataclass(frozen=True, eq=False)

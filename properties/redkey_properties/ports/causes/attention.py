@@ -1,5 +1,6 @@
 """Faults in the scale, the mask, the projections and the heads of attention."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import permutations
 from typing import Any
@@ -15,7 +16,7 @@ ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}
 ROLES = ("query", "key", "value")
 
 # For each wrong rule, its value from the width and the head width.
-_SCALES = {
+_SCALES: dict[str, Callable[[int, float], float]] = {
     "1 (no scaling)": lambda width, head_width: 1.0,
     "1/sqrt(head width)": lambda width, head_width: head_width**-0.5,
     "1/sqrt(width)": lambda width, head_width: width**-0.5,
@@ -146,7 +147,7 @@ def head_split(model: AnyModel, at: At, manner: str) -> AnyModel:
     return in_ops(model, at, **_SPLITS[manner])
 
 
-_COUNTS = {
+_COUNTS: dict[str, Callable[[int, int], int]] = {
     "one head": lambda heads, head_width: 1,
     "half as many heads": lambda heads, head_width: max(heads // 2, 1),
     "twice as many heads": lambda heads, head_width: heads * (2 - head_width % 2),

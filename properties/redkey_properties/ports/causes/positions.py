@@ -1,5 +1,6 @@
 """Faults in what tells tokens their place: position tables, segments, and T5's buckets."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -44,7 +45,7 @@ def no_positions(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_weights(model, at, "positions", np.zeros_like)
 
 
-_SEGMENTS = {
+_SEGMENTS: dict[str, Callable[[Array], Array]] = {
     "the segment embeddings are not added": np.zeros_like,
     "every token is given segment 0": lambda table: table[[0] * len(table)],
     "the two segments are swapped": np.flipud,
@@ -94,7 +95,8 @@ def bucket_reach(model: AnyModel, at: At, reach: int) -> AnyModel:
     return _in_buckets(model, at, lambda _, stack, offsets: other.bucket(stack, offsets))
 
 
-_FAR_RULES = {
+# Each gives the buckets past the exact ones, from their logarithmic and their plain count.
+_FAR_RULES: dict[str, Callable[[Array, Array], Array]] = {
     "rounds its logarithm to the nearest; it should round down": lambda far, _: np.round(far),
     "rounds its logarithm up; it should round down": lambda far, _: np.ceil(far - 1e-9),
     "gives each distance a bucket, up to the last; far ones should share": lambda _, near: near,
