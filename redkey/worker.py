@@ -4,6 +4,7 @@ import faulthandler
 import multiprocessing
 import os
 import signal
+import tempfile
 import threading
 import time
 import warnings
@@ -12,6 +13,7 @@ from contextlib import contextmanager
 from ctypes import Structure, c_char, c_double
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
 from typing import Any
 
 from redkey.request import Request
@@ -78,6 +80,7 @@ def _isolate(log: str) -> None:
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
+    tempfile.tempdir = str(Path(log).parent)  # the supervisor clears it, however we end
     faulthandler.enable(all_threads=False)
     multiprocessing.set_start_method(None, force=True)  # a DataLoader gets its usual kind
     if os.name == "posix":
