@@ -68,7 +68,6 @@ class Pupil:
 
 def reference_learners() -> list[Subject]:
     """A tiny model of each architecture."""
-    return [
-        Pupil(tiny_model(family, ops=TracedOps())).as_learner(f"{family} in training")
-        for family in ("bert", "gpt2", "t5")
-    ]
+    families = "bert", "gpt2", "t5"
+    models = {name: tiny_model(name, ops=TracedOps(), layers=1, max_length=16) for name in families}
+    return [Pupil(model).as_learner(f"{name} in training") for name, model in models.items()]

@@ -53,7 +53,7 @@ def outcomes(
 ) -> Iterator[Outcome]:
     """Each outcome as soon as all its seeds are done."""
     for name, value, least, most in (
-        ("seed", seed, 0, 2**64),
+        ("seed", seed, 0, 2**32),
         ("seeds", seeds, 1, MOST_SEEDS),
         ("jobs", jobs, 1, MOST_JOBS),
     ):

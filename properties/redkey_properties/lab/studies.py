@@ -36,12 +36,14 @@ def _both_stages(objective: str, steps: int, *forms: tuple[str, str]) -> dict[st
 
 def _leader(metric: str, outcomes: Outcomes) -> str:
     best, *others = rank(*(replace(o[metric], design=name) for name, o in outcomes.items()))
-    said = f"No design has a better mean for {metric} than {best.design} ({best.mean:.3f})."
+    tied = sum(other.mean == best.mean for other in others)
+    said = f'The best mean for "{metric}" is {best.mean:.3f}, by "{best.design}"'
+    said += f" and {tied} more." if tied else "."
     if best.interval is None:
         return f"{said} One seed can't tell that from chance."
     low, high = best.interval
     near = sum(ends[0] <= high and low <= ends[1] for o in others if (ends := o.interval))
-    return f"{said} Its interval overlaps those of {near} of the {len(others)} others."
+    return f"{said} Its interval overlaps those of {near} of the {len(others)} other designs."
 
 
 def _verdict_on_ranking(metric: str, outcomes: Outcomes) -> str:
@@ -120,7 +122,7 @@ STUDIES = {
             "BERT's masking": pretraining("encoder"),
             "GPT's next token": _CAUSAL,
             "T5's spans": pretraining("encoder-decoder"),
-            "spans: two-way source, target scored": replace(
+            "a decoder's spans: two-way source, target scored": replace(
                 _CAUSAL, objective="span", visibility="prefix"
             ),
         },
