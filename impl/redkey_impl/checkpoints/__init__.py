@@ -54,8 +54,8 @@ def _load(folder: Path, inventory: Inventory, dtype: DTypeLike) -> AnyModel:
 def _by_column(matrix: Array) -> Array:
     """The layout that `FastOps` multiplies fastest. Copying in strips keeps it in the cache."""
     copy = np.empty_like(matrix, order="F")
-    for start in range(0, len(matrix), 32):
-        copy[start : start + 32] = matrix[start : start + 32]
+    for start in range(0, len(matrix), 128):
+        copy[start : start + 128] = matrix[start : start + 128]
     return copy
 
 
