@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 JOB_VARIABLE = "REDKEY_BENCHMARK_JOB"
 
 Record = dict[str, Any]
+Call = tuple[str, dict[str, Any]]  # a function that yields cases, as "module:name", and keywords
 
 
 class Job(NamedTuple):
     title: str
-    # Functions that yield cases, as "module:name", each with its keywords.
-    calls: list[tuple[str, dict[str, Any]]]
+    calls: list[Call]
     seconds: float = 1.0  # to spend on the rounds of one case
     paired: bool = False  # if so, it is taken again in every turn
 

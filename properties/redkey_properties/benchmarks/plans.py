@@ -1,20 +1,19 @@
 """Which jobs make up a run of `redkey bench`."""
 
 from pathlib import Path
-from typing import Any
 
-from redkey_properties.benchmarks.measure import Job
+from redkey_properties.benchmarks.measure import Call, Job
 
 _SIDES = f"{__package__}.sides"
 TINY = ("bert", "gpt2", "t5")
 
 
-def _subjects(loader: str, source: str, works: list[str], model: str, side: str) -> Any:
+def _subjects(loader: str, source: str, works: list[str], model: str, side: str) -> Call:
     given = {"loader": loader, "source": source, "works": works, "model": model, "side": side}
     return f"{__package__}.cases:subject_cases", given
 
 
-def _floor(source: str, works: list[str], model: str) -> Any:
+def _floor(source: str, works: list[str], model: str) -> Call:
     return f"{__package__}.floor:floor_cases", {"source": source, "works": works, "model": model}
 
 
@@ -23,7 +22,7 @@ def tiny_jobs() -> list[Job]:
     works, reference = ["forward", "decoding", "growth"], f"{_SIDES}:reference"
     models = [_subjects(reference, name, works, f"tiny {name}", "reference") for name in TINY]
     floors = [_floor(name, works[:2], f"tiny {name}") for name in TINY]
-    verdicts = [
+    verdicts: list[Call] = [
         _subjects(reference, "gpt2", ["verdict"], "tiny gpt2", "reference"),
         _subjects(f"{reference}_masker", "", ["verdict"], "masker", "reference"),
         (f"{__package__}.ports:port_cases", {}),
