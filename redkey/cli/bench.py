@@ -38,6 +38,10 @@ def command(
         bool,
         typer.Option("--growth", help="Add longer inputs, larger batches and uncached decoding."),
     ] = False,
+    data: Annotated[
+        bool,
+        typer.Option("--data", help="Time masking, and the checks of a masker and of a stream."),
+    ] = False,
     turns: Annotated[int, typer.Option(min=1, help="How often the sides take their turn.")] = 1,
     json: JsonOption = None,
     report: ReportOption = None,
@@ -49,7 +53,7 @@ def command(
     from redkey_reports.terminal import show_table
 
     outputs = Outputs(json, report)
-    jobs = _jobs(targets or [], checkpoint or [], peers, growth)
+    jobs = _jobs(targets or [], checkpoint or [], peers, growth, data)
     queue = [(turn, job) for turn in range(turns) for job in jobs if job.paired or not turn]
     samples: list[Record] = []
     problems: dict[str, str] = {}  # the first job that each one stopped
@@ -83,18 +87,20 @@ def command(
         raise typer.Exit(2 if problems else 130)
 
 
-def _jobs(targets: list[str], checkpoints: list[str], peers: bool, growth: bool) -> list["Job"]:
+def _jobs(
+    targets: list[str], checkpoints: list[str], peers: bool, growth: bool, data: bool
+) -> list["Job"]:
     from importlib.util import find_spec
 
     from redkey.adapters.hub import locate
     from redkey_impl.checkpoints.inventory import take_inventory
-    from redkey_properties.benchmarks import plans
+    from redkey_properties.benchmarks import objectives, plans
 
     if peers and not checkpoints:
         raise UsageError("--peers needs a --checkpoint to compare on.")
     if peers and not (find_spec("torch") and find_spec("transformers")):
         raise UsageError('--peers needs transformers. In a clone of redkey: pip install ".[hf]"')
-    jobs = []
+    jobs = objectives.data_jobs() if data else []
     for target in targets:
         jobs += plans.subject_jobs(_TARGETS, target, growth, "", "subject")
         jobs.append(plans.verdict_job(_TARGETS, target, "subject"))

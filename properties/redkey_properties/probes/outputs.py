@@ -75,7 +75,7 @@ def repeats(trial: Trial[Model]) -> Finding:
         inputs = rig.stage(scene)
         return _drift(rig, inputs, rig.run(inputs), rig.run(inputs), "from one call to the next")
 
-    finding = hunt(rig, with_padding(rig, Plan(shares=0.5)), test)
+    finding = hunt(rig, with_padding(rig, Plan(shares=0.5, longest=rig.small)), test)
     if finding.verdict is Verdict.FAIL:
         return finding.plus(note=_cause_of_drift(trial))
     if finding.verdict is Verdict.PASS and rig.rounding:

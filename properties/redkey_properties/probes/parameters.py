@@ -1,8 +1,7 @@
 """A model's real tensors, held against the count that its configuration implies."""
 
 import math
-from collections.abc import Iterator, Mapping
-from numbers import Integral
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from redkey_properties.findings import Finding, failed, inconclusive, passed, sk
 from redkey_properties.miscounts import explain, strays
 from redkey_properties.registry import declared, probe
 from redkey_properties.rig.rig import Rig
+from redkey_properties.shapes import named_shapes
 from redkey_properties.trial import Trial
 from redkey_spec.config_json import Unimplemented, from_json
 from redkey_spec.configs import Config, preset
@@ -28,7 +28,7 @@ def count_is_as_configured(trial: Trial[Model]) -> Finding:
         config = _configuration(subject.config)
     except Unimplemented as error:
         return skipped(f"redkey has no formula for this configuration. {error}")
-    tensors = dict(_shapes("", subject.parameters, set()))
+    tensors = named_shapes(subject.parameters)
     tensors = {name: shape for name, shape in tensors.items() if not is_buffer(config, name)}
     total, expected = sum(map(math.prod, tensors.values())), count_parts(config)
     if total == count(config):
@@ -63,23 +63,3 @@ def _configuration(given: Any) -> Config:
         return from_json(settings)
     except UsageError as error:  # it built a model somewhere, so it only goes beyond ours
         raise Unimplemented(str(error)) from None
-
-
-def _shapes(name: str, item: Any, seen: set[object]) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Each tensor's shape, once. They may be nested, as JAX's are."""
-    if hasattr(item, "shape"):
-        # A state_dict lists a tied tensor twice, as two objects over the same memory.
-        address = item.data_ptr() if hasattr(item, "data_ptr") else 0
-        identity = (address, item.numel()) if address else id(item)
-        if identity not in seen:
-            yield name, tuple(map(int, item.shape))
-        seen.add(identity)
-    elif isinstance(item, list | tuple) and all(isinstance(n, Integral) for n in item):
-        if item or isinstance(item, tuple):
-            yield name, tuple(map(int, item))
-    elif isinstance(item, Mapping | list | tuple):
-        # The list keeps every value alive, so that no id is used twice.
-        for key, inner in list(item.items() if isinstance(item, Mapping) else enumerate(item)):
-            yield from _shapes(f"{name}.{key}" if name else str(key), inner, seen)
-    elif item is not None:
-        raise UsageError(f"parameters[{name!r}] must be an array or a shape, not {item!r:.40}.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 from redkey_properties import frameworks
+from redkey_properties.shapes import named_shapes
 from redkey_properties.trial import Trial
 from redkey_spec.model_subjects import EncoderDecoder, Model
 
@@ -49,6 +50,5 @@ def _size(model: Model) -> int:
     """The number of parameters, or a guess from the vocabulary."""
     modules = frameworks.torch_modules(model.forward)
     weights = [weight for module in modules for weight in module.parameters()]
-    shapes = [getattr(w, "shape", w) for w in weights or (model.parameters or {}).values()]
-    known = sum(prod(shape) for shape in shapes if isinstance(shape, tuple | list))
-    return int(known) or model.vocab_size * (2500 if model.vocab_size >= 8000 else 100)
+    known = sum(map(prod, named_shapes(weights or model.parameters).values()))
+    return known or model.vocab_size * (2500 if model.vocab_size >= 8000 else 100)

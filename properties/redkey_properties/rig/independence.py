@@ -63,6 +63,8 @@ def unfelt(
         row, slot = divmod(int(moved.argmax()), moved.shape[1])
         leak = Leak(before, after, row, slot, float(moved.max()), noise.jitter(rig))
         real = _is_real(rig, leak, moved)
+        if real and rig.gap(*rig.run_both(before, before)).max() > leak.moved / 2:
+            return inconclusive(f"At {before.ids.shape[1]:,} tokens, the same input differs twice.")
         if real:
             return report(leak)
         if real is None:

@@ -1,0 +1,31 @@
+"""The shapes of a model's parameters, however its framework lists them."""
+
+from collections.abc import Iterator, Mapping
+from numbers import Integral
+from typing import Any
+
+from redkey_spec.errors import UsageError
+
+
+def named_shapes(parameters: Any) -> dict[str, tuple[int, ...]]:
+    return dict(_shapes("", parameters, set()))
+
+
+def _shapes(name: str, item: Any, seen: set[object]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Each tensor's shape, once. They may be nested, as JAX's are."""
+    if hasattr(item, "shape"):
+        # A state_dict lists a tied tensor twice, as two objects over the same memory.
+        address = item.data_ptr() if hasattr(item, "data_ptr") else 0
+        identity = (address, item.numel()) if address else id(item)
+        if identity not in seen:
+            yield name, tuple(map(int, item.shape))
+        seen.add(identity)
+    elif isinstance(item, list | tuple) and all(isinstance(n, Integral) for n in item):
+        if item or isinstance(item, tuple):
+            yield name, tuple(map(int, item))
+    elif isinstance(item, Mapping | list | tuple):
+        # The list keeps every value alive, so that no id is used twice.
+        for key, inner in list(item.items() if isinstance(item, Mapping) else enumerate(item)):
+            yield from _shapes(f"{name}.{key}" if name else str(key), inner, seen)
+    elif item is not None:
+        raise UsageError(f"parameters[{name!r}] must be an array or a shape, not {item!r:.40}.")
