@@ -105,12 +105,12 @@ def _coarser_format(departing: Sequence[Reading], tried: int) -> str:
     """Rounding that was not declared departs everywhere, and by about its own size."""
     if len(departing) < tried:
         return ""
-    fitting = [
-        name
-        for name, precision in PRECISIONS.items()
-        if precision.coarse
-        and all(1 / 8 < r.residual / r.question.noise(name) <= ALLOWANCE for r in departing)
-    ]
+
+    def ratio(precision: str) -> float:
+        return max(reading.residual / reading.question.noise(precision) for reading in departing)
+
+    coarse = (name for name, precision in PRECISIONS.items() if precision.coarse)
+    fitting = [name for name in coarse if 1 / ALLOWANCE < ratio(name) <= ALLOWANCE]
     if not fitting:
         return ""
     return f"Rounding to {fitting[0]} is this large. If the port does that, declare `precision=`."
