@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from textwrap import shorten
 from typing import Any
 
 from redkey.adapters.hf_collator import collator_subject
@@ -17,7 +16,7 @@ from redkey.adapters.hf_subject import (
     known_config,
     usual_head,
 )
-from redkey.adapters.hf_tiny import size_of, tiny_model, tiny_subject
+from redkey.adapters.hf_tiny import Build, gist, outline, tiny_subject
 from redkey.adapters.hub import local_folder
 from redkey_spec.errors import Caution, UsageError, require
 from redkey_spec.model_subjects import Encoder
@@ -74,24 +73,24 @@ def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
     return getattr(transformers, auto), {"trust_remote_code": trust_code}
 
 
-def _from_config(builder: Any, options: dict[str, Any]) -> Callable[[Any], Any]:
+def _from_config(builder: Any, options: dict[str, Any]) -> Build:
     return partial(getattr(builder, "from_config", None) or builder._from_config, **options)
 
 
 def _tiny(name: str, config: Any, trust_code: bool) -> Subject:
     build = _from_config(*_builder(config, trust_code))
     try:
-        return tiny_subject(tiny_model(build, config), name)
+        return tiny_subject(build, config, name)
     except Exception as error:  # each architecture refuses its sizes in its own way
         raise UsageError(
-            f"No tiny copy of {name} can be made ({_gist(error)}). Check it without --tiny, or "
+            f"No tiny copy of {name} can be made ({gist(error)}). Check it without --tiny, or "
             "build a small one yourself and hand it to redkey.from_transformers."
         ) from None
 
 
 def _pretrained(place: str, config: Any, trust_code: bool) -> Any:
     builder, options = _builder(config, trust_code)
-    size = size_of(_from_config(builder, options), config)
+    size = outline(_from_config(builder, options), config).num_parameters()
     quantised = hasattr(config, "quantization_config")
     if 2 * size > _memory() and not quantised:
         raise UsageError(
@@ -124,7 +123,7 @@ def _tokenizer(place: str, trust_code: bool) -> Any:
         tokenizer = auto.from_pretrained(place, trust_remote_code=trust_code)
     except Exception as error:  # the model can be checked without, and the errors have no one class
         if not Path(place).is_dir() or any(Path(place).glob("tokenizer*")):
-            advice = f"The tokenizer of {place} can't be loaded, and is left out: {_gist(error)}"
+            advice = f"The tokenizer of {place} can't be loaded, and is left out: {gist(error)}"
             warnings.warn(Caution(advice), stacklevel=2)
         return None
     # Without any file, transformers makes up a tokenizer that has only special tokens.
@@ -144,8 +143,4 @@ def _explained(checkpoint: str) -> Iterator[None]:
             advice = "Check its files."
         else:
             advice = "There is no such folder; for a model on the hub, check name and network."
-        raise UsageError(f"Can't load {checkpoint}: {_gist(error)}\n{advice}") from None
-
-
-def _gist(error: Exception) -> str:
-    return shorten(f"{type(error).__name__}: {error}", 300)
+        raise UsageError(f"Can't load {checkpoint}: {gist(error)}\n{advice}") from None

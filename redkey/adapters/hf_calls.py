@@ -3,9 +3,9 @@
 import inspect
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, get_args
 
 from redkey_spec.errors import require
 from redkey_spec.subject import Function
@@ -24,6 +24,12 @@ class Calls:
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.model.forward).parameters
+
+    def returns(self, name: str) -> bool:
+        """Whether its output has this field, for all that its annotation says."""
+        annotation = inspect.signature(self.model.forward).return_annotation
+        outputs = [kind for kind in (annotation, *get_args(annotation)) if is_dataclass(kind)]
+        return not outputs or any(name in kind.__dataclass_fields__ for kind in outputs)
 
     @cached_property
     def cache_name(self) -> str:

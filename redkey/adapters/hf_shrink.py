@@ -12,6 +12,7 @@ _VOCABULARY, _WIDTH, _HEADS, _HEAD_WIDTH = 96, 64, 4, 16
 
 _DEPTH = re.compile(r"(num_|n_)?(hidden_|encoder_|decoder_)?layers?|num_blocks")
 _LAYER_NUMBERS = re.compile(r".*(_layer_ids|_layer_indices|_idxs|(only|moe|index)_layers)")
+_LAYER_KINDS = ("layers_block_type", "attn_layers")  # these tell the depth where no number does
 _TOKEN = re.compile(r".*token_(id|index)")
 _PER_HEAD = re.compile(r".*(head_?dim|d_head|dim_head|head_size|d_kv|kv_channels|pre_attn_scalar)")
 _KEY_HEADS = re.compile(r".*(key_value_heads|kv_heads|query_groups|num_key_heads)")
@@ -40,8 +41,9 @@ _CAPS = {
     r".*(layer_period|sparse_step|every_n_layers|window_pattern|layer_interval)": 2,
     r"(num|n)_.*layers.*|.*er_layers|num_self_attends_per_block|depth": 2,
     # Windows and chunks, so that a short text has several.
-    r"sliding_window(_size)?|window_size|attention_window(_size)?|local_attention": 12,
+    r"sliding_window(_size)?|window_size|attention_window_size|local_attention": 12,
     r"(mamba_|attention_)?chunk_size": 16,
+    r".*attn_chunk_length|attention_window|block_size": LENGTH // 5,  # rows are padded to these
 }
 
 
@@ -65,7 +67,8 @@ def _shrunk(config: Any, renumbered: dict[int, int]) -> Any:
 def _stated(config: Any) -> Settings:
     """The settings, without the numbers that the class derives from the others."""
     settings: Settings = config.to_dict()
-    for key in ("model_type", "quantization_config", "dtype"):
+    # A looped model works out its layers per stack anew, and from them the size of its cache.
+    for key in ("model_type", "quantization_config", "dtype", "num_layers_per_stack"):
         settings.pop(key, None)
     given = signature(type(config)).parameters.values()
     defaults = {config.attribute_map.get(p.name, p.name): p.default for p in given}
@@ -87,8 +90,10 @@ def _stated(config: Any) -> Settings:
 def _fewer_layers(settings: Settings) -> Settings:
     """Keep the first layer of each kind, and at least two."""
     depths = {k: v for k, v in settings.items() if _DEPTH.fullmatch(k) and type(v) is int}
-    depth = max(depths.values(), default=0)
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
+    depth = max(depths.values() or [len(lists.get(key, [])) for key in _LAYER_KINDS])
+    if pattern := lists.get("block_types"):  # it repeats until the layers are used up
+        lists["block_types"] = (pattern * depth)[:depth]
     numbers = {key: value for key, value in lists.items() if _LAYER_NUMBERS.fullmatch(key)}
     traits = {k: v for k, v in lists.items() if len(v) == depth > 0 and k not in numbers}
     overrides = {int(n): own for n, own in (settings.get("per_layer_config") or {}).items()}
@@ -124,6 +129,8 @@ def _smaller(key: str, value: Any, owner: Settings, renumbered: dict[int, int]) 
         return {k: _smaller(str(k), v, value, renumbered) for k, v in value.items()}
     if isinstance(value, list):
         return [_smaller(key.removesuffix("_per_layer"), v, owner, renumbered) for v in value]
+    if key.endswith("_dim_factor"):  # a share of the width would be rounded up here and not there
+        return 1.0
     if type(value) is not int or _DEPTH.fullmatch(key):
         return value
     if _TOKEN.fullmatch(key) and value >= _VOCABULARY // 2:  # equal ids stay equal

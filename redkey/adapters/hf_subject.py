@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from redkey.adapters.hf_calls import Calls, OneStack, TwoStacks
 from redkey_spec.config_json import from_json
 from redkey_spec.configs import Config
@@ -55,10 +57,12 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     extras = {extra for extra, argument in calls.arguments.items() if calls.takes(argument)}
     if getattr(config, "type_vocab_size", 0) != 2:
         extras.discard("segments")
+    if kind is Encoder and "keep" not in extras:  # `pad_id` would say that it reads it from the ids
+        tokens["pad_id"] = None
     offered = {
         "forward": True,
         "encode": True,
-        "step": calls.cache_name,
+        "step": calls.cache_name and calls.returns(calls.cache_name),
         "generate": has_head and model.can_generate(),
         "loss": has_head and calls.takes("labels"),
     }
@@ -72,7 +76,7 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         "parameters": dict(model.named_parameters()),
         "config": known_config(model.config.to_dict(), model),
         **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
-        **({} if kind is EncoderDecoder else _window(config)),
+        **_window(config, kind),
         **{name: calls.offer(name, extras) for name in kind.CALLS if offered[name]},
     }
     return kind(**facts | keywords)
@@ -173,8 +177,18 @@ def _max_length(config: Any, calls: Calls) -> int:
     return min(stated) - calls.first_position if stated else _ANY_LENGTH
 
 
-def _window(config: Any) -> dict[str, int]:
+def _window(config: Any, kind: type[Model]) -> dict[str, int]:
+    """Declared where every layer slides."""
     if set(getattr(config, "layer_types", None) or []) - {"sliding_attention"}:
         return {}
     window = getattr(config, "sliding_window", None)
-    return {"window": window, "layers": config.num_hidden_layers} if window else {}
+    if spans := getattr(config, "attention_window", None):  # both sides together, by layer
+        window = int(np.max(spans)) // 2 + 1
+    elif radius := getattr(config, "local_radius", None):
+        window = radius + 1
+    if not window:
+        return {}
+    # Without `layers` a window bounds nothing, which suits one that only the encoder has.
+    return {"window": window} | (
+        {} if kind is EncoderDecoder else {"layers": config.num_hidden_layers}
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
+from textwrap import shorten
 from typing import Any
 
 from redkey.adapters.hf_shrink import LENGTH, shrunk
@@ -11,55 +12,50 @@ from redkey_properties import frameworks
 from redkey_spec.errors import UsageError, require
 from redkey_spec.model_subjects import Model
 
+Build = Callable[[Any], Any]  # from a configuration to a model
+
 _LARGEST = 20_000_000  # parameters; more means that some size escaped the rules
 _FAINT = 0.025  # the usual initial deviation is 0.02; a larger one was chosen on purpose
 
 
-def size_of(build: Callable[..., Any], config: Any) -> int:
-    """The number of parameters, counted without allocating them."""
+def outline(build: Build, config: Any) -> Any:
+    """The model with the shapes of its weights, none of which is allocated."""
     with require("torch", "hf").device("meta"):
-        return int(build(deepcopy(config)).num_parameters())
+        return build(deepcopy(config))
 
 
-def tiny_model(build: Callable[..., Any], config: Any) -> Any:
-    """`build(config)` makes the model. The same configuration always gives the same weights."""
+def tiny_subject(build: Build, config: Any, name: str) -> Model:
+    """The same configuration always gives the same weights."""
     config = shrunk(config)
-    if (size := size_of(build, config)) > _LARGEST:
+    if (size := outline(build, config).num_parameters()) > _LARGEST:
         raise UsageError(f"Shrunk as far as the rules go, it still has {size:,} parameters.")
     with frameworks.seeded(0), frameworks.no_gradients():
         model = build(config).float().eval()
         for module in model.modules():
             for weight in module.parameters(recurse=False):
                 _design(module, weight)
-    return model
-
-
-def tiny_subject(model: Any, name: str) -> Model:
-    subject = from_transformers(model, name=name)
-    # Sizes that no longer fit each other must not be taken for a fault of the architecture.
-    ids = require("torch", "hf").arange(10, 18)[None]
-    with frameworks.no_gradients():
+        subject = from_transformers(model, name=name)
+        # Sizes that no longer fit each other must raise here, not pass for a fault later.
+        ids = require("torch", "hf").arange(10, 18)[None]
         subject.forward(*[ids] * len(subject.CALLS["forward"].given))
     return replace(subject, max_length=min(subject.max_length, LENGTH))
 
 
+def gist(error: Exception) -> str:
+    """One of transformers' errors, which can fill a screen, on one line."""
+    return shorten(f"{type(error).__name__}: {error}", 250, placeholder=" ...")
+
+
 def _design(module: Any, weight: Any) -> None:
-    """Redraw what would bury a fault: gains of 1, biases of 0, and matrices near 0."""
+    """Redraw what would bury a fault: matrices near 0, biases of 0, and gains of 1."""
     if not weight.requires_grad or not weight.numel():  # a fixed table, such as sinusoids
         return
     faint = not weight.square().mean().sqrt() > _FAINT
     if faint and hasattr(module, "num_embeddings"):
         weight.normal_(0, 0.3)
     elif faint and weight.dim() > 1:
-        weight.normal_(
-            0,
-            (
-                weight.numel() / weight.shape[0]
-                if hasattr(module, "kernel_size")
-                else weight.shape[-1]
-            )
-            ** -0.5,
-        )
+        fan_in = weight[0].numel() if hasattr(module, "kernel_size") else weight.shape[-1]
+        weight.normal_(0, fan_in**-0.5)
     elif faint:
         weight.normal_(0, 0.2)
     elif weight.min() == weight.max():

@@ -1,12 +1,13 @@
 """The architectures of the installed transformers, each as tiny subjects."""
 
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
 from redkey.adapters.hf_subject import ONE_WAY, classes_of
-from redkey.adapters.hf_tiny import tiny_model, tiny_subject
-from redkey_spec.errors import UsageError, require
+from redkey.adapters.hf_tiny import gist, outline, tiny_subject
+from redkey_spec.errors import UsageError, require, suggest
 from redkey_spec.model_subjects import Model
 
 _AUTOS = {
@@ -19,6 +20,7 @@ _BLANKS = {
     "vocab_size": 1000,
     "pad_token_id": 0,
     "default_language": "en_XX",
+    "hash_seed": 0,
     "attn_layer_indices": [1],
     "head_dim": 64,
     "num_key_value_heads": 2,
@@ -50,17 +52,30 @@ def architectures(patterns: list[str]) -> list[str]:
     def matching(pattern: str) -> list[str]:
         found = [n for n in names if any(fnmatchcase(part, pattern) for part in (n, *n.split("/")))]
         if not found:
-            raise UsageError(f"No architecture matches {pattern!r}.")
+            near = get_close_matches(pattern, {*names, *(n.partition("/")[2] for n in names)}, n=1)
+            advice = suggest(pattern, near or _AUTOS)
+            raise UsageError(f"No architecture matches {pattern!r}. {advice}")
         return found
 
     return sorted({name for pattern in patterns or ["*"] for name in matching(pattern)})
 
 
-def build(architecture: str, attention: str) -> Any:
+def subjects(architecture: str) -> list[Model]:
+    """One for eager attention, and one for sdpa if the architecture has it."""
     head, model_type = architecture.split("/")
-    auto = getattr(require("transformers", "hf"), _AUTOS[head])
-    config = _configuration(model_type, causal=head == "causal")
-    return tiny_model(partial(auto.from_config, attn_implementation=attention), config)
+    build = getattr(require("transformers", "hf"), _AUTOS[head]).from_config
+    try:
+        config = _configuration(model_type, causal=head == "causal")
+        has_sdpa = outline(build, config)._supports_sdpa
+    except Exception as error:  # each architecture refuses in its own way
+        raise Unreached(f"Its default configuration does not build ({gist(error)})") from None
+    try:
+        return [
+            tiny_subject(partial(build, attn_implementation=way), config, f"{architecture}/{way}")
+            for way in (["eager", "sdpa"] if has_sdpa else ["eager"])
+        ]
+    except Exception as error:
+        raise Unreached(f"No tiny copy runs on text alone ({gist(error)})") from None
 
 
 def _configuration(model_type: str, causal: bool) -> Any:
@@ -71,14 +86,3 @@ def _configuration(model_type: str, causal: bool) -> Any:
         own |= {key: value for key, value in _BLANKS.items() if own.get(key, value) is None}
         own |= {key: value for key, value in ONE_WAY.items() if causal and key in own}
     return config
-
-
-def subjects(architecture: str) -> list[Model]:
-    """One for eager attention, and one for sdpa if the architecture has it."""
-    try:
-        models = {"eager": build(architecture, "eager")}
-        if models["eager"]._supports_sdpa:
-            models["sdpa"] = build(architecture, "sdpa")
-        return [tiny_subject(model, f"{architecture}/{way}") for way, model in models.items()]
-    except Exception as error:
-        raise Unreached(" ".join(f"{type(error).__name__}: {error}".split())[:250]) from None

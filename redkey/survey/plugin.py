@@ -1,4 +1,4 @@
-"""The survey as a pytest run, with one test for each architecture. Every xdist worker loads this."""
+"""The survey as a pytest run, with one test for each architecture. Each worker loads this."""
 
 import faulthandler
 import os
