@@ -159,6 +159,7 @@ def test_a_pickle_is_not_read(small, tmp_path):
     [
         (None, "no config.json"),
         ("{", "JSON"),
+        ('{"model_type": "qwen2", "num_hidden_layers": 1000000000}', "the limit is 10,000"),
         ('{"model_type": "nonesuch"}', "no model_type 'nonesuch'"),
     ],
 )

@@ -18,9 +18,12 @@ from redkey.adapters.hf_subject import (
 )
 from redkey.adapters.hf_tiny import Build, gist, outline, tiny_subject
 from redkey.adapters.hub import local_folder
+from redkey_spec.config_json import MOST_LABELS
 from redkey_spec.errors import Caution, UsageError, require
 from redkey_spec.model_subjects import Encoder
 from redkey_spec.subject import Subject
+
+_MOST = {("layer", "layers", "blocks"): 10_000, ("experts", "num_labels"): MOST_LABELS}
 
 
 def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> list[Subject]:
@@ -31,6 +34,7 @@ def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> li
     with _explained(checkpoint):
         settings = transformers.PreTrainedConfig.get_config_dict(place)[0]
         _refuse_unknown(checkpoint, settings, trust_code)
+        _refuse_huge(settings)
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
         if tiny:
             return [_tiny(name, config, trust_code)]
@@ -55,6 +59,20 @@ def _refuse_unknown(checkpoint: str, settings: dict[str, Any], trust_code: bool)
         f"transformers {transformers.__version__} has no model_type {model_type!r:.60}. "
         f"Check the config.json of {checkpoint}, or upgrade transformers."
     )
+
+
+def _refuse_huge(settings: dict[str, Any]) -> None:
+    """transformers makes an object for each layer, expert and label before any size is known."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            _refuse_huge(value)
+        elif type(value) is int and value > (most := _most_of(key)):
+            raise UsageError(f"config.json has {key} = {value:,}; the limit is {most:,}.")
+
+
+def _most_of(key: str) -> float:
+    limits = (most for ending, most in _MOST.items() if key.endswith(ending))
+    return next(limits, float("inf"))
 
 
 def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:

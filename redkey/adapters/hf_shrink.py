@@ -20,7 +20,7 @@ _POSITIONS = re.compile(r"(?!original).*(max_.*position_embeddings|_positions|ma
 
 # The most that a field may be. The first pattern that matches its whole name decides.
 _CAPS = {
-    r"type_vocab_size|.*token_(id|index)": None,
+    r"type_vocab_size": None,
     r".*vocab(_size.*)?": _VOCABULARY,
     # Widths.
     r"rotary_dim": _HEAD_WIDTH // 2,
@@ -47,9 +47,7 @@ _CAPS = {
 }
 
 
-def shrunk(
-    config: Any,
-) -> Any:
+def shrunk(config: Any) -> Any:
     """A tiny configuration with the same structure."""
     return _shrunk(config, renumbered={})
 
@@ -94,34 +92,24 @@ def _fewer_layers(settings: Settings) -> Settings:
     depth = max(depths.values() or [len(lists.get(key, [])) for key in _LAYER_KINDS])
     if pattern := lists.get("block_types"):  # it repeats until the layers are used up
         lists["block_types"] = (pattern * depth)[:depth]
+    # Layers differ by lists of layer numbers, by lists with an entry for each, and by overrides.
     numbers = {key: value for key, value in lists.items() if _LAYER_NUMBERS.fullmatch(key)}
     traits = {k: v for k, v in lists.items() if len(v) == depth > 0 and k not in numbers}
     overrides = {int(n): own for n, own in (settings.get("per_layer_config") or {}).items()}
-    kinds = [
-        repr(
-            [
-                overrides.get(layer),
-                [v[layer] for v in traits.values()],
-                [layer in v for v in numbers.values()],
-            ]
-        )
-        for layer in range(depth)
-    ]
+
+    def kind(layer: int) -> list[Any]:
+        listed = (layer in chosen for chosen in numbers.values())
+        return [*listed, *(entries[layer] for entries in traits.values()), overrides.get(layer)]
+
+    kinds = [kind(layer) for layer in range(depth)]
     kept = sorted({kinds.index(kind) for kind in kinds})
     kept = kept if len(kept) > 1 else list(range(min(depth, 2)))
-    return {
-        **dict.fromkeys(depths, len(kept)),
-        **{key: [value[layer] for layer in kept] for key, value in traits.items()},
-        **{key: [new for new, old in enumerate(kept) if old in v] for key, v in numbers.items()},
-    } | (
-        {
-            "per_layer_config": {
-                new: overrides[old] for new, old in enumerate(kept) if old in overrides
-            }
-        }
-        if overrides
-        else {}
-    )
+    fewer: Settings = dict.fromkeys(depths, len(kept))
+    fewer |= {key: [entries[layer] for layer in kept] for key, entries in traits.items()}
+    fewer |= {key: [kept.index(n) for n in kept if n in chosen] for key, chosen in numbers.items()}
+    if overrides:
+        fewer["per_layer_config"] = {kept.index(n): overrides[n] for n in kept if n in overrides}
+    return fewer
 
 
 def _smaller(key: str, value: Any, owner: Settings, renumbered: dict[int, int]) -> Any:

@@ -15,6 +15,7 @@ _AUTOS = {
     "causal": "AutoModelForCausalLM",
     "masked": "AutoModelForMaskedLM",
 }
+_WAYS = ("eager", "sdpa")
 # What a default configuration may leave for the checkpoint to say, though the model needs it.
 _BLANKS = {
     "vocab_size": 1000,
@@ -62,20 +63,20 @@ def architectures(patterns: list[str]) -> list[str]:
 
 def subjects(architecture: str) -> list[Model]:
     """One for eager attention, and one for sdpa if the architecture has it."""
-    head, model_type = architecture.split("/")
-    build = getattr(require("transformers", "hf"), _AUTOS[head]).from_config
+    transformers, (head, model_type) = require("transformers", "hf"), architecture.split("/")
+    build = getattr(transformers, _AUTOS[head]).from_config
+    configure = partial(_configuration, model_type, causal=head == "causal")
     try:
-        config = _configuration(model_type, causal=head == "causal")
-        has_sdpa = outline(build, config)._supports_sdpa
+        has_sdpa = getattr(transformers, classes_of(_AUTOS[head])[model_type])._supports_sdpa
+        builds = {way: partial(build, attn_implementation=way) for way in _WAYS[: 1 + has_sdpa]}
+        return [tiny_subject(builds[way], configure(), f"{architecture}/{way}") for way in builds]
     except Exception as error:  # each architecture refuses in its own way
-        raise Unreached(f"Its default configuration does not build ({gist(error)})") from None
+        reason = f"No tiny copy runs on text alone ({gist(error)})"
     try:
-        return [
-            tiny_subject(partial(build, attn_implementation=way), config, f"{architecture}/{way}")
-            for way in (["eager", "sdpa"] if has_sdpa else ["eager"])
-        ]
+        outline(build, configure())
     except Exception as error:
-        raise Unreached(f"No tiny copy runs on text alone ({gist(error)})") from None
+        reason = f"Its default configuration does not build ({gist(error)})"
+    raise Unreached(reason)
 
 
 def _configuration(model_type: str, causal: bool) -> Any:

@@ -38,11 +38,8 @@ class Survey:
             *("-p", "xdist.plugin", "-p", "redkey.survey.plugin", "-p", "no:cacheprovider"),
             *("-c", os.devnull, "--rootdir=.", "--noconftest", "--disable-warnings"),
             # One architecture at a time, so that the slow ones don't queue behind each other.
-            *(
-                "--dist=load",
-                "--maxschedchunk=1",
-                f"--max-worker-restart={len(self.architectures)}",
-            ),
+            *("--dist=load", "--maxschedchunk=1"),
+            f"--max-worker-restart={len(self.architectures)}",
             *(f"--tx={gateway}" for gateway in gateways),
             *(f"--survey-architecture={name}" for name in self.architectures),
             f"--survey-seed={self.options.seed}",
@@ -66,7 +63,7 @@ class Survey:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         name = report.nodeid
         if report.failed:
-            message = f"The worker crashed, or took over {self.timeout:g} s (see --timeout)."
+            message = f"Its worker failed, or took over {self.timeout:g} s (see --timeout)."
             trace = Text(report.longreprtext)
             lost = Result(name, SHAPE.id, Verdict.ERROR, message, evidence=(trace,))
             self.found[name] = Run(results=(lost,))
@@ -82,7 +79,7 @@ class Survey:
             replace(
                 result,
                 again=self._again(name),
-                expected=known.get((name, result.claim), "") * result.verdict.broken,
+                expected=known.get((name, result.claim), "") if result.verdict.broken else "",
             )
             for name, run in runs.items()
             for result in run.results
