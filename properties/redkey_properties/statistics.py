@@ -172,7 +172,7 @@ def judge(
 
 
 def _estimate(rate: Rate) -> str:
-    where = f" at {rate.by} {rate.at}" if rate.by else ""
+    where = f" ({rate.by}: {rate.at})" if rate.by else ""
     return (
         f"The share of {rate.name}{where} is {percent(rate.estimate)} "
         f"({percent(rate.low)} to {percent(rate.high)}, of {rate.samples:,})"

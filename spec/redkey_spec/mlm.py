@@ -103,9 +103,9 @@ SELECTION_RATE = Claim(
 )
 EVEN = Claim(
     "mlm.positions",
-    "All ordinary tokens of a row are equally likely to be selected.",
+    "All ordinary tokens of a row are equally likely to be selected, alone and in pairs.",
     _PAPER,
-    rests_on=(SELECTION_RATE,),
+    rests_on=(INDEPENDENT,),
 )
 BRANCHES = Claim(
     "mlm.split",

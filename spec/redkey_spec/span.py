@@ -18,6 +18,7 @@ END = Claim(
     "The target ends in EOS. The source always does, or never; and EOS is nowhere else.",
     f"{_LAYOUT}; {_CODE}",
     rests_on=(OUTPUT,),
+    variants={"target_only": "The source has no EOS, though the released code gives it one."},
 )
 NO_LEAK = Claim(
     "span.no_leak",

@@ -123,6 +123,29 @@ def mean_of_block_means() -> Loss:
     return loss(in_blocks)
 
 
+@fault("loss.cross_entropy")
+def mean_of_chunk_means() -> Loss:
+    """The flattened batch is scored in chunks of 8,192, whose means are averaged."""
+
+    def in_chunks(logits: Logits, labels: Ids) -> Any:
+        losses = np.where(labels == UNSCORED, np.nan, token_losses(logits, labels)).ravel()
+        chunks = np.split(losses, range(8192, len(losses), 8192))
+        return np.mean([np.nanmean(chunk) for chunk in chunks if np.isfinite(chunk).any()])
+
+    return loss(in_chunks)
+
+
+@fault("loss.stable")
+def perfect_predictions_not_counted() -> Loss:
+    """The denominator counts the terms that are not 0, rather than the labels."""
+
+    def over_nonzero(logits: Logits, labels: Ids) -> Any:
+        losses = token_losses(logits, labels)
+        return losses.sum() / max(np.count_nonzero(losses), 1)
+
+    return loss(over_nonzero)
+
+
 @fault("loss.stable")
 def probability_floored() -> Loss:
     """The log is taken of the probability plus 1e-12."""

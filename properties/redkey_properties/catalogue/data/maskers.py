@@ -247,6 +247,34 @@ def last_token_never_selected() -> Masker:
     return masker(mask_early)
 
 
+@fault("mlm.positions")
+def lowest_id_taken_for_special() -> Masker:
+    """The test for an ordinary id is off by one."""
+    return _among(lambda ids: ordinary(ids) & (ids != max(PAD, CLS, SEP, MASK) + 1))
+
+
+@fault("mlm.positions")
+def selected_by_value() -> Masker:
+    """Tokens are chosen rather than positions, so all copies in a row go together."""
+
+    def by_value(ids: Ids) -> Masked:
+        chosen = generator().random((len(ids), VOCAB_SIZE)) < 0.15
+        return _hide(ids, ordinary(ids) & np.take_along_axis(chosen, ids, axis=1))
+
+    return masker(by_value)
+
+
+@fault("mlm.positions")
+def neighbours_share_a_draw() -> Masker:
+    """Span masking is left on, at the right rate."""
+
+    def in_twos(ids: Ids) -> Masked:
+        drawn = (generator().random(ids.shape) < 0.15).repeat(2, axis=1)[:, : ids.shape[1]]
+        return _hide(ids, ordinary(ids) & drawn)
+
+    return masker(in_twos)
+
+
 @fault("mlm.split")
 def split_81_10_9() -> Masker:
     """Two draws of 90% and 10% in turn."""

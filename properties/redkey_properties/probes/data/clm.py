@@ -215,7 +215,7 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
             )
             who = "both shift" if subject.shifts else "both leave it to the other to shift"
             return failed(
-                f"With rows of {lengths} tokens the loss is {case.value:.6g}, but the next-token "
+                f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
                 f"cross-entropy is {wanted[0]:.6g}.",
                 excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
                 notes=[f"The batcher and the loss {who} the labels." * other],

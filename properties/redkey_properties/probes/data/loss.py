@@ -153,10 +153,14 @@ def stable(trial: Trial[Loss]) -> Finding:
     half = score(trial, logits, labels).precision.name == "float16"  # which ends at 65,504
     sizes = (16, 32, 128, 1024) + (8192,) * (not half)
     first = np.eye(labels.shape[1], 1)  # [T,1]
+    # A term of exactly 0, or a huge one, must still count beside ordinary ones.
+    top_row = np.where([[True], [False]], targets, UNSCORED)
     for size in sizes:
         for what, extreme in {
             f"each label's logit {size} below the others": favour(logits, targets, -size),
             f"each label's logit {size} above the others": favour(logits, targets, size),
+            f"the first row's labels {size} above the others": favour(logits, top_row, size),
+            f"the first row's labels {size} below the others": favour(logits, top_row, -size),
             f"all logits raised by {size}": logits + size,
             f"all logits lowered by {size}": logits - size,
             f"only the first position's logits raised by {size}": logits + size * first,
@@ -164,7 +168,7 @@ def stable(trial: Trial[Loss]) -> Finding:
             case = score(trial, round_to_bfloat16(np.asarray(extreme)), labels)
             if not case.near(case.reference()):
                 return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
-    return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 5 ways.")
+    return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 7 ways.")
 
 
 def _can_accumulate(subject: Loss) -> str:

@@ -178,6 +178,7 @@ def _survey(trial: Trial[Loss]) -> list[Plan]:
     # Axes of equal size hide a transposition from the shape checks; sums may go in blocks.
     sizes = [(1, 3, 5), (3, 4 - shifts, 4), (5, 5 - shifts, 5), (1, 1, 2), (4, 9, 33)]
     large = [(3, 1500, 7), (130, 9, 6), (2, 3, 70_001)]
+    large += [(4, 4100, 3)] * (trial.subject.vocab_size is None)  # just past 2^14 positions
     if _is_wide(trial.subject):
         sizes, large = sizes[:4], []
     elif not compiles(trial):

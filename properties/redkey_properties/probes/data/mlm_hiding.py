@@ -109,7 +109,7 @@ def random_tokens(trial: Trial[Masker]) -> Finding:
         within(f"random tokens among the {end} lowest ids", 0, end),
         within(f"random tokens among the {end} highest ids", size - end, size),
         Share("random tokens like the text's own", same_half.sum(), count, 0, 0.5 + 1 / size),
-        Share("random tokens equal to the last", repeated.sum(), len(repeated), 0, 3 / size),
+        Share("random tokens that repeat", repeated.sum(), len(repeated), 0, 3 / size),
         Share("reserved random tokens", replaced.sum() - count, replaced.sum(), 0, reserved_share),
     ]
     lower_half = within("random tokens in the lower half of the vocabulary", 0, half)

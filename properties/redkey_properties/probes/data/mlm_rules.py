@@ -45,7 +45,7 @@ def labels(trial: Trial[Masker]) -> Finding:
 def specials(trial: Trial[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
         touched = (batch.selected | (batch.inputs != batch.ids)) & ~batch.ordinary
-        outcome = "became {input} with the label {label}"
+        outcome = "was not spared: the input is {input}, and the label {label}"
         left = not batch.real[:, 0].all()
         note = 'If rows are never padded on the left, declare padding="right".' if left else ""
         return breach(batch, touched & batch.real, f"the special token {{id}} {outcome}", note) or (

@@ -14,6 +14,8 @@ from redkey_properties.probes.data.returned import parts, same_shape, token_ids
 from redkey_properties.trial import Trial
 from redkey_spec.data_subjects import UNSCORED, Masker
 
+OUTERMOST = 2  # ids at each end of the vocabulary
+
 
 class Plan(NamedTuple):
     rows: int
@@ -89,8 +91,10 @@ def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
     ordinary = real & ~first & ~separator
 
     # One half of the vocabulary at a time, to tell random tokens from ones taken from the text.
-    half = np.array_split(trial.ordinary_ids, 2)[rng.integers(2)]
-    ids = half[rng.integers(len(half), size=shape)]
+    # Its outermost ids, which code mistakes for special, are common enough for rates of their own.
+    half = np.array_split(trial.ordinary_ids[:: rng.choice([1, -1])], 2)[0]
+    ranks = rng.integers(len(half), size=shape)
+    ids = half[np.where(rng.random(shape) < 0.02, ranks % OUTERMOST, ranks)]
     for token, where in (
         (subject.cls_id, first),
         (subject.sep_id, separator),

@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from redkey_properties.findings import Finding, failed, passed
+from redkey_impl.objectives import Ids
+from redkey_properties.findings import Finding, failed, inconclusive, passed
 from redkey_properties.probes.data.counts import Counts, recognise
 from redkey_properties.probes.data.mlm_rules import breach
-from redkey_properties.probes.data.mlm_sample import MASKING, Masked, Plan, make_batch, mask
+from redkey_properties.probes.data.mlm_sample import (
+    MASKING,
+    OUTERMOST,
+    Masked,
+    Plan,
+    make_batch,
+    mask,
+)
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.registry import named, probe
 from redkey_properties.statistics import Share, bands, judge, percent, series
@@ -72,10 +80,13 @@ def positions(trial: Trial[Masker]) -> Finding:
     batches = [batch for batch in MASKING.sample(trial) if not batch.plan.pieces]
     sizes = np.concatenate([batch.ordinary.sum(axis=1) for batch in batches])  # [rows]
     picks = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
+    if not picks.any():
+        return inconclusive("No token was selected.")
     hit = np.concatenate([batch.selected[batch.ordinary] for batch in batches])  # [tokens]
     ids = np.concatenate([batch.ids[batch.ordinary] for batch in batches])
     segment = np.concatenate([batch.segments[batch.ordinary] for batch in batches])
-    size, chance = sizes.repeat(sizes), (picks / sizes).repeat(sizes)
+    row = np.arange(len(sizes)).repeat(sizes)
+    size, chance = sizes[row], (picks / sizes)[row]
     place = np.arange(len(hit)) - (sizes.cumsum() - sizes).repeat(sizes)
 
     def by(what: str, places: list[str], group: np.ndarray) -> list[Share]:
@@ -84,6 +95,20 @@ def positions(trial: Trial[Masker]) -> Finding:
     def numbers(count: int) -> list[str]:
         return [str(number + 1) for number in range(count)]
 
+    def alone(token: int) -> Share:
+        at = ids == token
+        due = chance[at].sum() / max(at.sum(), 1)
+        return Share(_SELECTED, hit[at].sum(), at.sum(), due, due, "id", str(token))
+
+    def together(what: str, keys: Ids) -> Share:
+        """Two tokens of a row are both selected with chance k(k-1) / n(n-1)."""
+        first, second = _pairs_alike(keys)
+        due = (picks * (picks - 1) / (sizes * (sizes - 1)).clip(1))[row[first]]
+        mean, both = due.sum() / max(len(due), 1), hit[first] & hit[second]
+        return Share(f"{what} that are selected together", both.sum(), len(both), mean, mean)
+
+    ends = {*trial.ordinary_ids[:OUTERMOST], *trial.ordinary_ids[-OUTERMOST:]}
+    outermost = [alone(token) for token in sorted(ends)]
     width = -(-trial.subject.vocab_size // 16)
     ranges = [f"{start}-{start + width - 1}" for start in range(0, 16 * width, width)]
     tenths = by("tenth of the row", numbers(10), 10 * place // size)
@@ -94,8 +119,22 @@ def positions(trial: Trial[Masker]) -> Finding:
         *by("place in a cycle of 8", numbers(8), place % 8),
         *by("segment", ["0", "1"], segment),
         *by("ids", ranges, ids // width),
+        *outermost,
+        together("neighbours", row),
+        together("equal tokens of a row", row * trial.subject.vocab_size + ids),
     ]
-    return judge(tenths, details, needed=trial.subject.rate / 2)
+    finding = judge(tenths, details, needed=trial.subject.rate / 2)
+    if finding.verdict.broken and not all(share.hits for share in outermost):
+        return finding.plus(note="If an id is never selected on purpose, list it in special_ids.")
+    return finding
+
+
+def _pairs_alike(keys: Ids) -> tuple[Ids, Ids]:
+    """The indexes of pairs of equal keys. No index is in two pairs."""
+    order = keys.argsort(kind="stable")
+    first, second = order[:-1:2], order[1::2]
+    alike = keys[first] == keys[second]
+    return first[alike], second[alike]
 
 
 @probe(mlm.WHOLE_WORDS, Masker, needs=named("mask", "words"))

@@ -27,7 +27,7 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
         removed = np.array([corrupt(trial, ids).rebuilt[1][: len(ids)] for _ in range(8)])
         # A span at either end may be there by design, so it is no free choice.
         inner = between(~removed)
-        repeats.add(inner, removed & inner, f"group {group} of 8 calls")
+        repeats.add(inner, removed & inner, f"calls {8 * group} to {8 * group + 7}")
     fresh = repeats.finding(ALPHA / 2)
 
     # The released sampler favours the end, so this asks only that no quarter is left out. One
@@ -43,7 +43,8 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
         return spread
     ends = {tuple(example.rebuilt[1][[0, -1]]) for example in CORRUPTING.sample(trial)}
     if fresh.verdict.held and ends == {(False, True)}:
-        return variant("ends_removed", fresh.message, *fresh.evidence)
+        found = f"Every text started kept, and ended removed. {fresh.message}"
+        return variant("ends_removed", found, *fresh.evidence)
     return fresh
 
 
@@ -115,4 +116,6 @@ def length(trial: Trial[SpanCorrupter]) -> Finding:
     mean = f"A span has {total / spans.sum():.2f} tokens on average. {finding.message}"
     if finding.verdict.held and subject.mean_span < touching < 1.05 * total / spans.sum():
         return variant("single_tokens", mean, *finding.evidence)
+    if finding.verdict.broken and np.isclose(total / spans.sum(), touching, rtol=0.05):
+        finding = finding.plus(note="If each token has a draw of its own, declare mean_span=1.")
     return replace(finding, message=mean)

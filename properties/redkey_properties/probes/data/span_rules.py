@@ -120,7 +120,10 @@ def eos(trial: Trial[SpanCorrupter]) -> Finding:
         message = "Some sources end in EOS, and others do not. This one is of the rarer kind."
         return eos_rule(example) or example.breach(message, len(example.source) - 1)
 
-    return CORRUPTING.hold(trial, rule)
+    finding = CORRUPTING.hold(trial, rule)
+    if finding.verdict.held and not usually:
+        return variant("target_only", finding.message, excerpt(CORRUPTING.sample(trial)[0].shown))
+    return finding
 
 
 @probe(span.NO_LEAK, SpanCorrupter)
