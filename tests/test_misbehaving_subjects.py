@@ -79,7 +79,7 @@ def test_a_useless_output_fails_once_and_passes_nothing_else(toy_code, forward, 
 
 def test_bad_manners_alone_change_no_verdict(project, shell):
     code = """
-BUFFER = np.zeros((64, 12, 8))
+BUFFER = np.zeros((256, 12, 8))
 
 def rude(ids):
     print("noise" * 20_000)

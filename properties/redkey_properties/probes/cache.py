@@ -58,7 +58,8 @@ def _plan(rig: Rig, shares: float, longest: bool = False) -> Plan:
     """Text is written after left padding, or from a source with any."""
     told = rig.model.names("step", "source_keep" if rig.has_source else "keep")
     sides = [side for side in rig.sides if told and (rig.has_source or side == "left")]
-    return Plan(("none", *sides), shares=shares, longest=longest)
+    prefixes = (False, rig.names("prefix") and rig.model.names("step", "prefix"))
+    return Plan(("none", *sides), prefixes=prefixes, shares=shares, longest=longest)
 
 
 def _stage(rig: Rig, scene: Scene) -> Inputs:
@@ -93,7 +94,8 @@ def _any_chunks(rig: Rig) -> Split:
 
 def _against_forward(rig: Rig, split: Split, scene: Scene) -> Comparison:
     inputs = _stage(rig, scene)
-    starts = split(scene, int(inputs.keep.argmax(axis=1).max()) + 1)
+    # The first chunk holds a real token of every row, and all of a two-way prefix.
+    starts = split(scene, max(int(inputs.keep.argmax(axis=1).max()) + 1, scene.prefix))
     cached = _stepped(rig, inputs, starts, rig.trial.shared(_takes_whole_keep))
     gaps = rig.gap(rig.run(inputs), cached)
     sizes = np.diff([0, *starts, scene.length]).tolist()

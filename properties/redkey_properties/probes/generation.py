@@ -135,7 +135,9 @@ def _lacks_generate(model: Writer) -> str:
 
 @probe(GREEDY, Writer, needs=_lacks_generate)
 def greedy(trial: Trial[Writer]) -> Finding:
-    return _writes_greedily(_author(trial), Plan(max_rows=1, shares=1.5))
+    author = _author(trial)
+    prefixes = (False, author.rig.names("prefix") and author.model.names("generate", "prefix"))
+    return _writes_greedily(author, Plan(max_rows=1, prefixes=prefixes, shares=1.5))
 
 
 @probe(SOLO, Writer, needs=_lacks_generate)
@@ -144,17 +146,18 @@ def solo(trial: Trial[Writer]) -> Finding:
     rig, names = author.rig, trial.subject.extras["generate"]
     told = "keep" in names or "source_keep" in names
     sides = [side for side in rig.sides if told and (rig.has_source or side == "left")]
-    return _writes_greedily(author, Plan((*sides, "none"), min_rows=2, max_rows=3, shares=1.5))
+    many = (rig.small_scene(3, rows=24),) * rig.small  # for what only some prompts bring out
+    return _writes_greedily(author, Plan((*sides, "none"), min_rows=2, besides=many, shares=1.5))
 
 
 @probe(STOPS, Writer, needs=lambda model: _lacks_generate(model) or declared("eos_id")(model))
 def stops(trial: Trial[Writer]) -> Finding:
     author, eos = _author(trial), trial.subject.eos_id
     count = min(author.rig.patience // 4 + 2, trial.subject.max_length // 2)
-    prompts = _found_endings(author, count) or _bred_endings(author, count)
-    if prompts is None:
+    pairs = list(filter(None, (_found_endings(author, count), _bred_endings(author, count))))
+    if not pairs:
         return inconclusive("No prompt that was tried leads the model to its end token.")
-    for batch in (prompts.part([0]), prompts):
+    for batch in (batch for pair in pairs for batch in (pair.part([0]), pair)):
         for row, text in enumerate(author.write(batch, count)):
             if fault := author.fault(batch, row, text, count):
                 return fault
@@ -193,7 +196,7 @@ def _found_endings(author: Author, count: int) -> Inputs | None:
 
 
 def _bred_endings(author: Author, count: int) -> Inputs | None:
-    """The same, for a model that seldom ends: breed from the prompt that comes closest to it."""
+    """A prompt that ends at once, bred from those that come closest to it, and another."""
     rig, eos, rng = author.rig, author.model.eos_id, author.rig.trial.rng
     scene = rig.small_scene(min(4, author.model.max_length - count), rows=rig.patience // 3)
     prompts, field = author.prompts(scene), "source" if rig.has_source else "ids"

@@ -107,8 +107,14 @@ def padding_finite(trial: Trial[Model]) -> Finding:
 
 @probe(isolation.PADDING_UNREAD, Model, needs=_lacks_keep)
 def padding_unread(trial: Trial[Model]) -> Finding:
-    rig = steady_rig(trial)
+    finding = _padding_unread(steady_rig(trial))
+    if finding.verdict.held and trial.subject.extras.get("encode"):  # it takes a mask too
+        of_encoder = _padding_unread(steady_rig(trial, "encode"))
+        return finding if of_encoder.verdict.held else of_encoder.plus(note="This is in `encode`.")
+    return finding
 
+
+def _padding_unread(rig: Rig) -> Finding:
     def report(leak: Leak) -> Finding:
         whose = "the source's padding" if leak.before.keep.all() else "the padding"
         return failed(f"Changing what {whose} holds moved {leak.output} {leak.amount}.", leak.rows)

@@ -86,7 +86,7 @@ def _cause_of_leak(rig: Rig, scene: Scene) -> str:
     if scene.padding == "none" and not queries.any():
         return "Likely cause: the mask hides the diagonal, so that the first query has no key left."
     if influence[leaks].max() < 1e-2 * np.tril(influence, -1).max() / 4:
-        return "The leak is faint. Likely cause: a mask constant that is too small for the scores."
+        return "The leak is faint. Likely cause: a weak mask constant, or a maximum over time."
     if (farthest := (keys - queries).max()) < length - 1 and leaks.diagonal(1).all():
         return (
             "Likely cause: the mask's diagonal is off by one, or a convolution is centred "
@@ -102,7 +102,7 @@ def _cause_of_leak(rig: Rig, scene: Scene) -> str:
 
 
 def _cause_of_silence(rig: Rig, scene: Scene) -> str:
-    influence = _wider(rig, scene)
+    influence = _wider(rig, scene) if scene.padding == "none" else None
     if influence is None:
         return ""
     felt = influence > 0

@@ -55,7 +55,7 @@ def _paths(rig: Rig, plan: Plan) -> list[Scene]:
     paths += [replace(path, optional=every) for path in paths]
     paths += [replace(paths[0], optional=(name,)) for name in every]
     plain = paths if False in plan.prefixes and False in plan.packings else []
-    # Where a prefix or a document would end under padding is a convention, so none is padded.
+    # Where a prefix would end under padding is a convention, so a row with one is not padded.
     unpadded = [path for path in paths if path.padding == "none"][:2]
     prefixed = [replace(path, prefix=1) for path in unpadded if True in plan.prefixes]
     packed = [replace(path, documents=2) for path in paths[:6] if True in plan.packings]

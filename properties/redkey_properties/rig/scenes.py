@@ -71,6 +71,8 @@ class Inputs:
                     shown[f"{name}{index} changed"] = _cells(after, keep, after != before)
             if self.documents[row].any():
                 shown[f"documents{index}"] = self.documents[row].tolist()
+        if self.prefix:
+            shown["two-way prefix"] = ["+"] * self.prefix
         if changed and not marked:
             moved = (changed.ids != self.ids).any(axis=0)
             sources = (changed.source != self.source).any(axis=0)

@@ -8,7 +8,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Cache, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.designs import WINDOW, RollingCache, RotaryGpt
+from redkey_properties.catalogue.models.designs import WINDOW, RollingCache, RotaryGpt, prefix_lm
 from redkey_properties.catalogue.models.kit import LONG, Masked, plug, tiny
 from redkey_spec.subject import Subject
 
@@ -173,3 +173,9 @@ def chunk_shares_one_position() -> Subject:
             return super().positions(ids, keep, slots[:1] if slots[0] else slots)
 
     return plug(tiny(Scalar))
+
+
+@fault("cache.steps")
+def prefix_lost_in_step() -> Subject:
+    """The prompt is read one way when it fills the cache, and two ways in the full pass."""
+    return prefix_lm(lambda prefix: prefix, step_too=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
-from redkey_impl.models import Bert, Context, Gpt, Transformer
+from redkey_impl.models import Bert, Cache, Context, Gpt, Transformer
 from redkey_properties.catalogue.models.kit import plug_forward, real, tiny
 from redkey_spec.subject import Subject
 
@@ -106,7 +106,7 @@ def packed_forward(
     return forward
 
 
-def prefix_lm(two_way: Callable[[Any], Any]) -> Subject:
+def prefix_lm(two_way: Callable[[Any], Any], step_too: bool = True) -> Subject:
     """A decoder whose first `two_way(prefix)` slots are read by every position."""
     model = tiny(Gpt)
 
@@ -115,4 +115,9 @@ def prefix_lm(two_way: Callable[[Any], Any]) -> Subject:
         visible = (key <= key[:, None]) | (key < two_way(np.reshape(prefix, (-1, 1, 1))))
         return model.forward(ids, keep, visible=visible & real(ids, keep)[:, None])
 
-    return plug_forward(model, forward, padding="right")
+    def step(ids: Ids, state: Cache | None, prefix: int = 0) -> tuple[Array, Cache]:
+        key = np.arange(ids.shape[1] + (state.length if state else 0))
+        visible = (key <= key[-ids.shape[1] :, None]) | (key < two_way(prefix) * step_too)
+        return model.step(ids, state, visible=visible[None])
+
+    return plug_forward(model, forward, step=step, padding="right")

@@ -122,3 +122,10 @@ def pad_id_assumed_zero() -> Subject:
     """Padding is read from the ids as 0, but this vocabulary's pad is 1."""
     model = tiny(Bert, pad_id=1)
     return plug(model, forward=lambda ids: model.forward(ids, ids != 0), special_ids=[0])
+
+
+@fault("padding.unread")
+def encode_drops_the_mask() -> Subject:
+    """`forward` hides the source's padding, but the encoder on its own does not."""
+    model = tiny(T5)
+    return plug(model, encode=lambda source, source_keep=None: model.encode(source))

@@ -1,0 +1,62 @@
+"""The manual's examples run, its links lead somewhere, and its generated page is current."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from redkey.cli.spec import as_markdown
+from redkey_spec.claims import select
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PEERS = r"\b(torch|transformers|jax|onnx|tokenizers)\b"
+
+
+def examples(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+def needs_peer(code):
+    return re.search(rf"(import|from) {PEERS}|redkey\.reference\(", code)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.peer] * bool(needs_peer(code)))
+        for page in PAGES
+        if (code := examples(page))
+    ],
+)
+def test_the_examples_run(page, shell, tmp_path):
+    if needs_peer(examples(page)):
+        pytest.importorskip("transformers")
+    (tmp_path / "example.py").write_text(examples(page))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    done = shell("example")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+def test_the_claims_page_is_current():
+    assert (ROOT / "docs/claims.md").read_text() == as_markdown(select()) + "\n", "Run `make docs`."
+
+
+@pytest.mark.peer
+def test_the_readme_shows_what_its_example_prints(shell, tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    assert shell("redkey", "check", "examples/gpt.py:subject").returncode == 0
+    done = shell("redkey", "check", "examples/gpt.py:off_by_one")
+    assert done.returncode == 1
+    assert done.stdout[done.stdout.index("FAIL") :] in PAGES[0].read_text()
