@@ -7,6 +7,7 @@ Each function returns something that is 0 for a model without the behaviour, up 
 """
 
 import sys
+from functools import partial
 
 import torch
 import transformers
@@ -52,6 +53,7 @@ CHANGES = {
     "recurrent_gemma": {"block_types": ["recurrent", "attention"], "lru_width": 64, "head_dim": 16},
     "perceiver": {"num_self_attends_per_block": 1},
     "reformer": {"axial_pos_embds_dim": [32, 32], "attn_layers": ["local", "lsh"], "hash_seed": 0},
+    "switch_transformers": {"expert_capacity": 1, "num_experts": 2, "num_sparse_decoder_layers": 1},
     "xlnet": {"attn_type": "uni", "d_head": 16},
     "xmod": {"default_language": "en_XX"},
 }
@@ -221,6 +223,14 @@ def cache_drops_mask(model):
     return gap(logits(model, IDS), model(IDS, decoder_input_ids=IDS, use_cache=True).logits)
 
 
+@finding("seq2seq", "t5", "switch_transformers")
+def cache_skips_capacity(model):
+    """The full pass drops tokens beyond an expert's capacity (1 here), and a step does not."""
+    run = partial(model, encoder_outputs=model.get_encoder()(IDS), use_cache=True)
+    last = run(decoder_input_ids=IDS[:, 7:], cache=run(decoder_input_ids=IDS[:, :7]).cache)
+    return gap(run(decoder_input_ids=IDS).logits[:, 7:], last.logits)
+
+
 @finding("causal", "bert", f"{ROBERTAS} xlnet")
 def generate_differs(model):
     """The logits that `generate` starts from are not those of the full pass."""
@@ -237,14 +247,14 @@ def loss_does_not_shift(model):
 
 @finding("causal", "gpt2", "git prophetnet")
 def loss_of_other_logits(model):
-    """The loss is the cross-entropy of the logits under neither shift."""
+    """The loss raises, or is the cross-entropy of the logits under neither shift."""
     own, scores = model(IDS, labels=IDS).loss, logits(model, IDS)[0]
     return min(abs(float(own - cross_entropy(scores[: 8 - n], IDS[0, n:]))) for n in (0, 1))
 
 
 @finding("seq2seq", "bart", "fsmt mbart plbart prophetnet")
 def loss_of_other_inputs(model):
-    """The loss is not that of the decoder's reading the start token and then the labels."""
+    """The loss raises, or is not that of a decoder that reads the start token and the labels."""
     labels = IDS[:, :5] + 20
     start = getattr(model.config, "decoder_start_token_id", None) or model.config.bos_token_id
     scores = logits(model, torch.cat([torch.tensor([[start]]), labels[:, :-1]], dim=1))[0]

@@ -54,14 +54,14 @@ def test_known_failures_name_real_architectures():
 
 @pytest.mark.slow
 def test_a_slice(survey):
-    done, run = survey("mixtral", "masked/roberta", "t5", "causal/bart", "musicgen")
+    done, run = survey("mistral", "masked/roberta", "t5", "causal/bart", "musicgen")
     assert done.returncode == 0, done.stdout
     assert "Reached 4 of 5 architectures" in done.stdout
     assert [row["architecture"] for row in run["tables"]["unreached"]] == ["causal/musicgen"]
     passed = {(r["subject"], r["claim"]) for r in run["results"] if r["verdict"] == "pass"}
     assert passed >= {
-        ("causal/mixtral/eager", "cache.chunks"),
-        ("causal/mixtral/sdpa", "generation.batch"),
+        ("causal/mistral/eager", "causal.window"),
+        ("causal/mistral/sdpa", "generation.batch"),
         ("masked/roberta/sdpa", "padding.alone"),
         ("seq2seq/t5/eager", "loss.own_logits"),
     }
@@ -98,4 +98,5 @@ def test_each_reproduction_shows_its_finding_and_its_control_does_not(findings):
         assert abs(findings["measure"](function, control)) < 1e-4, (function, control)
         for architecture in affected:
             seen = findings["measure"](function, architecture)
-            assert isinstance(seen, Exception) or abs(seen) > 1e-3, (function, architecture)
+            shown = "raise" in function.__doc__ if isinstance(seen, Exception) else seen > 1e-3
+            assert shown, (function, architecture, seen)

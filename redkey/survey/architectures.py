@@ -86,4 +86,7 @@ def _configuration(model_type: str, causal: bool) -> Any:
         own = vars(part)
         own |= {key: value for key, value in _BLANKS.items() if own.get(key, value) is None}
         own |= {key: value for key, value in ONE_WAY.items() if causal and key in own}
+    starts = (getattr(config, key, None) for key in ("decoder_start_token_id", "bos_token_id"))
+    if config.is_encoder_decoder and set(starts) == {None}:
+        config.decoder_start_token_id = 5  # not the pad id, which some would hide
     return config

@@ -56,8 +56,8 @@ class Survey:
         ):
             status = pytest.main(arguments, plugins=[self])
         if not self.found and status != pytest.ExitCode.INTERRUPTED:
-            last_words = "\n".join(log.getvalue().strip().splitlines()[-3:])
-            raise UsageError(f"No worker started. Each host needs redkey[hf].\n{last_words}")
+            cause = log.getvalue().strip().rpartition("\n")[2].removeprefix("INTERNALERROR> ")
+            raise UsageError(f"No worker started ({cause}). Check --tx; a host needs redkey[hf].")
         return self._report()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
