@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
+from redkey_impl.ops import Ops
 from redkey_properties.catalogue.ports import planted
 from redkey_properties.ports.causes import attention, norms, wiring
 from redkey_properties.rounding import EMULATIONS
@@ -143,6 +144,44 @@ def test_undeclared_rounding_is_not_blamed_on_a_cause():
     result = results(planted("gpt2", ops=EMULATIONS["tf32"]()))["values"]
     assert "unexplained" in result.message
     assert "Rounding to tf32" in result.notes[0]
+
+
+def test_a_fault_of_the_size_of_rounding_is_not_excused_as_rounding():
+    class Mistyped(Ops):
+        def gelu_tanh(self, x):
+            return x * (1 + np.tanh(0.79788456 * (x + 0.04715 * x**3))) / 2
+
+    (note,) = results(planted("gpt2", ops=Mistyped()))["values"].notes
+    assert note.startswith("Unlike rounding noise")
+
+
+def test_an_overflow_is_traced_to_its_own_sublayer():
+    class Unshifted(Ops):
+        def softmax(self, name, x):
+            return np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)
+
+    message = results(planted("gpt2", ops=Unshifted()))["values"].message
+    assert "it departs in self-attention, in its scores (its softmax" in message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "fault", "words"),
+    [
+        ("gpt2", attention.causal_edge(1), "a position also reads the next token."),
+        ("gpt2", wiring.layer_order("reversed"), "The layers run in reverse order."),
+        ("gpt2", wiring.last_layer_skipped(), "The last layer is not run."),
+        ("gpt2", wiring.normalised_output("log-probabilities"), "log-probabilities, not logits."),
+        ("bert", wiring.activation(("gelu", "identity"), "transform"), "in the head is missing;"),
+        ("bert", wiring.bare_head(), "activation and norm are skipped"),
+        ("bert", wiring.rounded_weights(("bfloat16", 2)), "Weights are rounded to bfloat16"),
+        ("t5", wiring.even_stacks(), "only as many layers as the encoder"),
+    ],
+)
+def test_a_slip_in_the_wiring_is_named(family, fault, words):
+    (alarm,) = (r for r in results(planted(family, fault)).values() if r.verdict == "fail")
+    assert words in alarm.message
+    assert "Also," not in alarm.message
 
 
 def test_two_dials_are_fitted_together():

@@ -85,6 +85,12 @@ def port_with_two_way_buckets() -> Subject:
     return planted("t5", positions.bucket_direction("encoder"))
 
 
+@fault("numerics.values")
+def port_with_halved_weights() -> Subject:
+    """A port of GPT-2 computes in float32, but its converter rounds the matrices to bfloat16."""
+    return planted("gpt2", wiring.rounded_weights(("bfloat16", 2)))
+
+
 @fault("numerics.options")
 def port_that_always_ties() -> Subject:
     """A port of GPT-2 uses the token table as its head, even if the checkpoint has another."""

@@ -57,6 +57,7 @@ class Designs:
             ordinary,
             faint,
             self._design("huge", "huge activations", _USUAL, scales.huge_activations),
+            self._design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
             self._design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
             replace(sharp, slack=8),  # near-ties between scores magnify rounding, by luck
             self._design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),

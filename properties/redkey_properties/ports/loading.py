@@ -66,6 +66,7 @@ def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
     if exhibit.folder or finding.verdict is not Verdict.ERROR:
         return finding
     advice = (
+        "Tensors are named as `save_pretrained` names them; `redkey export` writes examples. "
         "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`."
     )
     return finding.plus(note=advice)

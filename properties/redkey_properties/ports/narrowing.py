@@ -1,9 +1,10 @@
-"""Where an unexplained departure comes from: which part, and which layer."""
+"""Where an unexplained departure comes from: which part, which layer, or mere rounding."""
 
 import numpy as np
 
-from redkey_impl.arrays import Array
+from redkey_impl.arrays import Array, Weights
 from redkey_impl.models import AnyModel
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.findings import Stop
 from redkey_properties.ports.readings import ALLOWANCE, Reading, read, real_tokens, rms
 from redkey_properties.ports.scales import scaled
@@ -11,7 +12,9 @@ from redkey_properties.trial import Trial
 from redkey_spec.port_subject import Port
 from redkey_spec.precision import PRECISIONS
 
-_WRITES = r"\.(output|down)\."  # a sub-layer whose last projection is zero adds nothing
+# A sub-layer whose last projection is zero adds nothing, unless it overflows before that.
+_SWITCHES = r"\.(query|up|gate|output|down)\."
+JITTER = 0.05  # of each weight: more than a step of int8, and little to the model
 
 
 def guilty_parts(trial: Trial[Port], reading: Reading) -> str:
@@ -21,15 +24,19 @@ def guilty_parts(trial: Trial[Port], reading: Reading) -> str:
         return ""
 
     def departs(*live: str, scores: bool = True) -> bool:
-        off = {f"^(?!{'|'.join(live) or '$'}).*{_WRITES}": 0.0, r"\.query\.": float(scores)}
+        off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": float(scores)}
         part = exhibit.altered("narrowed", exhibit.about, lambda weights: scaled(weights, off))
         return read(trial, part).departs
 
     def attention(words: str, *live: str) -> list[str]:
         if not departs(*live):
             return []
-        flat = departs(*live, scores=False)
-        return [f"{words}, {'even with all queries zero' if flat else 'in its scores'}"]
+        if departs(*live, scores=False):
+            return [f"{words}, even with all queries zero"]
+        overflow = (
+            "" if np.isfinite(reading.residual) else " (its softmax may not subtract the largest)"
+        )
+        return [f"{words}, in its scores{overflow}"]
 
     def sublayers(stack: str, owner: str, *live: str) -> list[str]:
         dense = departs(rf"{stack}\.\d+\.feed_forward", *live)
@@ -53,6 +60,26 @@ def guilty_parts(trial: Trial[Port], reading: Reading) -> str:
     if not found:
         return "Each kind of sub-layer agrees when the others are switched off."
     return f"With the other parts switched off, it departs in {'; and in '.join(found)}."
+
+
+def is_systematic(trial: Trial[Port], reading: Reading) -> bool:
+    """Jitter the weights: rounding errors are then drawn afresh, but a fault's stay much alike."""
+    if reading.exhibit.folder:
+        return False
+    rng = np.random.default_rng(reading.exhibit.seed)
+
+    def jittered(weights: Weights) -> Weights:
+        return {
+            name: round_to_bfloat16(w * (1 + JITTER * rng.standard_normal(w.shape, np.float32)))
+            for name, w in weights.items()
+        }
+
+    try:
+        again = read(trial, reading.exhibit.altered("jittered", reading.exhibit.about, jittered))
+    except Stop:
+        return False
+    one, other = (r.outputs - r.question.exact for r in (reading, again))
+    return bool(np.mean(one * other) > 0.5 * rms(one) * rms(other))
 
 
 def first_departure(reading: Reading) -> str:

@@ -45,6 +45,11 @@ def extreme_scores(config: Config, weights: Weights) -> Weights:
     return scaled(weights, {r"\.(query|key)\.": 2**8})
 
 
+def every_bit(config: Config, weights: Weights) -> Weights:
+    """Designed weights are exact in bfloat16, which would hide that a port rounds them."""
+    return scaled(weights, {"": 0.9})
+
+
 def _stream_times(factor: float, config: Config, weights: Weights) -> Weights:
     """Scale the residual stream, and leave what happens inside each sub-layer as it was."""
     factors = {_EMBEDDINGS: factor, r"\.(output|down)\.": factor, r"^lm\.bias": factor}

@@ -77,7 +77,10 @@ def departure(trial: Trial[Port], readings: Sequence[Reading]) -> Finding:
     clearest = next(reading for reading in departing if reading.ratio >= worst.ratio / 30)
     clues = narrowing.guilty_parts(trial, clearest), narrowing.first_departure(clearest)
     message = " ".join(filter(None, (_unexplained(clearest), *clues)))
-    return failed(message, table, notes=[_coarser_format(departing, len(readings))])
+    advice = _coarser_format(departing, len(readings))
+    if advice and narrowing.is_systematic(trial, departing[0]):
+        advice = "Unlike rounding noise, the same error returns when the weights are jittered."
+    return failed(message, table, notes=[advice])
 
 
 def _named(diagnosis: Diagnosis, config: Config) -> str:

@@ -7,9 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.arrays import Array, Mask
+from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel
-from redkey_properties.ports.causes.cause import At, Dial, cause, in_ops, in_parts, renamed
+from redkey_properties.ports.causes.cause import (
+    At,
+    Dial,
+    cause,
+    in_ops,
+    in_parts,
+    overriding,
+    renamed,
+)
 from redkey_spec.configs import Config
 
 ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}
@@ -71,6 +79,20 @@ def scale_by_layer(model: AnyModel, at: At, on: bool) -> AnyModel:
 @cause("the attention mask is not applied{where}", parts=ATTENTIONS)
 def no_mask(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, hide=lambda _, scores, visible: scores)
+
+
+_EDGES = {
+    1: "the causal mask is off by one{where}: a position also reads the next token",
+    -1: "the causal mask is off by one{where}: a position does not read itself",
+}
+
+
+@cause(_EDGES.__getitem__, choices=lambda _: _EDGES, applies=lambda c: "decoder" in c.stacks)
+def causal_edge(model: AnyModel, at: At, shift: int) -> AnyModel:
+    def visible(plain: Any, stack: str, queries: Ids, *rest: Any) -> Any:
+        return plain(stack, queries + shift * at(f"{stack}."), *rest)
+
+    return overriding(model, visible=visible)
 
 
 _CONSTANTS = Dial([-8, -60], [0, *(-np.geomspace(1, 400, 28))])

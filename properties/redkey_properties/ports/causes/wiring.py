@@ -1,4 +1,4 @@
-"""Faults in the activation, the dense layers, the embeddings and the head."""
+"""Faults in the activation, the dense layers, the stack, the embeddings and the head."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,15 +7,18 @@ import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
+from redkey_impl.models.blocks import Transformer
 from redkey_properties.ports.causes.cause import (
     At,
     Dial,
     cause,
     in_ops,
+    in_parts,
     in_weights,
     overriding,
     renamed,
 )
+from redkey_properties.rounding import Bfloat16, Float16
 
 _FORMS = {
     "gelu": "erf GELU",
@@ -23,6 +26,7 @@ _FORMS = {
     "gelu_sigmoid": "sigmoid (quick) GELU",
     "relu": "ReLU",
     "silu": "SiLU",
+    "identity": "missing",
 }
 
 
@@ -37,9 +41,10 @@ def activation(model: AnyModel, at: At, forms: tuple[str, str]) -> AnyModel:
     asked, used = forms
 
     def activate(plain: Any, x: Array, form: str) -> Array:
-        if form == asked and used == "gelu_sigmoid":
+        form = used if form == asked else form
+        if form == "gelu_sigmoid":
             return plain(1.702 * x, "silu") / 1.702
-        return plain(x, used if form == asked else form)
+        return x if form == "identity" else plain(x, form)
 
     return in_ops(model, at, activate=activate)
 
@@ -78,6 +83,51 @@ _BIASED = {
 @cause("the bias is missing{where}", parts=_BIASED, applies=lambda config: config.layout.biases)
 def no_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, linear=lambda plain, x, weight, _: plain(x, weight, None))
+
+
+_ROUNDINGS = {"float16": Float16().round, "bfloat16": Bfloat16().round}
+
+
+@cause(
+    "weights{where} are rounded to {value[0]} (if that is meant, declare it as `precision=`)",
+    # Converters often leave the vectors as they are.
+    choices=lambda _: [(name, least_rank) for name in _ROUNDINGS for least_rank in (1, 2)],
+)
+def rounded_weights(model: AnyModel, at: At, choice: tuple[str, int]) -> AnyModel:
+    name, least_rank = choice
+    return in_weights(model, at, "", lambda w: _ROUNDINGS[name](w) if w.ndim >= least_rank else w)
+
+
+_ORDERS = {
+    "reversed": "the layers run in reverse order{where}",
+    "first": "every layer has the first one's weights{where}",
+}
+
+
+@cause(_ORDERS.__getitem__, choices=lambda _: _ORDERS)
+def layer_order(model: AnyModel, at: At, order: str) -> AnyModel:
+    weights = dict(model.weights)
+    for name in weights:
+        match name.split(".", 2):
+            case stack, index, rest if index.isdigit() and at(f"{stack}."):
+                other = model.config.stacks[stack] - 1 - int(index) if order == "reversed" else 0
+                weights[name] = model.weights[f"{stack}.{other}.{rest}"]
+    return replace(model, weights=weights)
+
+
+@cause("the last layer is not run{where}")
+def last_layer_skipped(model: AnyModel, at: At, _: None) -> AnyModel:
+    last = {f"{stack}.{n - 1}" for stack, n in model.config.stacks.items() if at(f"{stack}.")}
+    return in_parts(model, last.__contains__, layer=lambda _, x, context: x)
+
+
+@cause(
+    "the decoder runs only as many layers as the encoder; the checkpoint gives it more",
+    applies=lambda config: config.stacks.get("decoder", 0) > config.layers,
+)
+def even_stacks(model: AnyModel, at: At, _: None) -> AnyModel:
+    depth = min(model.config.stacks.values())
+    return replace(model, config=replace(model.config, decoder_layers=depth))
 
 
 def _tokens_times(model: AnyModel, at: At, factor: float) -> AnyModel:
@@ -129,3 +179,23 @@ def output_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
 )
 def tied_head(model: AnyModel, at: At, _: None) -> AnyModel:
     return replace(model, config=replace(model.config, tied=True))
+
+
+@cause(
+    "the head's dense layer, activation and norm are skipped: hidden states go to the token table",
+    applies=lambda config: "decoder" not in config.stacks,
+)
+def bare_head(model: AnyModel, at: At, _: None) -> AnyModel:
+    return overriding(model, logits=lambda plain, x: Transformer.logits(plain.__self__, x))
+
+
+@cause(
+    "the outputs are {value}, not logits", choices=lambda _: ("log-probabilities", "probabilities")
+)
+def normalised_output(model: AnyModel, at: At, form: str) -> AnyModel:
+    def logits(plain: Any, hidden: Array) -> Array:
+        scores = plain(hidden)
+        logs = scores - np.logaddexp.reduce(scores, axis=-1, keepdims=True)
+        return np.exp(logs) if form == "probabilities" else logs
+
+    return overriding(model, logits=logits)
