@@ -47,6 +47,12 @@ def test_counting_a_checkpoint(tmp_path):
     assert f"stored {size:,} in 28 tensors" in invoke("count", tmp_path)
 
 
+def test_counting_a_folder_says_when_it_read_no_weights(tmp_path):
+    checkpoint(tmp_path, "gpt2")
+    (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
+    assert "no stored weights were counted" in invoke("count", tmp_path)
+
+
 def test_a_missing_path_is_not_looked_for_on_the_hub(tmp_path):
     with pytest.raises(redkey.UsageError, match="not a name on the hub"):
         invoke("count", tmp_path / "nothing")

@@ -34,6 +34,8 @@ def command(
         print()
         for what, number, remark in rows:
             print(f"  {what:<{width}} {number:>16,}  {remark}".rstrip())
+    if inventory is None and Path(model).expanduser().is_dir():
+        print("\nThe folder has no safetensors file, so no stored weights were counted.")
 
 
 def _find(model: str) -> tuple["Config", "Inventory | None"]:
