@@ -4,7 +4,7 @@ PYTHON ?= python3
 # The tests run side by side, so each keeps to one thread.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -q -n auto --dist worksteal
 
-.PHONY: check test lint test-all docs
+.PHONY: check test lint test-all test-lowest docs
 
 check: .venv/installed
 	.venv/bin/redkey check
@@ -22,6 +22,12 @@ lint: .venv/installed
 # What `test` skips or leaves out. Here the peers are promised, so a skip is a failure.
 test-all: .venv-peers/installed
 	REDKEY_PEERS=1 $(call PYTEST,.venv-peers) -m "peer or slow"
+
+# The same tests on the oldest release of each dependency that pyproject.toml admits.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/pip install -q -e . $$(sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml)
+	$(call PYTEST,.venv-lowest) -m "not slow and not peer"
 
 docs: .venv/installed
 	.venv/bin/redkey spec --markdown > docs/claims.md

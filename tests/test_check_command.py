@@ -30,7 +30,9 @@ def test_the_printed_command_repeats_the_failure(project, shell):
 
 
 def test_a_known_failure_is_excused_and_an_unexpected_pass_reported(project, shell):
-    (project() / "known.txt").write_text("causal.no_future: being fixed\nbatch.independent: was broken\n")
+    (project() / "known.txt").write_text(
+        "causal.no_future: being fixed\nbatch.independent: was broken\n"
+    )
     done = shell("redkey", "check", "model.py:leaky", "--expect", "known.txt")
     assert done.returncode == 0
     assert "being fixed" in done.stdout

@@ -33,6 +33,13 @@ def test_a_claim_gives_the_same_result_alone(toy_code, name):
         assert alone.results == (result,)
 
 
+def test_an_error_is_reported_once_whichever_claims_are_selected(toy_code):
+    subject = toy_code["decoder"](lambda ids: 1 / 0)
+    for claims, first in (((), "output.shape"), ("causal", "causal.no_future")):
+        results = redkey.check(subject, claims=claims).results
+        assert [result.claim for result in results if result.verdict == "error"] == [first]
+
+
 def test_the_seed_chooses_the_inputs(toy_code):
     reports = [redkey.check(toy_code["leaky"], seed=s, claims="causal.no_future") for s in (0, 1)]
     assert reports[0].results[0].evidence != reports[1].results[0].evidence

@@ -89,8 +89,9 @@ class Examination:
                 return inconclusive(f"It rests on {result.claim}, which failed.")
         # A subject that raised on some input may still answer this claim's, so try it.
         finding = self._try(claim)
+        reported = {selected.id for selected in self.claims}
         for result in below:
-            if result.verdict is finding.verdict is Verdict.ERROR:
+            if result.verdict is finding.verdict is Verdict.ERROR and result.claim in reported:
                 return inconclusive(f"The subject raised here too, as in {result.claim}.")
         return finding
 

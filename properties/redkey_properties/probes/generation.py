@@ -80,8 +80,10 @@ class Author:
         """What `forward` predicts after the prompt, and after each token of the text."""
         ids = np.array([[*prompt.ids[0], *text]], np.int64)
         slots = np.arange(ids.shape[1])[None]
-        flat = {"keep": slots >= 0, "segments": slots * 0, "documents": slots * 0}
-        whole = replace(prompt, ids=ids, positions=slots, **flat)
+        keep, zeros = np.ones(ids.shape, bool), np.zeros_like(ids)
+        whole = replace(
+            prompt, ids=ids, keep=keep, positions=slots, segments=zeros, documents=zeros
+        )
         return self.rig.raw(whole)[0, prompt.ids.shape[1] - 1 :]
 
     def _is_likeliest(self, token: int, scores: Any) -> bool:
@@ -105,7 +107,9 @@ def _read_rows(returned: Any) -> list[list[int]] | None:
 def _show(prompt: Inputs, text: list[int], due: list[int] | None = None, step: int = -1) -> Rows:
     given = prompt.source if prompt.source.size else prompt.ids
     rows: dict[str, Any] = {"prompt": given[0].tolist(), "generated": text}
-    return Rows(rows | {"greedy": due}, (step,)) if due else Rows(rows)
+    if due:
+        rows["greedy"] = due
+    return Rows(rows, (step,) if due else ())
 
 
 def _author(trial: Trial[Writer]) -> Author:

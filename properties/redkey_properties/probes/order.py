@@ -113,7 +113,7 @@ def segments_matter(trial: Trial[Model]) -> Finding:
             # Move the boundary between the segments by one token.
             slots = np.broadcast_to(np.arange(scene.length), inputs.ids.shape)
             early, late = (
-                replace(inputs, segments=(slots >= start) * inputs.keep.astype(np.int64))
+                replace(inputs, segments=((slots >= start) & inputs.keep).astype(np.int64))
                 for start in (slot, slot + 1)
             )
             silent = (rig.gap(*rig.run_both(early, late))[:, slot] == 0) & inputs.keep[:, slot]
