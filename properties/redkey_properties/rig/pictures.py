@@ -70,7 +70,7 @@ def _wider(rig: Rig, scene: Scene) -> Floats | None:
         wider = replace(scene, length=length)
         real = rig.stage(wider).keep
         row = int(real.sum(axis=1).argmax())
-        return Listener(rig).influence(wider, row)[np.ix_(real[row], real[row])]
+        return np.asarray(Listener(rig).influence(wider, row)[np.ix_(real[row], real[row])])
     except Stop:
         return None
 
