@@ -37,6 +37,8 @@ def falsify(
     A subject may be random, so the finding is the one that was seen; it need not recur.
     Draw seeds and shapes rather than arrays: Hypothesis is 60 times slower on those.
     """
+    if examples < 2:  # the first example is always the simplest, which says little
+        return None
     smallest: tuple[T, Finding] | None = None
 
     @hypothesis.seed(int(trial.rng.integers(2**63)))

@@ -10,7 +10,7 @@ from redkey_properties.rig import noise
 from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix
 from redkey_properties.rig.plans import Plan, aimed_slots
 from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Inputs, Scene
+from redkey_properties.rig.scenes import Ids, Inputs, Scene
 from redkey_properties.trial import Trial
 from redkey_spec.model_subjects import Decoder, Encoder, Model
 from redkey_spec.order import ORDER_MATTERS, POSITIONS_USED, SEGMENTS_MATTER
@@ -18,65 +18,68 @@ from redkey_spec.order import ORDER_MATTERS, POSITIONS_USED, SEGMENTS_MATTER
 _SHORT = 8
 
 
-def _swap(rig: Rig, scene: Scene, field: str, slot: int) -> tuple[float, Inputs, Inputs]:
-    """Swap two unlike neighbours. How far are the outputs from just being swapped too?"""
+def _swap(rig: Rig, scene: Scene, field: str, slot: int) -> tuple[Inputs, Inputs, Ids]:
+    """Inputs whose tokens at `slot` and after it differ, the same swapped, and the new order."""
     inputs = rig.stage(scene)
     tokens = getattr(inputs, field)
-    second = np.arange(tokens.shape[1]) == slot + 1
-    twin = replace(inputs, **{field: np.where(second, tokens[:, [slot]], tokens)})
-    before = rig.vary(
-        replace(twin, segments=twin.segments * 0), rig.generator(7), **{field: second}
-    )
     order = np.arange(tokens.shape[1])
+    second = order == slot + 1
     order[[slot, slot + 1]] = slot + 1, slot
-    after = replace(before, **{field: getattr(before, field)[:, order]})
-    one, other = rig.run_both(before, after)
-    if field == "ids":  # a causal mask alone already tells the swapped pair apart
-        judged = slice(slot + 2, None) if rig.causal else slice(None)
-        one, other = one[:, judged], other[:, order][:, judged]
-    return float(rig.gap(one, other).max()), before, after
+    alike = {field: np.where(second, tokens[:, [slot]], tokens), "segments": inputs.segments * 0}
+    before = rig.vary(replace(inputs, **alike), rig.generator(7), **{field: second})
+    return before, replace(before, **{field: getattr(before, field)[:, order]}), order
+
+
+def _rounding(rig: Rig) -> float:
+    """How far a swap may move outputs only by changing the order of sums."""
+    if rig.precision.coarse:
+        return 2 * rig.precision.rounding
+    return max(16 * rig.precision.rounding, 4 * noise.wobble(rig))
+
+
+def _effect(rig: Rig, scene: Scene, field: str, slot: int, draws: int) -> float:
+    """How far outputs are from just being swapped too, in the first draw that shows anything."""
+    for draw in range(draws):
+        before, after, order = _swap(rig, scene.redrawn(draw), field, slot)
+        one, other = rig.run_both(before, after)
+        if field == "ids":  # a causal mask alone already tells the swapped pair apart
+            judged = slice(slot + 2 if rig.causal else 0, None)
+            one, other = one[:, judged], other[:, order][:, judged]
+        if (effect := float(rig.gap(one, other).max())) > _rounding(rig):
+            return effect
+    return 0.0
+
+
+def _ignores_order(rig: Rig, scene: Scene, field: str) -> Finding | None:
+    length = scene.source if field == "source" else scene.length
+    # Far away, a decoder's outputs show too little of one swap.
+    if length < 3 or (length > _SHORT and rig.causal):
+        return None
+    last = length - (3 if rig.causal and field == "ids" else 2)
+    slots = aimed_slots(rig, scene, 0, last)[: max(rig.rounds(scene) // 4, 2)]
+    effects = {slot: _effect(rig, scene, field, slot, draws=2) for slot in slots}
+    slot = min(effects, key=effects.__getitem__)
+    faint_everywhere = length > _SHORT and max(effects.values()) < 1000 * _rounding(rig)
+    if effects[slot] or faint_everywhere or _effect(rig, scene, field, slot, rig.patience // 2):
+        return None
+
+    swap = f"Swapping {'source ' * (field == 'source')}tokens {slot} and {slot + 1}"
+    if rig.precision.coarse:
+        return inconclusive(f"{swap} had no effect beyond {rig.precision.name} rounding.")
+    before, after, _ = _swap(rig, scene, field, slot)
+    outcome = "moved no later output" if rig.causal else "only swapped their outputs"
+    cause = "Likely cause: positions are missing, constant, or added along the wrong axis."
+    return failed(f"{swap} {outcome}.", before.show(after), notes=[cause])
 
 
 @probe(ORDER_MATTERS, Model)
 def order_matters(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
-    if (rig.model.window or 3) < 3:
+    if rig.model.window in (1, 2):
         return inconclusive("A window this narrow leaves no order to find.")
-    rounding = rig.precision.rounding * (2 if rig.precision.coarse else 16)
-
-    def effect(scene: Scene, field: str, slot: int) -> float:
-        """The largest over several draws, or the first that is clearly more than rounding."""
-        largest = 0.0
-        for draw in range(rig.patience // 2 if max(scene.length, scene.source) <= _SHORT else 3):
-            largest = max(largest, _swap(rig, scene.redrawn(draw), field, slot)[0])
-            if largest > max(rounding, noise.wobble(rig) * 8) * 2:
-                break
-        return largest
-
-    def test_field(scene: Scene, field: str) -> Finding | None:
-        length = scene.source if field == "source" else scene.length
-        one_way = rig.causal and field == "ids"
-        if length < 3 or (length > _SHORT and rig.causal):
-            return None  # far away, a decoder's outputs show too little of one swap
-        slots = aimed_slots(rig, scene, 0, length - (3 if one_way else 2))
-        effects = {
-            slot: effect(scene, field, slot) for slot in slots[: max(rig.rounds(scene) // 4, 2)]
-        }
-        slot = min(effects, key=effects.__getitem__)
-        if effects[slot] > rounding:
-            return None
-        if length > _SHORT and max(effects.values()) < 1000 * rounding:
-            return None  # faint everywhere in this long row; the short ones decide
-        _, before, after = _swap(rig, scene, field, slot)
-        what = f"Swapping {'source ' * (field == 'source')}tokens {slot} and {slot + 1}"
-        if rig.precision.coarse:
-            return inconclusive(f"{what} had no effect beyond {rig.precision.name} rounding.")
-        effect_seen = "only swapped their outputs" if not rig.causal else "moved no later output"
-        cause = "Likely cause: positions are missing, constant, or added along the wrong axis."
-        return failed(f"{what} {effect_seen}.", before.show(after), notes=[cause])
 
     def test(scene: Scene) -> Finding | None:
-        return test_field(scene, "ids") or (test_field(scene, "source") if scene.source else None)
+        return _ignores_order(rig, scene, "ids") or _ignores_order(rig, scene, "source")
 
     plan = Plan(shortest=4, up_to=_SHORT if rig.causal else None, longest=not rig.causal)
     return hunt(rig, one_row_if_rows_mix(rig, plan), test)

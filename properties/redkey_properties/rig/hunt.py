@@ -87,12 +87,9 @@ def _search(rig: Rig, plan: Plan, breaks: Test) -> tuple[Scene, Finding] | None:
 
     allowance = plan.shares * rig.budget.share
     examples = int(allowance / 25 / rig.budget.cost(3, 12))
+    drawn = falsify(rig.trial, plans.any_scene(rig, plan), breaks, examples, shrinks=30)
     return (
-        (
-            falsify(rig.trial, plans.any_scene(rig, plan), breaks, examples, 30)
-            if examples > 1
-            else None
-        )
+        drawn
         or first_in(plans.short_scenes(rig, plan), allowance / 2, min(len(plan.paddings), 2))
         or first_in(plan.besides, 0, len(plan.besides))
         or first_in(plans.longest_scenes(rig, plan), allowance / 4, plan.longest)

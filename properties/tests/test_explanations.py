@@ -1,0 +1,46 @@
+"""A failure says when it happens, and what probably causes it."""
+
+import pytest
+
+from redkey_properties.catalogue import specimens
+from redkey_properties.runner import Examination, Options
+from redkey_spec.claims import all_claims
+
+SPECIMENS = {specimen.name: specimen for specimen in specimens()}
+
+
+def result_of(name, claim=None, profile="default"):
+    specimen = SPECIMENS[name]
+    examination = Examination(specimen.build(), Options(profile=profile))
+    return examination.result(all_claims()[claim or specimen.breaks])
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "unsaid"),
+    [
+        ("diagonal_off_by_one", "diagonal is off by one", "Holds"),
+        ("no_causal_mask", "no causal mask", "Holds"),
+        ("triangle_transposed", "transposed", "Holds"),
+        ("unmasked_with_padding", "Holds without padding", "batch size equals"),
+        ("unmasked_with_positions", "Holds without `positions`", "Holds without padding"),
+        ("unmasked_when_batch_equals_length", "batch size equals the length", "`keep`"),
+        ("leak_at_block_edge", "Holds at length", "padding"),
+        ("causal_encoder", "a causal mask in the encoder", "Holds"),
+        ("positions_restart_in_cache", "positions restart in the cache", "batch size"),
+        ("chunk_unmasked_after_cache", "Holds one token at a time", "restart"),
+    ],
+)
+def test_the_notes_name_the_trigger_and_no_other(name, said, unsaid):
+    notes = " ".join(result_of(name).notes)
+    assert said in notes
+    assert unsaid not in notes
+
+
+def test_a_pass_states_its_coverage():
+    message = result_of("plain_gpt2", "causal.no_future").message
+    assert "2 to 64 tokens" in message
+    assert "Every cut was tried at length 64" in message
+
+
+def test_rows_that_share_int8_scales_are_not_passed_as_independent():
+    assert result_of("in_dynamic_int8", "batch.independent", "quick").verdict == "inconclusive"
