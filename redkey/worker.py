@@ -1,6 +1,7 @@
 """The process in which the command runs subjects, so that a hang or a crash is only a verdict."""
 
 import faulthandler
+import gc
 import multiprocessing
 import os
 import signal
@@ -60,7 +61,9 @@ def serve(
             pulse.called_at = 0
 
     try:
+        gc.disable()  # importing a framework makes millions of objects, and no garbage
         cases = request.cases(targets, watch)
+        gc.enable()
         channel.send(Loaded([(c.name, c.target or "", [x.id for x in c.claims]) for c in cases]))
         while cases:
             case = cases.pop(0)  # so that a finished model's memory is freed

@@ -145,11 +145,11 @@ def fresh(trial: Trial[Writer]) -> Finding:
         starts = [scene.length - 1]
         wider = _stage(rig, replace(scene, rows=scene.rows + 1))
         # A stale state may be replaced only when the shape changes, so that comes before `other`.
-        first, again, _, _, last = (
+        first, _, _, last = (
             _stepped(rig, inputs, starts, trial.shared(_takes_whole_keep))
-            for inputs in (text, text, wider, other, text)
+            for inputs in (text, wider, other, text)
         )
-        moved = max(rig.gap(first, again).max(), rig.gap(first, last).max())
+        moved = rig.gap(first, last).max()
         if moved <= noise.tolerance(rig):
             return None
         message = f"From state=None, one text gave outputs {moved:.1e} apart at different times."

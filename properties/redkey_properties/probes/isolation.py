@@ -126,7 +126,7 @@ def _padding_unread(rig: Rig) -> Finding:
         before = rig.vary(inputs, rng, **pads)
         return unfelt(rig, before, [(rig.vary(before, rng, **pads), inputs.keep)], report)
 
-    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.5, longest=rig.small)), test)
+    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.6, longest=rig.small)), test)
 
 
 @probe(isolation.PADDED_ALONE, Model, needs=_lacks_padding)

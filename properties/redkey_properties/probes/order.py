@@ -91,18 +91,17 @@ def positions_used(trial: Trial[Model]) -> Finding:
     scene = replace(rig.small_scene(min(4, rig.model.max_length - 1), 2), optional=("positions",))
     inputs = rig.stage(scene)
     # A gap, not a shift: rotary positions and ALiBi know only distances.
-    gapped = replace(inputs, positions=inputs.positions + (inputs.positions >= scene.length // 2))
-    for rows in (slice(None), [0], [1]):  # one table of positions must not serve every row
-        other = replace(inputs, positions=inputs.positions.copy())
-        other.positions[rows] = gapped.positions[rows]
-        if not rig.gap(*rig.run_both(inputs, other))[rows].any():
-            break
-    else:
+    gapped = inputs.positions + (inputs.positions >= scene.length // 2)
+    felt = []
+    for row in (0, 1):  # one row's positions must not serve both
+        positions = np.where(np.arange(2)[:, None] == row, gapped, inputs.positions)
+        felt.append(rig.gap(*rig.run_both(inputs, replace(inputs, positions=positions)))[row].any())
+    if all(felt):
         return passed("Outputs moved when a gap was put into the positions of either row.")
     same = rig.run(replace(inputs, ids=inputs.ids[:, [0] * scene.length]))
-    if rows == slice(None) and rig.gap(same[:, 1:], same[:, :1]).max() <= noise.tolerance(rig):
+    if not any(felt) and rig.gap(same[:, 1:], same[:, :1]).max() <= noise.tolerance(rig):
         return variant("distance_by_slot", "A gap in the positions moved no output.")
-    message = f"Changing the positions of a row to {gapped.positions[0].tolist()} moved no output."
+    message = f"Changing the positions of a row to {gapped[0].tolist()} moved no output."
     return failed(message, inputs.show())
 
 

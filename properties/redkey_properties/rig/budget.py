@@ -28,7 +28,7 @@ class Budget:
 def budget_for(trial: Trial[Model]) -> Budget:
     model = trial.subject
     size = min(_size(model), _LARGEST)
-    share = trial.effort(18 + size / 8e5, 70 + size / 1.4e5, 900 + size / 1.4e4)
+    share = trial.effort(18 + size / 2e6, 70 + size / 1.7e5, 900 + size / 1.4e4)
     if isinstance(model, EncoderDecoder):  # each call runs two stacks, and there are more claims
         share *= 0.6
     # A row's attention is quadratic and its logits are wide, so both bound the length. A limit
