@@ -40,6 +40,12 @@ def test_an_error_is_reported_once_whichever_claims_are_selected(toy_code):
         assert [result.claim for result in results if result.verdict == "error"] == [first]
 
 
+def test_a_first_call_that_rounds_otherwise_is_no_alarm(toy_code):
+    errors = iter([5e-5])
+    subject = toy_code["decoder"](lambda ids: toy_code["toy"](ids) + next(errors, 0))
+    assert redkey.check(subject).ok
+
+
 def test_the_seed_chooses_the_inputs(toy_code):
     reports = [redkey.check(toy_code["leaky"], seed=s, claims="causal.no_future") for s in (0, 1)]
     assert reports[0].results[0].evidence != reports[1].results[0].evidence

@@ -102,7 +102,9 @@ def no_trace(trial: Trial[Model]) -> Finding:
         outputs, revisited = rig.run(inputs), rig.run(first_inputs)
         # What is remembered by shape is now replaced by that of other tokens and padding.
         rig.exercise(replace(scene, layout=scene.layout + 1))
-        since = f"between the first call of all and one after {scene.rows} x {scene.length} tokens"
+        since = (
+            f"between the start of the run and a call after {scene.rows} x {scene.length} tokens"
+        )
         return _drift(rig, first_inputs, first_outputs, revisited, since) or _drift(
             rig, inputs, outputs, rig.run(inputs), "after another input of the same shape"
         )

@@ -26,7 +26,7 @@ class Gauge:
     width: int
     banned: Mask  # [D], logits pinned far below the rest, which would drown them
     scale: float  # the RMS of a typical output
-    first: tuple[Inputs, Floats]  # the first call of all, which nothing came before
+    first: tuple[Inputs, Floats]  # the first input of all, which no other came before
 
 
 class Rig:
@@ -208,6 +208,8 @@ def _rms(values: Floats) -> Floats:
 def _first_look(trial: Trial[Model], function: str) -> Gauge:
     rig = Rig(trial, function)
     inputs = rig.stage(rig.small_scene(8))
+    # A library's very first call may round otherwise: torch's first tanh can be 5e-5 off.
+    rig.returned(inputs)
     returned = frameworks.unwrap(rig.returned(inputs))
     outputs = read_outputs(returned, function, *inputs.ids.shape)  # [1,T,D]
     usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
