@@ -67,6 +67,8 @@ class Trial(Generic[S_co]):
                 with frameworks.seeded(trial.seed):
                     memory[key] = measure(trial, *details)
             except Stop as stop:
+                if stop.finding.verdict is Verdict.ERROR:
+                    raise  # not kept: a subject that died once may answer the next claim
                 memory[key] = stop
         measurement: T | Stop = memory[key]
         if isinstance(measurement, Stop):

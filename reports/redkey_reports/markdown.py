@@ -45,6 +45,9 @@ def _blocks(run: Run) -> Iterator[str]:
     if rest := [(r.subject, r.claim, r.verdict) for r in alarming[_MOST_FAILURES:]]:
         yield "### Also broken"
         yield _table(Table(("subject", "claim", "verdict"), rest))
+    if mended := [(r.subject, r.claim) for r in run.results if r.unexpected_pass]:
+        yield "### Listed as known failures, but held"
+        yield _table(Table(("subject", "claim"), mended))
     yield from _subjects(grouped(run.results, lambda result: result.subject))
     for name, panels in measured.items():
         yield from _section(name, panels)

@@ -139,6 +139,11 @@ def test_users_text_stays_text_in_markdown(marked_up, markup):
     assert all(printable(markup) in token.content for token in holders)
 
 
+def test_markdown_names_an_unexpected_pass():
+    result = Result("model", "cache.steps", Verdict.PASS, expected="being rewritten")
+    assert "Listed as known failures, but held" in to_markdown(Report(results=(result,)))
+
+
 def test_markdown_shows_failures_and_fits_a_comment(kept):
     assert "# # X" in to_markdown(kept)
     results = [Result(f"s{i}", "a.b", Verdict.FAIL, "word " * 2000) for i in range(600)]

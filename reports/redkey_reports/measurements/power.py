@@ -48,11 +48,15 @@ def _by_fault(faults: list[Record]) -> Table:
     return Table(("fault", "description", "caught by", "redkey", "usual tests"), rows)
 
 
+def _tried(records: list[Record], key: str) -> list[bool]:
+    return [bool(record[key]) for record in records if record.get(key) is not None]
+
+
 def _share(records: list[Record], key: str, counted: bool = True) -> str:
-    tried = [bool(record[key]) for record in records if record.get(key) is not None]
+    tried = _tried(records, key)
     return f"{tried.count(counted):,} of {len(tried):,}" if tried else ""
 
 
 def _share_drawn(records: list[Record], key: str) -> tuple[Any, ...]:
-    tried = [bool(record[key]) for record in records if record.get(key) is not None]
+    tried = _tried(records, key)
     return _share(records, key), bar(sum(tried), len(tried)) if tried else None
