@@ -71,6 +71,8 @@ class Request:
         words += ["--seed", str(self.options.seed)]
         words += ["--profile", self.options.profile] * (self.options.profile != "default")
         words += ["--tiny"] * self.loading.tiny + ["--trust-code"] * self.loading.trust_code
+        timeout = self.loading.timeout
+        words += ["--timeout", f"{timeout:g}"] * (timeout != targets.Loading.timeout)
         for keyword, value in self.loading.declared.items():
             words += ["--declare", f"{keyword}={json.dumps(value)}"]
         return shlex.join(words)

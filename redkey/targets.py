@@ -64,11 +64,16 @@ def _load(target: str, how: Loading) -> list[Subject]:
         from redkey_properties.reference_data import reference_objectives
         from redkey_properties.reference_learners import reference_learners
 
-        return [*reference_models(), *reference_objectives(), *reference_learners()]
+        subjects = [*reference_models(), *reference_objectives(), *reference_learners()]
+        return _declare(subjects, how.declared)
     if scheme == "hf":
         from redkey.adapters import hf
 
-        return _declare(hf.load(rest, tiny=how.tiny, trust_code=how.trust_code), how.declared)
+        # transformers' `generate` must be told these too.
+        ids = {key: how.declared[key] for key in how.declared.keys() & {"eos_id", "start_id"}}
+        return _declare(
+            hf.load(rest, tiny=how.tiny, trust_code=how.trust_code, **ids), how.declared
+        )
     if scheme == "ref":
         from redkey.adapters.reference import reference
 

@@ -61,7 +61,8 @@ def serve(
             pulse.called_at = 0
 
     try:
-        gc.disable()  # importing a framework makes millions of objects, and no garbage
+        if all(target.startswith("hf:") for target in targets):
+            gc.disable()  # importing transformers makes millions of objects, and little garbage
         cases = request.cases(targets, watch)
         gc.enable()
         channel.send(Loaded([(c.name, c.target or "", [x.id for x in c.claims]) for c in cases]))

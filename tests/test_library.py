@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import redkey
+from redkey_impl.models import tiny_model
+from redkey_properties.reference import as_subject
 
 
 def test_every_public_name_loads():
@@ -44,6 +46,28 @@ def test_a_first_call_that_rounds_otherwise_is_no_alarm(toy_code):
     errors = iter([5e-5])
     subject = toy_code["decoder"](lambda ids: toy_code["toy"](ids) + next(errors, 0))
     assert redkey.check(subject).ok
+
+
+def test_generate_may_call_the_source_s_mask_keep():
+    model = tiny_model("t5")
+    subject = as_subject(
+        model,
+        forward=lambda source, target, source_keep=None: model.forward(source, target, source_keep),
+        generate=lambda source, count, keep=None: model.generate(source, count, keep),
+        step=None,
+    )
+    assert redkey.check(subject, claims="generation.batch", profile="quick").ok
+
+
+def test_rounding_between_calls_does_not_pass_for_reading_segments():
+    model, rng = tiny_model("bert"), np.random.default_rng(0)
+
+    def forward(ids, segments):
+        outputs = model.forward(ids)
+        return outputs * (1 + 2e-7 * rng.standard_normal(outputs.shape, np.float32))
+
+    report = redkey.check(as_subject(model, forward=forward, pad_id=None), claims="segments")
+    assert report.results[0].verdict == "fail"
 
 
 def test_the_seed_chooses_the_inputs(toy_code):

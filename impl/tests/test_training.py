@@ -53,6 +53,23 @@ def test_each_weight_s_gradient_matches_finite_differences(family, changes):
         assert (slopes * step).sum() == pytest.approx(difference, rel=1e-5, abs=1e-13), name
 
 
+def test_bert_pretrains_one_encoder_on_the_sum_of_both_objectives():
+    def masked(model, labels):
+        return traced_loss(model.logits(model.hidden(IDS, KEEP)), labels)
+
+    def next_sentence(model, _):
+        return traced_loss(model.next_sentence(model.hidden(IDS, KEEP))[:, None], np.c_[[0, 1]])
+
+    def reached(objective):
+        model = small("bert", task="pretraining")
+        slopes = unflatten(loss_and_gradient(model, objective, LABELS)[1], model.weights)
+        return {name for name in ("lm.bias", "nsp.weight", "segments") if slopes[name].any()}
+
+    assert reached(masked) == {"lm.bias", "segments"}
+    assert reached(next_sentence) == {"nsp.weight", "segments"}
+    assert len(reached(lambda *given: masked(*given) + next_sentence(*given))) == 3
+
+
 @pytest.mark.peer
 @pytest.mark.parametrize("family", FAMILIES)
 def test_gradients_match_torch(family, tmp_path):

@@ -16,17 +16,12 @@ TINY_MASK_ID = 3
 def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
     """A model with all that it offers declared. `facts` add keywords, or replace them."""
     config = model.config
-
-    def token(index: int | None) -> int | None:
-        """A shrunken model's config.json often keeps the ids of the full vocabulary."""
-        return index if index is not None and 0 <= index < config.vocab_size else None
-
     declared: dict[str, Any] = {
         "name": name or config.family,
         "forward": model.forward,
         "vocab_size": config.vocab_size,
         "max_length": config.max_length,
-        "pad_id": token(config.pad_id),
+        "pad_id": config.token(config.pad_id),
         "padding": "both",
         "layers": max(config.stacks.values()),
         "parameters": model.weights,
@@ -39,13 +34,13 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
             )
         return Encoder(**declared | facts)
 
-    declared |= {"step": model.step, "eos_id": token(config.eos_id)}
+    declared |= {"step": model.step, "eos_id": config.token(config.eos_id)}
     if config.has_lm_head:
         declared["generate"] = model.generate
     if isinstance(model, Gpt):
         return Decoder(**declared | facts)
 
-    declared |= {"encode": model.encode, "start_id": token(config.start_id)}
+    declared |= {"encode": model.encode, "start_id": config.token(config.start_id)}
     if not config.layout.learned_positions:  # T5 has no use for `positions`
         declared["forward"] = lambda source, target, source_keep=None, keep=None: model.forward(
             source, target, source_keep, keep

@@ -26,7 +26,9 @@ from redkey_spec.subject import Subject
 _MOST = {("layer", "layers", "blocks"): 10_000, ("experts", "num_labels"): MOST_LABELS}
 
 
-def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> list[Subject]:
+def load(
+    checkpoint: str, *, tiny: bool = False, trust_code: bool = False, **ids: int
+) -> list[Subject]:
     """The model, and for a masked model transformers' own collator too."""
     place, name = str(local_folder(checkpoint) or checkpoint), f"hf:{checkpoint}"
     require("torch", "hf")
@@ -41,7 +43,8 @@ def load(checkpoint: str, *, tiny: bool = False, trust_code: bool = False) -> li
         model = _pretrained(place, config, trust_code)
     tokenizer = _tokenizer(place, trust_code)
     # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
-    subject = from_transformers(model, tokenizer, name=name, config=known_config(settings, model))
+    counted = known_config(settings, model)
+    subject = from_transformers(model, tokenizer, name=name, config=counted, **ids)
     if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
         return [subject, collator_subject(tokenizer, name=f"{name} collator")]
     return [subject]

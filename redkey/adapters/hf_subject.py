@@ -45,6 +45,7 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         raise UsageError(f"{type(model).__name__} does not read text: it has no vocab_size.")
     has_head = _has_language_head(model)
     tokens = _tokens(model, tokenizer, config.vocab_size)
+    tokens |= {key: keywords[key] for key in tokens.keys() & keywords.keys()}  # `generate` too
     calls = (TwoStacks if kind is EncoderDecoder else OneStack)(
         model if has_head else model.base_model,
         _first_position(model),

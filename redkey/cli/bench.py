@@ -72,6 +72,7 @@ def command(
 
     if samples:
         tables = summarise(samples)
+        outputs.save(recorded(tables=tables, complete=complete))  # before a pipe can close
         out = console()
         out.width = out.width if out.is_terminal else 200  # a log has no edge to fold at
         show_table(
@@ -80,7 +81,6 @@ def command(
         if "ratios" in tables:
             out.print()
             show_table(tables["ratios"], out, "The reference over each other side, turn by turn")
-        outputs.save(recorded(tables=tables, complete=complete))
     for problem, title in problems.items():
         complain(f"{title} was not timed in full. {problem}")
     if problems or not complete:

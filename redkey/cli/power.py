@@ -1,5 +1,6 @@
 """`redkey power`."""
 
+import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,6 +38,7 @@ def command(
 
     found: list[Judgement] = []
     due = seeds * len(chosen)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the workers would outlive us
     with suppress(KeyboardInterrupt), _shared.progress() as bar:
         task = bar.add_task("starting", total=due)
         for judgement in power.measure(chosen, range(seeds), profile, jobs):

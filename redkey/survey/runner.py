@@ -79,7 +79,9 @@ class Survey:
             replace(
                 result,
                 again=self._again(name),
-                expected=known.get((name, result.claim), "") if result.verdict.broken else "",
+                # A lost worker is filed under the architecture's own name, and is never excused.
+                expected=known.get((name, result.claim), "")
+                * (result.verdict.broken and result.subject != name),
             )
             for name, run in runs.items()
             for result in run.results

@@ -101,6 +101,10 @@ class Config:
     def layout(self) -> Layout:
         return LAYOUTS[self.family]
 
+    def token(self, index: int | None) -> int | None:
+        """The id, if the vocabulary has it: a shrunken model often keeps the full one's ids."""
+        return index if index is not None and 0 <= index < self.vocab_size else None
+
     @property
     def stacks(self) -> dict[str, int]:
         """The number of layers in each stack."""

@@ -19,8 +19,8 @@ from redkey_spec.errors import UsageError
 
 def load(folder: str | Path, dtype: DTypeLike = np.float32) -> AnyModel:
     """The model in a folder, with every head that its file has, computing in `dtype`."""
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise UsageError(f"The reference computes in float32 or float64, not {np.dtype(dtype)}.")
+    if dtype not in (np.float32, np.float64, "float32", "float64", float):
+        raise UsageError(f"The reference computes in float32 or float64, not {dtype}.")
     return _load(Path(folder), take_inventory(Path(folder)), dtype)
 
 

@@ -135,12 +135,8 @@ class Transformer:
             x = self.sublayer(f"{name}.cross", self.cross_attention, x, context)
         return self.sublayer(f"{name}.feed_forward", self.feed_forward, x, context)
 
-    @property
-    def pre_norm(self) -> bool:
-        return self.config.layout.pre_norm
-
     def sublayer(self, name: str, branch: Callable[..., Array], x: Array, context: Context) -> Any:
-        if self.pre_norm:
+        if self.config.layout.pre_norm:
             return self.ops.residual(name, x, branch(name, self.norm(f"{name}.norm", x), context))
         return self.norm(f"{name}.norm", self.ops.residual(name, x, branch(name, x, context)))
 

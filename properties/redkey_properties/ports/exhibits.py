@@ -51,7 +51,9 @@ class Exhibit:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""
         config, rng = self.config, np.random.default_rng(self.seed)
         named = () if self.shape.bare else named
-        ordinary = np.setdiff1d(range(config.vocab_size), [*special_ids, config.pad_id or 0])
+        ordinary = np.setdiff1d(
+            range(config.vocab_size), [*special_ids, config.token(config.pad_id) or 0]
+        )
         length, source = (min(size, config.max_length) for size in self.shape[:2])
         rows = -(-LEAST_TOKENS * 4 // (3 * length))  # a quarter may be padding
 
@@ -60,11 +62,11 @@ class Exhibit:
             if keep_name not in named:
                 return {name: ids}
             keep = np.arange(length) < np.linspace(length, length / 2, rows)[:, None]
-            return {name: np.where(keep, ids, config.pad_id or 0), keep_name: keep}
+            return {name: np.where(keep, ids, config.token(config.pad_id) or 0), keep_name: keep}
 
         if len(config.stacks) == 2:
             inputs = tokens("source", "source_keep", source) | tokens("target", "keep", length)
-            inputs["target"][:, 0] = config.start_id or 0
+            inputs["target"][:, 0] = config.token(config.start_id) or 0
             return inputs
         inputs = tokens("ids", "keep", length)
         if "segments" in named and config.segments > 1:

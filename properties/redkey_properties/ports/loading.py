@@ -88,7 +88,7 @@ def _as_model(port: Port, forward: Function, config: Config) -> Model:
         layers=max(config.stacks.values()),
         precision=port.precision,
         arrays=port.arrays,
-        special_ids=[i for i in ids if i is not None and 0 <= i < config.vocab_size],
+        special_ids=[i for i in map(config.token, ids) if i is not None],
     )
     # A pad id alone would tell an `Encoder` to read padding from the ids.
     told = model.names("forward", "keep") or model.names("forward", "source_keep")

@@ -38,6 +38,8 @@ class Author:
         rig.spent += count * rig.budget.cost(len(prompts.ids), 1)
         if rig.has_source:
             keep = prompts.source_keep
+            if not keep.all():  # here `keep` is the source's, so its padding calls for it
+                prompts = replace(prompts, optional=(*prompts.optional, "keep"))
             returned = rig.call("generate", prompts, prompts.source, count, keep=keep)
         else:
             returned = rig.call("generate", prompts, prompts.ids, count)

@@ -95,7 +95,8 @@ def positions_used(trial: Trial[Model]) -> Finding:
     felt = []
     for row in (0, 1):  # one row's positions must not serve both
         positions = np.where(np.arange(2)[:, None] == row, gapped, inputs.positions)
-        felt.append(rig.gap(*rig.run_both(inputs, replace(inputs, positions=positions)))[row].any())
+        moved = rig.gap(*rig.run_both(inputs, replace(inputs, positions=positions)))
+        felt.append(moved[row].max() > noise.quiet(rig))
     if all(felt):
         return passed("Outputs moved when a gap was put into the positions of either row.")
     same = rig.run(replace(inputs, ids=inputs.ids[:, [0] * scene.length]))
@@ -118,7 +119,8 @@ def segments_matter(trial: Trial[Model]) -> Finding:
                 replace(inputs, segments=((slots >= start) & inputs.keep).astype(np.int64))
                 for start in (slot, slot + 1)
             )
-            silent = (rig.gap(*rig.run_both(early, late))[:, slot] == 0) & inputs.keep[:, slot]
+            moved = rig.gap(*rig.run_both(early, late))[:, slot]
+            silent = (moved <= noise.quiet(rig)) & inputs.keep[:, slot]
             if silent.any():
                 message = (
                     f"Token {slot} of row {silent.argmax()} gives one output in either segment."

@@ -79,7 +79,7 @@ class Listener:
 
     @property
     def _quiet(self) -> float:
-        return noise.jitter(self.rig) * (1 if self.rig.precision.coarse else 8)
+        return noise.quiet(self.rig)
 
     @property
     def _loud(self) -> float:

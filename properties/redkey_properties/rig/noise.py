@@ -37,6 +37,11 @@ def jitter(rig: Rig) -> float:
     return rig.trial.shared(_jitter, rig.function)
 
 
+def quiet(rig: Rig) -> float:
+    """The movement at one shape that does not count as a change being felt."""
+    return jitter(rig) * (1 if rig.precision.coarse else 8)
+
+
 def _jitter(trial: Trial[Model], function: str) -> float:
     # Routed experts are not exact: other rows change the shapes of the products.
     rig = steady_rig(trial, function)

@@ -163,6 +163,8 @@ def layout(trial: Trial[PairSampler]) -> Finding:
 @probe(nsp.SEGMENTS, PairSampler, needs=_traceable)
 def segments(trial: Trial[PairSampler]) -> Finding:
     def rule(pair: Pair) -> Finding | None:
+        if not pair.halves:  # a broken layout is another claim's to find
+            return None
         first = pair.ids.index(trial.subject.sep_id, 1) + 1
         column = first_difference(pair.segments, [0] * first + [1] * (len(pair.ids) - first))
         if column is None:
@@ -189,7 +191,9 @@ def positives(trial: Trial[PairSampler]) -> Finding:
     note = f"True continuations have the other label. Meant? Declare is_next={1 - subject.is_next}."
 
     def rule(pair: Pair) -> Finding | None:
-        if pair.label != subject.is_next or _follows(pair.halves[0], pair.halves[1], subject):
+        if pair.label != subject.is_next or not pair.halves:
+            return None
+        if _follows(pair.halves[0], pair.halves[1], subject):
             return None
         return pair.breach(
             f"The label is {pair.label}, but b does not follow a.", None, note * flipped
@@ -203,9 +207,9 @@ def negatives(trial: Trial[PairSampler]) -> Finding:
     subject = trial.subject
 
     def rule(pair: Pair) -> Finding | None:
-        first, second = pair.halves
-        if pair.label == subject.is_next:
+        if pair.label == subject.is_next or not pair.halves:
             return None
+        first, second = pair.halves
         if subject.negatives == "swapped" and not _follows(second, first, subject):
             return pair.breach("The label says that the halves are swapped, but they are not.")
         if subject.negatives == "random" and first.document == second.document:
@@ -216,7 +220,7 @@ def negatives(trial: Trial[PairSampler]) -> Finding:
     if not finding.verdict.held or not subject.lone_document:
         return finding
     lone = _sample(trial, Corpus(2, 4 * subject.max_length, documents=1))
-    return next(filter(None, (rule(pair) for pair in lone.pairs if pair.halves)), finding)
+    return next(filter(None, map(rule, lone.pairs)), finding)
 
 
 @probe(nsp.BALANCE, PairSampler, needs=_traceable)

@@ -39,7 +39,7 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
         for at in range(4)
     ]
     spread = judge(shares, needed=1, alpha=ALPHA / 2)
-    if spread.verdict.broken and not fresh.verdict.broken:
+    if not spread.verdict.held and not fresh.verdict.broken:
         return spread
     ends = {tuple(example.rebuilt[1][[0, -1]]) for example in CORRUPTING.sample(trial)}
     if fresh.verdict.held and ends == {(False, True)}:
