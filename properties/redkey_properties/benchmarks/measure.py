@@ -36,11 +36,11 @@ def measure(job: Job) -> Outcome:
             *("-p", "no:cacheprovider", "-p", "pytest_benchmark.plugin", "--benchmark-quiet"),
             *(f"--benchmark-json={timings}", f"--benchmark-storage=file://{folder}", "--tb=line"),
         ]
-        environment = os.environ | {
+        # pytest-benchmark switches itself off if it takes the process for an xdist worker.
+        inherited = {key: text for key, text in os.environ.items() if not key.startswith("PYTEST_")}
+        environment = inherited | {
             JOB_VARIABLE: json.dumps(job._asdict() | {"problem": str(problem)}),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTEST_ADDOPTS": "",
-            "PYTEST_PLUGINS": "",
         }
         done = subprocess.run(command, env=environment, capture_output=True, check=False)
         saved = json.loads(timings.read_bytes() or "{}") if timings.exists() else {}
