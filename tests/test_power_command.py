@@ -1,6 +1,7 @@
 """`redkey power`, as a user runs it."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -48,3 +49,22 @@ def test_a_miss_or_an_interruption_fails_and_is_saved(monkeypatch, tmp_path, int
     assert done.exit_code == status
     assert "WRONG no_causal_mask, seed 0: missed" in done.stdout
     assert json.loads(saved.read_text())["complete"] is not interrupted
+
+
+def test_a_second_interrupt_does_not_cut_the_shutdown_short(monkeypatch, tmp_path):
+    shut_down = []
+
+    def interrupted_twice(chosen, seeds, profile, jobs):
+        try:
+            yield power.judge(chosen[0], Options(0, "quick"))
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            signal.raise_signal(signal.SIGINT)
+            shut_down.append(True)
+
+    monkeypatch.setattr(power, "measure", interrupted_twice)
+    saved, before = tmp_path / "power.json", signal.getsignal(signal.SIGINT)
+    done = CliRunner().invoke(build(), ["power", "--only", "no_causal_mask", "--json", str(saved)])
+    assert (done.exit_code, shut_down) == (130, [True])
+    assert len(json.loads(saved.read_text())["tables"]["power"]) == 1
+    assert signal.getsignal(signal.SIGINT) is before

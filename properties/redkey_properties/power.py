@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -100,7 +100,7 @@ def untripped(judgements: Iterable[Judgement]) -> list[str]:
 
 def measure(
     chosen: list[Specimen], seeds: Iterable[int], profile: str, jobs: int | None = None
-) -> Iterator[Judgement]:
+) -> Generator[Judgement, None, None]:
     """Judge each specimen under each seed, in `jobs` processes. Yields each as it ends."""
     work = [(specimen.name, Options(seed, profile)) for seed in seeds for specimen in chosen]
     # Ctrl-C reaches the workers too; it is for this process to end them.

@@ -1,7 +1,8 @@
 """`redkey power`."""
 
 import signal
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 def command(
     seeds: Annotated[
         int, typer.Option(metavar="N", min=1, help="Judge each specimen under seeds 0 to N - 1.")
-    ] = 1,
+    ] = 3,
     profile: _shared.ProfileOption = "default",
     only: Annotated[
         list[str] | None,
@@ -38,10 +39,10 @@ def command(
 
     found: list[Judgement] = []
     due = seeds * len(chosen)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the workers would outlive us
-    with suppress(KeyboardInterrupt), _shared.progress() as bar:
+    judgements = power.measure(chosen, range(seeds), profile, jobs)
+    with _until_interrupted(), closing(judgements), _shared.progress() as bar:
         task = bar.add_task("starting", total=due)
-        for judgement in power.measure(chosen, range(seeds), profile, jobs):
+        for judgement in judgements:
             found.append(judgement)
             bar.update(task, advance=1, description=judgement["specimen"])
     found.sort(key=lambda j: (j["breaks"], j["specimen"], j["seed"]))
@@ -56,6 +57,25 @@ def command(
         _shared.complain(f"interrupted after {len(found)} of {due} runs.")
         raise typer.Exit(130)
     raise typer.Exit(0 if all(judgement["right"] for judgement in found) else 1)
+
+
+@contextmanager
+def _until_interrupted() -> Iterator[None]:
+    """A signal ends the block. A second is ignored: cut short, the pool would never shut down."""
+    endings = signal.SIGINT, signal.SIGTERM  # or the workers would outlive us
+
+    def interrupt(*_: object) -> None:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {ending: signal.signal(ending, interrupt) for ending in endings}
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
 
 
 def _show(found: list["Judgement"], untripped: list[str] | None) -> None:
