@@ -120,6 +120,17 @@ def test_a_tiny_copy_of_a_70b_model_needs_only_its_configuration(transformers, t
     assert set(verdicts(subject, "causal.no_future", "cache").values()) == {"pass"}
 
 
+@pytest.mark.parametrize("tiny", [False, True])
+def test_a_declared_end_token_reaches_generate(small, tmp_path, tiny):
+    torch = pytest.importorskip("torch")
+    small("GPT2LMHeadModel", eos_token_id=1, bos_token_id=1).save_pretrained(tmp_path)
+    prompt = torch.tensor([[5, 6, 7]])
+    (written,) = hf.load(str(tmp_path), tiny=tiny)[0].generate(prompt, 4).tolist()
+    (subject,) = hf.load(str(tmp_path), tiny=tiny, eos_id=written[0])
+    assert len(written) == 4
+    assert subject.generate(prompt, 4).tolist() == [written[:1]]
+
+
 def test_a_tiny_copy_keeps_each_kind_of_layer(transformers):
     from redkey.adapters.hf_shrink import shrunk
 

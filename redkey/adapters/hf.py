@@ -39,7 +39,7 @@ def load(
         _refuse_huge(settings)
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
         if tiny:
-            return [_tiny(name, config, trust_code)]
+            return [_tiny(name, config, trust_code, ids)]
         model = _pretrained(place, config, trust_code)
     tokenizer = _tokenizer(place, trust_code)
     # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
@@ -98,10 +98,10 @@ def _from_config(builder: Any, options: dict[str, Any]) -> Build:
     return partial(getattr(builder, "from_config", None) or builder._from_config, **options)
 
 
-def _tiny(name: str, config: Any, trust_code: bool) -> Subject:
+def _tiny(name: str, config: Any, trust_code: bool, ids: dict[str, int]) -> Subject:
     build = _from_config(*_builder(config, trust_code))
     try:
-        return tiny_subject(build, config, name)
+        return tiny_subject(build, config, name, **ids)
     except Exception as error:  # each architecture refuses its sizes in its own way
         raise UsageError(
             f"No tiny copy of {name} can be made ({gist(error)}). Check it without --tiny, or "
