@@ -97,6 +97,7 @@ class Survey:
 
     def _again(self, architecture: str) -> str:
         options = ["--seed", str(self.options.seed), "--profile", self.options.profile]
+        options += ["--timeout", f"{self.timeout:g}"]
         return shlex.join(["redkey", "survey", "--only", architecture, *options])
 
 
