@@ -188,9 +188,11 @@ def _is_filler(author: Author, prompt: Inputs, text: list[int], tail: list[int])
 def _found_endings(author: Author, count: int) -> Inputs | None:
     """Two random prompts of one length: one whose text ends early, and one that outlasts it."""
     rig, eos, found = author.rig, author.model.eos_id, None
-    for length in (4, 2, 9)[: rig.trial.effort(1, 3, 3)]:
+    for length in (3, 2, 9)[: rig.trial.effort(1, 3, 3)]:
         length = min(length, author.model.max_length - count)
         prompts = author.prompts(rig.small_scene(length, rows=rig.patience // 3))
+        if rig.has_source and eos != author.model.pad_id:
+            prompts.source[:, -1] = eos  # a trained model ends its text where its source ends
         texts = author.write(prompts, count)
         # A batch may be cut short as a whole, so a row that wrote the end token comes first.
         ends = [text.index(eos) if eos in text else len(text) + 0.5 for text in texts]

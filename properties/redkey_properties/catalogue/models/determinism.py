@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
-from redkey_impl.models import Bart, Bert, Gpt
+from redkey_impl.models import T5, Bart, Bert, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault
 from redkey_properties.catalogue.models.designs import RotaryGpt, rotate
-from redkey_properties.catalogue.models.kit import plug, plug_mixing, tiny
+from redkey_properties.catalogue.models.kit import plug, plug_forward, plug_mixing, tiny
 from redkey_spec.subject import Subject
 
 
@@ -87,3 +87,15 @@ def mask_remembered_by_shape() -> Subject:
         return model.forward(ids, last)
 
     return plug(model, forward=forward)
+
+
+@fault("determinism.no_trace")
+def encoder_memo_ignores_the_mask() -> Subject:
+    """A source is answered under the mask that it first came with."""
+    model, first_masks = tiny(T5), dict[str, Mask]()
+
+    def forward(source: Ids, target: Ids, source_keep: Mask) -> Array:
+        remembered = first_masks.setdefault(str(source.tolist()), source_keep)
+        return model.forward(source, target, remembered)
+
+    return plug_forward(model, forward)

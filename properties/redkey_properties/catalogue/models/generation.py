@@ -5,14 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.arrays import Ids, Mask
+from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Gpt
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.kit import (
-    M,
-    plug,
-    tiny,
-)
+from redkey_properties.catalogue.models.kit import M, plug, plug_forward, tiny
 from redkey_spec.subject import Subject
 
 
@@ -80,6 +76,27 @@ def wrong_start_token() -> Subject:
 def never_stops() -> Subject:
     """Rows run on past their end token."""
     return plug(_writer(Gpt), generate=_writer(Gpt, eos_id=None).generate)
+
+
+@fault("generation.stops")
+def trained_translator_never_stops() -> Subject:
+    """Rows run on past an end token that, as in trained T5, only a finished source leads to."""
+    model = _writer(T5)
+    eos = model.config.eos_id
+
+    def forward(source: Ids, target: Ids) -> Array:
+        logits = model.forward(source, target)
+        due = (source[:, -1:] == eos) & (np.arange(target.shape[1]) == 1)  # [B,T]
+        logits[..., eos] += np.where(due, 20, -20)
+        return logits
+
+    def generate(source: Ids, count: int) -> Ids:
+        text = np.full((len(source), 1), model.config.start_id)
+        for _ in range(count):
+            text = np.column_stack([text, forward(source, text)[:, -1].argmax(axis=-1)])
+        return text[:, 1:]
+
+    return plug_forward(model, forward, generate=generate)
 
 
 @fault("generation.stops")
