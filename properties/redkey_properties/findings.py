@@ -1,6 +1,6 @@
 """What a probe returns: a verdict and its reasons, not yet tied to a subject or a claim."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from redkey_spec.evidence import Evidence
@@ -18,6 +18,10 @@ class Finding:
     def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
         notes = (*self.notes, note) if note else self.notes
         return replace(self, notes=notes, evidence=(*self.evidence, *evidence))
+
+    def unless(self, objection: Callable[[], "Finding | None"]) -> "Finding":
+        """A pass stands unless one further test objects. Any other verdict stands as it is."""
+        return (self.verdict is Verdict.PASS and objection()) or self
 
 
 class Stop(Exception):

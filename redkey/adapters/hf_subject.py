@@ -189,7 +189,6 @@ def _window(config: Any, kind: type[Model]) -> dict[str, int]:
         window = radius + 1
     if not window:
         return {}
-    # Without `layers` a window bounds nothing, which suits one that only the encoder has.
-    return {"window": window} | (
-        {} if kind is EncoderDecoder else {"layers": config.num_hidden_layers}
-    )
+    # Without `layers` a window bounds nothing, which suits one that only some layers have.
+    uneven = kind is EncoderDecoder or len(np.unique(spans or 0)) > 1
+    return {"window": window} | ({} if uneven else {"layers": config.num_hidden_layers})

@@ -11,7 +11,8 @@ from redkey_properties.registry import declared, probe
 from redkey_properties.rig import noise
 from redkey_properties.rig.agreement import Comparison, agree
 from redkey_properties.rig.hunt import hunt
-from redkey_properties.rig.plans import Plan
+from redkey_properties.rig.memos import keyed_on_ids, keyed_on_start
+from redkey_properties.rig.plans import Plan, wide_scenes
 from redkey_properties.rig.reading import read_outputs
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Scene
@@ -54,16 +55,22 @@ def _takes_whole_keep(trial: Trial[Writer]) -> bool:
     return True
 
 
-def _plan(rig: Rig, shares: float, longest: bool = False) -> Plan:
+def _sides(rig: Rig) -> list[str]:
     """Text is written after left padding, or from a source with any."""
     told = rig.model.names("step", "source_keep" if rig.has_source else "keep")
-    sides = [side for side in rig.sides if told and (rig.has_source or side == "left")]
+    return [side for side in rig.sides if told and (rig.has_source or side == "left")]
+
+
+def _plan(rig: Rig, shares: float, longest: bool = False) -> Plan:
     prefixes = (False, rig.names("prefix") and rig.model.names("step", "prefix"))
-    return Plan(("none", *sides), prefixes=prefixes, shares=shares, longest=longest)
+    return Plan(("none", *_sides(rig)), prefixes=prefixes, shares=shares, longest=longest)
 
 
 def _stage(rig: Rig, scene: Scene) -> Inputs:
-    inputs = rig.stage(scene)
+    return _being_written(rig, rig.stage(scene))
+
+
+def _being_written(rig: Rig, inputs: Inputs) -> Inputs:
     if rig.has_source:  # the target is being written, so it has no padding
         keep, slots = np.ones_like(inputs.keep), np.indices(inputs.ids.shape)[1]
         ids = rig.vary(inputs, rig.generator(8), ids=~inputs.keep).ids
@@ -110,6 +117,8 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
 
     if not starts or gaps[:, : starts[0]].max() > noise.tolerance(rig):
         return "Already the first chunk differs, before anything is cached."
+    if inputs.keep.all() and inputs.ids.shape[1] > (rig.model.window or np.inf):
+        return "Likely cause: keys leave the cache's window too soon, or too late."
     if rig.trial.claim is CHUNKS:
         return (
             "Holds one token at a time. Likely cause: a chunk's triangle is missing, or it or the "
@@ -140,6 +149,9 @@ _HAS_STEP = declared("step")
 def fresh(trial: Trial[Writer]) -> Finding:
     rig = Rig(trial)
 
+    def at_once(inputs: Inputs) -> Floats:
+        return _stepped(rig, _being_written(rig, inputs), [])
+
     def test(scene: Scene) -> Finding | None:
         text, other = _stage(rig, scene), _stage(rig, scene.redrawn(1))
         starts = [scene.length - 1]
@@ -156,14 +168,19 @@ def fresh(trial: Trial[Writer]) -> Finding:
         cause = "Likely cause: a cache or a counter that outlives its state."
         return failed(message, text.show(), notes=[cause])
 
-    return hunt(rig, Plan(shortest=2, up_to=8, shares=0.5), test)
+    finding = hunt(rig, Plan(shortest=2, up_to=8, shares=0.5), test)
+    return finding.unless(
+        lambda: keyed_on_ids(rig, at_once, _sides(rig)) or keyed_on_start(rig, at_once)
+    )
 
 
 @probe(STEPS, Writer, needs=_HAS_STEP)
 def steps(trial: Trial[Writer]) -> Finding:
     rig = Rig(trial)
     split = _one_at_a_time(rig)
-    return agree(rig, _plan(rig, 2.5, True), lambda scene: _against_forward(rig, split, scene))
+    plan = _plan(rig, 2.5, True)
+    plan = replace(plan, besides=wide_scenes(rig, plan.paddings[-1]))
+    return agree(rig, plan, lambda scene: _against_forward(rig, split, scene))
 
 
 @probe(CHUNKS, Writer, needs=_HAS_STEP)

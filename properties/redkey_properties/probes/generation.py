@@ -143,7 +143,25 @@ def _lacks_generate(model: Writer) -> str:
 def greedy(trial: Trial[Writer]) -> Finding:
     author = _author(trial)
     prefixes = (False, author.rig.names("prefix") and author.model.names("generate", "prefix"))
-    return _writes_greedily(author, Plan(max_rows=1, prefixes=prefixes, shares=1.5))
+    finding = _writes_greedily(author, Plan(max_rows=1, prefixes=prefixes, shares=1.5))
+    return finding.unless(lambda: _shuns_repeats(author))
+
+
+def _shuns_repeats(author: Author) -> Finding | None:
+    """Try prompts `a b c x a b c` that go on with x: a penalty or a ban on repeats forbids it."""
+    rig = author.rig
+    if rig.has_source or author.model.max_length < 8:
+        return None
+    scene = rig.small_scene(7)
+    for draw in range(min(rig.rounds(scene, least=0), 4)):
+        prompt = author.prompts(scene.redrawn(draw))
+        prompt.ids[0, 4:] = prompt.ids[0, :3]
+        for _ in range(2):  # x changes what follows, but seldom twice
+            if (best := author.logits(prompt, [])[0].argmax()) in rig.trial.ordinary_ids:
+                prompt.ids[0, 3] = best
+        if fault := author.fault(prompt, 0, author.write(prompt, 1)[0], 1):
+            return fault.plus(note="Likely cause: a penalty or a ban on repeats is left on.")
+    return None
 
 
 @probe(SOLO, Writer, needs=_lacks_generate)
@@ -160,6 +178,8 @@ def solo(trial: Trial[Writer]) -> Finding:
 def stops(trial: Trial[Writer]) -> Finding:
     author, eos = _author(trial), trial.subject.eos_id
     count = min(author.rig.patience // 4 + 2, trial.subject.max_length // 2)
+    if fault := _ends_in_the_prompt(author):
+        return fault
     pairs = list(filter(None, (_found_endings(author, count), _bred_endings(author, count))))
     if not pairs:
         return inconclusive("No prompt that was tried leads the model to its end token.")
@@ -172,6 +192,20 @@ def stops(trial: Trial[Writer]) -> Finding:
                 message = f"It went on writing after the end token {eos}."
                 return failed(message, _show(batch.alone(row), text))
     return passed("A row ended at its end token, alone and in a batch.")
+
+
+def _ends_in_the_prompt(author: Author) -> Finding | None:
+    """An end token that was given, as between the turns of a chat, ends nothing."""
+    rig, model = author.rig, author.model
+    # Where the end token may serve as padding, a prompt that holds one is ambiguous.
+    if rig.has_source or model.pad_id in (None, model.eos_id) or model.max_length < 8:
+        return None
+    for draw in range(rig.patience // 24 or 1):
+        prompt = author.prompts(rig.small_scene(4, draw=draw))
+        prompt.ids[0, 1] = np.array(model.eos_id)
+        if fault := author.fault(prompt, 0, author.write(prompt, 3)[0], 3):
+            return fault.plus(note="Likely cause: an end token in the prompt counts as written.")
+    return None
 
 
 def _is_filler(author: Author, prompt: Inputs, text: list[int], tail: list[int]) -> bool:
@@ -191,7 +225,7 @@ def _found_endings(author: Author, count: int) -> Inputs | None:
     for length in (3, 2, 9)[: rig.trial.effort(1, 3, 3)]:
         length = min(length, author.model.max_length - count)
         prompts = author.prompts(rig.small_scene(length, rows=rig.patience // 3))
-        if rig.has_source and eos != author.model.pad_id:
+        if rig.has_source and eos is not None and eos != author.model.pad_id:
             prompts.source[:, -1] = eos  # a trained model ends its text where its source ends
         texts = author.write(prompts, count)
         # A batch may be cut short as a whole, so a row that wrote the end token comes first.

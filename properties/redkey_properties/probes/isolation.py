@@ -126,7 +126,15 @@ def _padding_unread(rig: Rig) -> Finding:
         before = rig.vary(inputs, rng, **pads)
         return unfelt(rig, before, [(rig.vary(before, rng, **pads), inputs.keep)], report)
 
-    return hunt(rig, one_row_if_rows_mix(rig, Plan(rig.sides, shares=1.6, longest=rig.small)), test)
+    plan = Plan(
+        rig.sides,
+        prefixes=(False, rig.names("prefix")),
+        prefix_paddings=rig.sides,  # wherever the prefix is taken to end, padding is not read
+        shares=1.6,
+        longest=rig.small,
+        besides=wide_scenes(rig, rig.sides[-1]),
+    )
+    return hunt(rig, one_row_if_rows_mix(rig, plan), test)
 
 
 @probe(isolation.PADDED_ALONE, Model, needs=_lacks_padding)
@@ -194,6 +202,8 @@ def document_alone(trial: Trial[Model]) -> Finding:
             alone = rig.run(replace(one, documents=one.documents * 0))
             gaps[0, this] = rig.gap(packed[0, this], alone[0])
         cause = "Likely cause: positions do not start again with each document."
+        if scene.length > (rig.model.window or np.inf):
+            cause += " Or the documents' mask replaces the window."
         return Comparison(inputs, gaps, "the packed row and that document alone", lambda: cause)
 
     finding = agree(rig, Plan(shortest=2, packings=(True,)), compare)

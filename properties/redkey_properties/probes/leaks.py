@@ -13,7 +13,7 @@ from redkey_properties.rig.agreement import Comparison, agree
 from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix
 from redkey_properties.rig.independence import Leak, unfelt
 from redkey_properties.rig.noise import steady_rig
-from redkey_properties.rig.plans import Plan, aimed_slots
+from redkey_properties.rig.plans import Plan, aimed_slots, wide_scenes
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Ids, Inputs, Mask, Scene
 from redkey_properties.trial import Trial
@@ -61,11 +61,15 @@ def no_future(trial: Trial[Model]) -> Finding:
     )
     plan = every_path(rig, plan)
     rows = min(plan.max_rows, 8, max(rig.budget.tokens // dense, 1))
-    plan = replace(plan, besides=(replace(rig.small_scene(dense, rows), layout=_EVERY_CUT),))
-    finding = hunt(rig, plan, test, pictures.explain_leak)
+    besides = [replace(rig.small_scene(dense, rows), layout=_EVERY_CUT), *wide_scenes(rig)]
+    longest = rig.budget.longest
+    if dense < longest and rig.budget.cost(1, longest) < rig.budget.share / 3:
+        # Slots that are compared in half precision merge with only some of their neighbours.
+        besides += [rig.small_scene(longest - less) for less in (1, 2)]
+    finding = hunt(rig, replace(plan, besides=tuple(besides)), test, pictures.explain_leak)
     if finding.verdict is not Verdict.PASS:
         return finding
-    aimed = "; longer rows were cut at their ends and at block edges" * (dense < rig.budget.longest)
+    aimed = "; longer rows were cut at their ends and at block edges" * (dense < longest)
     return replace(
         finding, message=f"{finding.message} Every cut was tried at length {dense}{aimed}."
     )

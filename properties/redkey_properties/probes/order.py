@@ -50,6 +50,18 @@ def _effect(rig: Rig, scene: Scene, field: str, slot: int, draws: int) -> float:
     return 0.0
 
 
+def _twins(rig: Rig, scene: Scene) -> list[int]:
+    """Slots whose output equals the next one's if their tokens do: they may share a position."""
+    inputs, slots = rig.stage(scene), np.arange(scene.length)
+    twins = []
+    for first in (0, 1):
+        doubled = inputs.ids[:, (slots + first) // 2]
+        outputs = rig.run(replace(inputs, ids=doubled, segments=inputs.segments * 0))
+        apart = rig.gap(outputs[:, :-1], outputs[:, 1:]).max(axis=0)  # [T-1]
+        twins += [slot for slot in range(first, len(apart), 2) if apart[slot] <= _rounding(rig)]
+    return twins
+
+
 def _ignores_order(rig: Rig, scene: Scene, field: str) -> Finding | None:
     length = scene.source if field == "source" else scene.length
     # Far away, a decoder's outputs show too little of one swap.
@@ -57,6 +69,8 @@ def _ignores_order(rig: Rig, scene: Scene, field: str) -> Finding | None:
         return None
     last = length - (3 if rig.causal and field == "ids" else 2)
     slots = aimed_slots(rig, scene, 0, last)[: max(rig.rounds(scene) // 4, 2)]
+    if length > _SHORT and field == "ids":
+        slots += _twins(rig, scene)[:1]
     effects = {slot: _effect(rig, scene, field, slot, draws=2) for slot in slots}
     slot = min(effects, key=effects.__getitem__)
     faint_everywhere = length > _SHORT and max(effects.values()) < 1000 * _rounding(rig)

@@ -9,6 +9,7 @@ from redkey_properties.findings import Finding, failed, variant
 from redkey_properties.registry import probe
 from redkey_properties.rig import noise
 from redkey_properties.rig.hunt import hunt, with_padding
+from redkey_properties.rig.memos import keyed_on_ids
 from redkey_properties.rig.plans import Plan
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Scene
@@ -34,7 +35,10 @@ def shape(trial: Trial[Model]) -> Finding:
 @probe(FINITE, Model)
 def finite(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
-    finding = hunt(rig, Plan(shares=0.5, longest=True), rig.exercise)
+    # An overflow may strike one token in a thousand, and must be met here before any other claim.
+    crowd = rig.small_scene(8, rows=33)
+    crowds = tuple(map(crowd.redrawn, range(int(rig.budget.share / rig.cost(crowd)))))
+    finding = hunt(rig, Plan(shares=0.5, longest=True, besides=crowds), rig.exercise)
     banned = np.isinf(rig.gauge.first[1][0, 0]) & rig.gauge.banned
     if finding.verdict is Verdict.PASS and banned.any():
         return variant("banned_tokens", f"{banned.sum():,} logits are always minus infinity.")
@@ -105,33 +109,9 @@ def no_trace(trial: Trial[Model]) -> Finding:
         since = (
             f"between the start of the run and a call after {scene.rows} x {scene.length} tokens"
         )
-        return (
-            _drift(rig, first_inputs, first_outputs, revisited, since)
-            or _drift(rig, inputs, outputs, rig.run(inputs), "after another input of its shape")
-            or _recalled_by_ids(rig, scene)
+        return _drift(rig, first_inputs, first_outputs, revisited, since) or _drift(
+            rig, inputs, outputs, rig.run(inputs), "after another input of the same shape"
         )
 
-    return hunt(rig, with_padding(rig, Plan(shares=0.8)), test)
-
-
-def _recalled_by_ids(rig: Rig, scene: Scene) -> Finding | None:
-    """Whether padded ids get another answer for having been met before, as all real tokens.
-
-    A memory can't be wiped, so the answer that is due comes from other ids in the padding.
-    """
-    if scene.padding == "none" or not (rig.names("keep") or rig.names("source_keep")):
-        return None
-    for draw in range(4):  # padding that is read may mimic this once, but not time after time
-        inputs = rig.stage(scene.redrawn(draw))
-        pads = {"ids": ~inputs.keep, "source": ~inputs.source_keep}
-        met, new = (rig.vary(inputs, rig.trial.rng, **pads) for _ in range(2))
-        unpadded = rig.stage(replace(scene, padding="none", optional=inputs.optional))
-        rig.run(replace(unpadded, ids=met.ids, source=met.source))
-        due, recalled = rig.run(new), rig.run(met)
-        if (moved := rig.gap(due, recalled).max()) <= rig.precision.floor:
-            return None
-        if rig.gap(due, rig.run(rig.vary(new, rig.trial.rng, **pads))).max() > moved / 100:
-            return None
-    message = f"Outputs moved by {moved:.1e} once the same ids had been passed without padding."
-    cause = "Likely cause: a memo whose key has the ids but not the mask."
-    return failed(message, met.show(), notes=[cause])
+    finding = hunt(rig, with_padding(rig, Plan(shares=0.8)), test)
+    return finding.unless(lambda: keyed_on_ids(rig, rig.run, rig.sides))

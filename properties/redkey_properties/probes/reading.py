@@ -44,7 +44,26 @@ def reads_row(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
     shares = 2 if rig.causal else 5
     packings = (False, rig.names("documents"))
-    return _reads_own_row(rig, Plan(packings=packings, shares=shares, longest=True))
+    finding = _reads_own_row(rig, Plan(packings=packings, shares=shares, longest=True))
+    return finding.unless(lambda: _window_one_short(rig))
+
+
+def _window_one_short(rig: Rig) -> Finding | None:
+    """Within a window, other layers make up for a lost edge. It shows in how far they reach."""
+    window, layers = rig.model.window, rig.model.layers
+    # Where the shortfall is a whole window's, a layer without attention would explain it too.
+    if rig.has_source or not window or not layers or window == 1 or layers % (window - 1) == 0:
+        return None
+    reach, listener = visibility.reach(window, layers), Listener(rig)
+    ends = [(reach, 0)] if rig.causal else [(reach, 0), (0, reach)]
+    for slot, key in ends if reach < rig.budget.longest else ():
+        silence = listener.edge(rig.small_scene(reach + 1), slot, key)
+        if silence and abs(slot - silence.key) - 1 == visibility.reach(window - 1, layers):
+            return _unmoved(listener, silence).plus(
+                note=f"Likely cause: the window is one too narrow. With window={window} and "
+                f"layers={layers}, the reach is {reach}, not {reach - layers}."
+            )
+    return None
 
 
 @probe(visibility.BOTH_SIDES, EncoderDecoder, needs=declared("encode"))
@@ -54,7 +73,7 @@ def encoder_reads_source(trial: Trial[Model]) -> Finding:
 
 @probe(visibility.TWO_WAY_PREFIX, Decoder, needs=named("forward", "prefix"))
 def reads_prefix(trial: Trial[Model]) -> Finding:
-    return _reads_own_row(Rig(trial), Plan(shortest=2, prefixes=(True,)))
+    return _reads_own_row(Rig(trial), Plan(shortest=2, prefixes=(True,), shares=1.5, longest=True))
 
 
 @probe(visibility.WHOLE_SOURCE, EncoderDecoder)

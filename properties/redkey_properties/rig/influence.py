@@ -48,6 +48,8 @@ class Listener:
         one_way = rig.causal and self.field == "ids"
         if one_way:  # the first token has the most outputs to reach
             keys.sort(key=bool)
+        if one_way and scene.prefix:  # and the prefix's last token has the farthest to go back
+            keys.sort(key=lambda key: key != scene.prefix - 1)
         outputs = None if rig.precision.shared_scales else rig.run(inputs)
         for key in keys[: rig.rounds(scene, least=1 if one_way else 2)]:
             silent = must_feel(inputs, key) & inputs.keep & real[:, [key]]
@@ -65,6 +67,14 @@ class Listener:
         if outputs is None:
             return self.rig.gap(*self.rig.run_both(before, after))
         return self.rig.gap(outputs, self.rig.run(after))
+
+    def edge(self, scene: Scene, slot: int, key: int) -> Silence | None:
+        """Where an output's hearing ends sharply, on the way to a token that it does not hear."""
+        if self.moved(scene, key)[0, slot] > self._quiet:
+            return None
+        if not (edge := self._edge(scene, 0, slot, key)):
+            return None
+        return Silence(scene, *self._changed(scene, edge[1]), 0, slot, edge[1], edge[0])
 
     def influence(self, scene: Scene, row: int = 0) -> Floats:
         """How far each output of a row moves for each of its tokens, noise aside: [T,keys]."""

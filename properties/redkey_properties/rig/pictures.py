@@ -113,6 +113,7 @@ def _cause_of_silence(rig: Rig, scene: Scene) -> str:
         return "Likely cause: nothing mixes positions; attention may run over the wrong axis."
     if not rig.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."
-    if (farthest := abs(keys - queries).max()) < len(felt) - 1 and not rig.model.window:
+    farthest = abs(keys - queries).max()
+    if farthest < len(felt) - 1 and felt.diagonal(-1).all() and not rig.model.window:
         return f"Nothing is felt more than {farthest} away. If that is meant, declare `window=`."
     return ""

@@ -20,6 +20,8 @@ class Plan:
     min_rows: int = 1
     max_rows: int = 256
     prefixes: tuple[bool, ...] = (False,)  # with a two-way prefix, without, or both
+    # Whether a prefix counts the padding on its left is a convention, which most claims avoid.
+    prefix_paddings: tuple[str, ...] = ("none", "right")
     packings: tuple[bool, ...] = (False,)
     shares: float = 1
     longest: bool = False  # whether the longest row is tried whatever it costs
@@ -37,6 +39,8 @@ class Plan:
             and scene.padding in self.paddings
             and (scene.padding == "none" or padded_length > 1)
             and (scene.prefix > 0) in self.prefixes
+            and (not scene.prefix or scene.padding in self.prefix_paddings)
+            and (scene.padding == "none" or scene.prefix < scene.length)
             and (scene.documents > 1) in self.packings
             and max(scene.prefix, scene.documents) <= scene.length
         )
@@ -55,9 +59,8 @@ def _paths(rig: Rig, plan: Plan) -> list[Scene]:
     paths += [replace(path, optional=every) for path in paths]
     paths += [replace(paths[0], optional=(name,)) for name in every]
     plain = paths if False in plan.prefixes and False in plan.packings else []
-    # Where a prefix would end under padding is a convention, so a row with one is not padded.
-    unpadded = [path for path in paths if path.padding == "none"][:2]
-    prefixed = [replace(path, prefix=1) for path in unpadded if True in plan.prefixes]
+    suited = [path for path in paths if path.padding in plan.prefix_paddings][:3]
+    prefixed = [replace(path, prefix=1) for path in suited if True in plan.prefixes]
     packed = [replace(path, documents=2) for path in paths[:6] if True in plan.packings]
     return list(dict.fromkeys([*plain[:2], *prefixed[:1], *packed[:1], *plain, *prefixed, *packed]))
 
@@ -112,10 +115,11 @@ def longest_scenes(rig: Rig, plan: Plan) -> Iterator[Scene]:
         yield _sized(rig, plan, path, rig.budget.longest, 1, turn=1)
 
 
-def wide_scenes(rig: Rig) -> tuple[Scene, ...]:
+def wide_scenes(rig: Rig, padding: str = "none") -> tuple[Scene, ...]:
     """Short rows in batches just past a power of two, as wide as can be afforded."""
-    widths = [rows for rows in (9, 33, 129) if rig.budget.cost(rows, 2) < rig.budget.share / 4]
-    return tuple(rig.small_scene(2, rows) for rows in widths[-2:])
+    length = 2 if padding == "none" else 5  # so that masks differ, and leave a token to step to
+    wide = (replace(rig.small_scene(length, n), padding=padding, fewest=2) for n in (9, 33, 129))
+    return tuple(scene for scene in wide if rig.cost(scene) < rig.budget.share / 4)[-2:]
 
 
 def any_scene(rig: Rig, plan: Plan) -> st.SearchStrategy[Scene]:

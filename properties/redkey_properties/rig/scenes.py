@@ -12,6 +12,8 @@ Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 
+ROWS_SHOWN = 4
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -22,6 +24,7 @@ class Scene:
     source: int = 0  # an encoder-decoder's source length
     prefix: int = 0
     documents: int = 1
+    fewest: int = 1  # real tokens in a padded row
     layout: int = 0  # seeds where padding, segments and documents fall
     draw: int = 0  # seeds the tokens
 
@@ -60,7 +63,7 @@ class Inputs:
     def show(self, changed: Self | None = None, marked: tuple[int, ...] = ()) -> Rows:
         """The rows as evidence, with `_` for padding, and what changed in them."""
         shown: dict[str, list[int | float | str]] = {}
-        for row in range(min(len(self.ids), 4)):
+        for row in range(min(len(self.ids), ROWS_SHOWN)):
             index = f"[{row}]" if len(self.ids) > 1 else ""
             for name, keep in (("source", self.source_keep[row]), ("ids", self.keep[row])):
                 before = getattr(self, name)[row]
@@ -95,7 +98,7 @@ def padded(rng: np.random.Generator, scene: Scene, length: int, padding: str) ->
     rows = scene.rows
     if padding == "none" or length < 2:
         return np.ones((rows, length), bool)
-    real = rng.integers(1, length, size=(rows, 1))
+    real = rng.integers(1, length, size=(rows, 1)).clip(max(scene.fewest, scene.prefix), length - 1)
     if rows > 1:
         real[([-1], [0], [-1], [0], [])[scene.layout % 5]] = length
     on_left = {"left": True, "right": False, "mixed": np.arange(rows)[:, None] % 2 == 0}[padding]

@@ -1,5 +1,6 @@
 """Caches that remember the wrong thing, in models whose full pass is sound."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,42 @@ def stale_source() -> Subject:
         return model.step(source, ids, state or last[source.shape])
 
     return plug(model, step=step)
+
+
+def _memoised(key: Callable[[Ids, Mask], Any]) -> Subject:
+    """A T5 whose `step` encodes each source once, and finds it again by `key`."""
+    model, memo = tiny(T5), dict[str, Cache]()
+
+    def step(source: Ids, ids: Ids, state: Any, source_keep: Mask) -> tuple[Array, Cache]:
+        name = str(key(source, source_keep))
+        if name not in memo:
+            memo[name] = model.read(source, source_keep)
+        return model.step(source, ids, state or memo[name], source_keep)
+
+    return plug(model, step=step)
+
+
+@fault("cache.fresh")
+def source_memo_ignores_the_mask() -> Subject:
+    """An encoded source is found again by its ids, whatever is padding now."""
+    return _memoised(lambda source, keep: source.tolist())
+
+
+@fault("cache.fresh")
+def source_memo_keyed_on_its_start() -> Subject:
+    """An encoded source is found again by its mask and its first 16 tokens."""
+    return _memoised(lambda source, keep: (source[:, :16].tolist(), keep.tolist()))
+
+
+@fault("cache.steps")
+def step_masks_at_most_8_rows() -> Subject:
+    """The cached path has room for the masks of 8 rows, and later rows wrap around."""
+    model = tiny(Gpt)
+
+    def step(ids: Ids, state: Cache | None, keep: Mask) -> tuple[Array, Cache]:
+        return model.step(ids, state, keep[np.arange(len(ids)) % 8] if state else keep)
+
+    return plug(model, step=step, generate=None)
 
 
 @fault("cache.steps")

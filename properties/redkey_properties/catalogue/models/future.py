@@ -8,6 +8,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Gpt
 from redkey_impl.ops import Ops
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.catalogue import fault
 from redkey_properties.catalogue.models.designs import (
     Experts,
@@ -238,3 +239,17 @@ def diagonal_off_by_one_in_int8() -> Subject:
         pass
 
     return plug(tiny(Gpt, Quantised(lambda query, key: key <= query + 1)), precision="int8")
+
+
+@fault("causal.no_future")
+def slots_compared_in_bfloat16() -> Subject:
+    """The triangle is built in the model's dtype, in which slots past 256 round together."""
+    mask = Masked(lambda query, key: round_to_bfloat16(key * 1.0) <= round_to_bfloat16(query * 1.0))
+    return plug(tiny(Gpt, mask, max_length=300), padding="right")
+
+
+@fault("causal.no_future")
+def unmasked_in_large_batches() -> Subject:
+    """From 16 rows on another kernel is chosen, which is not told to be causal."""
+    sound, fast = tiny(Gpt), tiny(Gpt, Masked(lambda query, key: key >= 0))
+    return plug_forward(sound, lambda ids: (fast if len(ids) >= 16 else sound).forward(ids))

@@ -54,6 +54,20 @@ def repetition_penalty_left_on() -> Subject:
 
 
 @fault("generation.greedy")
+def repeated_four_grams_banned() -> Subject:
+    """A default `no_repeat_ngram_size` of 4 bans whatever followed the last 3 tokens before."""
+
+    def choose(model: Gpt, ids: Ids) -> Any:
+        logits = model.forward(ids)[:, -1]
+        for start in range(ids.shape[1] - 3):
+            repeats = (ids[:, start : start + 3] == ids[:, -3:]).all(axis=1)
+            logits[repeats, ids[repeats, start + 3]] = -np.inf
+        return logits.argmax(axis=-1)
+
+    return _choosing(choose)
+
+
+@fault("generation.greedy")
 def context_cropped() -> Subject:
     """The loop looks back 32 tokens, though the model has room for 64."""
     return _choosing(lambda model, ids: model.forward(ids[:, -32:])[:, -1].argmax(axis=-1))
@@ -97,6 +111,19 @@ def trained_translator_never_stops() -> Subject:
         return text[:, 1:]
 
     return plug_forward(model, forward, generate=generate)
+
+
+@fault("generation.stops")
+def end_token_in_the_prompt_counts() -> Subject:
+    """A row is done once its whole text holds an end token, be that in the prompt."""
+    model = tiny(Gpt, tied=False, vocab_size=24, pad_id=0)
+
+    def generate(ids: Ids, count: int) -> list[Ids]:
+        given = (ids == model.config.eos_id).any(axis=1)
+        rows = zip(model.generate(ids, count), given, strict=True)
+        return [row[:1] if ended else row for row, ended in rows]
+
+    return plug(model, generate=generate)
 
 
 @fault("generation.stops")

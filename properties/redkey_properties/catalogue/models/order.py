@@ -4,6 +4,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Bert, Gpt
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.catalogue import fault
 from redkey_properties.catalogue.models.designs import Rotary, rotate
 from redkey_properties.catalogue.models.kit import LONG, plug, scaled, tiny
@@ -79,3 +80,14 @@ def segments_lost_with_padding() -> Subject:
         return model.forward(ids, segments=segments) if keep.all() else model.forward(ids, keep)
 
     return plug(model, forward=forward)
+
+
+@fault("positions.order")
+def rotary_positions_in_bfloat16() -> Subject:
+    """Positions are cast to the model's dtype, in which those past 256 round together."""
+
+    class Coarse(Rotary, Bert):
+        def turn(self, heads: Array, positions: Ids) -> Array:
+            return rotate(heads, round_to_bfloat16(positions * 1.0))
+
+    return plug(tiny(Coarse, max_length=300))

@@ -129,3 +129,23 @@ def encode_drops_the_mask() -> Subject:
     """`forward` hides the source's padding, but the encoder on its own does not."""
     model = tiny(T5)
     return plug(model, encode=lambda source, source_keep=None: model.encode(source))
+
+
+@fault("padding.unread")
+def first_micro_batchs_mask_for_all() -> Subject:
+    """A large batch is cut into pieces of 32 rows, and its mask is not."""
+    return _misreading(lambda keep: keep[np.arange(len(keep)) % 32])
+
+
+@fault("padding.unread")
+def prefix_reads_left_padding() -> Subject:
+    """The two-way block is added to the mask after the padding was taken out."""
+    model = tiny(Gpt)
+
+    def forward(ids: Ids, keep: Mask, prefix: int) -> Array:
+        key = np.arange(ids.shape[1])
+        return model.forward(
+            ids, keep, visible=(key <= key[:, None]) & keep[:, None] | (key < prefix)
+        )
+
+    return plug_forward(model, forward, padding="left")

@@ -1,6 +1,7 @@
 """Decoders that keep out of their future, but read the wrong part of their past."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from redkey_properties.catalogue.models.kit import (
     plug_forward,
     tiny,
 )
+from redkey_spec.model_subjects import Model
 from redkey_spec.subject import Subject
 
 
@@ -64,6 +66,12 @@ def window_one_too_short() -> Subject:
     return _sliding(WINDOW - 1, layers=1)
 
 
+@fault("causal.reads_past")
+def window_one_too_short_in_two_layers() -> Subject:
+    """Each layer leaves out its oldest token, and the other makes up for it within the window."""
+    return _sliding(WINDOW - 1, layers=2)
+
+
 @fault("causal.window")
 def window_one_too_far() -> Subject:
     """The window is compared with `<=`, and reaches one token too far back."""
@@ -93,6 +101,24 @@ def prefix_ignored() -> Subject:
 def prefix_one_too_short() -> Subject:
     """The last token of the prefix is not read by those before it."""
     return prefix_lm(lambda prefix: prefix - 1)
+
+
+@fault("causal.prefix")
+def prefix_capped() -> Subject:
+    """Only the first block of 16 tokens can be two-way."""
+    return prefix_lm(lambda prefix: np.minimum(prefix, 16))
+
+
+@fault("causal.prefix")
+def prefix_lost_under_padding() -> Subject:
+    """The branch for padded batches builds a plain triangle."""
+    model, sound = tiny(Gpt), prefix_lm(lambda prefix: prefix)
+    assert isinstance(sound, Model)
+
+    def forward(ids: Ids, keep: Mask, prefix: int) -> Any:
+        return sound.forward(ids, keep, prefix * keep.all())
+
+    return plug_forward(model, forward, padding="right")
 
 
 @fault("causal.no_length")
