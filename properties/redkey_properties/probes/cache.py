@@ -152,15 +152,14 @@ def fresh(trial: Trial[Writer]) -> Finding:
     def at_once(inputs: Inputs) -> Floats:
         return _stepped(rig, _being_written(rig, inputs), [])
 
+    def last_apart(inputs: Inputs) -> Floats:
+        return _stepped(rig, inputs, [inputs.ids.shape[1] - 1], trial.shared(_takes_whole_keep))
+
     def test(scene: Scene) -> Finding | None:
         text, other = _stage(rig, scene), _stage(rig, scene.redrawn(1))
-        starts = [scene.length - 1]
         wider = _stage(rig, replace(scene, rows=scene.rows + 1))
         # A stale state may be replaced only when the shape changes, so that comes before `other`.
-        first, _, _, last = (
-            _stepped(rig, inputs, starts, trial.shared(_takes_whole_keep))
-            for inputs in (text, wider, other, text)
-        )
+        first, _, _, last = map(last_apart, (text, wider, other, text))
         moved = rig.gap(first, last).max()
         if moved <= noise.tolerance(rig):
             return None
@@ -170,7 +169,7 @@ def fresh(trial: Trial[Writer]) -> Finding:
 
     finding = hunt(rig, Plan(shortest=2, up_to=8, shares=0.5), test)
     return finding.unless(
-        lambda: keyed_on_ids(rig, at_once, _sides(rig)) or keyed_on_start(rig, at_once)
+        lambda: keyed_on_ids(rig, at_once, _sides(rig)) or keyed_on_start(rig, last_apart)
     )
 
 

@@ -226,7 +226,7 @@ def _found_endings(author: Author, count: int) -> Inputs | None:
         length = min(length, author.model.max_length - count)
         prompts = author.prompts(rig.small_scene(length, rows=rig.patience // 3))
         if rig.has_source and eos is not None and eos != author.model.pad_id:
-            prompts.source[:, -1] = eos  # a trained model ends its text where its source ends
+            prompts.source[:4, -1] = eos  # a trained model ends its text where its source ends
         texts = author.write(prompts, count)
         # A batch may be cut short as a whole, so a row that wrote the end token comes first.
         ends = [text.index(eos) if eos in text else len(text) + 0.5 for text in texts]

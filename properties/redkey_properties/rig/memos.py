@@ -33,9 +33,9 @@ def keyed_on_ids(rig: Rig, run: Run, sides: Sequence[str]) -> Finding | None:
         pads = {field: ~(inputs.source_keep if field == "source" else inputs.keep)}
         met, new = (rig.vary(inputs, rig.trial.rng, **pads) for _ in range(2))
         unpadded = rig.stage(replace(scene, padding="none", optional=inputs.optional))
+        due = run(new)
         run(replace(unpadded, **{field: getattr(met, field)}))
-        due, given = run(new), run(met)
-        if (moved := rig.gap(due, given).max()) <= rig.precision.floor:
+        if (moved := rig.gap(due, run(met)).max()) <= rig.precision.floor:
             return None
         if rig.gap(due, run(rig.vary(new, rig.trial.rng, **pads))).max() > moved / 100:
             return None
@@ -45,18 +45,21 @@ def keyed_on_ids(rig: Rig, run: Run, sides: Sequence[str]) -> Finding | None:
 
 
 def keyed_on_start(rig: Rig, run: Run) -> Finding | None:
-    """Whether a batch gets the answer of the one before, which differed in its very last token."""
+    """Whether a prompt is continued as the one before was, which only began alike."""
     scene = rig.small_scene(min(35, rig.budget.longest), rows=2)
     scene = replace(scene, source=scene.length * rig.has_source)
-    if 2 * rig.cost(scene) > rig.budget.share:
+    if scene.length < 4 or 2 * rig.cost(scene) > rig.budget.share:
         return None
-    inputs, last = rig.stage(scene), np.zeros((scene.rows, scene.length), bool)
-    last[-1, -1] = True
-    sibling = rig.vary(inputs, rig.trial.rng, **{"source" if rig.has_source else "ids": last})
-    if rig.gap(run(inputs), run(sibling)).any():
+    inputs, ending = rig.stage(scene), np.zeros((scene.rows, scene.length), bool)
+    ending[-1, scene.length // 2 : -1] = True
+    twin = rig.vary(inputs, rig.trial.rng, **{"source" if rig.has_source else "ids": ending})
+    first, second = run(inputs)[-1, -1], run(twin)[-1, -1]
+    if rig.gap(first, second):
         return None
-    if rig.gap(rig.run(inputs), rig.run(sibling)).max() <= 4 * noise.tolerance(rig):
-        return None  # `forward` does not feel it either, which is for other claims to judge
-    message = "Two batches that differ in their last token, one after the other, got one answer."
+    # A cache that is simply wrong is so the first time too, and is for another claim to find.
+    off = [rig.gap(rig.run(prompts)[-1, -1], first) for prompts in (inputs, twin)]
+    if off[0] > noise.tolerance(rig) or off[1] <= 4 * noise.tolerance(rig):
+        return None
+    message = "Two prompts that end differently, one after the other, were continued alike."
     cause = "Likely cause: a memo whose key has only the first row or the first tokens."
-    return failed(message, inputs.show(sibling), notes=[cause])
+    return failed(message, inputs.show(twin), notes=[cause])

@@ -1,6 +1,7 @@
 """Caches that remember the wrong thing, in models whose full pass is sound."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,13 @@ def stale_source() -> Subject:
 
 
 def _memoised(key: Callable[[Ids, Mask], Any]) -> Subject:
-    """A T5 whose `step` encodes each source once, and finds it again by `key`."""
+    """A T5 whose `step` keeps the last source that it encoded, and knows it by `key`."""
     model, memo = tiny(T5), dict[str, Cache]()
 
     def step(source: Ids, ids: Ids, state: Any, source_keep: Mask) -> tuple[Array, Cache]:
         name = str(key(source, source_keep))
         if name not in memo:
+            memo.clear()
             memo[name] = model.read(source, source_keep)
         return model.step(source, ids, state or memo[name], source_keep)
 
@@ -65,6 +67,19 @@ def source_memo_ignores_the_mask() -> Subject:
 def source_memo_keyed_on_its_start() -> Subject:
     """An encoded source is found again by its mask and its first 16 tokens."""
     return _memoised(lambda source, keep: (source[:, :16].tolist(), keep.tolist()))
+
+
+@fault("cache.fresh")
+def prompt_cache_keyed_on_its_start() -> Subject:
+    """The state after a prompt is shared by all prompts of its shape and its first 16 tokens."""
+    model, memo = tiny(Gpt), dict[str, Cache]()
+
+    def step(ids: Ids, state: Cache | None) -> tuple[Array, Cache]:
+        outputs, after = model.step(ids, deepcopy(state))
+        key = str((ids.shape, ids[:, :16].tolist()))
+        return outputs, after if state else memo.setdefault(key, after)
+
+    return plug(model, step=step, generate=None)
 
 
 @fault("cache.steps")
