@@ -48,7 +48,7 @@ def _takes_whole_keep(trial: Trial[Writer]) -> bool:
     inputs = rig.stage(replace(rig.small_scene(5), optional=("keep",)))
     for whole in (True, False) if trial.subject.names("step", "keep") else ():
         try:
-            _stepped(rig, inputs, list(range(2, inputs.ids.shape[1]))[:2], whole)
+            _stepped(rig, inputs, [inputs.ids.shape[1] // 2], whole)
         except Stop:
             continue
         return whole
@@ -113,7 +113,7 @@ def _against_forward(rig: Rig, split: Split, scene: Scene) -> Comparison:
 
 def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Floats) -> str:
     def same(one: Floats, other: Floats) -> bool:
-        return bool(rig.gap(one, other).max() <= noise.tolerance(rig))
+        return noise.tolerated(rig, rig.gap(one, other).max())
 
     if not starts or gaps[:, : starts[0]].max() > noise.tolerance(rig):
         return "Already the first chunk differs, before anything is cached."
@@ -161,7 +161,7 @@ def fresh(trial: Trial[Writer]) -> Finding:
         # A stale state may be replaced only when the shape changes, so that comes before `other`.
         first, _, _, last = map(last_apart, (text, wider, other, text))
         moved = rig.gap(first, last).max()
-        if moved <= noise.tolerance(rig):
+        if noise.tolerated(rig, moved):
             return None
         message = f"From state=None, one text gave outputs {moved:.1e} apart at different times."
         cause = "Likely cause: a cache or a counter that outlives its state."

@@ -45,7 +45,8 @@ def _effect(rig: Rig, scene: Scene, field: str, slot: int, draws: int) -> float:
         if field == "ids":  # a causal mask alone already tells the swapped pair apart
             judged = slice(slot + 2 if rig.causal else 0, None)
             one, other = one[:, judged], other[:, order][:, judged]
-        if (effect := float(rig.gap(one, other).max())) > _rounding(rig):
+        effect = float(rig.gap(one, other).max())
+        if effect > 4 * rig.precision.ceiling or effect > _rounding(rig):  # the first costs no call
             return effect
     return 0.0
 
@@ -110,7 +111,7 @@ def positions_used(trial: Trial[Model]) -> Finding:
     for row in (0, 1):  # one row's positions must not serve both
         positions = np.where(np.arange(2)[:, None] == row, gapped, inputs.positions)
         moved = rig.gap(*rig.run_both(inputs, replace(inputs, positions=positions)))
-        felt.append(moved[row].max() > noise.quiet(rig))
+        felt.append(not noise.unmoved(rig, moved[row].max()))
     if all(felt):
         return passed("Outputs moved when a gap was put into the positions of either row.")
     same = rig.run(replace(inputs, ids=inputs.ids[:, [0] * scene.length]))

@@ -29,7 +29,7 @@ def shape(trial: Trial[Model]) -> Finding:
         return failed(f"Outputs are {width} wide for {scene.length} tokens, not {rig.gauge.width}.")
 
     _ = rig.gauge  # the first look must be the first call
-    return hunt(rig, Plan(shares=0.5, longest=True), test)
+    return hunt(rig, Plan(shares=0.5, longest=rig.small), test)
 
 
 @probe(FINITE, Model)

@@ -37,7 +37,7 @@ def agree(rig: Rig, plan: Plan, compare: Callable[[Scene], Comparison]) -> Findi
         gaps = comparison.gaps
         if not gaps.any():
             return None
-        if gaps.max() > noise.tolerance(rig):
+        if not noise.tolerated(rig, gaps.max()):
             again = [compare(scene.redrawn(1 + turn)).gaps for turn in range(_REDRAWS)]
             return _judge(rig, comparison, np.stack(again))
         rig.rounding = max(rig.rounding, float(gaps.max()))

@@ -56,7 +56,7 @@ class Listener:
             for draw in range(rig.patience if short else 4):
                 if silent.any():
                     moved = self.moved(scene.redrawn(draw), key, None if draw else outputs)
-                    silent &= moved <= self._quiet
+                    silent = noise.unmoved(rig, moved, silent)
             if silent.any() and (short or not rig.doubt):
                 return self._judge(scene, key, silent, short, report)
         return None

@@ -6,6 +6,7 @@ import numpy as np
 
 from redkey_properties.findings import Stop, inconclusive
 from redkey_properties.rig.rig import Rig
+from redkey_properties.rig.scenes import Floats, Mask
 from redkey_properties.trial import Trial
 from redkey_spec.model_subjects import Model
 from redkey_spec.outputs import NO_TRACE, REPEATS
@@ -37,6 +38,12 @@ def jitter(rig: Rig) -> float:
     return rig.trial.shared(_jitter, rig.function)
 
 
+def unmoved(rig: Rig, moved: Floats, among: Mask | bool = True) -> Mask:
+    """Those of the marked outputs that felt nothing. The noise is measured only if it matters."""
+    faint = among & (moved <= 8 * rig.precision.floor)
+    return faint & (moved <= quiet(rig)) if faint.any() else faint
+
+
 def quiet(rig: Rig) -> float:
     """The movement at one shape that does not count as a change being felt."""
     return jitter(rig) * (1 if rig.precision.coarse else 8)
@@ -56,6 +63,11 @@ def tolerance(rig: Rig) -> float:
     """How far apart two routes to one answer may be when their shapes differ."""
     factor = 8 if rig.precision.coarse else 32
     return float(np.clip(factor * wobble(rig), rig.precision.floor, rig.precision.ceiling))
+
+
+def tolerated(rig: Rig, gap: float) -> bool:
+    """Measuring the tolerance costs calls, which a gap below its floor does not need."""
+    return bool(gap <= rig.precision.floor or gap <= tolerance(rig))
 
 
 def wobble(rig: Rig) -> float:

@@ -32,7 +32,8 @@ def own_logits(trial: Trial[Model]) -> Finding:
     if rig.gauge.width < model.vocab_size:
         return skipped("Let `forward` return logits.")
     shifts, telling = isinstance(model, Decoder), False
-    for rows, unscored in _CASES:
+    cases = _CASES if rig.small or trial.profile != "quick" else _CASES[-1:]
+    for rows, unscored in cases:
         inputs, labels = _example(rig, rows, unscored)
         logits = rig.raw(inputs)
         theirs = np.where(labels == UNSCORED, model.ignore_label, labels)
@@ -58,7 +59,9 @@ def own_logits(trial: Trial[Model]) -> Finding:
             )
     if not telling:
         return inconclusive("The logits are so flat that a wrong shift would give this loss too.")
-    return passed(f"Held on {len(_CASES)} batches, with and without unscored labels.")
+    return passed(
+        f"Held on {sum(rows for rows, _ in cases)} rows, with and without unscored labels."
+    )
 
 
 def _example(rig: Rig, rows: int, unscored: int) -> tuple[Inputs, Ids]:
