@@ -84,6 +84,8 @@ def test_a_window_is_declared_only_if_every_layer_slides(small):
     every = redkey.from_transformers(small("MistralForCausalLM", **sizes))
     assert (every.window, every.layers) == (5, 2)
     assert redkey.from_transformers(small("Gemma2ForCausalLM", **sizes)).window is None
+    uneven = redkey.from_transformers(small("LongformerForMaskedLM", attention_window=[4, 8]))
+    assert (uneven.window, uneven.layers) == (5, None)
 
 
 def test_generation_is_greedy_whatever_the_checkpoint_says(small):

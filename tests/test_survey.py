@@ -57,6 +57,7 @@ def test_a_slice(survey):
     done, run = survey("mistral", "masked/roberta", "t5", "causal/bart", "musicgen")
     assert done.returncode == 0, done.stdout
     assert "Reached 4 of 5 architectures" in done.stdout
+    assert run["results"][0]["again"].endswith("--seed 0 --profile quick --timeout 300")
     assert [row["architecture"] for row in run["tables"]["unreached"]] == ["causal/musicgen"]
     passed = {(r["subject"], r["claim"]) for r in run["results"] if r["verdict"] == "pass"}
     assert passed >= {

@@ -1,5 +1,7 @@
 """A failure says when it happens, and what probably causes it."""
 
+import re
+
 import pytest
 
 from redkey_properties.catalogue import specimens
@@ -28,6 +30,9 @@ def result_of(name, claim=None, profile="default"):
         ("causal_encoder", "a causal mask in the encoder", "Holds"),
         ("positions_restart_in_cache", "positions restart in the cache", "batch size"),
         ("chunk_unmasked_after_cache", "Holds one token at a time", "restart"),
+        ("window_one_too_short_in_two_layers", "the reach is 14, not 12", "declare"),
+        ("repeated_four_grams_banned", "a ban on repeats", "Holds"),
+        ("source_memo_ignores_the_mask", "the ids but not the mask", "first tokens"),
     ],
 )
 def test_the_notes_name_the_trigger_and_no_other(name, said, unsaid):
@@ -44,3 +49,10 @@ def test_a_pass_states_its_coverage():
 
 def test_rows_that_share_int8_scales_are_not_passed_as_independent():
     assert result_of("in_dynamic_int8", "batch.independent", "quick").verdict == "inconclusive"
+
+
+def test_the_row_that_failed_is_shown_even_in_a_wide_batch():
+    result = result_of("first_micro_batchs_mask_for_all")
+    row = int(re.search(r"of row (\d+)", result.message)[1])
+    assert row >= 32
+    assert f"ids[{row}]" in result.evidence[0].rows

@@ -24,7 +24,7 @@ def outline(build: Build, config: Any) -> Any:
         return build(deepcopy(config))
 
 
-def tiny_subject(build: Build, config: Any, name: str, **ids: int) -> Model:
+def tiny_subject(build: Build, config: Any, name: str, **tokens: int) -> Model:
     """The same configuration always gives the same weights."""
     config = shrunk(config)
     if (size := outline(build, config).num_parameters()) > _LARGEST:
@@ -34,7 +34,7 @@ def tiny_subject(build: Build, config: Any, name: str, **ids: int) -> Model:
         for module in model.modules():
             for weight in module.parameters(recurse=False):
                 _design(module, weight)
-        subject = from_transformers(model, name=name, **ids)
+        subject = from_transformers(model, name=name, **tokens)
         # Sizes that no longer fit each other must raise here, not pass for a fault later.
         ids = require("torch", "hf").arange(10, 18)[None]
         subject.forward(*[ids] * len(subject.CALLS["forward"].given))

@@ -68,7 +68,7 @@ def _drift(rig: Rig, inputs: Inputs, one: Floats, other: Floats, when: str) -> F
         return None
     row, slot = divmod(int(moved.argmax()), moved.shape[1])
     message = f"Output {slot} of row {row} moved by {moved.max():.1e} {when}."
-    return failed(message, inputs.show(marked=(slot,)))
+    return failed(message, inputs.show(marked=(slot,), about=row))
 
 
 @probe(REPEATS, Model)

@@ -26,7 +26,7 @@ def _unmoved(listener: Listener, silence: Silence) -> Finding:
         notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
         if listener.field == "ids" and not listener.rig.model.window:
             notes.append("If that is a sliding window, declare `window=`.")
-    return failed(message, silence.before.show(silence.after), notes=notes)
+    return failed(message, silence.before.show(silence.after, about=silence.row), notes=notes)
 
 
 def _reads_own_row(rig: Rig, plan: Plan) -> Finding:

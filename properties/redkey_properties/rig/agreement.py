@@ -67,7 +67,7 @@ def _judge(rig: Rig, comparison: Comparison, again: Floats) -> Finding | None:
     if wandering or persistent > tolerance * (2 if precision.coarse else 4):
         message = f"{seen} (rounding explains {tolerance:.0e})."
         notes = [comparison.cause(), _precision_advice(rig, gaps.max())]
-        return failed(message, comparison.inputs.show(marked=(slot,)), notes=notes)
+        return failed(message, comparison.inputs.show(marked=(slot,), about=row), notes=notes)
     if persistent > tolerance or gaps.max() > 10 * precision.ceiling or precision.coarse:
         return inconclusive(f"{seen}: too close to {precision.name} rounding to call.")
     rig.rounding = max(rig.rounding, float(gaps.max()))

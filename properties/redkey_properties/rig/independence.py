@@ -35,7 +35,7 @@ class Leak:
 
     @property
     def rows(self) -> Rows:
-        return self.before.show(self.after)
+        return self.before.show(self.after, about=self.row)
 
     @property
     def amount(self) -> str:

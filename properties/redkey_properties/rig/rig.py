@@ -169,8 +169,7 @@ class Rig:
             row, slot, column = np.argwhere(~finite)[0].tolist()
             token, value = inputs.ids[row, slot], outputs[row, slot, column]
             message = f"Output {slot} of row {row}, at id {token}, holds {value}."
-            shown = inputs if row < scenes.ROWS_SHOWN else inputs.part([row])
-            raise Stop(failed(message, shown.show(marked=(slot,))))
+            raise Stop(failed(message, inputs.show(marked=(slot,), about=row)))
         return outputs
 
     def run_both(self, one: Inputs, other: Inputs) -> tuple[Floats, Floats]:

@@ -12,8 +12,6 @@ Ids = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.floating[Any]]
 
-ROWS_SHOWN = 4
-
 
 @dataclass(frozen=True)
 class Scene:
@@ -60,10 +58,12 @@ class Inputs:
         names = (*_ALONG_IDS, "source", "source_keep")
         return replace(self, **{n: np.r_[getattr(self, n), getattr(other, n)] for n in names})
 
-    def show(self, changed: Self | None = None, marked: tuple[int, ...] = ()) -> Rows:
-        """The rows as evidence, with `_` for padding, and what changed in them."""
+    def show(
+        self, changed: Self | None = None, marked: tuple[int, ...] = (), about: int = 0
+    ) -> Rows:
+        """Four rows as evidence, `about` among them, with `_` for padding and what changed."""
         shown: dict[str, list[int | float | str]] = {}
-        for row in range(min(len(self.ids), ROWS_SHOWN)):
+        for row in (0, 1, 2, max(about, 3))[: len(self.ids)]:
             index = f"[{row}]" if len(self.ids) > 1 else ""
             for name, keep in (("source", self.source_keep[row]), ("ids", self.keep[row])):
                 before = getattr(self, name)[row]

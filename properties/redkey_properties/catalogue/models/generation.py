@@ -14,12 +14,12 @@ from redkey_spec.subject import Subject
 
 def _writer(kind: type[M], **changes: Any) -> M:
     """With an untied head and few tokens, a random model's text is varied and often ends."""
-    return tiny(kind, tied=False, vocab_size=24, **changes)
+    return tiny(kind, **{"tied": False, "vocab_size": 24} | changes)
 
 
-def _choosing(choose: Callable[[Gpt, Ids], Ids]) -> Subject:
+def _choosing(choose: Callable[[Gpt, Ids], Ids], **changes: Any) -> Subject:
     """A decoder without an end token, whose next tokens [B] are `choose(model, text so far)`."""
-    model = _writer(Gpt, eos_id=None)
+    model = _writer(Gpt, eos_id=None, **changes)
 
     def generate(ids: Ids, count: int) -> Ids:
         for _ in range(count):
@@ -64,7 +64,7 @@ def repeated_four_grams_banned() -> Subject:
             logits[repeats, ids[repeats, start + 3]] = -np.inf
         return logits.argmax(axis=-1)
 
-    return _choosing(choose)
+    return _choosing(choose, vocab_size=96)  # so that a text seldom repeats by itself
 
 
 @fault("generation.greedy")
@@ -116,7 +116,7 @@ def trained_translator_never_stops() -> Subject:
 @fault("generation.stops")
 def end_token_in_the_prompt_counts() -> Subject:
     """A row is done once its whole text holds an end token, be that in the prompt."""
-    model = tiny(Gpt, tied=False, vocab_size=24, pad_id=0)
+    model = _writer(Gpt, pad_id=0)
 
     def generate(ids: Ids, count: int) -> list[Ids]:
         given = (ids == model.config.eos_id).any(axis=1)

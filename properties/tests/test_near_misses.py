@@ -1,0 +1,43 @@
+"""Honest models that come close to a planted fault, and must pass the claim that it trips."""
+
+import numpy as np
+import pytest
+
+from redkey_impl.models import T5, Gpt
+from redkey_properties.catalogue.models.kit import Masked, plug, plug_forward, tiny
+from redkey_properties.runner import Examination, Options
+
+
+def verdicts(subject, *claims):
+    return {result.verdict for result in Examination(subject, Options(claims=claims)).run()}
+
+
+def test_a_memo_whose_key_is_the_whole_source():
+    model, memo = tiny(T5), {}
+
+    def step(source, ids, state, source_keep):
+        key = str((source.tolist(), source_keep.tolist()))
+        read = memo.setdefault(key, model.read(source, source_keep))
+        return model.step(source, ids, state or read, source_keep)
+
+    assert verdicts(plug(model, step=step), "cache.fresh") == {"pass"}
+
+
+@pytest.mark.parametrize("counts_padding", [False, True])
+def test_a_prefix_after_left_padding(counts_padding):
+    model = tiny(Gpt)
+
+    def forward(ids, keep, prefix):
+        slots = np.indices(ids.shape)[1] if counts_padding else keep.cumsum(axis=1) - 1
+        visible = np.tri(ids.shape[1], dtype=bool) | (slots < prefix)[:, None]
+        return model.forward(ids, keep, visible=visible & keep[:, None])
+
+    subject = plug_forward(model, forward, padding="both")
+    assert verdicts(subject, "causal.prefix", "padding") == {"pass"}
+
+
+@pytest.mark.parametrize(("window", "layers"), [(3, 4), (8, 3)])
+def test_a_window_with_layers_that_do_not_attend(window, layers):
+    mask = Masked(lambda query, key: (key <= query) & (query - key < window))
+    subject = plug(tiny(Gpt, mask, layers=2), window=window, layers=layers, padding="left")
+    assert verdicts(subject, "causal.reads_past", "causal.window") == {"pass"}
