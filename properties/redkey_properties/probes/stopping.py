@@ -37,11 +37,14 @@ def _ends_in_the_prompt(author: Author) -> Finding | None:
     # Where the end token may serve as padding, a prompt that holds one is ambiguous.
     if rig.has_source or model.pad_id in (None, model.eos_id) or model.max_length < 8:
         return None
-    for draw in range(rig.patience // 24 or 1):
+    for draw in range(rig.patience // 6):
         prompt = author.prompts(rig.small_scene(4, draw=draw))
         prompt.ids[0, 1] = np.array(model.eos_id)
-        if fault := author.fault(prompt, 0, author.write(prompt, 3)[0], 3):
+        (text,) = author.write(prompt, 3)
+        if fault := author.fault(prompt, 0, text, 3):
             return fault.plus(note="Likely cause: an end token in the prompt counts as written.")
+        if len(text) == 3 and model.eos_id not in text:  # a text that ends anyway shows nothing
+            break
     return None
 
 

@@ -12,9 +12,9 @@ from redkey_properties.catalogue.models.kit import M, plug, plug_forward, tiny
 from redkey_spec.subject import Subject
 
 
-def _writer(kind: type[M], **changes: Any) -> M:
+def _writer(kind: type[M], vocab_size: int = 24, **changes: Any) -> M:
     """With an untied head and few tokens, a random model's text is varied and often ends."""
-    return tiny(kind, **{"tied": False, "vocab_size": 24} | changes)
+    return tiny(kind, tied=False, vocab_size=vocab_size, **changes)
 
 
 def _choosing(choose: Callable[[Gpt, Ids], Ids], **changes: Any) -> Subject:
