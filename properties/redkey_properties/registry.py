@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from redkey_properties.findings import Finding
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim
+from redkey_spec.model_subjects import EncoderDecoder
 from redkey_spec.subject import Subject
 
 P = TypeVar("P", bound=Callable[[Trial[Any]], Finding])
@@ -41,6 +42,15 @@ def declared(*keywords: str) -> Lack:
     def lack(subject: Subject) -> str:
         missing = [f"`{keyword}=`" for keyword in keywords if getattr(subject, keyword) is None]
         return f"Give the subject {' and '.join(missing)}." if missing else ""
+
+    return lack
+
+
+def declared_with_start(function: str) -> Lack:
+    """For `needs`: this function, and the token that an encoder-decoder starts it from."""
+
+    def lack(subject: Subject) -> str:
+        return declared(function, *["start_id"] * isinstance(subject, EncoderDecoder))(subject)
 
     return lack
 

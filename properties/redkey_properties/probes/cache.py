@@ -115,7 +115,7 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
     def same(one: Floats, other: Floats) -> bool:
         return noise.tolerated(rig, rig.gap(one, other).max())
 
-    if not starts or gaps[:, : starts[0]].max() > noise.tolerance(rig):
+    if not starts or not noise.tolerated(rig, gaps[:, : starts[0]].max()):
         return "Already the first chunk differs, before anything is cached."
     if inputs.keep.all() and inputs.ids.shape[1] > (rig.model.window or np.inf):
         return "Likely cause: keys leave the cache's window too soon, or too late."

@@ -115,7 +115,7 @@ def positions_used(trial: Trial[Model]) -> Finding:
     if all(felt):
         return passed("Outputs moved when a gap was put into the positions of either row.")
     same = rig.run(replace(inputs, ids=inputs.ids[:, [0] * scene.length]))
-    if not any(felt) and rig.gap(same[:, 1:], same[:, :1]).max() <= noise.tolerance(rig):
+    if not any(felt) and noise.tolerated(rig, rig.gap(same[:, 1:], same[:, :1]).max()):
         return variant("distance_by_slot", "A gap in the positions moved no output.")
     message = f"Changing the positions of a row to {gapped[0].tolist()} moved no output."
     return failed(message, inputs.show())
@@ -135,7 +135,7 @@ def segments_matter(trial: Trial[Model]) -> Finding:
                 for start in (slot, slot + 1)
             )
             moved = rig.gap(*rig.run_both(early, late))[:, slot]
-            silent = (moved <= noise.quiet(rig)) & inputs.keep[:, slot]
+            silent = noise.unmoved(rig, moved, inputs.keep[:, slot])
             if silent.any():
                 message = (
                     f"Token {slot} of row {silent.argmax()} gives one output in either segment."

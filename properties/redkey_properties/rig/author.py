@@ -7,7 +7,7 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.findings import Finding, Stop, failed, skipped
-from redkey_properties.registry import declared
+from redkey_properties.registry import declared_with_start
 from redkey_properties.rig import noise
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Inputs, Scene
@@ -126,5 +126,4 @@ def author_for(trial: Trial[Writer]) -> Author:
     return Author(rig, trial.subject)
 
 
-def lacks_generate(model: Writer) -> str:
-    return declared("generate", *["start_id"] * isinstance(model, EncoderDecoder))(model)
+lacks_generate = declared_with_start("generate")

@@ -48,7 +48,7 @@ class Listener:
         one_way = rig.causal and self.field == "ids"
         if one_way:  # the first token has the most outputs to reach
             keys.sort(key=bool)
-        if one_way and scene.prefix:  # and the prefix's last token has the farthest to go back
+        if scene.prefix:  # and the prefix's last token has the farthest to go back
             keys.sort(key=lambda key: key != scene.prefix - 1)
         outputs = None if rig.precision.shared_scales else rig.run(inputs)
         for key in keys[: rig.rounds(scene, least=1 if one_way else 2)]:

@@ -9,7 +9,7 @@ from redkey_impl.objectives.next_token import decoder_input
 from redkey_properties.findings import Finding, failed, inconclusive, passed, skipped
 from redkey_properties.probes.data.clm import shift_found
 from redkey_properties.probes.data.loss_sample import one_number
-from redkey_properties.registry import declared, probe
+from redkey_properties.registry import declared_with_start, probe
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Ids, Inputs
 from redkey_properties.trial import Trial
@@ -22,11 +22,7 @@ from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 _CASES = (1, 0), (3, 0), (3, 3)
 
 
-def _lack(model: Model) -> str:
-    return declared("loss", *["start_id"] * isinstance(model, EncoderDecoder))(model)
-
-
-@probe(OWN_LOGITS, Encoder, Decoder, EncoderDecoder, needs=_lack)
+@probe(OWN_LOGITS, Encoder, Decoder, EncoderDecoder, needs=declared_with_start("loss"))
 def own_logits(trial: Trial[Model]) -> Finding:
     rig, model = Rig(trial), trial.subject
     if rig.gauge.width < model.vocab_size:
