@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from redkey_impl.models import T5, Gpt
+from redkey_impl.models import T5, Bert, Gpt
 from redkey_properties.catalogue.models.kit import Masked, plug, plug_forward, tiny
 from redkey_properties.runner import Examination, Options
 
@@ -41,3 +41,20 @@ def test_a_window_with_layers_that_do_not_attend(window, layers):
     mask = Masked(lambda query, key: (key <= query) & (query - key < window))
     subject = plug(tiny(Gpt, mask, layers=2), window=window, layers=layers, padding="left")
     assert verdicts(subject, "causal.reads_past", "causal.window") == {"pass"}
+
+
+def test_an_end_token_in_the_prompt_that_ends_nothing():
+    subject = plug(tiny(Gpt, tied=False, vocab_size=24, pad_id=0))
+    assert verdicts(subject, "generation.stops") == {"pass"}
+
+
+def test_slots_past_256_that_stay_apart():
+    assert verdicts(plug(tiny(Gpt, max_length=300)), "causal.no_future") == {"pass"}
+    assert verdicts(plug(tiny(Bert, max_length=300)), "positions.order") == {"pass"}
+
+
+@pytest.mark.parametrize(("ahead", "verdict"), [(8, "pass"), (7, "fail")])
+def test_a_two_way_window_is_held_to_its_reach_on_each_side(ahead, verdict):
+    mask = Masked(lambda query, key: (query - key < 8) & (key - query < ahead))
+    subject = plug(tiny(Bert, mask, layers=2), window=8)
+    assert verdicts(subject, "bidirectional.both_sides") == {verdict}
