@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from redkey_spec.evidence import Evidence
 from redkey_spec.results import Verdict
@@ -14,6 +15,8 @@ class Finding:
     notes: tuple[str, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     variant: str = ""
+    # The smallest input that breaks the claim, if it is known to hold on those that are smaller.
+    smallest: Any = None
 
     def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
         notes = (*self.notes, note) if note else self.notes

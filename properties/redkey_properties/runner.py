@@ -2,7 +2,7 @@
 
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,20 +47,28 @@ class Examination:
     """One subject's claims, each tried once, when it is first asked for."""
 
     def __init__(
-        self, subject: Subject, options: Options, name: str = "", watch: Watch = nullcontext
+        self,
+        subject: Subject,
+        options: Options,
+        name: str = "",
+        watch: Watch = nullcontext,
+        known: Collection[str] = (),
     ) -> None:
+        """`known` are the ids of the claims that the user lists as known failures."""
         self.subject = subject
         self.name = name or subject.name or type(subject).__name__
         self.options = options
         self.watch = watch
+        self.known = known
         self.results: dict[str, Result] = {}
+        self._findings: dict[Claim, Finding] = {}
         self.measurements: dict[object, Any] = {}
         self._cleanup = ExitStack()  # what must last until every claim is settled
         self._probes = probes_for(type(subject))
         if isinstance(subject, Port):
             self._probes |= black_box_probes(subject, self._cleanup)
         if frameworks.in_training_mode(getattr(subject, "forward", None)):
-            advice = "is in training mode, where dropout is on. Call .eval() on it first."
+            advice = "is in training mode. Call .eval() on it first."
             warnings.warn(Caution(f"The torch module of {self.name} {advice}"), stacklevel=2)
 
     @property
@@ -73,26 +81,53 @@ class Examination:
 
     def result(self, claim: Claim) -> Result:
         if claim.id not in self.results:
-            self.results[claim.id] = Result(self.name, claim.id, **vars(self._decide(claim)))
+            found = self._findings[claim] = self._decide(claim)
+            self.results[claim.id] = Result(
+                self.name,
+                claim.id,
+                found.verdict,
+                found.message,
+                found.notes,
+                found.evidence,
+                found.variant,
+            )
             if all(selected.id in self.results for selected in self.claims):
                 self._cleanup.close()
         return self.results[claim.id]
+
+    def finding(self, claim: Claim) -> Finding:
+        """A result that an earlier worker settled has lost all but its verdict."""
+        result = self.result(claim)
+        return self._findings.get(claim) or Finding(result.verdict, result.message)
+
+    def avoided(self, claim: Claim) -> dict[Claim, Any]:
+        """The known failures beneath a claim that begin at some input, with that input."""
+        return {
+            below: smallest
+            for below in _foundations(claim)
+            if below.id in self.known and below not in claim.despite
+            if (smallest := self.finding(below).smallest) is not None
+        }
 
     def _decide(self, claim: Claim) -> Finding:
         if claim not in self._probes:
             return skipped("This claim is about another kind of subject.")
         if lack := self._probes[claim].lack(self.subject):
             return skipped(lack)
-        below = [self.result(foundation) for foundation in _foundations(claim)]
-        for result in below:
-            if result.verdict is Verdict.FAIL:
-                return inconclusive(f"It rests on {result.claim}, which failed.")
+        verdicts = {below: self.result(below).verdict for below in _foundations(claim)}
+        avoided = self.avoided(claim)
+        harmless = {*avoided, *(below for below in claim.despite if below.id in self.known)}
+        for below, verdict in verdicts.items():
+            if verdict is Verdict.FAIL and below not in harmless:
+                return inconclusive(f"It rests on {below.id}, which failed.")
         # A subject that raised on some input may still answer this claim's, so try it.
         finding = self._try(claim)
-        reported = {selected.id for selected in self.claims}
-        for result in below:
-            if result.verdict is finding.verdict is Verdict.ERROR and result.claim in reported:
-                return inconclusive(f"The subject raised here too, as in {result.claim}.")
+        if avoided and finding.verdict.broken and finding.smallest is None:
+            # Only a search keeps clear of the known failure, and this was found outside one.
+            return inconclusive(f"It rests on {next(iter(avoided)).id}, which failed.")
+        for below, verdict in verdicts.items():
+            if verdict is finding.verdict is Verdict.ERROR and below not in harmless:
+                return inconclusive(f"The subject raised here too, as in {below.id}.")
         return finding
 
     def _try(self, claim: Claim) -> Finding:

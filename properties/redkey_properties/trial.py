@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redkey_properties import frameworks
-from redkey_properties.findings import Stop, errored
+from redkey_properties.findings import Finding, Stop, errored
 from redkey_properties.tracebacks import headline, users_traceback
 from redkey_spec.claims import Claim
 from redkey_spec.evidence import Rows, Text
@@ -56,6 +56,15 @@ class Trial(Generic[S_co]):
     def verdict(self, claim: Claim) -> Verdict:
         """What became of another claim about this subject; it is tried now if it has not been."""
         return self._examination.result(claim).verdict
+
+    def finding(self, claim: Claim) -> Finding:
+        """As `verdict`, with its reasons."""
+        return self._examination.finding(claim)
+
+    @cached_property
+    def avoided(self) -> dict[Claim, Any]:
+        """The smallest input of each known failure beneath this claim. It is tried elsewhere."""
+        return self._examination.avoided(self.claim)
 
     def shared(self, measure: Callable[..., T], *details: str) -> T:
         """Take `measure(trial, *details)` once for all claims, under a seed of its own."""

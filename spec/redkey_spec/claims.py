@@ -27,6 +27,8 @@ class Claim:
     source: str
     # If one of these fails, this claim is inconclusive: one cause should raise one alarm.
     rests_on: tuple["Claim", ...] = ()
+    # Those beneath it whose failure, once the user lists it as known, leaves this one decidable.
+    despite: tuple["Claim", ...] = ()
     # Legitimate departures from the documents, by name.
     variants: Mapping[str, str] = field(default_factory=dict)
     # Computes the figures that the claim stands for, as lines for `redkey spec` to show.

@@ -21,6 +21,7 @@ class Model(TokenSubject):
     mask_id: int | None = None
     padding: str = "right"
     window: int | None = None
+    chunk: int | None = None  # attention stays within blocks of this many tokens
     layers: int | None = None
     precision: str | None = None
     parameters: Mapping[str, Any] | None = None
@@ -32,7 +33,7 @@ class Model(TokenSubject):
         super().__post_init__()
         self.demand_whole("max_length", 2)
         self.demand_choice("padding", ("right", "left", "both"))
-        for keyword in ("window", "layers"):
+        for keyword in ("window", "chunk", "layers"):
             if getattr(self, keyword) is not None:
                 self.demand_whole(keyword, 1)
         if self.precision is not None:
