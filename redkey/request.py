@@ -47,10 +47,10 @@ class Request:
             else:
                 found += [(subject, None) for subject in targets.as_subjects(item, "The argument")]
         names = targets.unique(s.name or target or type(s).__name__ for s, target in found)
-        cases = [
-            Case(self, Examination(subject, self.options, name, watch), target)
-            for name, (subject, target) in zip(names, found, strict=True)
-        ]
+        cases = []
+        for name, (subject, target) in zip(names, found, strict=True):
+            known = {claim for whose, claim in self.expected if whose in ("", name)}
+            cases.append(Case(self, Examination(subject, self.options, name, watch, known), target))
         if not any(case.claims for case in cases):
             chosen = ", ".join(self.options.claims)
             raise UsageError(f"No claim in {chosen} is about this kind of subject.")
