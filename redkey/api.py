@@ -6,6 +6,7 @@ from redkey import expectations
 from redkey.adapters import process
 from redkey.request import Request, Subjects
 from redkey_reports.report import Report
+from redkey_spec.errors import UsageError
 
 
 def check(
@@ -22,8 +23,11 @@ def check(
     ids, topics or patterns; `expect` a file of known failures, or a dict of claims and reasons.
     """
     request = Request.of(seed, profile, claims, expect, strict=strict)
-    cases = request.cases(subjects)
+    cases, unloaded = request.load(subjects)
     try:
-        return request.report(case.result(claim) for case in cases for claim in case.claims)
+        if unloaded:
+            raise UsageError("\n".join(unloaded.values()))
+        results = [result for case in cases for result in case.results()]
+        return request.report([case.name for case in cases], results)
     finally:
         process.stop(case.examination.subject for case in cases)

@@ -8,21 +8,26 @@ cache.*        the cache is being rewritten
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
-from redkey_spec.claims import select
-from redkey_spec.errors import UsageError
-from redkey_spec.results import Result
+from redkey_reports.wording import count
+from redkey_spec.claims import TOPICS, select
+from redkey_spec.errors import Caution, UsageError
 
 # Reasons by (subject, claim id); the empty name stands for every subject.
 Expectations = dict[tuple[str, str], str]
 Source = str | PathLike[str] | Mapping[str, str] | None
 
 _LARGEST = 2**20
-_LINE = re.compile(r"""(?:[-*]\s+)?["']?(?P<claim>[\w.*?]+)["']?[\s:=,;#-]*(?P<reason>.*)""")
+_LINE = re.compile(
+    r"""(?:[-*]\s+)?["']?(?P<claim>[\w.*?]+)["']?(?P<separator>[\s:=,;#-]*)(?P<reason>.*)"""
+)
+# A reason's first word, and what would end a claim's id there.
+_FIRST_WORD = re.compile(r"""\W*(?P<word>\w[\w-]*)["']?(?P<end>$|\s*[:=,;#\t]|\s[\s-])?""")
 
 
 def read(source: Source) -> Expectations:
@@ -51,19 +56,61 @@ def parse(text: str, name: str) -> Expectations:
         if line.startswith("[") and line.endswith("]"):
             subject = line[1:-1].strip()
         elif match := _LINE.fullmatch(line):
+            pattern, where = match["claim"].lower(), f"{name}, line {number}"
             try:
-                expected.update(_entries(subject, match["claim"].lower(), match["reason"]))
+                _refuse_ruler(pattern, match["reason"])
+                deliberate = _is_deliberate(pattern, match["separator"], match["reason"])
+                entries = dict(_entries(subject, pattern, match["reason"]))
             except UsageError as error:
-                raise UsageError(f"{name}, line {number}: {error}") from None
+                raise UsageError(f"{where}: {error}") from None
+            if not deliberate:
+                topic = pattern.strip("*")
+                warning = (
+                    f"{where}: {line!r} excuses all {count(len(entries), 'claim')} in {topic}. "
+                    f"If you mean that, write {topic}.* and a reason; if not, put # before it."
+                )
+                warnings.warn(Caution(warning), stacklevel=2)
+            expected.update(entries)
         elif line and not line.startswith("#"):
             raise UsageError(f"{name}, line {number}: write a claim id and then a reason.")
     return expected
+
+
+def _refuse_ruler(pattern: str, reason: str) -> None:
+    """A row of stars is a pattern too, and would excuse every claim."""
+    has_reason = re.search(r"\w", reason) and reason == reason.strip("*")
+    if not (pattern in ("*", "*.*") and has_reason) and not re.search(r"\w", pattern):
+        raise UsageError("this looks like a ruler, not a claim. Put # before it.")
+
+
+def _is_deliberate(pattern: str, separator: str, reason: str) -> bool:
+    """False for a topic that may only open a title. Refuses one that opens a mistyped id."""
+    if pattern not in TOPICS:
+        return not pattern.startswith("**")  # bold, in Markdown
+    marked = separator.strip() in (":", "=")
+    first = _FIRST_WORD.match(reason.lower())
+    names = [claim.id.partition(".")[2] for claim in select([pattern])]
+    if not first or not (near := get_close_matches(first["word"], names, n=1, cutoff=0.8)):
+        return marked and bool(first)
+    spaced = separator != separator.rstrip()
+    if marked and spaced:
+        mistyped = ":" in (first["end"] or "")
+    else:
+        mistyped = first["end"] is not None or "_" in near[0] or not spaced
+    if mistyped:
+        raise UsageError(f"this is not a claim's id. Did you mean {pattern}.{near[0]}?")
+    return False
 
 
 def _entries(subject: str, pattern: str, reason: str) -> Iterator[tuple[tuple[str, str], str]]:
     return (((subject, claim.id), reason or "no reason given") for claim in select([pattern]))
 
 
-def mark(result: Result, expected: Expectations) -> Result:
-    reason = expected.get((result.subject, result.claim)) or expected.get(("", result.claim), "")
-    return replace(result, expected=reason)
+def reasons(expected: Expectations, headings: Iterable[str]) -> dict[str, str]:
+    """By claim id, for the subject that these headings mean. Its own reasons come first."""
+    return {
+        claim: reason
+        for heading in ("", *headings)
+        for (whose, claim), reason in expected.items()
+        if whose == heading
+    }

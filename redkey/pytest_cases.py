@@ -1,19 +1,25 @@
-"""Claims as pytest tests: one for each subject and claim."""
+"""Claims as pytest tests: one for each subject and claim, and one for a target that won't load."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pytest
 
 from redkey import expectations
 from redkey.adapters import process
-from redkey.pytest_plugin import NOTE
-from redkey.request import Case, Request, Subjects
+from redkey.cases import Case
+from redkey.pytest_plugin import LAST_WORD, NOTE, WRONG_USE
+from redkey.request import Request, Subjects
+from redkey_reports import wording
 from redkey_reports.text import describe
 from redkey_reports.wording import printable
 from redkey_spec.claims import Claim
 from redkey_spec.errors import UsageError
-from redkey_spec.results import Verdict
+from redkey_spec.results import Result, Run, Verdict
+
+Test = Callable[[pytest.Item], None]
 
 
 def tests(
@@ -25,58 +31,131 @@ def tests(
     strict: bool = False,
 ) -> Callable[..., None]:
     """A parametrised test. In a test file, write `test_model = redkey.tests(subject)`."""
-    cases = Request.of(seed, profile, claims, expect, strict=strict).cases(subjects)
+    request = Request.of(seed, profile, claims, expect, strict=strict)
+    suite = Suite(request, *request.load(subjects))
+    every = [
+        pytest.param(settle, id=f"{owner}-{name}")
+        for owner, own in suite.tests().items()
+        for name, settle in own.items()
+    ]
 
-    @pytest.mark.parametrize(
-        ("case", "claim"),
-        [pytest.param(c, claim, id=f"{c.name}-{claim.id}") for c in cases for claim in c.claims],
-    )
-    def test(request: pytest.FixtureRequest, case: Case, claim: Claim) -> None:
-        _settle(request.node, case, claim)
+    @pytest.mark.parametrize("settle", every)
+    def test(request: pytest.FixtureRequest, settle: Test) -> None:
+        settle(request.node)
 
     return test
 
 
-def _settle(node: pytest.Item, case: Case, claim: Claim) -> None:
-    __tracebackhide__ = True
-    result = case.result(claim)
-    if result.verdict.broken and result.expected:
-        pytest.xfail(result.expected)
-    if result.verdict.broken or (case.request.strict and result.verdict is Verdict.INCONCLUSIVE):
-        pytest.fail(describe(result), pytrace=False)
-    if not result.verdict.held:
-        pytest.skip(printable(f"{result.verdict}: {result.message}"))
+@dataclass
+class Suite:
+    """Tests of which one fails just when the run is not ok, however xdist spreads them."""
+
+    request: Request
+    cases: list[Case]
+    unloaded: dict[str, str]
+    # For a failure beneath the selected claims, by subject and claim: the test that reports it.
+    _reporters: dict[tuple[str, str], Claim] = field(default_factory=dict)
+
+    def tests(self) -> dict[str, dict[str, Test]]:
+        """By subject or target, and then by name."""
+        tests: dict[str, dict[str, Test]] = {
+            case.name: {claim.id: partial(self._settle, case, claim) for claim in case.claims}
+            for case in self.cases
+        }
+        for target, message in self.unloaded.items():
+            tests.setdefault(target, {})["load"] = partial(_refuse, message)
+        return tests
+
+    def _settle(self, case: Case, claim: Claim, node: pytest.Item) -> None:
+        __tracebackhide__ = True
+        try:
+            result = case.result(claim)
+            objection = self._objection(case, node) if claim is case.claims[-1] else ""
+        except UsageError as error:
+            return _refuse(str(error), node)
+        beneath = [
+            below
+            for below in case.broken_beneath()
+            if self._reporters.setdefault((case.name, below.claim), claim) is claim
+        ]
+        _annotate(node, result, beneath)
+        failures = [describe(each) for each in (*beneath, result) if each.alarming]
+        if self.request.strict and result.verdict is Verdict.INCONCLUSIVE:
+            failures.append(describe(result))
+        if failures or objection:
+            pytest.fail("\n\n".join(failures) or objection, pytrace=False)
+        if result.verdict.broken:
+            pytest.xfail(result.expected)
+        if not result.verdict.held:
+            pytest.skip(printable(f"{result.verdict}: {result.message}"))
+        return None
+
+    def _objection(self, case: Case, node: pytest.Item) -> str:
+        """A subject's last test answers for the subject, and the very last for the whole run."""
+        run = self._enough_of([case])
+        untried = list(run.untried)
+        is_last = case is [each for each in self.cases if each.claims][-1]
+        if is_last:
+            untried += [each.name for each in self.cases if not each.claims]
+        node.user_properties += [(LAST_WORD, wording.nothing_to_try([name])) for name in untried]
+        if run.untried:
+            if not is_last:
+                return ""
+            run = self._enough_of(self.cases)
+            if any(result.verdict is not Verdict.SKIPPED for result in run.results):
+                return ""
+        if any(result.earns_ok or result.alarming for result in run.results):
+            return ""
+        return printable(f"{case.name}: ") + wording.closing_line(run)
+
+    def _enough_of(self, cases: Sequence[Case]) -> Run:
+        """Results up to the first that earns OK or fails a test; other workers may try the rest."""
+        results: list[Result] = []
+        for result in (result for case in cases for result in case.results()):
+            results.append(result)
+            if result.earns_ok or result.alarming:
+                break
+        return self.request.report([case.name for case in cases], results)
+
+
+def _annotate(node: pytest.Item, result: Result, beneath: list[Result]) -> None:
+    """What pytest's outcomes can't say goes into its summary."""
+    notes = [f"known failure of {b.claim}: {b.expected}" for b in beneath if b.expected]
     if result.verdict is Verdict.VARIANT:
-        node.user_properties.append(
-            (NOTE, printable(f"variant {result.variant}: {result.message}"))
-        )
+        notes.append(f"variant {result.variant}: {result.message}")
     if result.unexpected_pass:
-        node.user_properties.append((NOTE, "unexpected pass: it is listed as a known failure"))
+        notes.append("unexpected pass: it is listed as a known failure")
+    node.user_properties += [(NOTE, printable(note)) for note in notes]
+    if doubt := wording.doubts([result]):
+        node.user_properties.append((LAST_WORD, doubt))
 
 
-class ClaimItem(pytest.Item):
-    def __init__(self, *, case: Case, claim: Claim, **keywords: Any) -> None:
+def _refuse(message: str, node: pytest.Item) -> None:
+    __tracebackhide__ = True
+    node.user_properties.append((WRONG_USE, True))
+    pytest.fail(printable(message, keep="\n"), pytrace=False)
+
+
+class Item(pytest.Item):
+    def __init__(self, *, settle: Test, **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.case, self.claim = case, claim
+        self.settle = settle
 
     def runtest(self) -> None:
-        try:
-            _settle(self, self.case, self.claim)
-        except UsageError as error:
-            pytest.fail(str(error), pytrace=False)
+        self.settle(self)
 
     def reportinfo(self) -> tuple[Any, int, str]:
-        return self.path, 0, f"{self.case.name} {self.claim.id}"
+        return self.path, 0, self.nodeid.replace("::", " ")
 
 
-class SubjectCollector(pytest.Collector):
-    def __init__(self, *, case: Case, **keywords: Any) -> None:
+class Collector(pytest.Collector):
+    def __init__(self, *, tests: dict[str, Test], **keywords: Any) -> None:
         super().__init__(**keywords)
-        self.case = case
+        self.tests = tests
 
     def collect(self) -> Iterator[pytest.Item]:
-        for claim in self.case.claims:
-            yield ClaimItem.from_parent(self, name=claim.id, case=self.case, claim=claim)
+        for name, settle in self.tests.items():
+            yield Item.from_parent(self, name=name, settle=settle)
 
 
 def collectors(session: pytest.Session) -> list[pytest.Collector]:
@@ -90,12 +169,17 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
             option.redkey_expect,
             strict=option.redkey_strict,
         )
-        cases = request.cases(option.redkey)
+        suite = Suite(request, *request.load(option.redkey))
     except UsageError as error:
-        pytest.exit(printable(str(error)), returncode=2)
-    session.config.add_cleanup(lambda: process.stop(case.examination.subject for case in cases))
-    names = [printable(case.name) for case in cases]
+        if not hasattr(session.config, "workerinput"):
+            pytest.exit(printable(str(error), keep="\n"), returncode=2)
+        # An xdist worker can't end the run with a message, but it can fail a test.
+        every: dict[str, dict[str, Test]] = {"redkey": {"load": partial(_refuse, str(error))}}
+    else:
+        subjects = [case.examination.subject for case in suite.cases]
+        session.config.add_cleanup(partial(process.stop, subjects))
+        every = suite.tests()
     return [
-        SubjectCollector.from_parent(session, name=name, nodeid=name, case=case)
-        for name, case in zip(names, cases, strict=True)
+        Collector.from_parent(session, name=printable(owner), nodeid=printable(owner), tests=own)
+        for owner, own in every.items()
     ]

@@ -4,7 +4,10 @@ from collections.abc import Generator
 
 import pytest
 
-NOTE = "redkey"  # the key of a passed test's note among its user properties
+# Keys among a test's user properties, which xdist carries back from its workers.
+NOTE = "redkey"  # shown beside the test's name
+LAST_WORD = "redkey_last_word"  # about a whole subject, and shown once, at the end
+WRONG_USE = "redkey_wrong_use"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -32,8 +35,32 @@ def pytest_make_collect_report(
     return report
 
 
-def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
-    for report in terminalreporter.stats.get("passed", []):
-        for key, note in getattr(report, "user_properties", []):
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Summary())
+
+
+class Summary:
+    """Gathers the tests' properties, for the summary and the exit status."""
+
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.last_words: list[str] = []
+        self.wrong_use = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for key, value in report.user_properties if report.when == "call" else []:
             if key == NOTE:
-                terminalreporter.write_line(f"{report.nodeid}: {note}")
+                self.notes.append(f"{report.nodeid}: {value}")
+            elif key == LAST_WORD:
+                self.last_words.append(f"redkey: {value}")
+            elif key == WRONG_USE:
+                self.wrong_use = True
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        # An xdist worker that ends with this status is taken to have been interrupted.
+        if self.wrong_use and not hasattr(session.config, "workerinput"):
+            session.exitstatus = 2
+
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
+        for line in dict.fromkeys([*self.notes, *self.last_words]):
+            terminalreporter.write_line(line)

@@ -1,25 +1,23 @@
 """From what the user names on the command line to subjects."""
 
-import importlib.util
-import inspect
-import sys
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, fields, replace
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+from redkey.imports import ImportScope
+from redkey.python_targets import Imported, import_place
 from redkey_properties.tracebacks import headline, users_traceback
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subject import Subject
 
-REFERENCE = ""  # no target at all
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
     "or a file of batches"
 )
+EMPTY = f"A target is empty: is a variable unset? A target is {_FORMS}."
+_LASTING = ExitStack()  # the scopes that `load` leaves active
 
 
 @dataclass(frozen=True)
@@ -32,40 +30,98 @@ class Loading:
     timeout: float = 120  # of one call
 
 
-def unique(names: Iterable[str]) -> list[str]:
-    taken: Counter[str] = Counter()
-    result = []
-    for name in names:
-        free = name
-        while taken[free]:
-            taken[name] += 1
-            free = f"{name} #{taken[name]}"
-        taken[free] += 1
-        result.append(free)
-    return result
+@dataclass(frozen=True)
+class Found:
+    """A subject, and where it came from."""
+
+    subject: Subject
+    target: str | None = None  # None if it was handed over in code; empty for the reference
+    variable: str = ""
+    scope: ImportScope | None = None
+
+    @property
+    def address(self) -> str:
+        """Its target, narrowed to its variable if it has one."""
+        target = self.target or ""
+        return f"{_split(target)[0]}:{self.variable}" if self.variable else target
+
+    def active(self) -> AbstractContextManager[None]:
+        """The subject must be called within this, as it may import its neighbours only then."""
+        return self.scope.active() if self.scope else nullcontext()
 
 
-def load(target: str, how: Loading | None = None) -> list[Subject]:
-    try:
-        return _load(target, how or Loading())
-    except UsageError:
-        raise
-    except (Exception, SystemExit) as error:
-        trace = users_traceback(error)
-        raise UsageError(f"Can't load {target}: {headline(error)}\n{trace}") from None
+@dataclass(frozen=True)
+class Loader:
+    """Loads the targets of one run. Those that name the same file share one import of it."""
 
+    how: Loading
+    _imported: dict[str, Imported] = field(default_factory=dict)
 
-def _load(target: str, how: Loading) -> list[Subject]:
-    scheme, _, rest = target.partition(":")
-    if how.tiny and scheme != "hf":
-        raise UsageError("--tiny shrinks only hf:NAME targets.")
-    if target == REFERENCE:
+    def reference(self) -> list[Found]:
         from redkey_properties.reference import reference_models
         from redkey_properties.reference_data import reference_objectives
         from redkey_properties.reference_learners import reference_learners
 
+        self._refuse_tiny()
         subjects = [*reference_models(), *reference_objectives(), *reference_learners()]
-        return _declare(subjects, how.declared)
+        return [Found(subject, "") for subject in _declare(subjects, self.how.declared)]
+
+    def load(self, target: str) -> list[Found]:
+        if not target.strip():
+            raise UsageError(EMPTY)
+        try:
+            return self._load(target)
+        except KeyboardInterrupt:
+            raise
+        except UsageError as error:
+            if target in str(error):
+                raise
+            raise UsageError(f"Can't load {target}: {error}") from None
+        except BaseException as error:  # SystemExit too, and pytest's skip
+            trace = users_traceback(error)
+            raise UsageError(f"Can't load {target}: {headline(error)}\n{trace}") from None
+
+    def _load(self, target: str) -> list[Found]:
+        if not target.startswith("hf:"):
+            self._refuse_tiny()
+        place, name = _split(target)
+        if not place:
+            return [Found(subject, target) for subject in _ready_made(target, self.how)]
+        if place not in self._imported:
+            self._imported[place] = import_place(place)
+        imported = self._imported[place]
+        variables, subjects = zip(*imported.subjects(place, name), strict=True)
+        pairs = zip(_declare(list(subjects), self.how.declared), variables, strict=True)
+        return [Found(subject, target, variable, imported.scope) for subject, variable in pairs]
+
+    def _refuse_tiny(self) -> None:
+        if self.how.tiny:
+            raise UsageError("--tiny shrinks only hf:NAME targets.")
+
+
+def load(target: str, how: Loading | None = None) -> list[Subject]:
+    """For a process with one target at a time: its imports stay in force until the next load."""
+    _LASTING.close()
+    found = Loader(how or Loading()).load(target)
+    _LASTING.enter_context(found[0].active())
+    return [one.subject for one in found]
+
+
+def file_of(target: str) -> Path:
+    """The file that a target names, if it names one."""
+    return Path(_split(target)[0] or target)
+
+
+def _split(target: str) -> tuple[str, str]:
+    """A Python target's file or module, and the name in it. Both are empty for other targets."""
+    if target.startswith(("hf:", "ref:", "exec:")) or target.lower().endswith(".onnx"):
+        return "", ""
+    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
+    return (place, name) if place.endswith(".py") or (place and name.isidentifier()) else ("", "")
+
+
+def _ready_made(target: str, how: Loading) -> list[Subject]:
+    scheme, _, rest = target.partition(":")
     if scheme == "hf":
         from redkey.adapters import hf
 
@@ -86,9 +142,6 @@ def _load(target: str, how: Loading) -> list[Subject]:
         from redkey.adapters import onnx
 
         return [onnx.from_onnx(Path(target), **how.declared)]
-    place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
-    if place.endswith(".py") or (place and name.isidentifier()):
-        return _declare(_from_python(place, name), how.declared)
 
     from redkey.adapters import recorded
 
@@ -104,74 +157,3 @@ def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subje
         raise UsageError(f"Can't declare {keyword!r}. {suggest(keyword, sorted(known))}")
     changes = [{key: declared[key] for key in declared.keys() & own} for own in keywords]
     return [replace(s, **c) if c else s for s, c in zip(subjects, changes, strict=True)]
-
-
-def _from_python(place: str, name: str) -> list[Subject]:
-    module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
-    subjects = {key: item for key, item in vars(module).items() if isinstance(item, Subject)}
-    if not name and subjects:
-        return list(subjects.values())
-    if not name:
-        raise UsageError(
-            f"{place} defines no subject. Name a function that builds one: {place}:NAME"
-        )
-    if not hasattr(module, name):
-        public = [key for key in vars(module) if not key.startswith("_")]
-        raise UsageError(f"{place} has no name {name!r}. {suggest(name, subjects or public)}")
-    return as_subjects(getattr(module, name), f"{place}:{name}")
-
-
-def as_subjects(value: Any, origin: str) -> list[Subject]:
-    """A subject, several, or a function that returns either."""
-    if callable(value) and not hasattr(value, "forward") and _takes_nothing(value):
-        value = value()
-    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
-    items = list(value) if several and not hasattr(value, "forward") else [value]
-    if not items:
-        raise UsageError(f"{origin} holds no subject.")
-    for item in items:
-        if not isinstance(item, Subject):
-            raise UsageError(
-                f"{origin} gives a {type(item).__name__}, not a subject. Wrap it, as in "
-                "redkey.Decoder(forward, vocab_size=..., max_length=...)."
-            )
-    return items
-
-
-def _takes_nothing(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
-def _import_file(path: Path) -> ModuleType:
-    if not path.is_file():
-        raise UsageError(f"There is no file {path}.")
-    path, name = path.resolve(), path.stem
-    while name in sys.modules:
-        if getattr(sys.modules[name], "__file__", None) == str(path):
-            return sys.modules[name]
-        name += "_"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec
-    assert spec.loader
-    sys.path.insert(0, str(path.parent))  # as when it is run: it may import its neighbours
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
-
-
-def _import_module(name: str) -> ModuleType:
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        return import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # the module is there, but something that it imports is not
-        raise UsageError(f"There is no module {name}. A target is {_FORMS}.") from None

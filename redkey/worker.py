@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
+from redkey.cases import Entry
 from redkey.request import Request
 from redkey_spec.claims import Claim
 from redkey_spec.errors import Caution, UsageError
@@ -30,16 +31,25 @@ class Pulse(Structure):
 
 
 @dataclass(frozen=True)
-class Loaded:
-    """The first message: each subject's name, target and claims. `Result`s follow."""
+class Importing:
+    """Sent before each target, so that the supervisor knows which one hung or crashed."""
 
-    subjects: list[tuple[str, str, list[str]]]
+    target: str
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """The subjects, and why any target could not be loaded. `Result`s follow."""
+
+    entries: list[Entry]
+    unloaded: dict[str, str]
 
 
 def serve(
     request: Request,
     targets: list[str],
     known: list[Result],
+    unloaded: dict[str, str],
     channel: Connection,
     pulse: Pulse,
     log: str,
@@ -63,17 +73,20 @@ def serve(
     try:
         if all(target.startswith("hf:") for target in targets):
             gc.disable()  # importing transformers makes millions of objects, and little garbage
-        cases = request.cases(targets, watch)
+        cases, unloaded = request.load(
+            targets, watch, lambda target: channel.send(Importing(target)), unloaded
+        )
         gc.enable()
-        channel.send(Loaded([(c.name, c.target or "", [x.id for x in c.claims]) for c in cases]))
+        channel.send(Loaded([case.entry for case in cases], unloaded))
         while cases:
             case = cases.pop(0)  # so that a finished model's memory is freed
             settled = {result.claim: result for result in known if result.subject == case.name}
             case.examination.results.update(settled)
-            for claim in case.claims:
-                if claim.id not in settled:
-                    pulse.claim = claim.id.encode()
-                    channel.send(case.result(claim))
+            pulse.claim = b""
+            for result in case.results():
+                pulse.claim = b""
+                if result.claim not in settled:
+                    channel.send(result)
     except UsageError as error:
         channel.send(UsageError(str(error)))
     threading.Event().wait()  # the supervisor ends us, with whatever the subjects started

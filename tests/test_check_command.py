@@ -65,6 +65,7 @@ def test_a_wrong_shape_is_one_failure_and_no_traceback(project, shell):
         ("model.py:good --profile quik", "", "Did you mean quick?"),
         ("model.py:good --expect missing.txt", "", "missing.txt"),
         ("model.py:good --json model.py/run.json", "", "model.py"),
+        ("model.py:good --json model.py", "", "is an input"),
         ("model.py:good --timeout 0", "", "positive"),
         ("model.py:good --declare pad_id=20", "", "ids run from 0 to 19"),
         ("model.py:good --declare padid=0", "", "Did you mean pad_id?"),

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from redkey import UsageError, expectations
 from redkey_spec.claims import all_claims
+from redkey_spec.errors import Caution
 
 CLEAN = "# Known failures\npadding.alone: left padding\n[my model]\ncache.steps: being rewritten\n"
 MEANING = {("", "padding.alone"): "left padding", ("my model", "cache.steps"): "being rewritten"}
@@ -36,3 +37,31 @@ def test_any_text_is_read_or_refused(text):
     except UsageError as error:
         expected = str(error)
     assert "line" in expected if isinstance(expected, str) else all(expected.values())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("causal reads_past: why", "causal reads_pst why", "cache steps", "cache steps: why"),
+        *("cache-steps why", "cache/steps why", "cache:steps why", "cache: steps: why"),
+        *("***", "*", "* * *", "*** Title ***", "* * Title * *", "-----", "=====", "?????????"),
+    ],
+)
+def test_a_mistyped_id_or_a_ruler_is_refused_with_its_line(line):
+    with pytest.raises(UsageError, match="known, line 2"):
+        expectations.parse(f"# Known\n{line}", "known")
+
+
+@pytest.mark.parametrize(
+    "line", ["Cache known failures", "Cache", "Cache:", "**Cache**", "cache steps are wrong"]
+)
+def test_a_bare_topic_opens_with_a_warning(line):
+    claims = [claim for claim in all_claims() if claim.startswith("cache.")]
+    with pytest.warns(Caution, match=f"known, line 1: .* all {len(claims)} claims in cache"):
+        assert [claim for _, claim in expectations.parse(line, "known")] == claims
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("line", ["cache: why", "cache.* why", "* cache.steps why", "*: why"])
+def test_a_deliberate_line_gets_no_warning(line):
+    assert expectations.parse(line, "known")["", "cache.steps"] == "why"

@@ -32,14 +32,16 @@ def test_a_claim_gives_the_same_result_alone(toy_code, name):
     together = redkey.check(toy_code[name], seed=3, profile="quick").results
     for result in together:
         alone = redkey.check(toy_code[name], seed=3, profile="quick", claims=result.claim)
-        assert alone.results == (result,)
+        *beneath, selected = alone.results
+        assert selected == result
+        assert all(below.verdict.broken and below in together for below in beneath)
 
 
 def test_an_error_is_reported_once_whichever_claims_are_selected(toy_code):
     subject = toy_code["decoder"](lambda ids: 1 / 0)
-    for claims, first in (((), "output.shape"), ("causal", "causal.no_future")):
+    for claims in ((), "causal"):
         results = redkey.check(subject, claims=claims).results
-        assert [result.claim for result in results if result.verdict == "error"] == [first]
+        assert [result.claim for result in results if result.verdict == "error"] == ["output.shape"]
 
 
 def test_a_first_call_that_rounds_otherwise_is_no_alarm(toy_code):

@@ -1,11 +1,15 @@
 """What the commands share: their consoles, their output options, and progress."""
 
+import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -58,21 +62,43 @@ def progress() -> "Progress":
 
 @dataclass(frozen=True)
 class Outputs:
-    """Where a run is saved. Make it before the work: it refuses a place that can't be written."""
+    """Where a run is saved. Make it before the work: it refuses a place that is not free."""
 
     json: Path | None
     folder: Path | None
+    tables: Sequence[str]  # the names of those that the run may have
+    inputs: Sequence[Path] = ()  # what the command reads
 
     def __post_init__(self) -> None:
-        from redkey_reports.files import require_writable
+        from redkey_reports import ownership
 
-        if self.json:
-            require_writable(self.json)
+        places = []
         if self.folder:
-            require_writable(self.folder, folder=True)
+            from redkey_reports.folder import file_names, require_free
+
+            names = file_names(self.tables)
+            require_free(self.folder, names)
+            places = [self.folder / name for name in names]
+        if self.json:
+            taken = [
+                place for place in (self.folder, *places) if place and place.name != "run.json"
+            ]
+            if self.json.resolve() in map(Path.resolve, taken):
+                raise UsageError(f"--json and --report would both write {self.json}.")
+            places.append(self.json)
+        for place in filter(os.path.isfile, places):
+            if any(place.samefile(read) for read in filter(os.path.isfile, self.inputs)):
+                raise UsageError(f"{place} is an input of this run. Save the run elsewhere.")
+        if self.json:
+            ownership.require_replaceable(self.json, ownership.RUN)
 
     def save(self, report: "Report") -> None:
-        if self.json:
-            report.save(self.json)
-        if self.folder:
-            console().print(f"Report: {report.write(self.folder)}")
+        from redkey_reports import stored
+        from redkey_reports.files import write_whole
+
+        try:
+            if self.folder:  # first, as the earlier run.json tells which of its tables are ours
+                console().print(f"Report: {report.write(self.folder)}")
+        finally:
+            if self.json:  # not checked again: as /dev/stdout, it holds our summary by now
+                write_whole({self.json: stored.dumps(report)})

@@ -48,11 +48,13 @@ def command(
 ) -> None:
     """Time the reference and the suite, each side in its own process. By default, tiny models."""
     from redkey.environment import recorded
+    from redkey.targets import file_of
     from redkey_properties.benchmarks.measure import Record, measure
     from redkey_properties.benchmarks.summary import side_by_side, summarise
     from redkey_reports.terminal import show_table
 
-    outputs = Outputs(json, report)
+    inputs = [file_of(target) for target in targets or []]
+    outputs = Outputs(json, report, ("benchmarks", "ratios", "notes"), inputs)
     jobs = _jobs(targets or [], checkpoint or [], peers, growth, data)
     queue = [(turn, job) for turn in range(turns) for job in jobs if job.paired or not turn]
     samples: list[Record] = []

@@ -2,16 +2,19 @@
 
 import json
 import signal
+import warnings
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from redkey.cli import _shared
-from redkey_spec.errors import UsageError
+from redkey_spec.errors import Caution, UsageError
 
 if TYPE_CHECKING:
+    from redkey.cases import Entry
     from redkey.request import Request
     from redkey_spec.results import Result
 
@@ -57,55 +60,74 @@ def command(
 ) -> None:
     """Try the claims on your subjects. Exit status: 0 conforms, 1 does not, 2 wrong use."""
     from redkey.request import Request
-    from redkey.targets import Loading
+    from redkey.targets import Loading, file_of
     from redkey_reports import terminal
 
     if not timeout > 0:
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
-    request = Request.of(seed, profile, claim or [], expect, strict=strict, loading=loading)
-    outputs = _shared.Outputs(json_file, report)
+    with warnings.catch_warnings(record=True) as cautions:
+        warnings.simplefilter("always", Caution)
+        request = Request.of(seed, profile, claim or [], expect, strict=strict, loading=loading)
+    for caution in cautions:
+        _shared.complain(f"warning: {caution.message}")
+    inputs = [*map(file_of, targets or []), *filter(None, [expect])]
+    outputs = _shared.Outputs(json_file, report, ("results", "statistics"), inputs)
 
-    results: list[Result] = []
+    found = _Gathered()
     stopped: BaseException | None = None
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
     try:
-        _gather(request, targets or [], results)
+        _gather(request, targets or [], found)
     except (KeyboardInterrupt, UsageError) as error:
-        if isinstance(error, UsageError) and not results:
+        if isinstance(error, UsageError) and not found.results:
             raise
         stopped = error
-    run = request.report(results, complete=stopped is None)
+    finished = [] if stopped else [entry.name for entry in found.entries]
+    run = request.report(finished, found.results, complete=not stopped, unloaded=found.unloaded)
     try:
         terminal.show(run, _shared.console(), verbose=verbose)
     finally:  # a closed pipe must not lose the run
         outputs.save(run)
+    for message in found.unloaded.values():
+        _shared.complain(message)
     if isinstance(stopped, UsageError):
         raise stopped
-    raise typer.Exit(130 if stopped else 0 if run.ok else 1)
+    raise typer.Exit(130 if stopped else 2 if run.unloaded else 0 if run.ok else 1)
 
 
-def _gather(request: "Request", targets: list[str], results: list["Result"]) -> None:
+@dataclass
+class _Gathered:
+    entries: list["Entry"] = field(default_factory=list)
+    unloaded: dict[str, str] = field(default_factory=dict)
+    results: list["Result"] = field(default_factory=list)
+
+
+def _gather(request: "Request", targets: list[str], found: _Gathered) -> None:
     from redkey.supervisor import supervise
     from redkey.worker import Loaded
     from redkey_reports.wording import printable
     from redkey_spec.results import Result
 
     steps: list[str] = []
+    warned: set[str] = set()  # a replaced worker warns again
     with _shared.progress() as bar, closing(supervise(request, targets)) as events:
         task = bar.add_task("loading", total=None)
         for event in events:
             if isinstance(event, Loaded):
-                steps = [
-                    f"{name} {claim}" for name, _, claims in event.subjects for claim in claims
-                ]
+                found.entries, found.unloaded = event.entries, event.unloaded
+                steps = [f"{e.name} {claim}" for e in event.entries for claim in e.claims]
+                bar.update(task, total=len(steps))
             elif isinstance(event, Result):
-                results.append(event)
-            else:
+                found.results.append(event)
+                if (step := f"{event.subject} {event.claim}") in steps:
+                    steps.remove(step)
+                    bar.advance(task)
+            elif str(event) not in warned:
+                warned.add(str(event))
                 _shared.complain(f"warning: {event}")
-            if doing := steps[len(results) :]:
-                done = len(results)
-                bar.update(task, total=len(steps), completed=done, description=printable(doing[0]))
+            if steps:
+                bar.update(task, description=printable(steps[0]))
 
 
 def _declaration(text: str) -> tuple[str, Any]:

@@ -39,7 +39,7 @@ def command(
             raise UsageError(f"There is no experiment {name!r}. {suggest(name, STUDIES)}")
     studies = {name: study for name, study in STUDIES.items() if not only or name in only}
     due = list(dict.fromkeys(e for study in studies.values() for e in study.designs.values()))
-    outputs = _shared.Outputs(json_file, report)
+    outputs = _shared.Outputs(json_file, report, ("lab", "curves", "notes"))
 
     done: dict[Experiment, Outcome] = {}
     processes = (os.cpu_count() or 1) if jobs is None else jobs

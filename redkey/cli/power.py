@@ -35,7 +35,7 @@ def command(
     from redkey_properties import power
 
     chosen = power.choose(only or [], honest)
-    outputs = _shared.Outputs(json_file, report)
+    outputs = _shared.Outputs(json_file, report, ("power",))
 
     found: list[Judgement] = []
     due = seeds * len(chosen)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from redkey_reports.report import Report
 
 _ABOUT_THE_REFERENCE = (("check",), ("power", "--seeds", "1"), ("bench",))
+_REFERENCE_TABLES = ("results", "statistics", "power", "benchmarks", "ratios", "notes", "runs")
 
 
 def command(
@@ -32,7 +33,7 @@ def command(
 ) -> None:
     """Rebuild the report of saved runs, with their subjects side by side and what changed."""
     from redkey_reports import terminal
-    from redkey_reports.files import require_writable
+    from redkey_reports.folder import file_names, require_free
     from redkey_reports.merging import merge
     from redkey_reports.report import Report
     from redkey_reports.wording import closing_line, printable
@@ -40,7 +41,7 @@ def command(
     runs = runs or []
     if not runs and not reference:
         raise UsageError("Name a run that --json saved, or ask for --reference.")
-    require_writable(out, folder=True)
+    require_free(out, file_names(_REFERENCE_TABLES if reference else ()))
     merged = (out / "run.json").resolve()
     if len(runs) + reference > 1 and any(
         path.resolve() in (merged, merged.parent) for path in runs

@@ -45,7 +45,8 @@ def command(
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
     if jobs == 0 and not tx:
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
-    options, outputs = Options(seed, profile), _shared.Outputs(json_file, report)
+    options = Options(seed, profile)
+    outputs = _shared.Outputs(json_file, report, ("results", "statistics", "unreached"))
     require("torch", "hf")
     names = architectures(only or [])
     local = min(len(names), (os.cpu_count() or 1) * (not tx) if jobs is None else jobs)

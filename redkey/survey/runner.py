@@ -87,11 +87,16 @@ class Survey:
             for result in run.results
         ]
         unreached = [row for run in runs.values() for row in run.tables.get("unreached", [])]
+        # A confirmed finding may leave nothing else to try, and that is no new alarm.
+        excused = {result.subject for result in results if result.expected}
+        excused -= {result.subject for result in results if result.alarming}
+        untried = tuple(name for name in Run(results=tuple(results)).unearned if name in excused)
         return recorded(
             results=tuple(results),
             seed=self.options.seed,
             profile=self.options.profile,
             complete=len(runs) == len(self.architectures),
+            untried=untried,
             tables={"unreached": unreached},
         )
 

@@ -32,11 +32,20 @@ def _inert(value: Any) -> Any:
 def to_junit(run: Run) -> str:
     """A suite for each subject, and a case for each claim. It fails just when the run is not ok."""
     root = Element("testsuites", name="redkey")
-    for subject, results in grouped(run.results, lambda result: result.subject).items():
+    subjects = grouped(run.results, lambda result: result.subject)
+    for subject, results in subjects.items():
         suite = _suite(root, run, printable(subject))
         suite.extend(map(_case, results))
-    if run.objection and not any(result.alarming for result in run.results):
-        case = SubElement(_suite(root, run, "redkey"), "testcase", classname="redkey", name="ok")
+    for subject in run.untried:
+        if subject not in subjects:
+            message = wording.nothing_to_try([subject])
+            SubElement(_lone_case(root, run, subject, "claims"), "skipped", message=message)
+    for target, why in run.unloaded.items():
+        case = _lone_case(root, run, target, "load")
+        message = printable(why.partition("\n")[0])
+        SubElement(case, "error", message=message).text = printable(why, keep="\n")
+    if run.objection and not run.unloaded and not any(r.alarming for r in run.results):
+        case = _lone_case(root, run, "redkey", "ok")
         SubElement(case, "failure", message=wording.conclusion(run))
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (root, *root):
@@ -52,6 +61,12 @@ def _suite(root: Element, run: Run, name: str) -> Element:
     for key, value in wording.circumstances(run).items():
         SubElement(properties, "property", name=key, value=value)
     return suite
+
+
+def _lone_case(root: Element, run: Run, owner: str, name: str) -> Element:
+    """A case that is no claim, in a suite of its own."""
+    owner = printable(owner)
+    return SubElement(_suite(root, run, owner), "testcase", classname=owner, name=name)
 
 
 def _case(result: Result) -> Element:

@@ -33,8 +33,11 @@ def to_markdown(run: Run) -> str:
 
 
 def _blocks(run: Run) -> Iterator[str]:
-    yield f"## redkey: {wording.headline(run)}"
+    yield f"## redkey: {_inline(wording.headline(run))}"
     yield _inline(wording.closing_line(run))
+    for target, message in run.unloaded.items():
+        yield f"### Not loaded: {_inline(target)}"
+        yield _fenced(wording.printable(message, keep="\n"))
     measured = sections(run)
     if "changes" in measured:
         yield from _section("changes", measured.pop("changes"))

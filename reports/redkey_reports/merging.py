@@ -28,8 +28,13 @@ def merge(runs: Mapping[str, Run]) -> Run:
     tables = {"changes": list(filter(None, compared))} if compared else {}
     tables |= _joined_tables(runs)
     tables["runs"] = [{"run": name, **wording.circumstances(run)} for name, run in runs.items()]
+    results = tuple(result for alike in standing.values() for result in alike)
+    tried = {result.subject for result in results if result.verdict is not Verdict.SKIPPED}
+    untried = (name for run in runs.values() for name in run.untried if name not in tried)
     return Run(
-        results=tuple(result for results in standing.values() for result in results),
+        results=results,
+        untried=tuple(dict.fromkeys(untried)),
+        unloaded={target: why for run in runs.values() for target, why in run.unloaded.items()},
         seed=last.seed,
         profile=last.profile,
         strict=any(run.strict for run in runs.values()),

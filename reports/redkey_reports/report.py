@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from redkey_reports import stored, tables
+from redkey_reports import ownership, stored, tables
 from redkey_reports.files import Location, write_whole
 from redkey_reports.summary import summarise
 from redkey_spec.errors import UsageError, suggest
@@ -23,7 +23,8 @@ class Report(Run):
         return cls(**vars(stored.load(path / "run.json" if path.is_dir() else path)))
 
     def save(self, path: Location) -> None:
-        """Write the run as JSON."""
+        """Write the run as JSON. Only an empty file or a saved run is replaced."""
+        ownership.require_replaceable(Path(path), ownership.RUN)
         write_whole({Path(path): stored.dumps(self)})
 
     def write(self, folder: Location) -> Path:

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -46,7 +46,7 @@ def loads(text: str | bytes, name: str = "The text") -> Run:
         if _expect(int, stored, "format") == FORMAT:
             _expect(list, document.get("results"), "results")
             run: Run = _read(Run, document, "")
-            return run
+            return run if "untried" in document else _with_untried(run)
         if stored < FORMAT:
             raise ValueError(f"there is no format {stored}")
     except (ValueError, OverflowError, RecursionError) as error:
@@ -57,6 +57,13 @@ def loads(text: str | bytes, name: str = "The text") -> Run:
     raise UsageError(
         f"{name} has format {stored}, and this redkey reads format {FORMAT}. Upgrade redkey."
     )
+
+
+def _with_untried(run: Run) -> Run:
+    """Where a file does not say, a subject with only skips is taken to have had no claim to try."""
+    tried = {result.subject for result in run.results if result.verdict is not Verdict.SKIPPED}
+    untried = dict.fromkeys(r.subject for r in run.results if r.subject not in tried)
+    return replace(run, untried=tuple(untried))
 
 
 def load(path: Path) -> Run:

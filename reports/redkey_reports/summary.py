@@ -22,6 +22,9 @@ def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
         roomy = len(subjects) == 1 and not full
         blocks.append(briefly(subject, [] if verbose else results, width, roomy))
         blocks += (describe(result, width) for result in full)
+    silent = [name for name in run.untried if name not in subjects]
+    blocks += (f"{printable(name)}\n  No chosen claim applies to it." for name in silent)
+    blocks += (f"{printable(target)}\n  It could not be loaded." for target in run.unloaded)
     return "\n\n".join([*blocks, wording.closing_line(run)])
 
 

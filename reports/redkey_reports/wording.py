@@ -1,11 +1,11 @@
 """Words and numbers, as every output shows them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from redkey_spec.claims import Claim, all_claims
 from redkey_spec.evidence import Rate
-from redkey_spec.results import Result, Run, Verdict
+from redkey_spec.results import DEFINING_TOPICS, Result, Run, Verdict, few
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -66,17 +66,39 @@ def tally(results: Iterable[Result]) -> str:
 
 def is_judged(run: Run) -> bool:
     """A run that holds only measurements has no verdict on conformance."""
-    return bool(run.results) or not run.tables
+    return bool(run.results or run.unloaded) or not run.tables
 
 
 def conclusion(run: Run) -> str:
-    return "OK" if run.ok else f"NOT OK: {run.objection}"
+    return "OK" if run.ok else printable(f"NOT OK: {run.objection}")
+
+
+def nothing_to_try(subjects: Collection[str]) -> str:
+    return printable(f"Nothing was left to try on {few(subjects)}.")
+
+
+def doubts(results: Iterable[Result]) -> str:
+    """A sentence on the defining claims that are inconclusive; empty if none is."""
+    doubtful = [
+        r for r in results if r.topic in DEFINING_TOPICS and r.verdict is Verdict.INCONCLUSIVE
+    ]
+    topics = " and ".join(dict.fromkeys(result.topic for result in doubtful))
+    subjects = few(dict.fromkeys(result.subject for result in doubtful))
+    return (
+        printable(f"Defining claims ({topics}) are inconclusive for {subjects}.") if topics else ""
+    )
+
+
+def caveats(run: Run) -> list[str]:
+    """What the verdict does not cover."""
+    untried = nothing_to_try(run.untried) if run.untried else ""
+    return list(filter(None, (untried, doubts(run.results))))
 
 
 def closing_line(run: Run) -> str:
     missing = "" if run.complete else " Some results are missing."
     if is_judged(run):
-        return f"{conclusion(run)}. {tally(run.results)}.{missing}"
+        return " ".join([f"{conclusion(run)}. {tally(run.results)}.{missing}", *caveats(run)])
     sizes = (f"{name} ({count(len(rows), 'row')})" for name, rows in run.tables.items())
     return printable(f"Tables: {', '.join(sizes)}.{missing}")
 
@@ -88,7 +110,7 @@ def headline(run: Run) -> str:
     if broken := sum(result.alarming for result in run.results):
         return f"{count(broken, 'claim is', 'claims are')} broken"
     if not run.ok:
-        return f"Not OK: {run.objection}"
+        return printable(f"Not OK: {run.objection}")
     known = run.counts[Verdict.FAIL] + run.counts[Verdict.ERROR]
     return "Only known failures" if known else "No claim was found broken"
 

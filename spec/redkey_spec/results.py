@@ -1,11 +1,17 @@
 """Verdicts, and the record of a run."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from redkey_spec.evidence import Evidence
+
+# These topics, and each other topic's `.output`, are about form: a useless subject can pass them.
+_FORM_TOPICS = ("output", "determinism")
+# What makes a model a decoder, an encoder or an encoder-decoder.
+DEFINING_TOPICS = ("causal", "bidirectional", "cross")
 
 
 class Verdict(StrEnum):
@@ -52,6 +58,12 @@ class Result:
         return self.verdict.broken and not self.expected
 
     @property
+    def earns_ok(self) -> bool:
+        """It held, and is about more than form."""
+        about_form = self.topic in _FORM_TOPICS or self.claim.endswith(".output")
+        return self.verdict.held and not about_form
+
+    @property
     def unexpected_pass(self) -> bool:
         return self.verdict.held and bool(self.expected)
 
@@ -65,6 +77,8 @@ class Run:
     profile: str = "default"
     strict: bool = False
     complete: bool = True  # false if the run was interrupted
+    unloaded: dict[str, str] = field(default_factory=dict)  # why, by target
+    untried: tuple[str, ...] = ()  # the subjects left with nothing to try, as by --claim
     versions: dict[str, str] = field(default_factory=dict)
     hardware: dict[str, str] = field(default_factory=dict)
     # Measurements that are not verdicts, as tidy records: "power", "benchmarks", ...
@@ -75,19 +89,36 @@ class Run:
         return Counter(result.verdict for result in self.results)
 
     @property
+    def unearned(self) -> list[str]:
+        """The subjects that were to be tried, and of which nothing held beyond form."""
+        excused = {result.subject for result in self.results if result.earns_ok} | {*self.untried}
+        return list(dict.fromkeys(r.subject for r in self.results if r.subject not in excused))
+
+    @property
     def objection(self) -> str:
         """Why the run is not `ok`; empty if it is."""
+        if self.unloaded:
+            return f"{few(self.unloaded)} could not be loaded"
         if any(result.alarming for result in self.results):
             return "a claim is broken"
         if not self.complete:
             return "the run was interrupted"
         if self.strict and self.counts[Verdict.INCONCLUSIVE]:
             return "a claim is inconclusive, and the run is strict"
-        passed = {result.topic for result in self.results if result.verdict is Verdict.PASS}
-        if not passed - {"output", "determinism"}:
-            return "no claim beyond output and determinism passed"
+        if unearned := self.unearned:
+            alone = not self.untried and len({result.subject for result in self.results}) == 1
+            whose = "" if alone else f" for {few(unearned)}"
+            return f"no claim beyond output and determinism passed{whose}"
+        if not any(result.earns_ok for result in self.results):
+            return "no claim was tried"
         return ""
 
     @property
     def ok(self) -> bool:
         return not self.objection
+
+
+def few(names: Collection[str], most: int = 5) -> str:
+    """The first names, and how many more there are: a line can't hold a whole survey's."""
+    shown = ", ".join(list(names)[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

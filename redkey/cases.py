@@ -1,0 +1,62 @@
+"""One subject of a request, and its results as the user sees them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+
+from redkey_properties.runner import Examination
+from redkey_spec.claims import Claim
+from redkey_spec.results import Result
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is known of a subject before it runs. Unlike the subject, it can leave the worker."""
+
+    name: str
+    claims: tuple[str, ...]  # the ids of the selected claims that apply
+    reasons: dict[str, str]  # of its known failures, by claim id
+    again: tuple[str, str]  # what repeats a claim: the text before its id, and after
+
+    def finish(self, result: Result) -> Result:
+        """Say how to repeat a result, and mark it if it is a known failure."""
+        before, after = self.again
+        reason = self.reasons.get(result.claim, "")
+        return replace(result, again=f"{before}{result.claim}{after}", expected=reason)
+
+
+@dataclass(frozen=True)
+class Case:
+    entry: Entry
+    examination: Examination
+    active: Callable[[], AbstractContextManager[None]]  # puts the target's own imports in force
+
+    @property
+    def name(self) -> str:
+        return self.entry.name
+
+    @property
+    def claims(self) -> list[Claim]:
+        return self.examination.claims
+
+    def result(self, claim: Claim) -> Result:
+        with self.active():
+            return self.entry.finish(self.examination.result(claim))
+
+    def broken_beneath(self) -> list[Result]:
+        """The failures seen so far in claims that were tried only for the selected ones' sake."""
+        return [
+            self.entry.finish(result)
+            for result in self.examination.results.values()
+            if result.verdict.broken and result.claim not in self.entry.claims
+        ]
+
+    def results(self) -> Iterator[Result]:
+        """Each selected claim's result, after any new failure beneath it."""
+        given: set[str] = set()
+        for claim in self.claims:
+            own = self.result(claim)
+            for result in (*self.broken_beneath(), own):
+                if result.claim not in given:
+                    given.add(result.claim)
+                    yield result

@@ -1,0 +1,74 @@
+"""What the subjects of a run are called, and which of them a known-failure heading means."""
+
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from redkey.targets import Found
+from redkey_spec.errors import Caution
+
+
+def names(found: Sequence[Found]) -> list[str]:
+    """Each subject's own name, or else its address. The address tells equal names apart."""
+    uses = Counter(one.subject.name for one in found)
+
+    def name(one: Found, by_position: str) -> str:
+        own = one.subject.name
+        if not one.address:
+            return by_position
+        return own if own and uses[own] == 1 else _full_name(one)
+
+    return _numbered(map(name, found, _by_position(found)))
+
+
+def headings(found: Sequence[Found], listed: Collection[str], partial: bool) -> list[list[str]]:
+    """For each subject, the listed headings that mean it. No heading means two subjects.
+
+    `partial` says that a target did not load, so that positions can't be trusted.
+    """
+    by_position = _by_position(found)
+    if partial:
+        reused = {heading.rpartition(" #")[0] for heading in listed} - {""}
+        pairs = zip(found, by_position, strict=True)
+        by_position = ["" if one.subject.name in reused else name for one, name in pairs]
+        listed = [heading for heading in listed if heading not in reused]
+    # The first of these to have a heading decides, so that a stored file keeps its meaning.
+    spellings = (
+        by_position,
+        names(found),
+        [_full_name(one) for one in found],
+        [one.address for one in found],
+        [one.variable for one in found],
+    )
+    meant: list[list[str]] = [[] for _ in found]
+    for heading in listed:
+        spelling = next((each for each in spellings if heading in each), [])
+        if spelling.count(heading) == 1:
+            meant[spelling.index(heading)].append(heading)
+        elif spelling:
+            advice = "so it excuses nothing. Write the name that the report shows."
+            warnings.warn(Caution(f"[{heading}] fits several subjects, {advice}"), stacklevel=2)
+    return meant
+
+
+def _full_name(one: Found) -> str:
+    own = one.subject.name
+    return f"{own} ({one.address})" if own and own != one.address else one.address
+
+
+def _by_position(found: Sequence[Found]) -> list[str]:
+    """Such as `file.py` and `file.py #2`."""
+    return _numbered(one.subject.name or one.target or type(one.subject).__name__ for one in found)
+
+
+def _numbered(names: Iterable[str]) -> list[str]:
+    taken: Counter[str] = Counter()
+    result = []
+    for name in names:
+        free = name
+        while taken[free]:
+            taken[name] += 1
+            free = f"{name} #{taken[name]}"
+        taken[free] += 1
+        result.append(free)
+    return result

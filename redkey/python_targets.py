@@ -1,0 +1,129 @@
+"""The subjects of `file.py`, `file.py:name` and `package.module:name`."""
+
+import inspect
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
+from redkey_spec.errors import UsageError, suggest
+from redkey_spec.subject import Subject
+
+_RUNNING_FILES: dict[Path, ModuleType] = {}  # a file may name itself as a target
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A file or module, freshly imported in a scope of its own."""
+
+    module: ModuleType
+    scope: ImportScope
+
+    def subjects(self, place: str, name: str) -> list[tuple[str, Subject]]:
+        """What `name` gives, or else every subject of the module, each with its variable."""
+        items = vars(self.module)
+        subjects = {key: item for key, item in items.items() if isinstance(item, Subject)}
+        if not name and subjects:
+            return list(subjects.items())
+        if not name:
+            raise UsageError(
+                f"{place} defines no subject. Name a function that builds one: {place}:NAME"
+            )
+        with self.scope.active():
+            if not hasattr(self.module, name):
+                public = [key for key in items if not key.startswith("_")]
+                advice = suggest(name, subjects or public)
+                raise UsageError(f"{place} has no name {name!r}. {advice}")
+            given = as_subjects(getattr(self.module, name), f"{place}:{name}")
+        if len(given) == 1:
+            return [(name, given[0])]
+        variables = {subject: key for key, subject in reversed(subjects.items())}
+        return [(variables.get(s, f"{name}[{index}]"), s) for index, s in enumerate(given)]
+
+
+def import_place(place: str) -> Imported:
+    invalidate_caches()
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise UsageError(f"There is no file {place}.")
+    # As when a file is run, it may import its neighbours.
+    paths = [str(Path(place).resolve().parent)] if is_file else _module_paths(place)
+    while True:
+        scope = ImportScope(paths)
+        shadowed = set(scope.shadowed())
+        # The code may extend `sys.path`, and then be handed a module that the caller had imported
+        # under the same name. If so, import it again, with those folders known from the start.
+        try:
+            with scope.active():
+                module = _import_file(Path(place)) if is_file else _import_module(place)
+            if shadowed.issuperset(scope.shadowed()) or scope.paths == paths:
+                return Imported(module, scope)
+        except Exception:
+            if shadowed.issuperset(scope.shadowed()) or scope.paths == paths:
+                raise
+        paths = scope.paths
+
+
+def _module_paths(name: str) -> list[str]:
+    """The working folder, and the folder of the module's package unless that is a library."""
+    here = str(Path.cwd())
+    package = name.partition(".")[0]
+    spec = PathFinder.find_spec(package, [here]) or PathFinder.find_spec(package)
+    return [here, *(str(root) for root in import_roots(spec) if not is_installed(root))]
+
+
+def _import_file(path: Path) -> ModuleType:
+    path, name = path.resolve(), path.stem.replace(".", "_")
+    if path in _RUNNING_FILES:
+        return _RUNNING_FILES[path]
+    while name in sys.modules:  # a library's name
+        name += "_"
+    loader = SourceLoader(name, str(path))
+    spec = spec_from_file_location(name, path, loader=loader, submodule_search_locations=None)
+    assert spec
+    module = sys.modules[name] = _RUNNING_FILES[path] = module_from_spec(spec)
+    try:
+        loader.exec_module(module)
+    finally:
+        del _RUNNING_FILES[path]
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # the module is there, but something that it imports is not
+        raise UsageError(f"There is no module {name}. For a file, write its .py too.") from None
+
+
+def as_subjects(value: Any, origin: str) -> list[Subject]:
+    """A subject, several, or a function that returns either."""
+    if callable(value) and not hasattr(value, "forward") and _takes_nothing(value):
+        value = value()
+    several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    items = list(value) if several and not hasattr(value, "forward") else [value]
+    if not items:
+        raise UsageError(f"{origin} holds no subject.")
+    for item in items:
+        if not isinstance(item, Subject):
+            raise UsageError(
+                f"{origin} gives a {type(item).__name__}, not a subject. Wrap it, as in "
+                "redkey.Decoder(forward, vocab_size=..., max_length=...)."
+            )
+    return items
+
+
+def _takes_nothing(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
