@@ -88,6 +88,15 @@ def test_a_window_is_declared_only_if_every_layer_slides(small):
     assert (uneven.window, uneven.layers) == (5, None)
 
 
+def test_a_chunk_is_declared_only_if_every_layer_is_chunked(small):
+    sizes = {"attention_chunk_size": 4, "num_key_value_heads": 1, "head_dim": 8, "moe_layers": []}
+    sizes |= {"intermediate_size_mlp": 8}
+    every = redkey.from_transformers(small("Llama4ForCausalLM", no_rope_layers=[1, 1], **sizes))
+    assert (every.chunk, every.layers, every.window) == (4, 2, None)
+    some = redkey.from_transformers(small("Llama4ForCausalLM", no_rope_layers=[1, 0], **sizes))
+    assert (some.chunk, some.layers) == (None, None)
+
+
 def test_generation_is_greedy_whatever_the_checkpoint_says(small):
     model = small("GPT2LMHeadModel", n_positions=24, eos_token_id=1, bos_token_id=1)
     model.generation_config.update(num_beams=3, no_repeat_ngram_size=1, forced_eos_token_id=1)

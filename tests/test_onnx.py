@@ -190,6 +190,15 @@ def test_declarations_override_the_config_which_overrides_the_graph(path):
         redkey.from_onnx(path)
 
 
+def test_a_chunk_is_declared_or_read_from_the_config(path):
+    export(path, CACHED)
+    assert redkey.from_onnx(path, chunk=6).chunk == 6
+    for last, chunk in (("chunked_attention", 4), ("full_attention", None)):
+        settings = {"attention_chunk_size": 4, "layer_types": ["chunked_attention", last]}
+        path.with_name("config.json").write_text(json.dumps(settings))
+        assert redkey.from_onnx(path).chunk == chunk
+
+
 @pytest.mark.parametrize(
     ("settings", "length"),
     [

@@ -182,6 +182,10 @@ def test_the_declared_parameters_are_the_signature(programs):
     assert subject.forward(IDS, keep=IDS > 0) == ["ids", "keep"]
 
 
+def test_a_program_may_declare_a_chunk(programs):
+    assert programs.subject("value = 0", DECODER | {"chunk": 4}).chunk == 4
+
+
 def test_a_state_stays_with_the_program_until_it_is_dropped(programs):
     step = {"function": "step", "parameters": ["ids", "state"]}
     body = "value = [[repr(request['arguments']['state']), request['release']], {'handle': %s}]"

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redkey_spec.errors import require
+from redkey_spec.signatures import is_torchscript, layers, unwrapped
 
 
 def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
@@ -49,24 +50,37 @@ def dtype_name(value: Any) -> str:
 
 
 def torch_modules(function: Any) -> list[Any]:
-    """The torch modules that a function is, or refers to, directly or through one holder."""
+    """The torch modules that a function is, or refers to, directly or through one holder.
+
+    They come without their wrappers, whose own mode changes nothing.
+    """
     if "torch" not in sys.modules:
         return []
     module = sys.modules["torch"].nn.Module
+    near = [item for layer in layers(function) for item in _referred_to(layer)]
+    near += [unwrapped(item) for item in near if callable(item)]
+    holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
+    near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
+    bare = (unwrapped(item) for item in near if isinstance(item, module))
+    return list({id(item): item for item in bare}.values())
+
+
+def _referred_to(function: Any) -> list[Any]:
     near = [function, getattr(function, "__self__", None)]
     if isinstance(function, partial):
-        near += [*torch_modules(function.func), *function.args, *function.keywords.values()]
+        near += [*function.args, *function.keywords.values()]
+    if is_torchscript(function) and hasattr(function, "owner"):
+        near.append(sys.modules["torch"].jit._recursive.wrap_cpp_module(function.owner))
     if inspect.isfunction(function):
         with suppress(ValueError):  # a name in the closure that is not bound yet
             scope = inspect.getclosurevars(function)
             near += [*scope.nonlocals.values(), *scope.globals.values()]
-    holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
-    near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
-    return list({id(item): item for item in near if isinstance(item, module)}.values())
+    return near
 
 
-def in_training_mode(function: Any) -> bool:
-    return any(module.training for module in torch_modules(function))
+def is_uninitialised(tensor: Any) -> bool:
+    """Whether this is a weight of a lazy torch module, which has no shape until the first call."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].nn.parameter.is_lazy(tensor))
 
 
 def device_of(function: Any) -> Any:

@@ -10,6 +10,7 @@ from redkey_properties.findings import Finding
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim
 from redkey_spec.model_subjects import EncoderDecoder
+from redkey_spec.signatures import how_to_pass, signature_of
 from redkey_spec.subject import Subject
 
 P = TypeVar("P", bound=Callable[[Trial[Any]], Finding])
@@ -57,8 +58,17 @@ def declared_with_start(function: str) -> Lack:
 
 def named(function: str, argument: str) -> Lack:
     """For `needs`: this function of the subject must name this argument."""
-    advice = f"Let `{function}` take a `{argument}` argument."
-    return lambda subject: "" if subject.names(function, argument) else advice
+
+    def lack(subject: Subject) -> str:
+        if subject.names(function, argument):
+            return ""
+        advice = f"Let `{function}` take a `{argument}` argument."
+        if function not in subject.extras:
+            return advice
+        signature, given = signature_of(getattr(subject, function)), subject.CALLS[function].given
+        return f"{advice} {how_to_pass(argument, signature, given)}".rstrip()
+
+    return lack
 
 
 def probes_for(kind: type[Subject]) -> dict[Claim, Probe]:

@@ -1,19 +1,38 @@
 """The shapes of a model's parameters, however its framework lists them."""
 
 from collections.abc import Iterator, Mapping
+from math import prod
 from numbers import Integral
 from typing import Any
 
+from redkey_properties.findings import Stop, skipped
+from redkey_properties.frameworks import is_uninitialised
 from redkey_spec.errors import UsageError
 
 
 def named_shapes(parameters: Any) -> dict[str, tuple[int, ...]]:
-    return dict(_shapes("", parameters, set()))
+    """Of every tensor. If one has no shape yet, the claim that asks is skipped."""
+    shapes = {}
+    for name, shape in _shapes("", parameters, set()):
+        if shape is None:
+            advice = "as in a lazy module. Call the model once before it is checked."
+            raise Stop(skipped(f"parameters[{name!r}] has no shape yet, {advice}"))
+        shapes[name] = shape
+    return shapes
 
 
-def _shapes(name: str, item: Any, seen: set[object]) -> Iterator[tuple[str, tuple[int, ...]]]:
+def count_so_far(parameters: Any) -> int:
+    """The number of parameters, without those that have no shape yet."""
+    return sum(prod(shape) for _, shape in _shapes("", parameters, set()) if shape is not None)
+
+
+def _shapes(
+    name: str, item: Any, seen: set[object]
+) -> Iterator[tuple[str, tuple[int, ...] | None]]:
     """Each tensor's shape, once. They may be nested, as JAX's are."""
-    if hasattr(item, "shape"):
+    if is_uninitialised(item):
+        yield name, None
+    elif hasattr(item, "shape"):
         # A state_dict lists a tied tensor twice, as two objects over the same memory.
         address = item.data_ptr() if hasattr(item, "data_ptr") else 0
         identity = (address, item.numel()) if address else id(item)

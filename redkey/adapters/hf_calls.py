@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any, get_args
 
 from redkey_spec.errors import require
+from redkey_spec.signatures import layers
 from redkey_spec.subject import Function
 
 # The cache goes by another name in older releases, and in some recurrent models.
@@ -21,6 +22,8 @@ class Calls:
     model: Any
     first_position: int = 0  # the row of the position table that a text starts at
     tokens: dict[str, Any] = field(default_factory=dict)  # the ids that `generate` needs
+    wrapper: Any = None  # what is called in the model's place, since the fault may be its own
+    below_head: bool = False  # whether outputs are the hidden states that a task's head reads
 
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.model.forward).parameters
@@ -65,16 +68,24 @@ class Calls:
             if value is not None
         }
 
+    def _call(self, **inputs: Any) -> Any:
+        outermost = self.model if self.wrapper is None else self.wrapper
+        if self.below_head:
+            return outermost(**inputs, output_hidden_states=True).hidden_states[-1]
+        return outermost(**inputs)
+
     def _uncached(self, **inputs: Any) -> Any:
-        return self.model(**inputs, **{"use_cache": False} if self.cache_name else {})
+        return self._call(**inputs, **{"use_cache": False} if self.cache_name else {})
 
     def _cached(self, state: Any, **inputs: Any) -> tuple[Any, Any]:
-        output = self.model(**inputs, **{self.cache_name: state}, use_cache=True)
+        output = self._call(**inputs, **{self.cache_name: state}, use_cache=True)
         return output, output[self.cache_name]
 
     def _greedy(self, count: int, **inputs: Any) -> Any:
+        # DataParallel and its like have no `generate`.
+        writer = next(x for x in (*layers(self.wrapper), self.model) if hasattr(x, "generate"))
         with self._plain_generation():
-            return self.model.generate(**inputs, max_new_tokens=count)
+            return writer.generate(**inputs, max_new_tokens=count)
 
     @contextmanager
     def _plain_generation(self) -> Iterator[None]:

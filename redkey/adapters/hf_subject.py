@@ -10,7 +10,8 @@ from redkey.adapters.hf_calls import Calls, OneStack, TwoStacks
 from redkey_spec.config_json import from_json
 from redkey_spec.configs import Config
 from redkey_spec.errors import UsageError, require
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
+from redkey_spec.signatures import signature_of, takes_any_keyword, unwrapped
 
 # The auto classes with a language head, and the kind of subject that each builds.
 HEADS: dict[str, type[Model]] = {
@@ -36,24 +37,38 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     """A transformers model as an `Encoder`, a `Decoder` or an `EncoderDecoder`.
 
     Its outputs are logits, or hidden states if it has no language head. The tokenizer tells the
-    special ids. `keywords` add to what is declared, or replace it.
+    special ids. `keywords` add to what is declared, or replace it. A model in a wrapper, such as
+    torch.compile's, is called through that wrapper.
     """
-    if not isinstance(model, require("transformers", "hf").PreTrainedModel):
-        raise UsageError(f"from_transformers takes a transformers model, not {model!r:.60}.")
+    outermost, model = model, _held_by(model)
+    wrapper = None if outermost is model else outermost
     kind, config = _kind(model), model.config.get_text_config(decoder=True)
     if not hasattr(config, "vocab_size"):
         raise UsageError(f"{type(model).__name__} does not read text: it has no vocab_size.")
     has_head = _has_language_head(model)
     tokens = _tokens(model, tokenizer, config.vocab_size)
     tokens |= {key: keywords[key] for key in tokens.keys() & keywords.keys()}  # `generate` too
+    # A wrapper can't be asked to run the body alone, so there a task's head runs too.
+    below_head = wrapper is not None and not has_head and model.base_model is not model
+    if (
+        below_head
+        and kind is not Encoder
+        and (kind is EncoderDecoder or config.pad_token_id is None)
+    ):
+        raise UsageError(
+            f"The head of {type(model).__name__} may refuse redkey's rows, and a wrapper always "
+            "runs it. Wrap the model's `base_model` instead."
+        )
     calls = (TwoStacks if kind is EncoderDecoder else OneStack)(
-        model if has_head else model.base_model,
+        model if has_head or below_head else model.base_model,
         _first_position(model),
         {
             "pad_token_id": tokens["pad_id"],
             "eos_token_id": tokens["eos_id"],
             "decoder_start_token_id": tokens["start_id"],
         },
+        wrapper,
+        below_head,
     )
     extras = {extra for extra, argument in calls.arguments.items() if calls.takes(argument)}
     if getattr(config, "type_vocab_size", 0) != 2:
@@ -63,7 +78,7 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     offered = {
         "forward": True,
         "encode": True,
-        "step": calls.cache_name and calls.returns(calls.cache_name),
+        "step": not below_head and calls.cache_name and calls.returns(calls.cache_name),
         "generate": has_head and model.can_generate(),
         "loss": has_head and calls.takes("labels"),
     }
@@ -73,11 +88,12 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         "arrays": "torch",
         "vocab_size": config.vocab_size,
         "max_length": _max_length(config, calls),
-        "padding": "right" if counts_slots else "both",
+        "padding": Implied("right" if counts_slots else "both"),
         "parameters": dict(model.named_parameters()),
         "config": known_config(model.config.to_dict(), model),
         **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
         **_window(config, kind),
+        **_chunk(config),
         **{name: calls.offer(name, extras) for name in kind.CALLS if offered[name]},
     }
     return kind(**facts | keywords)
@@ -106,6 +122,22 @@ def known_config(settings: Mapping[str, Any], model: Any) -> Config | None:
         return from_json({**settings, "architectures": [type(model).__name__]})
     except UsageError:
         return None
+
+
+def _held_by(wrapper: Any) -> Any:
+    """The transformers model that this is, or that it passes its keywords on to, as PEFT does."""
+    pretrained = require("transformers", "hf").PreTrainedModel
+    inner = unwrapped(wrapper)
+    if isinstance(inner, pretrained):
+        return inner
+    signature = signature_of(inner)
+    if hasattr(inner, "modules") and signature and takes_any_keyword(signature):
+        held = [module for module in inner.modules() if isinstance(module, pretrained)]
+        if held and set(held) <= set(held[0].modules()):  # one model, and its own parts
+            return held[0]
+    raise UsageError(
+        f"from_transformers takes a transformers model, bare or wrapped, not {wrapper!r:.60}."
+    )
 
 
 def _kind(model: Any) -> type[Model]:
@@ -176,6 +208,13 @@ def _max_length(config: Any, calls: Calls) -> int:
     limits = [getattr(config, key, None) for key in _LENGTH_KEYS]
     stated = [limit for limit in limits if type(limit) is int and limit > 0]
     return min(stated) - calls.first_position if stated else _ANY_LENGTH
+
+
+def _chunk(config: Any) -> dict[str, int]:
+    """Declared where every layer is chunked."""
+    if set(getattr(config, "layer_types", None) or []) != {"chunked_attention"}:
+        return {}
+    return {"chunk": config.attention_chunk_size, "layers": config.num_hidden_layers}
 
 
 def _window(config: Any, kind: type[Model]) -> dict[str, int]:

@@ -10,7 +10,7 @@ from typing import Any
 from redkey.adapters.onnx_model import OnnxModel
 from redkey_impl.checkpoints.files import read_json
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
 from redkey_spec.subject import Call, Function
 
 _KINDS: dict[str, type[Model]] = {
@@ -22,7 +22,7 @@ _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 _RELATIVE_LENGTH = 512  # relative positions have no end; T5 was trained on this many
 _SPECIAL = ("pad", "bos", "eos", "cls", "sep", "mask", "decoder_start")
 _NUMBERS = (
-    *("vocab_size", "type_vocab_size", "sliding_window", *_LENGTHS),
+    *("vocab_size", "type_vocab_size", "sliding_window", "attention_chunk_size", *_LENGTHS),
     *(f"{name}_token_id" for name in _SPECIAL),
 )
 
@@ -43,9 +43,11 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
     facts |= _ids(model, settings, declared["vocab_size"])
     facts["precision"] = model.graph.precision or (model.encoder and model.encoder.precision)
     if kind is Decoder and model.roles.keys() >= {"keep", "positions"}:
-        facts["padding"] = "both"
+        facts["padding"] = Implied("both")
     if settings.get("use_sliding_window", True):
         facts["window"] = _least(settings.get("sliding_window"))
+    if _all_chunked(settings.get("layer_types")):
+        facts["chunk"] = _least(settings.get("attention_chunk_size"))
     return kind(**facts | declared)
 
 
@@ -142,6 +144,10 @@ def _signed(function: Function, call: Call, offered: set[str]) -> Function:
 
     signed.__signature__ = signature  # type: ignore[attr-defined]
     return signed
+
+
+def _all_chunked(layer_types: Any) -> bool:
+    return isinstance(layer_types, list) and set(map(str, layer_types)) == {"chunked_attention"}
 
 
 def _least(*values: Any) -> int | None:

@@ -10,6 +10,13 @@ from redkey_spec.subject import Call, Function, TokenSubject
 _ROW = ("keep", "positions", "segments", "documents")
 
 
+class Implied(str):
+    """A keyword's value that the user did not give: a default, or what an adapter read off."""
+
+
+_RIGHT = Implied("right")
+
+
 @dataclass(frozen=True, eq=False)
 class Model(TokenSubject):
     """What `Encoder`, `Decoder` and `EncoderDecoder` share."""
@@ -19,7 +26,7 @@ class Model(TokenSubject):
     max_length: int
     pad_id: int | None = None
     mask_id: int | None = None
-    padding: str = "right"
+    padding: str = _RIGHT
     window: int | None = None
     chunk: int | None = None  # attention stays within blocks of this many tokens
     layers: int | None = None
@@ -42,6 +49,12 @@ class Model(TokenSubject):
             self.parameters is None or isinstance(self.parameters, Mapping),
             "parameters must map names to arrays or shapes, like dict(model.named_parameters()).",
         )
+
+    @property
+    def knows_padding(self) -> bool:
+        """Whether `forward` can be told what is padding: by a mask, or an encoder by its ids."""
+        in_ids = isinstance(self, Encoder) and self.pad_id is not None
+        return in_ids or self.names("forward", "keep") or self.names("forward", "source_keep")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -1,6 +1,5 @@
 """What all subjects share: plain functions, and a few declared facts that are checked at once."""
 
-import inspect
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
@@ -8,6 +7,7 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 from redkey_spec.errors import UsageError, suggest
+from redkey_spec.signatures import how_to_rename, signature_of
 
 Function = Callable[..., Any]
 
@@ -64,10 +64,8 @@ class Subject:
     def _named_by(self, name: str, call: Call) -> dict[str, bool]:
         function = getattr(self, name)
         self.demand(callable(function), f"{name} must be a function, not {function!r:.60}.")
-        try:
-            # A torch module's own signature is (*args, **kwargs); its `forward` has the names.
-            signature = inspect.signature(getattr(function, "forward", function))
-        except (TypeError, ValueError):  # native code, which names nothing
+        signature = signature_of(function)
+        if signature is None:
             return {}
         usage = f"It is called as {name}({', '.join(call.given)})"
         try:
@@ -84,6 +82,7 @@ class Subject:
                 named[argument] = needed
             elif needed:
                 advice = suggest(argument, call.offered) if call.offered else f"{usage}."
+                advice = how_to_rename(argument, call.offered, call.given) or advice
                 raise self.refusal(f"{name} needs {argument!r}, which redkey can't give. {advice}")
         return named
 

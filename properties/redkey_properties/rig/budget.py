@@ -1,10 +1,9 @@
 """How much work a model gets. Costs are nominal, never timed, so that a seed repeats anywhere."""
 
 from dataclasses import dataclass
-from math import prod
 
 from redkey_properties import frameworks
-from redkey_properties.shapes import named_shapes
+from redkey_properties.shapes import count_so_far
 from redkey_properties.trial import Trial
 from redkey_spec.model_subjects import EncoderDecoder, Model
 
@@ -50,5 +49,5 @@ def _size(model: Model) -> int:
     """The number of parameters, or a guess from the vocabulary."""
     modules = frameworks.torch_modules(model.forward)
     weights = [weight for module in modules for weight in module.parameters()]
-    known = sum(map(prod, named_shapes(weights or model.parameters).values()))
+    known = count_so_far(weights or model.parameters)
     return known or model.vocab_size * (2500 if model.vocab_size >= 8000 else 100)
