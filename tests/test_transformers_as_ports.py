@@ -313,7 +313,12 @@ def test_an_honest_model_passes_every_claim(family):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     ("dtype", "attention", "head"),
-    [("float64", "eager", False), ("bfloat16", "sdpa", True), ("float32", "sdpa", False)],
+    [
+        ("float64", "eager", False),
+        ("bfloat16", "sdpa", True),
+        ("float16", "eager", True),
+        ("float32", "sdpa", False),
+    ],
 )
 def test_an_honest_model_passes_in_any_form(family, dtype, attention, head):
     attention = "eager" if family == "gpt1" else attention  # it has no other

@@ -63,6 +63,12 @@ class Port(Subject):
                 "config's vocabulary and width are equal, so logits look like hidden states. "
                 "Change one of them.",
             )
+            self.demand(size.max_length >= 2, "config must have at least 2 positions.")
+            reserved = {size.token(i) for i in (*self.special_ids, size.pad_id or 0)} - {None}
+            self.demand(
+                size.vocab_size - len(reserved) >= 2,
+                "config leaves fewer than 2 ids for ordinary tokens. Raise its vocabulary's size.",
+            )
 
     @property
     def size(self) -> Config | None:

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from redkey_impl import checkpoints
-from redkey_impl.arrays import Array
+from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault, honest
 from redkey_properties.ports.causes import Suspect, altered, attention, norms, positions, wiring
+from redkey_properties.ports.causes.cause import overriding
 from redkey_properties.reference import as_subject
-from redkey_properties.rounding import Bfloat16
+from redkey_properties.rounding import EMULATIONS, Bfloat16
 from redkey_spec.port_subject import Port
 from redkey_spec.subject import Subject
 
@@ -107,6 +108,76 @@ class _UnshiftedSoftmax(Ops):
 def port_with_an_unshifted_softmax() -> Subject:
     """A port of GPT-2 trusts float64 to hold the exponential of any score."""
     return planted("gpt2", ops=_UnshiftedSoftmax())
+
+
+def tiled(
+    precision: str = "float32", tile: int = 64, start: float = -np.inf, filler: float = -np.inf
+) -> Ops:
+    """Attention by an online softmax over tiles of keys, which is right with the defaults.
+
+    The running maximum begins at `start`, and the last tile's empty slots score `filler`.
+    """
+    ops = EMULATIONS[precision]()
+
+    def attend(
+        _: Any, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
+    ) -> Array:
+        scores = np.where(visible, ops.scores(name, queries, keys, bias), -np.inf)  # [B, H, T, K]
+        largest = np.full_like(scores[..., :1], start)
+        total, mixed = np.zeros_like(largest), np.zeros_like(queries)
+        for first in range(0, keys.shape[2], tile):
+            block = scores[..., first : first + tile]
+            empty = np.full_like(largest, filler if block.shape[-1] < tile and first else -np.inf)
+            peak = np.maximum(np.maximum(largest, empty), block.max(axis=-1, keepdims=True))
+            safe = np.where(np.isfinite(peak), peak, 0)  # for a query that has seen no key yet
+            powers, decay = np.exp(block - safe), np.exp(largest - safe)
+            total = total * decay + powers.sum(axis=-1, keepdims=True)
+            mixed = mixed * decay + powers @ values[:, :, first : first + tile]
+            largest = peak
+        return mixed / np.where(total > 0, total, 1)
+
+    return overriding(ops, attend=attend)
+
+
+@honest
+def port_with_tiled_attention() -> Subject:
+    """A port of T5 takes its softmax online, over tiles of 64 keys."""
+    return planted("t5", ops=tiled())
+
+
+@honest
+def port_with_tiled_attention_in_float16() -> Subject:
+    """A port of BERT in float16 takes its softmax online, over tiles of 16 keys."""
+    return planted("bert", ops=tiled("float16", 16), precision="float16")
+
+
+@fault("numerics.extremes")
+def port_whose_running_maximum_starts_at_zero() -> Subject:
+    """A port of GPT-2 has an online softmax that zeroes a head whose scores are all very low."""
+    return planted("gpt2", ops=tiled("bfloat16", start=0), precision="bfloat16")
+
+
+@fault("numerics.extremes")
+def port_in_float16_that_zeroes_low_heads() -> Subject:
+    """A port of BART in float16 starts the running maximum of its online softmax at -1,000."""
+    return planted("bart", ops=tiled("float16", start=-1000), precision="float16")
+
+
+@fault("numerics.extremes")
+def port_whose_empty_slots_set_the_maximum() -> Subject:
+    """A port of BERT lets the empty slots of a later tile of 128 keys raise the maximum to 0."""
+    return planted("bert", ops=tiled("int8", 128, filler=0), precision="int8")
+
+
+class _UnmaskedWhenLarge(Ops):
+    def hide(self, name: str, scores: Array, visible: Mask) -> Array:
+        return super().hide(name, scores, visible | (abs(scores).max() > 1e4))
+
+
+@fault("numerics.extremes")
+def port_that_drops_the_mask_at_large_scores() -> Subject:
+    """A port of GPT-2 has a path without a mask for large scores, which is no finite mask."""
+    return planted("gpt2", ops=_UnmaskedWhenLarge())
 
 
 class _CappedScores(Ops):

@@ -32,7 +32,7 @@ class Designs:
     def ordinary(self) -> Exhibit:
         """The model on which the black-box claims are tried."""
         if self.checkpoint is None:
-            return self._design("ordinary", "ordinary weights")
+            return self.design("ordinary", "ordinary weights")
         folder = self.checkpoint
         model = checkpoints.load(folder)
         if model.config.family != tiny(self.family).family:
@@ -45,22 +45,22 @@ class Designs:
         ordinary = self.ordinary()
         if ordinary.folder:
             return [ordinary]
-        faint = self._design("tiny", "tiny activations", Shape(16, 16), scales.tiny_activations)
+        faint = self.design("tiny", "tiny activations", Shape(16, 16), scales.tiny_activations)
         if ordinary.large:
             return [replace(ordinary, shape=_PAST_THE_BUCKETS), faint]
         longest = 1100 if self.thorough else 280
         long: Changes = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
         deep: Changes = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
-        sharp = self._design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
+        sharp = self.design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
         return [
-            self._design("shallow", "a shallow stack", Shape(16, 21, bare=True), layers=1),
+            self.design("shallow", "a shallow stack", Shape(16, 21, bare=True), layers=1),
             ordinary,
             faint,
-            self._design("huge", "huge activations", _USUAL, scales.huge_activations),
-            self._design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
-            self._design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
+            self.design("huge", "huge activations", _USUAL, scales.huge_activations),
+            self.design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
+            self.design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
             replace(sharp, slack=8),  # near-ties between scores magnify rounding, by luck
-            self._design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),
+            self.design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),
         ]
 
     def options(self) -> list[Exhibit]:
@@ -87,16 +87,13 @@ class Designs:
         full = Shape(base.max_length, base.max_length)
         return [
             *(
-                self._design(name, about, Shape(40, 40), **(shallow | change))
+                self.design(name, about, Shape(40, 40), **(shallow | change))
                 for name, (about, change) in changes.items()
             ),
-            self._design("full", "a row at the longest length", full, **shallow),
+            self.design("full", "a row at the longest length", full, **shallow),
         ]
 
-    def extreme(self) -> Exhibit:
-        return self._design("extreme", "extreme scores", _USUAL, scales.extreme_scores, layers=1)
-
-    def _design(
+    def design(
         self,
         name: str,
         about: str,

@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     length: int = 24
     source: int = 19
     bare: bool = False  # no padding, and no argument that `forward` can do without
+    rows: int = 1  # at least
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Exhibit:
     shape: Shape
     slack: float = 1  # its noise counts this many times over, if a few tokens make most of it
     folder: Path | None = None  # of the user's own checkpoint, which is never written
+    least_noise: float = 2**-26  # a very small model may happen not to round at all
 
     @cached_property
     def model(self) -> AnyModel:
@@ -55,7 +57,9 @@ class Exhibit:
             range(config.vocab_size), [*special_ids, config.token(config.pad_id) or 0]
         )
         length, source = (min(size, config.max_length) for size in self.shape[:2])
-        rows = -(-LEAST_TOKENS * 4 // (3 * length))  # a quarter may be padding
+        rows = max(
+            -(-LEAST_TOKENS * 4 // (3 * length)), self.shape.rows
+        )  # a quarter may be padding
 
         def tokens(name: str, keep_name: str, length: int) -> Inputs:
             ids = rng.choice(ordinary, (rows, length))

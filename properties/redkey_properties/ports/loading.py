@@ -91,12 +91,9 @@ def _as_model(port: Port, forward: Function, config: Config) -> Model:
         special_ids=[i for i in map(config.token, ids) if i is not None],
     )
     # A pad id alone would tell an `Encoder` to read padding from the ids.
-    told = model.names("forward", "keep") or model.names("forward", "source_keep")
-    return (
-        replace(model, pad_id=config.pad_id)
-        if told and config.pad_id in model.special_ids
-        else model
-    )
+    if model.knows_padding and config.pad_id in model.special_ids:
+        return replace(model, pad_id=config.pad_id)
+    return model
 
 
 def black_box_probes(port: Port, cleanup: ExitStack) -> dict[Claim, Probe]:

@@ -23,6 +23,7 @@ from redkey_spec.model_subjects import Model
 from redkey_spec.port_subject import Port
 
 ALLOWANCE = 4  # a port may be this many times as far from float64 as the rounded reference is
+FAR = 0.05  # of a token's output: less than reading another key moves it
 
 
 class Exact(Ops):
@@ -34,6 +35,16 @@ class Exact(Ops):
 
 def rms(x: Array) -> float:
     return float(np.sqrt(np.mean(np.square(x, dtype=np.float64))))
+
+
+def token_errors(outputs: Array, expected: Array) -> Array:
+    """[tokens, D] -> [tokens], each relative to the expected output."""
+    return np.linalg.norm(outputs - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def far_apart(outputs: Array, expected: Array, least: float = 0) -> Mask:
+    """[tokens]. What is not a number is far."""
+    return np.logical_not(token_errors(outputs, expected) <= max(FAR, least))
 
 
 def real_tokens(inputs: Inputs) -> Mask:
@@ -78,7 +89,7 @@ class Question:
         """How far rounding alone takes the reference from float64, relative to its outputs."""
         exact = self.answer(altered(self.reference, faults)) if faults else self.exact
         rounded = self.answer(altered(self.rounded(precision), faults))
-        return self.exhibit.slack * rms(rounded - exact) / self.size
+        return max(self.exhibit.slack * rms(rounded - exact) / self.size, self.exhibit.least_noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +120,9 @@ class Reading:
     @property
     def departs(self) -> bool:
         return self.ratio > ALLOWANCE
+
+    def judged_in(self, precision: str) -> "Reading":
+        return replace(self, precision=precision, noise=self.question.noise(precision))
 
     def worst_row(self, answer: Array) -> "Reading":
         """The one row that is furthest from an answer: a cheap stand-in for them all."""

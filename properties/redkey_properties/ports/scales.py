@@ -8,7 +8,6 @@ from redkey_impl.arrays import Weights
 from redkey_spec.configs import Config
 
 _EMBEDDINGS = r"^(tokens|segments|\w+\.positions)$"
-EXTREME_SCORE = 2 * 2**16  # the deviation of the scores; it is about 2 in an ordinary design
 
 
 def scaled(weights: Weights, factors: dict[str, float]) -> Weights:
@@ -39,10 +38,6 @@ def huge_activations(config: Config, weights: Weights) -> Weights:
 def sharp_attention(config: Config, weights: Weights) -> Weights:
     """Scores of up to about 100, as trained models have."""
     return scaled(weights, {r"\.(query|key)\.": 2**2})
-
-
-def extreme_scores(config: Config, weights: Weights) -> Weights:
-    return scaled(weights, {r"\.(query|key)\.": 2**8})
 
 
 def every_bit(config: Config, weights: Weights) -> Weights:

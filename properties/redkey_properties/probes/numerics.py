@@ -8,15 +8,23 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.findings import Finding, Stop, failed, inconclusive, passed, skipped, variant
 from redkey_properties.ports import verdicts
-from redkey_properties.ports.causes import altered, attention
 from redkey_properties.ports.exhibits import Exhibit, Inputs
-from redkey_properties.ports.loading import designs, loaded
-from redkey_properties.ports.readings import Question, Reading, call_forward, outputs_of, read
-from redkey_properties.ports.scales import EXTREME_SCORE
+from redkey_properties.ports.extremes import far_below_zero, further
+from redkey_properties.ports.loading import designs, loaded, title
+from redkey_properties.ports.masks import STRAY_SHARE, agrees, finite_mask
+from redkey_properties.ports.readings import (
+    Reading,
+    call_forward,
+    far_apart,
+    outputs_of,
+    read,
+    real_tokens,
+)
 from redkey_properties.registry import probe
 from redkey_properties.trial import Trial
 from redkey_spec.numerics import EXTREMES, OPTIONS, VALUES
 from redkey_spec.port_subject import Port
+from redkey_spec.results import Verdict
 
 # What was read, and what became of the exhibits that the port could not take.
 Session = tuple[list[Reading], list[Finding]]
@@ -57,8 +65,9 @@ def values(trial: Trial[Port]) -> Finding:
 
 
 def _names_a_size(port: Port) -> str:
-    fixed = port.config is not None or port.checkpoint is not None
-    return "The port takes one configuration. Leave out `config=` and `checkpoint=`." * fixed
+    if port.config is None and port.checkpoint is None:
+        return ""
+    return "The port takes one configuration. Leave out `config=` and `checkpoint=`."
 
 
 @probe(OPTIONS, Port, needs=_names_a_size)
@@ -72,39 +81,91 @@ def options(trial: Trial[Port]) -> Finding:
 
 
 def _names_a_checkpoint(port: Port) -> str:
-    return "It takes designed weights. Leave out `checkpoint=`." * (port.checkpoint is not None)
+    return "" if port.checkpoint is None else "It takes designed weights. Leave out `checkpoint=`."
 
 
 @probe(EXTREMES, Port, needs=_names_a_checkpoint)
 def extremes(trial: Trial[Port]) -> Finding:
-    """Rounding decides near-ties at such scores, so the port is held against itself."""
-    if any(reading.precision == "float16" for reading in trial.shared(_values)[0]):
-        return inconclusive("float16 can't hold scores large enough to overcome a mask.")
-    exhibit = trial.shared(designs).extreme()
+    first = read(trial, far_below_zero(trial.shared(designs)))
+    exhibits = further(trial.shared(designs), first.precision)
+    others, refusals = _read_all(trial, exhibits)
+    readings = [first, *others]
+    for reading in readings:
+        if not np.isfinite(reading.residual):
+            return failed(f"Outputs are not finite on {title(reading.exhibit)}.")
+    if trial.verdict(VALUES) is Verdict.FAIL:
+        precision = _precision_that_covers(trial.shared(_values)[0])
+        readings = [reading.judged_in(precision) for reading in readings]
+
+    departing = [reading for reading in readings if not agrees(reading)]
+    if refusals and not departing:
+        raise Stop(refusals[0])
+    moved = None if departing else _moved_by_hidden_tokens(trial, exhibits[-1])
+    if departing or (moved is not None and moved > STRAY_SHARE):
+        return _departure_at_extremes(departing or readings[-1:], readings, refusals)
+
+    length = real_tokens(first.question.inputs).shape[1]
+    held = (
+        f"Outputs are the reference's, up to {readings[0].precision} rounding, on rows of up to "
+        f"{length} tokens with: {_abouts(readings)}."
+    )
+    if moved is None:
+        return skipped(f"{held} To try the mask, let `forward` take `keep`.")
+    return passed(f"{held} Hidden tokens stay hidden.")
+
+
+def _precision_that_covers(values: Sequence[Reading]) -> str:
+    """The finest precision whose rounding is as large as a known departure at ordinary scores."""
+    usual = [reading for reading in values if reading.exhibit.name in ("ordinary", "long")]
+    if usual and not any(reading.departs for reading in usual):
+        return usual[0].precision
+    for precision in ("tf32", "bfloat16"):
+        if usual and all(reading.judged_in(precision).ratio <= 1 for reading in usual):
+            return precision
+    raise Stop(inconclusive(f"Outputs are finite, but too far off to compare: see {VALUES.id}."))
+
+
+def _departure_at_extremes(
+    departing: Sequence[Reading], readings: Sequence[Reading], refusals: Sequence[Finding]
+) -> Finding:
+    """A finite mask is granted only if the reference, given one, computes what the port does."""
+    if mask := finite_mask(departing, readings):
+        if refusals:
+            raise Stop(refusals[0])
+        return variant(
+            "finite_mask",
+            f"Hidden tokens are read with: {_abouts(departing)}. "
+            f"The reference gives the same outputs if {mask}.",
+        )
+    first, agreeing = departing[0], [reading for reading in readings if reading not in departing]
+    return failed(
+        f"Outputs are {first.residual:.1e} from the reference on {title(first.exhibit)}; "
+        f"{first.precision} noise is {first.noise:.1e}. No finite mask that was tried explains it.",
+        notes=[
+            f"It also departs with: {_abouts(departing[1:])}." if departing[1:] else "",
+            f"It agrees with: {_abouts(agreeing)}." if agreeing else "",
+        ],
+    )
+
+
+def _abouts(readings: Sequence[Reading]) -> str:
+    return "; ".join(reading.exhibit.about for reading in readings)
+
+
+def _moved_by_hidden_tokens(trial: Trial[Port], exhibit: Exhibit) -> float | None:
+    """The share of outputs that move with what they must not read. None if nothing is hidden.
+
+    The port is held against itself, which shows a leak that near-ties would cover.
+    """
     with loaded(trial, exhibit) as model:
         inputs = exhibit.inputs(model.extras["forward"], model.special_ids)
         changed, judged = _hidden_changed(inputs, exhibit)
+        if judged is None:
+            return None
         # One batch holds both, so that scales taken from the whole batch are the same for both.
         both = {name: np.concatenate([inputs[name], changed[name]]) for name in inputs}
-        outputs = outputs_of(call_forward(trial.about(model), both), both)
-    scores = f"scores of about {EXTREME_SCORE:.0e}"
-    if not np.isfinite(outputs).all():
-        cause = "Likely cause: the softmax does not subtract the largest visible score."
-        return failed(f"Outputs are not finite at {scores}.", notes=[cause])
-    if judged is None:
-        return skipped(
-            f"Outputs are finite at {scores}. To try the mask, let `forward` take `keep`."
-        )
-    before, after = np.split(outputs, 2)
-    moved = _far(before, after)[judged]
-    if moved.mean() < 0.05:  # rows may round differently, and so break a near-tie differently
-        return passed(f"At {scores}, outputs are finite and hidden tokens stay hidden.")
-    question = Question(exhibit, inputs, before.shape[1] != exhibit.config.width)
-    return variant(
-        "finite_mask",
-        f"At {scores}, hidden tokens moved {moved.sum()} of {len(moved)} outputs: "
-        f"{_mask_constant(question, before)}. Ordinary scores do not overcome it.",
-    )
+        before, after = np.split(outputs_of(call_forward(trial.about(model), both), both), 2)
+    return float(far_apart(after, before)[judged].mean())
 
 
 def _hidden_changed(inputs: Inputs, exhibit: Exhibit) -> tuple[Inputs, Array | None]:
@@ -114,27 +175,10 @@ def _hidden_changed(inputs: Inputs, exhibit: Exhibit) -> tuple[Inputs, Array | N
     keep = inputs.get("keep", np.ones(inputs[name].shape, bool))
     hidden = {name: ~keep}
     if "decoder" in config.stacks:
-        hidden[name] |= np.arange(keep.shape[1]) >= keep.shape[1] // 4
+        hidden[name] |= np.arange(keep.shape[1]) >= max(keep.shape[1] // 4, 1)
     if "source_keep" in inputs:
         hidden["source"] = ~inputs["source_keep"]
     for key, slots in hidden.items():
         others = np.resize(inputs[name][0, :0:-1], slots.shape)  # the first row has no padding
         changed[key] = np.where(slots, others, inputs[key])
     return changed, ~hidden[name][keep] if hidden[name].any() else None
-
-
-def _far(one: Array, other: Array) -> Array:
-    return np.linalg.norm(one - other, axis=1) > 0.05 * np.linalg.norm(one, axis=1)
-
-
-def _mask_constant(question: Question, outputs: Array) -> str:
-    """The round constant that reproduces the outputs, if just one does."""
-    forms = attention.mask_added, attention.mask_set
-    fitting = [
-        suspect
-        for suspect in (form(-(10.0**power)) for form in forms for power in (3, 4, 5))
-        if not _far(outputs, question.answer(altered(question.reference, [suspect]))).any()
-    ]
-    if len(fitting) != 1:
-        return "the mask is a finite constant"
-    return fitting[0].words(question.exhibit.config)
