@@ -98,8 +98,9 @@ def module(torch):
             super().__init__()
             self.table = torch.nn.Embedding(50, 4)
 
-        def forward(self, ids: torch.Tensor, keep: torch.Tensor | None = None):
-            return self.table(ids) + self.table(ids).mean(1, keepdim=True)
+        # TorchScript lists the first argument too, whatever its name.
+        def forward(this, ids: torch.Tensor, keep: torch.Tensor | None = None):
+            return this.table(ids) + this.table(ids).mean(1, keepdim=True)
 
     return ReadsPadding().eval()
 
@@ -179,6 +180,15 @@ def test_every_function_is_seen_through(torch, module, wrap):
     assert "training mode" in cautions(subject)[0]
     criterion = torch.nn.CrossEntropyLoss()
     assert cautions(replace(subject, step=None, loss=lambda x, y: criterion(module(x), y))) == []
+
+
+@pytest.mark.peer
+def test_a_scripted_function_names_its_arguments(torch):
+    @torch.jit.script
+    def forward(ids: torch.Tensor, keep: torch.Tensor):
+        return ids * keep
+
+    assert redkey.Encoder(forward, **SIZES).extras["forward"] == {"keep": True}
 
 
 @pytest.mark.peer

@@ -110,9 +110,8 @@ def _own_signature(function: Any) -> Signature | None:
     # A torch module's own signature is (*args, **kwargs); its `forward` has the names.
     function = getattr(function, "forward", function)
     if is_torchscript(function):
-        return Signature(
-            [_scripted(item) for item in function.schema.arguments if item.name != "self"]
-        )
+        first = 1 if hasattr(function, "owner") else 0  # a method's schema begins with its module
+        return Signature([_scripted(item) for item in function.schema.arguments[first:]])
     try:
         return inspect.signature(function)
     except (TypeError, ValueError):

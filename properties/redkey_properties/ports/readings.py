@@ -44,7 +44,7 @@ def token_errors(outputs: Array, expected: Array) -> Array:
 
 def far_apart(outputs: Array, expected: Array, least: float = 0) -> Mask:
     """[tokens]. What is not a number is far."""
-    return np.logical_not(token_errors(outputs, expected) <= max(FAR, least))
+    return ~np.asarray(token_errors(outputs, expected) <= max(FAR, least), bool)
 
 
 def real_tokens(inputs: Inputs) -> Mask:
