@@ -1,7 +1,6 @@
 """The one runner behind the library, the command and pytest."""
 
 import traceback
-import warnings
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
 from dataclasses import dataclass
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from redkey_properties import frameworks
+from redkey_properties.cautions import warn_of_slips
 from redkey_properties.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.ports.loading import black_box_probes
 from redkey_properties.registry import probes_for
 from redkey_properties.trial import Trial
 from redkey_spec.claims import Claim, select
-from redkey_spec.errors import Caution, UsageError, suggest
+from redkey_spec.errors import UsageError, suggest
 from redkey_spec.evidence import Text
 from redkey_spec.port_subject import Port
 from redkey_spec.results import Result, Verdict
@@ -67,9 +67,7 @@ class Examination:
         self._probes = probes_for(type(subject))
         if isinstance(subject, Port):
             self._probes |= black_box_probes(subject, self._cleanup)
-        if frameworks.in_training_mode(getattr(subject, "forward", None)):
-            advice = "is in training mode. Call .eval() on it first."
-            warnings.warn(Caution(f"The torch module of {self.name} {advice}"), stacklevel=2)
+        warn_of_slips(subject, self.name)
 
     @property
     def claims(self) -> list[Claim]:
