@@ -20,7 +20,8 @@ from redkey_spec.configs import Config
 from redkey_spec.errors import UsageError
 from redkey_spec.parameters import count, count_parts
 
-LARGEST_PADDING = 1024  # rows
+# A vocabulary is rounded up to a multiple of one of these; Megatron's is 128 for each shard.
+PADDING_STEPS = (8, 16, 32, 64, *range(128, 1025, 128))
 SHOWN = 4  # tensors in a note
 
 
@@ -41,10 +42,10 @@ def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
     """A legitimate model with this count; or else one of those, and one mistake."""
     total = sum(map(math.prod, tensors.values()))
     relatives = [
-        r for r in _relatives(config, tensors) if r.nearest.has_lm_head or not gives_logits
+        r for r in relatives_of(config, tensors) if r.nearest.has_lm_head or not gives_logits
     ]
     for relative in relatives:
-        if sum((relative.parts or {}).values()) == total:
+        if relative.variant and sum((relative.parts or {}).values()) == total:
             return relative
     for relative in relatives:
         for words, parts in _mistakes(relative.nearest, tensors):
@@ -55,13 +56,14 @@ def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
     return Explanation(nearest.nearest)
 
 
-def _relatives(config: Config, tensors: Shapes) -> Iterator[Explanation]:
+def relatives_of(config: Config, tensors: Shapes) -> Iterator[Explanation]:
     """The configuration, then its legitimate departures for which the model has the tensors."""
     dimensions = {n for shape in tensors.values() if config.width in shape for n in shape}
+    steps = [step for step in PADDING_STEPS if step <= max(config.vocab_size, 128)]
+    rounded = {math.ceil(config.vocab_size / step) * step for step in steps} - {config.vocab_size}
     paddings = [
         Change({"vocab_size": n}, "padded_vocabulary", f"a vocabulary padded to {n:,}")
-        for n in sorted(dimensions)
-        if 0 < n - config.vocab_size < LARGEST_PADDING and n % 8 == 0
+        for n in sorted(dimensions & rounded)
     ]
     tying = [Change({"tied": False}, "untied_head", "an untied head")] * config.tied
     sizes, same = _sizes(tensors), [Change({})]
@@ -77,9 +79,35 @@ def _relatives(config: Config, tensors: Shapes) -> Iterator[Explanation]:
             said += ["other heads"] * (bool(changes[-1].fields) and not said)
             words = ", ".join(said + [change.words for change in changes if change.words])
             variant = next((change.variant for change in changes if change.variant), "")
-            yield Explanation(other, words, parts, variant)
+            shown = _shows(config, other, tensors)
+            yield Explanation(other, words, parts, variant if shown else "")
             if not other.tied:
-                yield from _loose_twins(other, words, parts, sizes)
+                yield from _loose_twins(config, other, words, tensors)
+
+
+def _shows(config: Config, other: Config, tensors: Shapes, copies: Shapes | None = None) -> bool:
+    """Whether the model has the very matrices that the departure adds, and lacks those it drops.
+
+    The right total is not enough: a layer too many may weigh as much as a second table.
+    """
+    if not other.pooler and any("pooler" in name for name in tensors):
+        return False
+    before, after, ours = (
+        matrices(config, listed)
+        for listed in (shapes(config), shapes(other) | (copies or {}), tensors)
+    )
+    return all(ours[size] == after[size] for size in before | after if before[size] != after[size])
+
+
+def matrices(config: Config, tensors: Shapes) -> Counter[int]:
+    """How many there are of each size. What may be fused projections counts as that many."""
+    projection, found = config.width * config.attention_width, Counter[int]()
+    for shape in tensors.values():
+        if sum(n > 1 for n in shape) > 1:
+            size = math.prod(shape)
+            fused = size // projection if size in (2 * projection, 3 * projection) else 1
+            found[size // fused] += fused
+    return found
 
 
 def _heads(config: Config, tensors: Shapes) -> list[Change]:
@@ -104,19 +132,20 @@ def _heads(config: Config, tensors: Shapes) -> list[Change]:
 
 
 def _loose_twins(
-    config: Config, words: str, parts: dict[str, int], sizes: Counter[int]
+    config: Config, other: Config, words: str, tensors: Shapes
 ) -> Iterator[Explanation]:
     """Untying in transformers 5 also gives each stack its own table, and BERT a second bias."""
-    copies = [math.prod(place.shape) for place in places(config) for _ in twins(config, place)]
-    if copies and Counter(copies) <= sizes:
+    copies = {name: place.shape for place in places(other) for name in twins(other, place)}
+    if copies and _sizes(copies) <= _sizes(tensors) and _shows(config, other, tensors, copies):
         words = ", ".join(filter(None, (words, "untied copies of what is usually shared")))
-        yield Explanation(config, words, parts | {"untied copies": sum(copies)}, "untied_head")
+        parts = count_parts(other) | {"untied copies": sum(map(math.prod, copies.values()))}
+        yield Explanation(other, words, parts, "untied_head")
 
 
 def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, int]]]:
     """Single mistakes, the likeliest first, each with the parts that it would leave."""
     parts = count_parts(config)
-    for words, fields in _wrong_settings(config, tensors):
+    for words, fields in wrong_settings(config, tensors):
         with suppress(UsageError):  # no such model can exist
             yield words, count_parts(replace(config, **fields))
     for part, size in parts.items():
@@ -154,7 +183,7 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
         yield words, parts | {"other": amount}
 
 
-def _wrong_settings(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, Any]]]:
+def wrong_settings(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, Any]]]:
     if not config.tied:
         yield "a tied head, where it should have its own table", {"tied": True}
     gate = "no gate" if config.gated else "a gate"

@@ -9,7 +9,7 @@ import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -49,6 +49,10 @@ class Share:
         too_few = at_least(self.trials - self.hits, self.trials, 1 - self.least)
         return min(1.0, 2 * too_many, 2 * too_few)
 
+    def thinned(self, part: float) -> "Share":
+        """The same share, if only this part of its trials are draws of their own."""
+        return replace(self, hits=round(part * self.hits), trials=round(part * self.trials))
+
     def rate(self, alpha: float) -> Rate:
         hits, trials, misses = self.hits, self.trials, self.trials - self.hits
         estimate = hits / trials
@@ -73,8 +77,7 @@ def clumped(name: str, hits: float, trials: float, least: float, most: float, si
 
     Runs of geometric length have 2 * size - 1 times the binomial variance; Poisson ones have less.
     """
-    inflation = 2 * size - 1
-    return Share(name, round(hits / inflation), round(trials / inflation), least, most)
+    return Share(name, round(hits), round(trials), least, most).thinned(1 / (2 * size - 1))
 
 
 def at_least(hits: int, trials: int, chance: float) -> float:

@@ -30,9 +30,9 @@ def test_the_reference_passes_every_claim_that_applies():
     assert found == [["pass", "skipped", "pass", "pass"], ["pass"] * 4, ["pass"] * 4]
 
 
-def test_training_that_changes_nothing_proves_nothing():
+def test_training_that_changes_nothing_fails():
     found = verdicts(learner(gradients=None, train=lambda ids, labels: None))
-    assert list(found.values()) == ["skipped", "skipped", "inconclusive", "inconclusive"]
+    assert list(found.values()) == ["skipped", "skipped", "inconclusive", "fail"]
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,12 @@ def test_gradients_that_are_missing_or_malformed_fail(gradients):
     assert found == {"only_scored": "fail", "no_future": "inconclusive"}
 
 
-def test_token_vectors_that_get_no_gradient_prove_nothing():
+def test_token_vectors_that_get_no_gradient_fail():
     def detached(ids, labels):
         return np.zeros((*ids.shape, 4)), (labels != -100)[..., None]
 
     found = verdicts(learner(gradients=detached), "gradients.only_scored", "gradients.no_future")
-    assert found == {"only_scored": "pass", "no_future": "inconclusive"}
+    assert found == {"only_scored": "fail", "no_future": "inconclusive"}
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,22 @@ def test_quantised_weights_are_not_held_to_the_count():
     assert judge(stored("gpt2", "mlp"), "gpt2", precision="int8").verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"layers": 11}, "11 decoder layers, not 12"),
+        ({"layers": 13}, "13 decoder layers, not 12"),
+        ({"inner_width": 2048}, "a feed-forward width of 2,048"),
+        ({"layers": 30, "inner_width": 4096}, "more parameters than scales could add"),
+        ({"width": 384}, "the norms need 50 vectors of 768"),
+    ],
+)
+def test_quantising_does_not_excuse_another_model(changes, words):
+    result = judge(stored("gpt2", **changes) | {"scale": (1,)}, "gpt2", precision="int8")
+    assert result.verdict == "fail"
+    assert words in result.notes[0]
+
+
 def test_wrong_use_is_named():
     with pytest.raises(UsageError, match="Did you mean bert-base"):
         judge({}, "bert-bass")

@@ -21,6 +21,7 @@ SHIFT = Claim(
     "Every position is scored against the next token: the labels are shifted exactly once.",
     _PAPER,
     rests_on=(INPUTS,),
+    despite=(INPUTS,),
     figures=NEXT_TOKEN.figures,
 )
 END = Claim(
@@ -28,12 +29,14 @@ END = Claim(
     "A real EOS keeps its label, also when the same id pads.",
     f"{_PAPER} (every token is predicted)",
     rests_on=(SHIFT,),
+    despite=(INPUTS, SHIFT),
 )
 PADDING = Claim(
     "clm.padding",
     "Padding is not scored.",
     "GPT's train.py",
     rests_on=(SHIFT,),
+    despite=(INPUTS, SHIFT),
     variants={
         "first_token": "After left padding, the last pad is scored against the first token, "
         "as happens inside transformers' models."
@@ -44,4 +47,5 @@ WITH_LOSS = Claim(
     "Batcher and loss together shift exactly once, and agree on what is scored.",
     _PAPER,
     rests_on=(END, PADDING),
+    despite=(INPUTS, END, PADDING),
 )

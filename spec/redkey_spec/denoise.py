@@ -27,12 +27,14 @@ PERMUTATION = Claim(
     "Sentences are in a random order if that is declared, and in their own order if not.",
     _NOISE,
     rests_on=(SOURCE,),
+    despite=(SOURCE,),
 )
 DENSITY = Claim(
     "denoise.density",
     "30% of the tokens are removed.",
     _RECIPE,
     rests_on=(SOURCE,),
+    despite=(SOURCE,),
     variants={
         "overlapping_spans": "Spans may overlap, so somewhat less is removed, as in fairseq's "
         "denoising_dataset.py."
@@ -43,4 +45,5 @@ INFILLING = Claim(
     "A span of 3 tokens on average becomes one mask token, which does not tell its length.",
     _NOISE,
     rests_on=(DENSITY,),
+    despite=(DENSITY,),
 )

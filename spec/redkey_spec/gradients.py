@@ -60,6 +60,7 @@ NO_FUTURE = Claim(
     "No gradient flows from a decoder's prediction to a later token.",
     "GPT, section 3.1",
     rests_on=(ONLY_SCORED,),
+    despite=(ONLY_SCORED,),
 )
 STAY_TIED = Claim(
     "gradients.stay_tied",
@@ -68,6 +69,6 @@ STAY_TIED = Claim(
 )
 SAME_VISIBILITY = Claim(
     "gradients.same_visibility",
-    "Fine-tuning leaves visibility as it was.",
+    "Fine-tuning changes the outputs, and leaves visibility as it was.",
     "GPT, section 3.2",
 )

@@ -18,6 +18,7 @@ ROWS = Claim(
     "A row is never scored against another row's labels.",
     _LIKELIHOOD,
     rests_on=(SHIFT,),
+    despite=(SHIFT,),
 )
 UNSCORED = Claim(
     "loss.unscored",
@@ -30,6 +31,7 @@ EVERY_TARGET = Claim(
     "Every scored position counts, wherever it is and whatever its class.",
     _LIKELIHOOD,
     rests_on=(UNSCORED,),
+    despite=(ROWS, UNSCORED),
 )
 DENOMINATOR = Claim(
     "loss.denominator",
@@ -42,18 +44,21 @@ CROSS_ENTROPY = Claim(
     "The loss is the cross-entropy over the scored positions, in nats.",
     _LIKELIHOOD,
     rests_on=(DENOMINATOR,),
+    despite=(DENOMINATOR,),
 )
 STABLE = Claim(
     "loss.stable",
     "It stays so when the logits are large, or the model is confidently wrong.",
     f"{_BERT} (log_softmax)",
     rests_on=(CROSS_ENTROPY,),
+    despite=(SHIFT, ROWS, UNSCORED, EVERY_TARGET, DENOMINATOR, CROSS_ENTROPY),
 )
 MICRO_BATCHES = Claim(
     "loss.micro_batches",
     "The losses of micro-batches add up to the loss of the whole batch.",
     _LIKELIHOOD,
     rests_on=(CROSS_ENTROPY,),
+    despite=(CROSS_ENTROPY,),
 )
 OWN_LOGITS = Claim(
     "loss.own_logits",

@@ -80,24 +80,28 @@ SPECIALS = Claim(
     "Special tokens and padding are never selected or changed.",
     _CODE,
     rests_on=(LABELS,),
+    despite=(LABELS,),
 )
 UNTOUCHED = Claim(
     "mlm.untouched",
     "A token that is not scored is not changed.",
     _PAPER,
     rests_on=(SPECIALS,),
+    despite=(LABELS, SPECIALS),
 )
 INDEPENDENT = Claim(
     "mlm.independent",
     "Each row, call and worker draws a mask of its own.",
     "RoBERTa, section 4.1",
     rests_on=(UNTOUCHED,),
+    despite=(LABELS, SPECIALS, UNTOUCHED),
 )
 SELECTION_RATE = Claim(
     "mlm.rate",
     "15% of the tokens are selected, at every length and with any padding.",
     f"{_PAPER}; {_CODE}",
     rests_on=(INDEPENDENT,),
+    despite=(LABELS, SPECIALS, INDEPENDENT),
     variants=COUNT_RULES,
     figures=_worked_example,
 )
@@ -106,12 +110,14 @@ EVEN = Claim(
     "All ordinary tokens of a row are equally likely to be selected, alone and in pairs.",
     _PAPER,
     rests_on=(INDEPENDENT,),
+    despite=(LABELS, SPECIALS, UNTOUCHED, INDEPENDENT),
 )
 BRANCHES = Claim(
     "mlm.split",
     "A selected token becomes the mask token (80%), a random token (10%), or stays (10%).",
     _PAPER,
     rests_on=(INDEPENDENT,),
+    despite=(LABELS, SPECIALS, INDEPENDENT),
     figures=_shares,
 )
 RANDOM_TOKENS = Claim(
@@ -119,10 +125,12 @@ RANDOM_TOKENS = Claim(
     "Random tokens are drawn evenly from the whole vocabulary.",
     _CODE,
     rests_on=(BRANCHES,),
+    despite=(LABELS, SPECIALS, UNTOUCHED, INDEPENDENT, BRANCHES),
 )
 WHOLE_WORDS = Claim(
     "mlm.whole_words",
     "The pieces of a word are selected together, and at the same rate as single tokens.",
     f"{_CODE} (do_whole_word_mask)",
     rests_on=(SELECTION_RATE,),
+    despite=(LABELS, SPECIALS, INDEPENDENT, SELECTION_RATE),
 )

@@ -31,6 +31,7 @@ SENTINELS = Claim(
     "Each span has a reserved sentinel of its own, in the declared order, on both sides.",
     _LAYOUT,
     rests_on=(END, NO_LEAK),
+    despite=(END, NO_LEAK),
     variants={
         "no_closing_sentinel": "The target may end without a closing sentinel, as in the "
         "released code.",
@@ -43,6 +44,7 @@ REBUILDS = Claim(
     "Putting the target's spans in place of the source's sentinels gives back the text.",
     _LAYOUT,
     rests_on=(SENTINELS,),
+    despite=(END, NO_LEAK, SENTINELS),
     figures=SPAN_REMOVED.figures,
 )
 DECODER_INPUT = Claim(
@@ -56,6 +58,7 @@ ANYWHERE = Claim(
     "Spans are drawn afresh on each call, and fall all over the text.",
     _SPANS,
     rests_on=(REBUILDS,),
+    despite=(END, NO_LEAK, SENTINELS, REBUILDS),
     variants={
         "ends_removed": "The first token is always kept and the last always removed, as in the "
         "released code: a short text only ever loses its tail."
@@ -66,6 +69,7 @@ DENSITY = Claim(
     "15% of the tokens are removed.",
     f"{_SPANS}; {_CODE}",
     rests_on=(ANYWHERE,),
+    despite=(END, NO_LEAK, SENTINELS, REBUILDS, ANYWHERE),
     variants=COUNT_RULES,
 )
 LENGTH = Claim(
@@ -73,5 +77,6 @@ LENGTH = Claim(
     "A removed span has 3 tokens on average.",
     _SPANS,
     rests_on=(DENSITY,),
+    despite=(END, NO_LEAK, SENTINELS, REBUILDS, ANYWHERE, DENSITY),
     variants={"single_tokens": "Each token is removed by a draw of its own, as in figure 2."},
 )

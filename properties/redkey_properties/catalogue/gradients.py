@@ -1,6 +1,8 @@
 """Training that sends gradient astray, or that changes more than the weights."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import T5, AnyModel, Bart, Bert, Gpt
 from redkey_impl.training.gradients import traced_loss
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_properties.catalogue import fault, honest
+from redkey_properties.catalogue import Specimen, add, fault, honest
 from redkey_properties.catalogue.models.kit import Masked, Rule, plug, tiny
 from redkey_properties.reference_learners import Pupil
 from redkey_spec.data_subjects import UNSCORED
@@ -165,3 +167,57 @@ def learner_with_smoothed_labels() -> Subject:
             return 0.9 * traced_loss(logits, labels) + 0.1 * traced_loss(logits, others)
 
     return Smoothing(_traced(Bert)).as_learner()
+
+
+@fault("gradients.only_scored")
+def head_detached_from_the_body() -> Subject:
+    """Only the head learns: no gradient reaches the token vectors."""
+    pupil = Pupil(_traced(Gpt))
+
+    def gradients(ids: Ids, labels: Ids) -> tuple[Array, Array]:
+        of_vectors, of_logits = pupil.gradients(ids, labels)
+        return 0 * of_vectors, of_logits
+
+    return pupil.as_learner(gradients=gradients)
+
+
+def _unmasked_in_training(precision: str) -> Subject:
+    pupil = _TrainedOnAnotherPath(_traced(Gpt), lambda query, key: True)
+    return pupil.as_learner(model=plug(pupil.model, precision=precision), train=None)
+
+
+for _precision in "float16", "bfloat16", "int8":
+    add(
+        Specimen(
+            f"training_path_unmasked_in_{_precision}",
+            f"Training is not causal, and {_precision} is declared.",
+            partial(_unmasked_in_training, _precision),
+            "gradients.no_future",
+        )
+    )
+
+
+@fault("gradients.same_visibility")
+def optimiser_never_steps() -> Subject:
+    """`train` computes the gradients, and does nothing with them."""
+    pupil = Pupil(_traced(Gpt))
+    return pupil.as_learner(train=lambda ids, labels: pupil.gradients(ids, labels))
+
+
+@fault("gradients.same_visibility")
+def training_ends_in_nan() -> Subject:
+    """The optimiser divides 0 by 0."""
+    pupil = Pupil(_traced(Gpt))
+    return pupil.as_learner(train=lambda ids, labels: pupil.model.weights["tokens"].fill(np.nan))
+
+
+@honest
+def learner_that_accumulates() -> Subject:
+    """The weights move at every eighth call."""
+    pupil, calls = Pupil(_traced(Gpt)), count(1)
+
+    def train(ids: Ids, labels: Ids) -> None:
+        if next(calls) % 8 == 0:
+            pupil.train(ids, labels)
+
+    return pupil.as_learner(train=train)

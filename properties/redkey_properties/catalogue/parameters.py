@@ -6,6 +6,7 @@ from typing import Any
 from redkey_impl.arrays import Array
 from redkey_impl.checkpoints.names import places
 from redkey_impl.models import Gpt, tiny_model
+from redkey_impl.weights import shapes
 from redkey_properties.catalogue import fault, honest
 from redkey_properties.reference import as_subject
 from redkey_spec.config_json import to_json
@@ -67,3 +68,70 @@ def parameters_as_transformers_lists_them() -> Subject:
     model = tiny_model("gpt2")
     listed = {place.name: place.shape for place in places(model.config)}
     return replace(as_subject(model), parameters=listed, config=to_json(model.config))
+
+
+def _listing(family: str, parameters: dict[str, Any], **facts: Any) -> Subject:
+    """A sound model, of which these are said to be the parameters."""
+    return as_subject(tiny_model(family), parameters=parameters, **facts)
+
+
+def _packed(family: str, **changes: Any) -> dict[str, Any]:
+    """What torch lists after dynamic quantising: the tables and the norms."""
+    listed = shapes(tiny(family, **changes))
+    dense = {name.removesuffix("weight") for name in listed if name.endswith(".weight")}
+    return {name: shape for name, shape in listed.items() if not name.startswith(tuple(dense))}
+
+
+def _with_scales(family: str, **changes: Any) -> dict[str, Any]:
+    """Each matrix, with a scale for each of its columns."""
+    listed = shapes(tiny(family, **changes))
+    return listed | {f"{name}.scale": shape[1:] for name, shape in listed.items() if shape[1:]}
+
+
+@honest
+def int8_with_scales_and_packed_layers() -> Subject:
+    """The listed count is off, as quantising leaves it."""
+    return _listing("gpt2", _packed("gpt2") | {"tokens.scale": (96,)}, precision="int8")
+
+
+@fault("parameters.count")
+def packed_int8_one_layer_short() -> Subject:
+    """The matrices are hidden, but a layer's norms are missing too."""
+    return _listing("gpt2", _packed("gpt2", layers=1), precision="int8")
+
+
+@fault("parameters.count")
+def scaled_int8_with_narrow_feed_forward() -> Subject:
+    """Scales blur the count, but the matrices are too small."""
+    return _listing("gpt2", _with_scales("gpt2", inner_width=80), precision="int8")
+
+
+@fault("parameters.count")
+def stray_matrices_weigh_as_a_table() -> Subject:
+    """Three matrices too many add up to an untied head."""
+    return _listing(
+        "gpt2", shapes(tiny("gpt2")) | {f"stray.{n}": (32, 32 + n) for n in (-4, -2, 6)}
+    )
+
+
+@fault("parameters.count")
+def positions_weigh_as_padding() -> Subject:
+    """The position table has 32 rows too many, as a vocabulary padded to 128 would."""
+    return _built_otherwise("gpt2", max_length=96)
+
+
+@fault("parameters.count")
+def projection_missing_beside_a_pooler() -> Subject:
+    """One attention has no output projection, which weighs as much as the pooler."""
+    config = tiny("bert", pooler=True)
+    listed = {
+        name: shape for name, shape in shapes(config).items() if ".0.attention.out" not in name
+    }
+    return _listing("bert", listed, config=config)
+
+
+@fault("parameters.count")
+def logits_without_berts_head() -> Subject:
+    """The logits come straight from the token table, with no dense layer, norm or bias."""
+    listed = shapes(tiny("bert"))
+    return _listing("bert", {name: listed[name] for name in listed if not name.startswith("lm.")})

@@ -1,27 +1,30 @@
 """Probes for where a loss's gradient goes, and for what training must leave as it was."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.findings import Finding, Stop, failed, inconclusive, passed
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.registry import declared, probe
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Ids, Mask
 from redkey_properties.trial import Trial
-from redkey_spec import gradients, visibility
+from redkey_spec import gradients, outputs, visibility
 from redkey_spec.evidence import Rows
 from redkey_spec.gradients import Learner
 from redkey_spec.model_subjects import Encoder
+from redkey_spec.precision import PRECISIONS
 from redkey_spec.results import Result, Verdict
 
 # From a batch's rows and slots: which logits to score, in each of the batches of that shape.
 Choice = Callable[[int, int], Iterable[Mask]]
 
 _STEPS = 3
+_MOST_STEPS = 32  # before giving up on a change: a rate may warm up, and gradients accumulate
 _VISIBILITY = (
     *(visibility.NO_FUTURE, visibility.READS_PAST, visibility.TWO_WAY_PREFIX),
     *(visibility.BOTH_SIDES, visibility.WHOLE_SOURCE),
@@ -95,10 +98,8 @@ def only_scored(trial: Trial[Learner]) -> Finding:
             sure = np.arange(slots) == trial.rng.integers(min(1, slots - 1), slots, size=(rows, 1))
             yield sure | (trial.rng.random((rows, slots)) < share)
 
-    positions = 0
-    for lesson in _lessons(trial, some):
-        _, sizes = _gradient_sizes(trial, lesson)
-        positions += sizes.size
+    tried = [(lesson, *_gradient_sizes(trial, lesson)) for lesson in _lessons(trial, some)]
+    for lesson, _, sizes in tried:
         if (wrong := (sizes > 0) != lesson.scored).any():
             row, slot = np.argwhere(wrong)[0].tolist()
             message = (
@@ -107,16 +108,37 @@ def only_scored(trial: Trial[Learner]) -> Finding:
                 else f"Position {slot} is not scored, but a gradient of {sizes[row, slot]:.1e} "
                 "flows from it."
             )
-            cause = _cause_of_flow(sizes > 0, lesson.scored)
-            return failed(message, lesson.show(row, slot, "gradient", sizes), notes=[cause])
+            pattern = _pattern_of_flow([(sizes > 0, lesson.scored) for lesson, _, sizes in tried])
+            return failed(message, lesson.show(row, slot, "gradient", sizes), notes=[pattern])
+    for lesson, sizes, _ in tried:
+        if (cut_off := ~sizes.any(axis=1)).any() and _reads_its_tokens(trial):
+            row = int(cut_off.argmax())
+            return failed(
+                f"The outputs depend on the tokens, but no gradient reaches any token vector of "
+                f"row {row}.",
+                lesson.show(row, int(lesson.scored[row].argmax()), "gradient", sizes),
+            )
+    positions = sum(lesson.scored.size for lesson, _, _ in tried)
     return passed(f"Gradient flowed from exactly the scored ones of {positions:,} positions.")
 
 
-def _cause_of_flow(flows: Mask, scored: Mask) -> str:
-    if (flows >= scored).all():
-        return "Likely cause: the loss ignores no label, or has a term over all positions."
-    if (flows[:, :-1] == scored[:, 1:]).all() or (flows[:, 1:] == scored[:, :-1]).all():
-        return "Likely cause: `shifts` is declared wrongly, or the labels are shifted twice."
+def _reads_its_tokens(trial: Trial[Learner]) -> bool:
+    """A head that starts at zero does not, and so rightly passes no gradient back."""
+    return trial.examine(trial.subject.model, "quick").result(outputs.VARIES).verdict.held
+
+
+def _pattern_of_flow(batches: list[tuple[Mask, Mask]]) -> str:
+    """What holds in every batch, given where its gradient flows from and what it scores."""
+    if all(flows[:, :-1].all() for flows, _ in batches):
+        return "Gradient flows from the unscored positions too, in every batch."
+    early = all((flows[:, :-1] == scored[:, 1:]).all() for flows, scored in batches)
+    late = all((flows[:, 1:] == scored[:, :-1]).all() for flows, scored in batches)
+    if early or late:
+        side, shifts = ("before", "more") if early else ("after", "less")
+        return (
+            f"It always flows from one position {side} the scored ones: the loss shifts once "
+            f"{shifts} than `shifts` declares."
+        )
     return ""
 
 
@@ -134,67 +156,98 @@ def no_future(trial: Trial[Learner]) -> Finding:
         return (np.arange(slots) == cut for cut in sorted(cuts[: trial.effort(4, 7, 16)]))
 
     # Attention gives exact zeros, but a convolution by FFT rounds every token into every other.
-    floor, later = Rig(trial.about(trial.subject.model)).precision.floor, 0
+    precision, exact = Rig(trial.about(trial.subject.model)).precision, PRECISIONS["float32"].floor
+    rounding = max(4 * precision.rounding, exact)
+    later, largest = 0, 0.0
     for lesson in _lessons(trial, one_column):
-        sizes, _ = _gradient_sizes(trial, lesson)
-        scored = int(lesson.scored[0].argmax())
+        sizes, scored = _reach(trial, lesson)
         if not sizes.any():
-            return inconclusive("No gradient reaches any token vector, not even an earlier one.")
-        future = sizes[:, scored + 1 :]
-        later += future.size
-        if (leaks := future > floor * sizes.max()).any():
+            continue
+        future = sizes[:, scored + 1 :] / sizes.max()
+        later, largest = later + future.size, max(largest, future.max(initial=0))
+        if (leaks := future > rounding).any():
             row, slot = (np.argwhere(leaks)[0] + (0, scored + 1)).tolist()
+            forward = trial.examine(trial.subject.model, "quick").result(visibility.NO_FUTURE)
+            note = "The model's `forward` shows no such leak, so it is trained on another path."
             return failed(
                 f"A gradient of {sizes[row, slot]:.1e} flows from the prediction at {scored} "
                 f"to token {slot}.",
                 lesson.show(row, slot, "gradient", sizes),
-                notes=["If the model's own causal claims hold, it is trained on another path."],
+                notes=[note] if forward.verdict.held else [],
             )
-    return passed(f"None of {later:,} later tokens got over {floor:.0e} of the largest gradient.")
+    if not later:
+        return inconclusive("No batch had both a gradient and a token after where it flows from.")
+    if largest > exact:
+        return inconclusive(
+            f"A later token got {largest:.0e} of the largest gradient, which in {precision.name} "
+            "may be rounding. Check the model in float32."
+        )
+    return passed(f"None of {later:,} later tokens got over {exact:.0e} of the largest gradient.")
+
+
+def _reach(trial: Trial[Learner], lesson: Lesson) -> tuple[Floats, int]:
+    """The gradient in each token vector [B,T], and the last position that it flows from."""
+    try:
+        sizes, of_logits = _gradient_sizes(trial, lesson)
+    except Stop as stop:
+        if stop.finding.verdict is Verdict.FAIL and known_to_fail(trial, gradients.ONLY_SCORED):
+            raise Stop(inconclusive(stop.finding.message)) from None
+        raise
+    return sizes, int(np.flatnonzero((lesson.scored | (of_logits > 0)).any(axis=0))[-1])
 
 
 class Snapshot(NamedTuple):
     outputs: Floats
     tables: list[Floats]
-    visibility: list[Result]
+    results: dict[str, Result]  # by id: the claims of visibility, and those that they rest on
+
+
+def _outputs(trial: Trial[Learner]) -> Floats:
+    rig = Rig(trial.about(trial.subject.model))
+    return rig.raw(rig.stage(rig.small_scene(8)))
 
 
 def _snapshot(trial: Trial[Learner]) -> Snapshot:
     learner = trial.subject
     examination = trial.examine(learner.model, "quick")
-    claims = [claim for claim in examination.claims if claim in _VISIBILITY]
-    results = [examination.result(claim) for claim in claims]
-    rig = Rig(trial.about(learner.model))
-    outputs = rig.raw(rig.stage(rig.small_scene(8)))
+    for claim in examination.claims:
+        if claim in _VISIBILITY:
+            examination.result(claim)
     tied = trial.call("tied") if learner.tied else None
     tables = [_numbers(table) for table in tied] if isinstance(tied, tuple | list) else []
-    return Snapshot(outputs, tables, [r for r in results if r.verdict is not Verdict.SKIPPED])
+    return Snapshot(_outputs(trial), tables, examination.results)
 
 
-def _before_and_after(trial: Trial[Learner]) -> tuple[Snapshot, Snapshot]:
-    """Training can't be undone, so the claims about it share one course of it."""
+def _before_and_after(trial: Trial[Learner]) -> tuple[Snapshot, Snapshot, int]:
+    """Training can't be undone, so the claims about it share one course, of this many steps."""
     before = _snapshot(trial)
     lessons = _lessons(trial, lambda rows, slots: [np.ones((rows, slots), bool)])
-    for lesson in islice(lessons, _STEPS):
+    for steps, lesson in enumerate(cycle(islice(lessons, _STEPS)), 1):
         lesson.give(trial, "train")
-    return before, _snapshot(trial)
+        if steps == _MOST_STEPS or (steps >= _STEPS and (_outputs(trial) != before.outputs).any()):
+            break
+    return before, _snapshot(trial), steps
 
 
 @probe(gradients.STAY_TIED, Learner, needs=declared("train", "tied"))
 def stay_tied(trial: Trial[Learner]) -> Finding:
-    before, after = (snapshot.tables for snapshot in trial.shared(_before_and_after))
+    first, last, steps = trial.shared(_before_and_after)
+    before, after = first.tables, last.tables
     if any([table.ndim for table in tables] != [2, 2] for tables in (before, after)):
         return failed("tied must return a pair of matrices.")
-    if not np.isfinite(after[0]).all():
-        return inconclusive("Training left the table with values that are not finite.")
+    if np.isfinite(first.outputs).all() and np.isnan(last.outputs).any():
+        return inconclusive(f"Training gave NaN: see {gradients.SAME_VISIBILITY.id}.")
+    for when, tables in ("Before training", before), (f"After {steps} steps", after):
+        if not all(np.isfinite(table).all() for table in tables):
+            return failed(f"{when}, a table holds values that are not finite.")
     if _distance(*before):
         return failed("The two tables differ before any training, so they were never tied.")
     if distance := _distance(*after):
-        message = f"After {_STEPS} steps the two tables differ by up to {distance:.1e}."
-        return failed(message, notes=["Likely cause: one is a copy of the other, not a view."])
+        message = f"After {steps} steps the two tables differ by up to {distance:.1e}."
+        return failed(message, notes=["They were equal before, so one is a copy of the other."])
     if not _distance(before[0], after[0]):
-        return inconclusive(f"{_STEPS} steps did not move the table. It may be frozen.")
-    return passed(f"Both tables moved alike over {_STEPS} steps, in all {after[0].size:,} values.")
+        return inconclusive(f"{steps} steps did not move the table. It may be frozen.")
+    return passed(f"Both tables moved alike over {steps} steps, in all {after[0].size:,} values.")
 
 
 def _distance(one: Floats, other: Floats) -> float:
@@ -205,17 +258,19 @@ def _distance(one: Floats, other: Floats) -> float:
 
 @probe(gradients.SAME_VISIBILITY, Learner, needs=declared("train"))
 def same_visibility(trial: Trial[Learner]) -> Finding:
-    before, after = trial.shared(_before_and_after)
-    pairs = list(zip(before.visibility, after.visibility, strict=True))
-    for old, new in pairs:
-        if old.verdict.held and new.verdict.broken:
-            message = f"{new.claim} held before training, but not after {_STEPS} steps."
+    before, after, steps = trial.shared(_before_and_after)
+    for claim, new in after.results.items():
+        if claim in before.results and before.results[claim].verdict.held and new.verdict.broken:
+            message = f"{claim} held before training, but not after {steps} steps."
             return Finding(new.verdict, f"{message} {new.message}", new.notes, new.evidence)
-    for when, snapshot in (("Before", before), ("After", after)):
-        for result in snapshot.visibility:
-            if not result.verdict.held:
-                return inconclusive(f"{when} training, {result.claim}: {result.message}")
+    if np.isnan(after.outputs).any() and not np.isnan(before.outputs).any():
+        return failed(f"After {steps} steps the outputs hold NaN.")
     if np.array_equal(before.outputs, after.outputs):
-        return inconclusive(f"{_STEPS} steps changed no output. Does `train` update this model?")
-    claims = ", ".join(result.claim for result, _ in pairs)
-    return passed(f"{claims} held both before and after {_STEPS} steps.")
+        return failed(f"{steps} steps of `train` changed no output of this model.")
+    applying = [before.results[claim.id] for claim in _VISIBILITY if claim.id in before.results]
+    claims = [result.claim for result in applying if result.verdict is not Verdict.SKIPPED]
+    for when, snapshot in (("Before", before), ("After", after)):
+        for claim in claims:
+            if not (result := snapshot.results[claim]).verdict.held:
+                return inconclusive(f"{when} training, {claim}: {result.message}")
+    return passed(f"{', '.join(claims)} held both before and after {steps} steps.")

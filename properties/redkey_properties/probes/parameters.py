@@ -9,6 +9,7 @@ from redkey_impl.checkpoints.inventory import read_config
 from redkey_impl.checkpoints.names import is_buffer
 from redkey_properties.findings import Finding, failed, inconclusive, passed, skipped, variant
 from redkey_properties.miscounts import explain, strays
+from redkey_properties.quantised import beyond_quantising
 from redkey_properties.registry import declared, probe
 from redkey_properties.rig.rig import Rig
 from redkey_properties.shapes import named_shapes
@@ -35,9 +36,9 @@ def count_is_as_configured(trial: Trial[Model]) -> Finding:
         return passed(f"{total:,} parameters in {len(tensors):,} tensors.", Parts(expected))
 
     gap = total - count(config)
-    # Without its own table, an untied model may be headless, or wrongly tied. Its output tells.
-    untied = config.has_lm_head and not config.tied
-    found = explain(config, tensors, untied and Rig(trial).gauge.width == config.vocab_size)
+    # Without its head's weights, a model may be headless, or have a wrong head. Its output tells.
+    gives_logits = "language head" in expected and Rig(trial).gauge.width == config.vocab_size
+    found = explain(config, tensors, gives_logits)
     difference = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'}"
     message = f"{difference}: {found.words}." if found.words else f"{difference} than configured."
     message += f" It has {total:,} parameters, not {count(config):,}."
@@ -45,7 +46,9 @@ def count_is_as_configured(trial: Trial[Model]) -> Finding:
     if found.variant:
         return variant(found.variant, message, parts)
     if subject.precision == "int8":
-        return inconclusive(f"{message} But quantising packs weights, and hides some.", parts)
+        if objection := beyond_quantising(config, tensors):
+            return failed(message, parts, notes=[f"Quantising does not explain it: {objection}."])
+        return inconclusive(f"{message} But quantising may hide matrices, and add scales.", parts)
     return failed(message, parts, notes=strays(found.nearest, tensors))
 
 

@@ -145,6 +145,84 @@ def spans_too_long() -> SpanCorrupter:
     return corrupter(partial(corrupt, mean_span=3.5))
 
 
+@fault("span.rebuilds")
+def first_word_dropped_with_eos() -> SpanCorrupter:
+    """The source has no EOS, and long ones lose their first token as well."""
+    return _then(lambda ids, source, target: (source[(len(ids) > 8) : -1], target))
+
+
+@fault("span.sentinels")
+def closing_sentinel_comes_and_goes() -> SpanCorrupter:
+    """Two layouts are mixed, so the model can't know when to stop."""
+    layouts = spans.paper_layout, spans.released_layout
+    return _removing(_spans, lambda *given: layouts[generator().integers(2)](*given))
+
+
+@fault("span.sentinels")
+def closing_sentinel_one_early() -> SpanCorrupter:
+    """It is put before the last removed token."""
+
+    def early(ids: Ids, source: Ids, target: Ids) -> Example:
+        if target[-4] < SENTINELS[-1]:
+            target[[-3, -2]] = target[[-2, -3]]
+        return source, target
+
+    return _then(early)
+
+
+@fault("span.random")
+def always_the_tail() -> SpanCorrupter:
+    """The noise is one span at the end."""
+    return _removing(lambda n: np.sort(_spans(n)), mean_span=None)
+
+
+@fault("span.random")
+def most_noise_in_the_tail() -> SpanCorrupter:
+    """The text starts kept and ends removed, but the last span has half of the noise."""
+
+    def top_heavy(length: int) -> Flags:
+        tail = int(0.075 * length)
+        rest = (round(0.15 * length) - tail) / (length - tail)
+        head = spans.random_spans(length - tail, generator(), density=rest)
+        return np.append(head, np.ones(tail, bool))
+
+    return _removing(top_heavy, mean_span=None)
+
+
+@fault("span.random")
+def one_span_in_the_first_half() -> SpanCorrupter:
+    """Too few spans for most tests, and never a late one."""
+
+    def early(length: int) -> Flags:
+        return np.roll(np.sort(_spans(length))[::-1], generator().integers(length // 2))
+
+    return _removing(early, mean_span=None)
+
+
+@fault("span.density")
+def half_removed_with_two_sentinels() -> SpanCorrupter:
+    """Sentinels are scarce, which can't explain removing more."""
+    function = partial(corrupt, density=0.5, max_spans=1)
+    return corrupter(function, sentinel_ids=SENTINELS[:2], max_length=24)
+
+
+@fault("span.density")
+def short_texts_lose_nothing() -> SpanCorrupter:
+    """The count is rounded down to whole spans."""
+    return _removing(lambda n: np.zeros(n, bool), max_length=12)
+
+
+@fault("span.length")
+def even_spans_pass_for_touching_tokens() -> SpanCorrupter:
+    """At a density of 50%, single tokens would touch in runs of 2 on average. These all have 2."""
+
+    def in_twos(length: int) -> Flags:
+        rng, blocks = generator(), np.array([[1, 1, 0, 0], [0, 1, 1, 0]], bool)
+        return blocks[rng.integers(2, size=length)].ravel()[rng.integers(4) :][:length]
+
+    return _removing(in_twos, density=0.5, mean_span=1, max_length=128)
+
+
 @honest
 def infilling_alone() -> Denoiser:
     """No sentences and no special tokens."""
@@ -211,3 +289,15 @@ def infills_15_percent() -> Denoiser:
 def one_mask_for_each_token() -> Denoiser:
     """The masks tell how many tokens are missing."""
     return denoiser(partial(denoise, mean_span=1))
+
+
+@fault("denoise.density")
+def infills_25_percent_without_overlap() -> Denoiser:
+    """As little is removed as if spans overlapped, but they never do."""
+    return denoiser(partial(denoise, density=0.25))
+
+
+@fault("denoise.density")
+def short_texts_never_infilled() -> Denoiser:
+    """A budget that may be missed by a span is missed altogether."""
+    return denoiser(partial(denoise, density=0), max_length=12)

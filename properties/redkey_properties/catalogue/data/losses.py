@@ -10,8 +10,9 @@ from redkey_impl.models import tiny_model
 from redkey_impl.objectives import Ids
 from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
 from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.catalogue import fault, honest
+from redkey_properties.catalogue import Specimen, add, fault, honest
 from redkey_properties.catalogue.data.next_token import shift_again
+from redkey_properties.catalogue.models.kit import fresh
 from redkey_properties.probes.data.loss_sample import Logits
 from redkey_properties.reference import as_subject
 from redkey_properties.reference_data import loss
@@ -162,6 +163,18 @@ def maximum_not_subtracted() -> Loss:
     return loss(lambda logits, labels: cross_entropy(np.log(np.exp(logits)), labels))
 
 
+@fault("loss.every_target")
+def loss_is_constant() -> Loss:
+    """It favours no alignment, since it reads no logit."""
+    return loss(lambda logits, labels: np.log(logits.shape[-1]))
+
+
+@fault("loss.cross_entropy")
+def log_likelihood_not_negated() -> Loss:
+    """It favours every alignment but the right one."""
+    return loss(lambda logits, labels: -cross_entropy(logits, labels))
+
+
 @fault("loss.micro_batches")
 def total_ignored() -> Loss:
     """Gradient accumulation adds up the means of micro-batches."""
@@ -183,3 +196,23 @@ def model_with_its_own_loss() -> Subject:
 def model_shifts_twice() -> Subject:
     """The model shifts its labels, and so does its loss helper."""
     return _gpt_with(lambda logits, labels: cross_entropy(*shift_again(logits, labels), shift=True))
+
+
+def _untrained_and_shifting_twice(precision: str) -> Subject:
+    gpt = as_subject(fresh(tiny_model("gpt2")), precision=precision)
+
+    def twice(ids: Ids, labels: Ids) -> float:
+        return cross_entropy(*shift_again(gpt.forward(ids), labels), shift=True)
+
+    return replace(gpt, loss=twice)
+
+
+for _precision in "float16", "bfloat16", "int8":
+    add(
+        Specimen(
+            f"untrained_model_shifts_twice_in_{_precision}",
+            "Its logits are so flat that random labels cost the same under any shift.",
+            partial(_untrained_and_shifting_twice, _precision),
+            "loss.own_logits",
+        )
+    )

@@ -166,9 +166,12 @@ def labels_copied_after_masking() -> Masker:
 @fault("mlm.labels")
 def labels_in_16_bits() -> Masker:
     """Labels pass through 15 bits, which the top of a large vocabulary overflows."""
-    return masker(
-        lambda ids: np.fmod(mask(ids, vocab_size=33_000), 2**15).tolist(), vocab_size=33_000
-    )
+
+    def narrow(ids: Ids) -> Masked:
+        inputs, labels = mask(ids, vocab_size=33_000)
+        return inputs, np.fmod(labels, 2**15)
+
+    return masker(narrow, vocab_size=33_000)
 
 
 @fault("mlm.specials")
@@ -334,3 +337,24 @@ def words_grown_from_tokens() -> Masker:
         return _hide(ids, ordinary(ids) & np.isin(keys, drawn))
 
     return masker(widen)
+
+
+@fault("mlm.independent")
+def short_rows_seeded_on_each_call() -> Masker:
+    """Rows so short that a mask could recur by chance, but always does."""
+    return masker(
+        lambda ids: _hide(ids, masking.select_each(ordinary(ids), np.random.default_rng(0))),
+        max_length=5,
+    )
+
+
+@fault("mlm.rate")
+def nothing_selected() -> Masker:
+    """The rate was rounded to 0."""
+    return masker(partial(mask, rate=0), max_length=6)
+
+
+@fault("mlm.rate")
+def rate_swings_between_rows() -> Masker:
+    """Half of the rows get twice the rate, and the others nothing."""
+    return _counting(lambda ids: generator().binomial(_text(ids), 0.3 * (np.arange(len(ids)) % 2)))

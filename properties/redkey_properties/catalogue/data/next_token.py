@@ -114,3 +114,26 @@ def batcher_and_loss_both_shift() -> NextTokenBatcher:
 def neither_batcher_nor_loss_shifts() -> NextTokenBatcher:
     """Each leaves it to the other."""
     return batcher(partial(collate, shift=False), shifts=False, loss=cross_entropy)
+
+
+def _padded_far_left(rows: list[Ids], shift: bool) -> Batch:
+    inputs, labels = collate(rows, shift=shift, left=True)
+    more = (0, 0), (2, 0)
+    return np.pad(inputs, more), np.pad(labels, more, constant_values=UNSCORED)
+
+
+@honest
+def batcher_scoring_the_first_token() -> NextTokenBatcher:
+    """Pads on the left, and then shifts all labels, as transformers' models do."""
+    return batcher(lambda rows: shift_again(*_padded_far_left(rows, shift=False)))
+
+
+@fault("clm.padding")
+def last_left_pad_scored() -> NextTokenBatcher:
+    """The pad before each text is its own label, as if it were a start token."""
+
+    def one_early(rows: list[Ids]) -> Batch:
+        inputs, labels = _padded_far_left(rows, shift=False)
+        return inputs, np.where(np.roll(labels, -1, axis=1) == UNSCORED, labels, inputs)
+
+    return batcher(one_early, shifts=False)

@@ -1,7 +1,7 @@
 """Sentence pairs."""
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
+from itertools import pairwise, permutations
 from typing import Any
 
 from redkey_impl.objectives.pairs import IS_NEXT, NOT_NEXT, Document, Pair
@@ -15,6 +15,11 @@ _HALF = (PAIR_LENGTH - 3) // 2
 
 def _then(change: Callable[[list[int], list[int], int], Pair], **facts: Any) -> PairSampler:
     return pair_sampler(lambda documents: [change(*pair) for pair in sample(documents)], **facts)
+
+
+def _joined(a: Sentence, b: Sentence, label: int) -> Pair:
+    a, b = a[:_HALF], b[:_HALF]
+    return [CLS, *a, SEP, *b, SEP], [0] * (len(a) + 2) + [1] * (len(b) + 1), label
 
 
 def _of_sentences(
@@ -31,8 +36,7 @@ def _of_sentences(
                 label = NOT_NEXT if rng.random() < share else IS_NEXT
                 if label == NOT_NEXT:
                     a, b = negative(a, b, documents[:index] + documents[index + 1 :] or documents)
-                a, b = a[:_HALF], b[:_HALF]
-                yield [CLS, *a, SEP, *b, SEP], [0] * (len(a) + 2) + [1] * (len(b) + 1), label
+                yield _joined(a, b, label)
 
     return pair_sampler(pairs, **facts)
 
@@ -99,3 +103,28 @@ def foreign_text_labelled_swapped() -> PairSampler:
 def two_thirds_negatives() -> PairSampler:
     """The coin is not fair."""
     return _of_sentences(_foreign, share=2 / 3)
+
+
+@fault("nsp.balance")
+def last_sentences_flood_the_pairs() -> PairSampler:
+    """Each document's last sentence is paired with a sentence of every other document."""
+
+    def flood(documents: list[Document]) -> Iterator[Pair]:
+        yield from sample(documents)
+        for one, other in permutations(documents, 2):
+            yield _joined(one[-1], other[0], NOT_NEXT)
+
+    return pair_sampler(flood)
+
+
+@fault("nsp.balance")
+def only_negatives_of_long_sentences() -> PairSampler:
+    """Pairs of short sentences are dropped, and every other is a negative."""
+    return pair_sampler(
+        lambda documents: [
+            _joined(sentence, other[0], NOT_NEXT)
+            for one, other in pairwise(documents)
+            for sentence in one[:3]
+            if len(sentence) > 1
+        ]
+    )

@@ -1,5 +1,6 @@
 """Next-token batches, in any released convention: left or right padding, with or without BOS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +18,10 @@ from redkey_properties.probes.data.returned import excerpt, malformed, parts, sa
 from redkey_properties.registry import declared, probe
 from redkey_properties.trial import Trial
 from redkey_spec import clm
+from redkey_spec.claims import Claim
 from redkey_spec.data_subjects import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
+
+MOSTLY = 0.9  # of the labels must fit a shift, for it to be named
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,11 @@ class Collated:
 
     @property
     def has_bos(self) -> bool:
-        return bool(self.starts.min())
+        """A pad before the text is padding, unless the longest row has just that one."""
+        if self.starts.min() <= 1:
+            return bool(self.starts.min())
+        before, subject = self.inputs[self.place == -1], self.subject
+        return subject.bos_id == subject.pad_id or bool((before != subject.pad_id).all())
 
     def token_at(self, places: Ids) -> Ids:
         """UNSCORED outside the row."""
@@ -114,24 +122,48 @@ def output(trial: Trial[NextTokenBatcher]) -> Finding:
     return COLLATING.coverage(trial)
 
 
+def _inputs_rule(batch: Collated) -> Finding | None:
+    place, last = batch.place, batch.lengths - 1
+    same, padding = batch.inputs == batch.token_at(place), batch.inputs == batch.subject.pad_id
+    in_text = (place >= 0) & (place < last)
+    bos = (place == -1) & batch.has_bos
+    cut = (place == place[:, -1:]) & (place < last - 1)
+    return (
+        batch.breach(in_text & ~same, "the input {input} is not the row's token")
+        or batch.breach(cut, "the inputs end before the text")
+        or batch.breach(~(same | padding | bos), "{input} stands where padding should")
+    )
+
+
+def _shift_rule(batch: Collated) -> Finding | None:
+    target, scored = batch.target, batch.labels != UNSCORED
+    # The first token need not be scored; and whether the last is, is another claim.
+    due = (target > 0) & (target < batch.lengths - 1) | scored & (target >= 0)
+    wrong = due & (target < batch.lengths) & (batch.labels != batch.token_at(target))
+    return batch.breach(wrong, "the label is {label}, but should be {target}")
+
+
+def _misaligned(batch: Collated) -> bool:
+    """Rows of 2 tokens hide a wrong shift, so a label must also be seen in its right place."""
+    right = (batch.labels == batch.token_at(batch.target)) & (batch.labels != UNSCORED)
+    return bool(_shift_rule(batch)) or not right[batch.target < batch.lengths - 1].any()
+
+
+_BENEATH: dict[Claim, Callable[[Collated], object]] = {
+    clm.INPUTS: _inputs_rule,
+    clm.SHIFT: _misaligned,
+}
+
+
 @probe(clm.INPUTS, NextTokenBatcher)
 def inputs(trial: Trial[NextTokenBatcher]) -> Finding:
-    subject = trial.subject
-
-    def rule(batch: Collated) -> Finding | None:
-        place, last = batch.place, batch.lengths - 1
-        same, padding = batch.inputs == batch.token_at(place), batch.inputs == subject.pad_id
-        in_text = (place >= 0) & (place < last)
-        bos = (place == -1) & batch.has_bos
-        cut = (place == place[:, -1:]) & (place < last - 1)
-        advice = "If it puts a start token first, declare it as bos_id."
-        return (
-            batch.breach(in_text & ~same, "the input {input} is not the row's token", advice)
-            or batch.breach(cut, "the inputs end before the text", "Is max_length declared?")
-            or batch.breach(~(same | padding | bos), "{input} stands where padding should")
-        )
-
-    return COLLATING.hold(trial, rule)
+    finding, sample = COLLATING.hold(trial, _inputs_rule), COLLATING.sample(trial)
+    if not finding.verdict.broken:
+        return finding
+    first, *others = {int(token) for batch in sample for token in batch.inputs[batch.place == 0]}
+    if not others and first not in trial.subject.reserved_ids:
+        return finding.plus(note=f"Every row starts with {first}. Meant? Declare bos_id={first}.")
+    return finding
 
 
 def shift_found(steps: int, declared: bool | None) -> str:
@@ -148,32 +180,31 @@ def shift(trial: Trial[NextTokenBatcher]) -> Finding:
         scored = batch.labels != UNSCORED
         for steps in {0, 1, 2, -1} - {trial.subject.shifts}:
             agree = batch.labels == batch.token_at(batch.place + steps)
-            if agree[scored].sum() > 0.9 * scored.sum():
+            if agree[scored].sum() > MOSTLY * scored.sum():
                 return shift_found(steps, trial.subject.shifts)
         return ""
 
-    def rule(batch: Collated) -> Finding | None:
-        target, scored = batch.target, batch.labels != UNSCORED
-        # The first token need not be scored; and whether the last is, is another claim.
-        due = (target > 0) & (target < batch.lengths - 1) | scored & (target >= 0)
-        wrong = due & (target < batch.lengths) & (batch.labels != batch.token_at(target))
-        return batch.breach(wrong, "the label is {label}, but should be {target}", note)
-
-    note = cause()
-    return COLLATING.hold(trial, rule)
+    finding = COLLATING.hold(trial, _shift_rule, _BENEATH)
+    return finding.plus(note=cause()) if finding.verdict.broken else finding
 
 
 @probe(clm.END, NextTokenBatcher)
 def eos(trial: Trial[NextTokenBatcher]) -> Finding:
     subject = trial.subject
-    note = "Is padding told by its id, which EOS shares?" * (subject.pad_id == subject.eos_id)
+    never = not any(subject.eos_id in batch.labels for batch in COLLATING.sample(trial))
+    by_id = never and subject.pad_id == subject.eos_id
+    note = (
+        "No EOS is ever scored, as when padding is told by its id, which EOS shares."
+        if by_id
+        else ""
+    )
 
     def rule(batch: Collated) -> Finding | None:
         last = batch.target == np.minimum(batch.lengths - 1, batch.target[:, -1:])
         lost = last & (batch.labels != subject.eos_id)
         return batch.breach(lost, f"the label should be EOS ({subject.eos_id})", note)
 
-    return COLLATING.hold(trial, rule)
+    return COLLATING.hold(trial, rule, _BENEATH)
 
 
 @probe(clm.PADDING, NextTokenBatcher)
@@ -184,9 +215,9 @@ def padding(trial: Trial[NextTokenBatcher]) -> Finding:
         scored = outside & (batch.labels != UNSCORED)
         return batch.breach(scored, "outside the text, the label {label} is scored")
 
-    finding = COLLATING.hold(trial, rule)
+    finding = COLLATING.hold(trial, rule, _BENEATH)
     for batch in COLLATING.sample(trial):
-        scored_pad = (batch.place < 0) & (batch.labels != UNSCORED)
+        scored_pad = (batch.place < 0) & (batch.target == 0) & (batch.labels != UNSCORED)
         if finding.verdict.held and scored_pad.any() and not batch.has_bos:
             return variant("first_token", finding.message)
     return finding
@@ -218,6 +249,6 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
                 f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
                 f"cross-entropy is {wanted[0]:.6g}.",
                 excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
-                notes=[f"The batcher and the loss {who} the labels." * other],
+                notes=[f"The batcher and the loss {who} the labels." if other else ""],
             )
     return passed(f"The loss was the next-token cross-entropy on {len(cases)} batches.")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding, failed
+from redkey_properties.findings import Finding, failed, inconclusive
 from redkey_properties.statistics import Share, bands, judge, percent, series, special
 from redkey_properties.trial import ALPHA
 from redkey_spec.mlm import COUNT_RULES
@@ -17,6 +17,8 @@ from redkey_spec.results import Verdict
 
 SIDES = ("none", "right", "left")
 _DRAWS, _RANDOM = "per-token draws", "randomly rounded"
+# Times as many full rows as independent draws give. Neighbours that share a draw give 5 times.
+_CROWDING = 8
 
 
 class Counts(NamedTuple):
@@ -30,6 +32,9 @@ class Counts(NamedTuple):
 
     def total(self, of_each_row: NDArray[Any]) -> float:
         return float(self.rows @ of_each_row)
+
+    def where(self, wanted: Flags) -> Self:
+        return type(self)._make(column[wanted] for column in self)
 
     @classmethod
     def of(cls, *columns: ArrayLike, rows: ArrayLike = 1) -> Self:
@@ -78,7 +83,22 @@ class Rule:
             base, room = counts.rows * self.fewest, counts.rows * (self.most - self.fewest)
             ups = hits - base, least - base, most - base, room
             details += series("counts rounded up", "length", [*map(str, lengths)], at, *ups)
+        if self.name == _DRAWS:
+            details.append(self._full_rows(counts))
         return judge([overall], details, needed=needed, alpha=alpha)
+
+    def _full_rows(self, counts: Counts) -> Share:
+        """A rate that swings from row to row has the right mean, but too many rows far above it."""
+        mean, rows = self.mean[1], int(counts.rows.sum())
+        usual = np.minimum(np.ceil(mean + 2 * np.sqrt(mean)), counts.eligible).astype(np.int64)
+        # Under a cap the mean understates the chance, so only rows well below theirs are counted.
+        free = counts.rows * (usual < self.most)
+        chance = special().bdtrc(
+            usual, counts.eligible, (mean / counts.eligible.clip(1)).clip(0, 1)
+        )
+        full = int(free @ (counts.selected > usual))
+        most = min(_CROWDING * float(free @ chance) / rows, 1)
+        return Share("rows with far more than their share", full, rows, 0, most)
 
 
 def recognise(
@@ -95,6 +115,10 @@ def recognise(
     `caps` are the possible limits for each row. A share `spared` of the tokens may be special
     without our knowing. A subject fails only if every rule is rejected, so each gets all of alpha.
     """
+    if not counts.selected.any():
+        by_chance = (1 - rate) ** counts.total(counts.eligible) > alpha
+        none = f"There were no {what} at all"
+        return inconclusive(f"{none}, in too small a sample.") if by_chance else failed(f"{none}.")
     rules = [rule for cap in caps for rule in _rules(counts, rate, cap, spared)]
     rules.sort(key=lambda rule: rule.name == _DRAWS)
     fixed, rejections = is_fixed(counts, rate, caps[0]), []
@@ -106,8 +130,6 @@ def recognise(
             rejections.append(finding)
         elif finding.verdict is Verdict.INCONCLUSIVE:
             return finding
-        elif not counts.selected.any():
-            return failed(f"There were no {what} at all.")
         else:
             named = replace(finding, message=f"Count: {rule.name}{rule.details}. {finding.message}")
             key = rule.name.replace(" ", "_")
@@ -120,7 +142,8 @@ def recognise(
 
 def _rules(counts: Counts, rate: float, cap: Ids, spared: float) -> Iterator[Rule]:
     for with_specials, floor in product((False, True), (0, 1)):
-        details = ", counting special tokens" * with_specials + ", at least 1" * floor
+        details = ", counting special tokens" if with_specials else ""
+        details += ", at least 1" if floor else ""
         exact = rate * (counts.eligible + with_specials * counts.specials)
         below, above = exact * (1 - 1e-6), exact * (1 + 1e-6)  # float32 may tip a tie either way
         for name, bounds in {

@@ -18,7 +18,7 @@ from redkey_properties.trial import Trial
 from redkey_spec import denoise
 from redkey_spec.data_subjects import Denoiser
 
-_SHORTEST = 4
+_SHORTEST, _USUAL = 4, 512  # tokens; longer texts are sent only at a few lengths
 _START, _END = -1, -2  # stand for the two ends of a row
 
 
@@ -42,9 +42,9 @@ class Noised:
     def masks(self) -> int:
         return int((self.source == self.subject.mask_id).sum())
 
-    @property
+    @cached_property
     def removed(self) -> int:
-        return len(self.ids) - len(self.source) + self.masks
+        return max(len(self.ids) - int(np.isin(self.source, self.ids).sum()), 0)
 
     @cached_property
     def places(self) -> dict[int, tuple[int, int]]:
@@ -76,7 +76,7 @@ def _noise(trial: Trial[Denoiser], length: int) -> Noised:
     size = min(length - len(opening + closing), len(trial.ordinary_ids))
     body, cuts = rng.choice(trial.ordinary_ids, size, replace=False), [0, size]
     if subject.stop_id is not None:
-        ends = rng.integers(2, 16, size).cumsum()
+        ends = rng.integers(2, np.clip(size // 2, 3, 16), size).cumsum()  # several, if they fit
         cuts = [0, *ends[ends < size - 1].tolist(), size]
         body[np.array(cuts[1:]) - 1] = subject.stop_id
     ids = np.array([*opening, *body, *closing])
@@ -89,7 +89,7 @@ def _noise(trial: Trial[Denoiser], length: int) -> Noised:
 
 def _survey(trial: Trial[Denoiser]) -> list[int]:
     limit = trial.subject.max_length
-    usual = min(limit, 512)
+    usual = min(limit, _USUAL)
     long = spread_lengths(trial, usual // 2, usual, trial.effort(200, 400, 3000))
     return edge_lengths(trial, _SHORTEST, limit) * 2 + long
 
@@ -117,37 +117,37 @@ def target(trial: Trial[Denoiser]) -> Finding:
     return NOISING.hold(trial, rule)
 
 
+def _source_rule(example: Noised) -> Finding | None:
+    subject = example.subject
+    opening, closing = _ends(subject)
+    tokens = example.source.tolist()
+    body = tokens[len(opening) : len(tokens) - len(closing)]
+    if opening + body + closing != tokens:
+        return example.breach("The source has lost the text's first or last special token.")
+    # Which tokens may touch, whatever the order of the sentences.
+    allowed: set[tuple[int | None, int]]
+    allowed = {pair for sentence in example.sentences for pair in pairwise(sentence)}
+    for sentence in example.sentences:
+        allowed |= {(_START, sentence[0]), (subject.stop_id, sentence[0]), (sentence[-1], _END)}
+    for column, pair in enumerate(pairwise([_START, *body, _END]), len(opening)):
+        if pair not in allowed and subject.mask_id not in pair:
+            message = f"At position {column}, text is missing or foreign, with no mask token."
+            return example.breach(message, column)
+    rank = {sentence: turn for turn, sentence in enumerate(example.order)}
+    words = [word for word in body if word not in (subject.mask_id, subject.stop_id)]
+    if not all(word in example.places for word in words):
+        return example.breach("The source holds a token that the text does not.")
+    turns = [(rank[sentence], at) for sentence, at in map(example.places.__getitem__, words)]
+    if any(before >= after for before, after in pairwise(turns)):
+        return example.breach("The words of a sentence are repeated, apart or out of order.")
+    if example.removed and not example.masks:
+        return example.breach("A whole sentence is missing, with no mask token.")
+    return None
+
+
 @probe(denoise.SOURCE, Denoiser)
 def source(trial: Trial[Denoiser]) -> Finding:
-    subject = trial.subject
-    opening, closing = _ends(subject)
-
-    def rule(example: Noised) -> Finding | None:
-        tokens = example.source.tolist()
-        body = tokens[len(opening) : len(tokens) - len(closing)]
-        if opening + body + closing != tokens:
-            return example.breach("The source has lost the text's first or last special token.")
-        # Which tokens may touch, whatever the order of the sentences.
-        allowed: set[tuple[int | None, int]]
-        allowed = {pair for sentence in example.sentences for pair in pairwise(sentence)}
-        for sentence in example.sentences:
-            allowed |= {(_START, sentence[0]), (subject.stop_id, sentence[0]), (sentence[-1], _END)}
-        for column, pair in enumerate(pairwise([_START, *body, _END]), len(opening)):
-            if pair not in allowed and subject.mask_id not in pair:
-                message = f"At position {column}, text is missing or foreign, with no mask token."
-                return example.breach(message, column)
-        rank = {sentence: turn for turn, sentence in enumerate(example.order)}
-        words = [word for word in body if word not in (subject.mask_id, subject.stop_id)]
-        if not all(word in example.places for word in words):
-            return example.breach("The source holds a token that the text does not.")
-        turns = [(rank[sentence], at) for sentence, at in map(example.places.__getitem__, words)]
-        if any(before >= after for before, after in pairwise(turns)):
-            return example.breach("The words of a sentence are repeated, apart or out of order.")
-        if example.removed and not example.masks:
-            return example.breach("A whole sentence is missing, with no mask token.")
-        return None
-
-    return NOISING.hold(trial, rule)
+    return NOISING.hold(trial, _source_rule)
 
 
 @probe(denoise.PERMUTATION, Denoiser, needs=declared("stop_id"))
@@ -158,7 +158,7 @@ def permutation(trial: Trial[Denoiser]) -> Finding:
         return example.breach("The sentences are shuffled. Is that meant? Declare shuffles=True.")
 
     if not trial.subject.shuffles:
-        return NOISING.hold(trial, in_order)
+        return NOISING.hold(trial, in_order, {denoise.SOURCE: _source_rule})
     orders = [example.order for example in NOISING.sample(trial) if len(example.order) > 1]
     ascending = [a < b for order in orders for a, b in zip(order[::2], order[1::2], strict=False)]
     chance = sum(1 / len(order) for order in orders) / max(len(orders), 1)
@@ -198,13 +198,27 @@ def _totals(trial: Trial[Denoiser]) -> tuple[int, int, int, int]:
 def density(trial: Trial[Denoiser]) -> Finding:
     rate, size = trial.subject.density, trial.subject.mean_span
     texts, tokens, removed, _ = _totals(trial)
-    slack = size * texts / tokens  # a text may miss its budget by a span
+    slack = size * texts / tokens  # a text may miss its budget by a span, but not by half
     overlapping = 1 - np.exp(-rate)  # what spans cover when they fall anywhere, independently
-    share = clumped("removed tokens", removed, tokens, overlapping - slack, rate + slack, size)
+    least = max(overlapping - slack, overlapping / 2)
+    share = clumped("removed tokens", removed, tokens, least, min(rate + slack, 1), size)
     finding = judge([share], needed=rate / 2)
-    if finding.verdict.held and removed / tokens < (rate + overlapping) / 2:
+    if not finding.verdict.held or removed / tokens >= (rate + overlapping) / 2:
+        return finding
+
+    # Spans overlap by chance, so what that costs must vary among texts of one length.
+    again = [_noise(trial, min(trial.subject.max_length, _USUAL)) for _ in range(200)]
+    counts, words = np.array([e.removed for e in again]), sum(map(len, again[0].sentences))
+    cost = (rate - overlapping) * words
+    # Its variance is about its mean where spans are sparse, and a quarter of that at a rate of 1.
+    if counts.var() >= cost * np.exp(-2 * rate) / 2:
         return variant("overlapping_spans", finding.message, *finding.evidence)
-    return finding
+    if counts.mean() >= rate * words - size - 1:
+        return finding
+    return failed(
+        f"Texts of {words} tokens lose {counts.mean():.1f}, but should lose {rate * words:.1f}.",
+        notes=[f"The count is too steady for overlapping spans: {counts.min()} to {counts.max()}."],
+    )
 
 
 @probe(denoise.INFILLING, Denoiser)

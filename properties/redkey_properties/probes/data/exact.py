@@ -1,16 +1,18 @@
 """Exact rules about a random subject: look for a breach in a large sample, then shrink it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
-from redkey_properties.findings import Finding, passed
+from redkey_properties.findings import Finding, inconclusive, passed
 from redkey_properties.probes.data.drawing import LONGEST_COMMON, compiles
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.search import falsify
 from redkey_properties.trial import Trial
+from redkey_spec.claims import Claim
 
 
 class Example(Protocol):
@@ -43,15 +45,27 @@ class Experiment(Generic[C, E]):
         return [self.run(trial, case) for case in self.survey(trial)]
 
     def coverage(self, trial: Trial[Any]) -> Finding:
-        rows, lengths = np.transpose([example.shape for example in self.sample(trial)])
-        return passed(
-            f"Held on {rows.sum():,} rows in {len(rows):,} calls, "
-            f"at lengths {lengths.min()} to {lengths.max():,}."
-        )
+        return _held_on(self.sample(trial))
 
-    def hold(self, trial: Trial[Any], rule: Callable[[E], Finding | None]) -> Finding:
-        """`rule` returns what is wrong with an example, if anything."""
-        sample = self.sample(trial)
+    def hold(
+        self,
+        trial: Trial[Any],
+        rule: Callable[[E], Finding | None],
+        beneath: Mapping[Claim, Callable[[E], object]] | None = None,
+    ) -> Finding:
+        """`rule` returns what is wrong with an example, if anything.
+
+        `beneath` has the rules of other claims. If one of those is a known failure, it excuses the
+        examples that break it.
+        """
+        known = [other for claim, other in (beneath or {}).items() if known_to_fail(trial, claim)]
+
+        def excused(example: E) -> bool:
+            return any(other(example) for other in known) and rule(example) is not None
+
+        sample = [example for example in self.sample(trial) if not excused(example)]
+        if not sample:
+            return inconclusive("Every example is spoilt by a known failure.")
         breaches = [(example, finding) for example in sample if (finding := rule(example))]
         broken = [example for example, _ in breaches]
 
@@ -59,7 +73,7 @@ class Experiment(Generic[C, E]):
             # Once a breach is known, give a small case several chances to show it.
             for _ in range(8 if broken else 1):
                 example = self.run(trial, case)
-                if finding := rule(example):
+                if (finding := rule(example)) and not excused(example):
                     breaches.append((example, finding))
                     return finding
             return None
@@ -70,9 +84,17 @@ class Experiment(Generic[C, E]):
         # JAX would spend seconds on compiling for each new shape.
         found = None if compiles(trial) else falsify(trial, cases, test, examples, shrinks=60)
         if not breaches:
-            return found[1] if found else self.coverage(trial)
+            return found[1] if found else _held_on(sample)
         _, smallest = min(breaches, key=lambda breach: np.prod(breach[0].shape))
         return replace(smallest, notes=(*smallest.notes, *_conditions(sample, broken)))
+
+
+def _held_on(sample: Sequence[Example]) -> Finding:
+    rows, lengths = np.transpose([example.shape for example in sample])
+    return passed(
+        f"Held on {rows.sum():,} rows in {len(rows):,} calls, "
+        f"at lengths {lengths.min()} to {lengths.max():,}."
+    )
 
 
 def _conditions(sample: Sequence[Example], broken: Sequence[Example]) -> list[str]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.findings import Finding, failed, inconclusive, passed
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.loss_sample import (
     PATTERNS,
     SCORING,
@@ -122,7 +123,7 @@ def _other_denominators(case: Scored) -> dict[str, float]:
         'the mean of row means (reduction="row_mean")': rows_scored.reference(reduction="row_mean"),
         "the sum over the number of rows": total / rows,
         "the sum over all positions, scored or not": total / (rows * length),
-        "the sum over all shifted positions, scored or not": total / (rows * length - rows),
+        "the sum over all shifted positions, scored or not": total / max(rows * length - rows, 1),
         "the sum over the labels as counted before the shift": total / (case.labels >= 0).sum(),
         "the sum over one more than the scored tokens": total / (scored + 1),
     }
@@ -138,19 +139,62 @@ def reduction(trial: Trial[Loss]) -> Finding:
     for name in others[0]:
         if all(case.near(values[name]) for case, values in zip(wrong, others, strict=True)):
             return _wrong(min(wrong, key=lambda case: case.logits.size), f"It is {name}.")
-    return inconclusive(f"No denominator explains the values: see {loss.CROSS_ENTROPY.id}.")
+    return _own_terms_add_up(trial) or inconclusive(
+        f"No denominator explains the values: see {loss.CROSS_ENTROPY.id}."
+    )
+
+
+def _own_terms_add_up(trial: Trial[Loss]) -> Finding | None:
+    """Whatever a token's loss is, a batch's must be the declared reduction of its tokens' own."""
+    subject, width = trial.subject, 1 + trial.subject.shifts
+    for pattern in PATTERNS[:4]:
+        case = score(trial, *draw(trial, Plan(3, 4, 11, pattern)))
+        terms = np.zeros(case.shape)
+        for row, column in np.argwhere(case.counted):
+            alone = np.s_[row : row + 1, column : column + width]
+            terms[row, column] = score(trial, case.logits[alone], case.labels[alone]).value
+        expected = {
+            "sum": terms.sum(),
+            "mean": terms.sum() / case.counted.sum(),
+            "row_mean": np.mean(terms.sum(axis=1) / case.counted.sum(axis=1)),
+        }[subject.reduction]
+        if np.isfinite(expected) and not case.near(expected):
+            return failed(
+                f"The loss is {case.value:.6g}, but its own losses for each token alone, with "
+                f'reduction="{subject.reduction}", make {expected:.6g}.',
+                *case.evidence,
+            )
+    return None
+
+
+def _is_right(trial: Trial[Loss], case: Scored) -> bool:
+    """If the denominator is known to be wrong, any of the usual ones will do."""
+    if known_to_fail(trial, loss.DENOMINATOR):
+        return any(case.near(value) for value in _other_denominators(case).values())
+    return case.near(case.reference())
 
 
 @probe(loss.CROSS_ENTROPY, Loss)
 def value(trial: Trial[Loss]) -> Finding:
-    return SCORING.hold(trial, lambda case: None if case.near(case.reference()) else _wrong(case))
+    if not known_to_fail(trial, loss.DENOMINATOR):
+        return SCORING.hold(trial, lambda case: None if _is_right(trial, case) else _wrong(case))
+    plans = [Plan(1, 1, size, confidence=by) for size in (2, 5, 33, 1000) for by in (-4, 0, 4)]
+    for plan in plans:
+        if not _is_right(trial, case := score(trial, *draw(trial, plan))):
+            return _wrong(case)
+    return passed(f"Held, but for the denominator, on {len(plans)} single tokens.")
 
 
 @probe(loss.STABLE, Loss)
 def stable(trial: Trial[Loss]) -> Finding:
     logits, labels = draw(trial, Plan(2, 3, 7, "right"))
     targets = aligned(labels, trial.subject.shifts)
-    half = score(trial, logits, labels).precision.name == "float16"  # which ends at 65,504
+    ordinary = score(trial, logits, labels)
+    # Where ordinary logits give a wrong value already, extreme ones can only be asked a finite one.
+    exact = _is_right(trial, ordinary) and not known_to_fail(trial, loss.CROSS_ENTROPY)
+    if not np.isfinite(ordinary.value):
+        return inconclusive("The loss is not finite on ordinary logits.")
+    half = ordinary.precision.name == "float16"  # which ends at 65,504
     sizes = (16, 32, 128, 1024) + (8192,) * (not half)
     first = np.eye(labels.shape[1], 1)  # [T,1]
     # A term of exactly 0, or a huge one, must still count beside ordinary ones.
@@ -166,8 +210,12 @@ def stable(trial: Trial[Loss]) -> Finding:
             f"only the first position's logits raised by {size}": logits + size * first,
         }.items():
             case = score(trial, round_to_bfloat16(np.asarray(extreme)), labels)
-            if not case.near(case.reference()):
+            if exact and not _is_right(trial, case):
                 return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
+            if not np.isfinite(case.value):
+                return _wrong(case, f"It is finite on ordinary logits, but not with {what}.")
+    if not exact:
+        return inconclusive("The loss stays finite, but is wrong on ordinary logits already.")
     return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 7 ways.")
 
 
@@ -186,10 +234,12 @@ def micro_batches(trial: Trial[Loss]) -> Finding:
             parts = [score(trial, logits[rows], labels[rows], total=total) for rows in groups]
             added = sum(part.value for part in parts)
             whole = replace(parts[0], logits=logits, labels=labels, value=added)
-            if not whole.near(whole.reference()):
+            own = known_to_fail(trial, loss.CROSS_ENTROPY)
+            expected = score(trial, logits, labels).value if own else whole.reference()
+            if np.isfinite(expected) and not whole.near(expected):
                 return failed(
                     f"Micro-batches of {[len(rows) for rows in groups]} rows, given total={total}, "
-                    f"add up to {added:.6g}. The whole batch's loss is {whole.reference():.6g}.",
+                    f"add up to {added:.6g}. The whole batch's loss is {expected:.6g}.",
                     *whole.evidence,
                 )
     return passed("Held for 16 batches, each cut into 1 to 4 micro-batches.")

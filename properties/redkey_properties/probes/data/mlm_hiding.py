@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
 from redkey_properties.findings import Finding
-from redkey_properties.probes.data.mlm_sample import MASKING
+from redkey_properties.probes.data.mlm_sample import independent_sample
 from redkey_properties.registry import probe
 from redkey_properties.statistics import Share, bands, judge, series
 from redkey_properties.trial import Trial
@@ -30,7 +30,7 @@ class _Picks(NamedTuple):
 
 def _picks(trial: Trial[Masker]) -> _Picks:
     found = []
-    for batch in MASKING.sample(trial):
+    for batch in independent_sample(trial, "hiding"):
         at = rows, columns = np.nonzero(batch.selected & batch.word_starts)
         lengths, padded = batch.ordinary.sum(axis=1), batch.real.sum(axis=1) < batch.plan.length
         found.append((batch.ids[at], batch.inputs[at], lengths[rows], columns, padded[rows]))
@@ -54,7 +54,7 @@ def branch_shares(seen: Ids, split: Sequence[float], choices: int) -> list[Share
 
 @probe(mlm.BRANCHES, Masker)
 def split(trial: Trial[Masker]) -> Finding:
-    subject, picks = trial.subject, trial.shared(_picks)
+    subject, picks = trial.subject, _picks(trial)
     branch = branch_of(picks.original, picks.shown, subject.mask_id)
     main = branch_shares(np.bincount(branch, minlength=3), subject.split, len(trial.ordinary_ids))
     groupings = {
@@ -85,7 +85,7 @@ def _draws_random_tokens(subject: Masker) -> str:
 
 @probe(mlm.RANDOM_TOKENS, Masker, needs=_draws_random_tokens)
 def random_tokens(trial: Trial[Masker]) -> Finding:
-    subject, picks, vocabulary = trial.subject, trial.shared(_picks), trial.ordinary_ids
+    subject, picks, vocabulary = trial.subject, _picks(trial), trial.ordinary_ids
     replaced = branch_of(picks.original, picks.shown, subject.mask_id) == 1
     ordinary = replaced & np.isin(picks.shown, vocabulary)
     size, count = len(vocabulary), int(ordinary.sum())

@@ -4,7 +4,7 @@ import numpy as np
 
 from redkey_impl.objectives import Flags
 from redkey_properties.findings import Finding, failed
-from redkey_properties.probes.data.mlm_sample import MASKING, Masked
+from redkey_properties.probes.data.mlm_sample import MASKING, Masked, require_labels_in_place
 from redkey_properties.probes.data.returned import excerpt
 from redkey_properties.registry import probe
 from redkey_properties.trial import Trial
@@ -33,7 +33,7 @@ def output(trial: Trial[Masker]) -> Finding:
 @probe(mlm.LABELS, Masker)
 def labels(trial: Trial[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
-        wrong = batch.selected & (batch.labels != batch.ids)
+        wrong = batch.scored & (batch.labels != batch.ids)
         copied = wrong.any() and (batch.labels == batch.inputs)[wrong].all()
         note = "Were the labels copied after the masking?" if copied else ""
         return breach(batch, wrong, "the label is {label}, but the token was {id}", note)
@@ -44,21 +44,27 @@ def labels(trial: Trial[Masker]) -> Finding:
 @probe(mlm.SPECIALS, Masker)
 def specials(trial: Trial[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
-        touched = (batch.selected | (batch.inputs != batch.ids)) & ~batch.ordinary
+        touched = (batch.scored | (batch.inputs != batch.ids)) & ~batch.ordinary
         outcome = "was not spared: the input is {input}, and the label {label}"
-        left = not batch.real[:, 0].all()
-        note = 'If rows are never padded on the left, declare padding="right".' if left else ""
-        return breach(batch, touched & batch.real, f"the special token {{id}} {outcome}", note) or (
-            breach(batch, touched, f"padding {outcome}", note)
+        return breach(batch, touched & batch.real, f"the special token {{id}} {outcome}") or (
+            breach(batch, touched, f"padding {outcome}")
         )
 
-    return MASKING.hold(trial, rule)
+    require_labels_in_place(trial)
+    finding = MASKING.hold(trial, rule)
+    if not finding.verdict.broken or trial.subject.padding != "both":
+        return finding
+    broken_on_left = {not batch.real[:, 0].all() for batch in MASKING.sample(trial) if rule(batch)}
+    if broken_on_left == {True}:
+        return finding.plus(note='If rows are never padded on the left, declare padding="right".')
+    return finding
 
 
 @probe(mlm.UNTOUCHED, Masker)
 def untouched(trial: Trial[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
-        changed = (batch.inputs != batch.ids) & ~batch.selected
+        changed = (batch.inputs != batch.ids) & batch.ordinary & ~batch.selected
         return breach(batch, changed, "the token {id} became {input}, but has no label")
 
+    require_labels_in_place(trial)
     return MASKING.hold(trial, rule)

@@ -1,6 +1,6 @@
 """Batches for a masker, and what it made of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,13 +8,17 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_impl.objectives import Flags, Ids
+from redkey_properties.findings import Stop, inconclusive
 from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
 from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.returned import parts, same_shape, token_ids
 from redkey_properties.trial import Trial
+from redkey_spec import mlm
 from redkey_spec.data_subjects import UNSCORED, Masker
 
 OUTERMOST = 2  # ids at each end of the vocabulary
+_FEWEST_PICKS = 12  # in a row, for two rows with one mask to be copies and no coincidence
 
 
 class Plan(NamedTuple):
@@ -48,8 +52,17 @@ class Masked(Batch):
     labels: Ids
 
     @cached_property
-    def selected(self) -> Flags:
+    def scored(self) -> Flags:
         return np.asarray(self.labels != UNSCORED)
+
+    @cached_property
+    def selected(self) -> Flags:
+        """The ordinary tokens that are scored. Any other is for `mlm.specials` to find."""
+        return self.scored & self.ordinary
+
+    def only(self, rows: list[int]) -> "Masked":
+        arrays = {item.name: getattr(self, item.name)[rows] for item in fields(self)[1:]}
+        return replace(self, plan=self.plan._replace(rows=len(rows)), **arrays)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -163,3 +176,43 @@ def _plans(subject: Masker, longest: int) -> st.SearchStrategy[Plan]:
 MASKING = Experiment[Plan, Masked](
     lambda trial, plan: mask(trial, make_batch(trial, plan)), _survey, _plans
 )
+
+
+def require_labels_in_place(trial: Trial[Masker]) -> None:
+    """Wrong labels still tell which tokens were selected, unless they stand at other positions."""
+    if not known_to_fail(trial, mlm.LABELS):
+        return
+    mask_id = trial.subject.mask_id
+    scored = np.concatenate(
+        [batch.scored[batch.inputs == mask_id] for batch in MASKING.sample(trial)]
+    )
+    if 2 * scored.sum() <= len(scored):
+        raise Stop(inconclusive("The labels do not tell which tokens were selected."))
+
+
+def independent_sample(trial: Trial[Masker], drawn: str) -> list[Masked]:
+    """Batches in which what is `drawn`, the "selection" or the "hiding", is new in every row."""
+    require_labels_in_place(trial)
+    if known_to_fail(trial, mlm.INDEPENDENT):
+        return trial.shared(_without_repeats, drawn)
+    return MASKING.sample(trial)
+
+
+def _without_repeats(trial: Trial[Masker], drawn: str) -> list[Masked]:
+    """Rows of one shape that share their draws are equal, so all but the first can be dropped."""
+    subject = trial.subject
+    plan = Plan(48, min(512, subject.max_length))
+    if min(subject.rate * plan.length, subject.max_predictions or np.inf) < _FEWEST_PICKS:
+        raise Stop(inconclusive("Masks repeat, and the rows are too short to tell which are new."))
+    seen, batches = set(), []
+    for _ in range(48):
+        batch = mask(trial, make_batch(trial, plan))
+        marks = batch.selected if drawn == "selection" else batch.inputs == subject.mask_id
+        rows = []
+        for row, key in enumerate(map(np.ndarray.tobytes, marks)):
+            if key not in seen:
+                rows.append(row)
+            seen.add(key)
+        if rows:
+            batches.append(batch.only(rows))
+    return batches

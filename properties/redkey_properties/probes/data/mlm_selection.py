@@ -5,18 +5,21 @@ import numpy as np
 from redkey_impl.objectives import Ids
 from redkey_properties.findings import Finding, failed, inconclusive, passed
 from redkey_properties.probes.data.counts import Counts, recognise
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.mlm_rules import breach
 from redkey_properties.probes.data.mlm_sample import (
     MASKING,
     OUTERMOST,
     Masked,
     Plan,
+    independent_sample,
     make_batch,
     mask,
+    require_labels_in_place,
 )
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.registry import named, probe
-from redkey_properties.statistics import Share, bands, judge, percent, series
+from redkey_properties.statistics import Share, bands, clumped, judge, percent, series
 from redkey_properties.trial import ALPHA, Trial
 from redkey_spec import mlm
 from redkey_spec.data_subjects import Batches, Masker
@@ -27,9 +30,15 @@ _SELECTED = "selected tokens"
 
 @probe(mlm.INDEPENDENT, Masker)
 def independent(trial: Trial[Masker]) -> Finding:
+    require_labels_in_place(trial)
     same = make_batch(trial, Plan(8, min(96, trial.subject.max_length)))
     same.ids[1] = same.ids[0]
     again = [mask(trial, same) for _ in range(trial.effort(40, 140, 600))]
+    # However short the rows, a mask that could have been another recurs at most every other time.
+    first = again[0].selected
+    has_choice = first.any(axis=1) & (first != same.ordinary).any(axis=1)
+    if has_choice.any() and all((batch.selected == first).all() for batch in again):
+        return failed(f"{len(again)} calls on one batch all selected the same tokens.")
     repeats = Repeats()
     for call, batch in enumerate([*again, *MASKING.sample(trial)]):
         repeats.add(batch.ordinary, batch.selected, f"call {call}")
@@ -40,15 +49,35 @@ def independent(trial: Trial[Masker]) -> Finding:
 def rate(trial: Trial[Masker]) -> Finding:
     # With and without its optional arguments, a masker may count in different ways.
     paths: dict[bool, list[Counts]] = {}
-    for batch in MASKING.sample(trial):
+    for batch in independent_sample(trial, "selection"):
         if not batch.plan.pieces:
             counts = Counts.in_batch(batch.real, batch.ordinary, batch.selected)
             paths.setdefault(batch.plan.bare, []).append(counts)
+    test = rate_beside_specials if known_to_fail(trial, mlm.SPECIALS) else selection_rate
     findings = [
-        selection_rate(trial.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
+        test(trial.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
         for bare in sorted(paths)
     ]
     return min(findings, key=lambda finding: (not finding.verdict.broken, finding.verdict.held))
+
+
+def rough_rate(subject: Masker | Batches, counts: Counts) -> Share:
+    """The share of selected tokens, where a row's budget is known only to within a word or so."""
+    tokens = counts.total(counts.eligible)
+    due = np.minimum(subject.rate * counts.eligible, subject.max_predictions or np.inf)
+    mean, slack = counts.total(due) / tokens, counts.rows.sum() / tokens
+    hits = counts.total(counts.selected)
+    return clumped(_SELECTED, hits, tokens, mean - slack, mean + slack, size=2)
+
+
+def rate_beside_specials(
+    subject: Masker | Batches, counts: Counts, alpha: float = ALPHA
+) -> Finding:
+    """Special tokens and padding may use up a row's count, so keep to long rows with no padding."""
+    long = counts.where((counts.side == 0) & (2 * counts.eligible > counts.eligible.max()))
+    if not len(long.rows):
+        return inconclusive("Special tokens are selected too, and every long row is padded.")
+    return judge([rough_rate(subject, long)], needed=subject.rate / 2, alpha=alpha)
 
 
 def selection_rate(
@@ -68,7 +97,7 @@ def selection_rate(
     beyond = counts.selected[subject.rate * counts.eligible > 1.5 * largest + 1]
     if largest and not limit and len(beyond) and np.median(beyond) == largest:
         return finding.plus(note=f"No row had more than {largest}. Meant? Declare max_predictions.")
-    unpadded = Counts._make(column[counts.side == 0] for column in counts)
+    unpadded = counts.where(counts.side == 0)
     if len(unpadded.rows) and test(unpadded).verdict.held:
         return finding.plus(note="It holds on rows without padding.")
     return finding
@@ -77,7 +106,7 @@ def selection_rate(
 @probe(mlm.EVEN, Masker)
 def positions(trial: Trial[Masker]) -> Finding:
     """Given its row's count k of n, each token is selected with chance k/n under any rule."""
-    batches = [batch for batch in MASKING.sample(trial) if not batch.plan.pieces]
+    batches = [batch for batch in independent_sample(trial, "selection") if not batch.plan.pieces]
     sizes = np.concatenate([batch.ordinary.sum(axis=1) for batch in batches])  # [rows]
     picks = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
     if not picks.any():
@@ -124,7 +153,7 @@ def positions(trial: Trial[Masker]) -> Finding:
         together("equal tokens of a row", row * trial.subject.vocab_size + ids),
     ]
     finding = judge(tenths, details, needed=trial.subject.rate / 2)
-    if finding.verdict.broken and not all(share.hits for share in outermost):
+    if finding.verdict.broken and any(not s.hits and s.p_value < ALPHA for s in outermost):
         return finding.plus(note="If an id is never selected on purpose, list it in special_ids.")
     return finding
 
@@ -144,9 +173,12 @@ def whole_words(trial: Trial[Masker]) -> Finding:
         split = later_piece & np.diff(batch.selected, axis=1, prepend=False)
         return breach(batch, split, "only a part of a word is selected")
 
+    require_labels_in_place(trial)
     together = MASKING.hold(trial, rule)
     if not together.verdict.held:
         return together
+    if known_to_fail(trial, mlm.SPECIALS, mlm.INDEPENDENT, mlm.SELECTION_RATE):
+        return inconclusive("Words are selected whole, but a known failure distorts their rate.")
     subject = trial.subject
     batches = [batch for batch in MASKING.sample(trial) if batch.plan.pieces]
     table = np.concatenate([_word_counts(batch) for batch in batches], axis=1)
@@ -173,7 +205,7 @@ def whole_words(trial: Trial[Masker]) -> Finding:
     most = subject.rate + ((1 - subject.rate) ** words[free]).sum() / max(words[free].sum(), 1)
     share = Share("selected words", picked_words[free].sum(), words[free].sum(), subject.rate, most)
     finding = judge([share], needed=subject.rate / 3)
-    if finding.verdict is Verdict.FAIL:
+    if finding.verdict is Verdict.FAIL and trial.verdict(mlm.SELECTION_RATE).held:
         return finding.plus(note="It holds while every word is a single token.")
     return finding
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_properties.findings import Finding, failed, variant
+from redkey_properties.findings import Finding, failed, inconclusive, variant
 from redkey_properties.probes.data.exact import Experiment
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.returned import (
     brief,
     excerpt,
@@ -38,6 +39,7 @@ class Half(NamedTuple):
     document: int
     start: int
     stop: int
+    sentences: int
     sentences_left: int  # in its document, after its own last
 
 
@@ -85,7 +87,8 @@ def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
     returned = trial.call("pairs", documents)
     if not isinstance(returned, Sequence):
         malformed(f"It should give (ids, segments, label) for each pair, not {brief(returned)}.")
-    return Sampled(corpus, [_trace(trial.subject, item, places) for item in returned])
+    pairs = [_trace(trial.subject, item, places) for item in returned]
+    return Sampled(corpus._replace(document=size), pairs)
 
 
 def _trace(subject: PairSampler, item: Any, places: Places) -> Pair:
@@ -111,7 +114,8 @@ def _trace(subject: PairSampler, item: Any, places: Places) -> Pair:
         run = [(document, at) for at in range(start, start + len(traced))]
         if document < 0 or [place[:2] for place in traced] != run:
             return pair
-        halves.append(Half(document, start, start + len(words), traced[-1][2]))
+        left = traced[-1][2]
+        halves.append(Half(document, start, start + len(words), traced[0][2] - left + 1, left))
     return pair._replace(halves=tuple(halves))
 
 
@@ -135,6 +139,10 @@ def _traceable(subject: PairSampler) -> str:
     return "" if enough else f"Tracing needs {_SMALLEST_VOCABULARY} ordinary ids: raise vocab_size."
 
 
+def _pairs(trial: Trial[PairSampler]) -> list[Pair]:
+    return [pair for sampled in SAMPLING.sample(trial) for pair in sampled.pairs]
+
+
 def _hold(trial: Trial[PairSampler], rule: Callable[[Pair], Finding | None]) -> Finding:
     def shortest_breach(sampled: Sampled) -> Finding | None:
         pairs = sorted(sampled.pairs, key=lambda pair: len(pair.ids))
@@ -142,6 +150,8 @@ def _hold(trial: Trial[PairSampler], rule: Callable[[Pair], Finding | None]) -> 
 
     if not any(sampled.pairs for sampled in SAMPLING.sample(trial)):
         return failed("It made no pair at all.")
+    if known_to_fail(trial, nsp.LAYOUT) and not any(pair.halves for pair in _pairs(trial)):
+        return inconclusive("No pair can be traced to the text.")
     return SAMPLING.hold(trial, shortest_breach)
 
 
@@ -182,22 +192,26 @@ def _follows(first: Half, second: Half, subject: PairSampler) -> bool:
     return first.document == second.document and (gap == 0 or (gap > 0 and truncated))
 
 
+def _is_next(trial: Trial[PairSampler]) -> int:
+    """The declared label of a true continuation, unless every one of them has the other."""
+    subject = trial.subject
+    traced = [pair for pair in _pairs(trial) if pair.halves]
+    labels = {pair.label for pair in traced if _follows(pair.halves[0], pair.halves[1], subject)}
+    return 1 - subject.is_next if labels == {1 - subject.is_next} else subject.is_next
+
+
 @probe(nsp.POSITIVES, PairSampler, needs=_traceable)
 def positives(trial: Trial[PairSampler]) -> Finding:
-    subject = trial.subject
-    pairs = [pair for sampled in SAMPLING.sample(trial) for pair in sampled.pairs]
-    labels = {pair.label for pair in pairs if _follows(pair.halves[0], pair.halves[1], subject)}
-    flipped = labels == {1 - subject.is_next}
-    note = f"True continuations have the other label. Meant? Declare is_next={1 - subject.is_next}."
+    subject, found = trial.subject, _is_next(trial)
+    advice = f"True continuations have the other label. Meant? Declare is_next={found}."
+    note = advice if found != subject.is_next else ""
 
     def rule(pair: Pair) -> Finding | None:
         if pair.label != subject.is_next or not pair.halves:
             return None
         if _follows(pair.halves[0], pair.halves[1], subject):
             return None
-        return pair.breach(
-            f"The label is {pair.label}, but b does not follow a.", None, note * flipped
-        )
+        return pair.breach(f"The label is {pair.label}, but b does not follow a.", None, note)
 
     return _hold(trial, rule)
 
@@ -205,9 +219,10 @@ def positives(trial: Trial[PairSampler]) -> Finding:
 @probe(nsp.NEGATIVES, PairSampler, needs=_traceable)
 def negatives(trial: Trial[PairSampler]) -> Finding:
     subject = trial.subject
+    is_next = _is_next(trial) if known_to_fail(trial, nsp.POSITIVES) else subject.is_next
 
     def rule(pair: Pair) -> Finding | None:
-        if pair.label == subject.is_next or not pair.halves:
+        if pair.label == is_next or not pair.halves:
             return None
         first, second = pair.halves
         if subject.negatives == "swapped" and not _follows(second, first, subject):
@@ -225,17 +240,39 @@ def negatives(trial: Trial[PairSampler]) -> Finding:
 
 @probe(nsp.BALANCE, PairSampler, needs=_traceable)
 def balance(trial: Trial[PairSampler]) -> Finding:
-    subject = trial.subject
-    free, forced = list[bool](), list[bool]()
-    for sampled in SAMPLING.sample(trial):
-        # A sentence of one token never fills a chunk alone, which would force a negative.
-        for pair in sampled.pairs if sampled.corpus.sentence == 1 else ():
-            # Nothing can follow a document's last sentence.
-            at_end = subject.negatives == "random" and not pair.halves[0].sentences_left
-            (forced if at_end else free).append(pair.label != subject.is_next)
-    finding = judge([Share("negatives", sum(free), len(free), 0.5, 0.5)], needed=0.2)
+    is_next = _is_next(trial) if known_to_fail(trial, nsp.POSITIVES) else trial.subject.is_next
+
+    def negatives(name: str, pairs: list[Pair], least: float, most: float) -> Share:
+        return Share(name, sum(pair.label != is_next for pair in pairs), len(pairs), least, most)
+
+    def at_end(pair: Pair) -> bool:
+        """Nothing can follow a document's last sentence."""
+        return trial.subject.negatives == "random" and not pair.halves[0].sentences_left
+
+    # A sentence of one token never fills a chunk alone, which would force a negative.
+    plain = [sampled for sampled in SAMPLING.sample(trial) if sampled.corpus.sentence == 1]
+    pairs = [pair for sampled in plain for pair in sampled.pairs]
+    if not all(pair.halves for pair in _pairs(trial)):
+        # The forced ones can't be told from the rest, but they are never the greater part.
+        return judge([negatives("negatives", pairs, 0.5, 0.75)], needed=0.2)
+    free, forced = [p for p in pairs if not at_end(p)], sum(map(at_end, pairs))
+
+    # A pass over a document ends once, and a document has over half of the most tokens. The rest
+    # of the factor 3 is for the tokens that truncation drops.
+    used = sum(h.stop - h.start for p in free for h in p.halves[: 1 + (p.label == is_next)])
+    most_ends = min(3 / plain[0].corpus.document, 1)
+    others = [p for s in SAMPLING.sample(trial) if s.corpus.sentence > 1 for p in s.pairs]
+    others = [pair for pair in others if not at_end(pair)]
+    unforced = [pair for pair in others if pair.halves[0].sentences > 1]
+    details = [
+        Share("tokens used that force a negative", forced, forced + used, 0, most_ends),
+        # Truncation depends on the label, so these two show only a gross imbalance.
+        negatives("negatives after several sentences", unforced, 0.3, 0.7),
+        negatives("negatives among longer sentences", others, 0.3, 0.95),
+    ]
+    finding = judge([negatives("negatives", free, 0.5, 0.5)], details, needed=0.2)
     if finding.verdict.held and forced:
-        overall = (sum(free) + sum(forced)) / (len(free) + len(forced))
+        overall = sum(pair.label != is_next for pair in pairs) / len(pairs)
         message = f"{finding.message} With the forced ones it was {overall:.0%}."
         return variant("forced_negatives", message, *finding.evidence)
     return finding

@@ -93,5 +93,9 @@ class Repeats:
         culprit = min(self._views, key=lambda view: view.share.p_value)
         assert culprit.first
         message, positions = culprit.first
-        advice = "Is one generator seeded again, shared by the rows, or copied into each worker?"
-        return failed(message, positions, *finding.evidence, notes=[finding.message, advice])
+        return failed(message, positions, *finding.evidence, notes=[finding.message])
+
+    @property
+    def fresh_share(self) -> float:
+        """The share of masks that were new, in the view that found the most repeats."""
+        return min(1 - view.hits / max(view.trials, 1) for view in self._views)

@@ -64,8 +64,6 @@ def token_ids(
         message = f"There is {token} in the {name}, which is no id of the vocabulary."
         if ignore_label is not None and token < 0:
             message += f" If it means unscored, declare ignore_label={token}."
-        elif token == UNSCORED:
-            message += " Do the inputs share their storage with the labels?"
         malformed(message, excerpt({name: ids[tuple(row)]}, column))
     return ids if ignore_label in (None, UNSCORED) else np.where(ignored, UNSCORED, ids)
 

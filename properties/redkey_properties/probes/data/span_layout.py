@@ -81,6 +81,19 @@ def sentinel_rule(example: Layout) -> Finding | None:
     if in_target - example.opens not in (example.spans - 1, example.spans):
         message = f"The source has {example.spans} sentinels, but the target has {in_target}."
         return example.breach(message)
+    return _last_sentinel_rule(example)
+
+
+def _last_sentinel_rule(example: Layout) -> Finding | None:
+    """The target's last sentinel either closes it, or announces the last span."""
+    columns = np.flatnonzero(example.marks[1])
+    if example.eos_id is None or not len(columns):
+        return None
+    following = len(example.target) - columns[-1] - 1 - (example.target[-1] == example.eos_id)
+    if example.closes and following:
+        return example.breach("The target goes on after its closing sentinel.", columns[-1])
+    if not example.closes and not following:
+        return example.breach("The target's last span is empty.", columns[-1])
     return None
 
 

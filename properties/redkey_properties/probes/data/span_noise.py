@@ -1,16 +1,18 @@
 """Where a corrupter's spans fall, how much they remove, and how long they are."""
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from redkey_impl.objectives import Ids
-from redkey_properties.findings import Finding, inconclusive, variant
+from redkey_impl.objectives import Flags, Ids
+from redkey_properties.findings import Finding, Stop, inconclusive, variant
 from redkey_properties.probes.data.counts import Counts, is_fixed, recognise
 from redkey_properties.probes.data.drawing import text
+from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
-from redkey_properties.probes.data.span_rules import CORRUPTING, Corrupted, corrupt
+from redkey_properties.probes.data.span_rules import CORRUPTING, Corrupted, corrupt, rebuild_rule
 from redkey_properties.registry import declared, probe
 from redkey_properties.statistics import Share, bands, clumped, judge, series
 from redkey_properties.trial import ALPHA, Trial
@@ -18,34 +20,88 @@ from redkey_spec import span
 from redkey_spec.data_subjects import SpanCorrupter
 
 _TOO_FEW_SENTINELS = "With so few sentinels, no length is sure to have enough."
+_REPEATED = "The spans repeat from call to call, so a deviation may be one unlucky draw."
+_REMOVED = "removed tokens"
+_USUAL_SPAN = 3  # tokens, where no length is promised
+# The released sampler favours the end. With two spans, the first quarter gets a tenth of the noise.
+_LEAST_IN_A_QUARTER = 0.08
+_SHORTEST_QUARTERED = 16  # tokens
+
+
+def _sample(trial: Trial[SpanCorrupter]) -> list[Corrupted]:
+    """Beside a known failure, the texts that are shorter than any whose spans can't be traced."""
+    examples = CORRUPTING.sample(trial)
+    if not known_to_fail(trial, span.END, span.NO_LEAK, span.SENTINELS, span.REBUILDS):
+        return examples
+    limit = min((len(example.ids) for example in examples if rebuild_rule(example)), default=np.inf)
+    if not (traceable := [example for example in examples if len(example.ids) < limit]):
+        raise Stop(inconclusive("A known failure hides which tokens were removed."))
+    return traceable
 
 
 @probe(span.ANYWHERE, SpanCorrupter)
 def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
-    ids, repeats = text(trial, min(trial.subject.max_length, 256)), Repeats()
-    for group in range(trial.effort(12, 24, 100)):
-        removed = np.array([corrupt(trial, ids).rebuilt[1][: len(ids)] for _ in range(8)])
+    examples = _sample(trial)
+    ids, repeats = text(trial, min(max(len(example.ids) for example in examples), 256)), Repeats()
+    again = [corrupt(trial, ids) for _ in range(8 * trial.effort(12, 24, 100))]
+    again = [example for example in again if not rebuild_rule(example)]
+    if not again:
+        return inconclusive("The spans of a repeated text could not be traced.")
+    removed = np.array([example.rebuilt[1] for example in again])  # [calls,T]
+    if (removed == removed[0]).all() and _had_a_choice(trial.subject, removed[0]):
+        return again[0].breach(f"{len(again)} calls on one text all removed the same tokens.")
+    for call in range(0, len(removed), 8):
         # A span at either end may be there by design, so it is no free choice.
-        inner = between(~removed)
-        repeats.add(inner, removed & inner, f"calls {8 * group} to {8 * group + 7}")
+        group = removed[call : call + 8]
+        inner = between(~group)
+        repeats.add(inner, group & inner, f"calls {call} to {call + 7}")
     fresh = repeats.finding(ALPHA / 2)
 
-    # The released sampler favours the end, so this asks only that no quarter is left out. One
-    # token from each text makes the draws independent.
-    masks = [example.rebuilt[1] for example in CORRUPTING.sample(trial) if example.spans >= 4]
-    quarters = np.array([4 * trial.rng.choice(np.flatnonzero(mask)) // len(mask) for mask in masks])
-    shares = [
-        Share("removed tokens", (quarters == at).sum(), len(masks), 0.08, 1, "quarter", str(at + 1))
-        for at in range(4)
-    ]
-    spread = judge(shares, needed=1, alpha=ALPHA / 2)
+    masks = [example.rebuilt[1] for example in examples]
+    ends_removed = all(mask[-1] and not mask[0] for mask in masks)
+    details = [_long_tails(masks)] if ends_removed else []
+    quarters = _quarters(trial, [*masks, *removed])
+    # A pass needs texts enough for an empty quarter to show.
+    spread = judge(quarters, details, needed=0.999 * _LEAST_IN_A_QUARTER, alpha=ALPHA / 2)
     if not spread.verdict.held and not fresh.verdict.broken:
         return spread
-    ends = {tuple(example.rebuilt[1][[0, -1]]) for example in CORRUPTING.sample(trial)}
-    if fresh.verdict.held and ends == {(False, True)}:
+    if fresh.verdict.held and ends_removed:
         found = f"Every text started kept, and ended removed. {fresh.message}"
         return variant("ends_removed", found, *fresh.evidence)
     return fresh
+
+
+def _had_a_choice(subject: SpanCorrupter, mask: Flags) -> bool:
+    """The released sampler has none where one span is due, or runs of single tokens alternate."""
+    removed, kept = int(mask.sum()), int((~mask).sum())
+    if not removed or not kept:
+        return False
+    due = round(removed / (subject.mean_span or _USUAL_SPAN))
+    spans = min(due, kept, len(subject.sentinel_ids) - 1)
+    return bool(mask[0] or not mask[-1] or 1 < spans < max(removed, kept))
+
+
+def _span_lengths(mask: Flags) -> Ids:
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    return edges[1::2] - edges[::2]
+
+
+def _quarters(trial: Trial[SpanCorrupter], masks: list[Flags]) -> list[Share]:
+    """Where the noise falls, unless it is only a tail. One token a text keeps the draws apart."""
+    free = [m for m in masks if len(m) >= _SHORTEST_QUARTERED and (m[:-1] & ~m[1:]).any()]
+    found = np.array([4 * trial.rng.choice(np.flatnonzero(mask)) // len(mask) for mask in free])
+    return [
+        Share(
+            _REMOVED, (found == at).sum(), len(free), _LEAST_IN_A_QUARTER, 1, "quarter", str(at + 1)
+        )
+        for at in range(4)
+    ]
+
+
+def _long_tails(masks: list[Flags]) -> Share:
+    """In the released sampler the last span is like any other: at most half are the longer one."""
+    longer = [spans[-1] > spans[0] for spans in map(_span_lengths, masks) if len(spans) > 1]
+    return Share("texts whose last span is longer than the first", sum(longer), len(longer), 0, 0.6)
 
 
 def _spans_follow_length(examples: list[Corrupted]) -> bool:
@@ -54,51 +110,110 @@ def _spans_follow_length(examples: list[Corrupted]) -> bool:
     return len(kinds) == len({length for length, _ in kinds})
 
 
-def _unhampered(trial: Trial[SpanCorrupter]) -> tuple[list[Corrupted], Ids, Ids]:
-    """The examples with sentinels to spare, their lengths, and how many tokens each lost."""
-    subject, examples = trial.subject, CORRUPTING.sample(trial)
-    lengths = np.array([len(example.ids) for example in examples])
-    spans = subject.density * lengths / (subject.mean_span or 1)
+def _by_sentinels(trial: Trial[SpanCorrupter]) -> tuple[list[Corrupted], list[Corrupted]]:
+    """The examples with sentinels to spare, and those whose sentinels may have run out."""
+    subject, examples = trial.subject, _sample(trial)
+    spans = subject.density * _sizes(examples)[0] / (subject.mean_span or 1)
     margin = 2 if _spans_follow_length(examples) else 3 * np.sqrt(spans)
-    free = np.flatnonzero(spans + margin <= len(subject.sentinel_ids))
-    removed = np.array([examples[index].words[1].sum() for index in free], np.int64)
-    return [examples[index] for index in free], lengths[free], removed
+    free = spans + margin <= len(subject.sentinel_ids)
+    return list(compress(examples, free)), list(compress(examples, ~free))
+
+
+def _sizes(examples: list[Corrupted]) -> tuple[Ids, Ids]:
+    """Their lengths, and how many tokens each lost."""
+    lengths = np.array([len(example.ids) for example in examples], np.int64)
+    return lengths, np.array([example.words[1].sum() for example in examples], np.int64)
+
+
+def _repeated_draws(trial: Trial[SpanCorrupter], counts: Ids, lengths: Ids) -> bool:
+    """Whether the counts come from draws that repeat, and not from rounding a share of the text."""
+    off = abs(counts - lengths * counts.sum() / lengths.sum())
+    return known_to_fail(trial, span.ANYWHERE) and bool(off.max() > 1.5)
 
 
 @probe(span.DENSITY, SpanCorrupter)
 def density(trial: Trial[SpanCorrupter]) -> Finding:
-    rate, size, what = trial.subject.density, trial.subject.mean_span or 3, "removed tokens"
-    examples, lengths, removed = _unhampered(trial)
-    if not examples:
-        return inconclusive(_TOO_FEW_SENTINELS)
+    free, hampered = _by_sentinels(trial)
+    finding = _exact_density(trial.subject, free) if free else inconclusive(_TOO_FEW_SENTINELS)
+    if hampered and not finding.verdict.broken:
+        rough = _hampered_density(trial.subject, hampered)
+        finding = rough if rough.verdict.broken else finding
+    lengths, removed = _sizes(free or hampered)
+    if finding.verdict.broken and _repeated_draws(trial, removed, lengths):
+        return inconclusive(_REPEATED)
+    return finding
+
+
+def _exact_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding:
+    rate, size = subject.density, subject.mean_span or _USUAL_SPAN
+    lengths, removed = _sizes(examples)
     counts = Counts.of(lengths, 1, 0, removed)  # the special token is the EOS to come
-    finding = recognise(counts, rate, [counts.eligible - 1, counts.eligible], what)
-    if not finding.verdict.broken or is_fixed(counts, rate, counts.eligible):
+    caps = [counts.eligible - 1, counts.eligible]
+    finding = recognise(counts, rate, caps, _REMOVED, alpha=ALPHA / 2)
+    if not finding.verdict.broken or not removed.any() or is_fixed(counts, rate, counts.eligible):
         return finding
     # No rule counts the tokens: whole spans are drawn, and the last may miss the budget.
     long = lengths > lengths.max() / 2
     slack = (size - 1) / lengths[long].mean()
+    bounds = max(rate - slack, rate / 2), rate + slack
+    share = clumped(_REMOVED, removed[long].sum(), lengths[long].sum(), *bounds, size)
+    return judge([share], needed=rate / 3, alpha=ALPHA / 2)
+
+
+def _hampered_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding:
+    """A lack of sentinels never removes more, and leaves at least half of what they can hold."""
+    rate, size = subject.density, subject.mean_span or _USUAL_SPAN
+    lengths, removed = _sizes(examples)
+    room = max(len(subject.sentinel_ids) - 1, 1) * (subject.mean_span or 1)
+    least = np.minimum(np.floor(rate * lengths), room).sum() / 2 / lengths.sum()
+    most = min(rate + size / lengths.mean(), 1)
     share = clumped(
-        what, removed[long].sum(), lengths[long].sum(), rate - slack, rate + slack, size
+        f"{_REMOVED} where sentinels are scarce", removed.sum(), lengths.sum(), least, most, size
     )
-    return judge([share], needed=rate / 3)
+    return judge([share], needed=1, alpha=ALPHA / 2)
+
+
+def _own_draws(examples: list[Corrupted]) -> Finding:
+    """If each token has a draw of its own, a span's first token says nothing about the next."""
+    starts = goes_on = 0
+    due = 0.0
+    for mask in (example.rebuilt[1] for example in examples if len(example.ids) > 2):
+        first = ~mask[:-2] & mask[1:-1]
+        starts += int(first.sum())
+        goes_on += int((first & mask[2:]).sum())
+        due += first.sum() * (mask.sum() - 1) / (len(mask) - 2)
+    chance = due / max(starts, 1)
+    # A fifth of slack allows for a floor, and for ends that are always kept or removed.
+    bounds = chance - min(chance, 1 - chance) / 5, chance + min(chance, 1 - chance) / 5
+    share = Share("spans with a second token", goes_on, starts, *bounds)
+    return judge([share], needed=0.15, alpha=ALPHA / 2)
 
 
 @probe(span.LENGTH, SpanCorrupter, needs=declared("mean_span"))
 def length(trial: Trial[SpanCorrupter]) -> Finding:
     subject, what = trial.subject, "removed tokens that start a span"
     assert subject.mean_span
-    examples, lengths, removed = _unhampered(trial)
-    if not removed.any():
+    examples, _ = _by_sentinels(trial)
+    if not examples:
         return inconclusive(_TOO_FEW_SENTINELS)
+    rate, (lengths, removed) = subject.density, _sizes(examples)
+    if known_to_fail(trial, span.DENSITY):  # then sentinels may run out sooner than declared
+        rate = removed.sum() / lengths.sum()
+        examples = [e for e in examples if e.spans < len(subject.sentinel_ids) - 1]
+        lengths, removed = _sizes(examples)
+    if not removed.any():
+        return inconclusive("No token was removed.")
     spans = np.array([example.spans for example in examples])
+    if _repeated_draws(trial, spans, lengths):
+        return inconclusive(_REPEATED)
     # Tokens that are removed one by one still touch, by chance.
-    touching = 1 / max(1 - subject.density, 0.01)
+    own_draws = _own_draws(examples).verdict
+    touching = 1 if own_draws.broken else 1 / max(1 - rate, 0.01)
     fewest = np.minimum(removed / max(subject.mean_span, touching), lengths - removed)
     most = removed / subject.mean_span
 
     if _spans_follow_length(examples):  # then only rounding may move their number
-        due = subject.density * lengths / subject.mean_span
+        due = rate * lengths / subject.mean_span
         low, high = np.min([most, due, lengths - removed], axis=0), np.maximum(most, due)
         if (wrong := (spans < low - 1) | (spans > high + 1)).any():
             index = int(wrong.argmax())
@@ -112,10 +227,14 @@ def length(trial: Trial[SpanCorrupter]) -> Finding:
     total = removed.sum()
     overall = Share(what, spans.sum(), total, fewest.sum() / total, most.sum() / total)
     details = series(what, "length", *bands(lengths), spans, fewest, most, removed)
-    finding = judge([overall], details, needed=0.5 / subject.mean_span)
+    finding = judge([overall], details, needed=0.5 / subject.mean_span, alpha=ALPHA / 2)
     mean = f"A span has {total / spans.sum():.2f} tokens on average. {finding.message}"
     if finding.verdict.held and subject.mean_span < touching < 1.05 * total / spans.sum():
+        if not own_draws.held:
+            return inconclusive(f"{mean} There are too few to tell if tokens touch by chance.")
         return variant("single_tokens", mean, *finding.evidence)
-    if finding.verdict.broken and np.isclose(total / spans.sum(), touching, rtol=0.05):
-        finding = finding.plus(note="If each token has a draw of its own, declare mean_span=1.")
+    if finding.verdict.broken and own_draws.held and subject.mean_span > 1:
+        finding = finding.plus(
+            note="Each token seems to have its own draw. Meant? Declare mean_span=1."
+        )
     return replace(finding, message=mean)

@@ -1,5 +1,6 @@
 """What must hold of every span-corrupted text."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from redkey_properties.probes.data.span_layout import (
 from redkey_properties.registry import probe
 from redkey_properties.trial import Trial
 from redkey_spec import span
+from redkey_spec.claims import Claim
 from redkey_spec.data_subjects import UNSCORED, SpanCorrupter
 
 
@@ -42,6 +44,11 @@ class Corrupted(Layout):
     @property
     def exhausted(self) -> bool:
         return self.spans >= len(self.sentinels)
+
+    @property
+    def surplus(self) -> int:
+        """How many more tokens of text source and target hold than there were."""
+        return sum(int(words.sum()) for words in self.words) - len(self.ids)
 
     @cached_property
     def words(self) -> tuple[Flags, Flags]:
@@ -126,70 +133,113 @@ def eos(trial: Trial[SpanCorrupter]) -> Finding:
     return finding
 
 
+def _leak_rule(example: Corrupted) -> Finding | None:
+    kept, removed = example.source[example.words[0]], example.target[example.words[1]]
+    # A sentinel that is not reserved stands on both sides too, but is another claim's fault.
+    unmarked = example.sentinels[0] not in np.append(example.source, example.target)
+    if len(kept) + len(removed) <= len(example.ids) or example.exhausted or unmarked:
+        return None
+    tokens, counts = np.unique(example.ids, return_counts=True)
+    for token in np.intersect1d(kept, removed):
+        if 0 < counts[tokens == token].sum() < (kept == token).sum() + (removed == token).sum():
+            message = f"The target holds {token}, which the source still shows."
+            return example.breach(message, int((example.source == token).argmax()))
+    return None
+
+
+def _sentinels_rule(example: Corrupted) -> Finding | None:
+    if example.exhausted and example.surplus > 0:
+        return example.breach(
+            f"All {len(example.sentinels)} sentinels are in use, and source and target hold more "
+            "other ids than the text. Limit the number of spans, or lower max_length.",
+            int(np.flatnonzero(example.marks[0])[-1]),
+        )
+    if not example.spans and example.words[1].any():
+        return example.breach("The target has text, but the source has no declared sentinel.")
+    return sentinel_rule(example)
+
+
+def rebuild_rule(example: Corrupted) -> Finding | None:
+    rebuilt, removed = example.rebuilt
+    if (column := first_difference(rebuilt, example.ids)) is not None:
+        return failed(
+            f"Source and target spell {len(rebuilt)} tokens, which differ from the text's "
+            f"{len(example.ids)} at position {column}.",
+            excerpt(example.shown | {"rebuilt": rebuilt}, column),
+        )
+    runs = (np.diff(removed, prepend=False) & removed).sum()
+    if runs != example.spans:
+        return example.breach(f"{example.spans} sentinels stand for {runs} removed spans.")
+    return None
+
+
+def _beneath(trial: Trial[SpanCorrupter]) -> dict[Claim, Callable[[Corrupted], object]]:
+    # A target without EOS was cut short, unless none has one.
+    sample = CORRUPTING.sample(trial)
+    some_end = not all(map(eos_rule, sample))
+    # Tokens that get lost leave some spans empty, and others only short.
+    loses = any(example.surplus < 0 and _sentinels_rule(example) for example in sample)
+    return {
+        span.END: lambda example: some_end and eos_rule(example),
+        span.NO_LEAK: lambda example: example.surplus > 0,
+        span.SENTINELS: lambda example: _sentinels_rule(example) or (loses and example.surplus < 0),
+    }
+
+
 @probe(span.NO_LEAK, SpanCorrupter)
 def no_leak(trial: Trial[SpanCorrupter]) -> Finding:
-    def rule(example: Corrupted) -> Finding | None:
-        kept, removed = example.source[example.words[0]], example.target[example.words[1]]
-        # A sentinel that is not reserved stands on both sides too, but is another claim's fault.
-        unmarked = example.sentinels[0] not in np.append(example.source, example.target)
-        if len(kept) + len(removed) <= len(example.ids) or example.exhausted or unmarked:
-            return None
-        tokens, counts = np.unique(example.ids, return_counts=True)
-        for token in np.intersect1d(kept, removed):
-            if 0 < counts[tokens == token].sum() < (kept == token).sum() + (removed == token).sum():
-                message = f"The target holds {token}, which the source still shows."
-                return example.breach(message, int((example.source == token).argmax()))
-        return None
-
-    return CORRUPTING.hold(trial, rule)
+    return CORRUPTING.hold(trial, _leak_rule)
 
 
 @probe(span.SENTINELS, SpanCorrupter)
 def sentinels(trial: Trial[SpanCorrupter]) -> Finding:
-    def rule(example: Corrupted) -> Finding | None:
-        surplus = sum(words.sum() for words in example.words) > len(example.ids)
-        if example.exhausted and surplus:
-            return example.breach(
-                f"All {len(example.sentinels)} sentinels are in use, and ordinary ids stand in for "
-                "more. Limit the number of spans, or lower max_length.",
-                int(np.flatnonzero(example.marks[0])[-1]),
-            )
-        if not example.spans and example.words[1].any():
-            return example.breach("The target has text, but the source has no declared sentinel.")
-        return sentinel_rule(example)
-
-    finding = CORRUPTING.hold(trial, rule)
-    examples = [example for example in CORRUPTING.sample(trial) if example.spans]
+    finding = CORRUPTING.hold(trial, _sentinels_rule, _beneath(trial))
+    if not finding.verdict.held:
+        return finding
+    examples = [e for e in CORRUPTING.sample(trial) if e.spans and not _sentinels_rule(e)]
+    if mixed := _mixed_layouts(examples):
+        return mixed
     for name, departures in {
         "no_opening_sentinel": [example for example in examples if not example.opens],
         "no_closing_sentinel": [example for example in examples if not example.closes],
     }.items():
-        if finding.verdict.held and departures:
+        if departures:
             return variant(name, finding.message, excerpt(departures[0].shown))
     return finding
 
 
+def _mixed_layouts(examples: list[Corrupted]) -> Finding | None:
+    """A layout leaves out a sentinel by rule: always, or if that end of the text is removed."""
+    seen: dict[tuple[str, bool], bool] = {}
+    for example in examples:
+        if example.exhausted or eos_rule(example) or rebuild_rule(example):
+            continue
+        first, last = example.rebuilt[1][[0, -1]]
+        for end, present in (
+            (("opening", first), example.opens),
+            (("closing", last), example.closes),
+        ):
+            if seen.setdefault(end, present) != present:
+                return example.breach(
+                    f"Of texts that are alike at that end, some targets have the {end[0]} "
+                    "sentinel, and others do not."
+                )
+    return None
+
+
 @probe(span.REBUILDS, SpanCorrupter)
 def rebuilds(trial: Trial[SpanCorrupter]) -> Finding:
-    def rule(example: Corrupted) -> Finding | None:
-        rebuilt, removed = example.rebuilt
-        if (column := first_difference(rebuilt, example.ids)) is not None:
-            return failed(
-                f"Source and target spell {len(rebuilt)} tokens, which differ from the text's "
-                f"{len(example.ids)} at position {column}.",
-                excerpt(example.shown | {"rebuilt": rebuilt}, column),
-            )
-        runs = (np.diff(removed, prepend=False) & removed).sum()
-        if runs != example.spans:
-            return example.breach(f"{example.spans} sentinels stand for {runs} removed spans.")
-        return None
-
-    return CORRUPTING.hold(trial, rule)
+    return CORRUPTING.hold(trial, rebuild_rule, _beneath(trial))
 
 
 @probe(span.DECODER_INPUT, SpanCorrupter)
 def decoder_input(trial: Trial[SpanCorrupter]) -> Finding:
     if all(example.decoder_input is None for example in CORRUPTING.sample(trial)):
         return skipped("Let `corrupt` return the decoder's input as a third item.")
-    start_id = trial.subject.start_id
-    return CORRUPTING.hold(trial, lambda example: decoder_input_rule(example, start_id))
+
+    def rule(example: Corrupted) -> Finding | None:
+        if example.decoder_input is None:
+            return example.breach("Other calls return the decoder's input, but this one does not.")
+        return decoder_input_rule(example, trial.subject.start_id)
+
+    return CORRUPTING.hold(trial, rule)

@@ -8,10 +8,14 @@ from redkey_impl.objectives import Flags
 from redkey_properties.findings import Finding, failed, inconclusive, passed, skipped
 from redkey_properties.probes.data.batches.facts import real_tokens
 from redkey_properties.probes.data.batches.records import ABSENT, Record
-from redkey_properties.probes.data.clm import shift_found
+from redkey_properties.probes.data.clm import MOSTLY, shift_found
 from redkey_properties.probes.data.counts import Counts
 from redkey_properties.probes.data.mlm_hiding import branch_of, branch_shares
-from redkey_properties.probes.data.mlm_selection import selection_rate
+from redkey_properties.probes.data.mlm_selection import (
+    rate_beside_specials,
+    rough_rate,
+    selection_rate,
+)
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import excerpt, same_shape
 from redkey_properties.probes.data.span_layout import (
@@ -20,10 +24,14 @@ from redkey_properties.probes.data.span_layout import (
     eos_rule,
     sentinel_rule,
 )
-from redkey_properties.statistics import clumped, judge
+from redkey_properties.statistics import judge
 from redkey_spec import clm, mlm, span
 from redkey_spec.claims import Claim
 from redkey_spec.data_subjects import UNSCORED, Batches
+
+# Repeated masks are not draws of their own. A stream of them counts for no more selected tokens
+# than a usual batch has, which still shows a gross deviation.
+_PICKS_OF_A_BATCH = 600
 
 
 class Tally:
@@ -94,6 +102,7 @@ class MaskedTally(Tally):
         if self.specials or record.keep is not None:
             complaint = "a special token or padding is selected"
             self.forbid(mlm.SPECIALS, record, selected & ~eligible, complaint)
+        selected = selected & eligible
         if mask_id is not None:
             lost = real & (originals == mask_id)
             self.forbid(mlm.LABELS, record, lost, "a mask token has no label, or itself as one")
@@ -113,25 +122,32 @@ class MaskedTally(Tally):
     def finding(self, claim: Claim) -> Finding:
         if claim is mlm.INDEPENDENT:
             return self.repeats.finding()
+        if mlm.LABELS in self.breaches and mlm.LABELS in claim.despite:
+            return inconclusive("With wrong labels, the original text is not known.")
         if claim is mlm.SELECTION_RATE:
             return self._rate(Counts.merged(self.counts))
         if claim is mlm.BRANCHES and claim in self.tried:
             choices = max((self.facts.vocab_size or self.highest) // 2, 2)
-            return judge(branch_shares(self.branches, self.facts.split, choices), needed=0.1)
+            shares = branch_shares(self.branches, self.facts.split, choices)
+            part = self._independent_part(self.branches.sum())
+            return judge([share.thinned(part) for share in shares], needed=0.1)
         return super().finding(claim)
 
+    def _independent_part(self, picks: float) -> float:
+        """The part of the sample that may be taken for draws of their own."""
+        if not self.repeats.finding().verdict.broken:
+            return 1
+        return min(self.repeats.fresh_share, _PICKS_OF_A_BATCH / max(picks, 1))
+
     def _rate(self, counts: Counts) -> Finding:
-        rate, tokens = self.facts.rate, counts.total(counts.eligible)
-        if not tokens:
+        if not counts.total(counts.eligible):
             return inconclusive("There is no ordinary token.")
-        if not self.facts.whole_words:
-            return selection_rate(self.facts, counts, spared=0.01)  # such as the unknown token
-        # Without the words' edges, a row's budget is known only to within a word or so.
-        due = np.minimum(rate * counts.eligible, self.facts.max_predictions or np.inf)
-        mean, slack = counts.total(due) / tokens, counts.rows.sum() / tokens
-        hits = counts.total(counts.selected)
-        share = clumped("selected tokens", hits, tokens, mean - slack, mean + slack, size=2)
-        return judge([share], needed=rate / 2)
+        part = self._independent_part(counts.total(counts.selected))
+        if part < 1 or self.facts.whole_words:
+            return judge([rough_rate(self.facts, counts).thinned(part)], needed=self.facts.rate / 2)
+        if mlm.SPECIALS in self.breaches:
+            return rate_beside_specials(self.facts, counts)
+        return selection_rate(self.facts, counts, spared=0.01)  # such as the unknown token
 
 
 class NextTokenTally(Tally):
@@ -141,6 +157,7 @@ class NextTokenTally(Tally):
         super().__init__(facts)
         self.steps: int | None = None if facts.shifts is None else int(facts.shifts)
         self.agreement: Counter[int] = Counter()
+        self.scored = 0
 
     def inspect(self, record: Record) -> None:
         same_shape(inputs=record.inputs, labels=record.labels)
@@ -148,6 +165,7 @@ class NextTokenTally(Tally):
         real = real_tokens(inputs, record.keep, facts.pad_id)
         if record.keep is None and facts.eos_id in (None, facts.pad_id):
             real |= _moved(real, -1) & (inputs != ABSENT)  # the first pad may be a real EOS
+        self.scored += int((scored & real).sum())
         for steps in 0, 1, 2, -1:
             self.agreement[steps] += (scored & real & (labels == _moved(inputs, steps))).sum()
         if self.steps is None and scored.any():
@@ -170,15 +188,19 @@ class NextTokenTally(Tally):
 
     def finding(self, claim: Claim) -> Finding:
         finding = super().finding(claim)
+        if clm.SHIFT in self.breaches and clm.SHIFT in claim.despite:
+            return inconclusive("With a wrong shift, it is not known which token a label is for.")
         if claim is not clm.SHIFT:
             return finding
         if self.steps is None:
             return failed("No label is scored.")
-        [(steps, _)] = self.agreement.most_common(1)
+        [(steps, agreeing)] = self.agreement.most_common(1)
         found = shift_found(steps, self.facts.shifts if steps != self.steps else None)
         if finding.verdict.held:
-            return passed(f"{finding.message} {found} The loss must {'not ' * steps}shift them.")
-        return finding.plus(note=found * (steps != self.steps))
+            duty = "must not" if steps else "must"
+            return passed(f"{finding.message} {found} The loss {duty} shift them.")
+        explains = steps != self.steps and agreeing > MOSTLY * self.scored
+        return finding.plus(note=found) if explains else finding
 
 
 _AT = "at that position", "at the next position"
@@ -207,7 +229,8 @@ class SpanTally(Tally):
                 # Texts are often packed with an EOS between them, so only the end is looked at.
                 end = Layout(target[:0], target[-1:], None, sentinels, facts.eos_id)
                 findings[span.END] = eos_rule(end) and eos_rule(example)
-            if len(sentinels):
+            cut_short = findings.get(span.END) and len(target) == len(labels)
+            if len(sentinels) and not cut_short:
                 findings[span.SENTINELS] = sentinel_rule(example)
             if given is not None:
                 findings[span.DECODER_INPUT] = decoder_input_rule(example, None)
@@ -215,6 +238,11 @@ class SpanTally(Tally):
             for claim, finding in findings.items():
                 if finding:
                     self.breaches.setdefault(claim, finding.plus(note=f"In {self.place(row)}."))
+
+    def finding(self, claim: Claim) -> Finding:
+        if claim is span.SENTINELS and len(self.facts.sentinel_ids) and claim not in self.tried:
+            return inconclusive("Every target lacks its EOS, and may have been cut short.")
+        return super().finding(claim)
 
 
 TALLIES: dict[str | None, type[Tally]] = {
