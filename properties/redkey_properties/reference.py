@@ -7,7 +7,7 @@ import numpy as np
 
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_spec.configs import FAMILIES
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
 from redkey_spec.subject import Subject
 
 TINY_MASK_ID = 3
@@ -22,7 +22,7 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         "vocab_size": config.vocab_size,
         "max_length": config.max_length,
         "pad_id": config.token(config.pad_id),
-        "padding": "both",
+        "padding": Implied("both"),
         "layers": max(config.stacks.values()),
         "parameters": model.weights,
         "config": config,

@@ -32,6 +32,15 @@ def result_of(name, claim=None, profile="default"):
         ("chunk_unmasked_after_cache", "Holds one token at a time", "restart"),
         ("window_one_too_short_in_two_layers", "the reach is 14, not 12", "declare"),
         ("repeated_four_grams_banned", "a ban on repeats", "Holds"),
+        ("cached_positions_off_by_one", "position is one too low", "restart"),
+        ("cached_buckets_are_two_way", "Holds at length", "Likely cause"),
+        ("chunk_unmasked_after_cache", "depends on a later token", "Likely cause"),
+        ("chunk_shares_one_position", "Holds one token at a time", "later token"),
+        ("dropout_left_on", "fixing the global generators stops", "dropout"),
+        ("faint_jitter_left_on", "does not stop", "dropout"),
+        ("packed_positions_run_on", "positions do not start again", "run on"),
+        ("later_documents_scaled", "depend on its number", "Likely cause"),
+        ("blocks_do_not_look_back", "`chunk=`", "Likely cause"),
         ("source_memo_ignores_the_mask", "the ids but not the mask", "first tokens"),
     ],
 )
@@ -56,3 +65,19 @@ def test_the_row_that_failed_is_shown_even_in_a_wide_batch():
     row = int(re.search(r"of row (\d+)", result.message)[1])
     assert row >= 32
     assert f"ids[{row}]" in result.evidence[0].rows
+
+
+@pytest.mark.parametrize(
+    ("name", "claim", "variant"),
+    [
+        ("packed_decoder_with_running_positions", "packing.alone", "running_positions"),
+        ("packed_encoder_with_running_positions", "packing.alone", "running_positions"),
+        ("alibi", "positions.given", "distance_by_slot"),
+        ("rotary_decoder_by_slot", "positions.given", "distance_by_slot"),
+        ("rotary_encoder_by_slot", "positions.given", "distance_by_slot"),
+        ("banned_tokens", "output.finite", "banned_tokens"),
+        ("drifting_in_bfloat16", "determinism.repeats", "rounding"),
+    ],
+)
+def test_a_variant_whose_explanation_holds_is_granted(name, claim, variant):
+    assert result_of(name, claim, "quick").variant == variant

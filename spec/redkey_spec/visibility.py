@@ -20,6 +20,12 @@ def reads(
     return in_order if window is None else in_order & (abs(query - key) < window)
 
 
+def same_chunk(query: ArrayLike, key: ArrayLike, chunk: int | None) -> NDArray[np.bool_]:
+    """Chunked attention stays within blocks of `chunk` positions. None is one block for all."""
+    query, key = np.broadcast_arrays(query, key)
+    return np.asarray(query // chunk == key // chunk) if chunk else np.ones(query.shape, bool)
+
+
 def grid(queries: int, keys: int, *, causal: bool) -> NDArray[np.bool_]:
     return reads(np.arange(queries)[:, None], np.arange(keys), causal=causal)  # [queries, keys]
 
@@ -54,6 +60,7 @@ READS_PAST = Claim(
     "An output depends on its own token and on every earlier one.",
     "GPT, section 3.1",
     rests_on=(NO_TRACE, NO_FUTURE),
+    despite=(NO_FUTURE,),
 )
 NO_LENGTH = Claim(
     "causal.no_length",
@@ -66,10 +73,11 @@ TWO_WAY_PREFIX = Claim(
     "In a prefix language model, every position reads the whole prefix.",
     "T5, section 3.2.1",
     rests_on=(READS_PAST,),
+    despite=(NO_FUTURE,),
 )
 CAUSAL_WINDOW = Claim(
     "causal.window",
-    "With a sliding window, no token is felt beyond the reach of all the layers.",
+    "With a sliding window or chunks, no output depends on a token beyond the layers' reach.",
     "Longformer, section 3.1",
     rests_on=(VARIES,),
 )
@@ -91,7 +99,8 @@ MASK_TOKEN = Claim(
 )
 TWO_WAY_WINDOW = Claim(
     "bidirectional.window",
-    "With a sliding window, no token is felt beyond the reach of all the layers, on either side.",
+    "With a sliding window or chunks, no output depends on a token beyond the layers' reach, "
+    "on either side.",
     "Longformer, section 3.1",
     rests_on=(VARIES,),
 )

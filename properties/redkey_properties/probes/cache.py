@@ -13,33 +13,17 @@ from redkey_properties.rig.agreement import Comparison, agree
 from redkey_properties.rig.hunt import hunt
 from redkey_properties.rig.memos import keyed_on_ids, keyed_on_start
 from redkey_properties.rig.plans import Plan, wide_scenes
-from redkey_properties.rig.reading import read_outputs
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Scene
+from redkey_properties.rig.stepping import stepped
 from redkey_properties.trial import Trial
 from redkey_spec.decoding import CHUNKS, FRESH, STEPS
 from redkey_spec.model_subjects import Writer
+from redkey_spec.results import Verdict
+from redkey_spec.visibility import NO_LENGTH
 
 # Given the fewest tokens that the first chunk may have: the slots where later chunks start.
 Split = Callable[[Scene, int], list[int]]
-
-
-def _stepped(rig: Rig, inputs: Inputs, starts: list[int], whole_keep: bool = True) -> Floats:
-    """The outputs [B,T,D] of feeding `step` one chunk after another."""
-    state, pieces = None, []
-    for start, end in pairwise([0, *starts, inputs.ids.shape[1]]):
-        chunk = inputs.part(slots=slice(start, end))
-        given = (inputs.source, chunk.ids, state) if rig.has_source else (chunk.ids, state)
-        keep = inputs.keep[:, :end] if whole_keep else chunk.keep
-        returned = rig.call("step", chunk, *given, keep=keep)
-        if not isinstance(returned, tuple | list) or len(returned) != 2:
-            kind = type(returned).__name__
-            raise Stop(failed(f"step returned a {kind}, not the pair (outputs, state)."))
-        pieces.append(read_outputs(returned[0], "step", *chunk.ids.shape))
-        state = returned[1]
-    if len({piece.shape[2] for piece in pieces}) > 1:
-        raise Stop(failed("step's outputs change their width from one call to the next."))
-    return rig.cleaned(np.concatenate(pieces, axis=1), inputs)
 
 
 def _takes_whole_keep(trial: Trial[Writer]) -> bool:
@@ -48,7 +32,7 @@ def _takes_whole_keep(trial: Trial[Writer]) -> bool:
     inputs = rig.stage(replace(rig.small_scene(5), optional=("keep",)))
     for whole in (True, False) if trial.subject.names("step", "keep") else ():
         try:
-            _stepped(rig, inputs, [inputs.ids.shape[1] // 2], whole)
+            stepped(rig, inputs, [inputs.ids.shape[1] // 2], whole)
         except Stop:
             continue
         return whole
@@ -63,7 +47,10 @@ def _sides(rig: Rig) -> list[str]:
 
 def _plan(rig: Rig, shares: float, longest: bool = False) -> Plan:
     prefixes = (False, rig.names("prefix") and rig.model.names("step", "prefix"))
-    return Plan(("none", *_sides(rig)), prefixes=prefixes, shares=shares, longest=longest)
+    plan = Plan(("none", *_sides(rig)), prefixes=prefixes, shares=shares, longest=longest)
+    if switch := rig.trial.finding(NO_LENGTH).smallest:  # the steps must cross that length
+        return replace(plan, besides=(rig.small_scene(switch.length + 2),))
+    return plan
 
 
 def _stage(rig: Rig, scene: Scene) -> Inputs:
@@ -103,43 +90,59 @@ def _against_forward(rig: Rig, split: Split, scene: Scene) -> Comparison:
     inputs = _stage(rig, scene)
     # The first chunk holds a real token of every row, and all of a two-way prefix.
     starts = split(scene, max(int(inputs.keep.argmax(axis=1).max()) + 1, scene.prefix))
-    cached = _stepped(rig, inputs, starts, rig.trial.shared(_takes_whole_keep))
-    gaps = rig.gap(rig.run(inputs), cached)
+    cached = stepped(rig, inputs, starts, rig.trial.shared(_takes_whole_keep))
+    gaps = rig.gap(_full_pass(rig, inputs, starts), cached)
     sizes = np.diff([0, *starts, scene.length]).tolist()
     chunks = " + ".join(map(str, sizes if len(sizes) < 8 else [*sizes[:3], "...", sizes[-1]]))
     routes = f"forward and step in chunks of {chunks}"
     return Comparison(inputs, gaps, routes, lambda: _cause(rig, inputs, starts, cached, gaps))
 
 
+def _full_pass(rig: Rig, inputs: Inputs, starts: list[int]) -> Floats:
+    """Where outputs depend on the length, each chunk gets a pass over the text so far."""
+    if rig.trial.verdict(NO_LENGTH) is not Verdict.FAIL:
+        return rig.run(inputs)
+    chunks = pairwise([0, *starts, inputs.ids.shape[1]])
+    return np.hstack([rig.run(inputs.part(slots=slice(end)))[:, start:] for start, end in chunks])
+
+
 def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Floats) -> str:
+    """The first explanation that reproduces what `step` gave."""
+
     def same(one: Floats, other: Floats) -> bool:
         return noise.tolerated(rig, rig.gap(one, other).max())
 
+    def steps(text: Inputs, starts: list[int]) -> Floats:
+        return stepped(rig, text, starts, rig.trial.shared(_takes_whole_keep))
+
     if not starts or not noise.tolerated(rig, gaps[:, : starts[0]].max()):
         return "Already the first chunk differs, before anything is cached."
-    if inputs.keep.all() and inputs.ids.shape[1] > (rig.model.window or np.inf):
-        return "Likely cause: keys leave the cache's window too soon, or too late."
+    slots, start = np.arange(inputs.ids.shape[1]), starts[-1]
     if rig.trial.claim is CHUNKS:
-        return (
-            "Holds one token at a time. Likely cause: a chunk's triangle is missing, or it or the "
-            "positions are counted from the first key rather than from the end of the cache."
-        )
-    if not (inputs.keep.all() and inputs.source_keep.all()):
-        return "Likely cause: the cache forgets which slots are padding, or counts them."
-    if len(inputs.ids) > 1:
-        return "Likely cause: the rows of the cache are mixed up."
-    last = inputs.part(slots=slice(starts[-1], None))
-    if same(cached[:, starts[-1] :], rig.run(replace(last, positions=last.positions * 0))):
+        other_end = rig.vary(inputs, rig.generator(10), ids=slots == slots[-1])
+        if same(cached[:, :-1], steps(other_end, starts)[:, :-1]):
+            return "Holds one token at a time."
+        return "Holds one token at a time. Within a chunk, an output depends on a later token."
+    last = inputs.part(slots=slice(start, None))
+    if same(cached[:, start:], rig.run(replace(last, positions=last.positions * 0))):
         return "Likely cause: the cache is not read; a step equals its token alone."
+    mistakes = {
+        "positions restart in the cache": inputs.positions * (slots < starts[0]),
+        "a new token's position is one too low": inputs.positions - (slots >= starts[0]),
+        "a new token's position is one too high": inputs.positions + (slots >= starts[0]),
+    }
+    for words, positions in mistakes.items() if rig.names("positions") else ():
+        told = replace(inputs, positions=positions, optional=(*inputs.optional, "positions"))
+        if positions.max() < rig.model.max_length and same(cached, rig.run(told)):
+            return f"Likely cause: {words}. `forward` gives the same when it is told so."
     # With absolute positions, only they can tell the copies of a repeated token apart.
     text = _stage(rig, rig.small_scene(5))
     repeated = replace(text, ids=text.ids * 0 + text.ids[0, 0], optional=inputs.optional)
     full = rig.run(repeated)[0]
-    singly = list(range(1, len(full)))
-    steps = _stepped(rig, repeated, singly, rig.trial.shared(_takes_whole_keep))[0]
-    if same(steps[-1], steps[0]) and not same(full[-1], full[0]):
+    singly = steps(repeated, list(range(1, len(full))))[0]
+    if same(singly[-1], singly[0]) and not same(full[-1], full[0]):
         return "Likely cause: positions restart in the cache."
-    return "Likely cause: a position that is off by the cached length or by one, or a lost key."
+    return ""
 
 
 _HAS_STEP = declared("step")
@@ -150,10 +153,10 @@ def fresh(trial: Trial[Writer]) -> Finding:
     rig = Rig(trial)
 
     def at_once(inputs: Inputs) -> Floats:
-        return _stepped(rig, _being_written(rig, inputs), [])
+        return stepped(rig, _being_written(rig, inputs), [])
 
     def last_apart(inputs: Inputs) -> Floats:
-        return _stepped(rig, inputs, [inputs.ids.shape[1] - 1], trial.shared(_takes_whole_keep))
+        return stepped(rig, inputs, [inputs.ids.shape[1] - 1], trial.shared(_takes_whole_keep))
 
     def test(scene: Scene) -> Finding | None:
         text, other = _stage(rig, scene), _stage(rig, scene.redrawn(1))
@@ -164,8 +167,7 @@ def fresh(trial: Trial[Writer]) -> Finding:
         if noise.tolerated(rig, moved):
             return None
         message = f"From state=None, one text gave outputs {moved:.1e} apart at different times."
-        cause = "Likely cause: a cache or a counter that outlives its state."
-        return failed(message, text.show(), notes=[cause])
+        return failed(message, text.show())
 
     finding = hunt(rig, Plan(shortest=2, up_to=8, shares=0.5), test)
     return finding.unless(
@@ -178,8 +180,28 @@ def steps(trial: Trial[Writer]) -> Finding:
     rig = Rig(trial)
     split = _one_at_a_time(rig)
     plan = _plan(rig, 2.5, True)
-    plan = replace(plan, besides=wide_scenes(rig, plan.paddings[-1]))
-    return agree(rig, plan, lambda scene: _against_forward(rig, split, scene))
+    plan = replace(plan, besides=(*plan.besides, *wide_scenes(rig, plan.paddings[-1])))
+    finding = agree(rig, plan, lambda scene: _against_forward(rig, split, scene))
+    if rig.precision.coarse and not finding.verdict.broken:
+        return _unread_cache(rig) or finding
+    return finding
+
+
+def _unread_cache(rig: Rig) -> Finding | None:
+    """Coarse rounding can cover a small difference, but not that the cache counts for nothing."""
+    moves_forward = 0
+    for draw in range(rig.patience // 4):
+        before = _stage(rig, rig.small_scene(2, draw=draw))
+        after = rig.vary(before, rig.generator(10, draw), ids=np.array([True, False]))
+        both = before.above(after)  # in one batch, for a model whose rows share their scales
+        first, second = stepped(rig, both, [1], rig.trial.shared(_takes_whole_keep))[:, 1]
+        if rig.gap(first, second):
+            return None
+        moves_forward += bool(rig.gap(*rig.run_both(before, after))[0, 1] > noise.quiet(rig))
+    if moves_forward <= rig.patience // 8:
+        return None
+    message = "Changing the cached token never moved the next step's output, as it does forward's."
+    return failed(message, before.show(after))
 
 
 @probe(CHUNKS, Writer, needs=_HAS_STEP)

@@ -7,7 +7,7 @@ from redkey_properties.registry import probe
 from redkey_properties.rig.author import Author, author_for, lacks_generate
 from redkey_properties.rig.hunt import hunt
 from redkey_properties.rig.plans import Plan
-from redkey_properties.rig.scenes import Scene
+from redkey_properties.rig.scenes import Scene, safe_length
 from redkey_properties.trial import Trial
 from redkey_spec.decoding import GREEDY, SOLO
 from redkey_spec.model_subjects import Writer
@@ -15,16 +15,19 @@ from redkey_spec.model_subjects import Writer
 
 def _writes_greedily(author: Author, plan: Plan) -> Finding:
     rig = author.rig
+    # The text must stay as clear of a known failure as its prompt is.
+    limits = (safe_length(smallest.length) for smallest in rig.trial.avoided.values())
+    longest = min([author.model.max_length, *filter(None, limits)])
 
     def test(scene: Scene) -> Finding | None:
         prompts = author.prompts(scene)
-        room = author.model.max_length - prompts.ids.shape[1]
+        room = longest - prompts.ids.shape[1]
         count = min(max(rig.rounds(replace(scene, length=1, source=0)), 3), room)
         rows = author.write(prompts, count)
         faults = (author.fault(prompts, row, text, count) for row, text in enumerate(rows))
         return next(filter(None, faults), None)
 
-    return hunt(rig, replace(plan, up_to=author.model.max_length - (not rig.has_source)), test)
+    return hunt(rig, replace(plan, up_to=longest - (not rig.has_source)), test)
 
 
 @probe(GREEDY, Writer, needs=lacks_generate)

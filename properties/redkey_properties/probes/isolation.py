@@ -7,18 +7,13 @@ import numpy as np
 
 from redkey_properties.findings import Finding, failed, inconclusive, variant
 from redkey_properties.registry import named, probe
-from redkey_properties.rig import pictures
+from redkey_properties.rig import noise, pictures
 from redkey_properties.rig.agreement import Comparison, agree
-from redkey_properties.rig.hunt import (
-    every_path,
-    fails_unpadded,
-    hunt,
-    one_row_if_rows_mix,
-    with_padding,
-)
+from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix, with_padding
 from redkey_properties.rig.independence import Leak, unfelt
 from redkey_properties.rig.noise import steady_rig
 from redkey_properties.rig.plans import Plan, aimed_slots, wide_scenes
+from redkey_properties.rig.positions import against_running_positions
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Inputs, Mask, Scene
 from redkey_properties.trial import Trial
@@ -33,14 +28,10 @@ def rows_independent(trial: Trial[Model]) -> Finding:
     rig = steady_rig(trial)
 
     def report(leak: Leak) -> Finding:
-        notes = [
-            "Likely cause: a statistic, a softmax or a reshape that runs over the batch axis.",
-            'If the model is dynamically quantised, declare `precision="int8"`.'
-            * (rig.model.precision is None and 1e-4 < leak.moved < 0.1),
-        ]
-        return failed(
-            f"Changing other rows moved {leak.output} {leak.amount}.", leak.rows, notes=notes
-        )
+        message = f"Changing other rows moved {leak.output} {leak.amount}."
+        advice = 'If the model is dynamically quantised, declare `precision="int8"`.'
+        may_be_int8 = rig.model.precision is None and 1e-4 < leak.moved < 0.1
+        return failed(message, leak.rows, notes=[advice] if may_be_int8 else [])
 
     def test(scene: Scene) -> Finding | None:
         inputs, rng = rig.stage(scene), rig.generator(5)
@@ -54,17 +45,23 @@ def rows_independent(trial: Trial[Model]) -> Finding:
 
         rows = aimed_slots(rig, scene, 0, scene.rows - 1)[: rig.rounds(scene, least=2)]
         finding = unfelt(rig, inputs, map(all_but, rows), report)
-        if finding is None and rig.precision.shared_scales:
-            # That held within one batch, under one set of scales. Does it across two?
-            changed, watched = all_but(rows[0])
-            if (rig.gap(rig.run(inputs), rig.run(changed)) * watched).any():
-                return inconclusive("In dynamic int8 the rows share their scales, and so do mix.")
-        return finding
+        if finding or not rig.precision.shared_scales:
+            return finding
+        # That held within one batch, under one set of scales. Does it across two?
+        outputs, (changed, watched) = rig.run(inputs), all_but(rows[0])
+        moved = rig.gap(outputs, rig.run(changed)) * watched
+        if not moved.any():
+            return None
+        row, slot = divmod(int(moved.argmax()), scene.length)
+        again = (rig.gap(outputs, rig.run(all_but(row)[0]))[row, slot] for _ in range(4))
+        if moved.max() > rig.precision.floor and all(x > rig.precision.floor for x in again):
+            return report(Leak(inputs, changed, row, slot, moved.max(), rig.precision.floor))
+        return inconclusive("In dynamic int8 the rows share their scales, and so do mix.")
 
     return hunt(rig, with_padding(rig, Plan(min_rows=2, besides=wide_scenes(rig))), test)
 
 
-def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comparison:
+def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str = "") -> Comparison:
     inputs = rig.stage(scene)
     together = rig.run(inputs)
     gaps = np.zeros(inputs.ids.shape)
@@ -80,10 +77,9 @@ def _against_each_alone(rig: Rig, scene: Scene, routes: str, cause: str) -> Comp
 @probe(isolation.ROW_ALONE, Model)
 def row_alone(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
-    cause = "Likely cause: positions or a mask laid along the batch axis, or a scale by batch size."
 
     def compare(scene: Scene) -> Comparison:
-        return _against_each_alone(rig, scene, "the batch and that row alone", cause)
+        return _against_each_alone(rig, scene, "the batch and that row alone")
 
     return agree(rig, Plan(min_rows=2, besides=wide_scenes(rig)), compare)
 
@@ -101,8 +97,10 @@ def _lacks_padding(model: Model) -> str:
 def padding_finite(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
     finding = hunt(rig, Plan(rig.sides, shares=0.5), rig.exercise)
-    cause = "Likely cause: a padded query with no key to read, whose softmax is 0/0."
-    return finding.plus(note=cause) if finding.verdict is Verdict.FAIL else finding
+    # Only left padding before a causal mask leaves a query without a key.
+    if rig.causal and "Holds with right padding; fails with left padding." in finding.notes:
+        return finding.plus(note="Likely cause: a padded query has no key, so its softmax is 0/0.")
+    return finding
 
 
 @probe(isolation.PADDING_UNREAD, Model, needs=_lacks_keep)
@@ -142,17 +140,20 @@ def padded_alone(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
 
     def compare(scene: Scene) -> Comparison:
-        cause = "Likely cause: padding is read, or counted in a length or a mean."
-        if scene.padding != "right":
-            cause = "Likely cause: left padding is read, or is counted in the positions."
-            if not rig.names("positions"):
-                cause += " A model with absolute positions needs a `positions` argument for this."
-        return _against_each_alone(rig, scene, "the padded batch and that row alone", cause)
+        cause = ""
+        if trial.verdict(isolation.PADDING_UNREAD).held:
+            cause = "What the padding holds is not read, so it is its amount that counts. "
+        if scene.padding != "right" and not rig.names("positions"):
+            cause += "With absolute positions, left padding needs a `positions` argument."
+        return _against_each_alone(rig, scene, "the padded batch and that row alone", cause.strip())
 
     finding = agree(rig, Plan(rig.sides, shares=2.5), compare)
     # A token that goes unread only under padding is the padding's fault too. Otherwise it is not.
     for claim in (BOTH_SIDES, READS_PAST, WHOLE_SOURCE) if finding.verdict.broken else ():
-        if fails_unpadded(trial, claim):
+        reading = trial.finding(claim)
+        smallest = reading.smallest or Scene(0)
+        apart = finding.smallest and not finding.smallest.may_trigger(smallest)
+        if reading.verdict is Verdict.FAIL and smallest.padding == "none" and not apart:
             return inconclusive(f"It rests on {claim.id}, which failed.")
     return finding
 
@@ -201,12 +202,23 @@ def document_alone(trial: Trial[Model]) -> Finding:
             one = inputs.part([0], this)
             alone = rig.run(replace(one, documents=one.documents * 0))
             gaps[0, this] = rig.gap(packed[0, this], alone[0])
-        cause = "Likely cause: positions do not start again with each document."
-        if scene.length > (rig.model.window or np.inf):
-            cause += " Or the documents' mask replaces the window."
-        return Comparison(inputs, gaps, "the packed row and that document alone", lambda: cause)
+        routes = "the packed row and that document alone"
+        return Comparison(inputs, gaps, routes, lambda: _cause_of_packing(rig, inputs))
 
     finding = agree(rig, Plan(shortest=2, packings=(True,)), compare)
-    if finding.verdict is Verdict.FAIL and not rig.names("positions"):
-        return variant("running_positions", finding.message, *finding.evidence)
-    return finding
+    if finding.verdict is not Verdict.FAIL or rig.names("positions"):
+        return finding
+    if objection := against_running_positions(trial):
+        return finding.plus(note=f"Positions that run on do not explain it: {objection}")
+    return variant("running_positions", finding.message, *finding.evidence)
+
+
+def _cause_of_packing(rig: Rig, inputs: Inputs) -> str:
+    if not rig.names("positions"):
+        return ""
+    last = inputs.documents[0] == inputs.documents[0, -1]
+    one = inputs.part([0], last)
+    running = replace(one, documents=one.documents * 0, positions=np.flatnonzero(last)[None])
+    gap = rig.gap(rig.run(inputs)[0, last], rig.run(running)[0]).max()
+    cause = "Likely cause: positions do not start again with each document."
+    return cause if noise.tolerated(rig, gap) else ""

@@ -77,16 +77,18 @@ def no_future(trial: Trial[Model]) -> Finding:
 
 def _leaked(leak: Leak) -> Finding:
     changed = np.flatnonzero(leak.before.ids[leak.row] != leak.after.ids[leak.row]).tolist()
+    if not changed:
+        return failed(f"Changing another row moved {leak.output} {leak.amount}.", leak.rows)
     tokens = f"token {changed[0]}" if len(changed) == 1 else f"tokens {changed[0]} to {changed[-1]}"
     return failed(f"Changing {tokens} moved {leak.output} {leak.amount}.", leak.rows)
 
 
-def _shortened(rig: Rig, scene: Scene, inputs: Inputs, length: int, cause: str) -> Comparison:
+def _shortened(rig: Rig, scene: Scene, inputs: Inputs, length: int) -> Comparison:
     start = inputs.part(slots=slice(length))
     gaps = np.zeros(inputs.ids.shape)
     gaps[:, :length] = rig.gap(rig.run(inputs)[:, :length], rig.run(start))
     routes = f"{scene.length} tokens and only the first {length} of them"
-    return Comparison(inputs, gaps, routes, lambda: cause)
+    return Comparison(inputs, gaps, routes)
 
 
 @probe(visibility.NO_LENGTH, Decoder, EncoderDecoder)
@@ -97,8 +99,7 @@ def no_length(trial: Trial[Model]) -> Finding:
         # With one source token there is no cross-attention mask to blame.
         inputs = rig.stage(replace(scene, source=min(scene.source, 1)))
         length = int(rig.generator(6, scene.layout).integers(1, min(scene.length, 33)))
-        cause = "Likely cause: positions, a scale or a statistic that depend on the row's length."
-        return _shortened(rig, scene, inputs, length, cause)
+        return _shortened(rig, scene, inputs, length)
 
     return agree(rig, one_row_if_rows_mix(rig, Plan(shortest=2, longest=True)), compare)
 
@@ -108,39 +109,42 @@ def any_target_length(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
 
     def compare(scene: Scene) -> Comparison:
-        cause = (
-            "Likely cause: a causal mask, or self-attention's position bias, in cross-attention."
-        )
-        return _shortened(rig, scene, rig.stage(scene), scene.length - 1, cause)
+        return _shortened(rig, scene, rig.stage(scene), scene.length - 1)
 
     return agree(rig, one_row_if_rows_mix(rig, Plan(shortest=2)), compare)
 
 
-_HAS_WINDOW = declared("window", "layers")
+def _lacks_window(model: Model) -> str:
+    return declared("layers")(model) if model.chunk else declared("window", "layers")(model)
 
 
-@probe(visibility.CAUSAL_WINDOW, Decoder, EncoderDecoder, needs=_HAS_WINDOW)
-@probe(visibility.TWO_WAY_WINDOW, Encoder, needs=_HAS_WINDOW)
+@probe(visibility.CAUSAL_WINDOW, Decoder, EncoderDecoder, needs=_lacks_window)
+@probe(visibility.TWO_WAY_WINDOW, Encoder, needs=_lacks_window)
 def window(trial: Trial[Model]) -> Finding:
     rig, model = steady_rig(trial), trial.subject
-    assert model.window
     assert model.layers
-    reach = visibility.reach(model.window, model.layers)
+    reach = visibility.reach(model.window, model.layers) if model.window else model.max_length
 
     def test(scene: Scene) -> Finding | None:
         inputs, slots, rng = rig.stage(scene), np.arange(scene.length), rig.generator(5)
 
         def changes() -> Iterator[tuple[Inputs, Mask]]:
-            for cut in _cuts(rig, scene, reach + 1):
-                early, late = inputs.keep & (slots < cut - reach), inputs.keep & (slots >= cut)
-                yield rig.vary(inputs, rng, ids=early), late
+            apart = [(slots < cut - reach, slots >= cut) for cut in _cuts(rig, scene, reach + 1)]
+            if model.chunk:  # every edge between chunks at once
+                odd = inputs.positions // model.chunk % 2 == 1
+                apart += [(~odd, odd), (odd, ~odd)][: 1 + rig.causal]
+            for early, late in apart:
+                yield rig.vary(inputs, rng, ids=early & inputs.keep), late & inputs.keep
                 if not rig.causal:
-                    yield rig.vary(inputs, rng, ids=late), early
+                    yield rig.vary(inputs, rng, ids=late & inputs.keep), early & inputs.keep
 
         return unfelt(rig, inputs, changes(), _leaked)
 
-    finding = hunt(rig, every_path(rig, Plan(shortest=reach + 2, shares=2, longest=True)), test)
+    shortest = min(reach + 1, model.chunk or reach + 1) + 1
+    finding = hunt(rig, every_path(rig, Plan(shortest=shortest, shares=2, longest=True)), test)
     if finding.verdict is not Verdict.FAIL:
         return finding
+    if model.chunk:
+        return finding.plus(note=f"With chunk={model.chunk}, no layer reads across a block's edge.")
     note = f"With window={model.window} and layers={model.layers}, the reach is {reach}."
     return finding.plus(note=note)

@@ -1,5 +1,6 @@
 """Probes for the signals that attention lacks by itself: order, positions and segments."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +10,16 @@ from redkey_properties.registry import named, probe
 from redkey_properties.rig import noise
 from redkey_properties.rig.hunt import every_path, hunt, one_row_if_rows_mix
 from redkey_properties.rig.plans import Plan, aimed_slots
+from redkey_properties.rig.positions import order_at_distance
 from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Ids, Inputs, Scene
+from redkey_properties.rig.scenes import Floats, Ids, Inputs, Scene
 from redkey_properties.trial import Trial
 from redkey_spec.model_subjects import Decoder, Encoder, Model
 from redkey_spec.order import ORDER_MATTERS, POSITIONS_USED, SEGMENTS_MATTER
 
 _SHORT = 8
+# `order_at_distance` is at most 1 without positions, and 2 to 20 with relative ones.
+_MASK_ALONE, _DISTANCES = 1.2, 1.4
 
 
 def _swap(rig: Rig, scene: Scene, field: str, slot: int) -> tuple[Inputs, Inputs, Ids]:
@@ -37,15 +41,20 @@ def _rounding(rig: Rig) -> float:
     return max(16 * rig.precision.rounding, 4 * noise.wobble(rig))
 
 
+def _swap_gaps(rig: Rig, scene: Scene, field: str, slot: int) -> Floats:
+    """How far outputs [B,judged] are from just being swapped too."""
+    before, after, order = _swap(rig, scene, field, slot)
+    one, other = rig.run_both(before, after)
+    if field == "ids":  # a causal mask alone already tells the swapped pair apart
+        judged = slice(slot + 2 if rig.causal else 0, None)
+        one, other = one[:, judged], other[:, order][:, judged]
+    return rig.gap(one, other)
+
+
 def _effect(rig: Rig, scene: Scene, field: str, slot: int, draws: int) -> float:
-    """How far outputs are from just being swapped too, in the first draw that shows anything."""
+    """The effect of a swap, in the first draw that shows anything."""
     for draw in range(draws):
-        before, after, order = _swap(rig, scene.redrawn(draw), field, slot)
-        one, other = rig.run_both(before, after)
-        if field == "ids":  # a causal mask alone already tells the swapped pair apart
-            judged = slice(slot + 2 if rig.causal else 0, None)
-            one, other = one[:, judged], other[:, order][:, judged]
-        effect = float(rig.gap(one, other).max())
+        effect = float(_swap_gaps(rig, scene.redrawn(draw), field, slot).max())
         if effect > 4 * rig.precision.ceiling or effect > _rounding(rig):  # the first costs no call
             return effect
     return 0.0
@@ -78,47 +87,101 @@ def _ignores_order(rig: Rig, scene: Scene, field: str) -> Finding | None:
     if effects[slot] or faint_everywhere or _effect(rig, scene, field, slot, rig.patience // 2):
         return None
 
-    swap = f"Swapping {'source ' * (field == 'source')}tokens {slot} and {slot + 1}"
-    if rig.precision.coarse:
+    swap = f"Swapping {'source tokens' if field == 'source' else 'tokens'} {slot} and {slot + 1}"
+    draws = (replace(scene, rows=4).redrawn(draw) for draw in range(rig.patience // 2))
+    gaps = (_swap_gaps(rig, drawn, field, slot).max(axis=1) for drawn in draws)
+    if rig.precision.coarse and not _mostly_exact(rig, gaps):
         return inconclusive(f"{swap} had no effect beyond {rig.precision.name} rounding.")
     before, after, _ = _swap(rig, scene, field, slot)
     outcome = "moved no later output" if rig.causal else "only swapped their outputs"
-    cause = "Likely cause: positions are missing, constant, or added along the wrong axis."
-    return failed(f"{swap} {outcome}.", before.show(after), notes=[cause])
+    return failed(f"{swap} {outcome}.", before.show(after))
+
+
+def _mostly_exact(rig: Rig, gaps: Iterable[Floats]) -> bool:
+    """Whether rows [B] did not move at all, draw after draw.
+
+    Even a faint effect tips the rounding of some number in most rows, where another order of
+    sums does so in few. The steps of int8 are so wide that there a single row counts.
+    """
+    moved = rows = 0
+    for draw in gaps:
+        moved, rows = moved + np.count_nonzero(draw), rows + len(draw)
+        if moved > (0 if rig.precision.shared_scales else 4 + rows / 4):
+            return False
+    return bool(moved <= rows / 4)
+
+
+def _copies_are_alike(rig: Rig) -> Finding | None:
+    """An encoder without positions gives two copies of a token one output, in any precision."""
+    scene = rig.small_scene(min(2 * _SHORT, rig.full_attention), rows=4)
+
+    def with_copy(draw: int) -> Inputs:
+        inputs = rig.stage(scene.redrawn(draw))
+        inputs.ids[:, -1], inputs.segments[:] = inputs.ids[:, 0], 0
+        return inputs
+
+    outputs = (rig.run(with_copy(draw)) for draw in range(rig.patience // 2))
+    if not _mostly_exact(rig, (rig.gap(drawn[:, 0], drawn[:, -1]) for drawn in outputs)):
+        return None
+    message = "The encoder gives one output for a token at the start of a row and at its end."
+    return failed(message, with_copy(0).part([0]).show(marked=(0, scene.length - 1)))
 
 
 @probe(ORDER_MATTERS, Model)
 def order_matters(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
-    if rig.model.window in (1, 2):
-        return inconclusive("A window this narrow leaves no order to find.")
+    if rig.full_attention < 3:
+        return inconclusive("With two tokens in reach, a swap only mirrors the row.")
 
     def test(scene: Scene) -> Finding | None:
         return _ignores_order(rig, scene, "ids") or _ignores_order(rig, scene, "source")
 
-    plan = Plan(shortest=4, up_to=_SHORT if rig.causal else None, longest=not rig.causal)
-    return hunt(rig, one_row_if_rows_mix(rig, plan), test)
+    # Outputs beyond the chunk rightly ignore a swap.
+    up_to = rig.model.chunk or rig.model.max_length
+    up_to = min(up_to, _SHORT) if rig.causal else up_to
+    plan = Plan(shortest=min(4, up_to), up_to=up_to, longest=not rig.causal)
+    finding = hunt(rig, one_row_if_rows_mix(rig, plan), test)
+    encoder = Rig(trial, "encode") if "encode" in rig.model.extras else rig
+    if rig.precision.coarse and not encoder.causal and not finding.verdict.broken:
+        return _copies_are_alike(encoder) or finding
+    return finding
 
 
 @probe(POSITIONS_USED, Model, needs=named("forward", "positions"))
 def positions_used(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
-    scene = replace(rig.small_scene(min(4, rig.model.max_length - 1), 2), optional=("positions",))
+    length = min(4, max(rig.model.max_length - 1, 2))
+    scene = replace(rig.small_scene(length, 2), optional=("positions",))
     inputs = rig.stage(scene)
-    # A gap, not a shift: rotary positions and ALiBi know only distances.
-    gapped = inputs.positions + (inputs.positions >= scene.length // 2)
+    # A gap, not a shift: rotary positions and ALiBi know only distances. Without room, it closes.
+    gap = 1 if length < rig.model.max_length else -1
+    gapped = inputs.positions + gap * (inputs.positions >= length // 2)
     felt = []
     for row in (0, 1):  # one row's positions must not serve both
         positions = np.where(np.arange(2)[:, None] == row, gapped, inputs.positions)
-        moved = rig.gap(*rig.run_both(inputs, replace(inputs, positions=positions)))
-        felt.append(not noise.unmoved(rig, moved[row].max()))
+        draws = (rig.stage(scene.redrawn(draw)) for draw in range(rig.patience // 4))
+        moves = (rig.gap(*rig.run_both(x, replace(x, positions=positions))) for x in draws)
+        felt.append(any(not noise.unmoved(rig, moved[row].max()) for moved in moves))
     if all(felt):
         return passed("Outputs moved when a gap was put into the positions of either row.")
+    ignored = f"Changing the positions of a row to {gapped[0].tolist()} moved no output."
     same = rig.run(replace(inputs, ids=inputs.ids[:, [0] * scene.length]))
-    if not any(felt) and noise.tolerated(rig, rig.gap(same[:, 1:], same[:, :1]).max()):
+    if any(felt) or not noise.tolerated(rig, rig.gap(same[:, 1:], same[:, :1]).max()):
+        return failed(ignored, inputs.show())
+    return _knows_distances(rig, failed(ignored, inputs.show()))
+
+
+def _knows_distances(rig: Rig, ignored: Finding) -> Finding:
+    """It has no absolute positions. It has relative ones if it tells order other than by a mask."""
+    if not rig.causal:  # an encoder has no other way to tell order
+        left = np.inf if rig.trial.verdict(ORDER_MATTERS).held else None
+    else:
+        left = order_at_distance(rig)
+    if left is not None and left > _DISTANCES:
         return variant("distance_by_slot", "A gap in the positions moved no output.")
-    message = f"Changing the positions of a row to {gapped[0].tolist()} moved no output."
-    return failed(message, inputs.show())
+    if left is not None and left < _MASK_ALONE:
+        return ignored.plus(note="It shows no sign of positions: only its causal mask tells order.")
+    return inconclusive(f"{ignored.message} Whether it knows distances by itself can't be told.")
 
 
 @probe(SEGMENTS_MATTER, Encoder, Decoder, needs=named("forward", "segments"))

@@ -20,22 +20,29 @@ from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 
 def _unmoved(listener: Listener, silence: Silence) -> Finding:
     row = f" of row {silence.row}" if silence.scene.rows > 1 else ""
-    message = f"Changing {listener.name(silence.key)} never moved output {silence.slot}{row}."
+    changed = "every other token" if silence.key is None else listener.name(silence.key)
+    message = f"Changing {changed} never moved output {silence.slot}{row}."
     notes = []
     if silence.beside is not None:
         notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
         if listener.field == "ids" and not listener.rig.model.window:
-            notes.append("If that is a sliding window, declare `window=`.")
+            notes.append("If that is meant, declare a sliding `window=`, or blocks as `chunk=`.")
     return failed(message, silence.before.show(silence.after, about=silence.row), notes=notes)
+
+
+def _with_two_tokens(rig: Rig, plan: Plan) -> Plan:
+    """A row of two tokens is the one in which silence is telling in any precision."""
+    prefix = 0 if False in plan.prefixes else 2
+    return replace(plan, besides=(replace(rig.small_scene(2), prefix=prefix),))
 
 
 def _reads_own_row(rig: Rig, plan: Plan) -> Finding:
     listener = Listener(rig)
 
     def test(scene: Scene) -> Finding | None:
-        return listener.test(scene, partial(pictures.must_feel, rig), partial(_unmoved, listener))
+        return listener.test(scene, partial(_unmoved, listener))
 
-    return hunt(rig, every_path(rig, plan), test, pictures.explain_silence)
+    return hunt(rig, _with_two_tokens(rig, every_path(rig, plan)), test, pictures.explain_silence)
 
 
 @probe(visibility.READS_PAST, Decoder, EncoderDecoder)
@@ -51,6 +58,8 @@ def reads_row(trial: Trial[Model]) -> Finding:
 def _window_one_short(rig: Rig) -> Finding | None:
     """Within a window, other layers make up for a lost edge. It shows in how far they reach."""
     window, layers = rig.model.window, rig.model.layers
+    if rig.model.chunk:  # which cuts the reach short too
+        return None
     # Where the shortfall is a whole window's, a layer without attention would explain it too.
     if rig.has_source or not window or not layers or window == 1 or layers % (window - 1) == 0:
         return None
@@ -58,7 +67,7 @@ def _window_one_short(rig: Rig) -> Finding | None:
     ends = [(reach, 0)] if rig.causal else [(reach, 0), (0, reach)]
     for slot, key in ends if reach < rig.budget.longest else ():
         silence = listener.edge(rig.small_scene(reach + 1), slot, key)
-        if silence and abs(slot - silence.key) - 1 == visibility.reach(window - 1, layers):
+        if silence and abs(slot - (silence.beside or 0)) == visibility.reach(window - 1, layers):
             return _unmoved(listener, silence).plus(
                 note=f"Likely cause: the window is one too narrow. With window={window} and "
                 f"layers={layers}, the reach is {reach}, not {reach - layers}."
@@ -82,19 +91,20 @@ def whole_source(trial: Trial[Model]) -> Finding:
     listener = Listener(rig, "source")
 
     def test(scene: Scene) -> Finding | None:
-        return listener.test(scene, lambda inputs, _: inputs.keep, partial(_unmoved, listener))
+        return listener.test(scene, partial(_unmoved, listener))
 
     def explain(rig: Rig, scene: Scene, finding: Finding) -> Finding:
         return finding.plus(*pictures.grid(rig, scene, "source"))
 
-    return hunt(rig, every_path(rig, Plan(shares=2, longest=True)), test, explain)
+    plan = every_path(rig, Plan(shares=2, longest=True))
+    return hunt(rig, _with_two_tokens(rig, plan), test, explain)
 
 
 @probe(visibility.MASK_TOKEN, Encoder, needs=declared("mask_id"))
 def mask_token(trial: Trial[Encoder]) -> Finding:
     rig = Rig(trial)
-    if rig.model.window == 1:
-        return inconclusive("With a window of 1, no position reads another.")
+    if rig.full_attention == 1:
+        return inconclusive("With a window or a chunk of 1, no position reads another.")
 
     def felt(inputs: Inputs) -> tuple[float, float]:
         """How far the last token moves the others, and they it."""
@@ -118,12 +128,16 @@ def mask_token(trial: Trial[Encoder]) -> Finding:
                 return None
             ordinary = np.maximum(ordinary, felt(inputs))
         quiet = int(loudest.argmin())
-        if ordinary[quiet] < 10 * max(loudest[quiet], rig.precision.rounding):
-            return None if loudest[quiet] else inconclusive("Even ordinary tokens are barely felt.")
-        message = ("The others do not feel the mask token.", "The mask token feels no other.")[
-            quiet
-        ]
+        # With two tokens there is nothing else to attend to, so exact silence is never faintness.
+        exact = scene.length == 2 and not loudest[quiet] and ordinary[quiet]
+        if not exact and ordinary[quiet] < 10 * max(loudest[quiet], rig.precision.rounding):
+            alike = 4 * noise.wobble(rig) < loudest[quiet] > ordinary[quiet] / 2
+            return None if alike else inconclusive("Even ordinary tokens are barely felt.")
+        shown = masked.show(marked=(scene.length - 1,))
+        if quiet:
+            return failed("The mask token feels no other.", shown)
         cause = "Likely cause: the attention mask hides masked tokens, as if they were padding."
-        return failed(message, masked.show(marked=(scene.length - 1,)), notes=[cause])
+        return failed("The others do not feel the mask token.", shown, notes=[cause])
 
-    return hunt(rig, Plan(shortest=2, up_to=6, shares=0.5), test)
+    plan = Plan(shortest=2, up_to=min(6, rig.model.chunk or 6), shares=0.5)
+    return hunt(rig, _with_two_tokens(rig, plan), test)

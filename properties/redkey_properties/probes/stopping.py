@@ -42,7 +42,9 @@ def _ends_in_the_prompt(author: Author) -> Finding | None:
         prompt.ids[0, 1] = np.array(model.eos_id)
         (text,) = author.write(prompt, 3)
         if fault := author.fault(prompt, 0, text, 3):
-            return fault.plus(note="Likely cause: an end token in the prompt counts as written.")
+            ended = set(text) <= {model.eos_id, model.pad_id}
+            cause = "Likely cause: an end token in the prompt counts as written."
+            return fault.plus(note=cause) if ended else fault
         if len(text) == 3 and model.eos_id not in text:  # a text that ends anyway shows nothing
             break
     return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from redkey_properties.findings import Finding, failed, inconclusive
+from redkey_properties.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.rig import noise
 from redkey_properties.rig.hunt import hunt
 from redkey_properties.rig.plans import Plan
@@ -61,17 +61,28 @@ def _judge(rig: Rig, comparison: Comparison, again: Floats) -> Finding | None:
     row, slot = divmod(int(gaps.argmax()), gaps.shape[1])
     persistent = np.sort(again[:, row, slot])[_REDRAWS // 3]  # reached in two redraws of three
     # A fault that depends on the tokens, such as an expert's capacity, wanders but is large.
-    wandering = not precision.coarse and (again.max(axis=(1, 2)) > 0.03).sum() >= _REDRAWS // 2
+    if precision.coarse:  # rounding tips a router at a few positions, but not at a quarter of them
+        struck = (again > 2 * tolerance).sum(axis=(1, 2)) >= max(np.count_nonzero(gaps) / 4, 2)
+    else:
+        struck = again.max(axis=(1, 2)) > 0.03
+    wandering = struck.sum() >= _REDRAWS // 2
     where = f"Output {slot}" + (f" of row {row}" if len(gaps) > 1 else "")
     seen = f"{where} differs by {gaps.max():.1e} between {comparison.routes}"
     if wandering or persistent > tolerance * (2 if precision.coarse else 4):
         message = f"{seen} (rounding explains {tolerance:.0e})."
-        notes = [comparison.cause(), _precision_advice(rig, gaps.max())]
+        notes = [_cause_if_any(comparison), _precision_advice(rig, gaps.max())]
         return failed(message, comparison.inputs.show(marked=(slot,), about=row), notes=notes)
     if persistent > tolerance or gaps.max() > 10 * precision.ceiling or precision.coarse:
         return inconclusive(f"{seen}: too close to {precision.name} rounding to call.")
     rig.rounding = max(rig.rounding, float(gaps.max()))
     return None
+
+
+def _cause_if_any(comparison: Comparison) -> str:
+    try:
+        return comparison.cause()
+    except Stop:  # the subject refused an input that only the explanation needed
+        return ""
 
 
 def _precision_advice(rig: Rig, gap: float) -> str:

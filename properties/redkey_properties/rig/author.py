@@ -14,6 +14,8 @@ from redkey_properties.rig.scenes import Inputs, Scene
 from redkey_properties.trial import Trial
 from redkey_spec.evidence import Rows
 from redkey_spec.model_subjects import EncoderDecoder, Writer
+from redkey_spec.results import Verdict
+from redkey_spec.visibility import NO_LENGTH
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,11 @@ class Author:
         whole = replace(
             prompt, ids=ids, keep=keep, positions=slots, segments=zeros, documents=zeros
         )
-        return self.rig.raw(whole)[0, prompt.ids.shape[1] - 1 :]
+        first = prompt.ids.shape[1]
+        if self.rig.trial.verdict(NO_LENGTH) is not Verdict.FAIL:
+            return self.rig.raw(whole)[0, first - 1 :]
+        so_far = (whole.part(slots=slice(end)) for end in range(first, ids.shape[1] + 1))
+        return np.stack([self.rig.raw(start)[0, -1] for start in so_far])
 
     def _is_likeliest(self, token: int, scores: Any) -> bool:
         # Rows past vocab_size pad the table, and generation may leave them out.

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from redkey_properties.findings import Finding, Stop, inconclusive, passed
 from redkey_properties.rig import plans
@@ -12,8 +11,6 @@ from redkey_properties.rig.plans import Plan
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Scene
 from redkey_properties.search import falsify
-from redkey_properties.trial import Trial
-from redkey_spec.claims import Claim
 from redkey_spec.isolation import PADDING_FINITE, ROWS_INDEPENDENT
 from redkey_spec.results import Verdict
 
@@ -38,20 +35,16 @@ def one_row_if_rows_mix(rig: Rig, plan: Plan) -> Plan:
     return replace(plan, max_rows=1) if mixed else plan
 
 
-def _failures(_: Trial[Any]) -> dict[Claim, Scene]:
-    """The smallest scene in which each claim has failed."""
-    return {}
-
-
-def fails_unpadded(trial: Trial[Any], claim: Claim) -> bool:
-    broken = trial.verdict(claim) is Verdict.FAIL
-    return broken and trial.shared(_failures).get(claim, Scene(0)).padding == "none"
-
-
 def hunt(rig: Rig, plan: Plan, test: Test, explain: Explain | None = None) -> Finding:
+    avoided: dict[str, None] = {}  # the known failures that ruled a scene out, in order
+
     def breaks(scene: Scene) -> Finding | None:
         if not plan.allows(rig, scene):
             return None
+        for claim, smallest in rig.trial.avoided.items():
+            if scene.may_trigger(smallest):
+                avoided[claim.id] = None
+                return None
         rig.tried.append(scene)
         try:
             finding = test(scene)
@@ -64,14 +57,17 @@ def hunt(rig: Rig, plan: Plan, test: Test, explain: Explain | None = None) -> Fi
 
     if found := _search(rig, plan, breaks):
         scene, finding = narrow(rig, plan, breaks, *found)
-        rig.trial.shared(_failures)[rig.trial.claim] = scene
         if explain and finding.verdict is Verdict.FAIL:
             with suppress(Stop):
                 return explain(rig, scene, finding)
         return finding
+    known = " and ".join(avoided)
+    if not rig.tried and known:
+        return inconclusive(f"It rests on {known}, which failed.")
     if not rig.tried:
         return inconclusive(f"Rows of {rig.budget.longest:,} tokens are too short to try this.")
-    return rig.doubt or passed(coverage(rig))
+    left_out = f" Inputs that may break {known} were left out." if known else ""
+    return rig.doubt or passed(coverage(rig) + left_out)
 
 
 def _search(rig: Rig, plan: Plan, breaks: Test) -> tuple[Scene, Finding] | None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from redkey_properties.findings import Finding, inconclusive
+from redkey_properties.findings import Finding, failed, inconclusive
 from redkey_properties.rig import noise
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Mask
@@ -63,8 +63,10 @@ def unfelt(
         row, slot = divmod(int(moved.argmax()), moved.shape[1])
         leak = Leak(before, after, row, slot, float(moved.max()), noise.jitter(rig))
         real = _is_real(rig, leak, moved)
-        if real and rig.gap(*rig.run_both(before, before)).max() > leak.moved / 2:
-            return inconclusive(f"At {before.ids.shape[1]:,} tokens, the same input differs twice.")
+        if real and (drift := rig.gap(*rig.run_both(before, before)).max()) > leak.moved / 2:
+            message = f"Outputs that must not move did, by {drift:.1e}, on the same input twice."
+            too_far = drift > rig.precision.ceiling
+            return failed(message, before.show()) if too_far else inconclusive(message)
         if real:
             return report(leak)
         if real is None:
@@ -86,9 +88,12 @@ def _is_real(rig: Rig, leak: Leak, moved: Floats) -> bool | None:
     if large and not known and moved[moved > 0].min() > precision.floor:
         return True
 
-    consistent, large_again, contexts = _replay(rig, leak, moved)
+    consistent, sizes, contexts = _replay(rig, leak, moved)
     # One large move alone may be a near tie in a router, tipped by rounding.
-    if consistent or (large_again >= 3 and not (precision.coarse and known)):
+    often_large = (sizes > precision.ceiling).sum() >= 3 and not (precision.coarse and known)
+    # Near ties are rare, so a move beyond rounding in most contexts is a leak in any direction.
+    usually_beyond = np.quantile(sizes, 0.25) > precision.floor and precision.coarse
+    if consistent or often_large or usually_beyond:
         return True
     if contexts < 16 and not large:  # too few to tell; a longer input will
         return False
@@ -100,10 +105,10 @@ def _is_real(rig: Rig, leak: Leak, moved: Floats) -> bool | None:
     return None if unexplained else False
 
 
-def _replay(rig: Rig, leak: Leak, moved: Floats) -> tuple[bool, int, int]:
+def _replay(rig: Rig, leak: Leak, moved: Floats) -> tuple[bool, Floats, int]:
     """Make the same change among other tokens, and watch the outputs that moved most.
 
-    Returns whether they are pushed one way, how often one moved far, and how many pushes counted.
+    Returns whether they are pushed one way, how far one moved each time, and how many counted.
     """
     rng = rig.generator(3)
     largest = np.argsort(-moved, axis=None)[: min(np.count_nonzero(moved), 32)]
@@ -111,11 +116,11 @@ def _replay(rig: Rig, leak: Leak, moved: Floats) -> tuple[bool, int, int]:
     seen: set[tuple[int, ...]] = set()
     direction = np.zeros((len(rows), rig.gauge.width))
     agreements: list[float] = []
-    large = 0
+    sizes: list[float] = []
     for attempt in range(_CONTEXTS):
         before, after = _in_new_context(rig, rng, leak)
         one, other = (outputs[rows, slots] for outputs in rig.run_both(before, after))  # [cells,D]
-        large += bool(rig.gap(one[0], other[0]) > rig.precision.ceiling)
+        sizes.append(float(rig.gap(one[0], other[0])))
         # Among the same tokens an output rounds the same way again, which is no new evidence.
         pasts = [
             (r, s, *before.ids[r, max(s - 3, 0) : s + 1]) for r, s in zip(rows, slots, strict=True)
@@ -127,11 +132,12 @@ def _replay(rig: Rig, leak: Leak, moved: Floats) -> tuple[bool, int, int]:
             direction += push
         score = sum(agreements) / (np.linalg.norm(agreements) or 1)
         if score >= _SURE:
-            return True, large, len(agreements)
+            return True, np.array(sizes), len(agreements)
         hopeless = attempt >= 19 and score < 0.3 * attempt**0.5
+        large = sum(size > rig.precision.ceiling for size in sizes)
         if hopeless or (large >= 3 and not rig.precision.coarse):
             break
-    return False, large, len(agreements)
+    return False, np.array(sizes), len(agreements)
 
 
 def _unit(vectors: Floats) -> Floats:

@@ -1,11 +1,11 @@
 """Tests that a change is felt wherever it must be.
 
 Influence that is allowed can still be too faint to see. So silence is a fault only if it lasts
-over many draws, and only in a short row or right beside a token that is heard loudly.
+over many draws, and only in a short row or right beside an influence that is strong.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from redkey_properties.rig import noise
 from redkey_properties.rig.plans import aimed_slots
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Inputs, Mask, Scene
+from redkey_spec import visibility
 
 _SHORT = 8  # in a row this short, every token gets a fair part of the attention
 
@@ -25,7 +26,7 @@ class Silence:
     after: Inputs
     row: int
     slot: int  # of the output that stayed
-    key: int  # of the token that changed
+    key: int | None  # of the token that changed; None if all but the output's own did
     beside: int | None  # in a long row, the neighbour of `key` that is heard
 
 
@@ -34,13 +35,18 @@ class Listener:
     rig: Rig
     field: str = "ids"  # or "source": where the changes are made
 
-    def test(
-        self,
-        scene: Scene,
-        must_feel: Callable[[Inputs, int], Mask],
-        report: Callable[[Silence], Finding],
-    ) -> Finding | None:
-        """`must_feel` gives the outputs [B,T] that the token in a slot must move."""
+    def must_feel(self, inputs: Inputs, key: int) -> Mask:
+        """The outputs [B,T] that the token in one slot must move."""
+        if self.field == "source":
+            return inputs.keep
+        model, slots = self.rig.model, np.arange(inputs.ids.shape[1])
+        rule = visibility.reads(
+            slots, key, causal=self.rig.causal, prefix=inputs.prefix, window=model.window
+        )
+        chunk = visibility.same_chunk(inputs.positions, inputs.positions[:, [key]], model.chunk)
+        return np.asarray(rule & chunk & (inputs.documents == inputs.documents[:, [key]]))
+
+    def test(self, scene: Scene, report: Callable[[Silence], Finding]) -> Finding | None:
         rig, inputs = self.rig, self.rig.stage(scene)
         real = self._real(inputs)
         short = max(scene.length, scene.source) <= _SHORT
@@ -51,15 +57,25 @@ class Listener:
         if scene.prefix:  # and the prefix's last token has the farthest to go back
             keys.sort(key=lambda key: key != scene.prefix - 1)
         outputs = None if rig.precision.shared_scales else rig.run(inputs)
+        doubt = None
         for key in keys[: rig.rounds(scene, least=1 if one_way else 2)]:
-            silent = must_feel(inputs, key) & inputs.keep & real[:, [key]]
+            silent = self.must_feel(inputs, key) & inputs.keep & real[:, [key]]
             for draw in range(rig.patience if short else 4):
                 if silent.any():
                     moved = self.moved(scene.redrawn(draw), key, None if draw else outputs)
                     silent = noise.unmoved(rig, moved, silent)
-            if silent.any() and (short or not rig.doubt):
-                return self._judge(scene, key, silent, short, report)
-        return None
+            if not silent.any():
+                continue
+            cells = sorted(np.argwhere(silent).tolist(), key=lambda cell: -abs(cell[1] - key))
+            if silence := (self._in_short_row if short else self._in_long_row)(scene, key, cells):
+                return report(silence)
+            if doubt:  # doubts cost calls, which the other scenes need too
+                break
+            doubt = inconclusive(
+                f"Output {cells[0][1]} did not feel {self.name(key)}. At this range, in "
+                f"{rig.precision.name}, its influence may only be too faint to see."
+            )
+        return doubt
 
     def moved(self, scene: Scene, key: int, outputs: Floats | None = None) -> Floats:
         """How far each output [B,T] moves when the token in one slot changes."""
@@ -72,9 +88,7 @@ class Listener:
         """Where an output's hearing ends sharply, on the way to a token that it does not hear."""
         if self.moved(scene, key)[0, slot] > self._quiet:
             return None
-        if not (edge := self._edge(scene, 0, slot, key)):
-            return None
-        return Silence(scene, *self._changed(scene, edge[1]), 0, slot, edge[1], edge[0])
+        return self._edge(scene, 0, slot, key)
 
     def influence(self, scene: Scene, row: int = 0) -> Floats:
         """How far each output of a row moves for each of its tokens, noise aside: [T,keys]."""
@@ -105,27 +119,17 @@ class Listener:
         marked = {self.field: real & (np.arange(real.shape[1]) == key)}
         return inputs, self.rig.vary(inputs, self.rig.generator(4, scene.draw, key), **marked)
 
-    def _judge(
-        self,
-        scene: Scene,
-        key: int,
-        silent: Mask,
-        short: bool,
-        report: Callable[[Silence], Finding],
-    ) -> Finding:
-        row, slot = max(np.argwhere(silent).tolist(), key=lambda cell: abs(cell[1] - key))
-        beside = None
-        if short:
-            # Coarse numbers can lose a faint effect, unless the other effects are far from faint.
-            sure = not self.rig.precision.coarse or self._others_are_loud(scene, row)
-        elif sure := bool(edge := self._edge(scene, row, slot, key)):
-            beside, key = edge
-        if sure:
-            return report(Silence(scene, *self._changed(scene, key), row, slot, key, beside))
-        return inconclusive(
-            f"Output {slot} did not feel {self.name(key)}. At this range, in "
-            f"{self.rig.precision.name}, its influence may only be too faint to see."
+    def _in_short_row(self, scene: Scene, key: int, cells: list[list[int]]) -> Silence | None:
+        """Coarse numbers can lose a faint effect, but not the only one or one among strong ones."""
+        rig, (row, slot) = self.rig, cells[0]
+        inputs = rig.stage(scene)
+        two_tokens = max(inputs.keep[row].sum(), inputs.source_keep[row].sum()) <= 2
+        plain = replace(scene, rows=1, padding="none", optional=(), documents=1, prefix=0)
+        sure = not rig.precision.coarse or (
+            (two_tokens or self._others_are_loud(scene, row) or self._others_are_loud(plain, 0))
+            and self._is_only_drift(scene, key, row, slot)
         )
+        return Silence(scene, *self._changed(scene, key), row, slot, key, None) if sure else None
 
     def _others_are_loud(self, scene: Scene, row: int) -> bool:
         influence = self.influence(scene, row)
@@ -133,7 +137,25 @@ class Listener:
             np.fill_diagonal(influence, 0)
         return bool(influence.max() > self._loud)
 
-    def _edge(self, scene: Scene, row: int, slot: int, key: int) -> tuple[int, ...]:
+    def _is_only_drift(self, scene: Scene, key: int, row: int, slot: int) -> bool:
+        """Whether the change moves an output no more than calling twice does, which is often 0."""
+        if not self._quiet:
+            return True
+        rig, changed, repeated = self.rig, 0.0, 0.0
+        for draw in range(rig.patience // 2):
+            before, after = self._changed(scene.redrawn(draw), key)
+            changed += rig.gap(*rig.run_both(before, after))[row, slot]
+            repeated += rig.gap(*rig.run_both(before, before))[row, slot]
+        return bool(changed <= 1.5 * repeated)
+
+    def _in_long_row(self, scene: Scene, key: int, cells: list[list[int]]) -> Silence | None:
+        """The farthest output may open a block, and so show no edge where its neighbour does."""
+        spread = dict.fromkeys((0, 1, len(cells) - 1))
+        chosen = [cells[index] for index in spread if index < len(cells)]
+        edges = (self._edge(scene, row, slot, key) for row, slot in chosen)
+        return next(filter(None, edges), None) or self._cut_off(scene, *cells[0])
+
+    def _edge(self, scene: Scene, row: int, slot: int, key: int) -> Silence | None:
         """Adjacent tokens that one output hears always and never, if its hearing ends that way."""
 
         def moves(key: int, draws: range) -> list[float]:
@@ -143,15 +165,33 @@ class Listener:
             return moves(key, range(1))[0] > self._quiet
 
         real = np.flatnonzero(self._real(self.rig.stage(scene))[row]).tolist()
-        starts = [slot] if self.field == "ids" and slot != key else [real[0], real[-1]]
-        near, far = next(filter(heard, starts), None), key
-        while near is not None and abs(far - near) > 1:
-            middle = (near + far) // 2
-            near, far = (middle, far) if heard(middle) else (near, middle)
-        # An output always hears its own token, by the residual path: that proves nothing.
-        if near is None or (self.field == "ids" and near == slot):
-            return ()
-        draws = range(1, 1 + self.rig.patience // 4)
-        loud = np.median(moves(near, draws[:3])) > self._loud
-        sharp = loud and min(moves(near, draws)) > self._quiet >= max(moves(far, draws))
-        return (near, far) if sharp else ()
+        own = slot if self.field == "ids" else None
+        starts = dict.fromkeys([real[0], real[-1]] if own is None else [own, real[0], real[-1]])
+        for near in filter(heard, (start for start in starts if start != key)):
+            far = key
+            while abs(far - near) > 1:
+                middle = (near + far) // 2
+                near, far = (middle, far) if heard(middle) else (near, middle)
+            # An output always hears its own token, by the residual path: that proves nothing.
+            if near == own or not self.must_feel(self.rig.stage(scene), far)[row, slot]:
+                continue
+            draws = range(1, 1 + self.rig.patience // 4)
+            loud = np.median(moves(near, draws[:3])) > self._loud
+            if loud and min(moves(near, draws)) > self._quiet >= max(moves(far, draws)):
+                return Silence(scene, *self._changed(scene, far), row, slot, far, near)
+        return None
+
+    def _cut_off(self, scene: Scene, row: int, slot: int) -> Silence | None:
+        """An output that no other token moves, though in a short row they matter a lot."""
+        rig = self.rig
+        for draw in range(rig.patience // 4):
+            before = rig.stage(scene.redrawn(draw))
+            others = self._real(before).copy()
+            if self.field == "ids":
+                others[:, slot] = False
+            after = rig.vary(before, rig.generator(4, scene.draw, draw), **{self.field: others})
+            if rig.gap(*rig.run_both(before, after))[row, slot] > self._quiet:
+                return None
+        if not self._others_are_loud(rig.small_scene(4), 0):
+            return None
+        return Silence(scene, before, after, row, slot, None, None)

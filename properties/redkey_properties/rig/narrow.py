@@ -45,14 +45,16 @@ def narrow(
             replace(other, layout=other.layout + turn, length=other.length + extra)
             for turn, extra in enumerate(longer)
         ]
-        return plan.allows(rig, other) and not any(map(breaks, versions))
+        before = len(rig.tried)  # a scene that is ruled out is not tried, and so does not hold
+        return (
+            plan.allows(rig, other) and not any(map(breaks, versions)) and len(rig.tried) > before
+        )
 
+    # If it comes and goes, it means little that a neighbour or a smaller scene holds.
+    if not (breaks(scene.redrawn(1)) and breaks(scene.redrawn(2))):
+        return scene, finding
     conditions = [condition for condition, other in _contrasts(rig, scene) if holds_in(other)]
-    if not (
-        breaks(scene.redrawn(1)) and breaks(scene.redrawn(2))
-    ):  # it comes and goes, so a neighbour that holds means little
-        conditions = []
-    return scene, replace(finding, notes=(*conditions, *finding.notes))
+    return scene, replace(finding, notes=(*conditions, *finding.notes), smallest=scene)
 
 
 def _resized(scene: Scene, **sizes: int) -> Scene:

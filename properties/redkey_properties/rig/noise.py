@@ -46,7 +46,14 @@ def unmoved(rig: Rig, moved: Floats, among: Mask | bool = True) -> Mask:
 
 def quiet(rig: Rig) -> float:
     """The movement at one shape that does not count as a change being felt."""
+    if rig.precision.coarse and rig.trial.verdict(REPEATS) is Verdict.VARIANT:
+        return 2 * drift_limit(rig)  # one sample of the drift would often be exceeded
     return jitter(rig) * (1 if rig.precision.coarse else 8)
+
+
+def drift_limit(rig: Rig) -> float:
+    """How far two calls on one input may differ, if sums are taken in any order."""
+    return max(2 * rig.precision.rounding, 1e-5)
 
 
 def _jitter(trial: Trial[Model], function: str) -> float:

@@ -8,20 +8,11 @@ import numpy as np
 from redkey_properties.findings import Finding, Stop
 from redkey_properties.rig.influence import Listener
 from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Floats, Inputs, Mask, Scene
+from redkey_properties.rig.scenes import Floats, Scene
 from redkey_spec import visibility
 from redkey_spec.evidence import Grid
 
 _LARGEST = 12  # a picture of more tokens costs too many calls, and can't be read
-
-
-def must_feel(rig: Rig, inputs: Inputs, key: int) -> Mask:
-    """The outputs [B,T] that the token in one slot must move."""
-    slots = np.arange(inputs.ids.shape[1])
-    rule = visibility.reads(
-        slots, key, causal=rig.causal, prefix=inputs.prefix, window=rig.model.window
-    )
-    return np.asarray(rule & (inputs.documents == inputs.documents[:, [key]]))
 
 
 def explain_leak(rig: Rig, scene: Scene, finding: Finding) -> Finding:
@@ -47,13 +38,14 @@ def _has_wrong_cell(picture: Grid) -> bool:
 
 def _grid_of_row(rig: Rig, scene: Scene, field: str, row: int) -> Grid:
     inputs = rig.stage(scene)
-    felt = Listener(rig, field).influence(scene, row) > 0  # [T,keys]
+    listener = Listener(rig, field)
+    felt = listener.influence(scene, row) > 0  # [T,keys]
     keys = inputs.source_keep if field == "source" else inputs.keep
     real = inputs.keep[row, :, None] & keys[row]
     must = may = np.ones(felt.shape, bool)
     if field == "ids":
         slots = np.arange(scene.length)
-        must = np.stack([must_feel(rig, inputs, key)[row] for key in range(scene.length)], axis=1)
+        must = np.stack([listener.must_feel(inputs, key)[row] for key in slots], axis=1)
         may = visibility.reads(slots[:, None], slots, causal=rig.causal, prefix=scene.prefix)
         may &= inputs.documents[row, :, None] == inputs.documents[row]
     expected = np.where(real & must, "#", np.where(real & ~may, ".", "?"))
@@ -113,6 +105,10 @@ def _cause_of_silence(rig: Rig, scene: Scene) -> str:
         return "Likely cause: nothing mixes positions; attention may run over the wrong axis."
     if not rig.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."
+    chunk = int(felt[:, 0].sum())
+    blocks = visibility.same_chunk(*np.indices(felt.shape), chunk)
+    if chunk < len(felt) and np.array_equal(felt, np.tril(blocks) if rig.causal else blocks):
+        return f"Attention stays within blocks of {chunk}. If that is meant, declare `chunk=`."
     farthest = abs(keys - queries).max()
     if farthest < len(felt) - 1 and felt.diagonal(-1).all() and not rig.model.window:
         return f"Nothing is felt more than {farthest} away. If that is meant, declare `window=`."

@@ -25,6 +25,7 @@ class Gauge:
     precision: Precision
     width: int
     banned: Mask  # [D], logits pinned far below the rest, which would drown them
+    ban: Floats  # [banned], below which such a logit still counts as banned
     scale: float  # the RMS of a typical output
     first: tuple[Inputs, Floats]  # the first input of all, which no other came before
 
@@ -69,6 +70,12 @@ class Rig:
     def patience(self) -> int:
         """How many draws make silence telling. A small model may attend to one token at a time."""
         return 96 if self.small else 12
+
+    @property
+    def full_attention(self) -> int:
+        """The longest row in which neither a declared window nor a chunk hides a token."""
+        model = self.model
+        return min(filter(None, (model.window, model.chunk, model.max_length)))
 
     def cost(self, scene: Scene) -> float:
         return self.budget.cost(scene.rows, max(scene.length, scene.source))
@@ -164,7 +171,8 @@ class Rig:
             widths = f"{outputs.shape[2]} wide here, and {self.gauge.width} wide before"
             raise Stop(failed(f"Outputs are {widths}.", inputs.show()))
         outputs[~inputs.keep] = 0
-        outputs[..., self.gauge.banned] = 0
+        banned = outputs[..., self.gauge.banned]
+        outputs[..., self.gauge.banned] = np.where(banned <= self.gauge.ban, 0, banned)
         if not (finite := np.isfinite(outputs)).all():
             row, slot, column = np.argwhere(~finite)[0].tolist()
             token, value = inputs.ids[row, slot], outputs[row, slot, column]
@@ -215,11 +223,12 @@ def _first_look(trial: Trial[Model], function: str) -> Gauge:
     usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
     pinned = (outputs[0] == outputs[0, 0]).all(axis=0)
     banned = pinned & (outputs[0, 0] < -100 * abs(usable[:, ~pinned]).max(initial=0))
-    banned &= not pinned.all()
+    banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
     usable[:, banned] = 0
     declared = trial.subject.precision or _precision_of(frameworks.dtype_name(returned), usable)
     scale = float(np.median(_rms(usable))) or 1.0
-    return Gauge(PRECISIONS[declared], outputs.shape[2], banned, scale, (inputs, outputs))
+    ban = outputs[0, 0, banned] / 2
+    return Gauge(PRECISIONS[declared], outputs.shape[2], banned, ban, scale, (inputs, outputs))
 
 
 def _precision_of(dtype: str, outputs: Floats) -> str:

@@ -30,6 +30,25 @@ class Scene:
         """The same layout with other tokens."""
         return replace(self, draw=self.draw + attempt)
 
+    def may_trigger(self, smallest: Self) -> bool:
+        """Whether this has all that sets a failure's smallest scene apart from a plain one."""
+        padded = self.padding != "none"
+        given_more = padded or bool(self.optional) or self.documents > 1 or self.prefix > 0
+        return (
+            (padded or smallest.padding == "none")
+            and (self.rows > 1 or smallest.rows == 1 or smallest.padding != "none")
+            and (given_more or not smallest.optional)
+            and (self.prefix > 0 or not smallest.prefix)
+            and (self.documents > 1 or smallest.documents == 1)
+            and self.length > safe_length(smallest.length)
+            and self.source >= safe_length(smallest.source)
+        )
+
+
+def safe_length(failing: int) -> int:
+    """The longest row that is clear of a failure at this length. Shrinking may stop short."""
+    return failing // 2 if failing > 4 else 0
+
 
 @dataclass(frozen=True)
 class Inputs:

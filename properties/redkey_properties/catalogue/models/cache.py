@@ -231,3 +231,15 @@ def chunk_shares_one_position() -> Subject:
 def prefix_lost_in_step() -> Subject:
     """The prompt is read one way when it fills the cache, and two ways in the full pass."""
     return prefix_lm(lambda prefix: prefix, step_too=False)
+
+
+@fault("cache.steps")
+def cached_buckets_are_two_way() -> Subject:
+    """After a cache, T5's decoder takes the encoder's rule for its buckets."""
+
+    class Confused(T5):
+        def score_bias(self, stack: str, queries: Ids, keys: Ids) -> Array:
+            buckets = self.bucket("encoder" if queries[0] else stack, keys - queries[:, None])
+            return self.look_up(f"{stack}.relative_bias", buckets).transpose((2, 0, 1))[None]
+
+    return plug(tiny(Confused))

@@ -43,6 +43,14 @@ class RotaryGpt(Rotary, Gpt):
     pass
 
 
+class RotaryBert(Rotary, Bert):
+    pass
+
+
+class UnpositionedGpt(Unpositioned, Gpt):
+    pass
+
+
 class Alibi(Unpositioned, Gpt):
     """Each head's scores fall with distance, at a slope of its own."""
 
@@ -80,6 +88,22 @@ class RollingCache(Gpt):
         keys, values = super().remember(name, keys, values, context)
         context.entries[name] = keys[:, :, -self.kept :], values[:, :, -self.kept :]
         return keys, values
+
+
+def chunked_forward(model: Bert | Gpt, chunk: int) -> Callable[..., Array]:
+    """A `forward` whose attention stays within blocks of `chunk` real tokens."""
+    packed = packed_forward(model)
+
+    def forward(ids: Ids, keep: Mask | None = None) -> Array:
+        return packed(ids, keep, documents=(real(ids, keep).cumsum(axis=1) - 1) // chunk)
+
+    return forward
+
+
+def running_forward(model: Bert | Gpt) -> Callable[[Ids, Ids], Array]:
+    """A `forward` for packed rows that is not told to restart its positions."""
+    packed = packed_forward(model)
+    return lambda ids, documents: packed(ids, documents=documents)
 
 
 def same_document(documents: Ids) -> Array:

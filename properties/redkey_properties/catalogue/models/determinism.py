@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
-from redkey_impl.models import T5, Bart, Bert, Gpt
+from redkey_impl.models import T5, Bart, Bert, Cache, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.designs import RotaryGpt, rotate
+from redkey_properties.catalogue.models.designs import RotaryGpt, packed_forward, rotate
 from redkey_properties.catalogue.models.kit import plug, plug_forward, plug_mixing, tiny
 from redkey_spec.subject import Subject
 
@@ -99,3 +99,46 @@ def encoder_memo_ignores_the_mask() -> Subject:
         return model.forward(source, target, remembered)
 
     return plug_forward(model, forward)
+
+
+@fault("determinism.repeats")
+def dropout_when_packed() -> Subject:
+    """Only the path for several documents still has dropout."""
+    model, rng = tiny(Gpt), np.random.default_rng(0)
+    packed = packed_forward(model)
+
+    def forward(ids: Ids, positions: Ids, documents: Ids) -> Array:
+        logits = packed(ids, None, positions, documents)
+        return dropout(logits, rng) if documents.any() else logits
+
+    return plug_forward(model, forward)
+
+
+@fault("determinism.no_trace")
+def forward_reads_the_caches_offset() -> Subject:
+    """`step` is right, and leaves its length in the model, where `forward` starts counting."""
+    model, offset = tiny(Gpt), 0
+
+    def forward(ids: Ids) -> Array:
+        return model.forward(ids, positions=(offset + np.arange(ids.shape[1])[None]) % 64)
+
+    def step(ids: Ids, state: Cache | None) -> tuple[Array, Cache]:
+        nonlocal offset
+        outputs, state = model.step(ids, state)
+        offset = state.length
+        return outputs, state
+
+    return plug_forward(model, forward, step=step)
+
+
+@fault("determinism.no_trace")
+def generate_leaves_its_temperature() -> Subject:
+    """`generate` sets a temperature in the model, and `forward` goes on dividing by it."""
+    model, temperature = tiny(Gpt), 1.0
+
+    def generate(ids: Ids, count: int) -> Ids:
+        nonlocal temperature
+        temperature = 0.7
+        return model.generate(ids, count)
+
+    return plug_forward(model, lambda ids: model.forward(ids) / temperature, generate=generate)

@@ -8,10 +8,13 @@ from redkey_properties.catalogue.models.designs import (
     Alibi,
     Experts,
     RollingCache,
+    RotaryBert,
     RotaryGpt,
-    Unpositioned,
+    UnpositionedGpt,
+    chunked_forward,
     packed_forward,
     prefix_lm,
+    running_forward,
 )
 from redkey_properties.catalogue.models.kit import (
     LONG,
@@ -54,11 +57,7 @@ def alibi() -> Subject:
 @honest
 def order_from_the_triangle_alone() -> Subject:
     """A decoder of two layers has no positions, and still knows the order."""
-
-    class Counting(Unpositioned, Gpt):
-        pass
-
-    model = tiny(Counting)
+    model = tiny(UnpositionedGpt)
     return plug_forward(model, lambda ids, keep=None: model.forward(ids, keep))
 
 
@@ -133,3 +132,45 @@ def causal_convolution() -> Subject:
 def one_layer_without_a_head() -> Subject:
     """A single layer returns hidden states, so nothing reaches a position by a second route."""
     return plug(tiny(Gpt, layers=1, task="embed"))
+
+
+@honest
+def chunked_decoder() -> Subject:
+    """Attention stays within declared blocks of 8."""
+    model = tiny(Gpt)
+    return plug_forward(model, chunked_forward(model, 8), chunk=8)
+
+
+@honest
+def chunked_encoder() -> Subject:
+    """Attention stays within declared blocks of 5."""
+    model = tiny(Bert)
+    return plug_forward(model, chunked_forward(model, 5), chunk=5)
+
+
+@honest
+def packed_decoder_with_running_positions() -> Subject:
+    """Documents are kept apart, and positions count on through the row."""
+    model = tiny(Gpt)
+    return plug_forward(model, running_forward(model))
+
+
+@honest
+def packed_encoder_with_running_positions() -> Subject:
+    """Documents are kept apart, and positions count on through the row."""
+    model = tiny(Bert)
+    return plug_forward(model, running_forward(model), pad_id=None)
+
+
+@honest
+def rotary_decoder_by_slot() -> Subject:
+    """`positions` is accepted, but the angles follow the slots."""
+    model = tiny(RotaryGpt)
+    return plug_forward(model, lambda ids, positions=None: model.forward(ids))
+
+
+@honest
+def rotary_encoder_by_slot() -> Subject:
+    """`positions` is accepted, but the angles follow the slots."""
+    model = tiny(RotaryBert)
+    return plug_forward(model, lambda ids, positions=None: model.forward(ids), pad_id=None)

@@ -8,11 +8,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Bert, Cache, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import honest
-from redkey_properties.catalogue.models.kit import (
-    plug,
-    scaled,
-    tiny,
-)
+from redkey_properties.catalogue.models.kit import fresh, plug, scaled, tiny
 from redkey_properties.reference import TINY_MASK_ID
 from redkey_properties.rounding import Bfloat16, Float16, Int8, Tf32
 from redkey_spec.subject import Subject
@@ -81,15 +77,7 @@ def banned_tokens() -> Subject:
 @honest
 def freshly_initialised() -> Subject:
     """Weights of deviation 0.02, no biases and unit gains: one token barely moves another."""
-    model, rng = tiny(Bert), np.random.default_rng(0)
-
-    def fresh(name: str, weight: Array) -> Array:
-        if name.endswith((".gain", ".bias")):
-            return np.full_like(weight, name.endswith(".gain"))
-        return 0.02 * rng.standard_normal(weight.shape, np.float32)
-
-    weights = {name: fresh(name, weight) for name, weight in model.weights.items()}
-    return plug(replace(model, weights=weights), mask_id=TINY_MASK_ID)
+    return plug(fresh(tiny(Bert)), mask_id=TINY_MASK_ID)
 
 
 @honest

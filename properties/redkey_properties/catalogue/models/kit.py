@@ -36,6 +36,18 @@ def scaled(model: M, pattern: str, factor: float) -> M:
     return replace(model, weights={**model.weights, **chosen})
 
 
+def fresh(model: M) -> M:
+    """As before training: weights of deviation 0.02, no biases and unit gains."""
+    rng = np.random.default_rng(0)
+
+    def drawn(name: str, weight: Array) -> Array:
+        if name.endswith((".gain", ".bias")):
+            return np.full_like(weight, name.endswith(".gain"))
+        return 0.02 * rng.standard_normal(weight.shape, np.float32)
+
+    return replace(model, weights={name: drawn(name, w) for name, w in model.weights.items()})
+
+
 def plug(model: AnyModel, **facts: Any) -> Subject:
     """The model with all its functions, so that a fault can be blamed on the wrong one."""
     return as_subject(model, parameters=None, config=None, **facts)

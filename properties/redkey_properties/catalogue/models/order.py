@@ -6,7 +6,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Bert, Gpt
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.designs import Rotary, rotate
+from redkey_properties.catalogue.models.designs import Rotary, UnpositionedGpt, rotate
 from redkey_properties.catalogue.models.kit import LONG, plug, scaled, tiny
 from redkey_spec.subject import Subject
 
@@ -91,3 +91,9 @@ def rotary_positions_in_bfloat16() -> Subject:
             return rotate(heads, round_to_bfloat16(positions * 1.0))
 
     return plug(tiny(Coarse, max_length=300))
+
+
+@fault("positions.given")
+def no_positions_at_all() -> Subject:
+    """`positions` is accepted by a decoder that has none, and tells order by its mask alone."""
+    return plug(tiny(UnpositionedGpt))

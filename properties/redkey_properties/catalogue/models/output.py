@@ -1,12 +1,14 @@
 """Outputs of the wrong shape, not finite, or deaf to the input."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from redkey_impl.arrays import Array
+from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import T5, Bert, Context, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.kit import LONG, plug, scaled, tiny
+from redkey_properties.catalogue.models.kit import LONG, plug, plug_forward, scaled, tiny
 from redkey_spec.subject import Subject
 
 
@@ -65,3 +67,36 @@ def added_token_uninitialised() -> Subject:
 def token_table_not_loaded() -> Subject:
     """A misnamed token table stayed at zero, so outputs depend on position alone."""
     return plug(scaled(tiny(Gpt, tied=False), "tokens", 0))
+
+
+def _banning(ban: Callable[[Ids, Array], Array]) -> Subject:
+    """A decoder whose logit 5 is `ban(ids, logit)`."""
+    model = tiny(Gpt)
+
+    def forward(ids: Ids) -> Array:
+        logits = model.forward(ids)
+        logits[..., 5] = ban(ids, logits[..., 5])
+        return logits
+
+    return plug_forward(model, forward)
+
+
+@fault("output.finite")
+def banned_logit_turns_nan() -> Subject:
+    """A logit that is minus infinity in short rows is NaN in long ones."""
+    return _banning(lambda ids, logit: -np.inf if ids.shape[1] <= 16 else np.nan)
+
+
+@fault("output.finite")
+def logit_banned_in_single_rows() -> Subject:
+    """A logit is minus infinity for one row, and not in a batch."""
+    return _banning(lambda ids, logit: -np.inf if len(ids) == 1 else logit)
+
+
+@fault("output.finite")
+def all_logits_but_one_banned() -> Subject:
+    """The mask of banned tokens is inverted."""
+    model = tiny(Gpt)
+    return plug_forward(
+        model, lambda ids: np.where(np.arange(96) == 5, model.forward(ids), -np.inf)
+    )

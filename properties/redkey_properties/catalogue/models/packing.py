@@ -1,11 +1,18 @@
 """Packed documents that read each other, or differ from themselves alone."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Gpt
 from redkey_properties.catalogue import fault
-from redkey_properties.catalogue.models.designs import packed_forward, same_document
+from redkey_properties.catalogue.models.designs import (
+    RotaryGpt,
+    packed_forward,
+    running_forward,
+    same_document,
+)
 from redkey_properties.catalogue.models.kit import plug, plug_forward, tiny
 from redkey_spec.subject import Subject
 
@@ -66,3 +73,34 @@ def packed_positions_run_on() -> Subject:
         return packed(ids, None, None if several else positions, documents)
 
     return plug_forward(model, forward)
+
+
+def _running(spoil: Callable[[Array, Ids], Array], kind: type[Gpt] = Gpt) -> Subject:
+    """A decoder that takes no `positions`, and whose outputs are spoilt given `documents`."""
+    model = tiny(kind)
+    sound = running_forward(model)
+    return plug_forward(model, lambda ids, documents: spoil(sound(ids, documents), documents))
+
+
+@fault("packing.alone")
+def later_documents_scaled() -> Subject:
+    """Positions run on, and besides every document but number 0 is 5% too large."""
+    return _running(lambda y, documents: y * np.where(documents > 0, 1.05, 1)[..., None])
+
+
+@fault("packing.alone")
+def later_documents_reversed() -> Subject:
+    """Positions run on, and besides the logits after the first document are in reverse order."""
+    return _running(lambda y, d: np.where((d != d[:, :1])[..., None], y[..., ::-1], y))
+
+
+@fault("packing.alone")
+def later_rotary_documents_scaled() -> Subject:
+    """Only distances count, yet the documents after the first are 5% too large."""
+    return _running(lambda y, d: y * np.where(d != d[:, :1], 1.05, 1)[..., None], RotaryGpt)
+
+
+@fault("packing.alone")
+def scaled_by_the_number_of_documents() -> Subject:
+    """Positions run on, and besides the outputs are divided among the documents."""
+    return _running(lambda y, d: y / (1 + np.ptp(d, axis=1))[:, None, None])

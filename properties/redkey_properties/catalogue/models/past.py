@@ -11,6 +11,7 @@ from redkey_impl.ops import Ops
 from redkey_properties.catalogue import fault
 from redkey_properties.catalogue.models.designs import (
     WINDOW,
+    chunked_forward,
     prefix_lm,
 )
 from redkey_properties.catalogue.models.kit import (
@@ -52,6 +53,34 @@ def undeclared_window() -> Subject:
     """A default window of 128 tokens was left on."""
     mask = Masked(lambda query, key: (key <= query) & (query - key < 128))
     return plug(tiny(Gpt, mask, layers=1, max_length=LONG))
+
+
+@fault("causal.reads_past")
+def late_outputs_read_nothing() -> Subject:
+    """From slot 16 on, a query reads only itself."""
+    mask = Masked(lambda query, key: (key == query) | (key <= query) & (query < 16))
+    return plug(tiny(Gpt, mask), padding="right")
+
+
+@fault("causal.reads_past")
+def late_keys_never_read() -> Subject:
+    """Only the first tile of 16 keys is read, beside a query's own."""
+    mask = Masked(lambda query, key: (key == query) | (key <= query) & (key < 16))
+    return plug(tiny(Gpt, mask), padding="right")
+
+
+@fault("causal.reads_past")
+def chunks_shorter_than_declared() -> Subject:
+    """Blocks of 16 are declared, and attention stays within blocks of 8."""
+    model = tiny(Gpt)
+    return plug_forward(model, chunked_forward(model, 8), chunk=16)
+
+
+@fault("causal.window")
+def chunks_longer_than_declared() -> Subject:
+    """Blocks of 8 are declared, and attention runs over blocks of 16."""
+    model = tiny(Gpt)
+    return plug_forward(model, chunked_forward(model, 16), chunk=8)
 
 
 def _sliding(width: int, layers: int) -> Subject:
