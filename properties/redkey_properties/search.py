@@ -8,6 +8,7 @@ from unittest import mock
 
 import hypothesis
 import numpy as np
+from hypothesis.control import _current_build_context
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
@@ -74,6 +75,11 @@ def falsify(
     no_constants = mock.patch.object(
         HypothesisProvider, "_maybe_draw_constant", return_value=None, create=True
     )
-    with no_constants, suppress(_Falsified, _ShrunkEnough, hypothesis.errors.FlakyFailure):
+    # A check may run inside the user's own Hypothesis test, which would refuse a nested one.
+    with (
+        no_constants,
+        _current_build_context.with_value(None),
+        suppress(_Falsified, _ShrunkEnough, hypothesis.errors.FlakyFailure),
+    ):
         holds()
     return smallest
