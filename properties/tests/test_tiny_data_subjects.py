@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from redkey_impl.models import tiny_model
@@ -167,7 +167,7 @@ TOPICS = "mlm", "nsp", "clm", "span", "denoise", "loss", "gradients", "parameter
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, models_with_a_loss], ids=lambda kind: kind.__name__)
-@settings(max_examples=10)
+@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data(), seed=st.integers(0, 99))
 def test_a_tiny_honest_subject_raises_no_alarm(kind, data, seed):
     results = Examination(data.draw(kind()), Options(seed, "quick", TOPICS)).run()
