@@ -1,5 +1,6 @@
 """From what the user names on the command line to subjects."""
 
+import atexit
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, fields, replace
@@ -18,6 +19,7 @@ _FORMS = (
 )
 EMPTY = f"A target is empty: is a variable unset? A target is {_FORMS}."
 _LASTING = ExitStack()  # the scopes that `load` leaves active
+atexit.register(_LASTING.close)  # while there is still an import system to put back
 
 
 @dataclass(frozen=True)

@@ -42,8 +42,8 @@ def falsify(
         return None
     smallest: tuple[T, Finding] | None = None
 
-    @hypothesis.seed(int(trial.rng.integers(2**63)))
-    @hypothesis.settings(
+    seed = hypothesis.seed(int(trial.rng.integers(2**63)))
+    settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),  # not the profile of the user's own tests
         max_examples=examples,
         phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
@@ -54,7 +54,7 @@ def falsify(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(cases)
+
     def holds(case: T) -> None:
         nonlocal smallest, shrinks
         if smallest and (shrinks := shrinks - 1) < 0:
@@ -81,5 +81,5 @@ def falsify(
         _current_build_context.with_value(None),
         suppress(_Falsified, _ShrunkEnough, hypothesis.errors.FlakyFailure),
     ):
-        holds()
+        seed(settings(hypothesis.given(cases)(holds)))()
     return smallest

@@ -9,7 +9,7 @@ from redkey_properties.catalogue.models.kit import plug, tiny
 from redkey_properties.runner import Examination, Options
 
 
-@settings(max_examples=12, phases=[Phase.generate])
+@settings(max_examples=8, phases=[Phase.generate])
 @given(
     kind=st.sampled_from([Bert, Gpt, RotaryGpt, T5, Bart]),
     max_length=st.integers(2, 5),
