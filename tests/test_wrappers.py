@@ -283,3 +283,9 @@ def test_padding_that_the_adapter_declares_is_not_warned_of(small):
     maskless = small("FNetModel")
     assert cautions(redkey.from_transformers(maskless)) == []
     assert cautions(redkey.from_transformers(maskless, padding="right"))
+
+
+def test_a_masker_that_can_not_be_told_of_padding_is_warned_of():
+    masker = redkey.Masker(lambda ids: (ids, ids), vocab_size=9, mask_id=0, padding="left")
+    with pytest.warns(Caution, match="Let `mask` take a `keep`"):
+        redkey.check(masker, claims="mlm.output", profile="quick")

@@ -4,24 +4,28 @@ import warnings
 
 from redkey_properties import frameworks
 from redkey_properties.registry import named
+from redkey_spec.data_subjects import Masker
 from redkey_spec.errors import Caution
-from redkey_spec.model_subjects import EncoderDecoder, Implied, Model
-from redkey_spec.subject import Subject
+from redkey_spec.model_subjects import EncoderDecoder, Model
+from redkey_spec.subject import Implied, Subject
 
 
 def warn_of_slips(subject: Subject, name: str) -> None:
-    if not isinstance(subject, Model):
-        return
-    if _in_training_mode(subject):
+    if isinstance(subject, Model) and _in_training_mode(subject):
         advice = f"The torch module of {name} is in training mode. Call .eval() on it first."
         warnings.warn(Caution(advice), stacklevel=3)
-    if not isinstance(subject.padding, Implied) and not subject.knows_padding:
+    if isinstance(subject, Model | Masker) and _pads_in_vain(subject):
+        function = "mask" if isinstance(subject, Masker) else "forward"
         mask = "source_keep" if isinstance(subject, EncoderDecoder) else "keep"
         advice = (
             f'{name} declares padding="{subject.padding}", but can\'t be told what is padding, '
-            f"so none is tried. {named('forward', mask)(subject)}"
+            f"so none is tried. {named(function, mask)(subject)}"
         )
         warnings.warn(Caution(advice), stacklevel=3)
+
+
+def _pads_in_vain(subject: Model | Masker) -> bool:
+    return not isinstance(subject.padding, Implied) and not subject.knows_padding
 
 
 def _in_training_mode(model: Model) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_spec.configs import FAMILIES
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
-from redkey_spec.subject import Subject
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subject import Implied, Subject
 
 TINY_MASK_ID = 3
 

@@ -10,8 +10,9 @@ from redkey.adapters.hf_calls import Calls, OneStack, TwoStacks
 from redkey_spec.config_json import from_json
 from redkey_spec.configs import Config
 from redkey_spec.errors import UsageError, require
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.signatures import signature_of, takes_any_keyword, unwrapped
+from redkey_spec.subject import Implied
 
 # The auto classes with a language head, and the kind of subject that each builds.
 HEADS: dict[str, type[Model]] = {

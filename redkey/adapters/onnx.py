@@ -10,8 +10,8 @@ from typing import Any
 from redkey.adapters.onnx_model import OnnxModel
 from redkey_impl.checkpoints.files import read_json
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Implied, Model
-from redkey_spec.subject import Call, Function
+from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subject import Call, Function, Implied
 
 _KINDS: dict[str, type[Model]] = {
     "encoder": Encoder,

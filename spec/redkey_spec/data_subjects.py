@@ -8,12 +8,13 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subject import Call, Function, Subject, TokenSubject
+from redkey_spec.subject import Call, Function, Implied, Subject, TokenSubject
 
 UNSCORED = -100
 RATE = 0.15
 SPLIT = (0.8, 0.1, 0.1)  # the mask token, a random token, unchanged
 REDUCTIONS = ("mean", "sum", "row_mean")
+_BOTH = Implied("both")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Masker(TokenSubject):
     split: Sequence[float] = SPLIT
     max_predictions: int | None = None
     max_length: int = 1024
-    padding: str = "both"
+    padding: str = _BOTH
     ignore_label: int = UNSCORED
 
     CALLS: ClassVar = {"mask": Call(("ids",), ("keep", "words", "segments"))}
@@ -45,6 +46,10 @@ class Masker(TokenSubject):
         _demand_free_label(self, self.ignore_label)
         self.demand_whole("max_length", 1 + (self.cls_id is not None) + (self.sep_id is not None))
         self.demand_choice("padding", ("right", "left", "both"))
+
+    @property
+    def knows_padding(self) -> bool:
+        return self.pad_id is not None or self.names("mask", "keep")
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subject import Call, Function, TokenSubject
+from redkey_spec.subject import Call, Function, Implied, TokenSubject
 
 _ROW = ("keep", "positions", "segments", "documents")
-
-
-class Implied(str):
-    """A keyword's value that the user did not give: a default, or what an adapter read off."""
 
 
 _RIGHT = Implied("right")

@@ -12,6 +12,10 @@ from redkey_spec.signatures import how_to_rename, signature_of
 Function = Callable[..., Any]
 
 
+class Implied(str):
+    """A keyword's value that the user did not give: a default, or what an adapter read off."""
+
+
 class Call(NamedTuple):
     """How one of a subject's functions is called."""
 

@@ -105,7 +105,7 @@ def _mostly_exact(rig: Rig, gaps: Iterable[Floats]) -> bool:
     """
     moved = rows = 0
     for draw in gaps:
-        moved, rows = moved + np.count_nonzero(draw), rows + len(draw)
+        moved, rows = moved + int(np.count_nonzero(draw)), rows + len(draw)
         if moved > (0 if rig.precision.shared_scales else 4 + rows / 4):
             return False
     return bool(moved <= rows / 4)

@@ -45,7 +45,7 @@ def _grid_of_row(rig: Rig, scene: Scene, field: str, row: int) -> Grid:
     must = may = np.ones(felt.shape, bool)
     if field == "ids":
         slots = np.arange(scene.length)
-        must = np.stack([listener.must_feel(inputs, key)[row] for key in slots], axis=1)
+        must = np.stack([listener.must_feel(inputs, key)[row] for key in slots.tolist()], axis=1)
         may = visibility.reads(slots[:, None], slots, causal=rig.causal, prefix=scene.prefix)
         may &= inputs.documents[row, :, None] == inputs.documents[row]
     expected = np.where(real & must, "#", np.where(real & ~may, ".", "?"))
@@ -106,7 +106,8 @@ def _cause_of_silence(rig: Rig, scene: Scene) -> str:
     if not rig.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."
     chunk = int(felt[:, 0].sum())
-    blocks = visibility.same_chunk(*np.indices(felt.shape), chunk)
+    slots = np.arange(len(felt))
+    blocks = visibility.same_chunk(slots[:, None], slots, chunk)
     if chunk < len(felt) and np.array_equal(felt, np.tril(blocks) if rig.causal else blocks):
         return f"Attention stays within blocks of {chunk}. If that is meant, declare `chunk=`."
     farthest = abs(keys - queries).max()

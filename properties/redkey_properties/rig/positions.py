@@ -63,7 +63,7 @@ def against_running_positions(trial: Trial[Model]) -> str:
 
 
 def _differ(rig: Rig, one: Floats, other: Floats) -> bool:
-    return not noise.unmoved(rig, np.median(rig.gap(one, other)))
+    return not noise.unmoved(rig, np.asarray(np.median(rig.gap(one, other))))
 
 
 def order_at_distance(rig: Rig) -> float | None:
