@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
@@ -12,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
-from redkey_spec.errors import UsageError, suggest
+from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.subject import Subject
 
 _RUNNING_FILES: dict[Path, ModuleType] = {}  # a file may name itself as a target
@@ -30,6 +31,7 @@ class Imported:
         items = vars(self.module)
         subjects = {key: item for key, item in items.items() if isinstance(item, Subject)}
         if not name and subjects:
+            _warn_of_left_out(place, items, subjects.values())
             return list(subjects.items())
         if not name:
             raise UsageError(
@@ -45,6 +47,16 @@ class Imported:
             return [(name, given[0])]
         variables = {subject: key for key, subject in reversed(subjects.items())}
         return [(variables.get(s, f"{name}[{index}]"), s) for index, s in enumerate(given)]
+
+
+def _warn_of_left_out(place: str, items: Mapping[str, Any], chosen: Collection[Subject]) -> None:
+    for variable, item in items.items():
+        if not isinstance(item, dict | list | tuple):
+            continue
+        held = item.values() if isinstance(item, dict) else item
+        if any(isinstance(one, Subject) and one not in chosen for one in held):
+            advice = f"The subjects in `{variable}` are left out of {place}. Name a list of them"
+            warnings.warn(Caution(f"{advice} as {place}:NAME."), stacklevel=2)
 
 
 def import_place(place: str) -> Imported:

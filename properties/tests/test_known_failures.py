@@ -101,7 +101,17 @@ def test_a_pass_says_what_it_left_out():
 
 
 @pytest.mark.parametrize("name", ["no_causal_mask", "attention_dropout_left_on"])
-def test_a_failure_on_every_input_leaves_nothing_to_decide(name):
+def test_a_failure_on_every_text_leaves_nothing_to_pass(name):
     specimen = SPECIMENS[name]
     found = verdicts(specimen.build(), {specimen.breaks}, "cache.steps")
     assert found == {"cache.steps": "inconclusive"}
+
+
+def test_a_single_token_is_still_judged_where_any_two_leak():
+    subject = SPECIMENS["no_causal_mask"].build()
+    known = {"causal.no_future"}
+    ones = replace(subject, step=lambda ids, state: (np.ones((*ids.shape, 96)), None))
+    assert verdicts(ones, known, "cache.steps") == {"cache.steps": "fail"}
+    sevens = replace(subject, generate=lambda ids, count: np.full((len(ids), count), 7))
+    assert verdicts(sevens, known, "generation.greedy") == {"generation.greedy": "fail"}
+    assert verdicts(subject, known, "generation.greedy") == {"generation.greedy": "inconclusive"}

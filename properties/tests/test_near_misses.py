@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from redkey_impl.models import T5, Bert, Gpt
-from redkey_properties.catalogue.models.kit import Masked, plug, plug_forward, tiny
+from redkey_properties.catalogue.models.designs import RotaryGpt
+from redkey_properties.catalogue.models.kit import Masked, fresh, plug, plug_forward, scaled, tiny
+from redkey_properties.rounding import EMULATIONS
 from redkey_properties.runner import Examination, Options
 
 
@@ -58,3 +60,29 @@ def test_a_two_way_window_is_held_to_its_reach_on_each_side(ahead, verdict):
     mask = Masked(lambda query, key: (query - key < 8) & (key - query < ahead))
     subject = plug(tiny(Bert, mask, layers=2), window=8)
     assert verdicts(subject, "bidirectional.both_sides") == {verdict}
+
+
+def test_a_declared_reach_of_two_does_not_excuse_an_encoder_without_positions():
+    blind = scaled(tiny(Bert), "*.positions", 0)
+    assert verdicts(plug(blind, window=2, layers=None), "positions.order") == {"fail"}
+
+
+def test_a_window_of_one_earns_no_pass_for_reading():
+    model = tiny(Gpt, Masked(lambda query, key: key == query))
+    assert verdicts(plug(model, window=1), "causal.reads_past") == {"inconclusive"}
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_position_fault_below_rounding_does_not_pass(precision):
+    class Restarting(RotaryGpt):
+        def positions(self, ids, keep, slots):
+            return slots[None] - slots[0]
+
+    model = fresh(tiny(Restarting, EMULATIONS[precision](), max_length=16))
+    subject = plug_forward(
+        model,
+        lambda ids, positions=None: model.forward(ids, positions=positions),
+        step=lambda ids, state: model.step(ids, state),
+        precision=precision,
+    )
+    assert verdicts(subject, "cache.steps") <= {"fail", "inconclusive"}

@@ -4,8 +4,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from redkey_impl.models import T5, Bart, Bert, Gpt
-from redkey_properties.catalogue.models.designs import RotaryGpt, packed_forward
-from redkey_properties.catalogue.models.kit import plug, tiny
+from redkey_properties.catalogue.models.designs import RotaryGpt, chunked_forward, packed_forward
+from redkey_properties.catalogue.models.kit import plug, plug_forward, tiny
 from redkey_properties.runner import Examination, Options
 
 
@@ -14,12 +14,11 @@ from redkey_properties.runner import Examination, Options
     kind=st.sampled_from([Bert, Gpt, RotaryGpt, T5, Bart]),
     max_length=st.integers(2, 5),
     vocab_size=st.integers(6, 9),
-    packed=st.booleans(),
+    form=st.sampled_from(["plain", "packed", "chunked"]),
     facts=st.fixed_dictionaries(
         {},
         optional={
             "window": st.integers(1, 3),
-            "chunk": st.integers(1, 3),
             "mask_id": st.just(3),
             "precision": st.sampled_from(["bfloat16", "int8"]),
             "padding": st.sampled_from(["left", "right"]),
@@ -27,10 +26,14 @@ from redkey_properties.runner import Examination, Options
     ),
     seed=st.integers(0, 3),
 )
-def test_a_tiny_honest_model_raises_no_alarm(kind, max_length, vocab_size, packed, facts, seed):
+def test_a_tiny_honest_model_raises_no_alarm(kind, max_length, vocab_size, form, facts, seed):
     model = tiny(kind, max_length=max_length, vocab_size=vocab_size, layers=1, width=16)
-    if packed and isinstance(model, Bert | Gpt):
-        facts["forward"] = packed_forward(model)
-    # Without `layers`, a window or a chunk only relaxes what must be read.
-    results = Examination(plug(model, layers=None, **facts), Options(seed, "quick")).run()
+    facts["layers"] = None  # so that a window only relaxes what must be read
+    if form == "packed" and isinstance(model, Bert | Gpt):
+        subject = plug(model, forward=packed_forward(model), **facts)
+    elif form == "chunked" and isinstance(model, Bert | Gpt):
+        subject = plug_forward(model, chunked_forward(model, 2), chunk=2, **facts)
+    else:
+        subject = plug(model, **facts)
+    results = Examination(subject, Options(seed, "quick")).run()
     assert [(r.claim, r.message, r.evidence) for r in results if r.verdict.broken] == []

@@ -36,9 +36,9 @@ class Model(TokenSubject):
         super().__post_init__()
         self.demand_whole("max_length", 2)
         self.demand_choice("padding", ("right", "left", "both"))
-        for keyword in ("window", "chunk", "layers"):
+        for keyword, least in (("window", 1), ("chunk", 2), ("layers", 1)):
             if getattr(self, keyword) is not None:
-                self.demand_whole(keyword, 1)
+                self.demand_whole(keyword, least)
         if self.precision is not None:
             self.demand_choice("precision", PRECISIONS)
         self.demand(

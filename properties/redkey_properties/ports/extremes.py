@@ -27,6 +27,7 @@ PAST_THE_MASK = 80_000  # beyond the released code's -10,000 and float16's lowes
 
 _FAINT = 2**-24  # in place of 0, since a quantiser may divide by a column's largest weight
 _ACROSS_TILES = Shape(203, 197, rows=2)  # well past a tile of 128 keys, and ending inside any tile
+_ACROSS_LARGE_TILES = Shape(283, 277, rows=2)  # likewise, past a tile of 256
 # How far a finite mask leaks would otherwise depend on which tiles a port skips.
 _ONE_TILE = Shape(16, 16, rows=32)
 
@@ -48,7 +49,7 @@ class Extreme(Exhibit):
 
 def far_below_zero(designs: Designs) -> Extreme:
     """The first checkpoint, which every precision can hold."""
-    return _equal(designs, "low", [-PAST_FLOAT32], _ACROSS_TILES)
+    return _equal(designs, "low", [-PAST_FLOAT32], _ACROSS_LARGE_TILES)
 
 
 def further(designs: Designs, precision: str) -> list[Extreme]:

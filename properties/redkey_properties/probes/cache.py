@@ -132,8 +132,7 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
         "a new token's position is one too high": inputs.positions + (slots >= starts[0]),
     }
     for words, positions in mistakes.items() if rig.names("positions") else ():
-        told = replace(inputs, positions=positions, optional=(*inputs.optional, "positions"))
-        if positions.max() < rig.model.max_length and same(cached, rig.run(told)):
+        if positions.max() < rig.model.max_length and same(cached, rig.run(inputs.at(positions))):
             return f"Likely cause: {words}. `forward` gives the same when it is told so."
     # With absolute positions, only they can tell the copies of a repeated token apart.
     text = _stage(rig, rig.small_scene(5))

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from redkey_properties.findings import Finding
+from redkey_properties.findings import Finding, inconclusive
 from redkey_properties.registry import probe
 from redkey_properties.rig.author import Author, author_for, lacks_generate
-from redkey_properties.rig.hunt import hunt
+from redkey_properties.rig.hunt import TELLING, hunt
 from redkey_properties.rig.plans import Plan
 from redkey_properties.rig.scenes import Scene, safe_length
 from redkey_properties.trial import Trial
@@ -16,8 +16,11 @@ from redkey_spec.model_subjects import Writer
 def _writes_greedily(author: Author, plan: Plan) -> Finding:
     rig = author.rig
     # The text must stay as clear of a known failure as its prompt is.
-    limits = (safe_length(smallest.length) for smallest in rig.trial.avoided.values())
-    longest = min([author.model.max_length, *filter(None, limits)])
+    # Its last token is never fed in. A failure that needs padding or rows is left out as it is.
+    failing = (smallest for smallest in rig.trial.avoided.values() if smallest.length > 1)
+    plain = rig.small_scene(author.model.max_length, plan.min_rows)
+    limits = (safe_length(x.length) + 1 for x in failing if x.length > 4 or plain.may_trigger(x))
+    longest = min([author.model.max_length, *limits])
 
     def test(scene: Scene) -> Finding | None:
         prompts = author.prompts(scene)
@@ -27,7 +30,10 @@ def _writes_greedily(author: Author, plan: Plan) -> Finding:
         faults = (author.fault(prompts, row, text, count) for row, text in enumerate(rows))
         return next(filter(None, faults), None)
 
-    return hunt(rig, replace(plan, up_to=longest - (not rig.has_source)), test)
+    finding = hunt(rig, replace(plan, up_to=longest - (not rig.has_source)), test)
+    if longest < min(TELLING, author.model.max_length) and not finding.verdict.broken:
+        return inconclusive(f"It rests on {next(iter(rig.trial.avoided)).id}, which failed.")
+    return finding
 
 
 @probe(GREEDY, Writer, needs=lacks_generate)

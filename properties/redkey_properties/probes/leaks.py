@@ -115,15 +115,19 @@ def any_target_length(trial: Trial[Model]) -> Finding:
 
 
 def _lacks_window(model: Model) -> str:
-    return declared("layers")(model) if model.chunk else declared("window", "layers")(model)
+    if not model.chunk:
+        return declared("window", "layers")(model)
+    # Chunks bound the reach at any depth, but only an encoder-decoder's encoder may have them.
+    return declared("layers")(model) if isinstance(model, EncoderDecoder) else ""
 
 
 @probe(visibility.CAUSAL_WINDOW, Decoder, EncoderDecoder, needs=_lacks_window)
 @probe(visibility.TWO_WAY_WINDOW, Encoder, needs=_lacks_window)
 def window(trial: Trial[Model]) -> Finding:
     rig, model = steady_rig(trial), trial.subject
-    assert model.layers
-    reach = visibility.reach(model.window, model.layers) if model.window else model.max_length
+    reach = model.max_length
+    if model.window and model.layers:
+        reach = visibility.reach(model.window, model.layers)
 
     def test(scene: Scene) -> Finding | None:
         inputs, slots, rng = rig.stage(scene), np.arange(scene.length), rig.generator(5)

@@ -1,6 +1,5 @@
 """Probes for the signals that attention lacks by itself: order, positions and segments."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,10 +13,12 @@ from redkey_properties.rig.positions import order_at_distance
 from redkey_properties.rig.rig import Rig
 from redkey_properties.rig.scenes import Floats, Ids, Inputs, Scene
 from redkey_properties.trial import Trial
+from redkey_spec.evidence import Rows
 from redkey_spec.model_subjects import Decoder, Encoder, Model
 from redkey_spec.order import ORDER_MATTERS, POSITIONS_USED, SEGMENTS_MATTER
 
 _SHORT = 8
+_ROWS = 8  # in each of the draws that must all show exactly no effect
 # `order_at_distance` is at most 1 without positions, and 2 to 20 with relative ones.
 _MASK_ALONE, _DISTANCES = 1.2, 1.4
 
@@ -88,32 +89,30 @@ def _ignores_order(rig: Rig, scene: Scene, field: str) -> Finding | None:
         return None
 
     swap = f"Swapping {'source tokens' if field == 'source' else 'tokens'} {slot} and {slot + 1}"
-    draws = (replace(scene, rows=4).redrawn(draw) for draw in range(rig.patience // 2))
-    gaps = (_swap_gaps(rig, drawn, field, slot).max(axis=1) for drawn in draws)
-    if rig.precision.coarse and not _mostly_exact(rig, gaps):
+    # Even a faint effect tips the rounding of some number, in one row of many.
+    draws = (replace(scene, rows=_ROWS).redrawn(draw) for draw in range(rig.patience // 2))
+    if rig.precision.coarse and any(_swap_gaps(rig, x, field, slot).any() for x in draws):
         return inconclusive(f"{swap} had no effect beyond {rig.precision.name} rounding.")
     before, after, _ = _swap(rig, scene, field, slot)
     outcome = "moved no later output" if rig.causal else "only swapped their outputs"
-    return failed(f"{swap} {outcome}.", before.show(after))
+    return _order_blind(rig, f"{swap} {outcome}.", before.show(after))
 
 
-def _mostly_exact(rig: Rig, gaps: Iterable[Floats]) -> bool:
-    """Whether rows [B] did not move at all, draw after draw.
-
-    Even a faint effect tips the rounding of some number in most rows, where another order of
-    sums does so in few. The steps of int8 are so wide that there a single row counts.
-    """
-    moved = rows = 0
-    for draw in gaps:
-        moved, rows = moved + int(np.count_nonzero(draw)), rows + len(draw)
-        if moved > (0 if rig.precision.shared_scales else 4 + rows / 4):
-            return False
-    return bool(moved <= rows / 4)
+def _order_blind(rig: Rig, message: str, shown: Rows) -> Finding:
+    advice = (
+        f"An untrained model's positions can be lost in {rig.precision.name} rounding. "
+        "If a float32 copy passes, that is what happened."
+    )
+    return failed(message, shown, notes=[advice] if rig.precision.coarse else [])
 
 
 def _copies_are_alike(rig: Rig) -> Finding | None:
     """An encoder without positions gives two copies of a token one output, in any precision."""
-    scene = rig.small_scene(min(2 * _SHORT, rig.full_attention), rows=4)
+    # Where each token has few in reach, the ends of a longer row tell if it reads them all alike.
+    length = min(2 * _SHORT, rig.full_attention) if rig.full_attention > 2 else 2 * _SHORT
+    scene = rig.small_scene(length, rows=_ROWS)
+    if scene.length < 4:  # the two ends would be mirror images
+        return None
 
     def with_copy(draw: int) -> Inputs:
         inputs = rig.stage(scene.redrawn(draw))
@@ -121,17 +120,19 @@ def _copies_are_alike(rig: Rig) -> Finding | None:
         return inputs
 
     outputs = (rig.run(with_copy(draw)) for draw in range(rig.patience // 2))
-    if not _mostly_exact(rig, (rig.gap(drawn[:, 0], drawn[:, -1]) for drawn in outputs)):
+    if any(rig.gap(drawn[:, 0], drawn[:, -1]).any() for drawn in outputs):
         return None
     message = "The encoder gives one output for a token at the start of a row and at its end."
-    return failed(message, with_copy(0).part([0]).show(marked=(0, scene.length - 1)))
+    return _order_blind(rig, message, with_copy(0).part([0]).show(marked=(0, scene.length - 1)))
 
 
 @probe(ORDER_MATTERS, Model)
 def order_matters(trial: Trial[Model]) -> Finding:
     rig = Rig(trial)
+    encoder = Rig(trial, "encode") if "encode" in rig.model.extras else rig
     if rig.full_attention < 3:
-        return inconclusive("With two tokens in reach, a swap only mirrors the row.")
+        doubt = inconclusive("A swap tells nothing unless three tokens are in reach.")
+        return doubt if encoder.causal else _copies_are_alike(encoder) or doubt
 
     def test(scene: Scene) -> Finding | None:
         return _ignores_order(rig, scene, "ids") or _ignores_order(rig, scene, "source")
@@ -141,7 +142,6 @@ def order_matters(trial: Trial[Model]) -> Finding:
     up_to = min(up_to, _SHORT) if rig.causal else up_to
     plan = Plan(shortest=min(4, up_to), up_to=up_to, longest=not rig.causal)
     finding = hunt(rig, one_row_if_rows_mix(rig, plan), test)
-    encoder = Rig(trial, "encode") if "encode" in rig.model.extras else rig
     if rig.precision.coarse and not encoder.causal and not finding.verdict.broken:
         return _copies_are_alike(encoder) or finding
     return finding

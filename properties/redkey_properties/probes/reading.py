@@ -17,6 +17,8 @@ from redkey_properties.trial import Trial
 from redkey_spec import visibility
 from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder, Model
 
+_NO_REACH = "With a window of 1, no position reads another."
+
 
 def _unmoved(listener: Listener, silence: Silence) -> Finding:
     row = f" of row {silence.row}" if silence.scene.rows > 1 else ""
@@ -42,7 +44,9 @@ def _reads_own_row(rig: Rig, plan: Plan) -> Finding:
     def test(scene: Scene) -> Finding | None:
         return listener.test(scene, partial(_unmoved, listener))
 
-    return hunt(rig, _with_two_tokens(rig, every_path(rig, plan)), test, pictures.explain_silence)
+    plan = _with_two_tokens(rig, every_path(rig, plan))
+    finding = hunt(rig, plan, test, pictures.explain_silence)
+    return inconclusive(_NO_REACH) if finding.verdict.held and rig.model.window == 1 else finding
 
 
 @probe(visibility.READS_PAST, Decoder, EncoderDecoder)
@@ -103,8 +107,8 @@ def whole_source(trial: Trial[Model]) -> Finding:
 @probe(visibility.MASK_TOKEN, Encoder, needs=declared("mask_id"))
 def mask_token(trial: Trial[Encoder]) -> Finding:
     rig = Rig(trial)
-    if rig.full_attention == 1:
-        return inconclusive("With a window or a chunk of 1, no position reads another.")
+    if rig.model.window == 1:
+        return inconclusive(_NO_REACH)
 
     def felt(inputs: Inputs) -> tuple[float, float]:
         """How far the last token moves the others, and they it."""

@@ -46,10 +46,11 @@ def agree(rig: Rig, plan: Plan, compare: Callable[[Scene], Comparison]) -> Findi
 
     finding = hunt(rig, plan, test)
     blurred = finding.verdict is Verdict.PASS and rig.precision.coarse and blur
-    if blurred and blur > (effect := noise.order_effect(rig)) / 2:
+    # An effect of a few roundings shows only as last bits that flip, as rounding itself does.
+    if blurred and (effect := noise.order_effect(rig)) < max(2 * blur, 4 * rig.precision.rounding):
         return inconclusive(
             f"In {rig.precision.name} the two routes differ by {blur:.0e}. That may be rounding, "
-            f"but swapping two tokens moves outputs by only {effect:.0e}, so a fault could hide "
+            f"but a token out of place moves outputs by only {effect:.0e}, so a fault could hide "
             "in it. Check a float32 copy."
         )
     return finding

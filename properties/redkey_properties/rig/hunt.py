@@ -14,6 +14,9 @@ from redkey_properties.search import falsify
 from redkey_spec.isolation import PADDING_FINITE, ROWS_INDEPENDENT
 from redkey_spec.results import Verdict
 
+# Shorter rows can show a fault, but too little for a pass, if a known failure leaves no others.
+TELLING = 4
+
 # Returns nothing if the claim holds in this scene.
 Test = Callable[[Scene], Finding | None]
 # Adds pictures and likely causes to a failure. It costs calls, so it runs once, at the end.
@@ -62,7 +65,7 @@ def hunt(rig: Rig, plan: Plan, test: Test, explain: Explain | None = None) -> Fi
                 return explain(rig, scene, finding)
         return finding
     known = " and ".join(avoided)
-    if not rig.tried and known:
+    if known and max((scene.length for scene in rig.tried), default=0) < TELLING:
         return inconclusive(f"It rests on {known}, which failed.")
     if not rig.tried:
         return inconclusive(f"Rows of {rig.budget.longest:,} tokens are too short to try this.")

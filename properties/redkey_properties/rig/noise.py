@@ -95,7 +95,7 @@ def _wobble(trial: Trial[Model], function: str) -> float:
 
 
 def order_effect(rig: Rig) -> float:
-    """How far swapping two tokens moves the others: the size of a typical subtle fault."""
+    """The size of a subtle fault: of two tokens swapped, or of a position that is off by one."""
     return rig.trial.shared(_order_effect, rig.function)
 
 
@@ -104,4 +104,13 @@ def _order_effect(trial: Trial[Model], function: str) -> float:
     inputs = rig.stage(rig.small_scene(8, rows=4))
     swapped = replace(inputs, ids=np.c_[inputs.ids[:, 1::-1], inputs.ids[:, 2:]])
     moved = rig.gap(*rig.run_both(inputs, swapped))[:, 2:]
-    return float(np.median(moved)) if moved.size else 0.0
+    effects = [float(np.median(moved)) if moved.size else 0.0]
+    if rig.names("positions"):  # a causal mask tells a swap even where positions count for little
+        told, last = inputs.at(inputs.positions), inputs.ids.shape[1] - 1
+        lagging, constant = (
+            rig.gap(*rig.run_both(told, inputs.at(inputs.positions.clip(0, most))))
+            for most in (last - 1, 0)
+        )
+        if constant.any():  # or else the model has no use for them
+            effects.append(float(np.median(lagging[:, last])))
+    return min(effects)

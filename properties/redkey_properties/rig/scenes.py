@@ -47,7 +47,7 @@ class Scene:
 
 def safe_length(failing: int) -> int:
     """The longest row that is clear of a failure at this length. Shrinking may stop short."""
-    return failing // 2 if failing > 4 else 0
+    return failing // 2
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,10 @@ class Inputs:
         """One row, without its padding."""
         one, real = self.part([row], self.keep[row]), self.source_keep[row]
         return replace(one, source=one.source[:, real], source_keep=one.source_keep[:, real])
+
+    def at(self, positions: Ids) -> Self:
+        """At other positions. With no mask, transformers would take a break for a new document."""
+        return replace(self, positions=positions, optional=(*self.optional, "positions", "keep"))
 
     def above(self, other: Self) -> Self:
         """One batch that holds the rows of both."""

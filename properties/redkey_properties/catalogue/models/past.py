@@ -80,7 +80,7 @@ def chunks_shorter_than_declared() -> Subject:
 def chunks_longer_than_declared() -> Subject:
     """Blocks of 8 are declared, and attention runs over blocks of 16."""
     model = tiny(Gpt)
-    return plug_forward(model, chunked_forward(model, 16), chunk=8)
+    return plug_forward(model, chunked_forward(model, 16), chunk=8, layers=None)
 
 
 def _sliding(width: int, layers: int) -> Subject:
