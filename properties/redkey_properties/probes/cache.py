@@ -14,7 +14,7 @@ from redkey_properties.rig.hunt import hunt
 from redkey_properties.rig.memos import keyed_on_ids, keyed_on_start
 from redkey_properties.rig.plans import Plan, wide_scenes
 from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Floats, Inputs, Scene
+from redkey_properties.rig.scenes import Floats, Ids, Inputs, Scene
 from redkey_properties.rig.stepping import stepped
 from redkey_properties.trial import Trial
 from redkey_spec.decoding import CHUNKS, FRESH, STEPS
@@ -106,6 +106,21 @@ def _full_pass(rig: Rig, inputs: Inputs, starts: list[int]) -> Floats:
     return np.hstack([rig.run(inputs.part(slots=slice(end)))[:, start:] for start, end in chunks])
 
 
+_WRONG_POSITIONS: dict[str, Callable[[Ids], Ids]] = {
+    "positions restart in the cache": lambda right: right * 0,
+    "a new token's position is one too low": lambda right: right - 1,
+    "a new token's position is one too high": lambda right: right + 1,
+}
+
+
+def _told(rig: Rig, inputs: Inputs, first_step: int, mistake: Callable[[Ids], Ids]) -> Floats:
+    """What `forward` gives if the tokens after the prompt get wrong positions."""
+    right, new = inputs.positions, np.arange(inputs.ids.shape[1]) >= first_step
+    return rig.run(
+        inputs.at(np.where(new, mistake(right), right).clip(0, rig.model.max_length - 1))
+    )
+
+
 def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Floats) -> str:
     """The first explanation that reproduces what `step` gave."""
 
@@ -126,19 +141,16 @@ def _cause(rig: Rig, inputs: Inputs, starts: list[int], cached: Floats, gaps: Fl
     last = inputs.part(slots=slice(start, None))
     if same(cached[:, start:], rig.run(replace(last, positions=last.positions * 0))):
         return "Likely cause: the cache is not read; a step equals its token alone."
-    mistakes = {
-        "positions restart in the cache": inputs.positions * (slots < starts[0]),
-        "a new token's position is one too low": inputs.positions - (slots >= starts[0]),
-        "a new token's position is one too high": inputs.positions + (slots >= starts[0]),
-    }
-    for words, positions in mistakes.items() if rig.names("positions") else ():
-        if positions.max() < rig.model.max_length and same(cached, rig.run(inputs.at(positions))):
+    # After one cached token, restarting is being one too low. So a longer text must agree too.
+    text = replace(_stage(rig, rig.small_scene(5)), optional=inputs.optional)
+    singles = list(range(1, text.ids.shape[1]))
+    for words, mistake in _WRONG_POSITIONS.items() if rig.names("positions") else ():
+        told = (_told(rig, *case, mistake) for case in ((inputs, starts[0]), (text, 1)))
+        if same(cached, next(told)) and same(steps(text, singles), next(told)):
             return f"Likely cause: {words}. `forward` gives the same when it is told so."
     # With absolute positions, only they can tell the copies of a repeated token apart.
-    text = _stage(rig, rig.small_scene(5))
-    repeated = replace(text, ids=text.ids * 0 + text.ids[0, 0], optional=inputs.optional)
-    full = rig.run(repeated)[0]
-    singly = steps(repeated, list(range(1, len(full))))[0]
+    repeated = replace(text, ids=text.ids * 0 + text.ids[0, 0])
+    full, singly = rig.run(repeated)[0], steps(repeated, singles)[0]
     if same(singly[-1], singly[0]) and not same(full[-1], full[0]):
         return "Likely cause: positions restart in the cache."
     return ""

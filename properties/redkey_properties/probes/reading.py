@@ -27,8 +27,9 @@ def _unmoved(listener: Listener, silence: Silence) -> Finding:
     notes = []
     if silence.beside is not None:
         notes.append(f"It always feels {listener.name(silence.beside)}: its reading is cut there.")
-        if listener.field == "ids" and not listener.rig.model.window:
-            notes.append("If that is meant, declare a sliding `window=`, or blocks as `chunk=`.")
+    in_long_row = silence.beside is not None or silence.key is None
+    if in_long_row and listener.field == "ids" and not listener.rig.model.window:
+        notes.append("If that is meant, declare a sliding `window=`, or blocks as `chunk=`.")
     return failed(message, silence.before.show(silence.after, about=silence.row), notes=notes)
 
 

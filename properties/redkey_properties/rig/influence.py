@@ -4,7 +4,7 @@ Influence that is allowed can still be too faint to see. So silence is a fault o
 over many draws, and only in a short row or right beside an influence that is strong.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -88,7 +88,7 @@ class Listener:
         """Where an output's hearing ends sharply, on the way to a token that it does not hear."""
         if self.moved(scene, key)[0, slot] > self._quiet:
             return None
-        return self._edge(scene, 0, slot, key)
+        return next(self._edges(scene, 0, slot, key), None)
 
     def influence(self, scene: Scene, row: int = 0) -> Floats:
         """How far each output of a row moves for each of its tokens, noise aside: [T,keys]."""
@@ -152,10 +152,14 @@ class Listener:
         """The farthest output may open a block, and so show no edge where its neighbour does."""
         spread = dict.fromkeys((0, 1, len(cells) - 1))
         chosen = [cells[index] for index in spread if index < len(cells)]
-        edges = (self._edge(scene, row, slot, key) for row, slot in chosen)
-        return next(filter(None, edges), None) or self._cut_off(scene, *cells[0])
+        for row, slot in chosen:
+            for edge in self._edges(scene, row, slot, key):
+                # The edge of a declared window is no fault.
+                if edge.key is not None and self.must_feel(edge.before, edge.key)[row, slot]:
+                    return edge
+        return self._cut_off(scene, *cells[0])
 
-    def _edge(self, scene: Scene, row: int, slot: int, key: int) -> Silence | None:
+    def _edges(self, scene: Scene, row: int, slot: int, key: int) -> Iterator[Silence]:
         """Adjacent tokens that one output hears always and never, if its hearing ends that way."""
 
         def moves(key: int, draws: range) -> list[float]:
@@ -173,13 +177,12 @@ class Listener:
                 middle = (near + far) // 2
                 near, far = (middle, far) if heard(middle) else (near, middle)
             # An output always hears its own token, by the residual path: that proves nothing.
-            if near == own or not self.must_feel(self.rig.stage(scene), far)[row, slot]:
+            if near == own:
                 continue
             draws = range(1, 1 + self.rig.patience // 4)
             loud = np.median(moves(near, draws[:3])) > self._loud
             if loud and min(moves(near, draws)) > self._quiet >= max(moves(far, draws)):
-                return Silence(scene, *self._changed(scene, far), row, slot, far, near)
-        return None
+                yield Silence(scene, *self._changed(scene, far), row, slot, far, near)
 
     def _cut_off(self, scene: Scene, row: int, slot: int) -> Silence | None:
         """An output that no other token moves, though in a short row they matter a lot."""

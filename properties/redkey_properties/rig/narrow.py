@@ -54,7 +54,9 @@ def narrow(
     if not (breaks(scene.redrawn(1)) and breaks(scene.redrawn(2))):
         return scene, finding
     conditions = [condition for condition, other in _contrasts(rig, scene) if holds_in(other)]
-    return scene, replace(finding, notes=(*conditions, *finding.notes), smallest=scene)
+    # Other claims compare it with the scenes of `forward`, whose source is what `encode` reads.
+    smallest = scene if rig.function == "forward" else replace(scene, length=1, source=scene.length)
+    return scene, replace(finding, notes=(*conditions, *finding.notes), smallest=smallest)
 
 
 def _resized(scene: Scene, **sizes: int) -> Scene:
