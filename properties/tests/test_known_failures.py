@@ -85,6 +85,7 @@ def late_leak():
         (late_leak, "causal.no_future"),
     ],
 )
+@pytest.mark.slow
 def test_a_cache_is_still_judged(build, known):
     subject, model = build()
     sound = replace(subject, step=lambda ids, state: model.step(ids, state))

@@ -36,7 +36,7 @@ def _unmoved(listener: Listener, silence: Silence) -> Finding:
 def _with_two_tokens(rig: Rig, plan: Plan) -> Plan:
     """A row of two tokens is the one in which silence is telling in any precision."""
     prefix = 0 if False in plan.prefixes else 2
-    return replace(plan, besides=(replace(rig.small_scene(2), prefix=prefix),))
+    return replace(plan, first=(replace(rig.small_scene(2), prefix=prefix),))
 
 
 def _reads_own_row(rig: Rig, plan: Plan) -> Finding:

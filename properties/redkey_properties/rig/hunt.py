@@ -88,9 +88,9 @@ def _search(rig: Rig, plan: Plan, breaks: Test) -> tuple[Scene, Finding] | None:
     examples = int(allowance / 25 / rig.budget.cost(3, 12))
     # However slow the model, a major claim is tried on two kinds of padding.
     paths = min(len(plan.paddings), 2 if plan.shares > 1.5 else 1)
-    drawn = falsify(rig.trial, plans.any_scene(rig, plan), breaks, examples, shrinks=30)
     return (
-        drawn
+        first_in(plan.first, 0, len(plan.first))
+        or falsify(rig.trial, plans.any_scene(rig, plan), breaks, examples, shrinks=30)
         or first_in(plans.short_scenes(rig, plan), allowance / 2, paths)
         or first_in(plan.besides, 0, len(plan.besides))
         or first_in(plans.longest_scenes(rig, plan), allowance / 4, plan.longest)

@@ -45,10 +45,11 @@ def narrow(
             replace(other, layout=other.layout + turn, length=other.length + extra)
             for turn, extra in enumerate(longer)
         ]
-        before = len(rig.tried)  # a scene that is ruled out is not tried, and so does not hold
-        return (
-            plan.allows(rig, other) and not any(map(breaks, versions)) and len(rig.tried) > before
-        )
+        # A scene that is ruled out, or that leaves a doubt, does not hold.
+        tried, rig.doubt = len(rig.tried), None
+        if not plan.allows(rig, other) or any(breaks(one) or rig.doubt for one in versions):
+            return False
+        return len(rig.tried) > tried
 
     # If it comes and goes, it means little that a neighbour or a smaller scene holds.
     if not (breaks(scene.redrawn(1)) and breaks(scene.redrawn(2))):

@@ -25,6 +25,7 @@ class Plan:
     packings: tuple[bool, ...] = (False,)
     shares: float = 1
     longest: bool = False  # whether the longest row is tried whatever it costs
+    first: tuple[Scene, ...] = ()  # where a gross fault is cheapest to find and to shrink
     besides: tuple[Scene, ...] = ()  # further scenes that are tried whatever they cost
 
     def allows(self, rig: Rig, scene: Scene) -> bool:
