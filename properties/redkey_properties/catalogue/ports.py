@@ -158,7 +158,7 @@ def port_whose_running_maximum_starts_at_zero() -> Subject:
 
 
 @fault("numerics.extremes")
-def port_in_float16_that_zeroes_low_heads() -> Subject:
+def port_with_low_heads_zeroed_in_float16() -> Subject:
     """A port of BART in float16 starts the running maximum of its online softmax at -1,000."""
     return planted("bart", ops=tiled("float16", start=-1000), precision="float16")
 
