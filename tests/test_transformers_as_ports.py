@@ -332,7 +332,9 @@ def test_an_honest_model_passes_in_any_form(family, dtype, attention, head):
 @pytest.mark.parametrize("name", KNOWN)
 def test_a_known_fault_is_named(name):
     fault, words = KNOWN[name]
-    (alarm,) = alarms(port(family_of(name), fault))
+    *beneath, alarm = alarms(port(family_of(name), fault))
+    # An offset also runs off the end of the position table.
+    assert [r.claim for r in beneath] == (["output.shape"] if name == "gpt2, offset" else [])
     assert words.lower() in alarm.message.lower()
     assert "Also," not in alarm.message
     assert "Or," not in alarm.message
