@@ -11,47 +11,47 @@ if TYPE_CHECKING:
     from redkey import lab as lab
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
-    from redkey.adapters.hf_subject import from_transformers as from_transformers
-    from redkey.adapters.onnx import from_onnx as from_onnx
-    from redkey.adapters.process import from_process as from_process
+    from redkey.adapters.hf.subject import from_transformers as from_transformers
+    from redkey.adapters.onnx.subject import from_onnx as from_onnx
+    from redkey.adapters.process.subject import from_process as from_process
     from redkey.adapters.recorded import recorded_batches as recorded_batches
     from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
     from redkey.pytest_cases import tests as tests
     from redkey_reports.report import Report as Report
-    from redkey_spec.data_subjects import Batches as Batches
-    from redkey_spec.data_subjects import Denoiser as Denoiser
-    from redkey_spec.data_subjects import Loss as Loss
-    from redkey_spec.data_subjects import Masker as Masker
-    from redkey_spec.data_subjects import NextTokenBatcher as NextTokenBatcher
-    from redkey_spec.data_subjects import PairSampler as PairSampler
-    from redkey_spec.data_subjects import SpanCorrupter as SpanCorrupter
     from redkey_spec.errors import UsageError as UsageError
-    from redkey_spec.gradients import Learner as Learner
-    from redkey_spec.model_subjects import Decoder as Decoder
-    from redkey_spec.model_subjects import Encoder as Encoder
-    from redkey_spec.model_subjects import EncoderDecoder as EncoderDecoder
-    from redkey_spec.port_subject import Port as Port
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
+    from redkey_spec.subjects.data import Batches as Batches
+    from redkey_spec.subjects.data import Denoiser as Denoiser
+    from redkey_spec.subjects.data import Loss as Loss
+    from redkey_spec.subjects.data import Masker as Masker
+    from redkey_spec.subjects.data import NextTokenBatcher as NextTokenBatcher
+    from redkey_spec.subjects.data import PairSampler as PairSampler
+    from redkey_spec.subjects.data import SpanCorrupter as SpanCorrupter
+    from redkey_spec.subjects.learner import Learner as Learner
+    from redkey_spec.subjects.models import Decoder as Decoder
+    from redkey_spec.subjects.models import Encoder as Encoder
+    from redkey_spec.subjects.models import EncoderDecoder as EncoderDecoder
+    from redkey_spec.subjects.port import Port as Port
 
 _HOMES = {
     "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
-    "redkey.adapters.hf_subject": "from_transformers",
-    "redkey.adapters.onnx": "from_onnx",
-    "redkey.adapters.process": "from_process",
+    "redkey.adapters.hf.subject": "from_transformers",
+    "redkey.adapters.onnx.subject": "from_onnx",
+    "redkey.adapters.process.subject": "from_process",
     "redkey.adapters.recorded": "recorded_batches",
     "redkey.adapters.reference": "reference",
     "redkey.api": "check",
     "redkey.pytest_cases": "tests",
     "redkey_reports.report": "Report",
-    "redkey_spec.data_subjects": (
+    "redkey_spec.subjects.data": (
         "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
     ),
     "redkey_spec.errors": "UsageError",
-    "redkey_spec.gradients": "Learner",
-    "redkey_spec.model_subjects": "Decoder Encoder EncoderDecoder",
-    "redkey_spec.port_subject": "Port",
+    "redkey_spec.subjects.learner": "Learner",
+    "redkey_spec.subjects.models": "Decoder Encoder EncoderDecoder",
+    "redkey_spec.subjects.port": "Port",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from redkey import expectations
-from redkey.adapters import process
+from redkey.adapters.process import subject as process
 from redkey.request import Request, Subjects
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
@@ -30,4 +30,4 @@ def check(
         results = [result for case in cases for result in case.results()]
         return request.report([case.name for case in cases], results)
     finally:
-        process.stop(case.examination.subject for case in cases)
+        process.stop(case.subject_run.subject for case in cases)

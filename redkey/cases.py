@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from redkey_properties.runner import Examination
-from redkey_spec.claims import Claim
+from redkey_properties.engine.runner import SubjectRun
+from redkey_spec.claim import Claim
 from redkey_spec.results import Result
 
 
@@ -28,7 +28,7 @@ class Entry:
 @dataclass(frozen=True)
 class Case:
     entry: Entry
-    examination: Examination
+    subject_run: SubjectRun
     active: Callable[[], AbstractContextManager[None]]  # puts the target's own imports in force
 
     @property
@@ -37,17 +37,17 @@ class Case:
 
     @property
     def claims(self) -> list[Claim]:
-        return self.examination.claims
+        return self.subject_run.claims
 
     def result(self, claim: Claim) -> Result:
         with self.active():
-            return self.entry.finish(self.examination.result(claim))
+            return self.entry.finish(self.subject_run.result(claim))
 
     def broken_beneath(self) -> list[Result]:
         """The failures seen so far in claims that were tried only for the selected ones' sake."""
         return [
             self.entry.finish(result)
-            for result in self.examination.results.values()
+            for result in self.subject_run.results.values()
             if result.verdict.broken and result.claim not in self.entry.claims
         ]
 

@@ -15,7 +15,8 @@ from os import PathLike
 from pathlib import Path
 
 from redkey_reports.wording import count
-from redkey_spec.claims import TOPICS, select
+from redkey_spec.claim import TOPICS
+from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError
 
 # Reasons by (subject, claim id); the empty name stands for every subject.
@@ -89,7 +90,7 @@ def _is_deliberate(pattern: str, separator: str, reason: str) -> bool:
         return not pattern.startswith("**")  # bold, in Markdown
     marked = separator.strip() in (":", "=")
     first = _FIRST_WORD.match(reason.lower())
-    names = [claim.id.partition(".")[2] for claim in select([pattern])]
+    names = [claim.id.partition(".")[2] for claim in CLAIMS.select([pattern])]
     if not first or not (near := get_close_matches(first["word"], names, n=1, cutoff=0.8)):
         return marked and bool(first)
     spaced = separator != separator.rstrip()
@@ -103,7 +104,9 @@ def _is_deliberate(pattern: str, separator: str, reason: str) -> bool:
 
 
 def _entries(subject: str, pattern: str, reason: str) -> Iterator[tuple[tuple[str, str], str]]:
-    return (((subject, claim.id), reason or "no reason given") for claim in select([pattern]))
+    return (
+        ((subject, claim.id), reason or "no reason given") for claim in CLAIMS.select([pattern])
+    )
 
 
 def reasons(expected: Expectations, headings: Iterable[str]) -> dict[str, str]:

@@ -8,14 +8,14 @@ from typing import Any
 import pytest
 
 from redkey import expectations
-from redkey.adapters import process
+from redkey.adapters.process import subject as process
 from redkey.cases import Case
 from redkey.pytest_plugin import LAST_WORD, NOTE, WRONG_USE
 from redkey.request import Request, Subjects
 from redkey_reports import wording
 from redkey_reports.text import describe
 from redkey_reports.wording import printable
-from redkey_spec.claims import Claim
+from redkey_spec.claim import Claim
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Result, Run, Verdict
 
@@ -176,7 +176,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
         # An xdist worker can't end the run with a message, but it can fail a test.
         every: dict[str, dict[str, Test]] = {"redkey": {"load": partial(_refuse, str(error))}}
     else:
-        subjects = [case.examination.subject for case in suite.cases]
+        subjects = [case.subject_run.subject for case in suite.cases]
         session.config.add_cleanup(partial(process.stop, subjects))
         every = suite.tests()
     return [

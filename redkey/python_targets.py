@@ -14,7 +14,7 @@ from typing import Any
 
 from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey_spec.errors import Caution, UsageError, suggest
-from redkey_spec.subject import Subject
+from redkey_spec.subjects.base import Subject
 
 _RUNNING_FILES: dict[Path, ModuleType] = {}  # a file may name itself as a target
 

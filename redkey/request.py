@@ -10,14 +10,16 @@ from typing import Any, Self
 
 from redkey import expectations, naming, targets
 from redkey.cases import Case, Entry
+from redkey.cautions import warn_of_slips
 from redkey.environment import recorded
 from redkey.python_targets import as_subjects
 from redkey.targets import Found
-from redkey_properties.runner import Examination, Options, Watch
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun, Watch
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Result, Verdict
-from redkey_spec.subject import Subject
+from redkey_spec.subjects.base import Subject
 
 Subjects = (
     Subject | Iterable[Subject] | Callable[[], Subject | Iterable[Subject]] | str | os.PathLike[str]
@@ -86,10 +88,11 @@ class Request:
         for one, name, own in zip(found, naming.names(found), headings, strict=True):
             reasons = expectations.reasons(self.expected, own)
             with one.active():
-                examination = Examination(one.subject, self.options, name, watch, set(reasons))
-            claims = tuple(claim.id for claim in examination.claims)
+                warn_of_slips(one.subject, name)
+                subject_run = SubjectRun(one.subject, self.options, name, watch, set(reasons))
+            claims = tuple(claim.id for claim in subject_run.claims)
             again = self._again(_targets_to_repeat(one, found, listed))
-            cases.append(Case(Entry(name, claims, reasons, again), examination, one.active))
+            cases.append(Case(Entry(name, claims, reasons, again), subject_run, one.active))
         return cases
 
     def _again(self, given: list[str] | None) -> tuple[str, str]:

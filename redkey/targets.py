@@ -9,9 +9,9 @@ from typing import Any
 
 from redkey.imports import ImportScope
 from redkey.python_targets import Imported, import_place
-from redkey_properties.tracebacks import headline, users_traceback
+from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subject import Subject
+from redkey_spec.subjects.base import Subject
 
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
@@ -60,9 +60,9 @@ class Loader:
     _imported: dict[str, Imported] = field(default_factory=dict)
 
     def reference(self) -> list[Found]:
-        from redkey_properties.reference import reference_models
-        from redkey_properties.reference_data import reference_objectives
-        from redkey_properties.reference_learners import reference_learners
+        from redkey_properties.reference.learners import reference_learners
+        from redkey_properties.reference.models import reference_models
+        from redkey_properties.reference.objectives import reference_objectives
 
         self._refuse_tiny()
         subjects = [*reference_models(), *reference_objectives(), *reference_learners()]
@@ -125,7 +125,7 @@ def _split(target: str) -> tuple[str, str]:
 def _ready_made(target: str, how: Loading) -> list[Subject]:
     scheme, _, rest = target.partition(":")
     if scheme == "hf":
-        from redkey.adapters import hf
+        from redkey.adapters.hf import loading as hf
 
         # transformers' `generate` must be told these too.
         ids = {key: how.declared[key] for key in how.declared.keys() & {"eos_id", "start_id"}}
@@ -137,11 +137,11 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
 
         return _declare([reference(rest)], how.declared)
     if scheme == "exec":
-        from redkey.adapters import process
+        from redkey.adapters.process import subject as process
 
         return _declare(process.from_process(rest, how.timeout), how.declared)
     if target.lower().endswith(".onnx"):
-        from redkey.adapters import onnx
+        from redkey.adapters.onnx import subject as onnx
 
         return [onnx.from_onnx(Path(target), **how.declared)]
 

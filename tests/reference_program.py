@@ -7,9 +7,9 @@ from dataclasses import fields
 from itertools import islice
 
 import redkey
-from redkey.adapters import wire
-from redkey_properties.reference_data import reference_objectives
-from redkey_spec.subject import Subject
+from redkey.adapters.process import wire
+from redkey_properties.reference.objectives import reference_objectives
+from redkey_spec.subjects.base import Subject
 
 functions = []
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.adapters.hf_collator import collator_subject
-from redkey_properties import reference_data as toy
+from redkey.adapters.hf.collator import collator_subject
 from redkey_properties.benchmarks.objectives import bert_tokenizer
+from redkey_properties.reference import objectives as toy
 
 pytestmark = pytest.mark.peer
 

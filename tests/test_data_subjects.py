@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey_properties import reference_data as toy
-from redkey_properties.catalogue import specimens
+from redkey_properties.reference import objectives as toy
+from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.evidence import Rate, Rows
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from redkey.cli.spec import as_markdown
-from redkey_spec.claims import select
+from redkey_spec.claims import CLAIMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,7 +49,9 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_claims_page_is_current():
-    assert (ROOT / "docs/claims.md").read_text() == as_markdown(select()) + "\n", "Run `make docs`."
+    assert (ROOT / "docs/claims.md").read_text() == as_markdown(CLAIMS.select()) + "\n", (
+        "Run `make docs`."
+    )
 
 
 @pytest.mark.peer

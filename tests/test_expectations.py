@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from redkey import UsageError, expectations
-from redkey_spec.claims import all_claims
+from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution
 
 CLEAN = "# Known failures\npadding.alone: left padding\n[my model]\ncache.steps: being rewritten\n"
@@ -24,7 +24,7 @@ def test_a_misspelt_claim_is_named_with_its_line():
         expectations.parse("\ncache.step: oops", "known")
 
 
-@given(st.dictionaries(st.sampled_from(list(all_claims())), st.from_regex(r"\A\w[ -~]*\w\Z")))
+@given(st.dictionaries(st.sampled_from(list(CLAIMS)), st.from_regex(r"\A\w[ -~]*\w\Z")))
 def test_what_was_written_is_read(reasons):
     text = "\n".join(f"{claim}: {reason}" for claim, reason in reasons.items())
     assert expectations.parse(text, "known") == expectations.read(reasons)
@@ -56,7 +56,7 @@ def test_a_mistyped_id_or_a_ruler_is_refused_with_its_line(line):
     "line", ["Cache known failures", "Cache", "Cache:", "**Cache**", "cache steps are wrong"]
 )
 def test_a_bare_topic_opens_with_a_warning(line):
-    claims = [claim for claim in all_claims() if claim.startswith("cache.")]
+    claims = [claim for claim in CLAIMS if claim.startswith("cache.")]
     with pytest.warns(Caution, match=f"known, line 1: .* all {len(claims)} claims in cache"):
         assert [claim for _, claim in expectations.parse(line, "known")] == claims
 

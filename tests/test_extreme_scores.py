@@ -10,19 +10,20 @@ from hypothesis import strategies as st
 
 import redkey
 from redkey_impl import checkpoints
-from redkey_properties.catalogue.ports import planted, tiled
-from redkey_properties.ports.causes import attention, wiring
-from redkey_properties.ports.causes.cause import overriding
-from redkey_properties.rounding import EMULATIONS
-from redkey_properties.runner import Examination, Options
-from redkey_spec.configs import FAMILIES, tiny
-from redkey_spec.numerics import EXTREMES
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.probes.numerics.diagnosis.causes import attention, wiring
+from redkey_properties.probes.numerics.diagnosis.causes.cause import overriding
+from redkey_properties.reference.rounding import EMULATIONS
+from redkey_properties.selftest.catalogue.ports import planted, tiled
+from redkey_spec.claims import numerics
+from redkey_spec.configs.presets import FAMILIES, tiny
 
 PRECISIONS = ["float32", "tf32", "float16", "bfloat16", "int8"]
 
 
 def extremes(port, known=()):
-    return Examination(port, Options(profile="quick"), known=known).result(EXTREMES)
+    return SubjectRun(port, Options(profile="quick"), known=known).result(numerics.extremes)
 
 
 def test_zeroed_heads_fail_though_the_mask_can_not_be_tried():

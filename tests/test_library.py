@@ -10,7 +10,7 @@ import pytest
 
 import redkey
 from redkey_impl.models import tiny_model
-from redkey_properties.reference import as_subject
+from redkey_properties.reference.models import as_subject
 
 
 def test_every_public_name_loads():

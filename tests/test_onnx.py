@@ -171,7 +171,7 @@ def test_a_half_graph_is_float16(path):
 
 
 def test_one_segment_is_not_offered(path):
-    assert not redkey.from_onnx(export(path, BERT, segments=1)).names("forward", "segments")
+    assert not redkey.from_onnx(export(path, BERT, segments=1)).accepts("forward", "segments")
 
 
 def test_declarations_override_the_config_which_overrides_the_graph(path):

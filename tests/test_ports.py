@@ -13,11 +13,11 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.catalogue.ports import planted
-from redkey_properties.ports.causes import attention, norms, wiring
-from redkey_properties.rounding import EMULATIONS
-from redkey_spec.config_json import to_json
-from redkey_spec.configs import tiny
+from redkey_properties.probes.numerics.diagnosis.causes import attention, norms, wiring
+from redkey_properties.reference.rounding import EMULATIONS
+from redkey_properties.selftest.catalogue.ports import planted
+from redkey_spec.configs.config_json import to_json
+from redkey_spec.configs.presets import tiny
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/bert_port.py"))
 

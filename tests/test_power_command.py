@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from redkey.cli import build
-from redkey_properties import power
-from redkey_properties.runner import Options
+from redkey_properties.engine.options import Options
+from redkey_properties.selftest import power
 
 
 def test_it_prints_and_saves_each_judgement(tmp_path):

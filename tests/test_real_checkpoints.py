@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.adapters import hub, tasks
+from redkey import inference as tasks
+from redkey.adapters import hub
 from redkey.adapters.vocabulary import load_tokenizer, special_tokens
 from redkey_impl.checkpoints.files import read_json
-from redkey_spec.configs import preset
-from redkey_spec.parameters import count
+from redkey_spec.configs.counts import count
+from redkey_spec.configs.presets import preset
 
 pytestmark = pytest.mark.peer
 

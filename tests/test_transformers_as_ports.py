@@ -5,7 +5,7 @@ import re
 import pytest
 
 import redkey
-from redkey_spec.configs import FAMILIES
+from redkey_spec.configs.presets import FAMILIES
 
 pytestmark = pytest.mark.peer
 

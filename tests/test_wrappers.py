@@ -9,8 +9,8 @@ import pytest
 
 import redkey
 from redkey import targets
-from redkey_properties import frameworks
-from redkey_spec.configs import tiny
+from redkey_properties.engine import frameworks
+from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import Caution
 
 SIZES = {"vocab_size": 50, "max_length": 8}

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from redkey_impl.arrays import Array, Shape
-from redkey_spec.configs import Config
+from redkey_spec.configs.config import Config
 
 Shapes = dict[str, Shape]
 

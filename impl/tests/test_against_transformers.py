@@ -16,8 +16,8 @@ from redkey_impl import checkpoints
 from redkey_impl.models import Bert, TextToText, build
 from redkey_impl.ops import Ops
 from redkey_impl.weights import designed_weights
-from redkey_spec.config_json import to_json
-from redkey_spec.configs import FAMILIES, tiny
+from redkey_spec.configs.config_json import to_json
+from redkey_spec.configs.presets import FAMILIES, tiny
 
 STORED = Path(__file__).with_name("transformers_outputs.json")
 LABELS = ("no", "maybe", "yes")

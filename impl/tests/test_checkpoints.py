@@ -13,7 +13,7 @@ from redkey_impl import checkpoints
 from redkey_impl.checkpoints.files import INDEX, LARGEST_JSON, WEIGHTS, read_json
 from redkey_impl.checkpoints.inventory import take_inventory
 from redkey_impl.models import tiny_model
-from redkey_spec.configs import FAMILIES
+from redkey_spec.configs.presets import FAMILIES
 from redkey_spec.errors import UsageError
 
 

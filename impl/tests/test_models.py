@@ -10,9 +10,9 @@ from redkey_impl.fast_ops import FastOps
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
 from redkey_impl.weights import designed_weights, shapes
-from redkey_spec.configs import FAMILIES, PRESETS, preset, tiny
+from redkey_spec.configs.counts import count
+from redkey_spec.configs.presets import FAMILIES, PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
-from redkey_spec.parameters import count
 
 HEADS = [
     tiny(family, task=task, labels=("a", "b", "c") * (task != "answer"))

@@ -12,7 +12,7 @@ from redkey_impl.ops import Ops
 from redkey_impl.training.gradients import flatten, loss_and_gradient, traced_loss, unflatten
 from redkey_impl.training.loop import Adam, initial_weights, train
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_spec.configs import FAMILIES
+from redkey_spec.configs.presets import FAMILIES
 
 IDS = np.array([[5, 9, 5, 7, 11], [8, 6, 10, 4, 4]])  # a repeated id sums two gradients
 KEEP = np.array([[True] * 5, [True] * 3 + [False] * 2])

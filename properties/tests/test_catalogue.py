@@ -1,36 +1,39 @@
 """The suite against its own catalogue, and the judge that scores it."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from redkey_impl.models import Gpt
-from redkey_properties import power
-from redkey_properties.baseline import usual_tests_fail
-from redkey_properties.catalogue import specimens
-from redkey_properties.catalogue.models.kit import delayed, plug_mixing, tiny
-from redkey_properties.registry import probes_for
-from redkey_properties.rounding import Bfloat16
-from redkey_properties.runner import Examination, Options
-from redkey_spec.claims import all_claims
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.reference.rounding import Bfloat16
+from redkey_properties.selftest import power
+from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.models.kit import delayed, tiny, with_mixing
+from redkey_properties.selftest.usual_tests import usual_tests_fail
+from redkey_spec.claims import CLAIMS, causal
 from redkey_spec.errors import UsageError
-from redkey_spec.visibility import NO_FUTURE
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
 QUICK = Options(profile="quick")
 
 
-@pytest.mark.parametrize("claim", all_claims().values(), ids=all_claims())
-def test_a_claim_has_a_probe_that_a_fault_trips(claim):
+@pytest.mark.parametrize("claim", CLAIMS.values(), ids=CLAIMS)
+def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim, monkeypatch):
+    monkeypatch.setitem(vars(claim), "rule", Mock(wraps=claim.rule))
     faults = [specimen for specimen in SPECIMENS.values() if specimen.breaks == claim.id]
     assert faults
-    assert claim in probes_for(type(faults[0].build()))
+    assert claim in probes_for(faults[0].build())
     # Only the default profile promises to find it, but the quick one mostly does.
     assert any(
-        Examination(faults[0].build(), options).result(claim).verdict == "fail"
+        SubjectRun(faults[0].build(), options).result(claim).verdict == "fail"
         for options in (QUICK, Options())
     )
+    assert claim.rule.called
 
 
 @pytest.mark.slow
@@ -43,8 +46,11 @@ def test_a_specimen_is_judged_rightly(name):
 @pytest.mark.slow
 def test_a_leak_below_the_rounding_of_bfloat16_never_passes():
     model = tiny(Gpt, Bfloat16())
-    subject = plug_mixing(model, lambda x: 1e-3 * delayed(x, -1), precision="bfloat16")
-    assert Examination(subject, Options()).result(NO_FUTURE).verdict in ("fail", "inconclusive")
+    subject = with_mixing(model, lambda x: 1e-3 * delayed(x, -1), precision="bfloat16")
+    assert SubjectRun(subject, Options()).result(causal.no_future).verdict in (
+        "fail",
+        "inconclusive",
+    )
 
 
 def test_every_specimen_is_described():
@@ -109,4 +115,4 @@ def test_claims_that_no_fault_trips_are_listed():
         {"breaks": "cache.steps", "failed": "cache.steps cache.fresh"},
         {"breaks": "", "failed": "cache.chunks"},  # a false alarm proves nothing
     ]
-    assert set(all_claims()) - set(power.untripped(judgements)) == {"cache.steps", "cache.fresh"}
+    assert set(CLAIMS) - set(power.untripped(judgements)) == {"cache.steps", "cache.fresh"}

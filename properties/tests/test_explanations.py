@@ -4,17 +4,18 @@ import re
 
 import pytest
 
-from redkey_properties.catalogue import specimens
-from redkey_properties.runner import Examination, Options
-from redkey_spec.claims import all_claims
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.selftest.catalogue import specimens
+from redkey_spec.claims import CLAIMS
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 
 
 def result_of(name, claim=None, profile="default"):
     specimen = SPECIMENS[name]
-    examination = Examination(specimen.build(), Options(profile=profile))
-    return examination.result(all_claims()[claim or specimen.breaks])
+    subject_run = SubjectRun(specimen.build(), Options(profile=profile))
+    return subject_run.result(CLAIMS[claim or specimen.breaks])
 
 
 @pytest.mark.parametrize(

@@ -7,23 +7,22 @@ import pytest
 
 from redkey_impl.objectives import masking, spans
 from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
-from redkey_properties import reference_data as toy
-from redkey_properties.catalogue import specimens
-from redkey_properties.catalogue.data.pipelines import texts
-from redkey_properties.runner import Examination, Options
-from redkey_spec.claims import all_claims
-from redkey_spec.data_subjects import Batches
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.reference import objectives as toy
+from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.data.pipelines import texts
+from redkey_spec.claims import CLAIMS
+from redkey_spec.subjects.data import Batches
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 TOPICS = "mlm", "nsp", "clm", "span", "denoise", "loss", "gradients"
-BYPASSED = {
-    below.id for claim in all_claims().values() if claim.topic in TOPICS for below in claim.despite
-}
+BYPASSED = {below for claim in CLAIMS.values() if claim.topic in TOPICS for below in claim.despite}
 WRONG_SPLIT = {"split": (0.8, 0.02, 0.18), "vocab_size": toy.VOCAB_SIZE, "mask_id": toy.MASK}
 
 
 def broken(subject, known):
-    results = Examination(subject, Options(profile="quick"), known={known}).run()
+    results = SubjectRun(subject, Options(profile="quick"), known={known}).run()
     return {result.claim for result in results if result.verdict.broken}
 
 

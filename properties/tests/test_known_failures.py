@@ -6,17 +6,18 @@ import numpy as np
 import pytest
 
 from redkey_impl.models import Gpt
-from redkey_properties.catalogue import specimens
-from redkey_properties.catalogue.models.kit import LONG, Masked, plug, tiny
-from redkey_properties.runner import Examination, Options
-from redkey_spec.model_subjects import Decoder
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.models.kit import LONG, Masked, tiny, to_subject
+from redkey_spec.subjects.models import Decoder
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 TABLE = np.random.default_rng(0).normal(size=(50, 50))
 
 
 def verdicts(subject, known, *claims):
-    results = Examination(subject, Options(claims=claims), known=known).run()
+    results = SubjectRun(subject, Options(claims=claims), known=known).run()
     return {result.claim: result.verdict for result in results if result.verdict != "skipped"}
 
 
@@ -63,18 +64,20 @@ def forgetful(model):
 
 def counting_padding():
     model = tiny(CountsPadding)
-    return plug(model, forward=lambda ids, keep=None: model.forward(ids, keep), step=None), model
+    return to_subject(
+        model, forward=lambda ids, keep=None: model.forward(ids, keep), step=None
+    ), model
 
 
 def undeclared_window():
     mask = Masked(lambda query, key: (key <= query) & (query - key < 128))
     model = tiny(Gpt, mask, layers=1, max_length=LONG)
-    return plug(model), model
+    return to_subject(model), model
 
 
 def late_leak():
     model = tiny(Gpt, Masked(lambda query, key: (key <= query) | (query >= 32)))
-    return plug(model), model
+    return to_subject(model), model
 
 
 @pytest.mark.parametrize(
@@ -95,10 +98,10 @@ def test_a_cache_is_still_judged(build, known):
 
 
 def test_a_pass_says_what_it_left_out():
-    examination = Examination(
+    subject_run = SubjectRun(
         counting_padding()[0], Options(claims=("generation.batch",)), known={"padding.alone"}
     )
-    assert "Inputs that may break padding.alone were left out" in examination.run()[0].message
+    assert "Inputs that may break padding.alone were left out" in subject_run.run()[0].message
 
 
 @pytest.mark.parametrize("name", ["no_causal_mask", "attention_dropout_left_on"])

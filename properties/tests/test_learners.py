@@ -7,20 +7,21 @@ import pytest
 
 from redkey_impl.models import tiny_model
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_properties.reference_learners import Pupil, reference_learners
-from redkey_properties.runner import Examination, Options
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.reference.learners import ReferenceLearner, reference_learners
 from redkey_spec.errors import UsageError
-from redkey_spec.gradients import Learner
-from redkey_spec.model_subjects import Decoder
+from redkey_spec.subjects.learner import Learner
+from redkey_spec.subjects.models import Decoder
 
 
 def learner(family="gpt2", **facts):
     model = tiny_model(family, ops=TracedOps(), layers=1, max_length=8)
-    return Pupil(model).as_learner(**facts)
+    return ReferenceLearner(model).as_learner(**facts)
 
 
 def verdicts(subject, *claims):
-    results = Examination(subject, Options(profile="quick", claims=claims)).run()
+    results = SubjectRun(subject, Options(profile="quick", claims=claims)).run()
     return {result.claim.removeprefix("gradients."): result.verdict for result in results}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from redkey_properties.statistics import POWER, Share, bands, judge
+from redkey_properties.engine.statistics import POWER, Share, bands, judge
 
 DRAWS = 20_000
 CHANCES = np.linspace(0.01, 0.29, 400)

@@ -13,11 +13,12 @@ from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.objectives.next_token import next_token_batch, pad
 from redkey_impl.training.gradients import traced_loss
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_properties import reference_data as toy
-from redkey_properties.reference import as_subject
-from redkey_properties.reference_learners import Pupil
-from redkey_properties.runner import Examination, Options
-from redkey_spec.data_subjects import REDUCTIONS, UNSCORED, Batches
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.reference import objectives as toy
+from redkey_properties.reference.learners import ReferenceLearner
+from redkey_properties.reference.models import as_subject
+from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Batches
 
 ORDINARY = st.sampled_from([2, 3, 5, 40])  # how many such ids there are
 RATES = st.sampled_from([1, 0.9, 0.5, 0.15, 0.01])
@@ -137,7 +138,7 @@ def batches(draw):
     return Batches(made, objective=objective, pad_id=toy.PAD, **facts)
 
 
-class Shifting(Pupil):
+class Shifting(ReferenceLearner):
     def loss(self, logits, labels):
         return traced_loss(logits[:, :-1], labels[:, 1:])
 
@@ -151,7 +152,7 @@ def models(draw, families=("bert", "gpt2", "t5")):
 @st.composite
 def learners(draw):
     shifts = draw(st.booleans())
-    return (Shifting if shifts else Pupil)(draw(models())).as_learner(shifts=shifts)
+    return (Shifting if shifts else ReferenceLearner)(draw(models())).as_learner(shifts=shifts)
 
 
 @st.composite
@@ -170,6 +171,6 @@ TOPICS = "mlm", "nsp", "clm", "span", "denoise", "loss", "gradients", "parameter
 @settings(max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data(), seed=st.integers(0, 99))
 def test_a_tiny_honest_subject_raises_no_alarm(kind, data, seed):
-    results = Examination(data.draw(kind()), Options(seed, "quick", TOPICS)).run()
+    results = SubjectRun(data.draw(kind()), Options(seed, "quick", TOPICS)).run()
     assert [result for result in results if result.verdict.broken] == []
     assert any(result.verdict.held for result in results)

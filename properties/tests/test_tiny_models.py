@@ -4,9 +4,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from redkey_impl.models import T5, Bart, Bert, Gpt
-from redkey_properties.catalogue.models.designs import RotaryGpt, chunked_forward, packed_forward
-from redkey_properties.catalogue.models.kit import plug, plug_forward, tiny
-from redkey_properties.runner import Examination, Options
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.selftest.catalogue.models.designs import (
+    RotaryGpt,
+    chunked_forward,
+    packed_forward,
+)
+from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
 
 
 @settings(max_examples=8, phases=[Phase.generate])
@@ -30,10 +35,10 @@ def test_a_tiny_honest_model_raises_no_alarm(kind, max_length, vocab_size, form,
     model = tiny(kind, max_length=max_length, vocab_size=vocab_size, layers=1, width=16)
     facts["layers"] = None  # so that a window only relaxes what must be read
     if form == "packed" and isinstance(model, Bert | Gpt):
-        subject = plug(model, forward=packed_forward(model), **facts)
+        subject = to_subject(model, forward=packed_forward(model), **facts)
     elif form == "chunked" and isinstance(model, Bert | Gpt):
-        subject = plug_forward(model, chunked_forward(model, 2), chunk=2, **facts)
+        subject = with_forward(model, chunked_forward(model, 2), chunk=2, **facts)
     else:
-        subject = plug(model, **facts)
-    results = Examination(subject, Options(seed, "quick")).run()
+        subject = to_subject(model, **facts)
+    results = SubjectRun(subject, Options(seed, "quick")).run()
     assert [(r.claim, r.message, r.evidence) for r in results if r.verdict.broken] == []

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.frameworks import to_numpy
-from redkey_spec.data_subjects import UNSCORED
+from redkey_properties.engine.frameworks import to_numpy
+from redkey_spec.subjects.data import UNSCORED
 
 
 def row_by_row(

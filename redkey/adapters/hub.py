@@ -8,7 +8,7 @@ from typing import Any
 
 from redkey_impl.checkpoints.files import INDEX, WEIGHTS, Tensor
 from redkey_impl.checkpoints.inventory import Inventory, account, read_config, take_inventory
-from redkey_spec.errors import UsageError, require
+from redkey_spec.errors import UsageError, import_optional
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 # Data alone: no pickle and no code is ever fetched.
@@ -76,7 +76,7 @@ def local_folder(checkpoint: str | Path) -> Path | None:
 
 @contextmanager
 def _hub(name: str | Path) -> Iterator[Any]:
-    hub = require("huggingface_hub", "hub")
+    hub = import_optional("huggingface_hub", "hub")
     try:
         yield hub
     except UsageError:

@@ -17,8 +17,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from redkey_properties.probes.data.batches.records import columns
-from redkey_spec.data_subjects import Batches
 from redkey_spec.errors import UsageError
+from redkey_spec.subjects.data import Batches
 
 SUFFIXES = (".npz", *(f".{kind}{gz}" for kind in ("jsonl", "ndjson", "json") for gz in ("", ".gz")))
 LONGEST_LINE = 2**26  # characters
@@ -78,7 +78,7 @@ def _parsed_lines(path: Path) -> Iterator[Batch]:
                 if line.strip():
                     found = columns(json.loads(line))
                     batch = {part: _numbers(part, values) for part, values in found.items()}
-                    _demand_same_rows(batch, lambda rows: isinstance(rows, list) and len(rows))
+                    _require_same_rows(batch, lambda rows: isinstance(rows, list) and len(rows))
                     yield batch
             except json.JSONDecodeError as error:
                 cause = f"{error.msg} at column {error.colno}. Each line must be one JSON object."
@@ -87,7 +87,7 @@ def _parsed_lines(path: Path) -> Iterator[Batch]:
                 raise ValueError(f"line {number}: {error}") from None
 
 
-def _demand_same_rows(batch: Batch, count: Callable[[Any], int]) -> None:
+def _require_same_rows(batch: Batch, count: Callable[[Any], int]) -> None:
     if len(set(map(count, batch.values()))) > 1:
         raise ValueError(f"the {' and '.join(batch)} differ in their number of rows.")
 
@@ -125,7 +125,7 @@ def _read_npz(path: Path) -> Iterator[Batch]:
         }
         while True:
             batch = {part: next(stream, None) for part, stream in streams.items()}
-            _demand_same_rows(batch, lambda rows: rows is not None and len(rows))
+            _require_same_rows(batch, lambda rows: rows is not None and len(rows))
             if batch["inputs"] is None:
                 return
             yield batch

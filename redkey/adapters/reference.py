@@ -7,8 +7,8 @@ from numpy.typing import DTypeLike
 from redkey.adapters.hub import locate
 from redkey.adapters.vocabulary import special_tokens
 from redkey_impl import checkpoints
-from redkey_properties.reference import as_subject
-from redkey_spec.model_subjects import Model
+from redkey_properties.reference.models import as_subject
+from redkey_spec.subjects.models import Model
 
 
 def reference(checkpoint: str | Path, dtype: DTypeLike = "float32") -> Model:

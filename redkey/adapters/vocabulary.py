@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from redkey_impl.checkpoints.files import read_json
-from redkey_spec.errors import UsageError, require
+from redkey_spec.errors import UsageError, import_optional
 
 _WORDPIECE_SPECIALS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _BYTE_SPECIALS = ("<s>", "<pad>", "</s>", "<unk>", "<mask>")
@@ -30,7 +30,7 @@ def special_tokens(folder: Path) -> dict[str, int]:
 
 def load_tokenizer(folder: Path) -> Any:
     """A tokenizer of the `tokenizers` library, which neither pads nor truncates."""
-    tokenizers = require("tokenizers", "hub")
+    tokenizers = import_optional("tokenizers", "hub")
     try:
         if (folder / "tokenizer.json").exists():
             tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))

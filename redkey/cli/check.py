@@ -104,8 +104,8 @@ class _Gathered:
 
 
 def _gather(request: "Request", targets: list[str], found: _Gathered) -> None:
-    from redkey.supervisor import supervise
-    from redkey.worker import Loaded
+    from redkey.isolation.supervisor import supervise
+    from redkey.isolation.worker import Loaded
     from redkey_reports.wording import printable
     from redkey_spec.results import Result
 

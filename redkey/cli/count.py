@@ -9,7 +9,7 @@ import typer
 
 if TYPE_CHECKING:
     from redkey_impl.checkpoints.inventory import Inventory
-    from redkey_spec.configs import Config
+    from redkey_spec.configs.config import Config
 
 Row = tuple[str, int, str]  # what, how many, and a remark
 
@@ -41,7 +41,7 @@ def command(
 def _find(model: str) -> tuple["Config", "Inventory | None"]:
     from redkey.adapters import hub
     from redkey_impl.checkpoints.inventory import read_config
-    from redkey_spec.configs import PRESETS, preset
+    from redkey_spec.configs.presets import PRESETS, preset
     from redkey_spec.errors import UsageError, suggest
 
     path = Path(model).expanduser()
@@ -63,7 +63,7 @@ def _find(model: str) -> tuple["Config", "Inventory | None"]:
 
 
 def _by_part(config: "Config") -> list[Row]:
-    from redkey_spec.parameters import count, count_parts, layer
+    from redkey_spec.configs.counts import count, count_parts, layer
 
     remarks = {
         f"{stack} layers": f"{depth} x {layer(config, stack):,}"
@@ -77,8 +77,8 @@ def _by_part(config: "Config") -> list[Row]:
 
 def _as_published(config: "Config") -> list[Row]:
     """The preset with this body, if there is one, and what the heads add to its count."""
-    from redkey_spec.configs import PRESETS
-    from redkey_spec.parameters import count, count_parts, published_gap
+    from redkey_spec.configs.counts import count, count_parts, published_gap
+    from redkey_spec.configs.presets import PRESETS
 
     def body(config: "Config") -> object:
         bare = replace(config, task="embed", pooler=False, labels=())
@@ -96,7 +96,7 @@ def _as_published(config: "Config") -> list[Row]:
 
 
 def _as_stored(inventory: "Inventory") -> list[Row]:
-    from redkey_spec.parameters import count
+    from redkey_spec.configs.counts import count
 
     spare = inventory.spare | {
         copy: "copies of tied tensors" for _, *copies in inventory.held.values() for copy in copies

@@ -15,8 +15,8 @@ def command(
     seed: SeedOption = 0,
 ) -> None:
     """Write the checkpoints that a port is checked on, with inputs and expected outputs."""
-    from redkey_properties.ports.designs import Designs
-    from redkey_properties.ports.export import MANIFEST, export
+    from redkey_properties.probes.numerics.export import MANIFEST, export
+    from redkey_properties.probes.numerics.suite import Designs
     from redkey_reports.files import require_writable
 
     if seed < 0:

@@ -10,7 +10,7 @@ import typer
 from redkey.cli import _shared
 
 if TYPE_CHECKING:
-    from redkey_properties.power import Judgement
+    from redkey_properties.selftest.power import Judgement
 
 
 def command(
@@ -32,7 +32,7 @@ def command(
 ) -> None:
     """Measure the suite on planted faults and honest variations. Exit status: 1 if it errs."""
     from redkey.environment import recorded
-    from redkey_properties import power
+    from redkey_properties.selftest import power
 
     chosen = power.choose(only or [], honest)
     outputs = _shared.Outputs(json_file, report, ("power",))

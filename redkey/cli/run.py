@@ -23,9 +23,10 @@ def command(
     as_json: Annotated[bool, typer.Option("--as-json", help="Print JSON records.")] = False,
 ) -> None:
     """Run a checkpoint on a text with the NumPy reference."""
-    from redkey.adapters import hub, tasks
+    from redkey import inference as tasks
+    from redkey.adapters import hub
 
-    tasks.demand_known(task)
+    tasks.require_known(task)
     answer = tasks.run(hub.locate(checkpoint), text, second, task, tokens)
     if as_json:
         print(json.dumps(answer))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from redkey_spec.claims import Claim
+    from redkey_spec.claim import Claim
 
 
 def command(
@@ -17,16 +17,16 @@ def command(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it as a page.")] = False,
 ) -> None:
     """Show the claims, their sources, and the figures that they compute."""
-    from redkey_spec.claims import select
+    from redkey_spec.claims import CLAIMS
 
-    claims = select([claim] if claim else [])
+    claims = CLAIMS.select([claim] if claim else [])
     print(as_markdown(claims) if markdown else "\n\n".join(map(_as_text, claims)))
 
 
 def _details(claim: "Claim") -> list[str]:
     details = [f"Source: {claim.source}"]
     if claim.rests_on:
-        details.append(f"Rests on: {', '.join(below.id for below in claim.rests_on)}")
+        details.append(f"Rests on: {', '.join(claim.rests_on)}")
     return details + [f"Variant {name}: {meaning}" for name, meaning in claim.variants.items()]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from redkey.cli import _shared
-from redkey_spec.errors import UsageError, require
+from redkey_spec.errors import UsageError, import_optional
 
 
 def command(
@@ -39,7 +39,7 @@ def command(
     from redkey.survey import summary
     from redkey.survey.architectures import architectures
     from redkey.survey.runner import Survey
-    from redkey_properties.runner import Options
+    from redkey_properties.engine.options import Options
 
     if not timeout > 0:
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
@@ -47,7 +47,7 @@ def command(
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
     options = Options(seed, profile)
     outputs = _shared.Outputs(json_file, report, ("results", "statistics", "unreached"))
-    require("torch", "hf")
+    import_optional("torch", "hf")
     names = architectures(only or [])
     local = min(len(names), (os.cpu_count() or 1) * (not tx) if jobs is None else jobs)
 

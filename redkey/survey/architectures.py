@@ -5,10 +5,10 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from redkey.adapters.hf_subject import ONE_WAY, classes_of
-from redkey.adapters.hf_tiny import gist, outline, tiny_subject
-from redkey_spec.errors import UsageError, require, suggest
-from redkey_spec.model_subjects import Model
+from redkey.adapters.hf.subject import ONE_WAY, classes_of
+from redkey.adapters.hf.tiny import gist, outline, tiny_subject
+from redkey_spec.errors import UsageError, import_optional, suggest
+from redkey_spec.subjects.models import Model
 
 _AUTOS = {
     "seq2seq": "AutoModelForSeq2SeqLM",
@@ -63,7 +63,10 @@ def architectures(patterns: list[str]) -> list[str]:
 
 def subjects(architecture: str) -> list[Model]:
     """One for eager attention, and one for sdpa if the architecture has it."""
-    transformers, (head, model_type) = require("transformers", "hf"), architecture.split("/")
+    transformers, (head, model_type) = (
+        import_optional("transformers", "hf"),
+        architecture.split("/"),
+    )
     build = getattr(transformers, _AUTOS[head]).from_config
     configure = partial(_configuration, model_type, causal=head == "causal")
     try:
@@ -81,7 +84,7 @@ def subjects(architecture: str) -> list[Model]:
 
 def _configuration(model_type: str, causal: bool) -> Any:
     """The architecture's defaults, completed."""
-    config = require("transformers", "hf").AutoConfig.for_model(model_type)
+    config = import_optional("transformers", "hf").AutoConfig.for_model(model_type)
     for part in (config, config.get_text_config()):
         own = vars(part)
         own |= {key: value for key, value in _BLANKS.items() if own.get(key, value) is None}

@@ -8,7 +8,8 @@ from typing import Any
 import pytest
 
 from redkey.survey.architectures import Unreached, subjects
-from redkey_properties.runner import Examination, Options
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
 from redkey_reports import stored
 from redkey_spec.results import Run
 
@@ -50,7 +51,7 @@ class Architecture(pytest.Item):
     def _examine(self) -> Run:
         options = Options(self.config.option.survey_seed, self.config.option.survey_profile)
         try:
-            examinations = [Examination(subject, options) for subject in subjects(self.name)]
+            runs = [SubjectRun(subject, options) for subject in subjects(self.name)]
         except Unreached as reason:
             return Run(tables={"unreached": [{"architecture": self.name, "reason": str(reason)}]})
-        return Run(results=tuple(result for one in examinations for result in one.run()))
+        return Run(results=tuple(result for one in runs for result in one.run()))

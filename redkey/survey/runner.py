@@ -15,12 +15,12 @@ import pytest
 from redkey import expectations
 from redkey.environment import recorded
 from redkey.survey.plugin import FOUND
-from redkey_properties.runner import Options
+from redkey_properties.engine.options import Options
 from redkey_reports import stored
 from redkey_reports.report import Report
+from redkey_spec.claims import output
 from redkey_spec.errors import UsageError
 from redkey_spec.evidence import Text
-from redkey_spec.outputs import SHAPE
 from redkey_spec.results import Result, Run, Verdict
 
 
@@ -65,7 +65,7 @@ class Survey:
         if report.failed:
             message = f"Its worker failed, or took over {self.timeout:g} s (see --timeout)."
             trace = Text(report.longreprtext)
-            lost = Result(name, SHAPE.id, Verdict.ERROR, message, evidence=(trace,))
+            lost = Result(name, output.shape.id, Verdict.ERROR, message, evidence=(trace,))
             self.found[name] = Run(results=(lost,))
         elif report.when == "call":
             self.found[name] = stored.loads(str(dict(report.user_properties)[FOUND]))

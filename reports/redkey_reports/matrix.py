@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from redkey_reports.tables import grouped
-from redkey_spec.claims import all_claims
+from redkey_reports.wording import statement
+from redkey_spec.claims import CLAIMS
 from redkey_spec.results import Result
 
 
@@ -13,6 +15,10 @@ class Matrix:
     subjects: list[str]  # those with a broken claim first
     claims: list[str]  # in reading order
     cells: dict[tuple[str, str], Result]  # by subject and claim
+
+    @cached_property
+    def statements(self) -> dict[str, str]:
+        return {result.claim: statement(result) for result in self.cells.values()}
 
 
 def matrices(results: Sequence[Result]) -> list[Matrix]:
@@ -28,7 +34,7 @@ def matrices(results: Sequence[Result]) -> list[Matrix]:
 
 
 def _matrix(results: list[Result]) -> Matrix:
-    place = {claim: index for index, claim in enumerate(all_claims())}
+    place = {claim: index for index, claim in enumerate(CLAIMS)}
     alarmed = {result.subject for result in results if result.alarming}
     return Matrix(
         sorted(dict.fromkeys(r.subject for r in results), key=lambda name: name not in alarmed),

@@ -51,7 +51,7 @@ def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:
         yield _named(results)
     elif label == Verdict.VARIANT:
         for result in results:
-            meaning = wording.claim_of(result.claim).variants.get(result.variant, result.message)
+            meaning = wording.variant_meaning(result) or result.message
             yield f"{result.claim} ({result.variant}): {meaning}"
     else:
         for reason, alike in grouped(results, _reason).items():

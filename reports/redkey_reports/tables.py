@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from redkey_reports.wording import cell, claim_of
+from redkey_reports.wording import cell, source, statement
 from redkey_spec.evidence import Rate
 from redkey_spec.results import Run
 
@@ -53,10 +53,9 @@ def results(run: Run) -> Table:
     rows = [
         (
             *(r.subject, r.claim, r.topic, str(r.verdict), r.message, "\n".join(r.notes)),
-            *(r.variant, r.expected, r.again, claim.statement, claim.source),
+            *(r.variant, r.expected, r.again, statement(r), source(r)),
         )
         for r in run.results
-        for claim in [claim_of(r.claim)]
     ]
     return Table(_RESULTS, rows)
 

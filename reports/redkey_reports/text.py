@@ -20,14 +20,14 @@ _MOST_RATES = 8
 
 def describe(result: Result, width: int = WIDTH) -> str:
     """The verdict and the claim, what happened, the evidence, and how to repeat it."""
-    claim = wording.claim_of(result.claim)
-    name = printable(f"{wording.label(result).upper()} {claim.id}   ")
+    statement, source = printable(wording.statement(result)), printable(wording.source(result))
+    name = printable(f"{wording.label(result).upper()} {result.claim}   ")
     remarks = wording.remarks(result)
-    if (room := width - len(name + claim.statement)) >= len(claim.source) + 3:
-        lines = [(name + claim.statement + claim.source.rjust(room)).rstrip()]
+    if (room := width - len(name + statement)) >= len(source) + 3:
+        lines = [(name + statement + source.rjust(room)).rstrip()]
     else:
-        lines = wrap(claim.statement, width, name) or [name.rstrip()]
-        remarks += [f"Source: {claim.source}"] if claim.source else []
+        lines = wrap(statement, width, name) or [name.rstrip()]
+        remarks += [f"Source: {source}"] if source else []
     lines += wrap(result.message, width, _INDENT)
     lines += (f"{_INDENT}  {line}".rstrip() for line in _drawn(result.evidence, width - 7))
     for remark in remarks:

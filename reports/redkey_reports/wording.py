@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from redkey_spec.claims import Claim, all_claims
+from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
 from redkey_spec.results import DEFINING_TOPICS, Result, Run, Verdict, few
 
@@ -15,9 +15,17 @@ def printable(text: str, keep: str = "") -> str:
     return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
 
 
-def claim_of(claim_id: str) -> Claim:
-    """The claim with this id. A stored run may name one that this version does not know."""
-    return all_claims().get(claim_id) or Claim(claim_id, "", "")
+def statement(result: Result) -> str:
+    """A run that an early version saved has only the claim's id."""
+    return result.statement or (CLAIMS[result.claim].statement if result.claim in CLAIMS else "")
+
+
+def source(result: Result) -> str:
+    return result.source or (CLAIMS[result.claim].source if result.claim in CLAIMS else "")
+
+
+def variant_meaning(result: Result) -> str:
+    return CLAIMS[result.claim].variants.get(result.variant, "") if result.claim in CLAIMS else ""
 
 
 def label(result: Result) -> str:
@@ -33,7 +41,7 @@ def remarks(result: Result) -> list[str]:
     """All that is said after the evidence."""
     said = list(result.notes)
     if result.variant:
-        meaning = claim_of(result.claim).variants.get(result.variant)
+        meaning = variant_meaning(result)
         said.append(f"Variant {result.variant}" + (f": {meaning}" if meaning else "."))
     if result.unexpected_pass:
         said.append(f"Listed as a known failure ({result.expected}), but it held: unlist it.")

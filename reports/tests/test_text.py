@@ -7,7 +7,8 @@ from rich.console import Console
 from redkey_reports import terminal
 from redkey_reports.report import Report
 from redkey_reports.text import describe
-from redkey_reports.wording import claim_of, printable
+from redkey_reports.wording import printable
+from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Grid, Rate, Rows
 from redkey_spec.results import Result, Verdict
 
@@ -19,7 +20,7 @@ def drawn(*evidence):
 
 def test_a_failure_in_full(kept):
     head, *rest = describe(kept.results[1], width=200).splitlines()
-    claim = claim_of("causal.no_future")
+    claim = CLAIMS["causal.no_future"]
     assert re.split("   +", head) == ["FAIL causal.no_future", claim.statement, claim.source]
     assert rest == [
         "     Changing token 2 moved output 1.",

@@ -22,7 +22,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
 
 
-def require(module: str, extra: str) -> Any:
+def import_optional(module: str, extra: str) -> Any:
     """Import an optional dependency, or say which extra brings it."""
     try:
         return import_module(module)

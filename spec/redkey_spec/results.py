@@ -47,6 +47,8 @@ class Result:
     variant: str = ""  # which of the claim's variants was recognised
     again: str = ""  # a command that repeats this result
     expected: str = ""  # the reason given, if the user listed this as a known failure
+    statement: str = ""  # the claim, with the figures that this subject declares
+    source: str = ""
 
     @property
     def topic(self) -> str:

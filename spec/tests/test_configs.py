@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from redkey_spec import parameters
-from redkey_spec.config_json import Unimplemented, from_json, to_json
-from redkey_spec.configs import FAMILIES, PRESETS, preset, tiny
-from redkey_spec.dialects import DIALECTS
+from redkey_spec.claims import parameters
+from redkey_spec.configs.config_json import Unimplemented, from_json, to_json
+from redkey_spec.configs.counts import count, count_parts, published_gap
+from redkey_spec.configs.dialects import DIALECTS
+from redkey_spec.configs.presets import FAMILIES, PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
-from redkey_spec.parameters import count, count_parts, published_gap
 
 EXACT = {
     "bert-base": 109_482_240,
@@ -47,7 +47,7 @@ def test_bert_base_by_part():
     assert parameters.attention(bert) == 4 * (768 * 768 + 768) + 2 * 768
     assert parts["encoder layers"] == 85_054_464
     assert round(parts["token table"] / 23_837_184, 3) == 0.983
-    figures = parameters.COUNT.figures()
+    figures = parameters.count.figures()
     assert "23,837,184 + 12 x 7,087,872 + pooler 590,592 = 109,482,240" in figures[0]
     assert count(replace(bert, task="lm", pooler=False)) == 109_514_298
     assert count(replace(bert, task="pretraining")) == 110_106_428

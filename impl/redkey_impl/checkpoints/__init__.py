@@ -13,7 +13,7 @@ from redkey_impl.checkpoints.files import WEIGHTS
 from redkey_impl.checkpoints.inventory import Inventory, take_inventory
 from redkey_impl.checkpoints.names import head_table, places, twins
 from redkey_impl.models import AnyModel, Transformer, build
-from redkey_spec.config_json import to_json
+from redkey_spec.configs.config_json import to_json
 from redkey_spec.errors import UsageError
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from redkey_impl.checkpoints.files import Tensor, list_tensors, read_json
 from redkey_impl.checkpoints.names import Place, head_table, places, plain_name, spare_kind, twins
-from redkey_spec.config_json import from_json
-from redkey_spec.configs import Config
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.config_json import from_json
 from redkey_spec.errors import UsageError
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from redkey_impl.arrays import Shape
 from redkey_impl.weights import shapes
-from redkey_spec.configs import Config
+from redkey_spec.configs.config import Config
 
 _ROLES = ("query", "key", "value")
 

@@ -12,7 +12,8 @@ from redkey_impl.models.gpt import Gpt
 from redkey_impl.models.t5 import T5
 from redkey_impl.ops import Ops
 from redkey_impl.weights import designed_weights
-from redkey_spec.configs import Config, tiny
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.presets import tiny
 
 __all__ = [
     "T5",

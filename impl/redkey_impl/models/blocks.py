@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from redkey_impl.arrays import Array, Ids, Mask, Weights
 from redkey_impl.fast_ops import FastOps
 from redkey_impl.ops import Ops
-from redkey_spec.configs import Config
+from redkey_spec.configs.config import Config
 from redkey_spec.errors import UsageError
 
 # Filled on request, by name: "encoder.embeddings" and "encoder.0" are hidden states [B, T, D],

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_spec.data_subjects import RATE
+from redkey_spec.subjects.data import RATE
 
 
 def random_spans(

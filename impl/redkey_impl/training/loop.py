@@ -8,7 +8,7 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_impl.training.gradients import B, M, flatten, loss_and_gradient, unflatten
 from redkey_impl.weights import designed_weights
-from redkey_spec.configs import Config
+from redkey_spec.configs.config import Config
 
 _FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.98, 1e-8
 _WARM_UP = 0.1  # of the steps

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties import frameworks
-from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Scene
-from redkey_properties.runner import Examination, Options
-from redkey_properties.trial import Trial
-from redkey_spec.model_subjects import Model, Writer
-from redkey_spec.outputs import SHAPE
-from redkey_spec.subject import Subject
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_spec.claims import output
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.models import Model, Writer
 
 LENGTH, BATCH = 128, 8
 PROMPT, WRITTEN = 16, 32  # tokens, in decoding
@@ -47,7 +47,7 @@ def subject_cases(
 
 
 def _examine(subject: Subject) -> None:
-    Examination(subject, Options()).run()
+    SubjectRun(subject, Options()).run()
 
 
 def _forward_shapes(max_length: int, works: Sequence[str]) -> list[tuple[int, int]]:
@@ -61,32 +61,32 @@ def _forward_shapes(max_length: int, works: Sequence[str]) -> list[tuple[int, in
 
 
 def model_cases(subject: Model, name: str, side: str, works: Sequence[str]) -> Iterator[Case]:
-    rig = Rig(Trial(Examination(subject, Options()), subject, SHAPE, "benchmark"))
+    runner = ModelRunner(SubjectRun(subject, Options()).context(output.shape, avoided={}))
     for batch, length in _forward_shapes(subject.max_length, works):
-        inputs = rig.stage(Scene(length, batch, source=length * rig.has_source))
-        yield Case("forward", name, side, partial(_last_output, rig, inputs), batch, length)
+        inputs = runner.build_inputs(InputCase(length, batch, source=length * runner.has_source))
+        yield Case("forward", name, side, partial(_last_output, runner, inputs), batch, length)
 
     if not isinstance(subject, Writer) or subject.generate is None:
         return
     prompt, count = min(PROMPT, subject.max_length // 2), min(WRITTEN, subject.max_length // 2)
-    inputs = rig.stage(Scene(prompt, source=prompt * rig.has_source))
+    inputs = runner.build_inputs(InputCase(prompt, source=prompt * runner.has_source))
     if "decoding" in works:
-        given = inputs.source if rig.has_source else inputs.ids
-        generate = partial(rig.call, "generate", inputs, given, count)
+        given = inputs.source if runner.has_source else inputs.ids
+        generate = partial(runner.call, "generate", inputs, given, count)
         yield Case("cached decoding", name, side, generate, 1, count)
     if "growth" in works:
-        start = 1 if rig.has_source else prompt
-        whole = rig.stage(Scene(start + count, source=prompt * rig.has_source))
-        yield Case("uncached decoding", name, side, partial(_rerun, rig, whole, start), 1, count)
+        start = 1 if runner.has_source else prompt
+        whole = runner.build_inputs(InputCase(start + count, source=prompt * runner.has_source))
+        yield Case("uncached decoding", name, side, partial(_rerun, runner, whole, start), 1, count)
 
 
-def _last_output(rig: Rig, inputs: Any) -> Any:
+def _last_output(runner: ModelRunner, inputs: Any) -> Any:
     """Reading a result also waits for a device that works in the background."""
-    return frameworks.to_numpy(frameworks.unwrap(rig.returned(inputs))[0][-1])
+    return frameworks.to_numpy(frameworks.unwrap(runner.returned(inputs))[0][-1])
 
 
-def _rerun(rig: Rig, inputs: Any, start: int) -> None:
+def _rerun(runner: ModelRunner, inputs: Any, start: int) -> None:
     """Greedy decoding with a full pass for each token."""
     inputs = replace(inputs, ids=inputs.ids.copy())
     for slot in range(start, inputs.ids.shape[1]):
-        inputs.ids[0, slot] = np.argmax(_last_output(rig, inputs.part(slots=slice(slot))))
+        inputs.ids[0, slot] = np.argmax(_last_output(runner, inputs.part(slots=slice(slot))))

@@ -11,7 +11,7 @@ from redkey_impl.arrays import Array
 from redkey_impl.fast_ops import FastOps
 from redkey_properties.benchmarks.cases import Case, model_cases
 from redkey_properties.benchmarks.sides import reference_model
-from redkey_properties.reference import as_subject
+from redkey_properties.reference.models import as_subject
 
 
 class Recorder(FastOps):

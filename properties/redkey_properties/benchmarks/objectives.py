@@ -12,12 +12,13 @@ import numpy as np
 from redkey_impl.objectives.masking import mask_tokens
 from redkey_properties.benchmarks.cases import Case
 from redkey_properties.benchmarks.measure import Job
-from redkey_properties.catalogue.data.pipelines import masked_batches
-from redkey_properties.reference_data import masker
-from redkey_properties.runner import Examination, Options
-from redkey_spec.data_subjects import Batches
-from redkey_spec.errors import require
-from redkey_spec.subject import Subject
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.reference.objectives import masker
+from redkey_properties.selftest.catalogue.data.pipelines import masked_batches
+from redkey_spec.errors import import_optional
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.data import Batches
 
 _VOCAB_SIZE = 30_522
 _SPECIALS = "[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]"
@@ -42,11 +43,11 @@ def bert_tokenizer() -> Any:
     """With a vocabulary of BERT's size, made up so that nothing is downloaded."""
     tokens = [*_SPECIALS, *map(str, range(_VOCAB_SIZE - len(_SPECIALS)))]
     vocabulary = {token: index for index, token in enumerate(tokens)}
-    return require("transformers", "hf").BertTokenizer(vocab=vocabulary)
+    return import_optional("transformers", "hf").BertTokenizer(vocab=vocabulary)
 
 
 def _collator() -> Any:
-    return require("transformers", "hf").DataCollatorForLanguageModeling(bert_tokenizer())
+    return import_optional("transformers", "hf").DataCollatorForLanguageModeling(bert_tokenizer())
 
 
 def masking_cases(side: str) -> Iterator[Case]:
@@ -57,7 +58,7 @@ def masking_cases(side: str) -> Iterator[Case]:
         eligible = np.pad(np.ones((shape[0], shape[1] - 2), bool), ((0, 0), (1, 1)))
         run = partial(mask_tokens, ids, eligible, rng, vocab_size=_VOCAB_SIZE, mask_id=3)
         if side == "transformers":
-            tensors = map(require("torch", "hf").from_numpy, (ids, ~eligible))
+            tensors = map(import_optional("torch", "hf").from_numpy, (ids, ~eligible))
             run = partial(_torch_mask, _collator(), *tensors)
         yield Case("masking", "masker", side, run, *shape)
 
@@ -81,7 +82,7 @@ def stream_cases(tokens: int) -> Iterator[Case]:
 
 def _check(subject: Subject) -> dict[str, float]:
     """Returns the process's peak memory, which only Linux tells."""
-    Examination(subject, Options()).run()
+    SubjectRun(subject, Options()).run()
     status = Path("/proc/self/status")
     peak = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
     return {"peak_mb": int(peak[1]) / 1024} if peak else {}

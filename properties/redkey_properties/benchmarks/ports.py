@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from redkey_properties.benchmarks.cases import Case
-from redkey_properties.catalogue import ports
-from redkey_properties.runner import Examination, Options
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.selftest.catalogue import ports
 
 
 def port_cases() -> Iterator[Case]:
@@ -13,5 +14,5 @@ def port_cases() -> Iterator[Case]:
         ("tiny bert port, named", ports.port_with_tanh_gelu),
         ("tiny t5 port, unexplained", ports.port_with_capped_scores),
     ):
-        run = Examination(build(), Options()).run
+        run = SubjectRun(build(), Options()).run
         yield Case("time to a verdict", name, "reference", run, warm=False)

@@ -7,13 +7,13 @@ from typing import Any
 from redkey_impl import checkpoints
 from redkey_impl.checkpoints.inventory import read_config
 from redkey_impl.models import AnyModel, tiny_model
-from redkey_properties.reference import as_subject
-from redkey_properties.reference_data import masker
-from redkey_spec.config_json import to_json
-from redkey_spec.configs import FAMILIES
-from redkey_spec.errors import require
-from redkey_spec.model_subjects import Decoder, Encoder, EncoderDecoder
-from redkey_spec.subject import Subject
+from redkey_properties.reference.models import as_subject
+from redkey_properties.reference.objectives import masker
+from redkey_spec.configs.config_json import to_json
+from redkey_spec.configs.presets import FAMILIES
+from redkey_spec.errors import import_optional
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder
 
 
 def reference_model(source: str) -> AnyModel:
@@ -32,7 +32,7 @@ def reference_masker(_: str) -> list[Subject]:
 
 def transformers(folder: str) -> list[Subject]:
     """With its default attention, in float32, and with the head that the reference has."""
-    library, torch = require("transformers", "hf"), require("torch", "hf")
+    library, torch = import_optional("transformers", "hf"), import_optional("torch", "hf")
     config = read_config(Path(folder, "config.json"))
     task = "lm" if config.has_lm_head or "decoder" in config.stacks else "embed"
     kind = getattr(library, to_json(replace(config, task=task, labels=()))["architectures"][0])

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from redkey_properties import frameworks
 from redkey_properties.benchmarks.cases import LENGTH, Case
-from redkey_spec.model_subjects import EncoderDecoder
+from redkey_properties.engine import frameworks
+from redkey_spec.subjects.models import EncoderDecoder
 
 
 def start_cases(loader: str, source: str, model: str, side: str) -> Iterator[Case]:

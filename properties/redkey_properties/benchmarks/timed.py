@@ -13,8 +13,8 @@ import pytest
 
 from redkey_properties.benchmarks.cases import Case
 from redkey_properties.benchmarks.measure import JOB_VARIABLE
-from redkey_properties.findings import Stop
-from redkey_properties.tracebacks import headline
+from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.tracebacks import headline
 from redkey_spec.errors import UsageError
 
 FEWEST_ROUNDS, MOST_ROUNDS = 2, 200

@@ -44,33 +44,33 @@ class Experiment:
     fault: str = "none"
 
     def __post_init__(self) -> None:
-        self._demand("architecture", ARCHITECTURES)
-        self._demand("objective", OBJECTIVES)
-        self._demand("stage", STAGES)
-        self._demand("interface", OBJECTIVES[self.objective].interfaces, self.objective)
-        self._demand("interface", ARCHITECTURES[self.architecture].interfaces, self.architecture)
-        self._demand("tokeniser", TOKENISERS)
-        self._demand("visibility", ("causal", "prefix"))
-        self._demand("scored", ("target", "all"))
-        self._demand("fault", FAULTS)
+        self._require("architecture", ARCHITECTURES)
+        self._require("objective", OBJECTIVES)
+        self._require("stage", STAGES)
+        self._require("interface", OBJECTIVES[self.objective].interfaces, self.objective)
+        self._require("interface", ARCHITECTURES[self.architecture].interfaces, self.architecture)
+        self._require("tokeniser", TOKENISERS)
+        self._require("visibility", ("causal", "prefix"))
+        self._require("scored", ("target", "all"))
+        self._require("fault", FAULTS)
         if type(self.steps) is not int or not 1 <= self.steps <= MOST_STEPS:
             raise UsageError(f"steps must be from 1 to {MOST_STEPS:,}, not {self.steps!r}.")
         if not self.has_policy:
             for keyword in ("visibility", "scored", "fault"):
-                self._demand(
+                self._require(
                     keyword, [getattr(Experiment, keyword)], "all but a generating decoder"
                 )
         if self.visibility == "prefix":  # or each source token would be read by its own prediction
-            self._demand("scored", ["target"], "a two-way prefix")
-            self._demand("fault", ["none"], "a two-way prefix")
+            self._require("scored", ["target"], "a two-way prefix")
+            self._require("fault", ["none"], "a two-way prefix")
         if self.after is not None:
             if not isinstance(self.after, Experiment):
                 raise UsageError(f"after must be an Experiment, not {self.after!r}.")
-            self._demand("stage", ["fine-tuning"], "what comes after another experiment")
-            self._demand("architecture", [self.after.architecture], "this pretrained model")
-            self._demand("tokeniser", [self.after.tokeniser], "this pretrained model")
+            self._require("stage", ["fine-tuning"], "what comes after another experiment")
+            self._require("architecture", [self.after.architecture], "this pretrained model")
+            self._require("tokeniser", [self.after.tokeniser], "this pretrained model")
 
-    def _demand(self, axis: str, choices: Collection[str], whose: str = "") -> None:
+    def _require(self, axis: str, choices: Collection[str], whose: str = "") -> None:
         if (value := getattr(self, axis)) not in list(choices):
             refusal = f"For {whose}, {axis}" if whose else axis
             raise UsageError(f"{refusal} can't be {value!r}. {suggest(str(value), choices)}")

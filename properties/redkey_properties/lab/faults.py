@@ -7,9 +7,9 @@ from typing import NamedTuple
 from redkey_impl.arrays import Ids
 from redkey_impl.ops import Ops
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_properties.catalogue.data.next_token import drop_eos, shift_again
-from redkey_properties.catalogue.gradients import TracedMasked
 from redkey_properties.lab.tokenisers import EOS
+from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
+from redkey_properties.selftest.catalogue.gradients import TracedMasked
 
 
 class Fault(NamedTuple):

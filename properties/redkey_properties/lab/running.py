@@ -15,7 +15,7 @@ from redkey_properties.lab.experiment import Experiment
 from redkey_properties.lab.objectives import OBJECTIVES
 from redkey_properties.lab.scores import Score, score
 from redkey_properties.lab.trained import Trained, fit
-from redkey_spec import parameters
+from redkey_spec.configs import counts
 from redkey_spec.errors import UsageError, suggest
 
 MOST_SEEDS = MOST_JOBS = 1000
@@ -111,7 +111,7 @@ def _measured(trained: Trained) -> Outcome:
     experiment = trained.experiment
     metrics = OBJECTIVES[experiment.objective].metrics
     scores = {metric: score(trained, metric, experiment.design) for metric in metrics}
-    size = parameters.count(trained.model.config)
+    size = counts.count(trained.model.config)
     return Outcome(experiment, scores, [trained.curve], size, trained.flops)
 
 

@@ -19,7 +19,8 @@ from redkey_properties.lab.faults import FAULTS
 from redkey_properties.lab.formats import Batch, lay_out, logits
 from redkey_properties.lab.objectives import Example
 from redkey_properties.lab.tokenisers import END, EOS, PAD, TOKENISERS
-from redkey_spec.configs import Config, tiny
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.presets import tiny
 
 BATCH = 16
 RATE = 5e-3

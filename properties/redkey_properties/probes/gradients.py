@@ -6,19 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey_properties import frameworks
-from redkey_properties.findings import Finding, Stop, failed, inconclusive, passed
-from redkey_properties.probes.data.known import known_to_fail
-from redkey_properties.registry import declared, probe
-from redkey_properties.rig.rig import Rig
-from redkey_properties.rig.scenes import Floats, Ids, Mask
-from redkey_properties.trial import Trial
-from redkey_spec import gradients, outputs, visibility
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive, passed
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.registry import declared, probe
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_spec.claims import bidirectional, causal, cross, gradients, output
 from redkey_spec.evidence import Rows
-from redkey_spec.gradients import Learner
-from redkey_spec.model_subjects import Encoder
+from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.results import Result, Verdict
+from redkey_spec.subjects.learner import Learner
+from redkey_spec.subjects.models import Encoder
 
 # From a batch's rows and slots: which logits to score, in each of the batches of that shape.
 Choice = Callable[[int, int], Iterable[Mask]]
@@ -26,13 +27,13 @@ Choice = Callable[[int, int], Iterable[Mask]]
 _STEPS = 3
 _MOST_STEPS = 32  # before giving up on a change: a rate may warm up, and gradients accumulate
 _VISIBILITY = (
-    *(visibility.NO_FUTURE, visibility.READS_PAST, visibility.TWO_WAY_PREFIX),
-    *(visibility.BOTH_SIDES, visibility.WHOLE_SOURCE),
-    *(visibility.CAUSAL_WINDOW, visibility.TWO_WAY_WINDOW),
+    *(causal.no_future, causal.reads_past, causal.prefix),
+    *(bidirectional.both_sides, cross.whole_source),
+    *(causal.window, bidirectional.window),
 )
 
 
-class Lesson(NamedTuple):
+class TrainingBatch(NamedTuple):
     """A batch, with labels for just the logits that are to be scored."""
 
     source: Ids  # [B,S], which only an encoder-decoder's functions name
@@ -40,38 +41,38 @@ class Lesson(NamedTuple):
     labels: Ids  # [B,T], where the learner expects them
     scored: Mask  # [B,T], where the logits are
 
-    def give(self, trial: Trial[Learner], function: str) -> Any:
-        return trial.call(function, self.ids, self.labels, source=self.source)
+    def give(self, context: ProbeContext[Learner], function: str) -> Any:
+        return context.call(function, self.ids, self.labels, source=self.source)
 
     def show(self, row: int, slot: int, name: str, sizes: Floats) -> Rows:
         rows = {"ids": self.ids, "labels": self.labels, name: sizes}
         return Rows({label: values[row].tolist() for label, values in rows.items()}, (slot,))
 
 
-def _lessons(trial: Trial[Learner], choose: Choice) -> Iterator[Lesson]:
+def _lessons(context: ProbeContext[Learner], choose: Choice) -> Iterator[TrainingBatch]:
     """Batches of ordinary tokens, from the smallest up."""
-    learner, rig = trial.subject, Rig(trial.about(trial.subject.model))
-    lengths = trial.effort((2, 3, 5, 17), (2, 3, 4, 5, 8, 17, 33), (*range(2, 34), 65, 129))
+    learner, runner = context.subject, ModelRunner(context.for_subject(context.subject.model))
+    lengths = context.effort((2, 3, 5, 17), (2, 3, 4, 5, 8, 17, 33), (*range(2, 34), 65, 129))
     for turn, wanted in enumerate(lengths):
         rows, length = 1 + turn % 3, min(wanted, learner.model.max_length)
         for chosen in choose(rows, length - learner.shifts):
-            source, ids, targets = rig.tokens(trial.rng, (3, rows, length))
+            source, ids, targets = runner.tokens(context.rng, (3, rows, length))
             scored = np.zeros((rows, length), bool)
             scored[:, : length - learner.shifts] = chosen
             labels = np.where(scored, targets, learner.model.ignore_label)
-            yield Lesson(source[:, :5], ids, np.roll(labels, learner.shifts, axis=1), scored)
+            yield TrainingBatch(source[:, :5], ids, np.roll(labels, learner.shifts, axis=1), scored)
 
 
-def _gradient_sizes(trial: Trial[Learner], lesson: Lesson) -> tuple[Floats, Floats]:
+def _gradient_sizes(context: ProbeContext[Learner], lesson: TrainingBatch) -> tuple[Floats, Floats]:
     """The largest gradient in each token vector [B,T], and in each row of logits [B,T]."""
-    returned, (rows, length) = lesson.give(trial, "gradients"), lesson.labels.shape
+    returned, (rows, length) = lesson.give(context, "gradients"), lesson.labels.shape
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise Stop(failed("gradients must return a pair: for the token vectors, and the logits."))
     sizes = []
     for part, what in zip(returned, ("token vectors", "logits"), strict=True):
         values = _numbers(part)
         # A loss that shifts has no use for the last logits, so they may have been cut off.
-        lengths = (length, length - (trial.subject.shifts and what == "logits"))
+        lengths = (length, length - (context.subject.shifts and what == "logits"))
         if values.ndim != 3 or len(values) != rows or values.shape[1] not in lengths:
             wanted = f"numbers of shape [{rows}, {length}, D]"
             raise Stop(failed(f"The gradient of the {what} is {list(values.shape)}, not {wanted}."))
@@ -90,15 +91,17 @@ def _numbers(value: Any) -> Floats:
         return np.zeros(())
 
 
-@probe(gradients.ONLY_SCORED, Learner, needs=declared("gradients"))
-def only_scored(trial: Trial[Learner]) -> Finding:
+@probe(gradients.only_scored, Learner, needs=declared("gradients"))
+def only_scored(context: ProbeContext[Learner]) -> Finding:
     def some(rows: int, slots: int) -> Iterator[Mask]:
         """Each row has a label after its first, so that even a shift too many leaves one."""
         for share in (0.0, 0.5):
-            sure = np.arange(slots) == trial.rng.integers(min(1, slots - 1), slots, size=(rows, 1))
-            yield sure | (trial.rng.random((rows, slots)) < share)
+            sure = np.arange(slots) == context.rng.integers(
+                min(1, slots - 1), slots, size=(rows, 1)
+            )
+            yield sure | (context.rng.random((rows, slots)) < share)
 
-    tried = [(lesson, *_gradient_sizes(trial, lesson)) for lesson in _lessons(trial, some)]
+    tried = [(lesson, *_gradient_sizes(context, lesson)) for lesson in _lessons(context, some)]
     for lesson, _, sizes in tried:
         if (wrong := (sizes > 0) != lesson.scored).any():
             row, slot = np.argwhere(wrong)[0].tolist()
@@ -111,7 +114,7 @@ def only_scored(trial: Trial[Learner]) -> Finding:
             pattern = _pattern_of_flow([(sizes > 0, lesson.scored) for lesson, _, sizes in tried])
             return failed(message, lesson.show(row, slot, "gradient", sizes), notes=[pattern])
     for lesson, sizes, _ in tried:
-        if (cut_off := ~sizes.any(axis=1)).any() and _reads_its_tokens(trial):
+        if (cut_off := ~sizes.any(axis=1)).any() and _reads_its_tokens(context):
             row = int(cut_off.argmax())
             return failed(
                 f"The outputs depend on the tokens, but no gradient reaches any token vector of "
@@ -122,9 +125,15 @@ def only_scored(trial: Trial[Learner]) -> Finding:
     return passed(f"Gradient flowed from exactly the scored ones of {positions:,} positions.")
 
 
-def _reads_its_tokens(trial: Trial[Learner]) -> bool:
+def _model_run(context: ProbeContext[Learner]) -> SubjectRun:
+    """A fresh run on the learner's model, whose calls count as this claim's."""
+    options = Options(context.options.seed, "quick")
+    return SubjectRun(context.subject.model, options, watch=lambda _: context.watch())
+
+
+def _reads_its_tokens(context: ProbeContext[Learner]) -> bool:
     """A head that starts at zero does not, and so rightly passes no gradient back."""
-    return trial.examine(trial.subject.model, "quick").result(outputs.VARIES).verdict.held
+    return _model_run(context).result(output.varies).verdict.held
 
 
 def _pattern_of_flow(batches: list[tuple[Mask, Mask]]) -> str:
@@ -148,26 +157,29 @@ def _is_causal(learner: Learner) -> str:
     return declared("gradients")(learner)
 
 
-@probe(gradients.NO_FUTURE, Learner, needs=_is_causal)
-def no_future(trial: Trial[Learner]) -> Finding:
+@probe(gradients.no_future, Learner, needs=_is_causal)
+def no_future(context: ProbeContext[Learner]) -> Finding:
     def one_column(rows: int, slots: int) -> Iterator[Mask]:
         """The same slot in every row, with a token after it."""
-        cuts = trial.rng.permutation(slots - (not trial.subject.shifts))
-        return (np.arange(slots) == cut for cut in sorted(cuts[: trial.effort(4, 7, 16)]))
+        cuts = context.rng.permutation(slots - (not context.subject.shifts))
+        return (np.arange(slots) == cut for cut in sorted(cuts[: context.effort(4, 7, 16)]))
 
     # Attention gives exact zeros, but a convolution by FFT rounds every token into every other.
-    precision, exact = Rig(trial.about(trial.subject.model)).precision, PRECISIONS["float32"].floor
+    precision, exact = (
+        ModelRunner(context.for_subject(context.subject.model)).precision,
+        PRECISIONS["float32"].floor,
+    )
     rounding = max(4 * precision.rounding, exact)
     later, largest = 0, 0.0
-    for lesson in _lessons(trial, one_column):
-        sizes, scored = _reach(trial, lesson)
+    for lesson in _lessons(context, one_column):
+        sizes, scored = _reach(context, lesson)
         if not sizes.any():
             continue
         future = sizes[:, scored + 1 :] / sizes.max()
         later, largest = later + future.size, max(largest, future.max(initial=0))
         if (leaks := future > rounding).any():
             row, slot = (np.argwhere(leaks)[0] + (0, scored + 1)).tolist()
-            forward = trial.examine(trial.subject.model, "quick").result(visibility.NO_FUTURE)
+            forward = _model_run(context).result(causal.no_future)
             note = "The model's `forward` shows no such leak, so it is trained on another path."
             return failed(
                 f"A gradient of {sizes[row, slot]:.1e} flows from the prediction at {scored} "
@@ -185,12 +197,12 @@ def no_future(trial: Trial[Learner]) -> Finding:
     return passed(f"None of {later:,} later tokens got over {exact:.0e} of the largest gradient.")
 
 
-def _reach(trial: Trial[Learner], lesson: Lesson) -> tuple[Floats, int]:
+def _reach(context: ProbeContext[Learner], lesson: TrainingBatch) -> tuple[Floats, int]:
     """The gradient in each token vector [B,T], and the last position that it flows from."""
     try:
-        sizes, of_logits = _gradient_sizes(trial, lesson)
+        sizes, of_logits = _gradient_sizes(context, lesson)
     except Stop as stop:
-        if stop.finding.verdict is Verdict.FAIL and known_to_fail(trial, gradients.ONLY_SCORED):
+        if stop.finding.verdict is Verdict.FAIL and context.known_to_fail(gradients.only_scored):
             raise Stop(inconclusive(stop.finding.message)) from None
         raise
     return sizes, int(np.flatnonzero((lesson.scored | (of_logits > 0)).any(axis=0))[-1])
@@ -202,41 +214,43 @@ class Snapshot(NamedTuple):
     results: dict[str, Result]  # by id: the claims of visibility, and those that they rest on
 
 
-def _outputs(trial: Trial[Learner]) -> Floats:
-    rig = Rig(trial.about(trial.subject.model))
-    return rig.raw(rig.stage(rig.small_scene(8)))
+def _outputs(context: ProbeContext[Learner]) -> Floats:
+    runner = ModelRunner(context.for_subject(context.subject.model))
+    return runner.raw(runner.build_inputs(runner.small_case(8)))
 
 
-def _snapshot(trial: Trial[Learner]) -> Snapshot:
-    learner = trial.subject
-    examination = trial.examine(learner.model, "quick")
-    for claim in examination.claims:
+def _snapshot(context: ProbeContext[Learner]) -> Snapshot:
+    learner = context.subject
+    subject_run = _model_run(context)
+    for claim in subject_run.claims:
         if claim in _VISIBILITY:
-            examination.result(claim)
-    tied = trial.call("tied") if learner.tied else None
+            subject_run.result(claim)
+    tied = context.call("tied") if learner.tied else None
     tables = [_numbers(table) for table in tied] if isinstance(tied, tuple | list) else []
-    return Snapshot(_outputs(trial), tables, examination.results)
+    return Snapshot(_outputs(context), tables, subject_run.results)
 
 
-def _before_and_after(trial: Trial[Learner]) -> tuple[Snapshot, Snapshot, int]:
+def _before_and_after(context: ProbeContext[Learner]) -> tuple[Snapshot, Snapshot, int]:
     """Training can't be undone, so the claims about it share one course, of this many steps."""
-    before = _snapshot(trial)
-    lessons = _lessons(trial, lambda rows, slots: [np.ones((rows, slots), bool)])
+    before = _snapshot(context)
+    lessons = _lessons(context, lambda rows, slots: [np.ones((rows, slots), bool)])
     for steps, lesson in enumerate(cycle(islice(lessons, _STEPS)), 1):
-        lesson.give(trial, "train")
-        if steps == _MOST_STEPS or (steps >= _STEPS and (_outputs(trial) != before.outputs).any()):
+        lesson.give(context, "train")
+        if steps == _MOST_STEPS or (
+            steps >= _STEPS and (_outputs(context) != before.outputs).any()
+        ):
             break
-    return before, _snapshot(trial), steps
+    return before, _snapshot(context), steps
 
 
-@probe(gradients.STAY_TIED, Learner, needs=declared("train", "tied"))
-def stay_tied(trial: Trial[Learner]) -> Finding:
-    first, last, steps = trial.shared(_before_and_after)
+@probe(gradients.stay_tied, Learner, needs=declared("train", "tied"))
+def stay_tied(context: ProbeContext[Learner]) -> Finding:
+    first, last, steps = context.cached(_before_and_after)
     before, after = first.tables, last.tables
     if any([table.ndim for table in tables] != [2, 2] for tables in (before, after)):
         return failed("tied must return a pair of matrices.")
     if np.isfinite(first.outputs).all() and np.isnan(last.outputs).any():
-        return inconclusive(f"Training gave NaN: see {gradients.SAME_VISIBILITY.id}.")
+        return inconclusive(f"Training gave NaN: see {gradients.same_visibility.id}.")
     for when, tables in ("Before training", before), (f"After {steps} steps", after):
         if not all(np.isfinite(table).all() for table in tables):
             return failed(f"{when}, a table holds values that are not finite.")
@@ -256,9 +270,9 @@ def _distance(one: Floats, other: Floats) -> float:
     return min((float(abs(one - table).max()) for table in alike), default=np.inf)
 
 
-@probe(gradients.SAME_VISIBILITY, Learner, needs=declared("train"))
-def same_visibility(trial: Trial[Learner]) -> Finding:
-    before, after, steps = trial.shared(_before_and_after)
+@probe(gradients.same_visibility, Learner, needs=declared("train"))
+def same_visibility(context: ProbeContext[Learner]) -> Finding:
+    before, after, steps = context.cached(_before_and_after)
     for claim, new in after.results.items():
         if claim in before.results and before.results[claim].verdict.held and new.verdict.broken:
             message = f"{claim} held before training, but not after {steps} steps."

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from redkey_impl.objectives import Flags, Ids
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.objectives.next_token import pad
-from redkey_properties.findings import Finding, failed, passed, variant
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, passed, variant
+from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.data import loss_sample
 from redkey_properties.probes.data.drawing import compiles, edge_lengths, spread_lengths, text
 from redkey_properties.probes.data.exact import Experiment
 from redkey_properties.probes.data.returned import excerpt, malformed, parts, same_shape, token_ids
-from redkey_properties.registry import declared, probe
-from redkey_properties.trial import Trial
-from redkey_spec import clm
-from redkey_spec.claims import Claim
-from redkey_spec.data_subjects import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
+from redkey_spec.claim import Claim
+from redkey_spec.claims import clm
+from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
 
 MOSTLY = 0.9  # of the labels must fit a shift, for it to be named
 
@@ -80,10 +80,10 @@ class Collated:
         return failed(message, excerpt(shown, column), notes=[note])
 
 
-def _collate(trial: Trial[NextTokenBatcher], lengths: list[int]) -> Collated:
-    subject = trial.subject
-    rows = [np.append(text(trial, length - 1), subject.eos_id) for length in lengths]
-    inputs, labels = parts(trial.call("collate", rows), "inputs", "labels")
+def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Collated:
+    subject = context.subject
+    rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
+    inputs, labels = parts(context.call("collate", rows), "inputs", "labels")
     inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
     labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
@@ -98,15 +98,15 @@ def _collate(trial: Trial[NextTokenBatcher], lengths: list[int]) -> Collated:
     return Collated(subject, rows, inputs, labels, ordinary.argmax(axis=1)[:, None])
 
 
-def _survey(trial: Trial[NextTokenBatcher]) -> list[list[int]]:
-    limit, rng = trial.subject.max_length, trial.rng
+def _survey(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
+    limit, rng = context.subject.max_length, context.rng
     cases = []
-    for length in edge_lengths(trial, 2, limit):
+    for length in edge_lengths(context, 2, limit):
         cases += [[length], [length, length], [length, max(length - 1, 2)], [2, length]]
-    calls = 8 if compiles(trial) else trial.effort(30, 120, 1000)
-    for length in spread_lengths(trial, 2, limit, calls):
+    calls = 8 if compiles(context) else context.effort(30, 120, 1000)
+    for length in spread_lengths(context, 2, limit, calls):
         rows = rng.choice([3, 8, min(length, 64), 4096 // length % 300 + 1])
-        cases.append(rng.integers(2, length + 1, 3 if compiles(trial) else rows).tolist())
+        cases.append(rng.integers(2, length + 1, 3 if compiles(context) else rows).tolist())
     return cases
 
 
@@ -117,9 +117,9 @@ def _lengths(subject: NextTokenBatcher, longest: int) -> st.SearchStrategy[list[
 COLLATING = Experiment[list[int], Collated](_collate, _survey, _lengths)
 
 
-@probe(clm.OUTPUT, NextTokenBatcher)
-def output(trial: Trial[NextTokenBatcher]) -> Finding:
-    return COLLATING.coverage(trial)
+@probe(clm.output, NextTokenBatcher)
+def output(context: ProbeContext[NextTokenBatcher]) -> Finding:
+    return COLLATING.coverage(context)
 
 
 def _inputs_rule(batch: Collated) -> Finding | None:
@@ -150,18 +150,18 @@ def _misaligned(batch: Collated) -> bool:
 
 
 _BENEATH: dict[Claim, Callable[[Collated], object]] = {
-    clm.INPUTS: _inputs_rule,
-    clm.SHIFT: _misaligned,
+    clm.inputs: _inputs_rule,
+    clm.shift: _misaligned,
 }
 
 
-@probe(clm.INPUTS, NextTokenBatcher)
-def inputs(trial: Trial[NextTokenBatcher]) -> Finding:
-    finding, sample = COLLATING.hold(trial, _inputs_rule), COLLATING.sample(trial)
+@probe(clm.inputs, NextTokenBatcher)
+def inputs(context: ProbeContext[NextTokenBatcher]) -> Finding:
+    finding, sample = COLLATING.hold(context, _inputs_rule), COLLATING.sample(context)
     if not finding.verdict.broken:
         return finding
     first, *others = {int(token) for batch in sample for token in batch.inputs[batch.place == 0]}
-    if not others and first not in trial.subject.reserved_ids:
+    if not others and first not in context.subject.reserved_ids:
         return finding.plus(note=f"Every row starts with {first}. Meant? Declare bos_id={first}.")
     return finding
 
@@ -173,25 +173,25 @@ def shift_found(steps: int, declared: bool | None) -> str:
     return f"The labels are {found[steps]}{but}."
 
 
-@probe(clm.SHIFT, NextTokenBatcher)
-def shift(trial: Trial[NextTokenBatcher]) -> Finding:
+@probe(clm.shift, NextTokenBatcher)
+def shift(context: ProbeContext[NextTokenBatcher]) -> Finding:
     def cause() -> str:
-        batch = max(COLLATING.sample(trial), key=lambda batch: batch.shape[1])
+        batch = max(COLLATING.sample(context), key=lambda batch: batch.shape[1])
         scored = batch.labels != UNSCORED
-        for steps in {0, 1, 2, -1} - {trial.subject.shifts}:
+        for steps in {0, 1, 2, -1} - {context.subject.shifts}:
             agree = batch.labels == batch.token_at(batch.place + steps)
             if agree[scored].sum() > MOSTLY * scored.sum():
-                return shift_found(steps, trial.subject.shifts)
+                return shift_found(steps, context.subject.shifts)
         return ""
 
-    finding = COLLATING.hold(trial, _shift_rule, _BENEATH)
+    finding = COLLATING.hold(context, _shift_rule, _BENEATH)
     return finding.plus(note=cause()) if finding.verdict.broken else finding
 
 
-@probe(clm.END, NextTokenBatcher)
-def eos(trial: Trial[NextTokenBatcher]) -> Finding:
-    subject = trial.subject
-    never = not any(subject.eos_id in batch.labels for batch in COLLATING.sample(trial))
+@probe(clm.eos, NextTokenBatcher)
+def eos(context: ProbeContext[NextTokenBatcher]) -> Finding:
+    subject = context.subject
+    never = not any(subject.eos_id in batch.labels for batch in COLLATING.sample(context))
     by_id = never and subject.pad_id == subject.eos_id
     note = (
         "No EOS is ever scored, as when padding is told by its id, which EOS shares."
@@ -204,36 +204,36 @@ def eos(trial: Trial[NextTokenBatcher]) -> Finding:
         lost = last & (batch.labels != subject.eos_id)
         return batch.breach(lost, f"the label should be EOS ({subject.eos_id})", note)
 
-    return COLLATING.hold(trial, rule, _BENEATH)
+    return COLLATING.hold(context, rule, _BENEATH)
 
 
-@probe(clm.PADDING, NextTokenBatcher)
-def padding(trial: Trial[NextTokenBatcher]) -> Finding:
+@probe(clm.padding, NextTokenBatcher)
+def padding(context: ProbeContext[NextTokenBatcher]) -> Finding:
     def rule(batch: Collated) -> Finding | None:
         bos = (batch.place == -1) & batch.has_bos
         outside = (batch.target < 0) & ~bos | (batch.target >= batch.lengths)
         scored = outside & (batch.labels != UNSCORED)
         return batch.breach(scored, "outside the text, the label {label} is scored")
 
-    finding = COLLATING.hold(trial, rule, _BENEATH)
-    for batch in COLLATING.sample(trial):
+    finding = COLLATING.hold(context, rule, _BENEATH)
+    for batch in COLLATING.sample(context):
         scored_pad = (batch.place < 0) & (batch.target == 0) & (batch.labels != UNSCORED)
         if finding.verdict.held and scored_pad.any() and not batch.has_bos:
             return variant("first_token", finding.message)
     return finding
 
 
-@probe(clm.WITH_LOSS, NextTokenBatcher, needs=declared("loss"))
-def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
-    subject, loss = trial.subject, trial.subject.paired_loss
+@probe(clm.with_loss, NextTokenBatcher, needs=declared("loss"))
+def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
+    subject, loss = context.subject, context.subject.paired_loss
     assert loss
-    scorer = trial.about(loss)
+    scorer = context.for_subject(loss)
     reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
     cases = [4], [4, 4], [5, 3], [3, 6, 4]
     for lengths in cases:
-        batch = _collate(trial, [min(length, subject.max_length) for length in lengths])
+        batch = _collate(context, [min(length, subject.max_length) for length in lengths])
         shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
-        logits = loss_sample.random_logits(trial, shape)
+        logits = loss_sample.random_logits(context, shape)
         targets = loss_sample.aligned(batch.labels, not subject.shifts)
         logits = loss_sample.favour(logits, targets, 6)
         # The loss is handed the batcher's own unscored label, whatever it expects.

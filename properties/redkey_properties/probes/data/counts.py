@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding, failed, inconclusive
-from redkey_properties.statistics import Share, bands, judge, percent, series, special
-from redkey_properties.trial import ALPHA
-from redkey_spec.mlm import COUNT_RULES
+from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.engine.statistics import ALPHA, Share, bands, judge, percent, series, special
+from redkey_spec.claims.mlm import COUNT_RULES
 from redkey_spec.results import Verdict
 
 SIDES = ("none", "right", "left")

@@ -8,15 +8,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_impl.objectives import Ids
-from redkey_properties.findings import Finding, failed, variant
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, variant
+from redkey_properties.engine.registry import declared, probe
+from redkey_properties.engine.statistics import Share, clumped, judge
 from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
 from redkey_properties.probes.data.exact import Experiment
 from redkey_properties.probes.data.returned import excerpt, first_difference, parts, token_ids
-from redkey_properties.registry import declared, probe
-from redkey_properties.statistics import Share, clumped, judge
-from redkey_properties.trial import Trial
-from redkey_spec import denoise
-from redkey_spec.data_subjects import Denoiser
+from redkey_spec.claims import denoise
+from redkey_spec.subjects.data import Denoiser
 
 _SHORTEST, _USUAL = 4, 512  # tokens; longer texts are sent only at a few lengths
 _START, _END = -1, -2  # stand for the two ends of a row
@@ -70,28 +70,28 @@ def _ends(subject: Denoiser) -> list[list[int]]:
     return [[] if token is None else [token] for token in (subject.bos_id, subject.eos_id)]
 
 
-def _noise(trial: Trial[Denoiser], length: int) -> Noised:
-    subject, rng = trial.subject, trial.rng
+def _noise(context: ProbeContext[Denoiser], length: int) -> Noised:
+    subject, rng = context.subject, context.rng
     opening, closing = _ends(subject)
-    size = min(length - len(opening + closing), len(trial.ordinary_ids))
-    body, cuts = rng.choice(trial.ordinary_ids, size, replace=False), [0, size]
+    size = min(length - len(opening + closing), len(context.ordinary_ids))
+    body, cuts = rng.choice(context.ordinary_ids, size, replace=False), [0, size]
     if subject.stop_id is not None:
         ends = rng.integers(2, np.clip(size // 2, 3, 16), size).cumsum()  # several, if they fit
         cuts = [0, *ends[ends < size - 1].tolist(), size]
         body[np.array(cuts[1:]) - 1] = subject.stop_id
     ids = np.array([*opening, *body, *closing])
-    source, target = parts(trial.call("denoise", ids), "source", "target")
+    source, target = parts(context.call("denoise", ids), "source", "target")
     source = token_ids(source, "source", 1, subject.vocab_size)
     target = token_ids(target, "target", 1, subject.vocab_size)
     sentences = [body[start:stop].tolist() for start, stop in pairwise(cuts)]
     return Noised(subject, ids, sentences, source, target)
 
 
-def _survey(trial: Trial[Denoiser]) -> list[int]:
-    limit = trial.subject.max_length
+def _survey(context: ProbeContext[Denoiser]) -> list[int]:
+    limit = context.subject.max_length
     usual = min(limit, _USUAL)
-    long = spread_lengths(trial, usual // 2, usual, trial.effort(200, 400, 3000))
-    return edge_lengths(trial, _SHORTEST, limit) * 2 + long
+    long = spread_lengths(context, usual // 2, usual, context.effort(200, 400, 3000))
+    return edge_lengths(context, _SHORTEST, limit) * 2 + long
 
 
 NOISING = Experiment[int, Noised](
@@ -101,20 +101,20 @@ NOISING = Experiment[int, Noised](
 )
 
 
-@probe(denoise.OUTPUT, Denoiser)
-def output(trial: Trial[Denoiser]) -> Finding:
-    return NOISING.coverage(trial)
+@probe(denoise.output, Denoiser)
+def output(context: ProbeContext[Denoiser]) -> Finding:
+    return NOISING.coverage(context)
 
 
-@probe(denoise.TARGET, Denoiser)
-def target(trial: Trial[Denoiser]) -> Finding:
+@probe(denoise.target, Denoiser)
+def target(context: ProbeContext[Denoiser]) -> Finding:
     def rule(example: Noised) -> Finding | None:
         if (column := first_difference(example.target, example.ids)) is None:
             return None
         shown = excerpt({"text": example.ids, "target": example.target}, column)
         return failed(f"The target differs from the text at position {column}.", shown)
 
-    return NOISING.hold(trial, rule)
+    return NOISING.hold(context, rule)
 
 
 def _source_rule(example: Noised) -> Finding | None:
@@ -145,21 +145,21 @@ def _source_rule(example: Noised) -> Finding | None:
     return None
 
 
-@probe(denoise.SOURCE, Denoiser)
-def source(trial: Trial[Denoiser]) -> Finding:
-    return NOISING.hold(trial, _source_rule)
+@probe(denoise.source, Denoiser)
+def source(context: ProbeContext[Denoiser]) -> Finding:
+    return NOISING.hold(context, _source_rule)
 
 
-@probe(denoise.PERMUTATION, Denoiser, needs=declared("stop_id"))
-def permutation(trial: Trial[Denoiser]) -> Finding:
+@probe(denoise.permutation, Denoiser, needs=declared("stop_id"))
+def permutation(context: ProbeContext[Denoiser]) -> Finding:
     def in_order(example: Noised) -> Finding | None:
         if example.order == sorted(example.order):
             return None
         return example.breach("The sentences are shuffled. Is that meant? Declare shuffles=True.")
 
-    if not trial.subject.shuffles:
-        return NOISING.hold(trial, in_order, {denoise.SOURCE: _source_rule})
-    orders = [example.order for example in NOISING.sample(trial) if len(example.order) > 1]
+    if not context.subject.shuffles:
+        return NOISING.hold(context, in_order, {denoise.source: _source_rule})
+    orders = [example.order for example in NOISING.sample(context) if len(example.order) > 1]
     ascending = [a < b for order in orders for a, b in zip(order[::2], order[1::2], strict=False)]
     chance = sum(1 / len(order) for order in orders) / max(len(orders), 1)
     stays = {
@@ -184,9 +184,9 @@ def permutation(trial: Trial[Denoiser]) -> Finding:
     )
 
 
-def _totals(trial: Trial[Denoiser]) -> tuple[int, int, int, int]:
+def _totals(context: ProbeContext[Denoiser]) -> tuple[int, int, int, int]:
     """Of the longer texts: their number, and their tokens, removed tokens and mask tokens."""
-    sample = NOISING.sample(trial)
+    sample = NOISING.sample(context)
     usual = np.median([len(example.ids) for example in sample])
     long = [example for example in sample if len(example.ids) > usual / 2]
     tokens = sum(len(sentence) for example in long for sentence in example.sentences)
@@ -194,10 +194,10 @@ def _totals(trial: Trial[Denoiser]) -> tuple[int, int, int, int]:
     return len(long), tokens, removed, masks
 
 
-@probe(denoise.DENSITY, Denoiser)
-def density(trial: Trial[Denoiser]) -> Finding:
-    rate, size = trial.subject.density, trial.subject.mean_span
-    texts, tokens, removed, _ = _totals(trial)
+@probe(denoise.density, Denoiser)
+def density(context: ProbeContext[Denoiser]) -> Finding:
+    rate, size = context.subject.density, context.subject.mean_span
+    texts, tokens, removed, _ = _totals(context)
     slack = size * texts / tokens  # a text may miss its budget by a span, but not by half
     overlapping = 1 - np.exp(-rate)  # what spans cover when they fall anywhere, independently
     least = max(overlapping - slack, overlapping / 2)
@@ -207,7 +207,7 @@ def density(trial: Trial[Denoiser]) -> Finding:
         return finding
 
     # Spans overlap by chance, so what that costs must vary among texts of one length.
-    again = [_noise(trial, min(trial.subject.max_length, _USUAL)) for _ in range(200)]
+    again = [_noise(context, min(context.subject.max_length, _USUAL)) for _ in range(200)]
     counts, words = np.array([e.removed for e in again]), sum(map(len, again[0].sentences))
     cost = (rate - overlapping) * words
     # Its variance is about its mean where spans are sparse, and a quarter of that at a rate of 1.
@@ -221,10 +221,10 @@ def density(trial: Trial[Denoiser]) -> Finding:
     )
 
 
-@probe(denoise.INFILLING, Denoiser)
-def infilling(trial: Trial[Denoiser]) -> Finding:
-    size = trial.subject.mean_span
-    texts, _, removed, masks = _totals(trial)
+@probe(denoise.infilling, Denoiser)
+def infilling(context: ProbeContext[Denoiser]) -> Finding:
+    size = context.subject.mean_span
+    texts, _, removed, masks = _totals(context)
     # Spans that touch may share a mask token, overlapping ones remove less, and the last is cut.
     least, most = 0.6 / size, 1.2 / size + texts / max(removed, 1)
     share = Share("removed tokens that leave a mask", min(masks, removed), removed, least, most)

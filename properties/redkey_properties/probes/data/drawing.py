@@ -5,38 +5,40 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.trial import Trial
+from redkey_properties.engine.context import ProbeContext
 
 LONGEST_COMMON = 4096  # longer rows are sent only at the subject's limit itself
 
 
-def compiles(trial: Trial[Any]) -> bool:
+def compiles(context: ProbeContext[Any]) -> bool:
     """JAX compiles every operation anew for each shape, so it is sent few shapes, many times."""
-    return bool(trial.subject.arrays == "jax")
+    return bool(context.subject.arrays == "jax")
 
 
-def edge_lengths(trial: Trial[Any], shortest: int, longest: int) -> list[int]:
+def edge_lengths(context: ProbeContext[Any], shortest: int, longest: int) -> list[int]:
     """Every short length, those around each power of two, and the longest."""
     around = (2**power + step for power in range(5, 13) for step in (-1, 0, 1))
     lengths = {shortest, shortest + 1, longest}
-    if not compiles(trial):
+    if not compiles(context):
         lengths |= {*range(shortest, 34), *around}
     return sorted(length for length in lengths if shortest <= length <= longest)
 
 
-def spread_lengths(trial: Trial[Any], shortest: int, longest: int, count: int) -> list[int]:
+def spread_lengths(
+    context: ProbeContext[Any], shortest: int, longest: int, count: int
+) -> list[int]:
     """Random lengths, about as many in each doubling."""
     longest = min(longest, LONGEST_COMMON)
     shortest = min(shortest, longest)
-    logs = trial.rng.uniform(np.log(shortest), np.log(longest + 1), count)
-    if compiles(trial):
+    logs = context.rng.uniform(np.log(shortest), np.log(longest + 1), count)
+    if compiles(context):
         logs = np.resize(np.quantile(logs, [0.1, 0.4, 0.7, 0.9]), count)
     return [int(length) for length in np.exp(logs).clip(shortest, longest)]
 
 
-def text(trial: Trial[Any], length: int) -> Ids:
+def text(context: ProbeContext[Any], length: int) -> Ids:
     """Ordinary tokens. The lowest and highest ids, which code mistakes for special, are common."""
-    vocabulary, rng = trial.ordinary_ids, trial.rng
+    vocabulary, rng = context.ordinary_ids, context.rng
     ranks = rng.integers(len(vocabulary), size=length)
     extreme = rng.random(length) < 0.1
     ranks[extreme] = ranks[extreme] % 4 - 2

@@ -7,12 +7,11 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from hypothesis.strategies import SearchStrategy
 
-from redkey_properties.findings import Finding, inconclusive, passed
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, inconclusive, passed
+from redkey_properties.engine.search import falsify
 from redkey_properties.probes.data.drawing import LONGEST_COMMON, compiles
-from redkey_properties.probes.data.known import known_to_fail
-from redkey_properties.search import falsify
-from redkey_properties.trial import Trial
-from redkey_spec.claims import Claim
+from redkey_spec.claim import Claim
 
 
 class Example(Protocol):
@@ -33,23 +32,25 @@ E = TypeVar("E", bound=Example)
 class Experiment(Generic[C, E]):
     """How to call one kind of subject. A case is a plan for one call, such as its lengths."""
 
-    run: Callable[[Trial[Any], C], E]
-    survey: Callable[[Trial[Any]], Sequence[C]]  # the cases of the large sample, small ones first
+    run: Callable[[ProbeContext[Any], C], E]
+    survey: Callable[
+        [ProbeContext[Any]], Sequence[C]
+    ]  # the cases of the large sample, small ones first
     cases: Callable[[Any, int], SearchStrategy[C]]  # any case for this subject, up to a length
 
-    def sample(self, trial: Trial[Any]) -> list[E]:
+    def sample(self, context: ProbeContext[Any]) -> list[E]:
         """Drawn once, for all claims."""
-        return trial.shared(self._draw)
+        return context.cached(self._draw)
 
-    def _draw(self, trial: Trial[Any]) -> list[E]:
-        return [self.run(trial, case) for case in self.survey(trial)]
+    def _draw(self, context: ProbeContext[Any]) -> list[E]:
+        return [self.run(context, case) for case in self.survey(context)]
 
-    def coverage(self, trial: Trial[Any]) -> Finding:
-        return _held_on(self.sample(trial))
+    def coverage(self, context: ProbeContext[Any]) -> Finding:
+        return _held_on(self.sample(context))
 
     def hold(
         self,
-        trial: Trial[Any],
+        context: ProbeContext[Any],
         rule: Callable[[E], Finding | None],
         beneath: Mapping[Claim, Callable[[E], object]] | None = None,
     ) -> Finding:
@@ -58,12 +59,12 @@ class Experiment(Generic[C, E]):
         `beneath` has the rules of other claims. If one of those is a known failure, it excuses the
         examples that break it.
         """
-        known = [other for claim, other in (beneath or {}).items() if known_to_fail(trial, claim)]
+        known = [other for claim, other in (beneath or {}).items() if context.known_to_fail(claim)]
 
         def excused(example: E) -> bool:
             return any(other(example) for other in known) and rule(example) is not None
 
-        sample = [example for example in self.sample(trial) if not excused(example)]
+        sample = [example for example in self.sample(context) if not excused(example)]
         if not sample:
             return inconclusive("Every example is spoilt by a known failure.")
         breaches = [(example, finding) for example in sample if (finding := rule(example))]
@@ -72,17 +73,17 @@ class Experiment(Generic[C, E]):
         def test(case: C) -> Finding | None:
             # Once a breach is known, give a small case several chances to show it.
             for _ in range(8 if broken else 1):
-                example = self.run(trial, case)
+                example = self.run(context, case)
                 if (finding := rule(example)) and not excused(example):
                     breaches.append((example, finding))
                     return finding
             return None
 
         longest = min((example.shape[1] for example in broken), default=32)
-        cases = self.cases(trial.subject, min(longest, LONGEST_COMMON))
-        examples = 40 if broken else trial.effort(5, 20, 200)
+        cases = self.cases(context.subject, min(longest, LONGEST_COMMON))
+        examples = 40 if broken else context.effort(5, 20, 200)
         # JAX would spend seconds on compiling for each new shape.
-        found = None if compiles(trial) else falsify(trial, cases, test, examples, shrinks=60)
+        found = None if compiles(context) else falsify(context, cases, test, examples, shrinks=60)
         if not breaches:
             return found[1] if found else _held_on(sample)
         _, smallest = min(breaches, key=lambda breach: np.prod(breach[0].shape))

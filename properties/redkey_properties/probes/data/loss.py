@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.findings import Finding, failed, inconclusive, passed
-from redkey_properties.probes.data.known import known_to_fail
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
+from redkey_properties.engine.registry import named, probe
 from redkey_properties.probes.data.loss_sample import (
     PATTERNS,
     SCORING,
@@ -19,10 +20,8 @@ from redkey_properties.probes.data.loss_sample import (
     random_logits,
     score,
 )
-from redkey_properties.registry import named, probe
-from redkey_properties.trial import Trial
-from redkey_spec import loss
-from redkey_spec.data_subjects import UNSCORED, Loss
+from redkey_spec.claims import loss
+from redkey_spec.subjects.data import UNSCORED, Loss
 
 
 def _moved(before: Scored, after: Scored, what: str) -> Finding | None:
@@ -41,67 +40,67 @@ def _wrong(case: Scored, note: str = "") -> Finding:
     )
 
 
-@probe(loss.OUTPUT, Loss)
-def output(trial: Trial[Loss]) -> Finding:
-    plain = score(trial, *draw(trial, Plan(2, 6, 11)))
-    return SCORING.coverage(trial) if np.isfinite(plain.value) else _wrong(plain)
+@probe(loss.output, Loss)
+def output(context: ProbeContext[Loss]) -> Finding:
+    plain = score(context, *draw(context, Plan(2, 6, 11)))
+    return SCORING.coverage(context) if np.isfinite(plain.value) else _wrong(plain)
 
 
-@probe(loss.SHIFT, Loss)
-def shift(trial: Trial[Loss]) -> Finding:
+@probe(loss.shift, Loss)
+def shift(context: ProbeContext[Loss]) -> Finding:
     """Which alignment does the loss reward?"""
-    logits, labels = draw(trial, Plan(1, 12, 101))
+    logits, labels = draw(context, Plan(1, 12, 101))
     values = {
-        step: score(trial, favour(0 * logits, np.roll(labels, -step, axis=1), 8), labels).value
+        step: score(context, favour(0 * logits, np.roll(labels, -step, axis=1), 8), labels).value
         for step in (0, 1, 2, -1)
     }
     best, second, *_, worst = sorted(values, key=values.__getitem__)
     if not values[second] - values[best] > (values[worst] - values[best]) / 2:
         return inconclusive("The loss favours no alignment of logits and labels.")
     found = f"It is lowest when the logits at t predict the label at t{best:+}".removesuffix("+0")
-    if best == trial.subject.shifts:
+    if best == context.subject.shifts:
         return passed(f"{found}, of 4 alignments.")
-    return failed(f"{found}, but shifts={trial.subject.shifts} is declared.")
+    return failed(f"{found}, but shifts={context.subject.shifts} is declared.")
 
 
-@probe(loss.ROWS, Loss)
-def rows(trial: Trial[Loss]) -> Finding:
+@probe(loss.rows, Loss)
+def rows(context: ProbeContext[Loss]) -> Finding:
     for pattern in PATTERNS[:4] * 2:
-        case = score(trial, *draw(trial, Plan(3, 3, 11, pattern, confidence=4)))
+        case = score(context, *draw(context, Plan(3, 3, 11, pattern, confidence=4)))
         for order in [1, 0, 2], [0, 2, 1]:
-            swapped = score(trial, case.logits[order], case.labels[order])
+            swapped = score(context, case.logits[order], case.labels[order])
             if finding := _moved(case, swapped, f"Putting the rows in the order {order}"):
                 return finding
     return passed("The order of 3 rows moved nothing, in 16 tries.")
 
 
-@probe(loss.UNSCORED, Loss)
-def unscored(trial: Trial[Loss]) -> Finding:
+@probe(loss.unscored, Loss)
+def unscored(context: ProbeContext[Loss]) -> Finding:
     def rule(case: Scored) -> Finding | None:
         logits, free = case.logits.copy(), ~case.counted
         if not free.any():
             return None
-        logits[free] = random_logits(trial, logits[free].shape, deviation=4)
-        changed = score(trial, logits, case.labels)
+        logits[free] = random_logits(context, logits[free].shape, deviation=4)
+        changed = score(context, logits, case.labels)
         return _moved(case, changed, "Changing the logits at unscored positions")
 
-    return SCORING.hold(trial, rule)
+    return SCORING.hold(context, rule)
 
 
-@probe(loss.EVERY_TARGET, Loss)
-def every_target(trial: Trial[Loss]) -> Finding:
-    shifts, tried = int(trial.subject.shifts), 0
+@probe(loss.every_target, Loss)
+def every_target(context: ProbeContext[Loss]) -> Finding:
+    shifts, tried = int(context.subject.shifts), 0
     # The ids that are special in common vocabularies: the first hundred, and GPT-2's last.
     for plan, classes in (Plan(2, 3, 128), range(128)), (Plan(1, 2, 50_257), range(-1, 0)):
-        logits, labels = draw(trial, plan)
+        logits, labels = draw(context, plan)
         size = logits.shape[-1]
-        places = np.argwhere(aligned(labels, trial.subject.shifts) != UNSCORED)
-        for token in sorted({number % size for number in classes} - {trial.subject.ignore_label}):
+        places = np.argwhere(aligned(labels, context.subject.shifts) != UNSCORED)
+        for token in sorted({number % size for number in classes} - {context.subject.ignore_label}):
             row, column = places[(tried := tried + 1) % len(places)]
             labels[row, column + shifts], former = token, labels[row, column + shifts]
             target = np.full(labels.shape, UNSCORED)
             target[row, column] = token
-            right, wrong = (score(trial, favour(logits, target, by), labels) for by in (6, -6))
+            right, wrong = (score(context, favour(logits, target, by), labels) for by in (6, -6))
             if wrong.near(right.value):
                 return failed(
                     f"The label {token} at position {column + shifts} of row {row} is not scored: "
@@ -129,30 +128,30 @@ def _other_denominators(case: Scored) -> dict[str, float]:
     }
 
 
-@probe(loss.DENOMINATOR, Loss)
-def reduction(trial: Trial[Loss]) -> Finding:
-    cases = [case for case in SCORING.sample(trial) if case.shape[1] > 1]
+@probe(loss.denominator, Loss)
+def reduction(context: ProbeContext[Loss]) -> Finding:
+    cases = [case for case in SCORING.sample(context) if case.shape[1] > 1]
     wrong = [case for case in cases if np.isfinite(case.value) and not case.near(case.reference())]
     if not wrong:
-        return SCORING.coverage(trial)
+        return SCORING.coverage(context)
     others = [_other_denominators(case) for case in wrong]
     for name in others[0]:
         if all(case.near(values[name]) for case, values in zip(wrong, others, strict=True)):
             return _wrong(min(wrong, key=lambda case: case.logits.size), f"It is {name}.")
-    return _own_terms_add_up(trial) or inconclusive(
-        f"No denominator explains the values: see {loss.CROSS_ENTROPY.id}."
+    return _own_terms_add_up(context) or inconclusive(
+        f"No denominator explains the values: see {loss.cross_entropy.id}."
     )
 
 
-def _own_terms_add_up(trial: Trial[Loss]) -> Finding | None:
+def _own_terms_add_up(context: ProbeContext[Loss]) -> Finding | None:
     """Whatever a token's loss is, a batch's must be the declared reduction of its tokens' own."""
-    subject, width = trial.subject, 1 + trial.subject.shifts
+    subject, width = context.subject, 1 + context.subject.shifts
     for pattern in PATTERNS[:4]:
-        case = score(trial, *draw(trial, Plan(3, 4, 11, pattern)))
+        case = score(context, *draw(context, Plan(3, 4, 11, pattern)))
         terms = np.zeros(case.shape)
         for row, column in np.argwhere(case.counted):
             alone = np.s_[row : row + 1, column : column + width]
-            terms[row, column] = score(trial, case.logits[alone], case.labels[alone]).value
+            terms[row, column] = score(context, case.logits[alone], case.labels[alone]).value
         expected = {
             "sum": terms.sum(),
             "mean": terms.sum() / case.counted.sum(),
@@ -167,31 +166,33 @@ def _own_terms_add_up(trial: Trial[Loss]) -> Finding | None:
     return None
 
 
-def _is_right(trial: Trial[Loss], case: Scored) -> bool:
+def _is_right(context: ProbeContext[Loss], case: Scored) -> bool:
     """If the denominator is known to be wrong, any of the usual ones will do."""
-    if known_to_fail(trial, loss.DENOMINATOR):
+    if context.known_to_fail(loss.denominator):
         return any(case.near(value) for value in _other_denominators(case).values())
     return case.near(case.reference())
 
 
-@probe(loss.CROSS_ENTROPY, Loss)
-def value(trial: Trial[Loss]) -> Finding:
-    if not known_to_fail(trial, loss.DENOMINATOR):
-        return SCORING.hold(trial, lambda case: None if _is_right(trial, case) else _wrong(case))
+@probe(loss.cross_entropy, Loss)
+def value(context: ProbeContext[Loss]) -> Finding:
+    if not context.known_to_fail(loss.denominator):
+        return SCORING.hold(
+            context, lambda case: None if _is_right(context, case) else _wrong(case)
+        )
     plans = [Plan(1, 1, size, confidence=by) for size in (2, 5, 33, 1000) for by in (-4, 0, 4)]
     for plan in plans:
-        if not _is_right(trial, case := score(trial, *draw(trial, plan))):
+        if not _is_right(context, case := score(context, *draw(context, plan))):
             return _wrong(case)
     return passed(f"Held, but for the denominator, on {len(plans)} single tokens.")
 
 
-@probe(loss.STABLE, Loss)
-def stable(trial: Trial[Loss]) -> Finding:
-    logits, labels = draw(trial, Plan(2, 3, 7, "right"))
-    targets = aligned(labels, trial.subject.shifts)
-    ordinary = score(trial, logits, labels)
+@probe(loss.stable, Loss)
+def stable(context: ProbeContext[Loss]) -> Finding:
+    logits, labels = draw(context, Plan(2, 3, 7, "right"))
+    targets = aligned(labels, context.subject.shifts)
+    ordinary = score(context, logits, labels)
     # Where ordinary logits give a wrong value already, extreme ones can only be asked a finite one.
-    exact = _is_right(trial, ordinary) and not known_to_fail(trial, loss.CROSS_ENTROPY)
+    exact = _is_right(context, ordinary) and not context.known_to_fail(loss.cross_entropy)
     if not np.isfinite(ordinary.value):
         return inconclusive("The loss is not finite on ordinary logits.")
     half = ordinary.precision.name == "float16"  # which ends at 65,504
@@ -209,8 +210,8 @@ def stable(trial: Trial[Loss]) -> Finding:
             f"all logits lowered by {size}": logits - size,
             f"only the first position's logits raised by {size}": logits + size * first,
         }.items():
-            case = score(trial, round_to_bfloat16(np.asarray(extreme)), labels)
-            if exact and not _is_right(trial, case):
+            case = score(context, round_to_bfloat16(np.asarray(extreme)), labels)
+            if exact and not _is_right(context, case):
                 return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
             if not np.isfinite(case.value):
                 return _wrong(case, f"It is finite on ordinary logits, but not with {what}.")
@@ -223,19 +224,19 @@ def _can_accumulate(subject: Loss) -> str:
     return "" if subject.reduction == "sum" else named("loss", "total")(subject)
 
 
-@probe(loss.MICRO_BATCHES, Loss, needs=_can_accumulate)
-def micro_batches(trial: Trial[Loss]) -> Finding:
-    subject = trial.subject
+@probe(loss.micro_batches, Loss, needs=_can_accumulate)
+def micro_batches(context: ProbeContext[Loss]) -> Finding:
+    subject = context.subject
     for pattern in PATTERNS[:4]:
         for cuts in [], [1], [2], [1, 2, 3]:
-            logits, labels = draw(trial, Plan(4, 7, 11, pattern))
+            logits, labels = draw(context, Plan(4, 7, 11, pattern))
             total = None if subject.reduction == "sum" else denominator(subject, labels)
             groups = [rows for rows in np.split(np.arange(len(labels)), cuts) if len(rows)]
-            parts = [score(trial, logits[rows], labels[rows], total=total) for rows in groups]
+            parts = [score(context, logits[rows], labels[rows], total=total) for rows in groups]
             added = sum(part.value for part in parts)
             whole = replace(parts[0], logits=logits, labels=labels, value=added)
-            own = known_to_fail(trial, loss.CROSS_ENTROPY)
-            expected = score(trial, logits, labels).value if own else whole.reference()
+            own = context.known_to_fail(loss.cross_entropy)
+            expected = score(context, logits, labels).value if own else whole.reference()
             if np.isfinite(expected) and not whole.near(expected):
                 return failed(
                     f"Micro-batches of {[len(rows) for rows in groups]} rows, given total={total}, "

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from redkey_impl.objectives import Flags, Ids
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.frameworks import dtype_name, to_numpy
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.frameworks import dtype_name, to_numpy
 from redkey_properties.probes.data.drawing import compiles, spread_lengths
 from redkey_properties.probes.data.exact import Experiment
 from redkey_properties.probes.data.returned import brief, malformed
-from redkey_properties.trial import Trial
-from redkey_spec.data_subjects import UNSCORED, Loss
 from redkey_spec.evidence import Rows
 from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.subjects.data import UNSCORED, Loss
 
 Logits = NDArray[np.float32]
 PATTERNS = ("none", "right", "left", "scattered", "rows")  # of the unscored labels
@@ -100,30 +100,30 @@ def denominator(subject: Loss, labels: Ids) -> int:
 
 
 def _call(
-    trial: Trial[Loss],
+    context: ProbeContext[Loss],
     logits: Logits,
     labels: Ids,
     total: int | None = None,
     ignore_label: int | None = None,
 ) -> Any:
     """Unscored labels are handed over as `ignore_label`, by default the subject's own."""
-    subject, keep = trial.subject, labels != UNSCORED
+    subject, keep = context.subject, labels != UNSCORED
     if total is None and subject.extras["loss"].get("total"):
         total = denominator(subject, labels)
     theirs = np.where(keep, labels, subject.ignore_label if ignore_label is None else ignore_label)
-    return trial.call("loss", logits, theirs, total=total, keep=keep)
+    return context.call("loss", logits, theirs, total=total, keep=keep)
 
 
-def score(trial: Trial[Loss], logits: Logits, labels: Ids, **how: int | None) -> Scored:
-    value = one_number(_call(trial, logits, labels, **how))
-    return Scored(trial.subject, logits, labels, value, trial.shared(_precision))
+def score(context: ProbeContext[Loss], logits: Logits, labels: Ids, **how: int | None) -> Scored:
+    value = one_number(_call(context, logits, labels, **how))
+    return Scored(context.subject, logits, labels, value, context.cached(_precision))
 
 
-def _precision(trial: Trial[Loss]) -> Precision:
+def _precision(context: ProbeContext[Loss]) -> Precision:
     """As declared; else the narrowest format that holds the loss of one token, time after time."""
-    if trial.subject.precision:
-        return PRECISIONS[trial.subject.precision]
-    returned = [_call(trial, *draw(trial, Plan(1, 2, 8), only_last=True)) for _ in range(4)]
+    if context.subject.precision:
+        return PRECISIONS[context.subject.precision]
+    returned = [_call(context, *draw(context, Plan(1, 2, 8), only_last=True)) for _ in range(4)]
     values = np.array([one_number(value) for value in returned], np.float32)
     narrow = {"bfloat16": round_to_bfloat16(values), "float16": values.astype(np.float16)}
     fitting = [name for name, rounded in narrow.items() if (rounded == values).all()]
@@ -132,13 +132,15 @@ def _precision(trial: Trial[Loss]) -> Precision:
     return PRECISIONS[fitting[0] if fitting else "float32"]
 
 
-def random_logits(trial: Trial[Any], shape: tuple[int, ...], deviation: float = 1.5) -> Logits:
+def random_logits(
+    context: ProbeContext[Any], shape: tuple[int, ...], deviation: float = 1.5
+) -> Logits:
     """Values that half precision holds exactly, so that a cast loses nothing."""
-    return np.asarray(round_to_bfloat16(trial.rng.normal(0, deviation, shape)))
+    return np.asarray(round_to_bfloat16(context.rng.normal(0, deviation, shape)))
 
 
-def draw(trial: Trial[Loss], plan: Plan, only_last: bool = False) -> tuple[Logits, Ids]:
-    subject, rng = trial.subject, trial.rng
+def draw(context: ProbeContext[Loss], plan: Plan, only_last: bool = False) -> tuple[Logits, Ids]:
+    subject, rng = context.subject, context.rng
     classes = subject.vocab_size or plan.classes
     shape = rows, length = plan.rows, plan.targets + subject.shifts
     labels = rng.integers(classes, size=shape)
@@ -156,7 +158,7 @@ def draw(trial: Trial[Loss], plan: Plan, only_last: bool = False) -> tuple[Logit
     unscored[:, :-1] |= only_last
     labels[unscored] = UNSCORED
 
-    logits = random_logits(trial, (*shape, classes))
+    logits = random_logits(context, (*shape, classes))
     return favour(logits, aligned(labels, subject.shifts), plan.confidence), labels
 
 
@@ -173,16 +175,16 @@ def _is_wide(subject: Loss) -> bool:
     return (subject.vocab_size or 0) > 1024
 
 
-def _survey(trial: Trial[Loss]) -> list[Plan]:
-    rng, shifts = trial.rng, trial.subject.shifts
+def _survey(context: ProbeContext[Loss]) -> list[Plan]:
+    rng, shifts = context.rng, context.subject.shifts
     # Axes of equal size hide a transposition from the shape checks; sums may go in blocks.
     sizes = [(1, 3, 5), (3, 4 - shifts, 4), (5, 5 - shifts, 5), (1, 1, 2), (4, 9, 33)]
     large = [(3, 1500, 7), (130, 9, 6), (2, 3, 70_001)]
-    large += [(4, 4100, 3)] * (trial.subject.vocab_size is None)  # just past 2^14 positions
-    if _is_wide(trial.subject):
+    large += [(4, 4100, 3)] * (context.subject.vocab_size is None)  # just past 2^14 positions
+    if _is_wide(context.subject):
         sizes, large = sizes[:4], []
-    elif not compiles(trial):
-        lengths = spread_lengths(trial, 1, 300, trial.effort(4, 16, 200))
+    elif not compiles(context):
+        lengths = spread_lengths(context, 1, 300, context.effort(4, 16, 200))
         sizes += [(int(rng.integers(1, 9)), n, int(rng.integers(2, 70))) for n in lengths]
     plans = [Plan(*size, pattern, rng.choice([0, 4])) for size in sizes for pattern in PATTERNS]
     return plans + [Plan(*size, pattern) for size in large for pattern in PATTERNS[:2]]
@@ -198,5 +200,5 @@ def _plans(subject: Loss, longest: int) -> st.SearchStrategy[Plan]:
 
 
 SCORING = Experiment[Plan, Scored](
-    lambda trial, plan: score(trial, *draw(trial, plan)), _survey, _plans
+    lambda context, plan: score(context, *draw(context, plan)), _survey, _plans
 )

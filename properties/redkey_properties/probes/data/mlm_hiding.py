@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.registry import probe
+from redkey_properties.engine.statistics import Share, bands, judge, series
 from redkey_properties.probes.data.mlm_sample import independent_sample
-from redkey_properties.registry import probe
-from redkey_properties.statistics import Share, bands, judge, series
-from redkey_properties.trial import Trial
-from redkey_spec import mlm
-from redkey_spec.data_subjects import Masker
+from redkey_spec.claims import mlm
+from redkey_spec.subjects.data import Masker
 
 _BRANCHES = ("mask tokens", "random tokens", "unchanged tokens")
 
@@ -28,9 +28,9 @@ class _Picks(NamedTuple):
     padded: Flags
 
 
-def _picks(trial: Trial[Masker]) -> _Picks:
+def _picks(context: ProbeContext[Masker]) -> _Picks:
     found = []
-    for batch in independent_sample(trial, "hiding"):
+    for batch in independent_sample(context, "hiding"):
         at = rows, columns = np.nonzero(batch.selected & batch.word_starts)
         lengths, padded = batch.ordinary.sum(axis=1), batch.real.sum(axis=1) < batch.plan.length
         found.append((batch.ids[at], batch.inputs[at], lengths[rows], columns, padded[rows]))
@@ -52,11 +52,11 @@ def branch_shares(seen: Ids, split: Sequence[float], choices: int) -> list[Share
     ]
 
 
-@probe(mlm.BRANCHES, Masker)
-def split(trial: Trial[Masker]) -> Finding:
-    subject, picks = trial.subject, _picks(trial)
+@probe(mlm.split, Masker)
+def split(context: ProbeContext[Masker]) -> Finding:
+    subject, picks = context.subject, _picks(context)
     branch = branch_of(picks.original, picks.shown, subject.mask_id)
-    main = branch_shares(np.bincount(branch, minlength=3), subject.split, len(trial.ordinary_ids))
+    main = branch_shares(np.bincount(branch, minlength=3), subject.split, len(context.ordinary_ids))
     groupings = {
         "length": bands(picks.length),
         "position": bands(picks.column + 1),
@@ -83,9 +83,9 @@ def _draws_random_tokens(subject: Masker) -> str:
     return "" if subject.split[1] else "The declared split has no random tokens."
 
 
-@probe(mlm.RANDOM_TOKENS, Masker, needs=_draws_random_tokens)
-def random_tokens(trial: Trial[Masker]) -> Finding:
-    subject, picks, vocabulary = trial.subject, _picks(trial), trial.ordinary_ids
+@probe(mlm.random_tokens, Masker, needs=_draws_random_tokens)
+def random_tokens(context: ProbeContext[Masker]) -> Finding:
+    subject, picks, vocabulary = context.subject, _picks(context), context.ordinary_ids
     replaced = branch_of(picks.original, picks.shown, subject.mask_id) == 1
     ordinary = replaced & np.isin(picks.shown, vocabulary)
     size, count = len(vocabulary), int(ordinary.sum())

@@ -3,13 +3,13 @@
 import numpy as np
 
 from redkey_impl.objectives import Flags
-from redkey_properties.findings import Finding, failed
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed
+from redkey_properties.engine.registry import probe
 from redkey_properties.probes.data.mlm_sample import MASKING, Masked, require_labels_in_place
 from redkey_properties.probes.data.returned import excerpt
-from redkey_properties.registry import probe
-from redkey_properties.trial import Trial
-from redkey_spec import mlm
-from redkey_spec.data_subjects import Masker
+from redkey_spec.claims import mlm
+from redkey_spec.subjects.data import Masker
 
 
 def breach(batch: Masked, wrong: Flags, complaint: str, note: str = "") -> Finding | None:
@@ -25,24 +25,24 @@ def breach(batch: Masked, wrong: Flags, complaint: str, note: str = "") -> Findi
     return failed(message, excerpt(rows, column), notes=[note])
 
 
-@probe(mlm.OUTPUT, Masker)
-def output(trial: Trial[Masker]) -> Finding:
-    return MASKING.coverage(trial)
+@probe(mlm.output, Masker)
+def output(context: ProbeContext[Masker]) -> Finding:
+    return MASKING.coverage(context)
 
 
-@probe(mlm.LABELS, Masker)
-def labels(trial: Trial[Masker]) -> Finding:
+@probe(mlm.labels, Masker)
+def labels(context: ProbeContext[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
         wrong = batch.scored & (batch.labels != batch.ids)
         copied = wrong.any() and (batch.labels == batch.inputs)[wrong].all()
         note = "Were the labels copied after the masking?" if copied else ""
         return breach(batch, wrong, "the label is {label}, but the token was {id}", note)
 
-    return MASKING.hold(trial, rule)
+    return MASKING.hold(context, rule)
 
 
-@probe(mlm.SPECIALS, Masker)
-def specials(trial: Trial[Masker]) -> Finding:
+@probe(mlm.specials, Masker)
+def specials(context: ProbeContext[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
         touched = (batch.scored | (batch.inputs != batch.ids)) & ~batch.ordinary
         outcome = "was not spared: the input is {input}, and the label {label}"
@@ -50,21 +50,23 @@ def specials(trial: Trial[Masker]) -> Finding:
             breach(batch, touched, f"padding {outcome}")
         )
 
-    require_labels_in_place(trial)
-    finding = MASKING.hold(trial, rule)
-    if not finding.verdict.broken or trial.subject.padding != "both":
+    require_labels_in_place(context)
+    finding = MASKING.hold(context, rule)
+    if not finding.verdict.broken or context.subject.padding != "both":
         return finding
-    broken_on_left = {not batch.real[:, 0].all() for batch in MASKING.sample(trial) if rule(batch)}
+    broken_on_left = {
+        not batch.real[:, 0].all() for batch in MASKING.sample(context) if rule(batch)
+    }
     if broken_on_left == {True}:
         return finding.plus(note='If rows are never padded on the left, declare padding="right".')
     return finding
 
 
-@probe(mlm.UNTOUCHED, Masker)
-def untouched(trial: Trial[Masker]) -> Finding:
+@probe(mlm.untouched, Masker)
+def untouched(context: ProbeContext[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
         changed = (batch.inputs != batch.ids) & batch.ordinary & ~batch.selected
         return breach(batch, changed, "the token {id} became {input}, but has no label")
 
-    require_labels_in_place(trial)
-    return MASKING.hold(trial, rule)
+    require_labels_in_place(context)
+    return MASKING.hold(context, rule)

@@ -8,14 +8,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Stop, inconclusive
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
 from redkey_properties.probes.data.exact import Experiment
-from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.returned import parts, same_shape, token_ids
-from redkey_properties.trial import Trial
-from redkey_spec import mlm
-from redkey_spec.data_subjects import UNSCORED, Masker
+from redkey_spec.claims import mlm
+from redkey_spec.subjects.data import UNSCORED, Masker
 
 OUTERMOST = 2  # ids at each end of the vocabulary
 _FEWEST_PICKS = 12  # in a row, for two rows with one mask to be copies and no coincidence
@@ -81,8 +80,8 @@ class Masked(Batch):
         return {trait for trait, present in traits.items() if present}
 
 
-def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
-    subject, rng = trial.subject, trial.rng
+def make_batch(context: ProbeContext[Masker], plan: Plan) -> Batch:
+    subject, rng = context.subject, context.rng
     rows, length = shape = plan.rows, plan.length
     opening, closing = subject.cls_id is not None, subject.sep_id is not None
     column = np.arange(length)
@@ -105,7 +104,7 @@ def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
 
     # One half of the vocabulary at a time, to tell random tokens from ones taken from the text.
     # Its outermost ids, which code mistakes for special, are common enough for rates of their own.
-    half = np.array_split(trial.ordinary_ids[:: rng.choice([1, -1])], 2)[0]
+    half = np.array_split(context.ordinary_ids[:: rng.choice([1, -1])], 2)[0]
     ranks = rng.integers(len(half), size=shape)
     ids = half[np.where(rng.random(shape) < 0.02, ranks % OUTERMOST, ranks)]
     for token, where in (
@@ -123,12 +122,12 @@ def make_batch(trial: Trial[Masker], plan: Plan) -> Batch:
     return Batch(plan, ids, real, ordinary, starts, (real & (place > middle)).astype(np.int64))
 
 
-def mask(trial: Trial[Masker], batch: Batch) -> Masked:
-    subject = trial.subject
+def mask(context: ProbeContext[Masker], batch: Batch) -> Masked:
+    subject = context.subject
     offered = {"keep": batch.real, "words": batch.words, "segments": batch.segments}
     named = subject.extras["mask"].items()
     given = {name: offered[name] for name, needed in named if needed or not batch.plan.bare}
-    inputs, labels = parts(trial.call("mask", batch.ids, **given), "inputs", "labels")
+    inputs, labels = parts(context.call("mask", batch.ids, **given), "inputs", "labels")
     inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
     labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
     same_shape(ids=batch.ids, inputs=inputs, labels=labels)
@@ -153,16 +152,16 @@ def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
     ]
 
 
-def _survey(trial: Trial[Masker]) -> list[Plan]:
-    subject, rng = trial.subject, trial.rng
+def _survey(context: ProbeContext[Masker]) -> list[Plan]:
+    subject, rng = context.subject, context.rng
     shortest, layouts = _shortest(subject), _layouts(subject)
     longest = subject.max_length
-    edges = edge_lengths(trial, shortest, longest)
+    edges = edge_lengths(context, shortest, longest)
     sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 4225)]
     # Many short rows, for their own rates; then long ones, which are cheaper by the token.
-    calls = trial.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
-    sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(trial, shortest, longest, 40)]
-    for length in spread_lengths(trial, min(48, longest), longest, calls):
+    calls = context.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
+    sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(context, shortest, longest, 40)]
+    for length in spread_lengths(context, min(48, longest), longest, calls):
         sizes.append((min(5000 // length + 1, 500), length))
     return [Plan(rows, n, *layouts[rng.integers(len(layouts))]) for rows, n in sizes]
 
@@ -174,39 +173,39 @@ def _plans(subject: Masker, longest: int) -> st.SearchStrategy[Plan]:
 
 
 MASKING = Experiment[Plan, Masked](
-    lambda trial, plan: mask(trial, make_batch(trial, plan)), _survey, _plans
+    lambda context, plan: mask(context, make_batch(context, plan)), _survey, _plans
 )
 
 
-def require_labels_in_place(trial: Trial[Masker]) -> None:
+def require_labels_in_place(context: ProbeContext[Masker]) -> None:
     """Wrong labels still tell which tokens were selected, unless they stand at other positions."""
-    if not known_to_fail(trial, mlm.LABELS):
+    if not context.known_to_fail(mlm.labels):
         return
-    mask_id = trial.subject.mask_id
+    mask_id = context.subject.mask_id
     scored = np.concatenate(
-        [batch.scored[batch.inputs == mask_id] for batch in MASKING.sample(trial)]
+        [batch.scored[batch.inputs == mask_id] for batch in MASKING.sample(context)]
     )
     if 2 * scored.sum() <= len(scored):
         raise Stop(inconclusive("The labels do not tell which tokens were selected."))
 
 
-def independent_sample(trial: Trial[Masker], drawn: str) -> list[Masked]:
+def independent_sample(context: ProbeContext[Masker], drawn: str) -> list[Masked]:
     """Batches in which what is `drawn`, the "selection" or the "hiding", is new in every row."""
-    require_labels_in_place(trial)
-    if known_to_fail(trial, mlm.INDEPENDENT):
-        return trial.shared(_without_repeats, drawn)
-    return MASKING.sample(trial)
+    require_labels_in_place(context)
+    if context.known_to_fail(mlm.independent):
+        return context.cached(_without_repeats, drawn)
+    return MASKING.sample(context)
 
 
-def _without_repeats(trial: Trial[Masker], drawn: str) -> list[Masked]:
+def _without_repeats(context: ProbeContext[Masker], drawn: str) -> list[Masked]:
     """Rows of one shape that share their draws are equal, so all but the first can be dropped."""
-    subject = trial.subject
+    subject = context.subject
     plan = Plan(48, min(512, subject.max_length))
     if min(subject.rate * plan.length, subject.max_predictions or np.inf) < _FEWEST_PICKS:
         raise Stop(inconclusive("Masks repeat, and the rows are too short to tell which are new."))
     seen, batches = set(), []
     for _ in range(48):
-        batch = mask(trial, make_batch(trial, plan))
+        batch = mask(context, make_batch(context, plan))
         marks = batch.selected if drawn == "selection" else batch.inputs == subject.mask_id
         rows = []
         for row, key in enumerate(map(np.ndarray.tobytes, marks)):

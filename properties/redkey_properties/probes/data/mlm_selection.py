@@ -3,9 +3,11 @@
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.findings import Finding, failed, inconclusive, passed
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
+from redkey_properties.engine.registry import named, probe
+from redkey_properties.engine.statistics import ALPHA, Share, bands, clumped, judge, percent, series
 from redkey_properties.probes.data.counts import Counts, recognise
-from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.mlm_rules import breach
 from redkey_properties.probes.data.mlm_sample import (
     MASKING,
@@ -18,44 +20,41 @@ from redkey_properties.probes.data.mlm_sample import (
     require_labels_in_place,
 )
 from redkey_properties.probes.data.repeats import Repeats
-from redkey_properties.registry import named, probe
-from redkey_properties.statistics import Share, bands, clumped, judge, percent, series
-from redkey_properties.trial import ALPHA, Trial
-from redkey_spec import mlm
-from redkey_spec.data_subjects import Batches, Masker
+from redkey_spec.claims import mlm
 from redkey_spec.results import Verdict
+from redkey_spec.subjects.data import Batches, Masker
 
 _SELECTED = "selected tokens"
 
 
-@probe(mlm.INDEPENDENT, Masker)
-def independent(trial: Trial[Masker]) -> Finding:
-    require_labels_in_place(trial)
-    same = make_batch(trial, Plan(8, min(96, trial.subject.max_length)))
+@probe(mlm.independent, Masker)
+def independent(context: ProbeContext[Masker]) -> Finding:
+    require_labels_in_place(context)
+    same = make_batch(context, Plan(8, min(96, context.subject.max_length)))
     same.ids[1] = same.ids[0]
-    again = [mask(trial, same) for _ in range(trial.effort(40, 140, 600))]
+    again = [mask(context, same) for _ in range(context.effort(40, 140, 600))]
     # However short the rows, a mask that could have been another recurs at most every other time.
     first = again[0].selected
     has_choice = first.any(axis=1) & (first != same.ordinary).any(axis=1)
     if has_choice.any() and all((batch.selected == first).all() for batch in again):
         return failed(f"{len(again)} calls on one batch all selected the same tokens.")
     repeats = Repeats()
-    for call, batch in enumerate([*again, *MASKING.sample(trial)]):
+    for call, batch in enumerate([*again, *MASKING.sample(context)]):
         repeats.add(batch.ordinary, batch.selected, f"call {call}")
     return repeats.finding()
 
 
-@probe(mlm.SELECTION_RATE, Masker)
-def rate(trial: Trial[Masker]) -> Finding:
+@probe(mlm.rate, Masker)
+def rate(context: ProbeContext[Masker]) -> Finding:
     # With and without its optional arguments, a masker may count in different ways.
     paths: dict[bool, list[Counts]] = {}
-    for batch in independent_sample(trial, "selection"):
+    for batch in independent_sample(context, "selection"):
         if not batch.plan.pieces:
             counts = Counts.in_batch(batch.real, batch.ordinary, batch.selected)
             paths.setdefault(batch.plan.bare, []).append(counts)
-    test = rate_beside_specials if known_to_fail(trial, mlm.SPECIALS) else selection_rate
+    test = rate_beside_specials if context.known_to_fail(mlm.specials) else selection_rate
     findings = [
-        test(trial.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
+        test(context.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
         for bare in sorted(paths)
     ]
     return min(findings, key=lambda finding: (not finding.verdict.broken, finding.verdict.held))
@@ -103,10 +102,10 @@ def selection_rate(
     return finding
 
 
-@probe(mlm.EVEN, Masker)
-def positions(trial: Trial[Masker]) -> Finding:
+@probe(mlm.positions, Masker)
+def positions(context: ProbeContext[Masker]) -> Finding:
     """Given its row's count k of n, each token is selected with chance k/n under any rule."""
-    batches = [batch for batch in independent_sample(trial, "selection") if not batch.plan.pieces]
+    batches = [batch for batch in independent_sample(context, "selection") if not batch.plan.pieces]
     sizes = np.concatenate([batch.ordinary.sum(axis=1) for batch in batches])  # [rows]
     picks = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
     if not picks.any():
@@ -136,9 +135,9 @@ def positions(trial: Trial[Masker]) -> Finding:
         mean, both = due.sum() / max(len(due), 1), hit[first] & hit[second]
         return Share(f"{what} that are selected together", both.sum(), len(both), mean, mean)
 
-    ends = {*trial.ordinary_ids[:OUTERMOST], *trial.ordinary_ids[-OUTERMOST:]}
+    ends = {*context.ordinary_ids[:OUTERMOST], *context.ordinary_ids[-OUTERMOST:]}
     outermost = [alone(token) for token in sorted(ends)]
-    width = -(-trial.subject.vocab_size // 16)
+    width = -(-context.subject.vocab_size // 16)
     ranges = [f"{start}-{start + width - 1}" for start in range(0, 16 * width, width)]
     tenths = by("tenth of the row", numbers(10), 10 * place // size)
     details = [
@@ -150,9 +149,9 @@ def positions(trial: Trial[Masker]) -> Finding:
         *by("ids", ranges, ids // width),
         *outermost,
         together("neighbours", row),
-        together("equal tokens of a row", row * trial.subject.vocab_size + ids),
+        together("equal tokens of a row", row * context.subject.vocab_size + ids),
     ]
-    finding = judge(tenths, details, needed=trial.subject.rate / 2)
+    finding = judge(tenths, details, needed=context.subject.rate / 2)
     if finding.verdict.broken and any(not s.hits and s.p_value < ALPHA for s in outermost):
         return finding.plus(note="If an id is never selected on purpose, list it in special_ids.")
     return finding
@@ -166,21 +165,21 @@ def _pairs_alike(keys: Ids) -> tuple[Ids, Ids]:
     return first[alike], second[alike]
 
 
-@probe(mlm.WHOLE_WORDS, Masker, needs=named("mask", "words"))
-def whole_words(trial: Trial[Masker]) -> Finding:
+@probe(mlm.whole_words, Masker, needs=named("mask", "words"))
+def whole_words(context: ProbeContext[Masker]) -> Finding:
     def rule(batch: Masked) -> Finding | None:
         later_piece = batch.ordinary & ~batch.word_starts
         split = later_piece & np.diff(batch.selected, axis=1, prepend=False)
         return breach(batch, split, "only a part of a word is selected")
 
-    require_labels_in_place(trial)
-    together = MASKING.hold(trial, rule)
+    require_labels_in_place(context)
+    together = MASKING.hold(context, rule)
     if not together.verdict.held:
         return together
-    if known_to_fail(trial, mlm.SPECIALS, mlm.INDEPENDENT, mlm.SELECTION_RATE):
+    if context.known_to_fail(mlm.specials, mlm.independent, mlm.rate):
         return inconclusive("Words are selected whole, but a known failure distorts their rate.")
-    subject = trial.subject
-    batches = [batch for batch in MASKING.sample(trial) if batch.plan.pieces]
+    subject = context.subject
+    batches = [batch for batch in MASKING.sample(context) if batch.plan.pieces]
     table = np.concatenate([_word_counts(batch) for batch in batches], axis=1)
     tokens, words, specials, longest, picked_tokens, picked_words = table
     cap = subject.max_predictions or np.inf
@@ -205,7 +204,7 @@ def whole_words(trial: Trial[Masker]) -> Finding:
     most = subject.rate + ((1 - subject.rate) ** words[free]).sum() / max(words[free].sum(), 1)
     share = Share("selected words", picked_words[free].sum(), words[free].sum(), subject.rate, most)
     finding = judge([share], needed=subject.rate / 3)
-    if finding.verdict is Verdict.FAIL and trial.verdict(mlm.SELECTION_RATE).held:
+    if finding.verdict is Verdict.FAIL and context.verdict(mlm.rate).held:
         return finding.plus(note="It holds while every word is a single token.")
     return finding
 

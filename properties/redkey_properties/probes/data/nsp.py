@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_properties.findings import Finding, failed, inconclusive, variant
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, inconclusive, variant
+from redkey_properties.engine.registry import probe
+from redkey_properties.engine.statistics import Share, judge
 from redkey_properties.probes.data.exact import Experiment
-from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.returned import (
     brief,
     excerpt,
@@ -19,11 +21,8 @@ from redkey_properties.probes.data.returned import (
     parts,
     whole_numbers,
 )
-from redkey_properties.registry import probe
-from redkey_properties.statistics import Share, judge
-from redkey_properties.trial import Trial
-from redkey_spec import nsp
-from redkey_spec.data_subjects import PairSampler
+from redkey_spec.claims import nsp
+from redkey_spec.subjects.data import PairSampler
 
 _SMALLEST_VOCABULARY = 200
 Places = dict[int, tuple[int, int, int]]  # each token's document, offset, and sentences left
@@ -72,8 +71,8 @@ class Sampled:
         return set()
 
 
-def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
-    rng, vocabulary = trial.rng, trial.ordinary_ids
+def _sample(context: ProbeContext[PairSampler], corpus: Corpus) -> Sampled:
+    rng, vocabulary = context.rng, context.ordinary_ids
     size = min(corpus.document, len(vocabulary) // corpus.documents)
     documents = []
     places: Places = {}
@@ -84,10 +83,10 @@ def _sample(trial: Trial[PairSampler], corpus: Corpus) -> Sampled:
         documents.append([words[start:stop] for start, stop in itertools.pairwise(cuts)])
         left = len(cuts) - 1 - np.searchsorted(cuts, np.arange(len(words)), side="right")
         places |= {word: (index, at, left[at]) for at, word in enumerate(words)}
-    returned = trial.call("pairs", documents)
+    returned = context.call("pairs", documents)
     if not isinstance(returned, Sequence):
         malformed(f"It should give (ids, segments, label) for each pair, not {brief(returned)}.")
-    pairs = [_trace(trial.subject, item, places) for item in returned]
+    pairs = [_trace(context.subject, item, places) for item in returned]
     return Sampled(corpus._replace(document=size), pairs)
 
 
@@ -119,11 +118,11 @@ def _trace(subject: PairSampler, item: Any, places: Places) -> Pair:
     return pair._replace(halves=tuple(halves))
 
 
-def _survey(trial: Trial[PairSampler]) -> list[Corpus]:
-    limit = min(trial.subject.max_length, 512)
+def _survey(context: ProbeContext[PairSampler]) -> list[Corpus]:
+    limit = min(context.subject.max_length, 512)
     sizes = (2, 4), (4, 4 * limit), (limit // 2, 3 * limit), (2 * limit, 4 * limit)
-    mixed = [Corpus(*size) for size in sizes] * trial.effort(1, 4, 20)
-    return mixed + [Corpus(1, min(3 * limit, 100))] * trial.effort(15, 50, 400)
+    mixed = [Corpus(*size) for size in sizes] * context.effort(1, 4, 20)
+    return mixed + [Corpus(1, min(3 * limit, 100))] * context.effort(15, 50, 400)
 
 
 def _corpora(_: PairSampler, longest: int) -> st.SearchStrategy[Corpus]:
@@ -139,25 +138,25 @@ def _traceable(subject: PairSampler) -> str:
     return "" if enough else f"Tracing needs {_SMALLEST_VOCABULARY} ordinary ids: raise vocab_size."
 
 
-def _pairs(trial: Trial[PairSampler]) -> list[Pair]:
-    return [pair for sampled in SAMPLING.sample(trial) for pair in sampled.pairs]
+def _pairs(context: ProbeContext[PairSampler]) -> list[Pair]:
+    return [pair for sampled in SAMPLING.sample(context) for pair in sampled.pairs]
 
 
-def _hold(trial: Trial[PairSampler], rule: Callable[[Pair], Finding | None]) -> Finding:
+def _hold(context: ProbeContext[PairSampler], rule: Callable[[Pair], Finding | None]) -> Finding:
     def shortest_breach(sampled: Sampled) -> Finding | None:
         pairs = sorted(sampled.pairs, key=lambda pair: len(pair.ids))
         return next(filter(None, map(rule, pairs)), None)
 
-    if not any(sampled.pairs for sampled in SAMPLING.sample(trial)):
+    if not any(sampled.pairs for sampled in SAMPLING.sample(context)):
         return failed("It made no pair at all.")
-    if known_to_fail(trial, nsp.LAYOUT) and not any(pair.halves for pair in _pairs(trial)):
+    if context.known_to_fail(nsp.layout) and not any(pair.halves for pair in _pairs(context)):
         return inconclusive("No pair can be traced to the text.")
-    return SAMPLING.hold(trial, shortest_breach)
+    return SAMPLING.hold(context, shortest_breach)
 
 
-@probe(nsp.LAYOUT, PairSampler, needs=_traceable)
-def layout(trial: Trial[PairSampler]) -> Finding:
-    subject = trial.subject
+@probe(nsp.layout, PairSampler, needs=_traceable)
+def layout(context: ProbeContext[PairSampler]) -> Finding:
+    subject = context.subject
 
     def rule(pair: Pair) -> Finding | None:
         if len(pair.ids) > subject.max_length:
@@ -167,21 +166,21 @@ def layout(trial: Trial[PairSampler]) -> Finding:
         wanted = f"{subject.cls_id}, a run of text, {subject.sep_id}, another, {subject.sep_id}"
         return pair.breach(f"This pair is not {wanted}.", max(len(pair.ids) - 1, 0))
 
-    return _hold(trial, rule)
+    return _hold(context, rule)
 
 
-@probe(nsp.SEGMENTS, PairSampler, needs=_traceable)
-def segments(trial: Trial[PairSampler]) -> Finding:
+@probe(nsp.segments, PairSampler, needs=_traceable)
+def segments(context: ProbeContext[PairSampler]) -> Finding:
     def rule(pair: Pair) -> Finding | None:
         if not pair.halves:  # a broken layout is another claim's to find
             return None
-        first = pair.ids.index(trial.subject.sep_id, 1) + 1
+        first = pair.ids.index(context.subject.sep_id, 1) + 1
         column = first_difference(pair.segments, [0] * first + [1] * (len(pair.ids) - first))
         if column is None:
             return None
         return pair.breach(f"The segments should be {first} zeros, and then ones.", column)
 
-    return _hold(trial, rule)
+    return _hold(context, rule)
 
 
 def _follows(first: Half, second: Half, subject: PairSampler) -> bool:
@@ -192,17 +191,17 @@ def _follows(first: Half, second: Half, subject: PairSampler) -> bool:
     return first.document == second.document and (gap == 0 or (gap > 0 and truncated))
 
 
-def _is_next(trial: Trial[PairSampler]) -> int:
+def _is_next(context: ProbeContext[PairSampler]) -> int:
     """The declared label of a true continuation, unless every one of them has the other."""
-    subject = trial.subject
-    traced = [pair for pair in _pairs(trial) if pair.halves]
+    subject = context.subject
+    traced = [pair for pair in _pairs(context) if pair.halves]
     labels = {pair.label for pair in traced if _follows(pair.halves[0], pair.halves[1], subject)}
     return 1 - subject.is_next if labels == {1 - subject.is_next} else subject.is_next
 
 
-@probe(nsp.POSITIVES, PairSampler, needs=_traceable)
-def positives(trial: Trial[PairSampler]) -> Finding:
-    subject, found = trial.subject, _is_next(trial)
+@probe(nsp.positives, PairSampler, needs=_traceable)
+def positives(context: ProbeContext[PairSampler]) -> Finding:
+    subject, found = context.subject, _is_next(context)
     advice = f"True continuations have the other label. Meant? Declare is_next={found}."
     note = advice if found != subject.is_next else ""
 
@@ -213,13 +212,13 @@ def positives(trial: Trial[PairSampler]) -> Finding:
             return None
         return pair.breach(f"The label is {pair.label}, but b does not follow a.", None, note)
 
-    return _hold(trial, rule)
+    return _hold(context, rule)
 
 
-@probe(nsp.NEGATIVES, PairSampler, needs=_traceable)
-def negatives(trial: Trial[PairSampler]) -> Finding:
-    subject = trial.subject
-    is_next = _is_next(trial) if known_to_fail(trial, nsp.POSITIVES) else subject.is_next
+@probe(nsp.negatives, PairSampler, needs=_traceable)
+def negatives(context: ProbeContext[PairSampler]) -> Finding:
+    subject = context.subject
+    is_next = _is_next(context) if context.known_to_fail(nsp.positives) else subject.is_next
 
     def rule(pair: Pair) -> Finding | None:
         if pair.label == is_next or not pair.halves:
@@ -231,28 +230,28 @@ def negatives(trial: Trial[PairSampler]) -> Finding:
             return pair.breach("The label says random, but both halves are from one document.")
         return None
 
-    finding = _hold(trial, rule)
+    finding = _hold(context, rule)
     if not finding.verdict.held or not subject.lone_document:
         return finding
-    lone = _sample(trial, Corpus(2, 4 * subject.max_length, documents=1))
+    lone = _sample(context, Corpus(2, 4 * subject.max_length, documents=1))
     return next(filter(None, map(rule, lone.pairs)), finding)
 
 
-@probe(nsp.BALANCE, PairSampler, needs=_traceable)
-def balance(trial: Trial[PairSampler]) -> Finding:
-    is_next = _is_next(trial) if known_to_fail(trial, nsp.POSITIVES) else trial.subject.is_next
+@probe(nsp.balance, PairSampler, needs=_traceable)
+def balance(context: ProbeContext[PairSampler]) -> Finding:
+    is_next = _is_next(context) if context.known_to_fail(nsp.positives) else context.subject.is_next
 
     def negatives(name: str, pairs: list[Pair], least: float, most: float) -> Share:
         return Share(name, sum(pair.label != is_next for pair in pairs), len(pairs), least, most)
 
     def at_end(pair: Pair) -> bool:
         """Nothing can follow a document's last sentence."""
-        return trial.subject.negatives == "random" and not pair.halves[0].sentences_left
+        return context.subject.negatives == "random" and not pair.halves[0].sentences_left
 
     # A sentence of one token never fills a chunk alone, which would force a negative.
-    plain = [sampled for sampled in SAMPLING.sample(trial) if sampled.corpus.sentence == 1]
+    plain = [sampled for sampled in SAMPLING.sample(context) if sampled.corpus.sentence == 1]
     pairs = [pair for sampled in plain for pair in sampled.pairs]
-    if not all(pair.halves for pair in _pairs(trial)):
+    if not all(pair.halves for pair in _pairs(context)):
         # The forced ones can't be told from the rest, but they are never the greater part.
         return judge([negatives("negatives", pairs, 0.5, 0.75)], needed=0.2)
     free, forced = [p for p in pairs if not at_end(p)], sum(map(at_end, pairs))
@@ -261,7 +260,7 @@ def balance(trial: Trial[PairSampler]) -> Finding:
     # of the factor 3 is for the tokens that truncation drops.
     used = sum(h.stop - h.start for p in free for h in p.halves[: 1 + (p.label == is_next)])
     most_ends = min(3 / plain[0].corpus.document, 1)
-    others = [p for s in SAMPLING.sample(trial) if s.corpus.sentence > 1 for p in s.pairs]
+    others = [p for s in SAMPLING.sample(context) if s.corpus.sentence > 1 for p in s.pairs]
     others = [pair for pair in others if not at_end(pair)]
     unforced = [pair for pair in others if pair.halves[0].sentences > 1]
     details = [

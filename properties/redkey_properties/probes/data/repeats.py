@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from redkey_impl.objectives import Flags
-from redkey_properties.findings import Finding, failed, inconclusive
+from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.engine.statistics import ALPHA, Share, judge, special
 from redkey_properties.probes.data.returned import excerpt
-from redkey_properties.statistics import Share, judge, special
-from redkey_properties.trial import ALPHA
 from redkey_spec.evidence import Rows
 from redkey_spec.results import Verdict
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Stop, failed
-from redkey_properties.frameworks import to_numpy
-from redkey_spec.data_subjects import UNSCORED
+from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.frameworks import to_numpy
 from redkey_spec.evidence import Evidence, Rows
+from redkey_spec.subjects.data import UNSCORED
 
 _SHOWN = 14  # columns of a counterexample
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding, failed
+from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.probes.data.returned import excerpt, first_difference
 
 

@@ -6,18 +6,17 @@ from itertools import compress
 import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding, Stop, inconclusive, variant
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, Stop, inconclusive, variant
+from redkey_properties.engine.registry import declared, probe
+from redkey_properties.engine.statistics import ALPHA, Share, bands, clumped, judge, series
 from redkey_properties.probes.data.counts import Counts, is_fixed, recognise
 from redkey_properties.probes.data.drawing import text
-from redkey_properties.probes.data.known import known_to_fail
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
 from redkey_properties.probes.data.span_rules import CORRUPTING, Corrupted, corrupt, rebuild_rule
-from redkey_properties.registry import declared, probe
-from redkey_properties.statistics import Share, bands, clumped, judge, series
-from redkey_properties.trial import ALPHA, Trial
-from redkey_spec import span
-from redkey_spec.data_subjects import SpanCorrupter
+from redkey_spec.claims import span
+from redkey_spec.subjects.data import SpanCorrupter
 
 _TOO_FEW_SENTINELS = "With so few sentinels, no length is sure to have enough."
 _REPEATED = "The spans repeat from call to call, so a deviation may be one unlucky draw."
@@ -28,10 +27,10 @@ _LEAST_IN_A_QUARTER = 0.08
 _SHORTEST_QUARTERED = 16  # tokens
 
 
-def _sample(trial: Trial[SpanCorrupter]) -> list[Corrupted]:
+def _sample(context: ProbeContext[SpanCorrupter]) -> list[Corrupted]:
     """Beside a known failure, the texts that are shorter than any whose spans can't be traced."""
-    examples = CORRUPTING.sample(trial)
-    if not known_to_fail(trial, span.END, span.NO_LEAK, span.SENTINELS, span.REBUILDS):
+    examples = CORRUPTING.sample(context)
+    if not context.known_to_fail(span.eos, span.no_leak, span.sentinels, span.rebuilds):
         return examples
     limit = min((len(example.ids) for example in examples if rebuild_rule(example)), default=np.inf)
     if not (traceable := [example for example in examples if len(example.ids) < limit]):
@@ -39,16 +38,16 @@ def _sample(trial: Trial[SpanCorrupter]) -> list[Corrupted]:
     return traceable
 
 
-@probe(span.ANYWHERE, SpanCorrupter)
-def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
-    examples = _sample(trial)
-    ids, repeats = text(trial, min(max(len(example.ids) for example in examples), 256)), Repeats()
-    again = [corrupt(trial, ids) for _ in range(8 * trial.effort(12, 24, 100))]
+@probe(span.random, SpanCorrupter)
+def anywhere(context: ProbeContext[SpanCorrupter]) -> Finding:
+    examples = _sample(context)
+    ids, repeats = text(context, min(max(len(example.ids) for example in examples), 256)), Repeats()
+    again = [corrupt(context, ids) for _ in range(8 * context.effort(12, 24, 100))]
     again = [example for example in again if not rebuild_rule(example)]
     if not again:
         return inconclusive("The spans of a repeated text could not be traced.")
     removed = np.array([example.rebuilt[1] for example in again])  # [calls,T]
-    if (removed == removed[0]).all() and _had_a_choice(trial.subject, removed[0]):
+    if (removed == removed[0]).all() and _had_a_choice(context.subject, removed[0]):
         return again[0].breach(f"{len(again)} calls on one text all removed the same tokens.")
     for call in range(0, len(removed), 8):
         # A span at either end may be there by design, so it is no free choice.
@@ -60,7 +59,7 @@ def anywhere(trial: Trial[SpanCorrupter]) -> Finding:
     masks = [example.rebuilt[1] for example in examples]
     ends_removed = all(mask[-1] and not mask[0] for mask in masks)
     details = [_long_tails(masks)] if ends_removed else []
-    quarters = _quarters(trial, [*masks, *removed])
+    quarters = _quarters(context, [*masks, *removed])
     # A pass needs texts enough for an empty quarter to show.
     spread = judge(quarters, details, needed=0.999 * _LEAST_IN_A_QUARTER, alpha=ALPHA / 2)
     if not spread.verdict.held and not fresh.verdict.broken:
@@ -86,10 +85,10 @@ def _span_lengths(mask: Flags) -> Ids:
     return edges[1::2] - edges[::2]
 
 
-def _quarters(trial: Trial[SpanCorrupter], masks: list[Flags]) -> list[Share]:
+def _quarters(context: ProbeContext[SpanCorrupter], masks: list[Flags]) -> list[Share]:
     """Where the noise falls, unless it is only a tail. One token a text keeps the draws apart."""
     free = [m for m in masks if len(m) >= _SHORTEST_QUARTERED and (m[:-1] & ~m[1:]).any()]
-    found = np.array([4 * trial.rng.choice(np.flatnonzero(mask)) // len(mask) for mask in free])
+    found = np.array([4 * context.rng.choice(np.flatnonzero(mask)) // len(mask) for mask in free])
     return [
         Share(
             _REMOVED, (found == at).sum(), len(free), _LEAST_IN_A_QUARTER, 1, "quarter", str(at + 1)
@@ -110,9 +109,9 @@ def _spans_follow_length(examples: list[Corrupted]) -> bool:
     return len(kinds) == len({length for length, _ in kinds})
 
 
-def _by_sentinels(trial: Trial[SpanCorrupter]) -> tuple[list[Corrupted], list[Corrupted]]:
+def _by_sentinels(context: ProbeContext[SpanCorrupter]) -> tuple[list[Corrupted], list[Corrupted]]:
     """The examples with sentinels to spare, and those whose sentinels may have run out."""
-    subject, examples = trial.subject, _sample(trial)
+    subject, examples = context.subject, _sample(context)
     spans = subject.density * _sizes(examples)[0] / (subject.mean_span or 1)
     margin = 2 if _spans_follow_length(examples) else 3 * np.sqrt(spans)
     free = spans + margin <= len(subject.sentinel_ids)
@@ -125,21 +124,21 @@ def _sizes(examples: list[Corrupted]) -> tuple[Ids, Ids]:
     return lengths, np.array([example.words[1].sum() for example in examples], np.int64)
 
 
-def _repeated_draws(trial: Trial[SpanCorrupter], counts: Ids, lengths: Ids) -> bool:
+def _repeated_draws(context: ProbeContext[SpanCorrupter], counts: Ids, lengths: Ids) -> bool:
     """Whether the counts come from draws that repeat, and not from rounding a share of the text."""
     off = abs(counts - lengths * counts.sum() / lengths.sum())
-    return known_to_fail(trial, span.ANYWHERE) and bool(off.max() > 1.5)
+    return context.known_to_fail(span.random) and bool(off.max() > 1.5)
 
 
-@probe(span.DENSITY, SpanCorrupter)
-def density(trial: Trial[SpanCorrupter]) -> Finding:
-    free, hampered = _by_sentinels(trial)
-    finding = _exact_density(trial.subject, free) if free else inconclusive(_TOO_FEW_SENTINELS)
+@probe(span.density, SpanCorrupter)
+def density(context: ProbeContext[SpanCorrupter]) -> Finding:
+    free, hampered = _by_sentinels(context)
+    finding = _exact_density(context.subject, free) if free else inconclusive(_TOO_FEW_SENTINELS)
     if hampered and not finding.verdict.broken:
-        rough = _hampered_density(trial.subject, hampered)
+        rough = _hampered_density(context.subject, hampered)
         finding = rough if rough.verdict.broken else finding
     lengths, removed = _sizes(free or hampered)
-    if finding.verdict.broken and _repeated_draws(trial, removed, lengths):
+    if finding.verdict.broken and _repeated_draws(context, removed, lengths):
         return inconclusive(_REPEATED)
     return finding
 
@@ -189,22 +188,22 @@ def _own_draws(examples: list[Corrupted]) -> Finding:
     return judge([share], needed=0.15, alpha=ALPHA / 2)
 
 
-@probe(span.LENGTH, SpanCorrupter, needs=declared("mean_span"))
-def length(trial: Trial[SpanCorrupter]) -> Finding:
-    subject, what = trial.subject, "removed tokens that start a span"
+@probe(span.length, SpanCorrupter, needs=declared("mean_span"))
+def length(context: ProbeContext[SpanCorrupter]) -> Finding:
+    subject, what = context.subject, "removed tokens that start a span"
     assert subject.mean_span
-    examples, _ = _by_sentinels(trial)
+    examples, _ = _by_sentinels(context)
     if not examples:
         return inconclusive(_TOO_FEW_SENTINELS)
     rate, (lengths, removed) = subject.density, _sizes(examples)
-    if known_to_fail(trial, span.DENSITY):  # then sentinels may run out sooner than declared
+    if context.known_to_fail(span.density):  # then sentinels may run out sooner than declared
         rate = removed.sum() / lengths.sum()
         examples = [e for e in examples if e.spans < len(subject.sentinel_ids) - 1]
         lengths, removed = _sizes(examples)
     if not removed.any():
         return inconclusive("No token was removed.")
     spans = np.array([example.spans for example in examples])
-    if _repeated_draws(trial, spans, lengths):
+    if _repeated_draws(context, spans, lengths):
         return inconclusive(_REPEATED)
     # Tokens that are removed one by one still touch, by chance.
     own_draws = _own_draws(examples).verdict

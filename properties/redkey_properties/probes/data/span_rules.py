@@ -8,7 +8,9 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_properties.findings import Finding, failed, skipped, variant
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, skipped, variant
+from redkey_properties.engine.registry import probe
 from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths, text
 from redkey_properties.probes.data.exact import Experiment
 from redkey_properties.probes.data.returned import excerpt, first_difference, parts, token_ids
@@ -18,11 +20,9 @@ from redkey_properties.probes.data.span_layout import (
     eos_rule,
     sentinel_rule,
 )
-from redkey_properties.registry import probe
-from redkey_properties.trial import Trial
-from redkey_spec import span
-from redkey_spec.claims import Claim
-from redkey_spec.data_subjects import UNSCORED, SpanCorrupter
+from redkey_spec.claim import Claim
+from redkey_spec.claims import span
+from redkey_spec.subjects.data import UNSCORED, SpanCorrupter
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,19 @@ class Corrupted(Layout):
         return tokens[order], order >= len(kept_turn)
 
 
-def corrupt(trial: Trial[SpanCorrupter], ids: Ids) -> Corrupted:
-    subject = trial.subject
+def corrupt(context: ProbeContext[SpanCorrupter], ids: Ids) -> Corrupted:
+    subject = context.subject
     names = "source", "target", "decoder input"
-    source, target, *rest = parts(trial.call("corrupt", ids), *names, optional=1)
+    source, target, *rest = parts(context.call("corrupt", ids), *names, optional=1)
     source = token_ids(source, names[0], 1, subject.vocab_size)
     target = token_ids(target, names[1], 1, subject.vocab_size, subject.ignore_label)
     given = token_ids(rest[0], names[2], 1, subject.vocab_size) if rest else None
     source, target = (_without_padding(row, subject) for row in (source, target))
-    return Corrupted(source, target, given, trial.shared(_sentinels), subject.eos_id, ids)
+    return Corrupted(source, target, given, context.cached(_sentinels), subject.eos_id, ids)
 
 
-def _sentinels(trial: Trial[SpanCorrupter]) -> Ids:
-    return np.array([int(token) for token in trial.subject.sentinel_ids])
+def _sentinels(context: ProbeContext[SpanCorrupter]) -> Ids:
+    return np.array([int(token) for token in context.subject.sentinel_ids])
 
 
 def _without_padding(row: Ids, subject: SpanCorrupter) -> Ids:
@@ -90,36 +90,36 @@ def _without_padding(row: Ids, subject: SpanCorrupter) -> Ids:
     return row[: np.flatnonzero(~padding).max(initial=-1) + 1]
 
 
-def _survey(trial: Trial[SpanCorrupter]) -> list[int]:
-    subject, limit = trial.subject, trial.subject.max_length
-    calls, usual = trial.effort(150, 600, 4000), min(limit, 640)
+def _survey(context: ProbeContext[SpanCorrupter]) -> list[int]:
+    subject, limit = context.subject, context.subject.max_length
+    calls, usual = context.effort(150, 600, 4000), min(limit, 640)
     # Sentinels run out first for the closing one, within a span or so of this length.
     per_span = (subject.mean_span or 1) / subject.density
     last = (len(subject.sentinel_ids) + np.arange(-2, 3, 0.5)) * per_span
     return [
-        *edge_lengths(trial, 2, limit),
-        *spread_lengths(trial, 2, usual, calls),
-        *spread_lengths(trial, usual // 2 + 1, usual, calls),
-        *spread_lengths(trial, usual, limit, calls // 20),
+        *edge_lengths(context, 2, limit),
+        *spread_lengths(context, 2, usual, calls),
+        *spread_lengths(context, usual // 2 + 1, usual, calls),
+        *spread_lengths(context, usual, limit, calls // 20),
         *(int(length) for length in last if 2 <= length <= limit),
     ]
 
 
 CORRUPTING = Experiment[int, Corrupted](
-    lambda trial, length: corrupt(trial, text(trial, length)),
+    lambda context, length: corrupt(context, text(context, length)),
     _survey,
     lambda subject, longest: st.integers(2, min(longest, subject.max_length)),
 )
 
 
-@probe(span.OUTPUT, SpanCorrupter)
-def output(trial: Trial[SpanCorrupter]) -> Finding:
-    return CORRUPTING.coverage(trial)
+@probe(span.output, SpanCorrupter)
+def output(context: ProbeContext[SpanCorrupter]) -> Finding:
+    return CORRUPTING.coverage(context)
 
 
-@probe(span.END, SpanCorrupter)
-def eos(trial: Trial[SpanCorrupter]) -> Finding:
-    usually = np.mean([example.source_ends for example in CORRUPTING.sample(trial)]) > 0.5
+@probe(span.eos, SpanCorrupter)
+def eos(context: ProbeContext[SpanCorrupter]) -> Finding:
+    usually = np.mean([example.source_ends for example in CORRUPTING.sample(context)]) > 0.5
 
     def rule(example: Corrupted) -> Finding | None:
         if example.source_ends == usually:
@@ -127,9 +127,9 @@ def eos(trial: Trial[SpanCorrupter]) -> Finding:
         message = "Some sources end in EOS, and others do not. This one is of the rarer kind."
         return eos_rule(example) or example.breach(message, len(example.source) - 1)
 
-    finding = CORRUPTING.hold(trial, rule)
+    finding = CORRUPTING.hold(context, rule)
     if finding.verdict.held and not usually:
-        return variant("target_only", finding.message, excerpt(CORRUPTING.sample(trial)[0].shown))
+        return variant("target_only", finding.message, excerpt(CORRUPTING.sample(context)[0].shown))
     return finding
 
 
@@ -173,30 +173,30 @@ def rebuild_rule(example: Corrupted) -> Finding | None:
     return None
 
 
-def _beneath(trial: Trial[SpanCorrupter]) -> dict[Claim, Callable[[Corrupted], object]]:
+def _beneath(context: ProbeContext[SpanCorrupter]) -> dict[Claim, Callable[[Corrupted], object]]:
     # A target without EOS was cut short, unless none has one.
-    sample = CORRUPTING.sample(trial)
+    sample = CORRUPTING.sample(context)
     some_end = not all(map(eos_rule, sample))
     # Tokens that get lost leave some spans empty, and others only short.
     loses = any(example.surplus < 0 and _sentinels_rule(example) for example in sample)
     return {
-        span.END: lambda example: some_end and eos_rule(example),
-        span.NO_LEAK: lambda example: example.surplus > 0,
-        span.SENTINELS: lambda example: _sentinels_rule(example) or (loses and example.surplus < 0),
+        span.eos: lambda example: some_end and eos_rule(example),
+        span.no_leak: lambda example: example.surplus > 0,
+        span.sentinels: lambda example: _sentinels_rule(example) or (loses and example.surplus < 0),
     }
 
 
-@probe(span.NO_LEAK, SpanCorrupter)
-def no_leak(trial: Trial[SpanCorrupter]) -> Finding:
-    return CORRUPTING.hold(trial, _leak_rule)
+@probe(span.no_leak, SpanCorrupter)
+def no_leak(context: ProbeContext[SpanCorrupter]) -> Finding:
+    return CORRUPTING.hold(context, _leak_rule)
 
 
-@probe(span.SENTINELS, SpanCorrupter)
-def sentinels(trial: Trial[SpanCorrupter]) -> Finding:
-    finding = CORRUPTING.hold(trial, _sentinels_rule, _beneath(trial))
+@probe(span.sentinels, SpanCorrupter)
+def sentinels(context: ProbeContext[SpanCorrupter]) -> Finding:
+    finding = CORRUPTING.hold(context, _sentinels_rule, _beneath(context))
     if not finding.verdict.held:
         return finding
-    examples = [e for e in CORRUPTING.sample(trial) if e.spans and not _sentinels_rule(e)]
+    examples = [e for e in CORRUPTING.sample(context) if e.spans and not _sentinels_rule(e)]
     if mixed := _mixed_layouts(examples):
         return mixed
     for name, departures in {
@@ -227,19 +227,19 @@ def _mixed_layouts(examples: list[Corrupted]) -> Finding | None:
     return None
 
 
-@probe(span.REBUILDS, SpanCorrupter)
-def rebuilds(trial: Trial[SpanCorrupter]) -> Finding:
-    return CORRUPTING.hold(trial, rebuild_rule, _beneath(trial))
+@probe(span.rebuilds, SpanCorrupter)
+def rebuilds(context: ProbeContext[SpanCorrupter]) -> Finding:
+    return CORRUPTING.hold(context, rebuild_rule, _beneath(context))
 
 
-@probe(span.DECODER_INPUT, SpanCorrupter)
-def decoder_input(trial: Trial[SpanCorrupter]) -> Finding:
-    if all(example.decoder_input is None for example in CORRUPTING.sample(trial)):
+@probe(span.decoder_input, SpanCorrupter)
+def decoder_input(context: ProbeContext[SpanCorrupter]) -> Finding:
+    if all(example.decoder_input is None for example in CORRUPTING.sample(context)):
         return skipped("Let `corrupt` return the decoder's input as a third item.")
 
     def rule(example: Corrupted) -> Finding | None:
         if example.decoder_input is None:
             return example.breach("Other calls return the decoder's input, but this one does not.")
-        return decoder_input_rule(example, trial.subject.start_id)
+        return decoder_input_rule(example, context.subject.start_id)
 
-    return CORRUPTING.hold(trial, rule)
+    return CORRUPTING.hold(context, rule)

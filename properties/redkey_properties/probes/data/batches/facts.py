@@ -8,7 +8,7 @@ import numpy as np
 from redkey_impl.objectives import Flags, Ids
 from redkey_properties.probes.data.batches.records import ABSENT, Record
 from redkey_properties.probes.data.returned import between
-from redkey_spec.data_subjects import UNSCORED, Batches
+from redkey_spec.subjects.data import UNSCORED, Batches
 
 
 def real_tokens(tokens: Ids, keep: Flags | None, pad_id: int | None) -> Flags:

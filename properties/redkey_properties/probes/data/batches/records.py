@@ -7,10 +7,10 @@ import numpy as np
 
 from redkey_impl.objectives import Flags, Ids
 from redkey_impl.objectives.next_token import pad
-from redkey_properties.frameworks import to_numpy
+from redkey_properties.engine.frameworks import to_numpy
 from redkey_properties.probes.data.returned import brief, malformed, same_shape, token_ids
-from redkey_spec.data_subjects import UNSCORED, Batches
 from redkey_spec.errors import UsageError
+from redkey_spec.subjects.data import UNSCORED, Batches
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 

@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 
 from redkey_impl.objectives import Flags
-from redkey_properties.findings import Finding, failed, inconclusive, passed, skipped
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed, skipped
+from redkey_properties.engine.statistics import judge
 from redkey_properties.probes.data.batches.facts import real_tokens
 from redkey_properties.probes.data.batches.records import ABSENT, Record
 from redkey_properties.probes.data.clm import MOSTLY, shift_found
@@ -24,10 +25,9 @@ from redkey_properties.probes.data.span_layout import (
     eos_rule,
     sentinel_rule,
 )
-from redkey_properties.statistics import judge
-from redkey_spec import clm, mlm, span
-from redkey_spec.claims import Claim
-from redkey_spec.data_subjects import UNSCORED, Batches
+from redkey_spec.claim import Claim
+from redkey_spec.claims import clm, mlm, span
+from redkey_spec.subjects.data import UNSCORED, Batches
 
 # Repeated masks are not draws of their own. A stream of them counts for no more selected tokens
 # than a usual batch has, which still shows a gross deviation.
@@ -70,20 +70,20 @@ class Tally:
         return self.breaches.get(claim, held)
 
 
-_NEEDS = {
-    mlm.LABELS: "mask_id: no token usually stands in for the labels",
-    mlm.BRANCHES: "mask_id: no token usually stands in for the labels",
-    mlm.SPECIALS: "cls_id, sep_id or pad_id",
-    clm.END: "eos_id, if the rows hold one",
-    clm.PADDING: "pad_id, or record the attention_mask, if the rows are padded",
-    span.END: "eos_id: the targets end in no one token",
-    span.SENTINELS: "sentinel_ids",
-    span.DECODER_INPUT: "nothing, but record decoder_input_ids",
+_NEEDS: dict[Claim, str] = {
+    mlm.labels: "mask_id: no token usually stands in for the labels",
+    mlm.split: "mask_id: no token usually stands in for the labels",
+    mlm.specials: "cls_id, sep_id or pad_id",
+    clm.eos: "eos_id, if the rows hold one",
+    clm.padding: "pad_id, or record the attention_mask, if the rows are padded",
+    span.eos: "eos_id: the targets end in no one token",
+    span.sentinels: "sentinel_ids",
+    span.decoder_input: "nothing, but record decoder_input_ids",
 }
 
 
 class MaskedTally(Tally):
-    CLAIMS = mlm.OUTPUT, mlm.LABELS, mlm.SPECIALS, mlm.INDEPENDENT, mlm.SELECTION_RATE, mlm.BRANCHES
+    CLAIMS = mlm.output, mlm.labels, mlm.specials, mlm.independent, mlm.rate, mlm.split
 
     def __init__(self, facts: Batches) -> None:
         super().__init__(facts)
@@ -101,17 +101,17 @@ class MaskedTally(Tally):
         eligible = real & ~np.isin(originals, self.specials)
         if self.specials or record.keep is not None:
             complaint = "a special token or padding is selected"
-            self.forbid(mlm.SPECIALS, record, selected & ~eligible, complaint)
+            self.forbid(mlm.specials, record, selected & ~eligible, complaint)
         selected = selected & eligible
         if mask_id is not None:
             lost = real & (originals == mask_id)
-            self.forbid(mlm.LABELS, record, lost, "a mask token has no label, or itself as one")
+            self.forbid(mlm.labels, record, lost, "a mask token has no label, or itself as one")
             # The pieces of a word may share their branch, so a run of them counts once.
             follows = self.facts.whole_words & np.roll(selected, 1, axis=1)
             at = selected & ~follows
             branch = branch_of(originals[at], record.inputs[at], mask_id)
             self.branches += np.bincount(branch, minlength=3)
-            self.tried.add(mlm.BRANCHES)
+            self.tried.add(mlm.split)
         self.highest = max(self.highest, int(originals.max()))
         self.repeats.add(eligible, selected, f"batch {self.batches + 1:,}")
         text = eligible.any(axis=1)
@@ -120,13 +120,13 @@ class MaskedTally(Tally):
             self.counts = [Counts.merged(self.counts)]
 
     def finding(self, claim: Claim) -> Finding:
-        if claim is mlm.INDEPENDENT:
+        if claim is mlm.independent:
             return self.repeats.finding()
-        if mlm.LABELS in self.breaches and mlm.LABELS in claim.despite:
+        if mlm.labels in self.breaches and mlm.labels.id in claim.despite:
             return inconclusive("With wrong labels, the original text is not known.")
-        if claim is mlm.SELECTION_RATE:
+        if claim is mlm.rate:
             return self._rate(Counts.merged(self.counts))
-        if claim is mlm.BRANCHES and claim in self.tried:
+        if claim is mlm.split and claim in self.tried:
             choices = max((self.facts.vocab_size or self.highest) // 2, 2)
             shares = branch_shares(self.branches, self.facts.split, choices)
             part = self._independent_part(self.branches.sum())
@@ -145,13 +145,13 @@ class MaskedTally(Tally):
         part = self._independent_part(counts.total(counts.selected))
         if part < 1 or self.facts.whole_words:
             return judge([rough_rate(self.facts, counts).thinned(part)], needed=self.facts.rate / 2)
-        if mlm.SPECIALS in self.breaches:
+        if mlm.specials in self.breaches:
             return rate_beside_specials(self.facts, counts)
         return selection_rate(self.facts, counts, spared=0.01)  # such as the unknown token
 
 
 class NextTokenTally(Tally):
-    CLAIMS = clm.OUTPUT, clm.SHIFT, clm.END, clm.PADDING
+    CLAIMS = clm.output, clm.shift, clm.eos, clm.padding
 
     def __init__(self, facts: Batches) -> None:
         super().__init__(facts)
@@ -175,22 +175,22 @@ class NextTokenTally(Tally):
         # A row's last token, or a packed document's, may have been cut from the inputs.
         cut = (steps == 1) & ((labels == facts.eos_id) | (target == facts.pad_id))
         wrong = scored & comparable & (labels != target) & ~cut
-        self.forbid(clm.SHIFT, record, wrong, f"the label is not the input {_AT[steps]}")
+        self.forbid(clm.shift, record, wrong, f"the label is not the input {_AT[steps]}")
 
         if facts.pad_id is not None or record.keep is not None:
             outside = ~real & ~comparable
-            self.forbid(clm.PADDING, record, scored & outside, "padding is scored")
+            self.forbid(clm.padding, record, scored & outside, "padding is scored")
         # Where an attention mask covers a pad, that pad is a real EOS.
         end = facts.eos_id if facts.eos_id is not None or record.keep is None else facts.pad_id
         ends = comparable & (target == end) & _moved(scored & (labels != end), -1)
         if end is not None and ends.any():
-            self.forbid(clm.END, record, ends & ~scored, f"the real EOS ({end}) is not scored")
+            self.forbid(clm.eos, record, ends & ~scored, f"the real EOS ({end}) is not scored")
 
     def finding(self, claim: Claim) -> Finding:
         finding = super().finding(claim)
-        if clm.SHIFT in self.breaches and clm.SHIFT in claim.despite:
+        if clm.shift in self.breaches and clm.shift.id in claim.despite:
             return inconclusive("With a wrong shift, it is not known which token a label is for.")
-        if claim is not clm.SHIFT:
+        if claim is not clm.shift:
             return finding
         if self.steps is None:
             return failed("No label is scored.")
@@ -214,7 +214,7 @@ def _moved(values: np.ndarray, steps: int) -> np.ndarray:
 
 
 class SpanTally(Tally):
-    CLAIMS = span.OUTPUT, span.END, span.SENTINELS, span.DECODER_INPUT
+    CLAIMS = span.output, span.eos, span.sentinels, span.decoder_input
 
     def inspect(self, record: Record) -> None:
         facts, sentinels = self.facts, np.array(self.facts.sentinel_ids, np.int64)
@@ -228,19 +228,19 @@ class SpanTally(Tally):
             if facts.eos_id is not None:
                 # Texts are often packed with an EOS between them, so only the end is looked at.
                 end = Layout(target[:0], target[-1:], None, sentinels, facts.eos_id)
-                findings[span.END] = eos_rule(end) and eos_rule(example)
-            cut_short = findings.get(span.END) and len(target) == len(labels)
+                findings[span.eos] = eos_rule(end) and eos_rule(example)
+            cut_short = findings.get(span.eos) and len(target) == len(labels)
             if len(sentinels) and not cut_short:
-                findings[span.SENTINELS] = sentinel_rule(example)
+                findings[span.sentinels] = sentinel_rule(example)
             if given is not None:
-                findings[span.DECODER_INPUT] = decoder_input_rule(example, None)
+                findings[span.decoder_input] = decoder_input_rule(example, None)
             self.tried |= findings.keys()
             for claim, finding in findings.items():
                 if finding:
                     self.breaches.setdefault(claim, finding.plus(note=f"In {self.place(row)}."))
 
     def finding(self, claim: Claim) -> Finding:
-        if claim is span.SENTINELS and len(self.facts.sentinel_ids) and claim not in self.tried:
+        if claim is span.sentinels and len(self.facts.sentinel_ids) and claim not in self.tried:
             return inconclusive("Every target lacks its EOS, and may have been cut short.")
         return super().finding(claim)
 

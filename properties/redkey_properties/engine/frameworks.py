@@ -1,0 +1,112 @@
+"""The little that redkey must know of torch and JAX. Neither is imported unless it is in use."""
+
+import inspect
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from redkey_spec.errors import import_optional
+from redkey_spec.subjects.signatures import is_torchscript, layers, unwrapped
+
+
+def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
+    """A fresh copy of an array, or of a list of arrays, in the subject's framework."""
+    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
+        return [hand_over(item, arrays, device) for item in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    fresh = np.array(value, order="C")
+    if arrays == "torch":
+        return import_optional("torch", "hf").from_numpy(fresh).to(device)
+    return import_optional("jax.numpy", "jax").asarray(fresh) if arrays == "jax" else fresh
+
+
+def unwrap(value: Any) -> Any:
+    """The array inside a model's output object."""
+    for name in ("logits", "last_hidden_state"):
+        inner = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+        if inner is not None:
+            return inner
+    return value
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """A copy of any array-like: the subject may write to its own buffer again."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return np.array((value.float() if dtype_name(value) == "bfloat16" else value).numpy())
+    return np.array(value, np.float32 if dtype_name(value) == "bfloat16" else None)
+
+
+def dtype_name(value: Any) -> str:
+    return str(getattr(value, "dtype", "")).removeprefix("torch.")
+
+
+def torch_modules(function: Any) -> list[Any]:
+    """The torch modules that a function is, or refers to, directly or through one holder.
+
+    They come without their wrappers, whose own mode changes nothing.
+    """
+    if "torch" not in sys.modules:
+        return []
+    module = sys.modules["torch"].nn.Module
+    near = [item for layer in layers(function) for item in _referred_to(layer)]
+    near += [unwrapped(item) for item in near if callable(item)]
+    holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
+    near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
+    bare = (unwrapped(item) for item in near if isinstance(item, module))
+    return list({id(item): item for item in bare}.values())
+
+
+def _referred_to(function: Any) -> list[Any]:
+    near = [function, getattr(function, "__self__", None)]
+    if isinstance(function, partial):
+        near += [*function.args, *function.keywords.values()]
+    if is_torchscript(function) and hasattr(function, "owner"):
+        near.append(sys.modules["torch"].jit._recursive.wrap_cpp_module(function.owner))
+    if inspect.isfunction(function):
+        with suppress(ValueError):  # a name in the closure that is not bound yet
+            scope = inspect.getclosurevars(function)
+            near += [*scope.nonlocals.values(), *scope.globals.values()]
+    return near
+
+
+def is_uninitialised(tensor: Any) -> bool:
+    """Whether this is a weight of a lazy torch module, which has no shape until the first call."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].nn.parameter.is_lazy(tensor))
+
+
+def device_of(function: Any) -> Any:
+    weights = (weight for module in torch_modules(function) for weight in module.parameters())
+    return next((weight.device for weight in weights), None)
+
+
+def no_gradients() -> AbstractContextManager[Any]:
+    return sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global generators of random, NumPy and torch, and put them back afterwards."""
+    torch = sys.modules.get("torch")
+    generators = [torch.default_generator, *torch.cuda.default_generators] if torch else []
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_states = [generator.get_state() for generator in generators]
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    for generator in generators:
+        generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        for generator, state in zip(generators, torch_states, strict=True):
+            generator.set_state(state)

@@ -1,0 +1,85 @@
+"""Which probe tries which claim, for which kind of subject."""
+
+import pkgutil
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding
+from redkey_spec.claim import Claim
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.signatures import how_to_pass, signature_of
+
+P = TypeVar("P", bound=Callable[[ProbeContext[Any]], Finding])
+
+# What a subject would have to add for a claim to be tried; empty if nothing.
+SkipReason = Callable[[Any], str]
+
+
+class Probe(NamedTuple):
+    run: Callable[[ProbeContext[Any]], Finding]
+    skip_reason: SkipReason
+
+
+_PROBES: dict[tuple[Claim, type[Subject]], Probe] = {}
+_DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Probe]]] = {}
+
+
+def probe(
+    claim: Claim, *kinds: type[Subject], needs: SkipReason = lambda _: ""
+) -> Callable[[P], P]:
+    """Make the decorated function the probe of `claim` for these kinds of subject."""
+
+    def register(function: P) -> P:
+        _PROBES.update({(claim, kind): Probe(function, needs) for kind in kinds})
+        return function
+
+    return register
+
+
+def declared(*keywords: str) -> SkipReason:
+    """For `needs`: the subject must have been given these keywords."""
+
+    def reason(subject: Subject) -> str:
+        missing = [f"`{keyword}=`" for keyword in keywords if getattr(subject, keyword) is None]
+        return f"Give the subject {' and '.join(missing)}." if missing else ""
+
+    return reason
+
+
+def named(function: str, argument: str) -> SkipReason:
+    """For `needs`: this function of the subject must name this argument."""
+
+    def reason(subject: Subject) -> str:
+        if subject.accepts(function, argument):
+            return ""
+        advice = f"Let `{function}` take a `{argument}` argument."
+        if function not in subject.extras:
+            return advice
+        signature, given = signature_of(getattr(subject, function)), subject.CALLS[function].given
+        return f"{advice} {how_to_pass(argument, signature, given)}".rstrip()
+
+    return reason
+
+
+def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Probe]]) -> None:
+    """Subjects of this kind get `further(subject)` too: the probes of a subject that they hold."""
+    _DELEGATES[kind] = further
+
+
+def probes_for(subject: Subject) -> dict[Claim, Probe]:
+    import_all("redkey_properties.probes")
+    probes = {claim: found for (claim, kind), found in _PROBES.items() if isinstance(subject, kind)}
+    for kind, further in _DELEGATES.items():
+        if isinstance(subject, kind):
+            probes |= further(subject)
+    return probes
+
+
+@cache
+def import_all(package: str) -> None:
+    """Import every module below a package, so that its decorators run."""
+    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)

@@ -1,0 +1,194 @@
+"""Exact binomial tests, with intervals and power, inside one claim's false-alarm budget.
+
+A share may pool draws with different chances. The binomial test at their mean chance is then
+conservative (Hoeffding, 1956, "On the distribution of the number of successes in independent
+trials"), and so it is for draws without replacement.
+"""
+
+import itertools
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
+from redkey_spec.evidence import Rate
+
+# Each claim's fixed share of the false-alarm budget: a run of 100 statistical claims errs with
+# probability at most 1e-6, and a claim gives the same verdict when it is run alone.
+ALPHA = 1e-8
+POWER = 0.99
+_LONGEST_SERIES = 20  # that is kept as evidence
+
+
+@cache
+def special() -> Any:
+    """SciPy's special functions: the tails of `scipy.stats.binom`, at a third of its import."""
+    return import_module("scipy.special")
+
+
+@dataclass(frozen=True)
+class Share:
+    """`hits` of `trials`, whose true share should be from `least` to `most`."""
+
+    name: str
+    hits: int
+    trials: int
+    least: float
+    most: float
+    by: str = ""
+    at: str = ""
+
+    @property
+    def p_value(self) -> float:
+        too_many = at_least(self.hits, self.trials, self.most)
+        too_few = at_least(self.trials - self.hits, self.trials, 1 - self.least)
+        return min(1.0, 2 * too_many, 2 * too_few)
+
+    def thinned(self, part: float) -> "Share":
+        """The same share, if only this part of its trials are draws of their own."""
+        return replace(self, hits=round(part * self.hits), trials=round(part * self.trials))
+
+    def rate(self, alpha: float) -> Rate:
+        hits, trials, misses = self.hits, self.trials, self.trials - self.hits
+        estimate = hits / trials
+        above = _detectable(trials, self.most, alpha)
+        below = _detectable(trials, 1 - self.least, alpha)
+        return Rate(
+            self.name,
+            expected=min(max(estimate, self.least), self.most),
+            estimate=estimate,
+            low=_chance(hits, trials, alpha / 2),  # Clopper and Pearson's interval
+            high=1 - _chance(misses, trials, alpha / 2),
+            samples=trials,
+            p_value=self.p_value,
+            detectable=max(above, below),
+            by=self.by,
+            at=self.at,
+        )
+
+
+def clumped(name: str, hits: float, trials: float, least: float, most: float, size: float) -> Share:
+    """A share whose hits come in runs of mean `size`, scaled down to the information that it holds.
+
+    Runs of geometric length have 2 * size - 1 times the binomial variance; Poisson ones have less.
+    """
+    return Share(name, round(hits), round(trials), least, most).thinned(1 / (2 * size - 1))
+
+
+def at_least(hits: int, trials: int, chance: float) -> float:
+    """P(X >= hits) for a binomial X."""
+    if not 0 < hits <= trials:
+        return float(hits <= 0)
+    return float(special().betainc(hits, trials - hits + 1, min(max(chance, 0.0), 1.0)))
+
+
+def _chance(hits: int, trials: int, tail: float) -> float:
+    """The chance at which P(X >= hits) is `tail`."""
+    return float(special().betaincinv(hits, trials - hits + 1, tail)) if hits else 0.0
+
+
+def _detectable(trials: int, chance: float, alpha: float) -> float:
+    """How far above `chance` the truth must be for the test to reject with probability POWER."""
+    counts = range(trials + 1)
+    critical = bisect_left(counts, True, key=lambda k: at_least(k, trials, chance) <= alpha / 2)
+    return (_chance(critical, trials, POWER) if critical <= trials else 1.0) - chance
+
+
+def series(
+    name: str,
+    by: str,
+    places: Sequence[str],
+    group: ArrayLike,
+    hits: ArrayLike,
+    least: ArrayLike,
+    most: ArrayLike,
+    trials: ArrayLike = 1,
+) -> list[Share]:
+    """Pool observations by `group`, an index into `places`. `least` and `most` are mean hits."""
+    index = np.asarray(group, np.intp)
+    sums = (
+        np.bincount(index, np.broadcast_to(values, index.shape), len(places))
+        for values in (hits, trials, least, most)
+    )
+    return [
+        Share(name, round(seen), round(count), float(low / count), float(high / count), by, place)
+        for place, seen, count, low, high in zip(places, *sums, strict=True)
+        if count
+    ]
+
+
+def bands(values: ArrayLike, singles: int = 4) -> tuple[list[str], Any]:
+    """Names and indexes of bands of positive numbers: the first few alone, then doubling."""
+    numbers = np.asarray(values)
+    edges = list(range(1, singles + 2))
+    while edges[-1] <= numbers.max(initial=0):
+        edges.append(2 * edges[-1] - 1)
+    names = [
+        str(low) if high == low + 1 else f"{low}-{high - 1}"
+        for low, high in itertools.pairwise(edges)
+    ]
+    return names, np.searchsorted(edges, numbers, side="right") - 1
+
+
+def judge(
+    main: Sequence[Share],
+    details: Iterable[Share] = (),
+    *,
+    needed: float,
+    alpha: float = ALPHA,
+) -> Finding:
+    """Test them all. Half of `alpha` goes to the main shares, and half to the details.
+
+    If a main share could be off by `needed` and go unseen, the sample is too small for a pass.
+    """
+    groups = [[share for share in group if share.trials] for group in (main, details)]
+    tests = [(share, alpha / 2 / len(group)) for group in groups for share in group]
+    rejected = [(share, level) for share, level in tests if share.p_value <= level]
+    worst = min(rejected, key=lambda test: (test[0] not in main, test[0].p_value), default=None)
+    sizes = Counter((share.name, share.by) for share, _ in tests)
+    rates = {
+        share: share.rate(level)
+        for share, level in tests
+        if sizes[share.name, share.by] <= _LONGEST_SERIES or (share, level) == worst
+    }
+    if worst:
+        culprit = worst[0]
+        related = [
+            rate
+            for share, rate in rates.items()
+            if share in main or (share.name, share.by) == (culprit.name, culprit.by)
+        ]
+        return failed(f"{_estimate(rates[culprit])}, but should be {_range(culprit)}.", *related)
+    if not groups[0]:
+        return inconclusive("There was nothing to count.")
+    weakest = max((rates[share] for share in groups[0]), key=lambda rate: rate.detectable)
+    power = f"a deviation of {100 * weakest.detectable:.2g} points would have shown"
+    if weakest.detectable > needed:
+        too_few = f"The sample of {weakest.samples:,} is too small: only {power}."
+        return inconclusive(too_few, *rates.values())
+    return passed(f"{_estimate(rates[groups[0][0]])}; {power}.", *rates.values())
+
+
+def _estimate(rate: Rate) -> str:
+    where = f" ({rate.by}: {rate.at})" if rate.by else ""
+    return (
+        f"The share of {rate.name}{where} is {percent(rate.estimate)} "
+        f"({percent(rate.low)} to {percent(rate.high)}, of {rate.samples:,})"
+    )
+
+
+def _range(share: Share) -> str:
+    if share.least <= 0 < share.most:
+        return f"at most {percent(share.most)}"
+    return " to ".join(dict.fromkeys([percent(share.least), percent(share.most)]))
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.2f}".rstrip("0").rstrip(".") + "%"

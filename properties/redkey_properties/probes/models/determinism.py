@@ -1,0 +1,157 @@
+"""Probes for whether a model is a function of its input alone."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, Stop, failed, variant
+from redkey_properties.engine.registry import probe
+from redkey_properties.probes.models.harness import noise
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.counterexample import (
+    find_counterexample,
+    with_rounding,
+)
+from redkey_properties.probes.models.harness.evidence import show
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.probes.models.harness.search_space import (
+    SearchSpace,
+    wide_cases,
+    with_padding,
+)
+from redkey_properties.probes.models.harness.stale_cache import keyed_on_ids
+from redkey_properties.probes.models.harness.stepping import stepped
+from redkey_spec.claims import determinism
+from redkey_spec.inputs import ModelInputs
+from redkey_spec.relations import Same
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.base import Function
+from redkey_spec.subjects.models import Model
+
+
+class _Drift:
+    """Judges `Same` between calls on one input, which may differ only by the order of sums."""
+
+    def __init__(self, runner: ModelRunner) -> None:
+        self.runner = runner
+        self.rounding = 0.0  # the largest difference that was put down to that
+
+    def check(self, inputs: ModelInputs, same: Same, when: str) -> Finding | None:
+        moved = self.runner.gap(same.one, same.other)
+        if moved.max() <= noise.drift_limit(self.runner):
+            self.rounding = max(self.rounding, float(moved.max()))
+            return None
+        row, slot = divmod(int(moved.argmax()), moved.shape[1])
+        message = f"Output {slot} of row {row} moved by {moved.max():.1e} {when}."
+        return failed(message, show(inputs, marked=(slot,), about=row))
+
+    def between_calls(self, case: InputCase) -> Finding | None:
+        inputs = self.runner.build_inputs(case)
+        same = determinism.repeats(self.runner.run, inputs)
+        return self.check(inputs, same, "from one call to the next")
+
+
+@probe(determinism.repeats, Model)
+def repeats(context: ProbeContext[Model]) -> Finding:
+    runner = ModelRunner(context)
+    drift = _Drift(runner)
+    space = SearchSpace(
+        prefixes=(False, runner.accepts("prefix")),
+        packings=(False, runner.accepts("documents")),
+        budget_weight=0.5,
+        try_longest=runner.small,
+        always_try=wide_cases(runner),
+    )
+    finding = find_counterexample(runner, with_padding(runner, space), drift.between_calls)
+    if finding.verdict is Verdict.FAIL:
+        # A drift is no matter of the input alone, so no input is known to be clear of it.
+        return replace(finding, smallest=None).plus(note=_cause_of_drift(runner, finding.smallest))
+    if finding.verdict is Verdict.PASS and drift.rounding:
+        return variant("rounding", f"Calls differ by up to {drift.rounding:.0e}.")
+    return finding
+
+
+def _cause_of_drift(runner: ModelRunner, case: InputCase | None) -> str:
+    """What stops the drift, where it shows every time."""
+    if case is None:
+        return ""
+    with _in_eval_mode(runner.model.forward):
+        if not _Drift(runner).between_calls(case):
+            return "Likely cause: training mode. The drift stops after model.eval()."
+    if not _Drift(ModelRunner(runner.context, seeded=True)).between_calls(case):
+        return "It draws random numbers: fixing the global generators stops the drift."
+    return "Fixing the global random generators does not stop the drift."
+
+
+@contextmanager
+def _in_eval_mode(forward: Function) -> Iterator[None]:
+    parts = (part for module in frameworks.torch_modules(forward) for part in module.modules())
+    training = [part for part in parts if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+@probe(determinism.no_trace, Model)
+def no_trace(context: ProbeContext[Model]) -> Finding:
+    runner = ModelRunner(context)
+    drift, (first, first_outputs) = _Drift(runner), runner.output_profile.first
+    first_outputs = runner.cleaned(first_outputs.copy(), first)
+
+    def test(case: InputCase) -> Finding | None:
+        def other_calls() -> None:
+            size = f"{case.rows} x {case.length} tokens"
+            when = f"between the start of the run and a call after {size}"
+            if finding := drift.check(first, Same(first_outputs, runner.run(first)), when):
+                raise Stop(finding)
+            # What is remembered by shape is now replaced by that of other tokens and padding.
+            runner.exercise(replace(case, layout=case.layout + 1))
+
+        inputs = runner.build_inputs(case)
+        same = determinism.no_trace(runner.run, inputs, other_calls)
+        return drift.check(inputs, same, "after another input of the same shape")
+
+    finding = find_counterexample(
+        runner, with_padding(runner, SearchSpace(budget_weight=0.8)), test
+    )
+    finding = with_rounding(finding, drift.rounding)
+    finding = finding.unless(lambda: keyed_on_ids(runner, runner.run, runner.sides))
+    finding = finding.unless(lambda: _trace_of_other_functions(runner))
+    # A trace is in every later call, so no input is clear of it.
+    return replace(finding, smallest=None) if finding.verdict is Verdict.FAIL else finding
+
+
+def _trace_of_other_functions(runner: ModelRunner) -> Finding | None:
+    """Whether `forward` gives another answer once `step` or another function has been called."""
+    watched = runner.build_inputs(runner.small_case(4))
+    before = runner.run(watched)
+    # Rows of another length or number may be what leaves the trace.
+    cases = [runner.small_case(3)] + [
+        runner.small_case(runner.budget.longest - 1, rows=2)
+    ] * runner.small
+    for case in cases:
+        for name, call in _other_calls(runner, runner.build_inputs(case)).items():
+            with suppress(Stop):  # what it raises or returns is for its own claims to judge
+                call()
+            same = Same(before, runner.run(watched))
+            if finding := _Drift(runner).check(watched, same, f"after a call of `{name}`"):
+                return finding
+    return None
+
+
+def _other_calls(runner: ModelRunner, inputs: ModelInputs) -> dict[str, Callable[[], object]]:
+    given = inputs.source if runner.has_source else inputs.ids
+    keep = inputs.source_keep if runner.has_source else inputs.keep
+    calls = {
+        "step": lambda: stepped(runner, inputs, list(range(1, inputs.ids.shape[1]))[-1:]),
+        "generate": lambda: runner.call("generate", inputs, given, 1, keep=keep),
+        "encode": lambda: runner.call("encode", inputs, given, keep=keep),
+        "loss": lambda: runner.call("loss", inputs, given, inputs.ids, keep=keep),
+    }
+    return {name: call for name, call in calls.items() if name in runner.model.extras}

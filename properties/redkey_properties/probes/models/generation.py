@@ -1,0 +1,89 @@
+"""Probes for greedy generation, alone and in a batch."""
+
+from dataclasses import replace
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, inconclusive
+from redkey_properties.engine.registry import probe
+from redkey_properties.probes.models.harness.cases import InputCase, safe_length
+from redkey_properties.probes.models.harness.counterexample import (
+    FEWEST_TOKENS,
+    find_counterexample,
+)
+from redkey_properties.probes.models.harness.generation import (
+    GenerationChecker,
+    declared_with_start,
+    generation_checker,
+)
+from redkey_properties.probes.models.harness.search_space import SearchSpace
+from redkey_spec.claims import generation
+from redkey_spec.subjects.models import Writer
+
+
+def _writes_greedily(checker: GenerationChecker, space: SearchSpace) -> Finding:
+    runner = checker.runner
+    # The text must stay as clear of a known failure as its prompt is.
+    # Its last token is never fed in. A failure that needs padding or rows is left out as it is.
+    failing = (smallest for smallest in runner.context.avoided.values() if smallest.length > 1)
+    plain = runner.small_case(checker.model.max_length, space.min_rows)
+    limits = (safe_length(x.length) + 1 for x in failing if x.length > 4 or plain.may_trigger(x))
+    longest = min([checker.model.max_length, *limits])
+
+    def test(case: InputCase) -> Finding | None:
+        prompts = checker.prompts(case)
+        room = longest - prompts.ids.shape[1]
+        count = min(max(runner.rounds(replace(case, length=1, source=0)), 3), room)
+        rows = checker.write(prompts, count)
+        faults = (checker.fault(prompts, row, text, count) for row, text in enumerate(rows))
+        return next(filter(None, faults), None)
+
+    finding = find_counterexample(
+        runner, replace(space, up_to=longest - (not runner.has_source)), test
+    )
+    if longest < min(FEWEST_TOKENS, checker.model.max_length) and not finding.verdict.broken:
+        return inconclusive(f"It rests on {next(iter(runner.context.avoided)).id}, which failed.")
+    return finding
+
+
+@probe(generation.greedy, Writer, needs=declared_with_start("generate"))
+def greedy(context: ProbeContext[Writer]) -> Finding:
+    checker = generation_checker(context)
+    prefixes = (
+        False,
+        checker.runner.accepts("prefix") and checker.model.accepts("generate", "prefix"),
+    )
+    finding = _writes_greedily(
+        checker, SearchSpace(max_rows=1, prefixes=prefixes, budget_weight=1.5)
+    )
+    return finding.unless(lambda: _avoids_repeats(checker))
+
+
+def _avoids_repeats(checker: GenerationChecker) -> Finding | None:
+    """Try prompts `a b c x a b c` that go on with x: a penalty or a ban on repeats forbids it."""
+    runner = checker.runner
+    if runner.has_source or checker.model.max_length < 8:
+        return None
+    case = runner.small_case(7)
+    for draw in range(min(runner.rounds(case, least=0), 4)):
+        prompt = checker.prompts(case.redrawn(draw))
+        prompt.ids[0, 4:] = prompt.ids[0, :3]
+        for _ in range(2):  # x changes what follows, but seldom twice
+            if (best := checker.logits(prompt, [])[0].argmax()) in runner.context.ordinary_ids:
+                prompt.ids[0, 3] = best
+        if fault := checker.fault(prompt, 0, checker.write(prompt, 1)[0], 1):
+            return fault
+    return None
+
+
+@probe(generation.batch, Writer, needs=declared_with_start("generate"))
+def solo(context: ProbeContext[Writer]) -> Finding:
+    checker = generation_checker(context)
+    runner, told = (
+        checker.runner,
+        {"keep", "source_keep"} & context.subject.extras["generate"].keys(),
+    )
+    sides = runner.writing_sides if told else []
+    many = (runner.small_case(3, rows=24),) * runner.small  # for what only some prompts bring out
+    return _writes_greedily(
+        checker, SearchSpace((*sides, "none"), min_rows=2, always_try=many, budget_weight=1.5)
+    )

@@ -1,0 +1,147 @@
+"""Look for a case that breaks a test; if none does, say how hard it was tried."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from math import ceil
+
+from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed, skipped
+from redkey_properties.engine.search import falsify
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.probes.models.harness.search_space import (
+    SearchSpace,
+    any_case,
+    long_cases,
+    longest_cases,
+    short_cases,
+)
+from redkey_properties.probes.models.harness.shrink import shrink
+from redkey_spec.results import Verdict
+
+# Shorter rows can show a fault, but too little for a pass, if a known failure leaves no others.
+FEWEST_TOKENS = 4
+# The parts of a claim's budget. Most faults show on short rows, which are also the cheapest.
+_SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
+# What Hypothesis draws for an ordinary claim however slow the model, in each profile.
+_FEWEST_DRAWN = 2, 4, 40
+
+# Returns nothing if the claim holds in this case.
+Test = Callable[[InputCase], Finding | None]
+# Adds grids and likely causes to a failure. It costs calls, so it runs once, at the end.
+Explain = Callable[[ModelRunner, InputCase, Finding], Finding]
+
+
+def find_counterexample(
+    runner: ModelRunner, space: SearchSpace, test: Test, explain: Explain | None = None
+) -> Finding:
+    search = _Search(runner, space, test)
+    if found := search.run():
+        if not found[1].verdict.broken:  # the test gave up
+            return found[1]
+        case, finding = shrink(runner, search.outcome, *found)
+        if explain and finding.verdict is Verdict.FAIL:
+            with suppress(Stop):
+                return explain(runner, case, finding)
+        return finding
+    known = " and ".join(search.avoided)
+    if known and max((case.length for case in search.tried), default=0) < FEWEST_TOKENS:
+        return inconclusive(f"It rests on {known}, which failed.")
+    if not search.tried:
+        return inconclusive(f"Rows of {runner.budget.longest:,} tokens are too short to try this.")
+    left_out = f" Inputs that may break {known} were left out." if known else ""
+    return search.doubt or passed(search.coverage() + left_out)
+
+
+def with_rounding(finding: Finding, rounding: float) -> Finding:
+    """A pass says how large a difference was put down to rounding."""
+    if finding.verdict is not Verdict.PASS or not rounding:
+        return finding
+    return replace(
+        finding, message=f"{finding.message} Rounding moved outputs by up to {rounding:.0e}."
+    )
+
+
+class _Search:
+    def __init__(self, runner: ModelRunner, space: SearchSpace, test: Test) -> None:
+        self.runner, self.space, self.test = runner, space, test
+        self.allowance = space.budget_weight * runner.budget.share
+        self.tried: list[InputCase] = []
+        self.doubt: Finding | None = None  # the first thing that could not be decided
+        self.avoided: dict[str, None] = {}  # the known failures that ruled a case out, in order
+        self.planned = 0  # how many of the tried cases were not drawn
+        self.spent_on_planned = 0.0
+
+    def outcome(self, case: InputCase) -> Finding | None:
+        """Nothing if the claim holds, and `skipped` for a case that is ruled out."""
+        if not self.space.allows(self.runner, case):
+            return skipped("The claim is not about this case.")
+        for claim, smallest in self.runner.context.avoided.items():
+            if case.may_trigger(smallest):
+                self.avoided[claim.id] = None
+                return skipped(f"It may break {claim.id}.")
+        self.tried.append(case)
+        try:
+            return self.test(case)
+        except Stop as stop:
+            if not stop.finding.verdict.broken:
+                raise
+            return stop.finding
+
+    def run(self) -> tuple[InputCase, Finding] | None:
+        runner, space = self.runner, self.space
+        fewest = ceil(runner.context.effort(*_FEWEST_DRAWN) * min(space.budget_weight, 1))
+        affordable = int(_DRAWN * self.allowance / runner.budget.cost(1, 1))
+
+        def drawn_enough() -> bool:
+            spent = runner.spent - self.spent_on_planned
+            return len(self.tried) - self.planned >= fewest and spent >= _DRAWN * self.allowance
+
+        # Hypothesis does not shrink an explicit case, so `shrink` does, and the drawn ones too.
+        return falsify(
+            runner.context,
+            any_case(runner, space),
+            self._failure,
+            max(fewest, affordable),
+            shrinks=0,
+            explicit=self._planned_cases(),
+            until=drawn_enough,
+            skip_simplest=True,
+        )
+
+    def _failure(self, case: InputCase) -> Finding | None:
+        finding = self.outcome(case)
+        if finding and finding.verdict is Verdict.INCONCLUSIVE:
+            self.doubt = self.doubt or finding
+        return finding if finding and finding.verdict.broken else None
+
+    def _planned_cases(self) -> Iterator[InputCase]:
+        runner, space = self.runner, self.space
+        # However slow the model, a major claim is tried on two kinds of padding.
+        paths = min(len(space.paddings), 2 if space.budget_weight > 1.5 else 1)
+        for cases, part, at_least in (
+            (space.try_first, 0, len(space.try_first)),
+            (short_cases(runner, space), _SHORT, paths),
+            (space.always_try, 0, len(space.always_try)),
+            (longest_cases(runner, space), _LONGEST, int(space.try_longest)),
+            (long_cases(runner, space), _LONG, 0),
+        ):
+            limit, due = runner.spent + part * self.allowance, len(self.tried) + at_least
+            for case in cases:
+                affordable = runner.spent + 2 * runner.cost(case) <= limit  # a test takes two calls
+                if (affordable or len(self.tried) < due) and case not in self.tried:
+                    yield case
+        self.planned, self.spent_on_planned = len(self.tried), runner.spent
+
+    def coverage(self) -> str:
+        lengths, limit = [case.length for case in self.tried], self.runner.model.max_length
+        span = " to ".join(dict.fromkeys(f"{length:,}" for length in (min(lengths), max(lengths))))
+        inputs = "1 input" if len(lengths) == 1 else f"{len(lengths)} inputs"
+        words = [f"Held on {inputs} of {span} tokens"]
+        if max(lengths) < limit:
+            words[0] += f" (of {limit:,})"
+        if (rows := max(case.rows for case in self.tried)) > 1:
+            words.append(f"in batches of up to {rows}")
+        if sides := sorted({case.padding for case in self.tried} - {"none"}):
+            words.append(f"with {'/'.join(sides)} padding")
+        return f"{', '.join(words)}. Hypothesis drew {len(lengths) - self.planned} of them."

@@ -1,0 +1,294 @@
+"""Builds inputs for a model, runs it, and measures how far its outputs moved."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.probes.models.harness.budget import budget_for
+from redkey_properties.probes.models.harness.cases import (
+    InputCase,
+    Stream,
+    numbered_runs,
+    padded,
+    positions_of,
+)
+from redkey_properties.probes.models.harness.evidence import show
+from redkey_properties.probes.models.harness.outputs import read_outputs
+from redkey_spec.claims import output, padding
+from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
+from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.relations import Moved
+from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
+
+_SMALL = 10_000_000  # parameters; below it a call takes milliseconds, so thousands are affordable
+_CASES_IN_A_SHARE = 6  # so that no one case uses up a claim's budget
+_BAN = 100  # times the largest other logit: no model learns one so low, so it was set
+_FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
+
+
+@dataclass(frozen=True)
+class OutputProfile:
+    """What a first look at a model shows."""
+
+    precision: Precision
+    width: int
+    banned: Mask  # [D], logits pinned far below the rest, which would drown them
+    ban: Floats  # [banned], below which such a logit still counts as banned
+    scale: float  # the RMS of a typical output
+    first: tuple[ModelInputs, Floats]  # the first input of all, which no other came before
+
+
+class ModelRunner:
+    """Runs `forward`, or an encoder-decoder's `encode`, which is then treated as an encoder."""
+
+    def __init__(
+        self, context: ProbeContext[Model], function: str = "forward", seeded: bool = False
+    ) -> None:
+        """If `seeded`, every call starts from the same state of the global random generators."""
+        self.context, self.model, self.function = context, context.subject, function
+        self.seeded = seeded
+        self.causal = function == "forward" and not isinstance(self.model, Encoder)
+        self.has_source = function == "forward" and isinstance(self.model, EncoderDecoder)
+        self.budget = context.cached(budget_for)
+        self._spent = 0.0
+
+    @property
+    def spent(self) -> float:
+        """The nominal cost of the calls so far."""
+        return self._spent
+
+    def accepts(self, argument: str) -> bool:
+        return self.model.accepts(self.function, argument)
+
+    @cached_property
+    def sides(self) -> tuple[str, ...]:
+        """The kinds of padding that the model can be told about."""
+        told = (
+            self.model.knows_padding if self.function == "forward" else self.model.extras["encode"]
+        )
+        if not told:
+            return ()
+        side = self.model.padding
+        return ("right", "left", "mixed") if side == "both" else (side,)
+
+    @property
+    def writing_sides(self) -> list[str]:
+        """Text is written after left padding, or from a source with any."""
+        return [side for side in self.sides if self.has_source or side == "left"]
+
+    def rounds(self, case: InputCase, least: int = 1) -> int:
+        """How many calls of this size one case can afford."""
+        return max(
+            least, int(case.effort * self.budget.share / _CASES_IN_A_SHARE / self.cost(case))
+        )
+
+    @property
+    def small(self) -> bool:
+        return self.budget.size < _SMALL
+
+    @property
+    def patience(self) -> int:
+        """How many draws must show no effect. A small model may attend to one token at a time."""
+        return 96 if self.small else 12
+
+    @property
+    def full_attention(self) -> int:
+        """The longest row in which neither a declared window nor a chunk hides a token."""
+        model = self.model
+        return min(filter(None, (model.window, model.chunk, model.max_length)))
+
+    def cost(self, case: InputCase) -> float:
+        return self.budget.cost(case.rows, max(case.length, case.source))
+
+    def generator(self, stream: Stream, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.context.seed, stream, *key])
+
+    def tokens(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Ids:
+        """Ordinary ids, with the two ends of the vocabulary favoured."""
+        ordinary = self.context.ordinary_ids
+        index = rng.integers(-len(ordinary) // 16, len(ordinary) * 17 // 16, size=shape)
+        return np.take(ordinary, index, mode="clip")
+
+    def build_inputs(self, case: InputCase) -> ModelInputs:
+        layout = self.generator(Stream.LAYOUT, case.layout)
+        draw = self.generator(Stream.TOKENS, case.layout, case.draw)
+        side = case.padding
+        source_side = side if self.accepts("source_keep") else "none"
+        source_keep = padded(layout, case, case.source, source_side)
+        if self.has_source and side != "none":  # a target is padded on the right
+            side = "right" if self.accepts("keep") else "none"
+        keep = padded(layout, case, case.length, side)
+        documents = numbered_runs(layout, keep, case.documents)
+        ids, source = (self._filled(draw, real) for real in (keep, source_keep))
+
+        # An argument with a default is left out, unless the input can't be understood without it.
+        needed = {
+            "keep": not keep.all(),
+            "source_keep": not (source_keep if self.has_source else keep).all(),
+            "positions": not keep[:, 0].all() or case.documents > 1,
+            "documents": case.documents > 1,
+            "prefix": case.prefix > 0,
+        }
+        return ModelInputs(
+            ids=ids,
+            keep=keep,
+            segments=numbered_runs(layout, keep, 2 if self.accepts("segments") else 1),
+            documents=documents,
+            positions=positions_of(keep, documents),
+            source=source,
+            source_keep=source_keep,
+            prefix=case.prefix,
+            optional=(*case.optional, *(name for name in needed if needed[name])),
+        )
+
+    def _filled(self, rng: np.random.Generator, keep: Mask) -> Ids:
+        ids = self.tokens(rng, keep.shape)
+        return ids if self.model.pad_id is None else np.where(keep, ids, self.model.pad_id)
+
+    def others(self, inputs: ModelInputs, rng: np.random.Generator) -> ModelInputs:
+        """The same inputs with another ordinary token in every slot."""
+        ordinary = self.context.ordinary_ids
+
+        def other(old: Ids) -> Ids:
+            index = np.searchsorted(ordinary, old) + rng.integers(1, len(ordinary), old.shape)
+            return ordinary[index % len(ordinary)]
+
+        source = other(inputs.source) if self.has_source else inputs.source
+        return replace(inputs, ids=other(inputs.ids), source=source)
+
+    def vary(
+        self,
+        inputs: ModelInputs,
+        rng: np.random.Generator,
+        ids: Mask | bool = False,
+        source: Mask | bool = False,
+    ) -> ModelInputs:
+        return inputs.changed(self.others(inputs, rng), ids, source)
+
+    def call(
+        self, function: str, inputs: ModelInputs, *given: Any, steps: int = 0, **instead: Any
+    ) -> Any:
+        """Call a function with the arguments that it needs, and those that are switched on.
+
+        `steps` is the number of tokens that it will write.
+        """
+        offers = vars(inputs) | instead
+        arguments = {
+            name: offers[name]
+            for name, needed in self.model.extras[function].items()
+            if needed or name in inputs.optional
+        }
+        rows, length = inputs.ids.shape
+        self._spent += self.budget.cost(rows, max(length, inputs.source.shape[1]))
+        self._spent += steps * self.budget.cost(rows, 1)
+        with frameworks.seeded(0) if self.seeded else nullcontext():
+            return self.context.call(function, *given, **arguments)
+
+    def returned(self, inputs: ModelInputs) -> Any:
+        if self.has_source:
+            return self.call("forward", inputs, inputs.source, inputs.ids)
+        return self.call(self.function, inputs, inputs.ids, source_keep=inputs.keep)
+
+    def raw(self, inputs: ModelInputs) -> Floats:
+        """Outputs [B,T,D] as the model gave them."""
+        return read_outputs(self.returned(inputs), self.function, *inputs.ids.shape)
+
+    def run(self, inputs: ModelInputs) -> Floats:
+        """Outputs [B,T,D] that are fit to compare."""
+        _ = self.output_profile  # the first look must come first
+        return self.cleaned(self.raw(inputs), inputs)
+
+    def exercise(self, case: InputCase) -> None:
+        """Stop the probe unless a case's outputs are well formed and finite."""
+        self.run(self.build_inputs(case))
+
+    def cleaned(self, outputs: Floats, inputs: ModelInputs) -> Floats:
+        """Zero what is never judged, and stop at whatever else is not a finite number."""
+        if not output.shape(outputs, len(outputs), outputs.shape[1], self.output_profile.width):
+            widths = f"{outputs.shape[2]} wide here, and {self.output_profile.width} wide before"
+            raise Stop(failed(f"Outputs are {widths}.", show(inputs)))
+        banned = outputs[..., self.output_profile.banned]
+        outputs[..., self.output_profile.banned] = np.where(
+            banned <= self.output_profile.ban, 0, banned
+        )
+        if not (finite := padding.finite(outputs, inputs.keep)).all():
+            row, slot = np.argwhere(~finite)[0].tolist()
+            token, vector = inputs.ids[row, slot], outputs[row, slot]
+            value = vector[np.isfinite(vector).argmin()]
+            message = f"Output {slot} of row {row}, at id {token}, holds {value}."
+            raise Stop(failed(message, show(inputs, marked=(slot,), about=row)))
+        outputs[~inputs.keep] = 0
+        return outputs
+
+    def run_both(self, one: ModelInputs, other: ModelInputs) -> tuple[Floats, Floats]:
+        """Two inputs of one shape, under the same rounding as far as that can be arranged."""
+        if not self.precision.shared_scales:
+            return self.run(one), self.run(other)
+        first, second = np.split(self.run(one.above(other)), 2)
+        return first, second
+
+    def movement(self, relation: Moved) -> Floats:
+        """How far each watched output moves, [B,T]; 0 for the others."""
+        before, after = self.run_both(relation.before, relation.after)
+        return self.gap(before, after[:, relation.order]) * relation.watched
+
+    def gap(self, one: Floats, other: Floats) -> Floats:
+        """How far apart two outputs [..., D] are, relative to their size: [...]."""
+        gaps = _rms(one - other)
+        return gaps / np.maximum(_rms(one), self.output_profile.scale) if gaps.any() else gaps
+
+    @cached_property
+    def output_profile(self) -> OutputProfile:
+        return self.context.cached(_first_look, self.function)
+
+    @property
+    def precision(self) -> Precision:
+        return self.output_profile.precision
+
+    def small_case(self, length: int, rows: int = 1, draw: int = 0) -> InputCase:
+        """An unpadded case, cut down to what the model accepts."""
+        length = min(length, self.model.max_length)
+        return InputCase(length, rows, source=min(length, 5) * self.has_source, draw=draw)
+
+
+def _rms(values: Floats) -> Floats:
+    squares = np.einsum("...d,...d->...", values, values)
+    if not np.isfinite(squares).all():  # float32 overflows on outputs beyond 1e19
+        squares = np.einsum("...d,...d->...", values, values, dtype=np.float64)
+    return np.asarray(np.sqrt(squares / values.shape[-1]))
+
+
+def _first_look(context: ProbeContext[Model], function: str) -> OutputProfile:
+    runner = ModelRunner(context, function)
+    inputs = runner.build_inputs(runner.small_case(8))
+    # A library's very first call may round otherwise: torch's first tanh can be 5e-5 off.
+    runner.returned(inputs)
+    returned = frameworks.unwrap(runner.returned(inputs))
+    outputs = read_outputs(returned, function, *inputs.ids.shape)  # [1,T,D]
+    usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
+    pinned = (outputs[0] == outputs[0, 0]).all(axis=0)
+    banned = pinned & (outputs[0, 0] < -_BAN * abs(usable[:, ~pinned]).max(initial=0))
+    banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
+    usable[:, banned] = 0
+    declared = context.subject.precision or _precision_of(frameworks.dtype_name(returned), usable)
+    scale = float(np.median(_rms(usable))) or 1.0
+    ban = outputs[0, 0, banned] / 2
+    return OutputProfile(
+        PRECISIONS[declared], outputs.shape[2], banned, ban, scale, (inputs, outputs)
+    )
+
+
+def _precision_of(dtype: str, outputs: Floats) -> str:
+    """The output's dtype, or the shorter one that it was evidently widened from."""
+    mantissas = np.unique(np.frexp(outputs)[0])
+    if len(mantissas) > _FEWEST_MANTISSAS and (outputs % 1).any():
+        for name, bits in (("bfloat16", 8), ("float16", 11)):
+            if not (mantissas * 2**bits % 1).any():
+                return name
+    return dtype if dtype in ("float64", "float16", "bfloat16") else "float32"

@@ -1,0 +1,151 @@
+"""From a case that fails to the smallest one, and the conditions under which the claim holds."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+from redkey_properties.engine.findings import Finding
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.probes.models.harness.search_space import optional_arguments
+from redkey_spec.results import Verdict
+
+_SHORT = 6  # up to this length every shape is tried; beyond it the length is bisected
+_EFFORT = 3  # a smaller case must not pass only for being sampled more thinly
+
+
+def shrink(
+    runner: ModelRunner,
+    outcome: Callable[[InputCase], Finding | None],
+    case: InputCase,
+    first: Finding,
+) -> tuple[InputCase, Finding]:
+    """`outcome` is nothing where the claim holds, and `skipped` for a case that is ruled out."""
+    found = case = replace(case, effort=_EFFORT)
+
+    def fails(candidate: InputCase) -> Finding | None:
+        finding = outcome(candidate)
+        return finding if finding and finding.verdict is first.verdict else None
+
+    @cache
+    def failure(candidate: InputCase) -> Finding | None:
+        return first if candidate == found else fails(candidate)
+
+    while simpler := next(filter(failure, _simpler(case, optional_arguments(runner))), None):
+        case = simpler
+    for side in ("length", "source", "rows"):
+        case = _bisected(case, side, failure)
+
+    finding = failure(case) or first
+
+    def holds_in(other: InputCase) -> bool:
+        """One input may pass by luck of where its padding fell, so a condition takes several."""
+        longer = (0, 0, 3, 3) if other.padding != case.padding else (0, 0, 0)
+        for turn, extra in enumerate(longer):
+            found = outcome(replace(other, layout=other.layout + turn, length=other.length + extra))
+            if found and (found.verdict is not Verdict.SKIPPED or turn == 0):
+                return False
+        return True
+
+    # If it comes and goes, it means little that a neighbour or a smaller case holds.
+    if not (fails(case.redrawn(1)) and fails(case.redrawn(2))):
+        return case, finding
+    conditions = [condition for condition, other in _contrasts(runner, case) if holds_in(other)]
+    # Other claims compare it with the cases of `forward`, whose source is what `encode` reads.
+    smallest = case if runner.function == "forward" else replace(case, length=1, source=case.length)
+    return case, replace(finding, notes=(*conditions, *finding.notes), smallest=smallest)
+
+
+def _bisected(
+    case: InputCase, side: str, failure: Callable[[InputCase], Finding | None]
+) -> InputCase:
+    """The failing case whose length, source or number of rows is the least."""
+    holds, fails = min(_SHORT, getattr(case, side)), getattr(case, side)
+    while fails - holds > 1:
+        middle = (holds + fails) // 2
+        if failure(shorter := _resized(case, **{side: middle})):
+            case, fails = shorter, middle
+        else:
+            holds = middle
+    return case
+
+
+def _resized(case: InputCase, **sizes: int) -> InputCase:
+    """Other sizes, keeping what the sizes had in common."""
+    length = sizes.get("length", case.length)
+    source = sizes.get("source", length if case.source == case.length else case.source)
+    return replace(
+        case,
+        length=length,
+        source=source,
+        rows=sizes.get("rows", case.rows),
+        documents=min(case.documents, max(length, 2)),
+        prefix=min(case.prefix, max(length - 1, 2)),
+    )
+
+
+def _simpler(case: InputCase, every: tuple[str, ...]) -> Iterator[InputCase]:
+    """Scenes that are simpler in one way, the boldest step first."""
+
+    def upto(size: int) -> range:
+        return range(min(size, 1), min(size, _SHORT) + 1)
+
+    def size(candidate: InputCase) -> int:
+        return candidate.rows * (candidate.length + candidate.source)
+
+    shapes = product(upto(case.length), upto(case.rows), upto(min(case.source, 4)))
+    small = [_resized(case, length=n, rows=b, source=s) for n, b, s in shapes]
+    candidates = [
+        *sorted((candidate for candidate in small if size(candidate) < size(case)), key=size),
+        *(replace(case, rows=rows) for rows in range(1, min(case.rows, 3))),
+        replace(case, padding="none"),
+        # Padding brings arguments with it, which may be the real trigger.
+        *([replace(case, padding="none", optional=every)] if case.padding != "none" else []),
+        *(replace(case, padding=side) for side in ("right", "left") if case.padding == "mixed"),
+        replace(case, prefix=0),
+        *(replace(case, documents=count) for count in range(1, min(case.documents, 3))),
+        *(replace(case, optional=_without(case.optional, name)) for name in case.optional),
+    ]
+    return (candidate for candidate in candidates if candidate != case)
+
+
+def _without(names: tuple[str, ...], name: str) -> tuple[str, ...]:
+    return tuple(other for other in names if other != name)
+
+
+def _contrasts(runner: ModelRunner, case: InputCase) -> Iterator[tuple[str, InputCase]]:
+    """Neighbouring cases, each with what it would mean if the claim held there."""
+    if case.padding != "none":
+        yield "Holds without padding; fails with it.", replace(case, padding="none")
+    for side in runner.sides[:2]:
+        if side != case.padding and case.length <= _SHORT:
+            fails = "without" if case.padding == "none" else f"with {case.padding}"
+            note = f"Holds with {side} padding; fails {fails} padding."
+            yield note, replace(case, padding=side, rows=max(case.rows, 2))
+    if case.rows > 1:
+        fewer = replace(case, rows=case.rows - 1)
+        yield f"Holds at batch size {fewer.rows}; fails at {case.rows}.", fewer
+    if case.rows == case.length:
+        note = "Fails when the batch size equals the length; holds with one more row."
+        yield note, replace(case, rows=case.rows + 1)
+    if case.source == case.length > 1:
+        note = "Fails when source and target are equally long; holds with a longer source."
+        yield note, replace(case, source=case.source + 1)
+    if case.length > 4:
+        note = f"Holds at length {case.length - 1:,}; fails at {case.length:,}."
+        yield note, _resized(case, length=case.length - 1)
+    if case.source > 4 and case.source != case.length:
+        note = f"Holds for a source of {case.source - 1:,} tokens; fails for {case.source:,}."
+        yield note, replace(case, source=case.source - 1)
+    if case.prefix:
+        yield "Holds without a two-way prefix.", replace(case, prefix=0)
+    if case.documents > 1:
+        yield "Holds for a single document.", replace(case, documents=1)
+    for name in optional_arguments(runner):
+        if name in case.optional:
+            fewer = replace(case, optional=_without(case.optional, name))
+            yield f"Holds without `{name}`; fails when it is passed.", fewer
+        else:
+            more = replace(case, optional=(*case.optional, name))
+            yield f"Holds when `{name}` is passed; fails without it.", more

@@ -1,0 +1,69 @@
+"""Probes for the shape and the finiteness of a model's outputs."""
+
+import numpy as np
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, variant
+from redkey_properties.engine.registry import probe
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.counterexample import find_counterexample
+from redkey_properties.probes.models.harness.evidence import show
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.probes.models.harness.search_space import SearchSpace
+from redkey_spec.claims import output
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.models import Model
+
+
+@probe(output.shape, Model)
+def shape(context: ProbeContext[Model]) -> Finding:
+    runner = ModelRunner(context)
+    width = runner.output_profile.width
+
+    def test(case: InputCase) -> Finding | None:
+        outputs = runner.raw(runner.build_inputs(case))
+        if output.shape(outputs, case.rows, case.length, width):
+            return None
+        return failed(f"Outputs are {outputs.shape[2]} wide for {case.length} tokens, not {width}.")
+
+    return find_counterexample(
+        runner, SearchSpace(budget_weight=0.5, try_longest=runner.small), test
+    )
+
+
+@probe(output.finite, Model)
+def finite(context: ProbeContext[Model]) -> Finding:
+    runner = ModelRunner(context)
+    # An overflow may strike one token in a thousand, and must be met here before any other claim.
+    crowd = runner.small_case(8, rows=33)
+    crowds = tuple(map(crowd.redrawn, range(int(runner.budget.share / runner.cost(crowd)))))
+    banned = np.isinf(runner.output_profile.first[1][0, 0]) & runner.output_profile.banned
+
+    def test(case: InputCase) -> Finding | None:
+        inputs = runner.build_inputs(case)
+        if runner.run(inputs)[..., banned].any():
+            message = "A logit is minus infinity on some inputs, but not on this one."
+            return failed(message, show(inputs))
+        return None
+
+    finding = find_counterexample(
+        runner, SearchSpace(budget_weight=0.5, try_longest=True, always_try=crowds), test
+    )
+    if finding.verdict is Verdict.PASS and banned.any():
+        return variant("banned_tokens", f"{banned.sum():,} logits are always minus infinity.")
+    return finding
+
+
+@probe(output.varies, Model)
+def varies(context: ProbeContext[Model]) -> Finding:
+    runner = ModelRunner(context)
+
+    def test(case: InputCase) -> Finding | None:
+        inputs = runner.build_inputs(case)
+        for _ in range(4):
+            other = runner.others(inputs, context.rng)
+            if runner.gap(*output.varies(runner.run, inputs, other)).any():
+                return None
+        return failed("Changing every token changed no output.", show(inputs, other))
+
+    return find_counterexample(runner, SearchSpace(shortest=2, budget_weight=0.2), test)

@@ -1,0 +1,1 @@
+"""Naming or locating the cause when a port departs from the reference."""

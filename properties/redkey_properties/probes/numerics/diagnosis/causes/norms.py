@@ -1,0 +1,152 @@
+"""Faults in the kind, the epsilon and the place of a norm."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Array
+from redkey_impl.models import AnyModel, Context
+from redkey_properties.probes.numerics.diagnosis.causes.cause import (
+    At,
+    Dial,
+    cause,
+    in_ops,
+    in_parts,
+    overriding,
+)
+
+_SINGLE = {
+    r"attention\.norm": "the self-attention norms",
+    r"cross\.norm": "the cross-attention norms",
+    r"feed_forward\.norm": "the feed-forward norms",
+    "embedding_norm": "the embedding norm",
+    "final_norm": "the final norm",
+    r"lm\.norm": "the head's norm",
+}
+NORMS = {"": "", r"\d\.": "the layers' own norms", "coder": "all norms but the head's", **_SINGLE}
+SUBLAYERS = {
+    "": "",
+    "attention": "self-attention",
+    "cross": "cross-attention",
+    "feed_forward": "the feed-forward network",
+}
+
+
+def _in_norms(model: AnyModel, at: At, change: Callable[..., Array]) -> AnyModel:
+    """`change(plain, x, gain, bias, epsilon)` serves for both kinds of norm."""
+
+    def without_bias(plain: Any, x: Array, gain: Array, epsilon: float) -> Array:
+        return change(lambda x, gain, _, epsilon: plain(x, gain, epsilon), x, gain, 0, epsilon)
+
+    return in_ops(model, at, layer_norm=change, rms_norm=without_bias)
+
+
+def _epsilon_words(value: float) -> str:
+    used = "{value:g}" if value else "0, or nearly so,"
+    return (
+        f"the norm's epsilon is {used}{{where}} where the checkpoint asks for {{config.epsilon:g}}"
+    )
+
+
+@cause(_epsilon_words, parts=NORMS, dial=Dial([2e-5], [0, *np.logspace(-10, -1, 10)]))
+def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
+    return _in_norms(model, at, lambda plain, x, gain, bias, _: plain(x, gain, bias, value))
+
+
+@cause("the norm adds its epsilon outside the square root{where}", parts=NORMS)
+def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
+    def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        centred = x - x.mean(axis=-1, keepdims=True) * model.config.layout.biases
+        deviation = np.sqrt(np.square(centred).mean(axis=-1, keepdims=True))
+        return plain(x, gain, bias, epsilon * (2 * deviation + epsilon))  # (d + e)^2 - d^2
+
+    return _in_norms(model, at, change)
+
+
+@cause("the norm's variance is unbiased{where}: it divides by width - 1, not by width", parts=NORMS)
+def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
+    share = 1 - 1 / model.config.width
+
+    def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        return plain(x, gain * np.sqrt(share, dtype=x.dtype), bias, epsilon * share)
+
+    return _in_norms(model, at, change)
+
+
+@cause(
+    "this is an RMS norm{where}, which does not subtract the mean; the checkpoint has LayerNorm",
+    parts=NORMS,
+    applies=lambda config: config.layout.biases,
+)
+def rms_for_layer_norm(model: AnyModel, at: At, _: None) -> AnyModel:
+    def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        return model.ops.rms_norm("", x, gain, epsilon) + bias
+
+    return in_ops(model, at, layer_norm=change)
+
+
+@cause(
+    "this is LayerNorm{where}, which subtracts the mean; the checkpoint has an RMS norm",
+    parts=NORMS,
+    applies=lambda config: not config.layout.biases,
+)
+def layer_norm_for_rms(model: AnyModel, at: At, _: None) -> AnyModel:
+    def change(plain: Any, x: Array, gain: Array, epsilon: float) -> Array:
+        return plain(x - x.mean(axis=-1, keepdims=True), gain, epsilon)
+
+    return in_ops(model, at, rms_norm=change)
+
+
+@cause("the norm's gain is ignored{where}", parts=NORMS)
+def no_gain(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1, *rest))
+
+
+@cause("the norm multiplies by 1 + gain{where}, not by the gain")
+def gain_plus_one(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1 + gain, *rest))
+
+
+@cause("the norm's bias is missing{where}", parts=NORMS, applies=lambda c: c.layout.biases)
+def no_norm_bias(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _in_norms(model, at, lambda plain, x, gain, _, epsilon: plain(x, gain, 0, epsilon))
+
+
+@cause("normalisation is skipped{where}", parts=_SINGLE)
+def no_norm(model: AnyModel, at: At, _: None) -> AnyModel:
+    return in_parts(model, at, norm=lambda _, x: x)
+
+
+_PLACEMENTS = {
+    "before": "the norm opens the sub-layer (pre-norm){where}; it belongs after the residual",
+    "after": "the norm follows the residual (post-norm){where}; it belongs before the sub-layer",
+    "both": "the residual is taken after the norm{where}; it belongs before it",
+    "branch": "the norm comes before the residual is added{where}, on the sub-layer's output alone",
+}
+
+
+@cause(
+    _PLACEMENTS.__getitem__,
+    parts=SUBLAYERS,
+    choices=lambda config: ("after", "both") if config.layout.pre_norm else ("before", "branch"),
+)
+def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
+    def sublayer(plain: Any, name: str, branch: Any, x: Array, context: Context) -> Array:
+        def norm(x: Array) -> Array:
+            return plain.__self__.norm(f"{name}.norm", x)
+
+        if not at(name):
+            return plain(name, branch, x, context)
+        if place == "after":
+            return norm(x + branch(name, x, context))
+        if place == "branch":
+            return x + norm(branch(name, x, context))
+        return (x if place == "before" else norm(x)) + branch(name, norm(x), context)
+
+    return overriding(model, sublayer=sublayer)
+
+
+@cause("the residual connection is missing{where}", parts=SUBLAYERS)
+def no_residual(model: AnyModel, at: At, _: None) -> AnyModel:
+    return in_ops(model, at, residual=lambda _, x, branch: branch)

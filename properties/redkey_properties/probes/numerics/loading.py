@@ -1,0 +1,135 @@
+"""Handing a port a checkpoint, and treating what it returns as a model."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, Stop, errored, skipped
+from redkey_properties.engine.registry import Probe, delegate, probes_for
+from redkey_properties.probes.numerics.checkpoints import Exhibit
+from redkey_properties.probes.numerics.suite import Designs
+from redkey_spec.claim import Claim
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.presets import tiny
+from redkey_spec.errors import UsageError
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.base import Function
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subjects.port import Port
+
+_KINDS: dict[tuple[str, ...], type[Model]] = {
+    ("encoder",): Encoder,
+    ("decoder",): Decoder,
+    ("encoder", "decoder"): EncoderDecoder,
+}
+
+
+def designs(context: ProbeContext[Port]) -> Designs:
+    """Take it with `context.cached`, so that every claim sees the same checkpoints."""
+    port = context.subject
+    checkpoint = None if port.checkpoint is None else Path(port.checkpoint)
+    return Designs(
+        port.family, context.seed, context.options.profile == "thorough", port.size, checkpoint
+    )
+
+
+@contextmanager
+def loaded(context: ProbeContext[Port], exhibit: Exhibit) -> Iterator[Model]:
+    """The port on one exhibit. The folder lasts as long as the block: a port may read lazily."""
+    with ExitStack() as cleanup:
+        folder = exhibit.folder
+        if folder is None:
+            folder = Path(tempfile.mkdtemp(prefix=f"redkey-{exhibit.name}-"))
+            # A finalizer also runs at exit, should the block never end.
+            cleanup.callback(weakref.finalize(exhibit, shutil.rmtree, folder, ignore_errors=True))
+            exhibit.write(folder)
+        try:
+            yield _load(context, folder, exhibit.config)
+        except Stop as stop:
+            raise Stop(_naming(exhibit, stop.finding)) from None
+
+
+def _load(context: ProbeContext[Port], folder: Path, config: Config) -> Model:
+    returned = context.call("load", str(folder))
+    forward = returned.forward if isinstance(returned, Model) else returned
+    try:
+        return _as_model(context.subject, forward, config)
+    except UsageError as error:
+        raise Stop(errored(f"load must return a forward function. {error}")) from None
+
+
+def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
+    finding = replace(finding, message=f"On {title(exhibit)}: {finding.message}")
+    if exhibit.folder or finding.verdict is not Verdict.ERROR:
+        return finding
+    advice = (
+        "Tensors are named as `save_pretrained` names them; `redkey export` writes examples. "
+        "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`."
+    )
+    return finding.plus(note=advice)
+
+
+def title(exhibit: Exhibit) -> str:
+    config = exhibit.config
+    depth = " + ".join(map(str, config.stacks.values()))
+    sizes = f"{depth} layer{'s' * (depth != '1')}, width {config.width}, {config.heads} heads"
+    return f"the checkpoint with {exhibit.about} ({sizes})"
+
+
+def _as_model(port: Port, forward: Function, config: Config) -> Model:
+    ids = (*port.special_ids, config.pad_id)
+    model = _KINDS[config.layout.stacks](
+        forward,
+        vocab_size=config.vocab_size,
+        max_length=config.max_length,
+        layers=max(config.stacks.values()),
+        precision=port.precision,
+        arrays=port.arrays,
+        special_ids=[i for i in map(config.token, ids) if i is not None],
+    )
+    # A pad id alone would tell an `Encoder` to read padding from the ids.
+    if model.knows_padding and config.pad_id in model.special_ids:
+        return replace(model, pad_id=config.pad_id)
+    return model
+
+
+def ordinary_model(context: ProbeContext[Port]) -> Model:
+    """What the port makes of the ordinary checkpoint. Take it with `context.cached`."""
+    return context.cleanup.enter_context(loaded(context, context.cached(designs).ordinary()))
+
+
+def _black_box_probes(port: Port) -> dict[Claim, Probe]:
+    """The probes of the port's kind of model, each tried on its ordinary model."""
+
+    def borrowed(probe: Probe) -> Probe:
+        def run(context: ProbeContext[Port]) -> Finding:
+            model = context.cached(ordinary_model)
+            reason = probe.skip_reason(model)
+            return skipped(reason) if reason else probe.run(context.for_subject(model))
+
+        return Probe(run, lambda _: "")
+
+    # A claim that even the fullest `forward` can't meet, such as a cache's, is not about ports.
+    config = port.size or tiny(port.family)
+    fullest = _as_model(port, _fullest_forward(config), config)
+    probes = probes_for(fullest).items()
+    return {claim: borrowed(probe) for claim, probe in probes if not probe.skip_reason(fullest)}
+
+
+delegate(Port, _black_box_probes)
+
+
+def _fullest_forward(config: Config) -> Any:
+    if not config.layout.learned_positions:
+        return lambda source, target, source_keep, keep: None
+    if len(config.stacks) == 2:
+        return lambda source, target, source_keep, keep, positions: None
+    if config.segments > 1:
+        return lambda ids, keep, positions, segments: None
+    return lambda ids, keep, positions: None

@@ -1,0 +1,126 @@
+"""Which checkpoints a port is shown. Each brings out faults that the others would hide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from redkey_impl import checkpoints
+from redkey_impl.arrays import Weights
+from redkey_impl.weights import designed_weights
+from redkey_properties.probes.numerics import scales
+from redkey_properties.probes.numerics.checkpoints import Exhibit, Shape
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.presets import tiny
+from redkey_spec.errors import UsageError
+
+Changes = dict[str, Any]  # to the fields of a tiny configuration
+
+_USUAL = Shape()
+_PAST_THE_BUCKETS = Shape(140, 150)
+
+
+@dataclass(frozen=True)
+class Designs:
+    family: str
+    seed: int
+    thorough: bool = False
+    size: Config | None = None  # if the port takes only one
+    checkpoint: Path | None = None  # likewise
+
+    def ordinary(self) -> Exhibit:
+        """The model on which the black-box claims are tried."""
+        if self.checkpoint is None:
+            return self.design("ordinary", "ordinary weights")
+        folder = self.checkpoint
+        model = checkpoints.load(folder)
+        if model.config.family != tiny(self.family).family:
+            raise UsageError(f"Port: {folder} holds a {model.config.family} model. Correct family.")
+        own = "your own weights", model.config, lambda: model.weights
+        return Exhibit("own", *own, self.seed, _PAST_THE_BUCKETS, folder=folder)
+
+    def values(self) -> list[Exhibit]:
+        """The family's published options, at several sizes and scales. The simplest is first."""
+        ordinary = self.ordinary()
+        if ordinary.folder:
+            return [ordinary]
+        faint = self.design("tiny", "tiny activations", Shape(16, 16), scales.tiny_activations)
+        if ordinary.large:
+            return [replace(ordinary, shape=_PAST_THE_BUCKETS), faint]
+        longest = 1100 if self.thorough else 280
+        long: Changes = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
+        deep: Changes = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
+        sharp = self.design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
+        return [
+            self.design("shallow", "a shallow stack", Shape(16, 21, bare=True), layers=1),
+            ordinary,
+            faint,
+            self.design("huge", "huge activations", _USUAL, scales.huge_activations),
+            self.design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
+            self.design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
+            replace(sharp, slack=8),  # near-ties between scores magnify rounding, by luck
+            self.design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),
+        ]
+
+    def options(self) -> list[Exhibit]:
+        """One departure each from the family's first published configuration."""
+        base = tiny(self.family)
+        changes: dict[str, tuple[str, Changes]] = {
+            "epsilon": ("an epsilon of 0.001", {"epsilon": 1e-3})
+        }
+        if base.tied:
+            changes["untied"] = "an untied head", {"tied": False, "scale_output": False}
+        if len(base.stacks) == 2:
+            changes["uneven"] = "a decoder deeper than its encoder", {"decoder_layers": 2}
+        if base.family == "t5":
+            changes["head-width"] = "a head width that is not width / heads", {"head_width": 12}
+            changes["buckets"] = "16 buckets up to 48", {"buckets": 16, "max_distance": 48}
+        if base.family == "t5" and not base.gated:
+            gated = {"gated": True, "activation": "gelu_tanh", "tied": False, "scale_output": False}
+            changes["gated"] = "T5 v1.1's gated GELU and untied head", gated
+        if base.family == "bart":
+            del changes["epsilon"]  # its config.json has no key for one
+        if self.thorough:
+            changes |= _rare_options(base)
+        shallow: Changes = {"layers": 1}
+        full = Shape(base.max_length, base.max_length)
+        return [
+            *(
+                self.design(name, about, Shape(40, 40), **(shallow | change))
+                for name, (about, change) in changes.items()
+            ),
+            self.design("full", "a row at the longest length", full, **shallow),
+        ]
+
+    def design(
+        self,
+        name: str,
+        about: str,
+        shape: Shape = _USUAL,
+        scale: Callable[[Config, Weights], Weights] = lambda _, weights: weights,
+        **changes: Any,
+    ) -> Exhibit:
+        config = self.size or tiny(self.family, **changes)
+        seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
+
+        def weights() -> Weights:
+            return scale(config, designed_weights(config, seed, embeddings=0.5))
+
+        return Exhibit(name, about, config, weights, seed, shape)
+
+
+def _rare_options(base: Config) -> dict[str, tuple[str, Changes]]:
+    """What transformers allows, but no checkpoint of the family's authors uses."""
+    other = "gelu" if base.activation == "relu" else "relu"
+    options: dict[str, tuple[str, Changes]] = {
+        "activation": (f"{other} as its activation", {"activation": other})
+    }
+    if base.family != "gpt1":
+        options["inner-width"] = "a narrow feed-forward network", {"inner_width": 40}
+    if base.family == "gpt2":
+        options["by-layer"] = "scores scaled by layer", {"layers": 2, "scale_scores_by_layer": True}
+    if base.family == "bart":
+        options["scaled"] = "scaled embeddings", {"scale_embeddings": True}
+    return options

@@ -1,0 +1,1 @@
+"""The probe for a count of parameters, and its explanations."""

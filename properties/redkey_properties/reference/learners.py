@@ -1,0 +1,75 @@
+"""The NumPy reference in training, as subjects."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import autograd
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids
+from redkey_impl.models import AnyModel, TextToText, tiny_model
+from redkey_impl.training.gradients import traced_loss
+from redkey_impl.training.loop import train
+from redkey_impl.training.traced_ops import TracedOps
+from redkey_properties.reference.models import as_subject
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.learner import Learner
+
+
+@dataclass
+class ReferenceLearner:
+    """A model on `TracedOps`, with the functions of a `Learner`. Its labels come aligned."""
+
+    model: AnyModel
+
+    def logits(self, model: AnyModel, ids: Ids, source: Ids | None, **options: Any) -> Array:
+        if isinstance(model, TextToText):
+            assert source is not None
+            return model.forward(source, ids, **options)
+        return model.forward(ids, **options)
+
+    def loss(self, logits: Array, labels: Ids) -> Array:
+        return traced_loss(logits, labels)
+
+    def gradients(self, ids: Ids, labels: Ids, source: Ids | None = None) -> tuple[Array, Array]:
+        def from_vectors(vectors: Array) -> Array:
+            return self.logits(self.model, ids, source, embeddings=vectors)
+
+        pull_back, logits = autograd.make_vjp(from_vectors)(self.model.look_up("tokens", ids))
+        of_logits = autograd.grad(self.loss)(logits, labels)
+        return pull_back(of_logits), of_logits
+
+    def train(self, ids: Ids, labels: Ids, source: Ids | None = None) -> None:
+        def loss(model: AnyModel, _: None) -> Array:
+            return self.loss(self.logits(model, ids, source), labels)
+
+        trained, _ = train(self.model, loss, [None], rate=1e-3)
+        for name, weight in self.model.weights.items():
+            np.copyto(weight, trained.weights[name])
+
+    def tied(self) -> tuple[Array, Array]:
+        weights = self.model.weights
+        return weights["tokens"], weights["tokens" if self.model.config.tied else "lm.table"]
+
+    def as_learner(self, name: str = "", **facts: Any) -> Learner:
+        """`facts` add keywords, or replace them."""
+        declared: dict[str, Any] = {
+            "model": as_subject(self.model),
+            "shifts": False,
+            "gradients": self.gradients,
+            "train": self.train,
+            "tied": self.tied,
+        }
+        if not isinstance(self.model, TextToText):  # which alone may name a source
+            declared["gradients"] = lambda ids, labels: self.gradients(ids, labels)
+            declared["train"] = lambda ids, labels: self.train(ids, labels)
+        return Learner(name=name, **declared | facts)
+
+
+def reference_learners() -> list[Subject]:
+    """A tiny model of each architecture."""
+    families = "bert", "gpt2", "t5"
+    models = {name: tiny_model(name, ops=TracedOps(), layers=1, max_length=16) for name in families}
+    return [
+        ReferenceLearner(model).as_learner(f"{name} in training") for name, model in models.items()
+    ]

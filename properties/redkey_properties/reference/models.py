@@ -1,0 +1,74 @@
+"""The reference models, as subjects."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
+from redkey_spec.configs.presets import FAMILIES
+from redkey_spec.subjects.base import Implied, Subject
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+
+TINY_MASK_ID = 3
+
+
+def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
+    """A model with all that it offers declared. `facts` add keywords, or replace them."""
+    config = model.config
+    declared: dict[str, Any] = {
+        "name": name or config.family,
+        "forward": model.forward,
+        "vocab_size": config.vocab_size,
+        "max_length": config.max_length,
+        "pad_id": config.token(config.pad_id),
+        "padding": Implied("both"),
+        "layers": max(config.stacks.values()),
+        "parameters": model.weights,
+        "config": config,
+    }
+    if isinstance(model, Bert):
+        if config.segments < 2:  # RoBERTa has one segment, so it can't be told of a second
+            declared["forward"] = lambda ids, keep=None, positions=None: model.forward(
+                ids, keep, positions
+            )
+        return Encoder(**declared | facts)
+
+    declared |= {"step": model.step, "eos_id": config.token(config.eos_id)}
+    if config.has_lm_head:
+        declared["generate"] = model.generate
+    if isinstance(model, Gpt):
+        return Decoder(**declared | facts)
+
+    declared |= {"encode": model.encode, "start_id": config.token(config.start_id)}
+    if not config.layout.learned_positions:  # T5 has no use for `positions`
+        declared["forward"] = lambda source, target, source_keep=None, keep=None: model.forward(
+            source, target, source_keep, keep
+        )
+        declared["step"] = lambda source, ids, state, source_keep=None, keep=None: model.step(
+            source, ids, state, source_keep, keep
+        )
+    return EncoderDecoder(**declared | facts)
+
+
+def reference_models() -> list[Subject]:
+    """A tiny model of each family."""
+    models = {family: tiny_model(family) for family in FAMILIES}
+    return [
+        as_subject(model, family, mask_id=TINY_MASK_ID)
+        if isinstance(model, Bert)
+        else as_subject(_with_an_ending(model), family)
+        for family, model in models.items()
+    ]
+
+
+def _with_an_ending(model: Gpt | TextToText) -> AnyModel:
+    """Random weights seldom write a given EOS, so take one that about half the rows come to."""
+    config = replace(model.config, eos_id=None)
+    prompts = np.random.default_rng(0).integers(TINY_MASK_ID + 1, config.vocab_size, (32, 4))
+    written = replace(model, config=config).generate(prompts, 6)  # [rows, tokens]
+    shares = {token: (written == token).any(axis=1).mean() for token in np.unique(written).tolist()}
+    eos_id = min(
+        shares.keys() - {config.pad_id, config.start_id}, key=lambda t: abs(shares[t] - 0.5)
+    )
+    return replace(model, config=replace(config, eos_id=eos_id))

@@ -1,0 +1,1 @@
+"""The suite, tried on planted faults and honest variations."""

@@ -1,0 +1,218 @@
+"""Losses, alone and inside a model."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.models import tiny_model
+from redkey_impl.objectives import Ids
+from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
+from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.probes.data.loss_sample import Logits
+from redkey_properties.reference.models import as_subject
+from redkey_properties.reference.objectives import loss
+from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
+from redkey_properties.selftest.catalogue.data.next_token import shift_again
+from redkey_properties.selftest.catalogue.models.kit import fresh
+from redkey_spec.subjects.base import Function, Subject
+from redkey_spec.subjects.data import UNSCORED, Loss
+
+
+@honest
+def loss_that_shifts() -> Loss:
+    """As in transformers, with the whole batch's denominator always given."""
+    return loss(
+        lambda logits, labels, total: cross_entropy(logits, labels, shift=True, total=total),
+        shifts=True,
+    )
+
+
+@honest
+def loss_as_in_bert() -> Loss:
+    """In float32, with 1e-5 added to the denominator, and 0 for an unscored label."""
+
+    def bert(logits: Logits, labels: Ids) -> Any:
+        losses = token_losses(logits, np.where(labels == 0, UNSCORED, labels)).astype(np.float32)
+        return losses.sum() / (np.count_nonzero(labels) + 1e-5)
+
+    return loss(bert, ignore_label=0)
+
+
+@honest
+def loss_as_in_gpt1() -> Loss:
+    """The mean of row means, declared."""
+    function = partial(cross_entropy, shift=True, reduction="row_mean")
+    return loss(function, shifts=True, reduction="row_mean")
+
+
+@honest
+def loss_summed_in_bfloat16() -> Loss:
+    """A sum of terms that were rounded to bfloat16."""
+    return loss(
+        lambda logits, labels: round_to_bfloat16(token_losses(logits, labels)).sum(),
+        reduction="sum",
+    )
+
+
+@fault("loss.output")
+def loss_not_reduced() -> Loss:
+    """It returns a loss for each token."""
+    return loss(token_losses)
+
+
+@fault("loss.shift")
+def aligned_labels_shifted() -> Loss:
+    """A causal loss is applied to labels that are aligned already."""
+    return loss(lambda logits, labels: cross_entropy(*shift_again(logits, labels)))
+
+
+@fault("loss.rows")
+def shifted_after_flattening() -> Loss:
+    """Each row's last position is scored against the next row's first label."""
+
+    def flat(logits: Logits, labels: Ids) -> float:
+        return cross_entropy(logits.reshape(1, labels.size, -1), labels.reshape(1, -1), shift=True)
+
+    return loss(flat, shifts=True)
+
+
+@fault("loss.unscored")
+def unscored_labels_clamped() -> Loss:
+    """-100 is clamped to class 0 for the lookup, and never masked again."""
+    return loss(lambda logits, labels: cross_entropy(logits, labels.clip(0)))
+
+
+@fault("loss.every_target")
+def class_zero_ignored() -> Loss:
+    """The test for a scored label is `> 0`."""
+    return loss(lambda logits, labels: cross_entropy(logits, np.where(labels, labels, UNSCORED)))
+
+
+@fault("loss.denominator")
+def mean_over_all_positions() -> Loss:
+    """Unscored positions add nothing, but are counted."""
+    return loss(lambda logits, labels: token_losses(logits, labels).mean())
+
+
+@fault("loss.denominator")
+def row_means_not_declared() -> Loss:
+    """Tokens of short rows weigh more."""
+    return loss(partial(cross_entropy, reduction="row_mean"))
+
+
+@fault("loss.cross_entropy")
+def softmax_taken_twice() -> Loss:
+    """Probabilities are passed where logits belong."""
+
+    def twice(logits: Logits, labels: Ids) -> float:
+        weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+        return cross_entropy(weights / weights.sum(axis=-1, keepdims=True), labels)
+
+    return loss(twice)
+
+
+@fault("loss.cross_entropy")
+def mean_of_block_means() -> Loss:
+    """To save memory, long rows are scored in blocks of 512, whose means are averaged."""
+
+    def in_blocks(logits: Logits, labels: Ids) -> Any:
+        blocks = [np.s_[:, start : start + 512] for start in range(0, labels.shape[1], 512)]
+        return np.nanmean([cross_entropy(logits[block], labels[block]) for block in blocks])
+
+    return loss(in_blocks)
+
+
+@fault("loss.cross_entropy")
+def mean_of_chunk_means() -> Loss:
+    """The flattened batch is scored in chunks of 8,192, whose means are averaged."""
+
+    def in_chunks(logits: Logits, labels: Ids) -> Any:
+        losses = np.where(labels == UNSCORED, np.nan, token_losses(logits, labels)).ravel()
+        chunks = np.split(losses, range(8192, len(losses), 8192))
+        return np.mean([np.nanmean(chunk) for chunk in chunks if np.isfinite(chunk).any()])
+
+    return loss(in_chunks)
+
+
+@fault("loss.stable")
+def perfect_predictions_not_counted() -> Loss:
+    """The denominator counts the terms that are not 0, rather than the labels."""
+
+    def over_nonzero(logits: Logits, labels: Ids) -> Any:
+        losses = token_losses(logits, labels)
+        return losses.sum() / max(np.count_nonzero(losses), 1)
+
+    return loss(over_nonzero)
+
+
+@fault("loss.stable")
+def probability_floored() -> Loss:
+    """The log is taken of the probability plus 1e-12."""
+
+    def floored(logits: Logits, labels: Ids) -> Any:
+        return -np.log(np.exp(-token_losses(logits, labels)[labels >= 0]) + 1e-12).mean()
+
+    return loss(floored)
+
+
+@fault("loss.stable")
+def maximum_not_subtracted() -> Loss:
+    """The exponential overflows."""
+    return loss(lambda logits, labels: cross_entropy(np.log(np.exp(logits)), labels))
+
+
+@fault("loss.every_target")
+def loss_is_constant() -> Loss:
+    """It favours no alignment, since it reads no logit."""
+    return loss(lambda logits, labels: np.log(logits.shape[-1]))
+
+
+@fault("loss.cross_entropy")
+def log_likelihood_not_negated() -> Loss:
+    """It favours every alignment but the right one."""
+    return loss(lambda logits, labels: -cross_entropy(logits, labels))
+
+
+@fault("loss.micro_batches")
+def total_ignored() -> Loss:
+    """Gradient accumulation adds up the means of micro-batches."""
+    return loss(lambda logits, labels, total=None: cross_entropy(logits, labels))
+
+
+def _gpt_with(score: Function) -> Subject:
+    gpt = as_subject(tiny_model("gpt2"))
+    return replace(gpt, loss=lambda ids, labels: score(gpt.forward(ids), labels))
+
+
+@honest
+def model_with_its_own_loss() -> Subject:
+    """A GPT whose loss shifts the labels once."""
+    return _gpt_with(partial(cross_entropy, shift=True))
+
+
+@fault("loss.own_logits")
+def model_shifts_twice() -> Subject:
+    """The model shifts its labels, and so does its loss helper."""
+    return _gpt_with(lambda logits, labels: cross_entropy(*shift_again(logits, labels), shift=True))
+
+
+def _untrained_and_shifting_twice(precision: str) -> Subject:
+    gpt = as_subject(fresh(tiny_model("gpt2")), precision=precision)
+
+    def twice(ids: Ids, labels: Ids) -> float:
+        return cross_entropy(*shift_again(gpt.forward(ids), labels), shift=True)
+
+    return replace(gpt, loss=twice)
+
+
+for _precision in "float16", "bfloat16", "int8":
+    add(
+        Specimen(
+            f"untrained_model_shifts_twice_in_{_precision}",
+            "Its logits are so flat that random labels cost the same under any shift.",
+            partial(_untrained_and_shifting_twice, _precision),
+            "loss.own_logits",
+        )
+    )

@@ -1,0 +1,198 @@
+"""Ports: the reference behind a loader, with the diagnosis's own causes planted in it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from redkey_impl import checkpoints
+from redkey_impl.arrays import Array, Mask
+from redkey_impl.models import AnyModel
+from redkey_impl.ops import Ops
+from redkey_properties.probes.numerics.diagnosis.causes import (
+    Suspect,
+    altered,
+    attention,
+    norms,
+    positions,
+    wiring,
+)
+from redkey_properties.probes.numerics.diagnosis.causes.cause import overriding
+from redkey_properties.reference.models import as_subject
+from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
+from redkey_properties.selftest.catalogue import fault, honest
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.port import Port
+
+
+def planted(family: str, *faults: Suspect, ops: Ops | None = None, **facts: Any) -> Port:
+    def load(folder: str) -> Subject:
+        model: AnyModel = replace(checkpoints.load(folder), ops=ops or Ops())
+        return as_subject(altered(model, faults))
+
+    return Port(load, family=family, **facts)
+
+
+@honest
+def plain_port() -> Subject:
+    """A port of T5 that is right."""
+    return planted("t5")
+
+
+@honest
+def port_in_bfloat16() -> Subject:
+    """A port of GPT-2 that rounds every result to bfloat16."""
+    return planted("gpt2", ops=Bfloat16(), precision="bfloat16")
+
+
+@honest
+def port_with_the_original_mask() -> Subject:
+    """A port of BERT that adds -10,000 to hidden scores, as the released code does."""
+    return planted("bert", attention.mask_added(-1e4))
+
+
+@fault("numerics.values")
+def port_with_tanh_gelu() -> Subject:
+    """A port of BERT has the tanh approximation in place of the exact GELU."""
+    return planted("bert", wiring.activation(("gelu", "gelu_tanh")))
+
+
+@fault("numerics.values")
+def port_with_one_default_epsilon() -> Subject:
+    """A port of BERT leaves the feed-forward norms at torch's default epsilon."""
+    return planted("bert", norms.epsilon(1e-5, r"feed_forward\.norm"))
+
+
+@fault("numerics.values")
+def port_with_unbiased_variance() -> Subject:
+    """A port of GPT-2 takes the norm's variance with torch's default correction."""
+    return planted("gpt2", norms.unbiased_variance())
+
+
+@fault("numerics.values")
+def port_scaled_by_width() -> Subject:
+    """A port of GPT-2 divides the scores by the root of the width, not of the head width."""
+    return planted("gpt2", attention.scale_rule(("1/sqrt(head width)", "1/sqrt(width)")))
+
+
+@fault("numerics.values")
+def port_with_a_transposed_matrix() -> Subject:
+    """A port of GPT-2 reads attention's output projection as [out, in]."""
+    return planted("gpt2", wiring.transposed(part="output"))
+
+
+@fault("numerics.values")
+def port_without_the_position_offset() -> Subject:
+    """A port of RoBERTa counts positions from row 0 of the table, not row 2."""
+    return planted("roberta", positions.position_offset((-2, "clip")))
+
+
+@fault("numerics.values")
+def port_with_two_way_buckets() -> Subject:
+    """A port of T5 gives its decoder the encoder's bucket rule."""
+    return planted("t5", positions.bucket_direction("encoder"))
+
+
+@fault("numerics.values")
+def port_with_halved_weights() -> Subject:
+    """A port of GPT-2 computes in float32, but its converter rounds the matrices to bfloat16."""
+    return planted("gpt2", wiring.rounded_weights(("bfloat16", 2)))
+
+
+@fault("numerics.options")
+def port_that_always_ties() -> Subject:
+    """A port of GPT-2 uses the token table as its head, even if the checkpoint has another."""
+    return planted("gpt2", wiring.tied_head())
+
+
+class _UnshiftedSoftmax(Ops):
+    def softmax(self, name: str, x: Array) -> Array:
+        powers = np.exp(x.astype(np.float64))
+        return (powers / powers.sum(axis=-1, keepdims=True)).astype(x.dtype)
+
+
+@fault("numerics.extremes")
+def port_with_an_unshifted_softmax() -> Subject:
+    """A port of GPT-2 trusts float64 to hold the exponential of any score."""
+    return planted("gpt2", ops=_UnshiftedSoftmax())
+
+
+def tiled(
+    precision: str = "float32", tile: int = 64, start: float = -np.inf, filler: float = -np.inf
+) -> Ops:
+    """Attention by an online softmax over tiles of keys, which is right with the defaults.
+
+    The running maximum begins at `start`, and the last tile's empty slots score `filler`.
+    """
+    ops = EMULATIONS[precision]()
+
+    def attend(
+        _: Any, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
+    ) -> Array:
+        scores = np.where(visible, ops.scores(name, queries, keys, bias), -np.inf)  # [B, H, T, K]
+        largest = np.full_like(scores[..., :1], start)
+        total, mixed = np.zeros_like(largest), np.zeros_like(queries)
+        for first in range(0, keys.shape[2], tile):
+            block = scores[..., first : first + tile]
+            empty = np.full_like(largest, filler if block.shape[-1] < tile and first else -np.inf)
+            peak = np.maximum(np.maximum(largest, empty), block.max(axis=-1, keepdims=True))
+            safe = np.where(np.isfinite(peak), peak, 0)  # for a query that has seen no key yet
+            powers, decay = np.exp(block - safe), np.exp(largest - safe)
+            total = total * decay + powers.sum(axis=-1, keepdims=True)
+            mixed = mixed * decay + powers @ values[:, :, first : first + tile]
+            largest = peak
+        return mixed / np.where(total > 0, total, 1)
+
+    return overriding(ops, attend=attend)
+
+
+@honest
+def port_with_tiled_attention() -> Subject:
+    """A port of T5 takes its softmax online, over tiles of 64 keys."""
+    return planted("t5", ops=tiled())
+
+
+@honest
+def port_with_tiled_attention_in_float16() -> Subject:
+    """A port of BERT in float16 takes its softmax online, over tiles of 16 keys."""
+    return planted("bert", ops=tiled("float16", 16), precision="float16")
+
+
+@fault("numerics.extremes")
+def port_whose_running_maximum_starts_at_zero() -> Subject:
+    """A port of GPT-2 has an online softmax that zeroes a head whose scores are all very low."""
+    return planted("gpt2", ops=tiled("bfloat16", start=0), precision="bfloat16")
+
+
+@fault("numerics.extremes")
+def port_with_low_heads_zeroed_in_float16() -> Subject:
+    """A port of BART in float16 starts the running maximum of its online softmax at -1,000."""
+    return planted("bart", ops=tiled("float16", start=-1000), precision="float16")
+
+
+@fault("numerics.extremes")
+def port_whose_empty_slots_set_the_maximum() -> Subject:
+    """A port of BERT lets the empty slots of a later tile of 128 keys raise the maximum to 0."""
+    return planted("bert", ops=tiled("int8", 128, filler=0), precision="int8")
+
+
+class _UnmaskedWhenLarge(Ops):
+    def hide(self, name: str, scores: Array, visible: Mask) -> Array:
+        return super().hide(name, scores, visible | (abs(scores).max() > 1e4))
+
+
+@fault("numerics.extremes")
+def port_that_drops_the_mask_at_large_scores() -> Subject:
+    """A port of GPT-2 has a path without a mask for large scores, which is no finite mask."""
+    return planted("gpt2", ops=_UnmaskedWhenLarge())
+
+
+class _CappedScores(Ops):
+    def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
+        return 50 * np.tanh(super().scores(name, queries, keys, bias) / 50)
+
+
+@fault("numerics.values")
+def port_with_capped_scores() -> Subject:
+    """A port of T5 soft-caps its attention scores, which is no cause that the diagnosis knows."""
+    return planted("t5", ops=_CappedScores())

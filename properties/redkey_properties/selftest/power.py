@@ -1,0 +1,134 @@
+"""The suite, measured on its own catalogue: what it catches, and what it wrongly accuses."""
+
+import os
+import signal
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import contextmanager
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from multiprocessing import get_context
+from typing import TypedDict
+
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.selftest.catalogue import Specimen, specimens
+from redkey_properties.selftest.usual_tests import usual_tests_fail
+from redkey_spec.claims import CLAIMS
+from redkey_spec.errors import UsageError, suggest
+from redkey_spec.results import Run, Verdict
+from redkey_spec.subjects.models import Model
+
+_THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+
+
+class Judgement(TypedDict):
+    """One specimen under one seed: a record of the table "power"."""
+
+    specimen: str
+    description: str
+    breaks: str  # empty for an honest specimen
+    seed: int
+    failed: str  # claim ids, separated by spaces
+    inconclusive: str
+    right: bool
+    mistake: str  # why it is not right
+    baseline_caught: bool | None  # None where the usual tests have nothing to say
+
+
+def choose(patterns: Iterable[str] = (), honest: bool = False) -> list[Specimen]:
+    """The specimens whose name, claim or topic matches a pattern. No pattern chooses them all."""
+    pool = [specimen for specimen in specimens() if not (honest and specimen.breaks)]
+    labels = {s.name: {s.name, s.breaks, _topic(s.breaks)} - {""} for s in pool}
+    chosen: set[str] = set()
+    for pattern in patterns:
+        matches = {name for name in labels if any(fnmatchcase(x, pattern) for x in labels[name])}
+        if not matches:
+            near = get_close_matches(pattern, set().union(*labels.values()))
+            advice = suggest(pattern, near) if near else "Give a name, a claim or a topic."
+            raise UsageError(f"No {'honest ' * honest}specimen matches {pattern!r}. {advice}")
+        chosen |= matches
+    return [specimen for specimen in pool if specimen.name in chosen or not chosen]
+
+
+def judge(specimen: Specimen, options: Options) -> Judgement:
+    """Try every claim on the specimen, and hold the verdicts against what is known of it."""
+    subject = specimen.build()
+    run = Run(results=tuple(SubjectRun(subject, options, specimen.name).run()))
+    mistake = _mistake(specimen, run)
+    unused = specimen.build() if isinstance(subject, Model) else None  # some faults keep state
+    return Judgement(
+        specimen=specimen.name,
+        description=specimen.description,
+        breaks=specimen.breaks,
+        seed=options.seed,
+        failed=" ".join(r.claim for r in run.results if r.verdict.broken),
+        inconclusive=" ".join(r.claim for r in run.results if r.verdict is Verdict.INCONCLUSIVE),
+        right=not mistake,
+        mistake=mistake,
+        baseline_caught=(
+            usual_tests_fail(unused, options.seed) if isinstance(unused, Model) else None
+        ),
+    )
+
+
+def _mistake(specimen: Specimen, run: Run) -> str:
+    verdicts = {result.claim: result.verdict for result in run.results}
+    if specimen.breaks and verdicts.get(specimen.breaks) is not Verdict.FAIL:
+        return f"missed: {specimen.breaks} is {verdicts.get(specimen.breaks, 'not tried')}"
+    guilty = {_topic(specimen.breaks), *specimen.also}
+    for result in run.results:
+        if result.verdict.broken and result.topic not in guilty:
+            kind = "wrong topic" if specimen.breaks else "false alarm"
+            return f"{kind}: {result.claim}: {result.message}"
+    return "" if specimen.breaks else run.objection
+
+
+def _topic(claim: str) -> str:
+    return claim.partition(".")[0]
+
+
+def untripped(judgements: Iterable[Judgement]) -> list[str]:
+    """The claims that failed on no fault, and so are not known to be able to."""
+    tripped = {claim for j in judgements if j["breaks"] for claim in j["failed"].split()}
+    return [claim for claim in CLAIMS if claim not in tripped]
+
+
+def measure(
+    chosen: list[Specimen], seeds: Iterable[int], profile: str, jobs: int | None = None
+) -> Generator[Judgement, None, None]:
+    """Judge each specimen under each seed, in `jobs` processes. Yields each as it ends."""
+    work = [(specimen.name, Options(seed, profile)) for seed in seeds for specimen in chosen]
+    # Ctrl-C reaches the workers too; it is for this process to end them.
+    pool = ProcessPoolExecutor(
+        jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    )
+    try:
+        with _one_thread_each():
+            futures = [pool.submit(_judge_by_name, *task) for task in work]
+        for future in as_completed(futures):
+            yield future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _judge_by_name(name: str, options: Options) -> Judgement:
+    """Builders are closures and don't pickle, so a worker looks its specimen up."""
+    return judge(next(specimen for specimen in specimens() if specimen.name == name), options)
+
+
+@contextmanager
+def _one_thread_each() -> Iterator[None]:
+    """Processes started within get one BLAS thread: more only fight over tiny products."""
+    before = dict(os.environ)
+    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)

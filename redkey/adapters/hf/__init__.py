@@ -1,0 +1,1 @@
+"""Models and collators of transformers, as subjects."""

@@ -1,0 +1,234 @@
+"""A transformers model as a subject, with all that can be read off it declared."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from redkey.adapters.hf.calls import Calls, OneStack, TwoStacks
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.config_json import from_json
+from redkey_spec.errors import UsageError, import_optional
+from redkey_spec.subjects.base import Implied
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subjects.signatures import signature_of, takes_any_keyword, unwrapped
+
+# The auto classes with a language head, and the kind of subject that each builds.
+HEADS: dict[str, type[Model]] = {
+    "AutoModelForSeq2SeqLM": EncoderDecoder,
+    "AutoModelForMaskedLM": Encoder,
+    "AutoModelForCausalLM": Decoder,
+}
+# How an architecture that can read either way is told to be causal.
+ONE_WAY = {"is_decoder": True, "causal": True, "attn_type": "uni"}
+_LENGTH_KEYS = (
+    "max_position_embeddings",
+    "max_encoder_position_embeddings",
+    "max_decoder_position_embeddings",
+    "max_target_positions",
+    "max_seq_len",
+    "n_positions",
+)
+_ANY_LENGTH = 2048  # for a model that states no limit, as with ALiBi or a recurrence
+_POSITION_TABLE = re.compile(r"(^|\.)(wpe|embed_positions|positions?_embed\w*|pos_encoding)$")
+
+
+def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Model:
+    """A transformers model as an `Encoder`, a `Decoder` or an `EncoderDecoder`.
+
+    Its outputs are logits, or hidden states if it has no language head. The tokenizer tells the
+    special ids. `keywords` add to what is declared, or replace it. A model in a wrapper, such as
+    torch.compile's, is called through that wrapper.
+    """
+    outermost, model = model, _held_by(model)
+    wrapper = None if outermost is model else outermost
+    kind, config = _kind(model), model.config.get_text_config(decoder=True)
+    if not hasattr(config, "vocab_size"):
+        raise UsageError(f"{type(model).__name__} does not read text: it has no vocab_size.")
+    has_head = _has_language_head(model)
+    tokens = _tokens(model, tokenizer, config.vocab_size)
+    tokens |= {key: keywords[key] for key in tokens.keys() & keywords.keys()}  # `generate` too
+    # A wrapper can't be asked to run the body alone, so there a task's head runs too.
+    below_head = wrapper is not None and not has_head and model.base_model is not model
+    if (
+        below_head
+        and kind is not Encoder
+        and (kind is EncoderDecoder or config.pad_token_id is None)
+    ):
+        raise UsageError(
+            f"The head of {type(model).__name__} may refuse redkey's rows, and a wrapper always "
+            "runs it. Wrap the model's `base_model` instead."
+        )
+    calls = (TwoStacks if kind is EncoderDecoder else OneStack)(
+        model if has_head or below_head else model.base_model,
+        _first_position(model),
+        {
+            "pad_token_id": tokens["pad_id"],
+            "eos_token_id": tokens["eos_id"],
+            "decoder_start_token_id": tokens["start_id"],
+        },
+        wrapper,
+        below_head,
+    )
+    extras = {extra for extra, argument in calls.arguments.items() if calls.takes(argument)}
+    if getattr(config, "type_vocab_size", 0) != 2:
+        extras.discard("segments")
+    if kind is Encoder and "keep" not in extras:  # `pad_id` would say that it reads it from the ids
+        tokens["pad_id"] = None
+    offered = {
+        "forward": True,
+        "encode": True,
+        "step": not below_head and calls.cache_name and calls.returns(calls.cache_name),
+        "generate": has_head and model.can_generate(),
+        "loss": has_head and calls.takes("labels"),
+    }
+    counts_slots = _position_tables(model) and "positions" not in extras
+    facts = {
+        "name": type(model).__name__,
+        "arrays": "torch",
+        "vocab_size": config.vocab_size,
+        "max_length": _max_length(config, calls),
+        "padding": Implied("right" if counts_slots else "both"),
+        "parameters": dict(model.named_parameters()),
+        "config": known_config(model.config.to_dict(), model),
+        **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
+        **_window(config, kind),
+        **_chunk(config),
+        **{name: calls.offer(name, extras) for name in kind.CALLS if offered[name]},
+    }
+    return kind(**facts | keywords)
+
+
+def classes_of(auto: str) -> Mapping[str, str]:
+    """For each model type, the name of the class that an auto class builds."""
+    return getattr(import_optional("transformers", "hf"), auto)._model_mapping._model_mapping  # type: ignore[no-any-return]
+
+
+def usual_head(config: Any) -> str | None:
+    """The auto class for this configuration, where no class is named."""
+    for auto, kind in HEADS.items():
+        declined = kind is Encoder and any(
+            vars(config).get(key) == on for key, on in ONE_WAY.items()
+        )
+        fits = (kind is EncoderDecoder) == config.is_encoder_decoder and not declined
+        if fits and config.model_type in classes_of(auto):
+            return auto
+    return None
+
+
+def known_config(settings: Mapping[str, Any], model: Any) -> Config | None:
+    """The configuration to count parameters by, if the spec has this architecture."""
+    try:
+        return from_json({**settings, "architectures": [type(model).__name__]})
+    except UsageError:
+        return None
+
+
+def _held_by(wrapper: Any) -> Any:
+    """The transformers model that this is, or that it passes its keywords on to, as PEFT does."""
+    pretrained = import_optional("transformers", "hf").PreTrainedModel
+    inner = unwrapped(wrapper)
+    if isinstance(inner, pretrained):
+        return inner
+    signature = signature_of(inner)
+    if hasattr(inner, "modules") and signature and takes_any_keyword(signature):
+        held = [module for module in inner.modules() if isinstance(module, pretrained)]
+        if held and set(held) <= set(held[0].modules()):  # one model, and its own parts
+            return held[0]
+    raise UsageError(
+        f"from_transformers takes a transformers model, bare or wrapped, not {wrapper!r:.60}."
+    )
+
+
+def _kind(model: Any) -> type[Model]:
+    if OneStack(model).takes("decoder_input_ids"):
+        return EncoderDecoder
+    if _reads_both_ways(model.config.get_text_config()):
+        return Encoder
+    heads = _heads_of(model)
+    if len(heads) != 1:  # it has no head, or one class serves both ways as the configuration says
+        heads = [usual_head(model.config) or ""]
+    if heads == ["AutoModelForMaskedLM"]:
+        return Encoder
+    return Decoder if heads == ["AutoModelForCausalLM"] or model.can_generate() else Encoder
+
+
+def _heads_of(model: Any) -> list[str]:
+    return [auto for auto in HEADS if type(model).__name__ in classes_of(auto).values()]
+
+
+def _reads_both_ways(config: Any) -> bool:
+    """A decoder whose mask is switched off, as embedding models have it."""
+    switch = getattr(config, "use_bidirectional_attention", None)
+    return switch in (True, "all") or getattr(config, "is_causal", None) is False
+
+
+def _has_language_head(model: Any) -> bool:
+    return bool(_heads_of(model)) or (
+        model.get_output_embeddings() is not None and "PreTraining" not in type(model).__name__
+    )
+
+
+def _tokens(model: Any, tokenizer: Any, vocab_size: int) -> dict[str, Any]:
+    """The reserved ids. The model's own word comes before its tokenizer's."""
+    configs = [model.config, model.config.get_text_config(decoder=True)]
+    sources = [*configs, getattr(model, "generation_config", None), tokenizer]
+
+    def valid(*values: Any) -> list[int]:
+        ids = (item for value in values for item in (value if type(value) is list else [value]))
+        return [item for item in ids if type(item) is int and 0 <= item < vocab_size]
+
+    def first(*keys: str) -> int | None:
+        ids = valid(*(getattr(source, key, None) for key in keys for source in sources))
+        return ids[0] if ids else None
+
+    # Placeholders for images and the like are special too.
+    settings = (item for config in configs for item in vars(config).items())
+    named = [value for key, value in settings if key.endswith(("token_id", "token_index"))]
+    return {
+        "pad_id": first("pad_token_id"),
+        "mask_id": first("mask_token_id"),
+        "eos_id": first("eos_token_id"),
+        "start_id": first("decoder_start_token_id", "bos_token_id"),
+        "special_ids": sorted({*valid(*named, getattr(tokenizer, "all_special_ids", None))}),
+    }
+
+
+def _position_tables(model: Any) -> list[Any]:
+    return [module for name, module in model.named_modules() if _POSITION_TABLE.search(name)]
+
+
+def _first_position(model: Any) -> int:
+    """RoBERTa and its kin keep a row of the table for padding, and start after it."""
+    rows = (getattr(table, "padding_idx", None) for table in _position_tables(model))
+    return next((row + 1 for row in rows if row is not None), 0)
+
+
+def _max_length(config: Any, calls: Calls) -> int:
+    limits = [getattr(config, key, None) for key in _LENGTH_KEYS]
+    stated = [limit for limit in limits if type(limit) is int and limit > 0]
+    return min(stated) - calls.first_position if stated else _ANY_LENGTH
+
+
+def _chunk(config: Any) -> dict[str, int]:
+    """Declared where every layer is chunked."""
+    if set(getattr(config, "layer_types", None) or []) != {"chunked_attention"}:
+        return {}
+    return {"chunk": config.attention_chunk_size, "layers": config.num_hidden_layers}
+
+
+def _window(config: Any, kind: type[Model]) -> dict[str, int]:
+    """Declared where every layer slides."""
+    if set(getattr(config, "layer_types", None) or []) - {"sliding_attention"}:
+        return {}
+    window = getattr(config, "sliding_window", None)
+    if spans := getattr(config, "attention_window", None):  # both sides together, by layer
+        window = int(np.max(spans)) // 2 + 1
+    elif radius := getattr(config, "local_radius", None):
+        window = radius + 1
+    if not window:
+        return {}
+    # Without `layers` a window bounds nothing, which suits one that only some layers have.
+    uneven = kind is EncoderDecoder or len(np.unique(spans or 0)) > 1
+    return {"window": window} | ({} if uneven else {"layers": config.num_hidden_layers})

@@ -1,0 +1,62 @@
+"""A tiny model of a transformers architecture, built from its configuration alone."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from textwrap import shorten
+from typing import Any
+
+from redkey.adapters.hf.shrink import LENGTH, shrunk
+from redkey.adapters.hf.subject import from_transformers
+from redkey_properties.engine import frameworks
+from redkey_spec.errors import UsageError, import_optional
+from redkey_spec.subjects.models import Model
+
+Build = Callable[[Any], Any]  # from a configuration to a model
+
+_LARGEST = 20_000_000  # parameters; more means that some size escaped the rules
+_FAINT = 0.025  # the usual initial deviation is 0.02; a larger one was chosen on purpose
+
+
+def outline(build: Build, config: Any) -> Any:
+    """The model with the shapes of its weights, none of which is allocated."""
+    with import_optional("torch", "hf").device("meta"):
+        return build(deepcopy(config))
+
+
+def tiny_subject(build: Build, config: Any, name: str, **tokens: int) -> Model:
+    """The same configuration always gives the same weights."""
+    config = shrunk(config)
+    if (size := outline(build, config).num_parameters()) > _LARGEST:
+        raise UsageError(f"Shrunk as far as the rules go, it still has {size:,} parameters.")
+    with frameworks.seeded(0), frameworks.no_gradients():
+        model = build(config).float().eval()
+        for module in model.modules():
+            for weight in module.parameters(recurse=False):
+                _design(module, weight)
+        subject = from_transformers(model, name=name, **tokens)
+        # Sizes that no longer fit each other must raise here, not pass for a fault later.
+        ids = import_optional("torch", "hf").arange(10, 18)[None]
+        subject.forward(*[ids] * len(subject.CALLS["forward"].given))
+    return replace(subject, max_length=min(subject.max_length, LENGTH))
+
+
+def gist(error: Exception) -> str:
+    """One of transformers' errors, which can fill a screen, on one line."""
+    return shorten(f"{type(error).__name__}: {error}", 250, placeholder=" ...")
+
+
+def _design(module: Any, weight: Any) -> None:
+    """Redraw what would bury a fault: matrices near 0, biases of 0, and gains of 1."""
+    if not weight.requires_grad or not weight.numel():  # a fixed table, such as sinusoids
+        return
+    faint = not weight.square().mean().sqrt() > _FAINT
+    if faint and hasattr(module, "num_embeddings"):
+        weight.normal_(0, 0.3)
+    elif faint and weight.dim() > 1:
+        fan_in = weight[0].numel() if hasattr(module, "kernel_size") else weight.shape[-1]
+        weight.normal_(0, fan_in**-0.5)
+    elif faint:
+        weight.normal_(0, 0.2)
+    elif weight.min() == weight.max():
+        weight *= weight.clone().uniform_(0.5, 1.5)

@@ -1,0 +1,38 @@
+"""What is allowed in a subject, but is probably not what its author meant."""
+
+import warnings
+
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.registry import named
+from redkey_spec.errors import Caution
+from redkey_spec.subjects.base import Implied, Subject
+from redkey_spec.subjects.data import Masker
+from redkey_spec.subjects.models import EncoderDecoder, Model
+
+
+def warn_of_slips(subject: Subject, name: str) -> None:
+    if isinstance(subject, Model) and _in_training_mode(subject):
+        advice = f"The torch module of {name} is in training mode. Call .eval() on it first."
+        warnings.warn(Caution(advice), stacklevel=3)
+    if isinstance(subject, Model | Masker) and _pads_in_vain(subject):
+        function = "mask" if isinstance(subject, Masker) else "forward"
+        mask = "source_keep" if isinstance(subject, EncoderDecoder) else "keep"
+        advice = (
+            f'{name} declares padding="{subject.padding}", but can\'t be told what is padding, '
+            f"so none is tried. {named(function, mask)(subject)}"
+        )
+        warnings.warn(Caution(advice), stacklevel=3)
+
+
+def _pads_in_vain(subject: Model | Masker) -> bool:
+    return not isinstance(subject.padding, Implied) and not subject.knows_padding
+
+
+def _in_training_mode(model: Model) -> bool:
+    return any(
+        module.training
+        for function in model.extras
+        for module in frameworks.torch_modules(getattr(model, function))
+        # Nobody calls .eval() on a criterion, which has no weights.
+        if function != "loss" or list(module.parameters())
+    )

@@ -1,0 +1,1 @@
+"""Running subjects in other processes, so that a hang or a crash is only a verdict."""

@@ -1,0 +1,31 @@
+"""A model is a function of its input alone."""
+
+from collections.abc import Callable
+
+from redkey_spec.claim import claim
+from redkey_spec.inputs import Forward, ModelInputs
+from redkey_spec.relations import Same
+
+
+@claim(
+    "determinism.repeats",
+    source="Transformer, section 5.4 (dropout belongs to training)",
+    rests_on=["output.varies"],
+    consults=["padding.finite"],
+    variants={"rounding": "Calls differ by rounding alone, as with unordered sums on a GPU."},
+)
+def repeats(forward: Forward, inputs: ModelInputs) -> Same:
+    """The same input gives the same output twice."""
+    return Same(forward(inputs), forward(inputs))
+
+
+@claim(
+    "determinism.no_trace",
+    source="Transformer, section 3 (a function of its input alone)",
+    rests_on=["determinism.repeats"],
+)
+def no_trace(forward: Forward, inputs: ModelInputs, other_calls: Callable[[], object]) -> Same:
+    """Earlier calls, of whatever shape, leave no trace in later ones."""
+    before = forward(inputs)
+    other_calls()
+    return Same(before, forward(inputs))

@@ -1,0 +1,183 @@
+"""A `Config` from and to the config.json of a Hugging Face checkpoint."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from redkey_spec.configs.config import SIZE_LIMITS, Config
+from redkey_spec.configs.dialects import (
+    ACTIVATION_WORDS,
+    BART_TWINS,
+    DERIVED,
+    DIALECTS,
+    FIXED,
+    OLD_CLASSES,
+    SYNONYMS,
+    Dialect,
+)
+from redkey_spec.errors import UsageError, suggest
+
+MOST_LABELS = 2**20
+
+
+class Unimplemented(UsageError):
+    """A sound configuration, of a model that the reference does not have."""
+
+
+def from_json(settings: Mapping[str, Any]) -> Config:
+    """Read a config.json. An option that the reference does not implement is refused."""
+    dialect = _dialect(settings)
+    settings = {**settings} | {
+        dialect.keys[field]: settings[key] for field, key in SYNONYMS.items() if key in settings
+    }
+    family, base = dialect.defaults.family, dialect.defaults
+    _refuse_options(settings, FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
+    given = {
+        field: _checked(field, key, settings[key], getattr(base, field))
+        for field, key in dialect.keys.items()
+        if key in settings and (settings[key] is not None or key not in DERIVED)
+    }
+    values = vars(base) | given
+    if family == "t5":
+        values |= _implied_by_t5(settings, values["tied"]) | given
+    elif family == "bart":
+        _refuse_options(settings, {key: values[field] for field, key in BART_TWINS.items()})
+    elif family == "roberta":  # its count of positions includes the rows before position 0
+        _refuse_options(settings, {"pad_token_id": base.pad_id})
+        values["max_length"] -= base.layout.position_offset
+    elif family != "bert" and "inner_width" not in given:
+        values["inner_width"] = 4 * values["width"]
+    values["activation"] = _activation(values["activation"], family)
+    if values["decoder_layers"] == values["layers"]:
+        values["decoder_layers"] = 0
+    if values["head_width"] * values["heads"] == values["width"]:
+        values["head_width"] = 0
+    return _with_task(Config(**values), settings)
+
+
+def to_json(config: Config) -> dict[str, Any]:
+    """A config.json from which transformers 4 or 5 builds this model."""
+    dialect = DIALECTS[config.family]
+    words = {"gelu_tanh": "gelu" if config.family == "gpt1" else "gelu_new"}
+    values = vars(config) | {
+        "activation": words.get(config.activation, config.activation),
+        "decoder_layers": config.decoder_layers or config.layers,
+        "head_width": config.attention_width // config.heads,
+    }
+    settings: dict[str, Any] = {"model_type": dialect.model_type}
+    settings |= {key: values[field] for field, key in dialect.keys.items()}
+    extra: dict[str, Any] = {"architectures": [dialect.architectures.get(config.task, config.task)]}
+    if config.family == "t5":
+        form = "gelu" if config.gated and config.activation == "gelu_tanh" else values["activation"]
+        extra["feed_forward_proj"] = f"gated-{form}" if config.gated else form
+    elif config.family == "bart":
+        extra |= {key: values[field] for field, key in BART_TWINS.items()}
+    elif config.family == "roberta":
+        extra["max_position_embeddings"] = config.max_length + config.layout.position_offset
+    elif config.family == "gpt2":
+        extra["bos_token_id"] = config.eos_id
+    if config.labels:
+        extra["id2label"] = {str(index): label for index, label in enumerate(config.labels)}
+    _require_faithful(config, settings | extra)
+    return settings | extra
+
+
+def _require_faithful(config: Config, settings: dict[str, Any]) -> None:
+    """A field that the family's config.json has no key for must not be lost in silence."""
+    read = from_json(settings)
+    restated = ("pooler", "head_width", "decoder_layers")
+    names = [*(f.name for f in fields(Config) if f.name not in restated), "attention_width"]
+    for name in (*names, "stacks"):
+        if getattr(read, name) != getattr(config, name):
+            raise Unimplemented(
+                f"The config.json of {config.family} can't say {name}={getattr(config, name)!r}."
+            )
+
+
+def _dialect(settings: Mapping[str, Any]) -> Dialect:
+    known = {dialect.model_type: dialect for dialect in DIALECTS.values()}
+    model_type = settings.get("model_type")
+    if model_type is None and "type_vocab_size" in settings:  # the original bert_config.json
+        model_type = "bert"
+    if not isinstance(model_type, str):
+        raise Unimplemented(f"It needs a model_type. Choose from: {', '.join(known)}.")
+    if model_type not in known:
+        raise Unimplemented(
+            f"The reference has no model_type {model_type!r:.60}. It has: {', '.join(known)}."
+        )
+    return known[model_type]
+
+
+def _refuse_options(settings: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
+    for key, value in fixed.items():
+        if settings.get(key) not in (None, value):
+            raise Unimplemented(
+                f"{key} is {settings[key]!r:.60}, but the reference implements only {value!r}."
+            )
+
+
+def _checked(field: str, key: str, value: Any, default: Any) -> Any:
+    """The value of one key, if it is of the field's type and within its limits."""
+    if isinstance(value, list) and len(value) == 1 and field == "eos_id":
+        (value,) = value
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if field in SIZE_LIMITS:
+        least, most = max(SIZE_LIMITS[field][0], 1), SIZE_LIMITS[field][1]
+        wanted = f"a whole number from {least} to {most:,}"
+        sound = type(value) is int and least <= value <= most
+    elif field.endswith("_id"):
+        wanted, sound = "one whole number, or null", value is None or type(value) is int
+    elif field == "epsilon":
+        wanted, sound = "a number", type(value) in (int, float)
+    else:
+        wanted = "true or false" if isinstance(default, bool) else "text"
+        sound = type(value) is type(default)
+    if not sound:
+        raise UsageError(f"{key} must be {wanted}, not {value!r:.40}.")
+    return value
+
+
+def _implied_by_t5(settings: Mapping[str, Any], tied: bool) -> dict[str, Any]:
+    """Older files say in two keys what newer ones spell out."""
+    form = str(settings.get("feed_forward_proj") or "relu")
+    word = "gelu_new" if form == "gated-gelu" else form.removeprefix("gated-")
+    return {"activation": word, "gated": form.startswith("gated-"), "scale_output": tied}
+
+
+def _activation(word: str, family: str) -> str:
+    if word == "gelu_tanh" or (word, family) == ("gelu", "gpt1"):  # for BERT, "gelu" is exact
+        return "gelu_tanh"
+    if word not in ACTIVATION_WORDS:
+        advice = suggest(word, ACTIVATION_WORDS)
+        raise Unimplemented(f"The reference has no activation {word!r:.40}. {advice}")
+    return ACTIVATION_WORDS[word]
+
+
+def _with_task(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Add the head of the class that `architectures` names."""
+    classes = settings.get("architectures")
+    if not classes:
+        return config
+    if not isinstance(classes, list) or not isinstance(classes[0], str):
+        raise UsageError(f"architectures must be a list of class names, not {classes!r:.60}.")
+    tasks = {name: task for task, name in DIALECTS[config.family].architectures.items()}
+    task = (tasks | OLD_CLASSES).get(classes[0])
+    if task is None:
+        raise Unimplemented(f"The reference has no {classes[0]:.60}. It has: {', '.join(tasks)}.")
+    pooler = config.pooler and task in ("embed", "pretraining", "nsp", "classify")
+    labels = _labels(settings) if task in ("classify", "tag") else ()
+    return replace(config, task=task, pooler=pooler, labels=labels)
+
+
+def _labels(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    names = settings.get("id2label")
+    if not names:
+        count = settings.get("num_labels", 2)
+        if type(count) is not int or not 1 <= count <= MOST_LABELS:
+            raise UsageError(f"num_labels must be from 1 to {MOST_LABELS:,}, not {count!r:.40}.")
+        return tuple(f"LABEL_{index}" for index in range(count))
+    by_id = {str(key): name for key, name in names.items()} if isinstance(names, Mapping) else {}
+    if not by_id or any(str(index) not in by_id for index in range(len(by_id))):
+        raise UsageError(f"id2label must name each label from 0 upwards, not {names!r:.60}.")
+    return tuple(str(by_id[str(index)]) for index in range(len(by_id)))

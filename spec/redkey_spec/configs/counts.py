@@ -1,0 +1,77 @@
+"""How many parameters a configuration has, by part."""
+
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.presets import PRESETS
+
+
+def count_parts(config: Config) -> dict[str, int]:
+    """The count of each part that the model has. A tied head is the token table, and adds none."""
+    layout, width = config.layout, config.width
+    stacks = len(config.stacks)
+    position_rows = config.max_length + layout.position_offset
+    parts = {
+        "token table": config.vocab_size * width,
+        "position tables": stacks * position_rows * width * layout.learned_positions,
+        "segment table": config.segments * width,
+        "embedding norms": stacks * norm(config) * layout.embedding_norm,
+        "relative biases": stacks * config.buckets * config.heads * (not layout.learned_positions),
+        **{f"{stack} layers": n * layer(config, stack) for stack, n in config.stacks.items()},
+        "final norms": stacks * norm(config) * layout.pre_norm,
+        "pooler": dense(config, width, width) * config.pooler,
+        "language head": language_head(config) * config.has_lm_head,
+        "next-sentence head": dense(config, width, 2) * (config.task in ("pretraining", "nsp")),
+        "task head": task_head(config),
+    }
+    return {part: size for part, size in parts.items() if size}
+
+
+def count(config: Config) -> int:
+    return sum(count_parts(config).values())
+
+
+def dense(config: Config, inputs: int, outputs: int) -> int:
+    return inputs * outputs + outputs * config.layout.biases
+
+
+def norm(config: Config) -> int:
+    """A gain for each feature, and in a layer norm a bias too."""
+    return config.width * (1 + config.layout.biases)
+
+
+def attention(config: Config) -> int:
+    """Queries, keys and values, the output projection, and a norm."""
+    width, heads = config.width, config.attention_width
+    return 3 * dense(config, width, heads) + dense(config, heads, width) + norm(config)
+
+
+def feed_forward(config: Config) -> int:
+    """Up (twice, if gated), down, and a norm."""
+    width, inner = config.width, config.inner_width
+    up = dense(config, width, inner) * (1 + config.gated)
+    return up + dense(config, inner, width) + norm(config)
+
+
+def layer(config: Config, stack: str) -> int:
+    """A decoder that has an encoder to read attends twice."""
+    crosses = stack == "decoder" and "encoder" in config.stacks
+    return attention(config) * (1 + crosses) + feed_forward(config)
+
+
+def language_head(config: Config) -> int:
+    """BERT's head has a dense layer, a norm and a bias of its own, tied or not."""
+    table = 0 if config.tied else config.vocab_size * config.width
+    if "decoder" in config.stacks:
+        return table
+    return table + dense(config, config.width, config.width) + norm(config) + config.vocab_size
+
+
+def task_head(config: Config) -> int:
+    if config.task == "classify" and "decoder" in config.stacks:
+        return config.width * len(config.labels)  # GPT's classifier has no bias
+    return dense(config, config.width, 2 if config.task == "answer" else len(config.labels))
+
+
+def published_gap(name: str) -> float:
+    """How far a preset's published count is from the exact one, as a share of the exact one."""
+    config, published = PRESETS[name]
+    return float(published[:-1]) * {"M": 1e6, "B": 1e9}[published[-1]] / count(config) - 1

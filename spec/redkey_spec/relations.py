@@ -1,0 +1,37 @@
+"""What a rule returns if it is not exact: a relation that must hold, up to noise."""
+
+from typing import Any, NamedTuple
+
+from redkey_spec.inputs import Floats, Mask, ModelInputs
+
+
+class Same(NamedTuple):
+    """Two routes give the same numbers, up to rounding."""
+
+    one: Floats
+    other: Floats
+    at: Any = ...  # where in a batch's outputs [B,T] they belong
+
+
+class Different(NamedTuple):
+    """Two routes give numbers that differ somewhere, by more than rounding."""
+
+    one: Floats
+    other: Floats
+
+
+class Unmoved(NamedTuple):
+    """A change of the inputs moves none of the watched outputs."""
+
+    before: ModelInputs
+    after: ModelInputs
+    watched: Mask  # [B,T]
+
+
+class Moved(NamedTuple):
+    """A change of the inputs moves the watched outputs, at least for some tokens."""
+
+    before: ModelInputs
+    after: ModelInputs
+    watched: Mask  # [B,T]
+    order: Any = slice(None)  # the slot in which each output is found afterwards

@@ -1,0 +1,1 @@
+"""What can be checked: a user's plain functions, with a few declared facts."""

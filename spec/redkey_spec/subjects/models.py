@@ -1,0 +1,101 @@
+"""The three architectures, as subjects."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from redkey_spec.precision import PRECISIONS
+from redkey_spec.subjects.base import Call, Function, Implied, TokenSubject
+
+_ROW = ("keep", "positions", "segments", "documents")
+
+
+_RIGHT = Implied("right")
+
+
+@dataclass(frozen=True, eq=False)
+class Model(TokenSubject):
+    """What `Encoder`, `Decoder` and `EncoderDecoder` share."""
+
+    forward: Function
+    _: KW_ONLY
+    max_length: int
+    pad_id: int | None = None
+    mask_id: int | None = None
+    padding: str = _RIGHT
+    window: int | None = None
+    chunk: int | None = None  # attention stays within blocks of this many tokens
+    layers: int | None = None
+    precision: str | None = None
+    parameters: Mapping[str, Any] | None = None
+    config: Any = None
+    loss: Function | None = None  # the model's own training loss, to hold against its logits
+    ignore_label: int = -100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("max_length", 2)
+        self.require_choice("padding", ("right", "left", "both"))
+        for keyword, least in (("window", 1), ("chunk", 2), ("layers", 1)):
+            if getattr(self, keyword) is not None:
+                self.require_whole(keyword, least)
+        if self.precision is not None:
+            self.require_choice("precision", PRECISIONS)
+        self.require(
+            self.parameters is None or isinstance(self.parameters, Mapping),
+            "parameters must map names to arrays or shapes, like dict(model.named_parameters()).",
+        )
+
+    @property
+    def knows_padding(self) -> bool:
+        """Whether `forward` can be told what is padding: by a mask, or an encoder by its ids."""
+        in_ids = isinstance(self, Encoder) and self.pad_id is not None
+        return in_ids or self.accepts("forward", "keep") or self.accepts("forward", "source_keep")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoder(Model):
+    """A model that reads both ways: `forward(ids[B,T]) -> [B,T,D]`, logits or hidden states."""
+
+    CALLS: ClassVar = {
+        "forward": Call(("ids",), _ROW),
+        "loss": Call(("ids", "labels"), ("keep",)),
+    }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Writer(Model):
+    """What the models that write one token after another share."""
+
+    step: Function | None = None
+    generate: Function | None = None
+    eos_id: int | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Decoder(Writer):
+    """A causal model: `forward(ids[B,T]) -> [B,T,D]`, logits or hidden states."""
+
+    CALLS: ClassVar = {
+        "forward": Call(("ids",), (*_ROW, "prefix")),
+        "step": Call(("ids", "state"), (*_ROW, "prefix")),
+        "generate": Call(("ids", "count"), (*_ROW, "prefix")),
+        "loss": Call(("ids", "labels"), ("keep",)),
+    }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EncoderDecoder(Writer):
+    """`forward(source[B,S], target[B,T]) -> [B,T,D]`, where `target` is the decoder's input."""
+
+    encode: Function | None = None
+    start_id: int | None = None
+
+    # Where only the source is passed, `keep` is another name for `source_keep`.
+    CALLS: ClassVar = {
+        "forward": Call(("source", "target"), ("source_keep", "keep", "positions")),
+        "encode": Call(("source",), ("source_keep", "keep")),
+        "step": Call(("source", "ids", "state"), ("source_keep", "keep", "positions")),
+        "generate": Call(("source", "count"), ("source_keep", "keep")),
+        "loss": Call(("source", "labels"), ("source_keep", "keep")),
+    }
