@@ -6,14 +6,13 @@ import numpy as np
 from numpy.random import Generator
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_spec.subjects.data import RATE
 
 
 def random_spans(
     length: int,
     rng: Generator,
     *,
-    density: float = RATE,
+    density: float = 0.15,
     mean_span: float = 3.0,
     max_spans: int = 99,
 ) -> Flags:
