@@ -11,7 +11,7 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, failed
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.models.harness import noise
-from redkey_properties.probes.models.harness.agreement import Comparison, check_agreement
+from redkey_properties.probes.models.harness.agreement import TwoRoutes, check_agreement
 from redkey_properties.probes.models.harness.cases import InputCase, Stream
 from redkey_properties.probes.models.harness.counterexample import find_counterexample
 from redkey_properties.probes.models.harness.evidence import show
@@ -81,14 +81,14 @@ def _shortest_prompt(inputs: ModelInputs) -> int:
     return max(int(inputs.keep.argmax(axis=1).max()) + 1, inputs.prefix)
 
 
-def _comparison(
+def _two_routes(
     runner: ModelRunner, inputs: ModelInputs, starts: list[int], same: Same
-) -> Comparison:
+) -> TwoRoutes:
     gaps = runner.gap(same.one, same.other)
     sizes = np.diff([0, *starts, inputs.ids.shape[1]]).tolist()
     chunks = " + ".join(map(str, sizes if len(sizes) < 8 else [*sizes[:3], "...", sizes[-1]]))
     cause = partial(_cause, runner, inputs, starts, same.other, gaps)
-    return Comparison(inputs, gaps, f"forward and step in chunks of {chunks}", cause)
+    return TwoRoutes(inputs, gaps, f"forward and step in chunks of {chunks}", cause)
 
 
 def _full_pass(runner: ModelRunner, inputs: ModelInputs, starts: list[int]) -> Floats:
@@ -187,7 +187,7 @@ def fresh(context: ProbeContext[Writer]) -> Finding:
 def steps(context: ProbeContext[Writer]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         inputs = _build_text(runner, case)
         affordable = max(runner.rounds(replace(case, length=1, source=0)), 4)
         prompt = 1 if case.layout % 2 else case.length // 2
@@ -195,7 +195,7 @@ def steps(context: ProbeContext[Writer]) -> Finding:
         starts = list(range(prompt, case.length))
         forward = partial(_full_pass, runner, starts=starts)
         same = cache.steps(forward, partial(_feed, runner), inputs, prompt)
-        return _comparison(runner, inputs, starts, same)
+        return _two_routes(runner, inputs, starts, same)
 
     space = _space(runner, 2.5, True)
     space = replace(space, always_try=(*space.always_try, *wide_cases(runner, space.paddings[-1])))
@@ -230,14 +230,14 @@ def _unread_cache(runner: ModelRunner) -> Finding | None:
 def chunks(context: ProbeContext[Writer]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         inputs, rng = _build_text(runner, case), runner.generator(Stream.CHUNKS, case.layout)
         # The last chunk has several tokens if it can: that is the case that kernels get wrong.
         slots = np.arange(_shortest_prompt(inputs), case.length - 1)
         starts = sorted(rng.permutation(slots)[: rng.integers(1, 4)].tolist())
         forward = partial(_full_pass, runner, starts=starts)
         same = cache.chunks(forward, partial(_feed, runner), inputs, starts)
-        return _comparison(runner, inputs, starts, same)
+        return _two_routes(runner, inputs, starts, same)
 
     space = replace(_space(runner, 1.5, runner.small), shortest=3)
     return check_agreement(runner, space, compare)

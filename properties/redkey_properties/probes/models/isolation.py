@@ -10,7 +10,7 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive, variant
 from redkey_properties.engine.registry import named, probe
 from redkey_properties.probes.models.harness import noise
-from redkey_properties.probes.models.harness.agreement import Comparison, check_agreement
+from redkey_properties.probes.models.harness.agreement import TwoRoutes, check_agreement
 from redkey_properties.probes.models.harness.cases import InputCase, Stream
 from redkey_properties.probes.models.harness.counterexample import find_counterexample
 from redkey_properties.probes.models.harness.dependence import DependenceTester
@@ -81,10 +81,10 @@ def _rows_to_run_alone(runner: ModelRunner, case: InputCase) -> list[int]:
 def row_alone(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         inputs = runner.build_inputs(case)
         relations = batch.alone(runner.run, inputs, _rows_to_run_alone(runner, case))
-        return Comparison.of(runner, inputs, relations, "the batch and that row alone")
+        return TwoRoutes.of(runner, inputs, relations, "the batch and that row alone")
 
     return check_agreement(runner, SearchSpace(min_rows=2, always_try=wide_cases(runner)), compare)
 
@@ -147,7 +147,7 @@ def _padding_unread(runner: ModelRunner) -> Finding:
 def padded_alone(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         cause = ""
         if context.verdict(padding.unread).held:
             cause = "What the padding holds is not read, so it is its amount that counts. "
@@ -161,7 +161,7 @@ def padded_alone(context: ProbeContext[Model]) -> Finding:
             return runner.run(replace(rows, optional=case.optional) if plain else rows)
 
         relations = padding.alone(forward, inputs, _rows_to_run_alone(runner, case))
-        return Comparison.of(
+        return TwoRoutes.of(
             runner, inputs, relations, "the padded batch and that row alone", cause.strip
         )
 
@@ -214,7 +214,7 @@ def documents_isolated(context: ProbeContext[Model]) -> Finding:
 def document_alone(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         inputs = runner.build_inputs(case)
         numbers = aimed_slots(runner, case, 0, int(inputs.documents[0, -1]))[:4]
         relations = packing.alone(runner.run, inputs, numbers)
@@ -222,7 +222,7 @@ def document_alone(context: ProbeContext[Model]) -> Finding:
             "the packed row and that document alone",
             partial(_cause_of_packing, runner, inputs),
         )
-        return Comparison.of(runner, inputs, relations, routes, cause)
+        return TwoRoutes.of(runner, inputs, relations, routes, cause)
 
     finding = check_agreement(runner, SearchSpace(shortest=2, packings=(True,)), compare)
     if finding.verdict is not Verdict.FAIL or runner.accepts("positions"):

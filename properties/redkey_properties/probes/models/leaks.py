@@ -9,7 +9,7 @@ import numpy as np
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.engine.registry import declared, probe
-from redkey_properties.probes.models.harness.agreement import Comparison, check_agreement
+from redkey_properties.probes.models.harness.agreement import TwoRoutes, check_agreement
 from redkey_properties.probes.models.harness.cases import InputCase, Stream
 from redkey_properties.probes.models.harness.dependence import DependenceTester
 from redkey_properties.probes.models.harness.explain import explain_leak, with_small_grid
@@ -86,16 +86,16 @@ def _leaked(leak: Leak) -> Finding:
     return failed(f"Changing {tokens} moved {leak.output} {leak.amount}.", leak.rows)
 
 
-def _shortened(runner: ModelRunner, inputs: ModelInputs, same: Same) -> Comparison:
+def _shortened(runner: ModelRunner, inputs: ModelInputs, same: Same) -> TwoRoutes:
     routes = f"{inputs.ids.shape[1]} tokens and only the first {same.other.shape[1]} of them"
-    return Comparison.of(runner, inputs, [same], routes)
+    return TwoRoutes.of(runner, inputs, [same], routes)
 
 
 @probe(causal.no_length, Decoder, EncoderDecoder)
 def no_length(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         # With one source token there is no cross-attention mask to blame.
         inputs = runner.build_inputs(replace(case, source=min(case.source, 1)))
         length = int(runner.generator(Stream.LENGTH, case.layout).integers(1, min(case.length, 33)))
@@ -110,7 +110,7 @@ def no_length(context: ProbeContext[Model]) -> Finding:
 def any_target_length(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
 
-    def compare(case: InputCase) -> Comparison:
+    def compare(case: InputCase) -> TwoRoutes:
         inputs = runner.build_inputs(case)
         return _shortened(runner, inputs, cross.any_length(runner.run, inputs))
 

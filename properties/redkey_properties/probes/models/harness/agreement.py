@@ -25,11 +25,13 @@ from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 
 _REDRAWS = 6  # of the tokens, to tell whether a difference stays where it is
+# Tolerances that a lasting difference must reach to fail. Coarse ones are wide already.
+_CLEAR, _CLEAR_IF_COARSE = 4, 2
 _GROSS = 0.03  # a difference that neither fine rounding nor a hidden half precision explains
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TwoRoutes:
     inputs: ModelInputs
     gaps: Floats  # [B,T]
     routes: str  # completes "Output 3 differs by 1e-2 between ..."
@@ -51,19 +53,19 @@ class Comparison:
 
 
 def check_agreement(
-    runner: ModelRunner, space: SearchSpace, compare: Callable[[InputCase], Comparison]
+    runner: ModelRunner, space: SearchSpace, compare: Callable[[InputCase], TwoRoutes]
 ) -> Finding:
     largest = typical = 0.0  # of the differences that were put down to rounding
 
     def test(case: InputCase) -> Finding | None:
         nonlocal largest, typical
-        comparison = compare(case)
-        gaps = comparison.gaps
+        compared = compare(case)
+        gaps = compared.gaps
         if noise.tolerated(runner, gaps.max()):
-            typical = max(typical, float(gaps[comparison.inputs.keep].mean()))
+            typical = max(typical, float(gaps[compared.inputs.keep].mean()))
         else:
             again = [compare(case.redrawn(1 + turn)).gaps for turn in range(_REDRAWS)]
-            if finding := _judge(runner, comparison, np.stack(again)):
+            if finding := _judge(runner, compared, np.stack(again)):
                 return finding
         largest = max(largest, float(gaps.max()))
         return None
@@ -72,11 +74,9 @@ def check_agreement(
     if finding.verdict is not Verdict.PASS:
         return finding
     precision = runner.precision
-    blurred = precision.coarse and typical
     # An effect of a few roundings shows only as last bits that flip, as rounding itself does.
-    if blurred and (effect := noise.order_effect(runner)) < max(
-        2 * typical, 4 * precision.rounding
-    ):
+    hidden = max(2 * typical, 4 * precision.rounding)
+    if precision.coarse and typical and (effect := noise.order_effect(runner)) < hidden:
         return inconclusive(
             f"In {precision.name} the two routes differ by {typical:.0e}. That may be rounding, "
             f"but a token out of place moves outputs by only {effect:.0e}, so a fault could hide "
@@ -85,31 +85,32 @@ def check_agreement(
     return with_rounding(finding, largest)
 
 
-def _judge(runner: ModelRunner, comparison: Comparison, again: Floats) -> Finding | None:
+def _judge(runner: ModelRunner, compared: TwoRoutes, again: Floats) -> Finding | None:
     """`again` is [redraws,B,T]: the same comparison on other tokens."""
-    precision, tolerance, gaps = runner.precision, noise.tolerance(runner), comparison.gaps
+    precision, tolerance, gaps = runner.precision, noise.tolerance(runner), compared.gaps
+    clear = tolerance * (_CLEAR_IF_COARSE if precision.coarse else _CLEAR)
     row, slot = divmod(int(gaps.argmax()), gaps.shape[1])
     persistent = np.sort(again[:, row, slot])[_REDRAWS // 3]  # reached in two redraws of three
     # A fault that depends on the tokens, such as an expert's capacity, wanders but is large.
     if precision.coarse:  # rounding tips a router at a few positions, but not at a quarter of them
-        struck = (again > 2 * tolerance).sum(axis=(1, 2)) >= max(np.count_nonzero(gaps) / 4, 2)
+        struck = (again > clear).sum(axis=(1, 2)) >= max(np.count_nonzero(gaps) / 4, 2)
     else:
         struck = again.max(axis=(1, 2)) > _GROSS
     wandering = struck.sum() >= _REDRAWS // 2
     where = f"Output {slot}" + (f" of row {row}" if len(gaps) > 1 else "")
-    seen = f"{where} differs by {gaps.max():.1e} between {comparison.routes}"
-    if wandering or persistent > tolerance * (2 if precision.coarse else 4):
+    seen = f"{where} differs by {gaps.max():.1e} between {compared.routes}"
+    if wandering or persistent > clear:
         message = f"{seen} (rounding explains {tolerance:.0e})."
-        notes = [_cause_if_any(comparison), _precision_advice(runner, gaps.max())]
-        return failed(message, show(comparison.inputs, marked=(slot,), about=row), notes=notes)
+        notes = [_cause_if_any(compared), _precision_advice(runner, gaps.max())]
+        return failed(message, show(compared.inputs, marked=(slot,), about=row), notes=notes)
     if persistent > tolerance or gaps.max() > 10 * precision.ceiling or precision.coarse:
         return inconclusive(f"{seen}: too close to {precision.name} rounding to call.")
     return None
 
 
-def _cause_if_any(comparison: Comparison) -> str:
+def _cause_if_any(compared: TwoRoutes) -> str:
     try:
-        return comparison.cause()
+        return compared.cause()
     except Stop:  # the subject refused an input that only the explanation needed
         return ""
 

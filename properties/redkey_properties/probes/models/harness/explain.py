@@ -44,7 +44,7 @@ def failing_grid(tester: DependenceTester, case: InputCase) -> list[Grid]:
 def with_small_grid(tester: DependenceTester, finding: Finding) -> Finding:
     """A pass shows the model's own grid, on a few tokens."""
     runner = tester.runner
-    with suppress(Stop):  # the subject refused an input that only the picture needed
+    with suppress(Stop):  # the subject refused an input that only the grid needed
         if finding.verdict is Verdict.PASS:
             return finding.plus(
                 runner.context.cached(_small_grid, runner.function, tester.in_source)

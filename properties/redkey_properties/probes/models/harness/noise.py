@@ -63,21 +63,16 @@ def _same_shape_noise(context: ProbeContext[Model], function: str) -> float:
     runner = steady_runner(context, function)
     inputs = runner.build_inputs(runner.small_case(8, rows=4))
     others = np.arange(4)[:, None] != 1
-    before, after = runner.run_both(
-        inputs, runner.vary(inputs, context.rng, ids=others, source=others)
-    )
+    before, after = runner.run_both(inputs, runner.vary(inputs, context.rng, others, others))
     moved = float(runner.gap(before[1], after[1]).max())
     return moved if moved < runner.precision.floor else 0.0
 
 
 def tolerance(runner: ModelRunner) -> float:
     """How far apart two routes to one answer may be when their shapes differ."""
-    factor = MARGIN if runner.precision.coarse else _FINE_MARGIN
-    return float(
-        np.clip(
-            factor * cross_shape_noise(runner), runner.precision.floor, runner.precision.ceiling
-        )
-    )
+    precision, noise = runner.precision, cross_shape_noise(runner)
+    factor = MARGIN if precision.coarse else _FINE_MARGIN
+    return float(np.clip(factor * noise, precision.floor, precision.ceiling))
 
 
 def tolerated(runner: ModelRunner, gap: float) -> bool:
@@ -113,9 +108,8 @@ def _order_effect(context: ProbeContext[Model], function: str) -> float:
     swapped = replace(inputs, ids=np.c_[inputs.ids[:, 1::-1], inputs.ids[:, 2:]])
     moved = runner.gap(*runner.run_both(inputs, swapped))[:, 2:]
     effects = [float(np.median(moved)) if moved.size else 0.0]
-    if runner.accepts(
-        "positions"
-    ):  # a causal mask tells a swap even where positions count for little
+    # A causal mask tells a swap even where positions count for little.
+    if runner.accepts("positions"):
         told, last = inputs.at(inputs.positions), inputs.ids.shape[1] - 1
         lagging, constant = (
             runner.gap(*runner.run_both(told, inputs.at(inputs.positions.clip(0, most))))

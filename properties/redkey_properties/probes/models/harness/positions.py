@@ -8,7 +8,7 @@ import numpy as np
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop
 from redkey_properties.probes.models.harness import noise
-from redkey_properties.probes.models.harness.agreement import Comparison, check_agreement
+from redkey_properties.probes.models.harness.agreement import TwoRoutes, check_agreement
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import SearchSpace
@@ -22,14 +22,14 @@ def against_running_positions(context: ProbeContext[Model]) -> str:
     """Why packed documents do not differ from themselves alone by their slots and nothing else."""
     runner = ModelRunner(context)
 
-    def repacked(case: InputCase) -> Comparison:
+    def repacked(case: InputCase) -> TwoRoutes:
         """The first document as it is alone, and the last as it is after just one other."""
         inputs, gaps = runner.build_inputs(case), np.zeros((case.rows, case.length))
         packed = runner.run(inputs)
         first, last = inputs.documents[0] == 0, inputs.documents == inputs.documents[:, -1:]
         gaps[0, first] = runner.gap(packed[0, first], runner.run(inputs.part([0], first))[0])
         merged = runner.run(replace(inputs, documents=last.astype(np.int64)))
-        return Comparison(
+        return TwoRoutes(
             inputs, np.maximum(gaps, runner.gap(packed, merged) * last), "two packings"
         )
 

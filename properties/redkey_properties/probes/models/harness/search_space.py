@@ -32,9 +32,8 @@ class SearchSpace:
     always_try: tuple[InputCase, ...] = ()  # further cases that are tried whatever they cost
 
     def allows(self, runner: ModelRunner, case: InputCase) -> bool:
-        padded_length = (
-            case.source if runner.accepts("source_keep") and runner.has_source else case.length
-        )
+        pads_source = runner.has_source and runner.accepts("source_keep")
+        padded_length = case.source if pads_source else case.length
         return (
             self.shortest <= case.length <= min(self.up_to or case.length, runner.model.max_length)
             and runner.has_source <= case.source <= runner.model.max_length * runner.has_source
@@ -94,15 +93,14 @@ def _sized(
     length = min(length, runner.budget.longest, space.up_to or length)
     # Source and target are by turns unequal either way, and equal.
     source = (length + 2, length, max(length - 2, 2))[turn % 3]
+    documents = (2, min(length, 3), length * 2 // 3)[turn % 3]
     return replace(
         path,
         length=length,
         rows=min(rows, space.max_rows),
         source=min(source, runner.budget.longest) * runner.has_source,
         prefix=path.prefix and max(2, length * (1 + turn % 3) // 4),
-        documents=1
-        if path.documents == 1
-        else max(2, (2, min(length, 3), length * 2 // 3)[turn % 3]),
+        documents=1 if path.documents == 1 else max(documents, 2),
         layout=turn,
     )
 

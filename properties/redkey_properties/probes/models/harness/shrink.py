@@ -86,7 +86,7 @@ def _resized(case: InputCase, **sizes: int) -> InputCase:
 
 
 def _simpler(case: InputCase, every: tuple[str, ...]) -> Iterator[InputCase]:
-    """Scenes that are simpler in one way, the boldest step first."""
+    """Cases that are simpler in one way, the boldest step first."""
 
     def upto(size: int) -> range:
         return range(min(size, 1), min(size, _SHORT) + 1)
