@@ -1,8 +1,10 @@
 # `check` and `test` need only Python 3.11 or later. Each target installs what it needs.
 PYTHON ?= python3
 
-# The tests run side by side, so each keeps to one thread.
-PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -q -n auto --dist worksteal
+# The tests run side by side, so each keeps to one thread. Many start redkey in a new process,
+# which would compile all of it again wherever Python is told to write no bytecode.
+PYTEST = $(1)/bin/python -m compileall -q redkey spec impl properties reports && \
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -q -n auto --dist worksteal
 
 .PHONY: check test lint test-all test-lowest docs
 
