@@ -1,6 +1,7 @@
 """`redkey spec`."""
 
 import textwrap
+from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,43 +10,85 @@ import typer
 if TYPE_CHECKING:
     from redkey_spec.claim import Claim
 
+_WIDTH = 96  # 100 columns, less the indent under a claim's id
+_NO_SOURCE = "The rule's source code can't be found."
+
 
 def command(
     claim: Annotated[
-        str | None, typer.Argument(metavar="[CLAIM]", help="An id, a topic or a pattern.")
+        str | None,
+        typer.Argument(
+            metavar="[CLAIM]",
+            help="An id, a topic or a pattern. The claims that it names show their rules' code.",
+        ),
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it as a page.")] = False,
 ) -> None:
-    """Show the claims, their sources, and the figures that they compute."""
+    """Show the claims, their sources, their rules, and the figures that they compute."""
+    from redkey_reports.wording import printable
     from redkey_spec.claims import CLAIMS
 
     claims = CLAIMS.select([claim] if claim else [])
-    print(as_markdown(claims) if markdown else "\n\n".join(map(_as_text, claims)))
+    write = as_markdown if markdown else as_text
+    print(printable(write(claims, rules=bool(claim)), keep="\n\t"))
 
 
-def _details(claim: "Claim") -> list[str]:
-    details = [f"Source: {claim.source}"]
-    if claim.rests_on:
-        details.append(f"Rests on: {', '.join(claim.rests_on)}")
-    return details + [f"Variant {name}: {meaning}" for name, meaning in claim.variants.items()]
+def as_text(claims: list["Claim"], rules: bool = False) -> str:
+    blocks = []
+    for claim in claims:
+        lines = [_wrapped(line) for line in (claim.statement, *_details(claim, rules))]
+        lines += (f"  {line}" for line in claim.figures())
+        if rules:
+            code, notes = _rule(claim)
+            lines += ["", code] if code else []
+            lines += ["", *map(_wrapped, notes)] if notes else []
+        blocks.append(claim.id + "\n" + textwrap.indent("\n".join(lines), "    "))
+    return "\n\n".join(blocks)
 
 
-def _as_text(claim: "Claim") -> str:
-    prose = (
-        textwrap.fill(line, 96, subsequent_indent="  ")
-        for line in (claim.statement, *_details(claim))
-    )
-    body = "\n".join([*prose, *(f"  {line}" for line in claim.figures())])
-    return f"{claim.id}\n{textwrap.indent(body, '    ')}"
-
-
-def as_markdown(claims: list["Claim"]) -> str:
-    blocks = ["# The claims", "Generated from the spec by `redkey spec --markdown`."]
+def as_markdown(claims: list["Claim"], rules: bool = False) -> str:
+    blocks = [
+        "# The claims",
+        "Generated from the spec by `redkey spec --markdown`. "
+        "`redkey spec CLAIM` also shows a rule's code.",
+    ]
     for topic, group in groupby(claims, key=lambda claim: claim.topic):
         blocks.append(f"## {topic}")
         for claim in group:
             blocks.append(f"**`{claim.id}`** {claim.statement}")
-            blocks.append("\n".join(f"- {line}" for line in _details(claim)))
-            if figures := claim.figures():
-                blocks.append("\n".join(["```text", *figures, "```"]))
-    return "\n\n".join(blocks)
+            blocks.append("\n".join(f"- {line}" for line in _details(claim, rules)))
+            blocks.append(_fenced("\n".join(claim.figures()), "text"))
+            if rules:
+                code, notes = _rule(claim)
+                blocks += [_fenced(code, "py"), *notes]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _details(claim: "Claim", rules: bool) -> Iterator[str]:
+    if claim.source:
+        yield f"Source: {claim.source}"
+    if claim.rests_on:
+        yield f"Rests on: {', '.join(claim.rests_on)}"
+    if rules and claim.consults:
+        yield f"Consults, to decide how it is tried: {', '.join(claim.consults)}"
+    for name, meaning in claim.variants.items():
+        yield f"Variant {name}: {meaning}"
+
+
+def _rule(claim: "Claim") -> tuple[str, list[str]]:
+    """The code, and notes on how to read it."""
+    from redkey_reports.rules import listing
+
+    found = listing(claim)
+    return (found.code, found.notes) if found else ("", [_NO_SOURCE])
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, _WIDTH, subsequent_indent="  ")
+
+
+def _fenced(code: str, language: str) -> str:
+    fence = "```"
+    while fence in code:
+        fence += "`"
+    return f"{fence}{language}\n{code}\n{fence}" if code else ""
