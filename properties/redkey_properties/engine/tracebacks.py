@@ -25,7 +25,7 @@ def _is_machinery(module: str) -> bool:
 def users_part_of_dump(output: str) -> str:
     """A dead process's last output, which may end in faulthandler's stack, innermost first."""
     ours = re.search(
-        r'^ +File ".*[/\\]redkey(_properties)?[/\\]\w+\.py", line \d+ in ', output, re.M
+        r'^ +File ".*[/\\](redkey|redkey_properties.*)[/\\]\w+\.py", line \d+ in ', output, re.M
     )
     lines = output[: ours.start() if ours else None].strip().splitlines()
     return "\n".join(line[:300] for line in lines[-25:])
