@@ -32,7 +32,9 @@ def build() -> typer.Typer:
     app.callback()(_front)
     for module in pkgutil.iter_modules(__path__):
         if not module.name.startswith("_"):
-            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
+            found = import_module(f"{__name__}.{module.name}")
+            settings = getattr(found, "CONTEXT_SETTINGS", None)
+            app.command(module.name, context_settings=settings)(found.command)
     return app
 
 
