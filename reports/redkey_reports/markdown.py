@@ -6,6 +6,7 @@ from typing import Any
 
 from redkey_reports import wording
 from redkey_reports.measurements import sections
+from redkey_reports.overview import FIGURES_TITLE, figures_as_text
 from redkey_reports.panels import Panel, without_pictures
 from redkey_reports.summary import briefly
 from redkey_reports.tables import Table, grouped
@@ -38,6 +39,9 @@ def _blocks(run: Run) -> Iterator[str]:
     for target, message in run.unloaded.items():
         yield f"### Not loaded: {_inline(target)}"
         yield _fenced(wording.printable(message, keep="\n"))
+    if figures := figures_as_text(run.results, WIDTH):
+        yield f"### {FIGURES_TITLE}"
+        yield _fenced(figures)
     measured = sections(run)
     if "changes" in measured:
         yield from _section("changes", measured.pop("changes"))

@@ -11,7 +11,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from redkey_reports import charts, figures, wording
+from redkey_reports import charts, overview, views, wording
+from redkey_reports.comparisons import comparisons
 from redkey_reports.matrix import matrices
 from redkey_reports.measurements import sections
 from redkey_reports.panels import Span
@@ -20,6 +21,9 @@ from redkey_spec.results import Run, Verdict
 
 # Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
 MOST_CARDS = 3000
+_MOST_DRAWN = 8  # subjects whose own grids are in the open; beyond that, each is in its result
+# Names and tokens between backticks, once escaped. Other backticks may be a user's, and stay.
+_CODE = re.compile(r"`(?! )([\w .,=&;[\]-]+)(?<! )`")
 
 # Each verdict has its own shape, so that none is told by colour alone.
 SYMBOLS = {
@@ -42,11 +46,15 @@ def to_html(run: Run) -> str:
         if not (crowded and result.subject in in_matrix)
         or wording.label(result) not in (Verdict.PASS, Verdict.SKIPPED)
     ]
+    subjects = grouped(run.results, lambda result: result.subject)
+    grids = {name: own for name in subjects if (own := overview.own_grids(subjects[name]))}
     script = files("redkey_reports").joinpath("templates/page.js").read_text(encoding="utf-8")
-    template = _templates().get_template("page.html")
+    template = environment().get_template("page.html")
     return template.render(
         run=run,
-        subjects=grouped(run.results, lambda result: result.subject),
+        subjects=subjects,
+        figures=list(filter(overview.is_figure, run.results)),
+        own_grids=grids if len(subjects) <= _MOST_DRAWN else {},
         broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
         others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
         anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
@@ -59,16 +67,20 @@ def to_html(run: Run) -> str:
 
 
 def to_notebook(run: Run) -> str:
-    """The page in a frame, where its styles and the notebook's can't reach each other."""
+    return framed(to_html(run))
+
+
+def framed(page: str) -> str:
+    """A page in a frame, where its styles and the notebook's can't reach each other."""
     return (
         '<iframe title="redkey report" sandbox="allow-scripts" '
         'style="width:100%;height:40rem;border:0;resize:vertical" '
-        f'srcdoc="{html.escape(to_html(run))}"></iframe>'
+        f'srcdoc="{html.escape(page)}"></iframe>'
     )
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("redkey_reports"),
         autoescape=True,
@@ -77,8 +89,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(wording=wording, figures=figures, charts=charts, symbols=SYMBOLS)
-    templates.globals.update(id=id)
+    templates.globals.update(wording=wording, views=views, charts=charts, symbols=SYMBOLS)
+    templates.globals.update(id=id, comparisons=comparisons, overview=overview)
     templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
     templates.tests["evidence"] = lambda item, kind: type(item).__name__ == kind
@@ -87,7 +99,7 @@ def _templates() -> jinja2.Environment:
 
 def _prose(text: str) -> Markup:
     """A sentence, with its `names` set as code."""
-    return Markup(re.sub(r"`([\w.=-]+)`", r"<code>\1</code>", html.escape(_visible(text))))
+    return Markup(_CODE.sub(r"<code>\1</code>", html.escape(_visible(text))))
 
 
 def _visible(value: Any) -> Any:

@@ -1,37 +1,57 @@
-"""A whole run as plain text: a short block for each subject, each failure in full, the counts."""
+"""A whole run as plain text: the figures, each subject in brief, each failure, the counts."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from redkey_reports import wording
+from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text
 from redkey_reports.tables import grouped
-from redkey_reports.text import WIDTH, describe, wrap
+from redkey_reports.text import WIDTH, aligned_left, describe, wrap
 from redkey_reports.wording import printable
 from redkey_spec.results import Result, Run, Verdict
 
 _BRIEF = ("pass", "variant", "known fail", "known error", "inconclusive", "skipped")
 _MOST_TOPICS = 4  # that are named beside one reason
 _MOST_HINTS = 3  # on what to add to a subject that has a failure to mend first
+_MOST_BLOCKS = 8  # of more subjects, one that needs no attention gets a line, not a block
+_SETTLED = {Verdict.PASS, Verdict.VARIANT, Verdict.SKIPPED}
 
 
 def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
-    subjects = grouped(run.results, lambda result: result.subject)
-    blocks = []
-    for subject, results in subjects.items():
-        full = [r for r in results if verbose or r.alarming or r.unexpected_pass]
-        # Passes are spelt out only where they push nothing more important off the screen.
-        roomy = len(subjects) == 1 and not full
-        blocks.append(briefly(subject, [] if verbose else results, width, roomy))
-        blocks += (describe(result, width) for result in full)
+    def in_full(result: Result) -> bool:
+        return verbose or result.alarming or result.unexpected_pass
+
+    # The table of figures says all that there is to say of one that passed.
+    left = (r for r in run.results if in_full(r) or not is_figure(r) or not r.verdict.held)
+    subjects = grouped(left, lambda result: result.subject)
     silent = [name for name in run.untried if name not in subjects]
-    blocks += (f"{printable(name)}\n  No chosen claim applies to it." for name in silent)
+    crowded = not verbose and len(subjects) + len(silent) > _MOST_BLOCKS
+    settled = {
+        subject: results
+        for subject, results in subjects.items()
+        if crowded and set(map(wording.label, results)) <= _SETTLED
+    }
+    # Passes are spelt out and drawn only where they push nothing more important off the screen.
+    calm = not any(map(in_full, run.results)) and not run.unloaded
+    blocks = [figures_as_text(run.results, width), _a_line_each(settled)]
+    for subject, results in subjects.items():
+        if subject not in settled:
+            roomy, grids = calm and len(subjects) == 1, calm and not crowded
+            blocks.append(briefly(subject, [] if verbose else results, width, roomy, grids))
+            blocks += (describe(result, width) for result in results if in_full(result))
+    if not crowded:  # the closing line names them too
+        blocks += (f"{printable(name)}\n  No chosen claim applies to it." for name in silent)
     blocks += (f"{printable(target)}\n  It could not be loaded." for target in run.unloaded)
-    return "\n\n".join([*blocks, wording.closing_line(run)])
+    return "\n\n".join([*filter(None, blocks), wording.closing_line(run)])
 
 
-def briefly(subject: str, results: list[Result], width: int, roomy: bool = False) -> str:
+def briefly(
+    subject: str, results: list[Result], width: int, roomy: bool = False, grids: bool = False
+) -> str:
     """A subject's name, above those of its results that need no attention."""
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
+    margin = max(map(len, labels), default=0)
     lines = [printable(subject)]
     failing = any(result.alarming for result in results)
     for label in labels:
@@ -39,8 +59,24 @@ def briefly(subject: str, results: list[Result], width: int, roomy: bool = False
         if label == Verdict.SKIPPED and failing and len(said) > _MOST_HINTS:
             said = [f"{_named(by_label[label])}: --verbose says what to add."]
         for line in said:
-            lines += wrap(printable(line), width, f"  {label:{max(map(len, labels))}}  ")
+            lines += wrap(printable(line), width, f"  {label:{margin}}  ")
+        if label == Verdict.PASS and grids:
+            lines += (f"  {'':{margin}}  {line}" for line in own_grids_as_text(results))
     return "\n".join(lines)
+
+
+def _a_line_each(subjects: dict[str, list[Result]]) -> str:
+    rows = []
+    for subject, results in subjects.items():
+        counts = Counter(result.verdict for result in results)
+        said = [
+            f"{counts[Verdict.PASS]} passed",
+            *(f"{r.claim} is the variant {r.variant}" for r in results if r.variant),
+            *([f"{counts[Verdict.SKIPPED]} skipped"] if counts[Verdict.SKIPPED] else []),
+        ]
+        rows.append((subject, ", ".join(said)))
+    hint = "--verbose says how hard each claim was tried, or why it was skipped."
+    return "\n".join([*aligned_left(rows), hint]) if rows else ""
 
 
 def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:

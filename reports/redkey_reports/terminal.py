@@ -19,7 +19,7 @@ _STYLES = {
     r"^(  variant|VARIANT) ": "cyan",
     r"^(  inconclusive|INCONCLUSIVE|  known \w+|KNOWN \w+|UNEXPECTED PASS) ": "yellow",
     r"^(  skipped|SKIPPED) ": "dim",
-    r"^(FAIL|ERROR) \S+|^NOT OK\b": "bold red",
+    r"^(FAIL|ERROR) \S+|^NOT OK\b|^  (fail|error) ": "bold red",
     r"(?<=[#.?Xd ] )[X^](?= |$)": "bold red",  # a wrong cell, or a marked column
     r"^OK\b": "bold green",
     r"^ +Again:": "dim",

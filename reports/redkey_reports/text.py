@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, zip_longest
 
 from redkey_reports import wording
-from redkey_reports.figures import parts_table, rates_table, view_grid, view_rows
+from redkey_reports.comparisons import Comparison, comparisons
 from redkey_reports.panels import without_pictures
 from redkey_reports.tables import Table
+from redkey_reports.views import WRONG, parts_table, rates_table, view_grid, view_rows
 from redkey_reports.wording import cell, printable
 from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows, Text
 from redkey_spec.results import Result
@@ -16,6 +17,7 @@ WIDTH = 100
 _INDENT = " " * 5
 _MOST_COLUMNS = 48
 _MOST_RATES = 8
+_LEAST_COLUMN = 21  # holds the widest row of the documents' grids, which must not fold
 
 
 def describe(result: Result, width: int = WIDTH) -> str:
@@ -53,12 +55,34 @@ def wrap(text: str, width: int, first: str) -> list[str]:
     return lines
 
 
+def side_by_side(rows: list[tuple[str, Comparison]], width: int, title: str = "") -> Iterator[str]:
+    """Each comparison after its heading, with long values folded within their column."""
+    table: list[Sequence[str]] = [(title, "", "expected", "measured", "")]
+    left = max(len(heading) for heading, _ in rows) + max(len(each.name) for _, each in rows)
+    column = max((width - left - 9) // 2, _LEAST_COLUMN)  # less the gaps and the mark
+    for heading, (name, expected, measured, wrong) in rows:
+        folded = (wrap(text, column, "") for text in (expected, measured))
+        table += zip_longest([heading], [name], *folded, [WRONG if wrong else ""], fillvalue="")
+    return aligned_left(table)
+
+
+def aligned_left(table: Sequence[Sequence[str]]) -> Iterator[str]:
+    rows = [[printable(value) for value in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(v.ljust(w) for v, w in zip(row, widths, strict=True) if w).rstrip()
+
+
 def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
     for _, group in groupby(evidence, type):
         items = list(group)
         yield from _rates([item for item in items if isinstance(item, Rate)])
         for item in items:
             match item:
+                case Rows() if item.expected:
+                    yield from _compared(item, width)
+                case Grid() if item.tokens:
+                    yield from _compared(item, width)
                 case Rows():
                     yield from _rows(item, width)
                 case Grid():
@@ -67,6 +91,10 @@ def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
                     yield from _tabulated(parts_table(item))
                 case Text():
                     yield from printable(item.text.expandtabs(), keep="\n").splitlines()
+
+
+def _compared(item: Evidence, width: int) -> Iterator[str]:
+    return side_by_side([("", each) for each in comparisons([item])], width)
 
 
 def _rows(rows: Rows, width: int) -> Iterator[str]:

@@ -69,7 +69,8 @@ def tally(results: Iterable[Result]) -> str:
     parts = [count(labels.count(key), *nouns) for key, nouns in counted.items() if key in labels]
     left = {verdict: labels.count(verdict) for verdict in (Verdict.INCONCLUSIVE, Verdict.SKIPPED)}
     why = ", ".join(f"{number:,} {verdict}" for verdict, number in left.items() if number)
-    return ", ".join([*parts, f"{sum(left.values()):,} not checked" + (why and f" ({why})")])
+    unchecked = f"{sum(left.values()):,} not checked"
+    return ", ".join([*parts, f"{unchecked} ({why})" if why else unchecked])
 
 
 def is_judged(run: Run) -> bool:
@@ -155,6 +156,14 @@ def cell(value: Any) -> str:
 
 def interval(low: float, high: float) -> str:
     return f"{cell(low)} to {cell(high)}"
+
+
+def grid_size(rows: list[str]) -> str:
+    """A grid's shape, and how many of its pairs of an output and a token are read."""
+    cells = "".join(rows)
+    pairs = count(cells.count("#"), "pair")
+    shape = f"[{len(rows)},{max(map(len, rows), default=0)}]"
+    return f"{shape}, at least {pairs}" if "?" in cells else f"{shape}, {pairs}"
 
 
 def token(value: int | float | str) -> str:

@@ -1,6 +1,6 @@
 """What a result can show. Each kind is plain data, so that it can be stored and drawn anywhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,7 @@ class Rows:
 
     rows: dict[str, list[int | float | str]]
     marked: tuple[int, ...] = ()  # the columns to look at
+    expected: dict[str, list[int | float | str]] = field(default_factory=dict)  # where it is known
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Grid:
 
     expected: list[str]
     measured: list[str]
+    name: str = ""
+    outputs: tuple[str, ...] = ()  # the word of each row, where the tokens are words
+    tokens: tuple[str, ...] = ()  # and of each column
 
 
 @dataclass(frozen=True)

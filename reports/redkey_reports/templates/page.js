@@ -22,7 +22,9 @@ function filter() {
   const shown = ".result:not([hidden]), .matrix tbody tr:not([hidden])";
   for (const group of all("[data-group]")) group.hidden = !group.querySelector(shown);
   document.getElementById("nothing").hidden = Boolean(document.querySelector(shown));
-  if (verdict || words.join("")) {
+  const filtering = Boolean(verdict || words.join(""));
+  for (const section of all(".overview")) section.hidden = filtering;
+  if (filtering) {
     const lists = all("details[data-group]:not([hidden])");
     if (lists.length <= 20) for (const list of lists) list.open = true;
   }

@@ -23,10 +23,16 @@ class GridView:
     caption: str  # empty unless the grid was cut
 
 
+def marked_cells(grid: Grid) -> list[str]:
+    """The measured rows, in which a wrong cell is WRONG."""
+    pairs = zip_longest(grid.expected, grid.measured, fillvalue="")
+    return ["".join(map(_mark, want.ljust(len(got)), got)) for want, got in pairs]
+
+
 def view_grid(grid: Grid, side: int) -> GridView:
     pairs = list(zip_longest(grid.expected, grid.measured, fillvalue=""))
     width = max((len(row) for pair in pairs for row in pair), default=0)
-    marked = ["".join(map(_mark, want.ljust(len(got)), got)) for want, got in pairs]
+    marked = marked_cells(grid)
     top, left = next(
         ((i, row.index(WRONG)) for i, row in enumerate(marked) if WRONG in row), (0, 0)
     )
@@ -68,7 +74,7 @@ def parts_table(parts: Parts) -> Table:
                 f"{want:,}",
                 f"{got:,}",
                 bar(got, most, want),
-                f"{got - want:+,}" * (got != want),
+                "" if got == want else f"{got - want:+,}",
             )
             for name, want, got in counts
         ],

@@ -1,0 +1,51 @@
+"""What is shown even though it held: the documents' figures, and each model's own grids."""
+
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
+
+from redkey_reports import wording
+from redkey_reports.comparisons import Comparison, comparisons
+from redkey_reports.text import aligned_left, side_by_side
+from redkey_spec.evidence import Grid
+from redkey_spec.results import DEFINING_TOPICS, Result, Verdict
+
+FIGURES_TITLE = "The documents' figures"
+GRID_KEY = "outputs down, tokens across; # is read"
+
+
+def is_figure(result: Result) -> bool:
+    return result.topic == "figures"
+
+
+def figures_as_text(results: Iterable[Result], width: int) -> str:
+    """One table of all the figures, expected beside measured. Empty if there are none."""
+    rows: list[tuple[str, Comparison]] = []
+    figures = list(filter(is_figure, results))
+    label_width = max((len(wording.label(result)) for result in figures), default=0)
+    for result in figures:
+        title = f"  {wording.label(result):{label_width}}  {result.claim.partition('.')[2]}"
+        found = list(comparisons(result.evidence)) or [Comparison("", "", result.message)]
+        rows += zip([title, *[""] * (len(found) - 1)], found, strict=True)
+    return "\n".join(side_by_side(rows, width, FIGURES_TITLE)) if rows else ""
+
+
+def own_grids(results: Iterable[Result]) -> dict[str, Grid]:
+    """The grid that one subject's passes measured, by topic. A topic's claims share theirs."""
+    return {
+        result.topic: item
+        for result in results
+        if result.topic in DEFINING_TOPICS and result.verdict is Verdict.PASS
+        for item in result.evidence
+        if isinstance(item, Grid)
+    }
+
+
+def own_grids_as_text(results: Iterable[Result]) -> Iterator[str]:
+    """The measured grids side by side, each under its topic and its size."""
+    columns = [
+        [f"{topic} {wording.grid_size(grid.measured)}", *map(" ".join, grid.measured)]
+        for topic, grid in own_grids(results).items()
+    ]
+    if columns:
+        yield from aligned_left(list(zip_longest(*columns, fillvalue="")))
+        yield f"({GRID_KEY})"
