@@ -60,12 +60,10 @@ class Loader:
     _imported: dict[str, Imported] = field(default_factory=dict)
 
     def reference(self) -> list[Found]:
-        from redkey_properties.reference.learners import reference_learners
-        from redkey_properties.reference.models import reference_models
-        from redkey_properties.reference.objectives import reference_objectives
+        from redkey_properties.reference.subjects import reference_subjects
 
         self._refuse_tiny()
-        subjects = [*reference_models(), *reference_objectives(), *reference_learners()]
+        subjects = reference_subjects()
         return [Found(subject, "") for subject in _declare(subjects, self.how.declared)]
 
     def load(self, target: str) -> list[Found]:

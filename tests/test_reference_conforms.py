@@ -1,5 +1,38 @@
-"""The built-in reference against every claim, the way that a user's own test file would do it."""
+"""The built-in reference against every claim, each of which must hold on some subject of it."""
+
+from functools import cache, wraps
+
+import pytest
 
 import redkey
+from redkey_properties.engine.registry import probes_for
+from redkey_properties.reference.subjects import reference_subjects
+from redkey_spec.claims import CLAIMS
 
-test_reference = redkey.tests(strict=True)
+conforms = redkey.tests(strict=True)
+
+
+@cache
+def first_to_offer():
+    """By claim: the test of the first subject that offers what the claim needs."""
+    return {
+        claim.id: f"{subject.name}-{claim.id}"
+        for subject in reversed(reference_subjects())
+        for claim, probe in probes_for(subject).items()
+        if not probe.skip_reason(subject)
+    }
+
+
+def test_every_claim_has_a_subject_on_which_it_may_not_be_skipped():
+    [every] = conforms.pytestmark
+    assert set(first_to_offer()) == set(CLAIMS)
+    assert set(first_to_offer().values()) <= {test.id for test in every.args[1]}
+
+
+@wraps(conforms)
+def test_reference(request, settle):
+    try:
+        conforms(request, settle)
+    except pytest.skip.Exception:
+        assert request.node.callspec.id not in first_to_offer().values()
+        raise

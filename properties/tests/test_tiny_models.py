@@ -6,11 +6,8 @@ from hypothesis import strategies as st
 from redkey_impl.models import T5, Bart, Bert, Gpt
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.selftest.catalogue.models.designs import (
-    RotaryGpt,
-    chunked_forward,
-    packed_forward,
-)
+from redkey_properties.reference.features import packed_forward
+from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, chunked_forward
 from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
 
 

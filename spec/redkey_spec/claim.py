@@ -14,6 +14,7 @@ R = TypeVar("R")
 
 # In reading order: what later topics rest on comes first. Any other topic follows these.
 TOPICS = (
+    "figures",
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
     *("positions", "segments", "cache", "generation", "parameters", "numerics"),
     *("mlm", "nsp", "clm", "span", "denoise", "loss", "gradients"),

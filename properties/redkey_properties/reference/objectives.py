@@ -58,6 +58,11 @@ def mask(ids: Ids, **options: Any) -> tuple[Ids, Ids]:
     return masking.mask_tokens(ids, ordinary(ids), generator(), **options)
 
 
+def mask_words(ids: Ids, words: Ids) -> tuple[Ids, Ids]:
+    selected = masking.select_words(words, generator())
+    return masking.hide(ids, selected, generator(), vocab_size=VOCAB_SIZE, mask_id=MASK)
+
+
 def masker(function: Function = mask, **facts: Any) -> Masker:
     ids: Facts = {"mask_id": MASK, "cls_id": CLS, "sep_id": SEP, "pad_id": PAD}
     return Masker(function, **_VOCABULARY | ids | facts)

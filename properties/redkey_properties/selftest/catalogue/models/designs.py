@@ -7,6 +7,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Cache, Context, Gpt, Transformer
+from redkey_properties.reference.features import packed_forward
 from redkey_properties.selftest.catalogue.models.kit import real, tiny, with_forward
 from redkey_spec.subjects.base import Subject
 
@@ -104,30 +105,6 @@ def running_forward(model: Bert | Gpt) -> Callable[[Ids, Ids], Array]:
     """A `forward` for packed rows that is not told to restart its positions."""
     packed = packed_forward(model)
     return lambda ids, documents: packed(ids, documents=documents)
-
-
-def same_document(documents: Ids) -> Array:
-    return documents[:, :, None] == documents[:, None, :]  # [B, T, K]
-
-
-def packed_forward(
-    model: Bert | Gpt, together: Callable[[Ids], Mask] = same_document
-) -> Callable[..., Array]:
-    """A `forward` for packed rows, where `together(documents)` says which pairs may meet."""
-
-    def forward(
-        ids: Ids,
-        keep: Mask | None = None,
-        positions: Ids | None = None,
-        documents: Ids | None = None,
-    ) -> Array:
-        slots, (stack,) = np.arange(ids.shape[1]), model.config.stacks
-        visible = model.visible(stack, slots, slots, keep)
-        if documents is not None:
-            visible = visible & together(documents)
-        return model.forward(ids, keep, positions, visible=visible)
-
-    return forward
 
 
 def prefix_lm(two_way: Callable[[Any], Any], step_too: bool = True) -> Subject:

@@ -7,8 +7,9 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Bert, Cache, Gpt
 from redkey_impl.ops import Ops
+from redkey_properties.reference.features import packed_forward
 from redkey_properties.selftest.catalogue import fault
-from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, packed_forward, rotate
+from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, rotate
 from redkey_properties.selftest.catalogue.models.kit import (
     tiny,
     to_subject,

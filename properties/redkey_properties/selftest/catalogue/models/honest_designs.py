@@ -2,6 +2,7 @@
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import Bert, Context, Gpt, tiny_model
+from redkey_properties.reference.features import packed_forward
 from redkey_properties.reference.models import TINY_MASK_ID, as_subject
 from redkey_properties.selftest.catalogue import Specimen, add, honest
 from redkey_properties.selftest.catalogue.models.designs import (
@@ -13,7 +14,6 @@ from redkey_properties.selftest.catalogue.models.designs import (
     RotaryGpt,
     UnpositionedGpt,
     chunked_forward,
-    packed_forward,
     prefix_lm,
     running_forward,
 )

@@ -6,13 +6,9 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Gpt
+from redkey_properties.reference.features import packed_forward, same_document
 from redkey_properties.selftest.catalogue import fault
-from redkey_properties.selftest.catalogue.models.designs import (
-    RotaryGpt,
-    packed_forward,
-    running_forward,
-    same_document,
-)
+from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, running_forward
 from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
 from redkey_spec.subjects.base import Subject
 

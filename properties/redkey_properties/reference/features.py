@@ -1,0 +1,104 @@
+"""What the reference offers beyond the three papers' models, as subjects.
+
+They are few and have one layer each: the plain models already try the other claims in depth.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from redkey_impl import checkpoints
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import Bert, Gpt, Transformer, tiny_model
+from redkey_impl.objectives.cross_entropy import cross_entropy
+from redkey_properties.reference import objectives
+from redkey_properties.reference.models import as_subject
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.port import Port
+
+_WINDOW = 4
+_SIZES = {"layers": 1, "max_length": 16}  # a row of several windows or documents
+
+
+def reference_features() -> list[Subject]:
+    return [
+        _packed_encoder(),
+        _prefix_decoder(),
+        objectives.masker(objectives.mask_words, name="reference whole-word masking"),
+        Port(_load, family="gpt1", name="gpt1 from a checkpoint"),
+    ]
+
+
+def same_document(documents: Ids) -> Array:
+    return documents[:, :, None] == documents[:, None, :]  # [B, T, K]
+
+
+def packed_forward(
+    model: Bert | Gpt, together: Callable[[Ids], Mask] = same_document
+) -> Callable[..., Array]:
+    """A `forward` for packed rows, where `together(documents)` says which pairs may meet."""
+
+    def forward(
+        ids: Ids,
+        keep: Mask | None = None,
+        positions: Ids | None = None,
+        documents: Ids | None = None,
+    ) -> Array:
+        slots, (stack,) = np.arange(ids.shape[1]), model.config.stacks
+        visible = model.visible(stack, slots, slots, keep)
+        if documents is not None:
+            visible = visible & together(documents)
+        return model.forward(ids, keep, positions, visible=visible)
+
+    return forward
+
+
+class _Windowed(Transformer):
+    def visible(self, stack: str, queries: Ids, keys: Ids, keep: Mask | None) -> Mask:
+        near: Mask = abs(queries[:, None] - keys) < _WINDOW  # [T, K]
+        return super().visible(stack, queries, keys, keep) & near
+
+
+class _WindowedBert(_Windowed, Bert):
+    pass
+
+
+class _WindowedGpt(_Windowed, Gpt):
+    pass
+
+
+def _packed_encoder() -> Subject:
+    plain = tiny_model("bert", 0, None, **_SIZES)
+    model = _WindowedBert(plain.config, plain.weights)
+    name = "bert with a window and packing"
+    return as_subject(model, name, forward=packed_forward(model), window=_WINDOW)
+
+
+def _prefix_decoder() -> Subject:
+    plain = tiny_model("gpt2", 0, None, **_SIZES)
+    model = _WindowedGpt(plain.config, plain.weights)
+
+    def forward(ids: Ids, keep: Mask | None = None, prefix: int = 0) -> Array:
+        slots = np.arange(ids.shape[1])
+        past, both_sides = (model.visible(s, slots, slots, keep) for s in ("decoder", "encoder"))
+        return model.forward(ids, keep, visible=np.where(slots < prefix, both_sides, past))
+
+    def loss(ids: Ids, labels: Ids, keep: Mask | None = None) -> float:
+        return cross_entropy(forward(ids, keep), labels, shift=True)
+
+    return as_subject(
+        model,
+        "gpt2 with a window, a prefix and a loss",
+        forward=forward,
+        loss=loss,
+        step=None,
+        generate=None,
+        window=_WINDOW,
+        padding="right",
+    )
+
+
+def _load(folder: str) -> Callable[..., Array]:
+    model = checkpoints.load(folder)
+    assert isinstance(model, Gpt)
+    return lambda ids, keep=None: model.forward(ids, keep)
