@@ -30,6 +30,7 @@ def matrices(results: Sequence[Result]) -> list[Matrix]:
         related = [kind for kind in kinds if kind & claims]
         kinds = [kind for kind in kinds if kind not in related] + [claims.union(*related)]
     found = [_matrix([result for result in results if result.claim in kind]) for kind in kinds]
+    found.sort(key=lambda matrix: min(map(list(by_subject).index, matrix.subjects)))
     return [matrix for matrix in found if len(matrix.subjects) > 1]
 
 

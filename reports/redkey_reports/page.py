@@ -17,6 +17,7 @@ from redkey_reports.matrix import matrices
 from redkey_reports.measurements import sections
 from redkey_reports.panels import Span
 from redkey_reports.tables import grouped
+from redkey_spec.evidence import Grid, Parts, Rows, Text
 from redkey_spec.results import Run, Verdict
 
 # Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
@@ -91,9 +92,10 @@ def environment() -> jinja2.Environment:
     )
     templates.globals.update(wording=wording, views=views, charts=charts, symbols=SYMBOLS)
     templates.globals.update(id=id, comparisons=comparisons, overview=overview)
+    templates.globals.update(Grid=Grid, Parts=Parts, Rows=Rows, Text=Text)
     templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
-    templates.tests["evidence"] = lambda item, kind: type(item).__name__ == kind
+    templates.tests["instance"] = isinstance
     return templates
 
 

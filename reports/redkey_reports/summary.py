@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from redkey_reports import wording
 from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text
 from redkey_reports.tables import grouped
-from redkey_reports.text import WIDTH, aligned_left, describe, wrap
+from redkey_reports.text import WIDTH, describe, wrap
 from redkey_reports.wording import printable
 from redkey_spec.results import Result, Run, Verdict
 
@@ -33,7 +33,7 @@ def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
     }
     # Passes are spelt out and drawn only where they push nothing more important off the screen.
     calm = not any(map(in_full, run.results)) and not run.unloaded
-    blocks = [figures_as_text(run.results, width), _a_line_each(settled)]
+    blocks = [figures_as_text(run.results, width), _a_line_each(settled, width)]
     for subject, results in subjects.items():
         if subject not in settled:
             roomy, grids = calm and len(subjects) == 1, calm and not crowded
@@ -65,8 +65,8 @@ def briefly(
     return "\n".join(lines)
 
 
-def _a_line_each(subjects: dict[str, list[Result]]) -> str:
-    rows = []
+def _a_line_each(subjects: dict[str, list[Result]], width: int) -> str:
+    lines, margin = [], max((len(printable(name)) for name in subjects), default=0)
     for subject, results in subjects.items():
         counts = Counter(result.verdict for result in results)
         said = [
@@ -74,9 +74,9 @@ def _a_line_each(subjects: dict[str, list[Result]]) -> str:
             *(f"{r.claim} is the variant {r.variant}" for r in results if r.variant),
             *([f"{counts[Verdict.SKIPPED]} skipped"] if counts[Verdict.SKIPPED] else []),
         ]
-        rows.append((subject, ", ".join(said)))
+        lines += wrap(", ".join(said), width, f"{printable(subject):{margin}}  ")
     hint = "--verbose says how hard each claim was tried, or why it was skipped."
-    return "\n".join([*aligned_left(rows), hint]) if rows else ""
+    return "\n".join([*lines, hint]) if lines else ""
 
 
 def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from redkey_properties.engine.findings import Finding, failed, passed
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.statistics import Share, judge
 from redkey_spec.claims import figures
-from redkey_spec.claims.figures import Figure, Words
+from redkey_spec.claims.figures import Figure, Shares, Words
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.subjects.reference import Reference
@@ -163,7 +163,7 @@ def _masked_sample(context: Context, mask_id: int = 0) -> tuple[Ids, Ids]:
     return inputs, labels
 
 
-def _shares(found: list[tuple[str, Mask, float]]) -> Finding:
+def _shares(found: Shares) -> Finding:
     shares = [Share(name, int(hits.sum()), hits.size, share, share) for name, hits, share in found]
     return judge(shares, needed=_SHARE_ERROR)
 

@@ -18,6 +18,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 # Which outputs move [outputs, tokens] when each token is changed in turn.
 Influence = Callable[[Words], Mask]
 CrossInfluence = Callable[[Words, Words], Mask]
+# For each outcome: its name, the draws that had it, and the share of them that should.
+Shares = list[tuple[str, Mask, float]]
 
 _BERT, _GPT = "BERT, section 3.1", "GPT, section 3.1"
 _SENTENCE = ("red", "key", ".")
@@ -191,13 +193,13 @@ def sentence(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
 
 
 @claim("figures.mask_rate", source=_BERT)
-def mask_rate(labels: Ids) -> list[tuple[str, Mask, float]]:
+def mask_rate(labels: Ids) -> Shares:
     """Left to its defaults, the masking selects 15% of the tokens."""
     return [("selections", labels != UNSCORED, 0.15)]
 
 
 @claim("figures.mask_split", source=_BERT)
-def mask_split(inputs: Ids, labels: Ids, mask_id: int) -> list[tuple[str, Mask, float]]:
+def mask_split(inputs: Ids, labels: Ids, mask_id: int) -> Shares:
     """Of the selected tokens, 80% become `[MASK]`, 10% a random token, and 10% stay."""
     selected = labels != UNSCORED
     masked, unchanged = inputs[selected] == mask_id, inputs[selected] == labels[selected]
