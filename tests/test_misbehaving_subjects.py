@@ -52,7 +52,7 @@ def test_trouble_on_some_inputs_is_an_error(project, shell, trouble, message):
     assert done.returncode == 1
     assert results["output.shape"]["verdict"] == "error"
     assert message in results["output.shape"]["message"]
-    assert "trial.py" not in done.stdout
+    assert "redkey_properties" not in done.stdout
     if "kill" not in trouble and "_exit" not in trouble:  # those leave no stack behind
         assert "model.py" in json.dumps(results["output.shape"]["evidence"])
 
@@ -86,6 +86,7 @@ def rude(ids):
     random.seed(0)
     np.random.seed(0)
     os.chdir("/")
+    assert not sys.stdin.read()
     outputs = BUFFER[: len(ids), : ids.shape[1]]
     outputs[:] = toy(ids)
     ids[:] = 0
@@ -97,6 +98,13 @@ bad = decoder(rude, name="bad")
     assert done.returncode == 0
     assert {result["verdict"] for result in results.values()} == {"pass", "skipped"}
     assert "noisenoise" not in done.stdout + done.stderr
+
+
+def test_what_python_prints_as_it_starts_is_no_message(project, shell, monkeypatch):
+    folder = project()
+    (folder / "sitecustomize.py").write_text("print('Welcome', end='', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    assert shell("redkey", "check", "model.py:good", "--claim", "batch.independent").returncode == 0
 
 
 @pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])

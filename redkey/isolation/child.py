@@ -1,20 +1,20 @@
-"""One life of a child process, which can neither block redkey nor outlive it."""
+"""A child process that can neither block redkey nor outlive it: a worker, or a user's program."""
 
 import os
 import signal
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
-from typing import Any
+from typing import IO, Any
 
-from redkey.adapters.process import wire
-
-_TAIL = 4000  # bytes of stderr
-_GRACE = 1.0  # seconds for a dying child's status and last words
+_TAIL = 20_000  # bytes of stderr, enough for faulthandler's deepest stack
+_GRACE = 1.0  # seconds for a dying child's status and last output to arrive
+_POLL = 0.05  # seconds between looks at the deadline
 _POSIX = os.name == "posix"
 
 # The guard leads the child's process group, and ends it when our end of its pipe closes: that
@@ -26,10 +26,13 @@ finally: os.killpg(0, 9)
 """
 
 Group = list[Popen[bytes]]  # the guard, where there are process groups, and then the child
+Read = Callable[[IO[bytes]], Any]
 
 
 class Child:
-    def __init__(self, words: Sequence[str], folder: str) -> None:
+    """`stop()` kills it with all that it started, and so does dropping it."""
+
+    def __init__(self, words: Sequence[str], folder: str | None = None) -> None:
         group: Group = []
         self.stop = weakref.finalize(self, _end, group, os.getpid())
         try:
@@ -37,44 +40,50 @@ class Child:
         except BaseException:
             self.stop()
             raise
-        self._process, self._stderr = group[-1], bytearray()
-        self._drain = _in_background(_keep_tail, self._process.stderr, self._stderr)
-        _in_background(_mourn, group)
+        self.process, self._stderr = group[-1], bytearray()
+        self._drain = _in_background(_keep_tail, self.process.stderr, self._stderr)
+        self._life = _in_background(_kill_after_death, group)
 
-    def exchange(self, request: bytes, timeout: float, revive: wire.Revive) -> wire.Message:
-        """Send a request and read the reply. Whatever goes wrong ends the child."""
-        replies: SimpleQueue[wire.Message | Exception] = SimpleQueue()
+    def exchange(self, request: bytes, read: Read, deadline: Callable[[], float]) -> Any:
+        """Write the request to its stdin, and return what `read` makes of its stdout.
+
+        Raises EOFError if it dies, and TimeoutError once `time.monotonic()` passes the deadline,
+        which may move. After any error, stop the child: its next reply would be the wrong one.
+        """
+        replies: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
+        _in_background(_converse, self.process, request, read, replies)
+        while True:
+            try:
+                reply, error = replies.get(timeout=_POLL)
+            except Empty:
+                if not self._life.is_alive():  # something outside its group holds the pipe open
+                    raise EOFError from None
+                if time.monotonic() > deadline():
+                    raise TimeoutError from None
+            else:
+                if error:
+                    raise error
+                return reply
+
+    def death(self) -> tuple[str, str] | None:
+        """A verb and its detail, such as "ended" and "with status 3". None if it lives on."""
         try:
-            _in_background(_converse, self._process, request, revive, replies)
-            reply = replies.get(timeout=min(timeout, threading.TIMEOUT_MAX))
-        except Empty:
-            how = f"did not answer within {timeout:g} s (is its stdout flushed?)"
-            raise self.failure(how, TimeoutError) from None
-        except BaseException:  # such as Ctrl-C: the reply to come would answer the wrong request
-            self.stop()
-            raise
-        if isinstance(reply, Exception):
-            raise self.failure(self._death() if isinstance(reply, EOFError) else f"printed {reply}")
-        return reply
+            status = self.process.wait(_GRACE)
+        except TimeoutExpired:
+            return None
+        if status >= 0:
+            return "ended", f"with status {status}"
+        hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
+        return "crashed", f"({signal.strsignal(-status)}{hint})"
 
-    def failure(self, how: str, kind: type[OSError] = ChildProcessError) -> OSError:
-        """End the child, and say what it did and what it last wrote to stderr."""
+    def last_output(self) -> str:
+        """Stop it, and return the end of its stderr."""
         self.stop()
         self._drain.join(_GRACE)
-        tail = "\n".join(self._stderr.decode(errors="replace").splitlines()[-25:]).strip()
-        return kind(f"The program {how}." + f"\nThe end of its stderr:\n{tail}" * bool(tail))
-
-    def _death(self) -> str:
-        try:
-            status = self._process.wait(_GRACE)
-        except TimeoutExpired:
-            return "closed its stdout before it had answered"
-        if status < 0:
-            return f"crashed ({signal.strsignal(-status)})"
-        return f"ended with status {status} before it had answered"
+        return self._stderr.decode(errors="replace")
 
 
-def _start(group: Group, words: Sequence[str], folder: str) -> None:
+def _start(group: Group, words: Sequence[str], folder: str | None) -> None:
     guard: Any = None
     if _POSIX:
         python = [sys.executable, "-IS", "-c", _GUARD]
@@ -93,14 +102,14 @@ def _in_background(function: Callable[..., None], *arguments: Any) -> threading.
     return thread
 
 
-def _converse(process: Any, request: bytes, revive: wire.Revive, replies: SimpleQueue[Any]) -> None:
+def _converse(process: Any, request: bytes, read: Read, replies: SimpleQueue[Any]) -> None:
     try:
         with suppress(OSError):  # it has died; its output will tell more
             process.stdin.write(request)
             process.stdin.flush()
-        replies.put(wire.read(process.stdout, revive))
+        replies.put((read(process.stdout), None))
     except Exception as error:
-        replies.put(error)
+        replies.put((None, error))
 
 
 def _keep_tail(stream: Any, tail: bytearray) -> None:
@@ -109,10 +118,11 @@ def _keep_tail(stream: Any, tail: bytearray) -> None:
             tail[:] = (tail + chunk)[-_TAIL:]
 
 
-def _mourn(group: Group) -> None:
+def _kill_after_death(group: Group) -> None:
     """What a dead child started may hold its stdout open, and make a crash look like a hang."""
     group[-1].wait()
     _kill(group)
+    time.sleep(_GRACE)
 
 
 def _kill(group: Group) -> None:
@@ -127,6 +137,7 @@ def _end(group: Group, owner: int) -> None:
         return
     _kill(group)
     for process in reversed(group):
+        process.kill()  # it may have founded its own group just as we killed the guard's
         process.wait()
         for stream in filter(None, (process.stdin, process.stdout)):
             getattr(stream, "raw", stream).close()  # closing a buffer would wait for its reader

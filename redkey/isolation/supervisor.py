@@ -1,21 +1,24 @@
 """Runs a request in a worker, and replaces the worker when a subject hangs or kills it."""
 
-import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
-from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
-from multiprocessing.sharedctypes import RawValue
-from pathlib import Path
+from math import inf
 from tempfile import TemporaryDirectory
+from typing import IO, Any
+
+import numpy as np
 
 from redkey.cases import Entry
-from redkey.isolation.worker import Importing, Loaded, Pulse, kill_group, serve
+from redkey.isolation.child import Child
+from redkey.isolation.worker import CALLED_AT, READY, Importing, Loaded, Trying
 from redkey.request import Request
 from redkey_properties.engine.tracebacks import users_part_of_dump
 from redkey_spec.errors import Caution, UsageError
@@ -24,15 +27,24 @@ from redkey_spec.results import Result, Verdict
 
 _STRIKES = 3  # each costs a timeout and a reload, so a subject gets no more
 _LEAST_LOADING = 60  # seconds: importing torch from a cold disk may take most of that
-_LOG_LIMIT = 2**22
-_GRACE = 0.5  # lets a child process time out first: that error shows its stderr
+_GRACE = 0.5  # lets a user's program time out first: that error shows its stderr
+
+# The worker imports what we would, so it takes over our path before anything else.
+_WORKER = """
+import pickle, sys
+sys.path, sys.argv = pickle.load(sys.stdin.buffer)
+from redkey.isolation.worker import serve
+serve(*pickle.load(sys.stdin.buffer))
+"""
 
 Event = Loaded | Result | Caution
 
 
+@dataclass
 class _Lost(Exception):
-    def __init__(self, how: str, claim: str, output: str) -> None:
-        self.how, self.claim, self.output = how, claim, output
+    how: str
+    doing: Importing | Trying
+    output: str
 
 
 @dataclass
@@ -45,21 +57,38 @@ class _Progress:
     due: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by subject and claim
     strikes: Counter[str] = field(default_factory=Counter)
 
-    def begin(self, loaded: Loaded) -> None:
-        self.entries, self.unloaded = loaded.entries, loaded.unloaded
-        self.due = {(e.name, claim): e for e in loaded.entries for claim in e.claims}
+    def record(self, event: Event) -> bool:
+        """Whether it is news: a second worker must load the same subjects as the first."""
+        if isinstance(event, Loaded) and self.entries:
+            if event.entries != self.entries:
+                causes = "\n".join(event.unloaded.values())
+                raise UsageError(f"A second load gave other subjects.\n{causes}".strip())
+            return False
+        if isinstance(event, Loaded):
+            self.entries, self.unloaded = event.entries, event.unloaded
+            self.due = {(e.name, claim): e for e in event.entries for claim in e.claims}
+        elif isinstance(event, Result):
+            self.known.append(event)
+            self.due.pop((event.subject, event.claim), None)
+        return True
 
-    def settle(self, result: Result) -> Result:
-        self.known.append(result)
-        self.due.pop((result.subject, result.claim), None)
-        return result
+    @property
+    def finished(self) -> bool:
+        return bool(self.entries) and not self.due
 
     def losses(self, lost: _Lost) -> list[Result]:
         """The error, and if the subject is given up, its remaining claims."""
+        if isinstance(lost.doing, Importing):
+            target = lost.doing.target
+            message = f"Loading {target or 'the subjects'} {lost.how}.\n{lost.output}".strip()
+            if self.entries or not target:
+                raise UsageError(message) from None
+            self.unloaded[target] = message
+            return []
         entry = next(iter(self.due.values()))
         name = entry.name
         waiting = [claim for subject, claim in self.due if subject == name]
-        claim = lost.claim or waiting[0]  # it may be one that the selected claims only rest on
+        claim = lost.doing.claim or waiting[0]  # it may be one that the selected claims rest on
         evidence = (Text(lost.output),) if lost.output else ()
         losses = [Result(name, claim, Verdict.ERROR, f"The subject {lost.how}.", evidence=evidence)]
         self.strikes[name] += 1
@@ -72,115 +101,70 @@ class _Progress:
 def supervise(request: Request, targets: list[str]) -> Generator[Event, None, None]:
     """What was loaded, and then one result for each subject and claim."""
     progress = _Progress()
-    while progress.due or not progress.entries:
-        importing: str | None = ""  # None once all is loaded
+    while not progress.finished:
         try:
-            with closing(_events(request, targets, progress)) as events:
-                for event in events:
-                    if isinstance(event, Importing):
-                        importing = event.target
-                    elif isinstance(event, Loaded) and progress.entries:
-                        importing = None
-                        if event.entries != progress.entries:
-                            causes = "\n".join(event.unloaded.values())
-                            raise UsageError(
-                                f"A second load gave other subjects.\n{causes}".strip()
-                            )
-                    elif isinstance(event, Loaded):
-                        importing = None
-                        progress.begin(event)
-                        yield event
-                    elif isinstance(event, Result):
-                        yield progress.settle(event)
-                        if not progress.due:
-                            return
-                    else:
+            with closing(_run_worker(request, targets, progress)) as events:
+                while not progress.finished:
+                    if progress.record(event := next(events)):
                         yield event
         except _Lost as lost:
-            if importing is None:
-                yield from map(progress.settle, progress.losses(lost))
-                continue
-            message = f"Loading {importing or 'the subjects'} {lost.how}.\n{lost.output}".strip()
-            if progress.entries or not importing:
-                raise UsageError(message) from None
-            progress.unloaded[importing] = message
+            yield from filter(progress.record, progress.losses(lost))
 
 
-def _events(
+def _run_worker(
     request: Request, targets: list[str], progress: _Progress
-) -> Generator[Importing | Event, None, None]:
-    """The messages of one worker, which does not outlive them."""
-    context = multiprocessing.get_context("spawn")
-    channel, sender = context.Pipe(duplex=False)
-    pulse = RawValue(Pulse)
-    with TemporaryDirectory(prefix="redkey-") as folder, channel:
-        log = Path(folder, "output")
-        log.touch()
-        arguments = request, targets, progress.known, progress.unloaded, sender, pulse, str(log)
-        worker = context.Process(target=serve, args=arguments)
-        worker.start()
-        sender.close()
+) -> Generator[Event, None, None]:
+    """The events of one worker, which does not outlive them."""
+    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    with TemporaryDirectory(prefix="redkey-", ignore_cleanup_errors=True) as folder:
+        called_at = np.memmap(f"{folder}/{CALLED_AT}", float, "w+", shape=1)
+        arguments = request, targets, progress.known, progress.unloaded, folder
+        orders = pickle.dumps((sys.path, sys.argv)) + pickle.dumps(arguments)
+        worker = Child([sys.executable, *flags, "-Pu", "-c", _WORKER])
         try:
-            yield from _listen(worker, channel, pulse, log, request.loading.timeout)
+            yield from _listen(worker, orders, called_at, request.loading.timeout)
         finally:
-            with suppress(OSError):
-                kill_group(worker.pid or 0)
-            worker.kill()
-            worker.join()
+            worker.stop()
 
 
-def _listen(
-    worker: BaseProcess,
-    channel: Connection,
-    pulse: Pulse,
-    log: Path,
-    timeout: float,
-) -> Iterator[Importing | Event]:
-    started, loading = time.monotonic(), _loading_limit("", timeout)
-    while True:
-        how = ""
-        if channel.poll(0.05):
-            try:
-                message = channel.recv()
-            except (EOFError, OSError):
-                worker.join(5)
-                how = _death(worker.exitcode)
+def _listen(worker: Child, orders: bytes, called_at: Any, timeout: float) -> Iterator[Event]:
+    doing: Importing | Trying = Importing("")
+    since = time.monotonic()
+
+    def deadline() -> float:
+        if isinstance(doing, Importing):
+            return since + _loading_limit(doing.target, timeout)
+        return float(called_at[0] or inf) + timeout + _GRACE
+
+    try:
+        message = worker.exchange(orders, _first_message, deadline)
+        while not isinstance(message, UsageError):
+            if isinstance(message, Importing | Trying):
+                doing, since = message, time.monotonic()
             else:
-                if isinstance(message, UsageError):
-                    raise message
-                if isinstance(message, Importing):
-                    started, loading = time.monotonic(), _loading_limit(message.target, timeout)
-                elif isinstance(message, Loaded):
-                    loading = float("inf")
+                doing = Trying() if isinstance(message, Loaded) else doing
                 yield message
-                continue
-        elif not worker.is_alive():  # its own children may still hold the pipe open
-            how = _death(worker.exitcode)
-        elif time.monotonic() - started > loading:
-            how = _hang(worker, f"did not end within {loading:g} s")
-        elif (called_at := pulse.called_at) and time.monotonic() - called_at > timeout + _GRACE:
-            how = _hang(worker, f"did not return within {timeout:g} s (see --timeout)")
-        if how:
-            tail = log.read_bytes()[-20_000:].decode(errors="replace")
-            raise _Lost(how, pulse.claim.decode(), users_part_of_dump(tail))
-        if log.stat().st_size > _LOG_LIMIT:
-            os.truncate(log, 0)
+            message = worker.exchange(b"", pickle.load, deadline)
+        raise message
+    except (EOFError, pickle.UnpicklingError):
+        death = worker.death()
+        how = " the process ".join(death) if death else "closed the pipe to redkey"
+    except TimeoutError:
+        how = f"did not return within {timeout:g} s (see --timeout)"
+        if isinstance(doing, Importing):
+            how = f"did not end within {_loading_limit(doing.target, timeout):g} s"
+        if os.name == "posix":  # it answers with its stack, even from native code
+            worker.process.send_signal(signal.SIGUSR1)
+            time.sleep(0.2)
+    raise _Lost(how, doing, users_part_of_dump(worker.last_output()))
+
+
+def _first_message(pipe: IO[bytes]) -> Any:
+    while pipe.readline() not in (READY, b""):
+        pass
+    return pickle.load(pipe)
 
 
 def _loading_limit(target: str, timeout: float) -> float:
     """Loading is not a call, and a download takes as long as it takes."""
-    return float("inf") if target.startswith(("hf:", "ref:")) else max(_LEAST_LOADING, 5 * timeout)
-
-
-def _hang(worker: BaseProcess, how: str) -> str:
-    if os.name == "posix" and worker.pid:
-        os.kill(worker.pid, signal.SIGUSR1)  # it answers with its stack, even from native code
-        time.sleep(0.2)
-    return how
-
-
-def _death(status: int | None) -> str:
-    if status is None or status >= 0:
-        return f"ended the process with status {status}"
-    hint = ", as when memory runs out" if -status == signal.SIGKILL else ""
-    return f"crashed the process ({signal.strsignal(-status)}{hint})"
+    return inf if target.startswith(("hf:", "ref:")) else max(_LEAST_LOADING, 5 * timeout)

@@ -2,20 +2,18 @@
 
 import faulthandler
 import gc
-import multiprocessing
 import os
+import pickle
 import signal
 import tempfile
-import threading
 import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import Structure, c_char, c_double
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from redkey.cases import Entry
 from redkey.request import Request
@@ -23,11 +21,10 @@ from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result
 
-
-class Pulse(Structure):
-    """Shared memory, which the supervisor can read even when the worker is stuck or dead."""
-
-    _fields_ = (("claim", c_char * 80), ("called_at", c_double))  # 0 between calls
+READY = b"redkey's messages follow\n"  # on stdout, after anything that Python's start printed
+# A file with the time at which the subject's current call began, or 0. Both processes map it,
+# since a message for each call would cost more than many a call does.
+CALLED_AT = "called_at"
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,13 @@ class Importing:
 
 
 @dataclass(frozen=True)
+class Trying:
+    """Sent when the subject is called for another claim. The id is empty between claims."""
+
+    claim: str = ""
+
+
+@dataclass(frozen=True)
 class Loaded:
     """The subjects, and why any target could not be loaded. `Result`s follow."""
 
@@ -45,36 +49,51 @@ class Loaded:
     unloaded: dict[str, str]
 
 
+class _Channel:
+    """Tells the supervisor what happens, in pickles on what was stdout."""
+
+    def __init__(self, folder: str) -> None:
+        self._called_at = np.memmap(f"{folder}/{CALLED_AT}", float)
+        self._claim = ""
+        self._pipe = os.fdopen(os.dup(1), "wb", closefd=False)  # it closes only when we die
+        self._pipe.write(b"\n" + READY)
+
+    def send(self, message: object) -> None:
+        self._pipe.write(pickle.dumps(message))
+        self._pipe.flush()
+
+    def trying(self, claim: str) -> None:
+        if claim != self._claim:
+            self._claim = claim
+            self.send(Trying(claim))
+
+    @contextmanager
+    def watch(self, claim: Claim) -> Iterator[None]:
+        self.trying(claim.id)
+        self._called_at[0] = time.monotonic()
+        try:
+            yield
+        finally:
+            self._called_at[0] = 0
+
+
 def serve(
-    request: Request,
-    targets: list[str],
-    known: list[Result],
-    unloaded: dict[str, str],
-    channel: Connection,
-    pulse: Pulse,
-    log: str,
+    request: Request, targets: list[str], known: list[Result], unloaded: dict[str, str], folder: str
 ) -> None:
-    _isolate(log)
+    """`known` and `unloaded` are what earlier workers found. The supervisor clears `folder`."""
+    channel, supervisor = _Channel(folder), os.dup(0)
+    _isolate(folder)
     show = warnings.showwarning
 
     def forward_cautions(message: Any, *rest: Any) -> None:
         return channel.send(message) if isinstance(message, Caution) else show(message, *rest)
 
     warnings.showwarning = forward_cautions  # type: ignore[assignment]
-
-    @contextmanager
-    def watch(claim: Claim) -> Iterator[None]:
-        pulse.claim, pulse.called_at = claim.id.encode(), time.monotonic()
-        try:
-            yield
-        finally:
-            pulse.called_at = 0
-
     try:
         if all(target.startswith("hf:") for target in targets):
             gc.disable()  # importing transformers makes millions of objects, and little garbage
         cases, unloaded = request.load(
-            targets, watch, lambda target: channel.send(Importing(target)), unloaded
+            targets, channel.watch, lambda target: channel.send(Importing(target)), unloaded
         )
         gc.enable()
         channel.send(Loaded([case.entry for case in cases], unloaded))
@@ -82,39 +101,21 @@ def serve(
             case = cases.pop(0)  # so that a finished model's memory is freed
             settled = {result.claim: result for result in known if result.subject == case.name}
             case.subject_run.results.update(settled)
-            pulse.claim = b""
             for result in case.results():
-                pulse.claim = b""
+                channel.trying("")
                 if result.claim not in settled:
                     channel.send(result)
     except UsageError as error:
         channel.send(UsageError(str(error)))
-    threading.Event().wait()  # the supervisor ends us, with whatever the subjects started
+    os.read(supervisor, 1)  # the supervisor ends us, with whatever the subjects started
 
 
-def _isolate(log: str) -> None:
-    """Send all output to the log, and make this process and its children one group."""
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    tempfile.tempdir = str(Path(log).parent)  # the supervisor clears it, however we end
+def _isolate(folder: str) -> None:
+    """Keep the subjects from the supervisor's pipes and the terminal; show a crash's stack."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    tempfile.tempdir = folder
     faulthandler.enable(all_threads=False)
-    multiprocessing.set_start_method(None, force=True)  # a DataLoader gets its usual kind
     if os.name == "posix":
         os.setsid()
         faulthandler.register(signal.SIGUSR1, all_threads=False)
-    threading.Thread(target=_follow_supervisor, daemon=True).start()
-
-
-def _follow_supervisor() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    wait([parent.sentinel])
-    kill_group(os.getpid())
-
-
-def kill_group(pid: int) -> None:
-    if os.name == "posix":
-        os.killpg(pid, signal.SIGKILL)
-    else:
-        os.kill(pid, signal.SIGTERM)

@@ -1,26 +1,35 @@
 """Subjects in any language: a program that speaks docs/protocol.md on stdin and stdout."""
 
-import inspect
 import random
 import shlex
+import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
-import redkey
 from redkey.adapters.process import wire
 from redkey.isolation.child import Child
 from redkey_spec.errors import UsageError, suggest
+from redkey_spec.subjects import data, learner, models, port
 from redkey_spec.subjects.base import Subject
 
 Command = str | Sequence[str | Path]
 
 _MOST_HANGS = 3  # each costs a whole timeout, so a function gets no more
-_LEAST_TO_START = 60  # seconds
+_LEAST_TO_START = 60  # seconds: a program may load its weights before it greets
+_KINDS: dict[str, type[Subject]] = {
+    kind.__name__: kind
+    for kind in (
+        *(models.Decoder, models.Encoder, models.EncoderDecoder, learner.Learner, port.Port),
+        *(data.Batches, data.Denoiser, data.Loss, data.Masker, data.NextTokenBatcher),
+        *(data.PairSampler, data.SpanCorrupter),
+    )
+}
 
 
 def from_process(command: Command, timeout: float = 120) -> list[Subject]:
@@ -63,7 +72,9 @@ def _subject(declaration: wire.Message) -> Subject:
         key: _subject(value) if isinstance(value, dict) and "kind" in value else value
         for key, value in declaration.items()
     }
-    kind = _kind(str(keywords.pop("kind", "")))
+    stated = str(keywords.pop("kind", ""))
+    if not (kind := _KINDS.get(stated)):
+        raise UsageError(f"There is no kind of subject {stated!r:.40}. {suggest(stated, _KINDS)}")
     if keywords.get("arrays", "numpy") != "numpy":
         raise UsageError("A program is handed bytes, so it can't declare arrays.")
     for name, call in kind.CALLS.items():
@@ -78,18 +89,6 @@ def _subject(declaration: wire.Message) -> Subject:
         return kind(**keywords)
     except TypeError as error:
         raise UsageError(str(error).replace(".__init__()", " is")) from None
-
-
-def _kind(name: str) -> type[Subject]:
-    def is_kind(name: str) -> bool:
-        value = getattr(redkey, name, None)
-        return inspect.isclass(value) and issubclass(value, Subject)
-
-    if not is_kind(name):
-        advice = suggest(name, filter(is_kind, redkey.__all__))
-        raise UsageError(f"There is no kind of subject {name!r:.40}. {advice}")
-    kind: type[Subject] = getattr(redkey, name)
-    return kind
 
 
 @dataclass(eq=False)
@@ -110,20 +109,20 @@ class Program:
     def start(self) -> list[wire.Message]:
         """Start the program, and read the subjects in its greeting."""
         try:
-            self.child = child = Child(self.words, self.folder)
+            self.child = Child(self.words, self.folder)
         except OSError as error:
             raise OSError(f"{self.words[0]} can't be run ({error.strerror}).") from None
         self.calls = 0
         self.issued: set[int] = set()
         self.handles: WeakValueDictionary[int, Handle] = WeakValueDictionary()
-        greeting = child.exchange(b"", max(self.timeout, _LEAST_TO_START), self._revive)
+        greeting = self._exchange(b"", max(self.timeout, _LEAST_TO_START))
         version, subjects = greeting.get("protocol"), greeting.get("subjects")
         if version != wire.VERSION:
-            raise child.failure(
+            raise self._failure(
                 f'greeted with "protocol": {version!r:.20}, but this redkey speaks {wire.VERSION}'
             )
         if not isinstance(subjects, list) or {type(item) for item in subjects} != {dict}:
-            raise child.failure('must greet with "subjects": a list of one or more objects')
+            raise self._failure('must greet with "subjects": a list of one or more objects')
         return subjects
 
     def running(self) -> Child:
@@ -141,17 +140,42 @@ class Program:
         if self.hangs[function] >= _MOST_HANGS:
             raise TimeoutError(f"The program has hung {_MOST_HANGS} times, so it was not asked.")
         try:
-            child = self.running()
-            reply = child.exchange(self._request(function, arguments), self.timeout, self._revive)
+            self.running()
+            reply = self._exchange(self._request(function, arguments), self.timeout)
         except TimeoutError:
             self.hangs[function] += 1
             raise
         if reply.get("id") != self.calls or ("value" in reply) == ("error" in reply):
             due = f'"id": {self.calls} and either "value" or "error"'
-            raise child.failure(f"printed {reply!r:.100}, where a reply with {due} was due")
+            raise self._failure(f"printed {reply!r:.100}, where a reply with {due} was due")
         if "error" in reply:
             raise ChildProcessError(f"{reply['error']!s:.4000}")
         return reply["value"]
+
+    def _exchange(self, request: bytes, timeout: float) -> wire.Message:
+        """Send a request and read the reply. Whatever goes wrong ends the program."""
+        assert self.child
+        read, deadline = partial(wire.read, revive=self._revive), time.monotonic() + timeout
+        try:
+            return dict(self.child.exchange(request, read, lambda: deadline))
+        except TimeoutError:
+            how = f"did not answer within {timeout:g} s (is its stdout flushed?)"
+            raise self._failure(how, TimeoutError) from None
+        except EOFError:
+            how = " ".join(self.child.death() or ["closed its stdout"])
+            raise self._failure(f"{how} before it had answered") from None
+        except Exception as error:
+            raise self._failure(f"printed {error}") from None
+        except BaseException:  # such as Ctrl-C
+            self.child.stop()
+            raise
+
+    def _failure(self, how: str, kind: type[OSError] = ChildProcessError) -> OSError:
+        """End the program, and say what it did and what it last wrote to stderr."""
+        assert self.child
+        tail = "\n".join(self.child.last_output()[-4000:].splitlines()[-25:]).strip()
+        ending = f"\nThe end of its stderr:\n{tail}" if tail else ""
+        return kind(f"The program {how}.{ending}")
 
     def _request(self, function: str, arguments: wire.Message) -> bytes:
         def sendable(value: Any) -> Any:

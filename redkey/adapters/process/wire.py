@@ -42,7 +42,7 @@ def encode(message: Message) -> bytes:
         return tensor
 
     # "bytes" is known only once the rest is written, and so goes before the closing brace.
-    start = json.dumps(message, default=plain).removesuffix("}") + ", " * bool(message)
+    start = json.dumps(message, default=plain).removesuffix("}") + (", " if message else "")
     return f'{start}"bytes": {len(payload)}}}\n'.encode() + payload
 
 
