@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,7 +51,8 @@ def _code(lines: list[str], function: ast.FunctionDef, statement: str) -> str:
 
 def _notes(function: ast.FunctionDef, module: ModuleType | None) -> Iterator[str]:
     """What the result means, and then the spec's other names."""
-    if function.returns and ast.unparse(function.returns) in _TRUTH_VALUES:
+    returned = re.findall(r"\w+", ast.unparse(function.returns)) if function.returns else []
+    if returned and returned[-1] in _TRUTH_VALUES:
         yield "The claim holds if all that the rule returns is true."
     if module is None or not _in_spec(module.__name__):
         return
@@ -58,6 +60,8 @@ def _notes(function: ast.FunctionDef, module: ModuleType | None) -> Iterator[str
     for name, value in used.items():
         if _is_relation(value):
             yield f"`{name}({_parameters(value)})` must hold: {_summary(value)}"
+        elif name in returned and inspect.isclass(value) and _in_spec(value.__module__):
+            yield f"`{name}({_parameters(value)})`: {_summary(value)}"
     for name, value in used.items():
         if isinstance(value, Claim):
             yield f"`{name}` is the rule of {value.id}."
