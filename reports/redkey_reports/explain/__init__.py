@@ -1,0 +1,1 @@
+"""`redkey explain`: one sentence as BERT, GPT and T5 train on it."""
