@@ -21,18 +21,23 @@ def needs_peer(code):
     return re.search(rf"(import|from) {PEERS}|redkey\.reference\(", code)
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.peer] * bool(needs_peer(code)))
-        for page in PAGES
-        if (code := examples(page))
-    ],
-)
-def test_the_examples_run(page, shell, tmp_path):
-    if needs_peer(examples(page)):
+def distinct_examples():
+    """Those of today's pages, and those of each release that have changed since."""
+    names = {examples(page): page.name for page in PAGES}
+    for path in sorted(ROOT.glob("tests/releases/*/docs/*.py.txt")):
+        names.setdefault(path.read_text(), f"{path.parents[1].name} {path.stem}")
+    return [
+        pytest.param(code, id=name, marks=[pytest.mark.peer] if needs_peer(code) else [])
+        for code, name in names.items()
+        if code
+    ]
+
+
+@pytest.mark.parametrize("code", distinct_examples())
+def test_the_examples_run(code, shell, tmp_path):
+    if needs_peer(code):
         pytest.importorskip("transformers")
-    (tmp_path / "example.py").write_text(examples(page))
+    (tmp_path / "example.py").write_text(code)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     done = shell("example")
     assert done.returncode == 0, done.stdout + done.stderr
