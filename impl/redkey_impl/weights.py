@@ -16,9 +16,9 @@ def shapes(config: Config) -> Shapes:
     if config.segments:
         found["segments"] = (config.segments, width)
     for stack, depth in config.stacks.items():
-        if layout.learned_positions:
+        if layout.positions == "table":
             found[f"{stack}.positions"] = (config.max_length + layout.position_offset, width)
-        else:
+        if layout.positions == "relative_bias":
             found[f"{stack}.relative_bias"] = (config.buckets, config.heads)
         if layout.embedding_norm:
             found |= _norm(config, f"{stack}.embedding_norm")
@@ -33,12 +33,12 @@ def shapes(config: Config) -> Shapes:
 
 
 def _linear(config: Config, name: str, inputs: int, outputs: int) -> Shapes:
-    bias: Shapes = {f"{name}.bias": (outputs,)} if config.layout.biases else {}
+    bias: Shapes = {f"{name}.bias": (outputs,)} if config.layout.dense_biases else {}
     return {f"{name}.weight": (inputs, outputs), **bias}
 
 
 def _norm(config: Config, name: str) -> Shapes:
-    kinds = ("gain", "bias") if config.layout.biases else ("gain",)
+    kinds = ("gain", "bias") if config.layout.norm == "layer" else ("gain",)
     return {f"{name}.{kind}": (config.width,) for kind in kinds}
 
 
@@ -101,7 +101,7 @@ def designed_weights(
     def deviation(name: str, shape: Shape) -> float:
         if name.endswith(".weight"):
             sharp = queries_and_keys if name.endswith(("query.weight", "key.weight")) else 1
-            # T5 does not scale its scores, and has the factor in its initial queries instead.
+            # A model that does not scale its scores has the factor in its initial queries instead.
             unscaled = name.endswith("query.weight") and not config.scale_scores
             fan_in = shape[0] * (shape[1] / config.heads if unscaled else 1)
             return float(matrices * sharp / np.sqrt(fan_in))

@@ -10,6 +10,7 @@ from redkey_impl.fast_ops import FastOps
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
 from redkey_impl.weights import designed_weights, shapes
+from redkey_spec.configs.config import LAYOUTS
 from redkey_spec.configs.counts import count
 from redkey_spec.configs.presets import FAMILIES, PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
@@ -165,3 +166,17 @@ def test_designed_weights_repeat_and_are_exact_in_bfloat16():
     assert all(np.array_equal(weights[name], again[name]) for name in weights)
     assert not any((weight.view(np.uint32) & 0xFFFF).any() for weight in weights.values())
     assert weights["tokens"].std() == pytest.approx(3e-3, rel=0.1)
+
+
+@pytest.mark.parametrize("norm", ["layer", "rms"])
+@pytest.mark.parametrize("dense_biases", [False, True])
+def test_the_norm_and_the_dense_biases_are_separate_choices(norm, dense_biases, monkeypatch):
+    layout = replace(LAYOUTS["gpt2"], norm=norm, dense_biases=dense_biases)
+    monkeypatch.setitem(LAYOUTS, "gpt2", layout)
+    model = tiny_model("gpt2")
+    assert ("decoder.final_norm.bias" in model.weights) == (norm == "layer")
+    assert ("decoder.0.attention.query.bias" in model.weights) == dense_biases
+    assert sum(weight.size for weight in model.weights.values()) == count(model.config)
+    x = np.linspace(-1, 1, model.config.width)
+    shifted, plain = (model.norm("decoder.final_norm", each) for each in (x + 1, x))
+    assert np.allclose(shifted, plain) == (norm == "layer")

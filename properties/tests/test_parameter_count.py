@@ -9,6 +9,7 @@ from redkey_impl.checkpoints.names import places
 from redkey_impl.weights import shapes
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
+from redkey_spec.claims import CLAIMS
 from redkey_spec.configs.presets import PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.models import Encoder
@@ -17,7 +18,7 @@ from redkey_spec.subjects.models import Encoder
 def judge(parameters, config, width=32128, **facts):
     facts |= {"vocab_size": 9, "max_length": 9, "parameters": parameters, "config": config}
     subject = Encoder(lambda ids: np.ones((*ids.shape, width)), **facts)
-    return SubjectRun(subject, Options()).result(parameters.count)
+    return SubjectRun(subject, Options()).result(CLAIMS["parameters.count"])
 
 
 def stored(name, without="^", **changes):

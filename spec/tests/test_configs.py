@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from redkey_spec.claims import parameters
 from redkey_spec.configs.config_json import Unimplemented, from_json, to_json
-from redkey_spec.configs.counts import count, count_parts, published_gap
+from redkey_spec.configs.counts import attention, count, count_parts, published_gap
 from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.configs.presets import FAMILIES, PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
@@ -44,7 +44,7 @@ def test_each_count_is_exact_and_near_the_published_one(name):
 def test_bert_base_by_part():
     bert = preset("bert-base")
     parts = count_parts(bert)
-    assert parameters.attention(bert) == 4 * (768 * 768 + 768) + 2 * 768
+    assert attention(bert) == 4 * (768 * 768 + 768) + 2 * 768
     assert parts["encoder layers"] == 85_054_464
     assert round(parts["token table"] / 23_837_184, 3) == 0.983
     figures = parameters.count.figures()

@@ -215,7 +215,7 @@ class Transformer:
 
     def norm(self, name: str, x: Array) -> Array:
         gain, epsilon = self.weights[f"{name}.gain"], self.config.epsilon
-        if self.config.layout.biases:
+        if self.config.layout.norm == "layer":
             return self.ops.layer_norm(name, x, gain, self.weights[f"{name}.bias"], epsilon)
         return self.ops.rms_norm(name, x, gain, epsilon)
 

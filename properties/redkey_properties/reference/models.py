@@ -41,7 +41,7 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         return Decoder(**declared | facts)
 
     declared |= {"encode": model.encode, "start_id": config.token(config.start_id)}
-    if not config.layout.learned_positions:  # T5 has no use for `positions`
+    if config.layout.positions == "relative_bias":  # which has no use for `positions`
         declared["forward"] = lambda source, target, source_keep=None, keep=None: model.forward(
             source, target, source_keep, keep
         )

@@ -1,6 +1,7 @@
 """The six layouts, and the sizes and options that make a model of one."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subjects.base import LARGEST_VOCABULARY
@@ -11,11 +12,15 @@ class Layout:
     """What every model of a family has, whatever its size."""
 
     stacks: tuple[str, ...]
+    # "table": a learned vector for each position is added to the token's, so the length is limited.
+    # "relative_bias": a learned number for each bucket of distances is added to the scores.
+    positions: Literal["table", "relative_bias"] = "table"
+    position_offset: int = 0  # rows of the position table that come before position 0
+    # A layer norm subtracts the mean, and has a gain and a bias. An RMS norm has only the gain.
+    norm: Literal["layer", "rms"] = "layer"
     pre_norm: bool = False  # a norm opens each sub-layer, and one more closes the stack
     embedding_norm: bool = False
-    biases: bool = True  # without them, the norm is an RMS norm
-    learned_positions: bool = True  # or else a bias on each score, by relative distance
-    position_offset: int = 0  # rows of the position table that come before position 0
+    dense_biases: bool = True
 
 
 LAYOUTS = {
@@ -23,7 +28,13 @@ LAYOUTS = {
     "roberta": Layout(("encoder",), embedding_norm=True, position_offset=2),
     "gpt1": Layout(("decoder",)),
     "gpt2": Layout(("decoder",), pre_norm=True),
-    "t5": Layout(("encoder", "decoder"), pre_norm=True, biases=False, learned_positions=False),
+    "t5": Layout(
+        ("encoder", "decoder"),
+        positions="relative_bias",
+        norm="rms",
+        pre_norm=True,
+        dense_biases=False,
+    ),
     "bart": Layout(("encoder", "decoder"), embedding_norm=True, position_offset=2),
 }
 
@@ -54,7 +65,7 @@ class Config:
 
     family: str
     vocab_size: int
-    max_length: int  # for T5, the length that it was trained on, and no limit
+    max_length: int  # without a position table, the length that it was trained on, and no limit
     layers: int
     width: int
     heads: int

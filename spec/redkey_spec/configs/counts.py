@@ -8,13 +8,14 @@ def count_parts(config: Config) -> dict[str, int]:
     """The count of each part that the model has. A tied head is the token table, and adds none."""
     layout, width = config.layout, config.width
     stacks = len(config.stacks)
-    position_rows = config.max_length + layout.position_offset
+    position_table = (config.max_length + layout.position_offset) * width
+    bias_table = config.buckets * config.heads
     parts = {
         "token table": config.vocab_size * width,
-        "position tables": stacks * position_rows * width * layout.learned_positions,
+        "position tables": stacks * position_table * (layout.positions == "table"),
         "segment table": config.segments * width,
         "embedding norms": stacks * norm(config) * layout.embedding_norm,
-        "relative biases": stacks * config.buckets * config.heads * (not layout.learned_positions),
+        "relative biases": stacks * bias_table * (layout.positions == "relative_bias"),
         **{f"{stack} layers": n * layer(config, stack) for stack, n in config.stacks.items()},
         "final norms": stacks * norm(config) * layout.pre_norm,
         "pooler": dense(config, width, width) * config.pooler,
@@ -30,12 +31,12 @@ def count(config: Config) -> int:
 
 
 def dense(config: Config, inputs: int, outputs: int) -> int:
-    return inputs * outputs + outputs * config.layout.biases
+    return inputs * outputs + outputs * config.layout.dense_biases
 
 
 def norm(config: Config) -> int:
     """A gain for each feature, and in a layer norm a bias too."""
-    return config.width * (1 + config.layout.biases)
+    return config.width * (2 if config.layout.norm == "layer" else 1)
 
 
 def attention(config: Config) -> int:

@@ -87,7 +87,7 @@ def tiny(family: str, **changes: Any) -> Config:
     if family not in _TINY:
         raise UsageError(f"There is no family {family!r}. {suggest(str(family), _TINY)}")
     base = _TINY[family]
-    # T5's buckets saturate near a distance of 128, so its inputs must be able to go further.
-    max_length = 64 if base.layout.learned_positions else 160
+    # Relative buckets saturate near a distance of 128, so inputs must be able to go further.
+    max_length = 160 if base.layout.positions == "relative_bias" else 64
     sizes = _sizes(2, changes.get("width", 32), 4)
     return replace(replace(base, vocab_size=96, max_length=max_length), **sizes | changes)

@@ -63,8 +63,8 @@ def further(designs: Designs, precision: str) -> list[Extreme]:
         about = f"ordinary scores shifted by {-PAST_FLOAT32} or {PAST_FLOAT32}"
         exhibits.append(_design(designs, "shifted", about, partial(_shifted, shifts), PAST_FLOAT32))
     config = exhibits[0].config
-    if not config.layout.biases:
-        # Nothing can be added to T5's cross-attention scores, but equal keys make them equal.
+    if len(config.stacks) == 2 and not config.layout.dense_biases:
+        # No bias can add to these cross-attention scores, but equal keys make them equal.
         about, spread = "equal cross-attention scores of about 500", partial(_spread, 2**4, "cross")
         exhibits.append(_design(designs, "cross", about, spread, 500, one_source_token=True))
     about, spread = "scores spread over about 500", partial(_spread, 2**4, "attention|cross")
@@ -122,7 +122,9 @@ def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights
     for name, weight in result.items():
         if name.endswith("relative_bias"):  # [buckets, heads]
             weight[:] = round_to_bfloat16(weight + by_head)
-        elif config.layout.biases and (found := re.search(r"\.(query|key)\.(weight|bias)$", name)):
+        elif config.layout.dense_biases and (
+            found := re.search(r"\.(query|key)\.(weight|bias)$", name)
+        ):
             first = weight[..., ::head_width]
             first[:] = constants[found[1]] if found[2] == "bias" else first * _FAINT
     return result

@@ -126,7 +126,7 @@ delegate(Port, _black_box_probes)
 
 
 def _fullest_forward(config: Config) -> Any:
-    if not config.layout.learned_positions:
+    if len(config.stacks) == 2 and config.layout.positions == "relative_bias":
         return lambda source, target, source_keep, keep: None
     if len(config.stacks) == 2:
         return lambda source, target, source_keep, keep, positions: None

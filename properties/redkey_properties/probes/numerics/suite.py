@@ -76,6 +76,7 @@ class Designs:
             changes["uneven"] = "a decoder deeper than its encoder", {"decoder_layers": 2}
         if base.family == "t5":
             changes["head-width"] = "a head width that is not width / heads", {"head_width": 12}
+        if base.layout.positions == "relative_bias":
             changes["buckets"] = "16 buckets up to 48", {"buckets": 16, "max_distance": 48}
         if base.family == "t5" and not base.gated:
             gated = {"gated": True, "activation": "gelu_tanh", "tied": False, "scale_output": False}

@@ -175,9 +175,10 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
         amounts[f"as if it had one norm {times}"] = sign * parameters.norm(config)
         amounts[f"as if each layer had one norm {times}"] = sign * layers * parameters.norm(config)
     amounts["an attention too many in each layer"] = layers * parameters.attention(config)
-    if table := config.buckets * config.heads * (not config.layout.learned_positions):
+    if config.layout.positions == "relative_bias":
+        table = config.buckets * config.heads
         amounts["a table of relative biases in every layer"] = table * (layers - len(config.stacks))
-    elif config.has_lm_head:
+    if config.has_lm_head:
         amounts["a bias in the language head"] = config.vocab_size
     for words, amount in amounts.items():
         yield words, parts | {"other": amount}

@@ -180,7 +180,7 @@ _COUNTS: dict[str, Callable[[int, int], int]] = {
 @cause(
     "the head split is wrong{where}: it makes {value[0]}",
     choices=lambda _: [(count, rescaled) for count in _COUNTS for rescaled in (True, False)],
-    applies=lambda config: config.layout.learned_positions,  # T5's bias would not fit
+    applies=lambda config: config.layout.positions != "relative_bias",  # that has a column a head
 )
 def head_count(model: AnyModel, at: At, choice: tuple[str, bool]) -> AnyModel:
     config, (rule, rescaled) = model.config, choice

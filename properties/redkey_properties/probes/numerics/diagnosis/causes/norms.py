@@ -15,6 +15,7 @@ from redkey_properties.probes.numerics.diagnosis.causes.cause import (
     in_parts,
     overriding,
 )
+from redkey_spec.configs.config import Config
 
 _SINGLE = {
     r"attention\.norm": "the self-attention norms",
@@ -31,6 +32,10 @@ SUBLAYERS = {
     "cross": "cross-attention",
     "feed_forward": "the feed-forward network",
 }
+
+
+def _has_layer_norm(config: Config) -> bool:
+    return config.layout.norm == "layer"
 
 
 def _in_norms(model: AnyModel, at: At, change: Callable[..., Array]) -> AnyModel:
@@ -57,7 +62,7 @@ def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
 @cause("the norm adds its epsilon outside the square root{where}", parts=NORMS)
 def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
-        centred = x - x.mean(axis=-1, keepdims=True) * model.config.layout.biases
+        centred = x - x.mean(axis=-1, keepdims=True) if _has_layer_norm(model.config) else x
         deviation = np.sqrt(np.square(centred).mean(axis=-1, keepdims=True))
         return plain(x, gain, bias, epsilon * (2 * deviation + epsilon))  # (d + e)^2 - d^2
 
@@ -77,7 +82,7 @@ def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause(
     "this is an RMS norm{where}, which does not subtract the mean; the checkpoint has LayerNorm",
     parts=NORMS,
-    applies=lambda config: config.layout.biases,
+    applies=_has_layer_norm,
 )
 def rms_for_layer_norm(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
@@ -89,7 +94,7 @@ def rms_for_layer_norm(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause(
     "this is LayerNorm{where}, which subtracts the mean; the checkpoint has an RMS norm",
     parts=NORMS,
-    applies=lambda config: not config.layout.biases,
+    applies=lambda config: config.layout.norm == "rms",
 )
 def layer_norm_for_rms(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, epsilon: float) -> Array:
@@ -108,7 +113,7 @@ def gain_plus_one(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1 + gain, *rest))
 
 
-@cause("the norm's bias is missing{where}", parts=NORMS, applies=lambda c: c.layout.biases)
+@cause("the norm's bias is missing{where}", parts=NORMS, applies=_has_layer_norm)
 def no_norm_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, _, epsilon: plain(x, gain, 0, epsilon))
 

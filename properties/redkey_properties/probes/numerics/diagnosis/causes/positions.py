@@ -18,12 +18,12 @@ from redkey_properties.probes.numerics.diagnosis.causes.cause import (
 from redkey_spec.configs.config import Config
 
 
-def _learned(config: Config) -> bool:
-    return config.layout.learned_positions
+def _has_table(config: Config) -> bool:
+    return config.layout.positions == "table"
 
 
-def _relative(config: Config) -> bool:
-    return not config.layout.learned_positions
+def _has_buckets(config: Config) -> bool:
+    return config.layout.positions == "relative_bias"
 
 
 @cause(
@@ -32,7 +32,7 @@ def _relative(config: Config) -> bool:
     choices=lambda _: (
         [(offset, "clip") for offset in (-2, -1, *range(1, 9))] + [(-2, "wrap"), (-1, "wrap")]
     ),
-    applies=_learned,
+    applies=_has_table,
     parts={"positions": ""},
 )
 def position_offset(model: AnyModel, at: At, choice: tuple[int, Any]) -> AnyModel:
@@ -46,7 +46,7 @@ def position_offset(model: AnyModel, at: At, choice: tuple[int, Any]) -> AnyMode
     )
 
 
-@cause("the position embeddings are not added{where}", applies=_learned)
+@cause("the position embeddings are not added{where}", applies=_has_table)
 def no_positions(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_weights(model, at, "positions", np.zeros_like)
 
@@ -72,7 +72,7 @@ def _in_buckets(model: AnyModel, at: At, change: Any) -> AnyModel:
     return overriding(model, bucket=bucket)
 
 
-@cause("the bucket rule has the wrong sign{where}: it takes query - key", applies=_relative)
+@cause("the bucket rule has the wrong sign{where}: it takes query - key", applies=_has_buckets)
 def bucket_sign(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_buckets(model, at, lambda plain, stack, offsets: plain(stack, -offsets))
 
@@ -83,7 +83,7 @@ _DIRECTIONS = {
 }
 
 
-@cause(_DIRECTIONS.__getitem__, choices=lambda _: _DIRECTIONS, applies=_relative)
+@cause(_DIRECTIONS.__getitem__, choices=lambda _: _DIRECTIONS, applies=_has_buckets)
 def bucket_direction(model: AnyModel, at: At, rule: str) -> AnyModel:
     return _in_buckets(model, at, lambda plain, _, offsets: plain(rule, offsets))
 
@@ -92,7 +92,7 @@ def bucket_direction(model: AnyModel, at: At, rule: str) -> AnyModel:
     "the bucket rule's maximum distance is {value}{where}; "
     "the checkpoint asks for {config.max_distance}",
     choices=lambda _: (32, 48, 64, 96, 100, 127, 128, 129, 256, 512, 1024),
-    applies=_relative,
+    applies=_has_buckets,
 )
 def bucket_reach(model: AnyModel, at: At, reach: int) -> AnyModel:
     if reach <= model.config.buckets // 2:
@@ -109,7 +109,7 @@ _FAR_RULES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@cause("the bucket rule {value}", choices=lambda _: _FAR_RULES, applies=_relative)
+@cause("the bucket rule {value}", choices=lambda _: _FAR_RULES, applies=_has_buckets)
 def bucket_rounding(model: AnyModel, at: At, rule: str) -> AnyModel:
     def distance_bucket(_: Any, distances: Ids, buckets: int) -> Array:
         exact = buckets // 2
@@ -123,7 +123,7 @@ def bucket_rounding(model: AnyModel, at: At, rule: str) -> AnyModel:
     return overriding(model, distance_bucket=distance_bucket)
 
 
-@cause("the relative position bias is missing{where}", applies=_relative)
+@cause("the relative position bias is missing{where}", applies=_has_buckets)
 def no_relative_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, scores=lambda plain, queries, keys, _: plain(queries, keys, None))
 
@@ -131,7 +131,7 @@ def no_relative_bias(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause(
     "both stacks share the {value}'s relative position bias; each has a table of its own",
     choices=lambda config: config.stacks,
-    applies=_relative,
+    applies=_has_buckets,
 )
 def shared_relative_bias(model: AnyModel, at: At, owner: str) -> AnyModel:
     table = model.weights[f"{owner}.relative_bias"]

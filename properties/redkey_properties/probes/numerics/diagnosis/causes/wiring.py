@@ -80,7 +80,7 @@ _BIASED = {
 }
 
 
-@cause("the bias is missing{where}", parts=_BIASED, applies=lambda config: config.layout.biases)
+@cause("the bias is missing{where}", parts=_BIASED, applies=lambda c: c.layout.dense_biases)
 def no_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, linear=lambda plain, x, weight, _: plain(x, weight, None))
 
