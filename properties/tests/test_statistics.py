@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from redkey_properties.engine.statistics import POWER, Share, bands, judge
+from redkey_properties.engine.statistics import POWER, BinomialTest, bands, judge
 
 DRAWS = 20_000
 CHANCES = np.linspace(0.01, 0.29, 400)
@@ -12,12 +12,14 @@ CHANCES = np.linspace(0.01, 0.29, 400)
 
 def p_values(hits, trials, chance):
     values, index = np.unique(hits, return_inverse=True)
-    return np.array([Share("", int(k), trials, chance, chance).p_value for k in values])[index]
+    return np.array([BinomialTest("", int(k), trials, chance, chance).p_value for k in values])[
+        index
+    ]
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 40), (3, 40), (40, 40), (14_500, 100_000)])
 def test_the_figures_are_scipys(hits, trials):
-    rate = Share("", hits, trials, 0.15, 0.15).rate(alpha=1e-6)
+    rate = BinomialTest("", hits, trials, 0.15, 0.15).rate(alpha=1e-6)
     tails = [binomtest(hits, trials, 0.15, side).pvalue for side in ("less", "greater")]
     assert rate.p_value == pytest.approx(min(1, 2 * min(tails)))
     interval = binomtest(hits, trials).proportion_ci(1 - 1e-6)
@@ -46,7 +48,7 @@ def test_pooled_draws_raise_no_more_alarms(draw):
 
 def test_the_detectable_deviation_is_detected():
     trials, alpha = 50_000, 1e-8
-    deviation = Share("", 7500, trials, 0.15, 0.15).rate(alpha).detectable
+    deviation = BinomialTest("", 7500, trials, 0.15, 0.15).rate(alpha).detectable
     rng = np.random.default_rng(0)
     caught = [
         (p_values(rng.binomial(trials, 0.15 + step, DRAWS), trials, 0.15) <= alpha).mean()
@@ -67,11 +69,11 @@ def test_the_detectable_deviation_is_detected():
     ],
 )
 def test_too_small_a_sample_can_fail_but_not_pass(hits, trials, verdict):
-    assert judge([Share("", hits, trials, 0.15, 0.15)], needed=0.05).verdict == verdict
+    assert judge([BinomialTest("", hits, trials, 0.15, 0.15)], needed=0.05).verdict == verdict
 
 
 def test_the_budget_is_split_among_the_tests():
-    main, odd = Share("main", 500, 1000, 0.5, 0.5), Share("odd", 550, 1000, 0.5, 0.5)
+    main, odd = BinomialTest("main", 500, 1000, 0.5, 0.5), BinomialTest("odd", 550, 1000, 0.5, 0.5)
     alpha = 3 * odd.p_value
     assert judge([main], [odd], needed=1, alpha=alpha).verdict == "fail"
     assert judge([main], [odd, main], needed=1, alpha=alpha).verdict == "pass"

@@ -1,5 +1,6 @@
 """What a rule returns if it is not exact: a relation that must hold, up to noise."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from redkey_spec.inputs import Floats, Mask, ModelInputs
@@ -35,3 +36,20 @@ class Moved(NamedTuple):
     after: ModelInputs
     watched: Mask  # [B,T]
     order: Any = slice(None)  # the slot in which each output is found afterwards
+
+
+class Share(NamedTuple):
+    """Each of the `trials` is a hit with a chance from `least` to `most`.
+
+    A field is one number, or has one for each observation, such as a token or a row.
+    """
+
+    name: str
+    hits: Any
+    least: Any
+    most: Any
+    trials: Any = 1
+
+
+# An exact rule of several parts yields each in words, and whether or where in a row it holds.
+Clauses = Iterator[tuple[str, Any]]

@@ -12,13 +12,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
+from redkey_spec.counts import percent
 from redkey_spec.evidence import Rate
+from redkey_spec.relations import Share
 
 # Each claim's fixed share of the false-alarm budget: a run of 100 statistical claims errs with
 # probability at most 1e-6, and a claim gives the same verdict when it is run alone.
@@ -34,7 +36,7 @@ def special() -> Any:
 
 
 @dataclass(frozen=True)
-class Share:
+class BinomialTest:
     """`hits` of `trials`, whose true share should be from `least` to `most`."""
 
     name: str
@@ -51,7 +53,7 @@ class Share:
         too_few = at_least(self.trials - self.hits, self.trials, 1 - self.least)
         return min(1.0, 2 * too_many, 2 * too_few)
 
-    def thinned(self, part: float) -> "Share":
+    def thinned(self, part: float) -> Self:
         """The same share, if only this part of its trials are draws of their own."""
         return replace(self, hits=round(part * self.hits), trials=round(part * self.trials))
 
@@ -74,12 +76,36 @@ class Share:
         )
 
 
-def clumped(name: str, hits: float, trials: float, least: float, most: float, size: float) -> Share:
+def pooled(share: Share, by: str = "", at: str = "") -> BinomialTest:
+    """One test of all the observations."""
+    hits, trials, least, most = (float(np.sum(values)) for values in _observations(share))
+    least, most = (mean / (trials or 1) for mean in (least, most))
+    return BinomialTest(share.name, round(hits), round(trials), least, most, by, at)
+
+
+def series(share: Share, by: str, places: Sequence[str], group: ArrayLike) -> list[BinomialTest]:
+    """One test for each `group` of the observations, which is an index into `places`."""
+    index = np.asarray(group, np.intp)
+    sums = (np.bincount(index, values, len(places)) for values in _observations(share))
+    return [
+        BinomialTest(share.name, round(hits), round(n), float(low / n), float(high / n), by, place)
+        for place, hits, n, low, high in zip(places, *sums, strict=True)
+        if n
+    ]
+
+
+def _observations(share: Share) -> Sequence[Any]:
+    """Hits, trials, and the least and most hits that are due on average."""
+    due = (np.multiply(share.trials, chance) for chance in (share.least, share.most))
+    return np.broadcast_arrays(share.hits, share.trials, *due)
+
+
+def clumped(share: Share, size: float) -> BinomialTest:
     """A share whose hits come in runs of mean `size`, scaled down to the information that it holds.
 
     Runs of geometric length have 2 * size - 1 times the binomial variance; Poisson ones have less.
     """
-    return Share(name, round(hits), round(trials), least, most).thinned(1 / (2 * size - 1))
+    return pooled(share).thinned(1 / (2 * size - 1))
 
 
 def at_least(hits: int, trials: int, chance: float) -> float:
@@ -101,29 +127,6 @@ def _detectable(trials: int, chance: float, alpha: float) -> float:
     return (_chance(critical, trials, POWER) if critical <= trials else 1.0) - chance
 
 
-def series(
-    name: str,
-    by: str,
-    places: Sequence[str],
-    group: ArrayLike,
-    hits: ArrayLike,
-    least: ArrayLike,
-    most: ArrayLike,
-    trials: ArrayLike = 1,
-) -> list[Share]:
-    """Pool observations by `group`, an index into `places`. `least` and `most` are mean hits."""
-    index = np.asarray(group, np.intp)
-    sums = (
-        np.bincount(index, np.broadcast_to(values, index.shape), len(places))
-        for values in (hits, trials, least, most)
-    )
-    return [
-        Share(name, round(seen), round(count), float(low / count), float(high / count), by, place)
-        for place, seen, count, low, high in zip(places, *sums, strict=True)
-        if count
-    ]
-
-
 def bands(values: ArrayLike, singles: int = 4) -> tuple[list[str], Any]:
     """Names and indexes of bands of positive numbers: the first few alone, then doubling."""
     numbers = np.asarray(values)
@@ -138,8 +141,8 @@ def bands(values: ArrayLike, singles: int = 4) -> tuple[list[str], Any]:
 
 
 def judge(
-    main: Sequence[Share],
-    details: Iterable[Share] = (),
+    main: Sequence[BinomialTest],
+    details: Iterable[BinomialTest] = (),
     *,
     needed: float,
     alpha: float = ALPHA,
@@ -184,11 +187,7 @@ def _estimate(rate: Rate) -> str:
     )
 
 
-def _range(share: Share) -> str:
+def _range(share: BinomialTest) -> str:
     if share.least <= 0 < share.most:
         return f"at most {percent(share.most)}"
     return " to ".join(dict.fromkeys([percent(share.least), percent(share.most)]))
-
-
-def percent(share: float) -> str:
-    return f"{100 * share:.2f}".rstrip("0").rstrip(".") + "%"

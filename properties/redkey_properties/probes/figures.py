@@ -10,7 +10,7 @@ import numpy as np
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, passed
 from redkey_properties.engine.registry import probe
-from redkey_properties.engine.statistics import Share, judge
+from redkey_properties.engine.statistics import BinomialTest, judge
 from redkey_spec.claims import figures
 from redkey_spec.claims.figures import Figure, Shares, Words
 from redkey_spec.inputs import Floats, Ids, Mask
@@ -164,7 +164,7 @@ def _masked_sample(context: Context, mask_id: int = 0) -> tuple[Ids, Ids]:
 
 
 def _shares(found: Shares) -> Finding:
-    shares = [Share(name, int(hits.sum()), hits.size, share, share) for name, hits, share in found]
+    shares = [BinomialTest(name, int(hits.sum()), hits.size, due, due) for name, hits, due in found]
     return judge(shares, needed=_SHARE_ERROR)
 
 

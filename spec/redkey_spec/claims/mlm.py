@@ -1,28 +1,32 @@
-"""BERT's masked language modelling: select 15% of the tokens, and hide them 80/10/10."""
+"""BERT's masked language modelling: select 15% of the tokens, and hide them 80/10/10.
 
+`ids` is the text, `inputs` what the model is shown, and `labels` what it is scored against, all
+[B,T]. A token is selected if its label is not UNSCORED, and `ordinary` if it is neither special
+nor padding.
+"""
+
+from collections.abc import Container, Hashable, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.contracts import MASKED
-from redkey_spec.subjects.data import RATE, SPLIT
+from redkey_spec.counts import COUNT_VARIANTS, Count, counts, percent
+from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Share
+from redkey_spec.subjects.data import RATE, SPLIT, UNSCORED
+from redkey_spec.tokens import in_vocabulary
 
 _PAPER = "BERT, section 3.1"
 _CODE = "BERT's create_pretraining_data.py"
+_MODULO_BIAS = 0.2  # how far from even a draw may be, as a random number modulo the size is
 
 SENTENCE = (
     "the transformer decoder is responsible for generating the output sequence "
     "one token at a time using the encoder output and the previously generated tokens"
 )
-
-# The released ways to turn a share of a row into a whole number. A draw for each token, and
-# rounding to the nearest, are the plain readings of the papers.
-COUNT_RULES = {
-    "rounded_up": "The count for each row is rounded up.",
-    "rounded_down": "The count for each row is rounded down.",
-    "randomly_rounded": "The count is rounded up or down at random, as in RoBERTa's code.",
-}
 
 
 class Masked(NamedTuple):
@@ -64,18 +68,23 @@ def _shares() -> list[str]:
 
 
 @claim("mlm.output", source=_PAPER)
-def output() -> None:
+def output(ids: Ids, inputs: Ids, labels: Ids, vocab_size: int | None, ignore_label: int) -> bool:
     """Inputs and labels are ids of the vocabulary, one of each for every position."""
+    return ids.shape == inputs.shape == labels.shape and bool(
+        (in_vocabulary(inputs, vocab_size) & in_vocabulary(labels, vocab_size, ignore_label)).all()
+    )
 
 
 @claim("mlm.labels", source=_PAPER, rests_on=["mlm.output"], figures=MASKED.figures)
-def labels() -> None:
+def labels(ids: Ids, labels: Ids) -> Mask:
     """The label at a selected position is the original token."""
+    return np.asarray((labels == UNSCORED) | (labels == ids))
 
 
 @claim("mlm.specials", source=_CODE, rests_on=["mlm.labels"], despite=["mlm.labels"])
-def specials() -> None:
+def specials(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask) -> Mask:
     """Special tokens and padding are never selected or changed."""
+    return np.asarray(ordinary | ((labels == UNSCORED) & (inputs == ids)))
 
 
 @claim(
@@ -84,8 +93,9 @@ def specials() -> None:
     rests_on=["mlm.specials"],
     despite=["mlm.labels", "mlm.specials"],
 )
-def untouched() -> None:
+def untouched(ids: Ids, inputs: Ids, labels: Ids) -> Mask:
     """A token that is not scored is not changed."""
+    return np.asarray((labels != UNSCORED) | (inputs == ids))
 
 
 @claim(
@@ -94,8 +104,12 @@ def untouched() -> None:
     rests_on=["mlm.untouched"],
     despite=["mlm.labels", "mlm.specials", "mlm.untouched"],
 )
-def independent() -> None:
-    """Each row, call and worker draws a mask of its own."""
+def independent(selection: Hashable, earlier: Container[Hashable]) -> bool:
+    """Each row, call and worker draws a mask of its own.
+
+    So the positions that are selected repeat no earlier selection, except by chance.
+    """
+    return selection not in earlier
 
 
 @claim(
@@ -103,11 +117,16 @@ def independent() -> None:
     source=f"{_PAPER}; {_CODE}",
     rests_on=["mlm.independent"],
     despite=["mlm.labels", "mlm.specials", "mlm.independent"],
-    variants=COUNT_RULES,
+    variants=COUNT_VARIANTS,
+    as_declared=lambda subject: {"15%": percent(subject.rate)},
     figures=_worked_example,
 )
-def rate() -> None:
-    """15% of the tokens are selected, at every length and with any padding."""
+def rate(ordinary: Ids, specials: Ids, rate: float, max_predictions: int | None) -> list[Count]:
+    """15% of the tokens are selected, at every length and with any padding.
+
+    Given how many ordinary and special tokens each row has: one of these counts must fit all rows.
+    """
+    return list(counts(ordinary, specials, rate, cap=ordinary.clip(0, max_predictions)))
 
 
 @claim(
@@ -116,8 +135,20 @@ def rate() -> None:
     rests_on=["mlm.independent"],
     despite=["mlm.labels", "mlm.specials", "mlm.untouched", "mlm.independent"],
 )
-def positions() -> None:
-    """All ordinary tokens of a row are equally likely to be selected, alone and in pairs."""
+def positions(selected: Sequence[Mask], count: Ids, length: Ids) -> Share:
+    """All ordinary tokens of a row are equally likely to be selected, alone and in pairs.
+
+    `selected` is [1,N] for single tokens, and [2,N] for pairs in one row. That row has `count`
+    selected tokens among `length` ordinary ones, however that count came about.
+    """
+    chance = prod((count - taken) / (length - taken) for taken in range(len(selected)))
+    return Share("selected tokens", np.all(selected, axis=0), chance, chance)
+
+
+def branches(original: Ids, shown: Ids, mask_id: int) -> Mask:
+    """[3,N]: which selected tokens became the mask token, which a random one, and which stayed."""
+    masked, kept = shown == mask_id, shown == original
+    return np.array([masked, ~masked & ~kept, ~masked & kept])
 
 
 @claim(
@@ -126,9 +157,25 @@ def positions() -> None:
     rests_on=["mlm.independent"],
     despite=["mlm.labels", "mlm.specials", "mlm.independent"],
     figures=_shares,
+    as_declared=lambda subject: {
+        "(80%)": f"({percent(subject.split[0])})",
+        "token (10%)": f"token ({percent(subject.split[1])})",
+        "stays (10%)": f"stays ({percent(subject.split[2])})",
+    },
 )
-def split() -> None:
-    """A selected token becomes the mask token (80%), a random token (10%), or stays (10%)."""
+def split(taken: Ids | Mask, split: Sequence[float], choices: int) -> list[Share]:
+    """A selected token becomes the mask token (80%), a random token (10%), or stays (10%).
+
+    `taken` is the tokens' `branches`, or their sums. A random token is one of at least `choices`,
+    and may happen to be the mask token or the original.
+    """
+    masked, random, kept = split
+    overlap, trials = random / choices, taken.sum(axis=0)
+    return [
+        Share("mask tokens", taken[0], masked, masked + overlap, trials),
+        Share("random tokens", taken[1], random - 2 * overlap, random, trials),
+        Share("unchanged tokens", taken[2], kept, kept + overlap, trials),
+    ]
 
 
 @claim(
@@ -137,8 +184,14 @@ def split() -> None:
     rests_on=["mlm.split"],
     despite=["mlm.labels", "mlm.specials", "mlm.untouched", "mlm.independent", "mlm.split"],
 )
-def random_tokens() -> None:
-    """Random tokens are drawn evenly from the whole vocabulary."""
+def random_tokens(drawn: Ids, original: Ids, start: int, stop: int, size: int) -> Share:
+    """Random tokens are drawn evenly from the whole vocabulary.
+
+    So any range of the `size` ordinary ids gets its share. A draw of the original can't be seen.
+    """
+    hits, own = ((start <= ids) & (ids < stop) for ids in (drawn, original))
+    chance = (stop - start - own) / (size - 1)
+    return Share("random tokens", hits, (1 - _MODULO_BIAS) * chance, (1 + _MODULO_BIAS) * chance)
 
 
 @claim(
@@ -147,5 +200,22 @@ def random_tokens() -> None:
     rests_on=["mlm.rate"],
     despite=["mlm.labels", "mlm.specials", "mlm.independent", "mlm.rate"],
 )
-def whole_words() -> None:
-    """The pieces of a word are selected together, and at the same rate as single tokens."""
+def whole_words(selected: Mask, words: Ids) -> Mask:
+    """The pieces of a word are selected together, and at the same rate as single tokens.
+
+    `words` numbers each token's word, and is -1 where there is none. Each word has a draw of its
+    own, or else each row has a budget: see `meets_budget`.
+    """
+    later_piece = (words >= 0) & (np.diff(words, axis=1, prepend=-1) == 0)
+    return np.asarray(~(later_piece & np.diff(selected, axis=1, prepend=False)))
+
+
+def meets_budget(
+    selected: Ids, size: Ids, specials: Ids, slack: Ids | int, rate: float, cap: float, full: Mask
+) -> Mask:
+    """Whether each row's `selected` tokens, or words, are its share of `size`, to within `slack`.
+
+    A row that is `full` has no room for another word under the cap.
+    """
+    enough = full | (selected >= np.minimum(rate * size, cap) - slack)
+    return np.asarray(enough & (selected <= rate * (size + specials) + slack))

@@ -1,27 +1,35 @@
 """Next-token batches, in any released convention: left or right padding, with or without BOS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_impl.objectives import Flags, Ids
-from redkey_impl.objectives.cross_entropy import cross_entropy
-from redkey_impl.objectives.next_token import pad
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, failed, passed, variant
+from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.data import loss_sample
 from redkey_properties.probes.data.drawing import compiles, edge_lengths, spread_lengths, text
-from redkey_properties.probes.data.exact import Experiment
-from redkey_properties.probes.data.returned import excerpt, malformed, parts, same_shape, token_ids
+from redkey_properties.probes.data.returned import (
+    excerpt,
+    malformed,
+    parts,
+    reject,
+    whole_numbers,
+    with_unscored,
+)
+from redkey_properties.probes.data.runner import DataRunner, try_cases
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
+from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
+from redkey_spec.tokens import ahead
 
 MOSTLY = 0.9  # of the labels must fit a shift, for it to be named
+_LISTED = 8  # row lengths in a message
+_CONFIDENCE = 6  # added to the logit of each target, so that another alignment costs much more
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Collated:
         return len(self.rows), int(self.lengths.max())
 
     @property
-    def traits(self) -> set[str]:
+    def conditions(self) -> set[str]:
         return {"padding"} if np.ptp(self.lengths) else set()
 
     @cached_property
@@ -62,20 +70,33 @@ class Collated:
         before, subject = self.inputs[self.place == -1], self.subject
         return subject.bos_id == subject.pad_id or bool((before != subject.pad_id).all())
 
-    def token_at(self, places: Ids) -> Ids:
-        """UNSCORED outside the row."""
-        rows = pad([np.append(row, UNSCORED) for row in self.rows], UNSCORED)
-        return np.take_along_axis(rows, places.clip(-1, rows.shape[1] - 1), axis=1)
+    @property
+    def bos(self) -> Mask:
+        return np.asarray((self.place == -1) & self.has_bos)
 
-    def breach(self, wrong: Flags, complaint: str, note: str = "") -> Finding | None:
+    @cached_property
+    def text(self) -> Ids:
+        """The rows, each in the columns where the inputs have it."""
+        text = np.full((len(self.rows), (self.starts + self.lengths).max()), UNSCORED)
+        for line, row, start in zip(text, self.rows, self.starts[:, 0], strict=True):
+            line[start : start + len(row)] = row
+        return text
+
+    def tokens_ahead(self, steps: int) -> Ids:
+        return ahead(self.text, steps, self.inputs.shape[1])
+
+    def failure(self, wrong: Mask, complaint: str, note: str = "") -> Finding | None:
         """The first wrong position. `complaint` may name its {input}, {label} and {target}."""
         if not wrong.any():
             return None
         row, column = np.argwhere(wrong)[0]
-        arrays = {"input": self.inputs, "label": self.labels, "target": self.token_at(self.target)}
+        due = self.tokens_ahead(self.subject.shifts)
+        arrays = {"input": self.inputs, "label": self.labels, "target": due}
         found = complaint.format(**{name: array[row, column] for name, array in arrays.items()})
         shown = {"row": self.rows[row], "inputs": self.inputs[row], "labels": self.labels[row]}
-        lengths = ", ".join(map(str, self.lengths[:8, 0])) + ", ..." * (len(self.rows) > 8)
+        lengths = ", ".join(map(str, self.lengths[:_LISTED, 0]))
+        if len(self.rows) > _LISTED:
+            lengths += ", ..."
         message = f"With rows of {lengths} tokens, at position {column} of row {row}, {found}."
         return failed(message, excerpt(shown, column), notes=[note])
 
@@ -84,11 +105,12 @@ def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Col
     subject = context.subject
     rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
     inputs, labels = parts(context.call("collate", rows), "inputs", "labels")
-    inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
-    labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
+    inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
-        labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=UNSCORED)
-    same_shape(inputs=inputs, labels=labels)
+        labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=subject.ignore_label)
+    if not clm.output(inputs, labels, subject.vocab_size, subject.ignore_label):
+        reject({"inputs": inputs}, {"labels": labels}, subject.vocab_size, subject.ignore_label)
+    labels = with_unscored(labels, subject.ignore_label)
     if len(inputs) != len(rows) or not inputs.size:
         malformed(f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}.")
     ordinary = ~np.isin(inputs, list(subject.reserved_ids))
@@ -98,7 +120,7 @@ def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Col
     return Collated(subject, rows, inputs, labels, ordinary.argmax(axis=1)[:, None])
 
 
-def _survey(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
+def _planned(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
     limit, rng = context.subject.max_length, context.rng
     cases = []
     for length in edge_lengths(context, 2, limit):
@@ -114,50 +136,45 @@ def _lengths(subject: NextTokenBatcher, longest: int) -> st.SearchStrategy[list[
     return st.lists(st.integers(2, min(longest, subject.max_length)), min_size=1, max_size=4)
 
 
-COLLATING = Experiment[list[int], Collated](_collate, _survey, _lengths)
+COLLATING = DataRunner[list[int], Collated](_collate, _planned, _lengths)
 
 
 @probe(clm.output, NextTokenBatcher)
 def output(context: ProbeContext[NextTokenBatcher]) -> Finding:
-    return COLLATING.coverage(context)
+    return COLLATING.check(context)
 
 
-def _inputs_rule(batch: Collated) -> Finding | None:
-    place, last = batch.place, batch.lengths - 1
-    same, padding = batch.inputs == batch.token_at(place), batch.inputs == batch.subject.pad_id
-    in_text = (place >= 0) & (place < last)
-    bos = (place == -1) & batch.has_bos
-    cut = (place == place[:, -1:]) & (place < last - 1)
+def _inputs_failure(batch: Collated) -> Finding | None:
+    wrong = ~clm.inputs(batch.text, batch.inputs, batch.subject.pad_id, batch.bos)
+    in_text = wrong & (batch.place >= 0) & (batch.place < batch.lengths - 1)
+    foreign = in_text & (batch.inputs != batch.tokens_ahead(0))
     return (
-        batch.breach(in_text & ~same, "the input {input} is not the row's token")
-        or batch.breach(cut, "the inputs end before the text")
-        or batch.breach(~(same | padding | bos), "{input} stands where padding should")
+        batch.failure(foreign, "the input {input} is not the row's token")
+        or batch.failure(in_text, "the inputs end before the text")
+        or batch.failure(wrong, "{input} stands where padding should")
     )
 
 
-def _shift_rule(batch: Collated) -> Finding | None:
-    target, scored = batch.target, batch.labels != UNSCORED
-    # The first token need not be scored; and whether the last is, is another claim.
-    due = (target > 0) & (target < batch.lengths - 1) | scored & (target >= 0)
-    wrong = due & (target < batch.lengths) & (batch.labels != batch.token_at(target))
-    return batch.breach(wrong, "the label is {label}, but should be {target}")
+def _shift_failure(batch: Collated) -> Finding | None:
+    wrong = ~clm.shift(batch.text, batch.labels, batch.subject.shifts)
+    return batch.failure(wrong, "the label is {label}, but should be {target}")
 
 
 def _misaligned(batch: Collated) -> bool:
     """Rows of 2 tokens hide a wrong shift, so a label must also be seen in its right place."""
-    right = (batch.labels == batch.token_at(batch.target)) & (batch.labels != UNSCORED)
-    return bool(_shift_rule(batch)) or not right[batch.target < batch.lengths - 1].any()
+    right = (batch.labels == batch.tokens_ahead(batch.subject.shifts)) & (batch.labels != UNSCORED)
+    return bool(_shift_failure(batch)) or not right[batch.target < batch.lengths - 1].any()
 
 
 _BENEATH: dict[Claim, Callable[[Collated], object]] = {
-    clm.inputs: _inputs_rule,
+    clm.inputs: _inputs_failure,
     clm.shift: _misaligned,
 }
 
 
 @probe(clm.inputs, NextTokenBatcher)
 def inputs(context: ProbeContext[NextTokenBatcher]) -> Finding:
-    finding, sample = COLLATING.hold(context, _inputs_rule), COLLATING.sample(context)
+    finding, sample = COLLATING.check(context, _inputs_failure), COLLATING.sample(context)
     if not finding.verdict.broken:
         return finding
     first, *others = {int(token) for batch in sample for token in batch.inputs[batch.place == 0]}
@@ -179,12 +196,12 @@ def shift(context: ProbeContext[NextTokenBatcher]) -> Finding:
         batch = max(COLLATING.sample(context), key=lambda batch: batch.shape[1])
         scored = batch.labels != UNSCORED
         for steps in {0, 1, 2, -1} - {context.subject.shifts}:
-            agree = batch.labels == batch.token_at(batch.place + steps)
+            agree = batch.labels == batch.tokens_ahead(steps)
             if agree[scored].sum() > MOSTLY * scored.sum():
                 return shift_found(steps, context.subject.shifts)
         return ""
 
-    finding = COLLATING.hold(context, _shift_rule, _BENEATH)
+    finding = COLLATING.check(context, _shift_failure, _BENEATH)
     return finding.plus(note=cause()) if finding.verdict.broken else finding
 
 
@@ -199,23 +216,20 @@ def eos(context: ProbeContext[NextTokenBatcher]) -> Finding:
         else ""
     )
 
-    def rule(batch: Collated) -> Finding | None:
-        last = batch.target == np.minimum(batch.lengths - 1, batch.target[:, -1:])
-        lost = last & (batch.labels != subject.eos_id)
-        return batch.breach(lost, f"the label should be EOS ({subject.eos_id})", note)
+    def test(batch: Collated) -> Finding | None:
+        lost = ~clm.eos(batch.text, batch.labels, subject.shifts, subject.eos_id)
+        return batch.failure(lost, f"the label should be EOS ({subject.eos_id})", note)
 
-    return COLLATING.hold(context, rule, _BENEATH)
+    return COLLATING.check(context, test, _BENEATH)
 
 
 @probe(clm.padding, NextTokenBatcher)
 def padding(context: ProbeContext[NextTokenBatcher]) -> Finding:
-    def rule(batch: Collated) -> Finding | None:
-        bos = (batch.place == -1) & batch.has_bos
-        outside = (batch.target < 0) & ~bos | (batch.target >= batch.lengths)
-        scored = outside & (batch.labels != UNSCORED)
-        return batch.breach(scored, "outside the text, the label {label} is scored")
+    def test(batch: Collated) -> Finding | None:
+        scored = ~clm.padding(batch.text, batch.labels, batch.subject.shifts, batch.bos)
+        return batch.failure(scored, "outside the text, the label {label} is scored")
 
-    finding = COLLATING.hold(context, rule, _BENEATH)
+    finding = COLLATING.check(context, test, _BENEATH)
     for batch in COLLATING.sample(context):
         scored_pad = (batch.place < 0) & (batch.target == 0) & (batch.labels != UNSCORED)
         if finding.verdict.held and scored_pad.any() and not batch.has_bos:
@@ -229,26 +243,32 @@ def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
     assert loss
     scorer = context.for_subject(loss)
     reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
-    cases = [4], [4, 4], [5, 3], [3, 6, 4]
-    for lengths in cases:
+
+    def test(lengths: list[int]) -> Finding | None:
         batch = _collate(context, [min(length, subject.max_length) for length in lengths])
         shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
-        logits = loss_sample.random_logits(context, shape)
-        targets = loss_sample.aligned(batch.labels, not subject.shifts)
-        logits = loss_sample.favour(logits, targets, 6)
+        targets = ahead(batch.labels, not subject.shifts, shape[1])
+        logits = loss_sample.favour(loss_sample.random_logits(context, shape), targets, _CONFIDENCE)
         # The loss is handed the batcher's own unscored label, whatever it expects.
         case = loss_sample.score(scorer, logits, batch.labels, ignore_label=subject.ignore_label)
-        wanted = [cross_entropy(logits, targets, reduction=name) for name in reductions]
-        if not any(map(case.near, wanted)):
-            other = any(
-                case.near(case.reference(shift=subject.shifts, reduction=name))
-                for name in reductions
-            )
-            who = "both shift" if subject.shifts else "both leave it to the other to shift"
-            return failed(
-                f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
-                f"cross-entropy is {wanted[0]:.6g}.",
-                excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
-                notes=[f"The batcher and the loss {who} the labels." if other else ""],
-            )
-    return passed(f"The loss was the next-token cross-entropy on {len(cases)} batches.")
+        declared = [replace(case, reduction=name) for name in reductions]
+        relations = [clm.with_loss(each, subject.shifts) for each in declared]
+        if any(map(case.agree, relations)):
+            return None
+        other = any(case.agree(clm.with_loss(each, not subject.shifts)) for each in declared)
+        who = "both shift" if subject.shifts else "both leave it to the other to shift"
+        return failed(
+            f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
+            f"cross-entropy is {relations[0].other:.6g}.",
+            excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
+            notes=[f"The batcher and the loss {who} the labels." if other else ""],
+        )
+
+    planned = [[4], [4, 4], [5, 3], [3, 6, 4]]
+    # Short, since the logits are wide; but with a token to score, even if EOS is not.
+    cases = st.lists(st.integers(3, 6), min_size=1, max_size=3)
+    held = f"The loss was the next-token cross-entropy on {len(planned)} batches."
+    wide = subject.vocab_size > loss_sample.WIDE
+    return try_cases(
+        context, cases, planned, test, held, context.effort(2, 4, 100) if wide else None
+    )

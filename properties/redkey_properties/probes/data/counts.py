@@ -1,27 +1,36 @@
 """Recognising how a subject turns a rate, such as 15%, into a count for each row."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_properties.engine.findings import Finding, failed, inconclusive
-from redkey_properties.engine.statistics import ALPHA, Share, bands, judge, percent, series, special
-from redkey_spec.claims.mlm import COUNT_RULES
+from redkey_properties.engine.statistics import (
+    ALPHA,
+    BinomialTest,
+    bands,
+    judge,
+    pooled,
+    series,
+    special,
+)
+from redkey_spec.counts import COUNT_VARIANTS, Count, Counting, percent
+from redkey_spec.inputs import Floats, Ids, Mask
+from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
 
 SIDES = ("none", "right", "left")
-_DRAWS, _RANDOM = "per-token draws", "randomly rounded"
 # Times as many full rows as independent draws give. Neighbours that share a draw give 5 times.
 _CROWDING = 8
+# Draws give like rows one count 1 time in 3. So many pairs that nearly all agree were not drawn.
+_FEWEST_PAIRS, _AGREEING = 1000, 0.8
 
 
-class Counts(NamedTuple):
-    """A histogram of rows: its size does not grow with their number."""
+class Histogram(NamedTuple):
+    """Rows by what they hold: its size does not grow with their number."""
 
     eligible: Ids
     specials: Ids  # real tokens that can't be selected, but that a rule may count
@@ -32,7 +41,7 @@ class Counts(NamedTuple):
     def total(self, of_each_row: NDArray[Any]) -> float:
         return float(self.rows @ of_each_row)
 
-    def where(self, wanted: Flags) -> Self:
+    def where(self, wanted: Mask) -> Self:
         return type(self)._make(column[wanted] for column in self)
 
     @classmethod
@@ -44,10 +53,10 @@ class Counts(NamedTuple):
         return cls._make([*np.unravel_index(kinds, sizes), totals])
 
     @classmethod
-    def in_batch(cls, real: Flags, eligible: Flags, selected: Flags) -> Self:
+    def in_batch(cls, real: Mask, eligible: Mask, selected: Mask) -> Self:
         side = np.where(real[:, 0], ~real[:, -1], 2)
-        counts = eligible.sum(axis=1), (real & ~eligible).sum(axis=1), side, selected.sum(axis=1)
-        return cls._make([*counts, np.ones_like(side)])
+        sums = eligible.sum(axis=1), (real & ~eligible).sum(axis=1), side, selected.sum(axis=1)
+        return cls._make([*sums, np.ones_like(side)])
 
     @classmethod
     def merged(cls, several: Sequence[Self]) -> Self:
@@ -55,112 +64,55 @@ class Counts(NamedTuple):
         return cls.of(*columns, rows=rows)
 
 
-@dataclass(frozen=True)
-class Rule:
-    """For each kind of row: the counts that a rule allows, and the range of their mean."""
-
-    name: str
-    details: str
-    fewest: NDArray[Any]
-    most: NDArray[Any]
-    mean: tuple[NDArray[Any], NDArray[Any]]
-
-    def misfits(self, counts: Counts) -> Flags:
-        return (counts.selected < self.fewest) | (counts.selected > self.most)
-
-    def test(self, counts: Counts, what: str, needed: float, alpha: float) -> Finding:
-        hits, least, most, trials = (
-            counts.rows * each for each in (counts.selected, *self.mean, counts.eligible)
-        )
-        total = max(int(trials.sum()), 1)
-        overall = Share(what, int(hits.sum()), total, least.sum() / total, most.sum() / total)
-        details = series(what, "length", *bands(counts.eligible.clip(1)), hits, least, most, trials)
-        if counts.side.any():
-            details += series(what, "padding", SIDES, counts.side, hits, least, most, trials)
-        if self.name == _RANDOM:  # its only draw is whether to round up, so test that draw
-            lengths, at = np.unique(counts.eligible, return_inverse=True)
-            base, room = counts.rows * self.fewest, counts.rows * (self.most - self.fewest)
-            ups = hits - base, least - base, most - base, room
-            details += series("counts rounded up", "length", [*map(str, lengths)], at, *ups)
-        if self.name == _DRAWS:
-            details.append(self._full_rows(counts))
-        return judge([overall], details, needed=needed, alpha=alpha)
-
-    def _full_rows(self, counts: Counts) -> Share:
-        """A rate that swings from row to row has the right mean, but too many rows far above it."""
-        mean, rows = self.mean[1], int(counts.rows.sum())
-        usual = np.minimum(np.ceil(mean + 2 * np.sqrt(mean)), counts.eligible).astype(np.int64)
-        # Under a cap the mean understates the chance, so only rows well below theirs are counted.
-        free = counts.rows * (usual < self.most)
-        chance = special().bdtrc(
-            usual, counts.eligible, (mean / counts.eligible.clip(1)).clip(0, 1)
-        )
-        full = int(free @ (counts.selected > usual))
-        most = min(_CROWDING * float(free @ chance) / rows, 1)
-        return Share("rows with far more than their share", full, rows, 0, most)
-
-
 def recognise(
-    counts: Counts,
+    seen: Histogram,
+    counts: Sequence[Count],
     rate: float,
-    caps: Sequence[Ids],
     what: str,
     *,
     alpha: float = ALPHA,
     spared: float = 0.0,
 ) -> Finding:
-    """Hold the counts against each known rule, and name the first that explains them.
+    """Hold the rows against each accepted count, and name the first that explains them.
 
-    `caps` are the possible limits for each row. A share `spared` of the tokens may be special
-    without our knowing. A subject fails only if every rule is rejected, so each gets all of alpha.
+    A share `spared` of the tokens may be special without our knowing. A subject fails only if
+    every count is rejected, so each gets all of alpha.
     """
-    if not counts.selected.any():
-        by_chance = (1 - rate) ** counts.total(counts.eligible) > alpha
+    if not seen.selected.any():
+        by_chance = (1 - rate) ** seen.total(seen.eligible) > alpha
         none = f"There were no {what} at all"
         return inconclusive(f"{none}, in too small a sample.") if by_chance else failed(f"{none}.")
-    rules = [rule for cap in caps for rule in _rules(counts, rate, cap, spared)]
-    rules.sort(key=lambda rule: rule.name == _DRAWS)
-    fixed, rejections = is_fixed(counts, rate, caps[0]), []
-    for rule in rules:
-        if rule.misfits(counts).any() or (fixed and rule.name == _DRAWS):
+    draws = [count for count in counts if count.way is Counting.DRAWS]
+    roundings = [count for count in counts if count.way is not Counting.DRAWS]
+    fixed, rejections = is_fixed(seen, rate, draws[0].most), []
+    for count in roundings if fixed else roundings + draws:
+        if not count.allows(seen.selected).all():
             continue
-        finding = rule.test(counts, what, rate / 3, alpha)
+        means = _means(seen, count, rate, spared)
+        finding = judge(*_tests(seen, count, means, what), needed=rate / 3, alpha=alpha)
         if finding.verdict is Verdict.FAIL:
             rejections.append(finding)
         elif finding.verdict is Verdict.INCONCLUSIVE:
             return finding
         else:
-            named = replace(finding, message=f"Count: {rule.name}{rule.details}. {finding.message}")
-            key = rule.name.replace(" ", "_")
-            is_variant = key in COUNT_RULES
+            named = replace(finding, message=f"Count: {count}. {finding.message}")
+            key = count.way.replace(" ", "_")
+            is_variant = key in COUNT_VARIANTS
             return replace(named, verdict=Verdict.VARIANT, variant=key) if is_variant else named
     if rejections and not fixed:
         return rejections[-1]
-    return _nearest_rule(counts, rules, rate, what)
+    return _nearest(seen, [c for c in roundings if c.way is not Counting.RANDOM], rate, what)
 
 
-def _rules(counts: Counts, rate: float, cap: Ids, spared: float) -> Iterator[Rule]:
-    for with_specials, floor in product((False, True), (0, 1)):
-        details = ", counting special tokens" if with_specials else ""
-        details += ", at least 1" if floor else ""
-        exact = rate * (counts.eligible + with_specials * counts.specials)
-        below, above = exact * (1 - 1e-6), exact * (1 + 1e-6)  # float32 may tip a tie either way
-        for name, bounds in {
-            "rounded": (np.ceil(below - 0.5), np.floor(above + 0.5)),
-            "rounded up": (np.ceil(below), np.ceil(above)),
-            "rounded down": (np.floor(below), np.floor(above)),
-        }.items():
-            fewest, most = np.clip(bounds, floor, cap)
-            yield Rule(name, details, fewest, most, (fewest, most))
-        fewest, most, mean = np.clip((np.floor(below), np.ceil(above), exact), floor, cap)
-        yield Rule(_RANDOM, details, fewest, most, (mean, mean))
-
-    mean = _capped_mean(counts.eligible, rate, cap)
-    empty = (1 - rate) ** counts.eligible.clip(1)
-    least = mean * (1 - spared)
-    yield Rule(_DRAWS, "", 0 * cap, cap, (least, mean))
-    # An empty row gets one token, or is drawn again.
-    yield Rule(_DRAWS, ", at least 1", cap.clip(0, 1), cap, (least + empty, mean / (1 - empty)))
+def _means(seen: Histogram, count: Count, rate: float, spared: float) -> tuple[Floats, Floats]:
+    """The least and the most that each kind of row gets on average."""
+    if count.way is Counting.RANDOM:
+        return count.exact, count.exact
+    if count.way is not Counting.DRAWS:
+        return count.fewest, count.most
+    mean = _capped_mean(seen.eligible, rate, count.most)
+    empty = count.floor * (1 - rate) ** seen.eligible.clip(1)  # gets a token, or is drawn again
+    return mean * (1 - spared) + empty, mean / (1 - empty)
 
 
 def _capped_mean(trials: Ids, chance: float, cap: Ids) -> NDArray[np.float64]:
@@ -170,31 +122,61 @@ def _capped_mean(trials: Ids, chance: float, cap: Ids) -> NDArray[np.float64]:
     return np.where(cap < trials, capped + cap * (1 - cdf(cap, trials, chance)), trials * chance)
 
 
-def _nearest_rule(counts: Counts, rules: list[Rule], rate: float, what: str) -> Finding:
+def _tests(
+    seen: Histogram, count: Count, means: tuple[Floats, Floats], what: str
+) -> tuple[list[BinomialTest], list[BinomialTest]]:
+    """The main test, and the details."""
+    least, most = (mean / seen.eligible.clip(1) for mean in means)
+    share = Share(what, seen.rows * seen.selected, least, most, seen.rows * seen.eligible)
+    details = series(share, "length", *bands(seen.eligible.clip(1)))
+    if seen.side.any():
+        details += series(share, "padding", SIDES, seen.side)
+    if count.way is Counting.RANDOM:  # its only draw is whether to round up, so test that draw
+        lengths, at = np.unique(seen.eligible, return_inverse=True)
+        ups, room = seen.selected - count.fewest, count.most - count.fewest
+        chance = (count.exact - count.fewest) / room.clip(1)
+        rounded_up = Share("counts rounded up", seen.rows * ups, chance, chance, seen.rows * room)
+        details += series(rounded_up, "length", [*map(str, lengths)], at)
+    if count.way is Counting.DRAWS:
+        details.append(_full_rows(seen, means[1], count.most))
+    return [pooled(share)], details
+
+
+def _full_rows(seen: Histogram, mean: Floats, cap: Ids) -> BinomialTest:
+    """A rate that swings from row to row has the right mean, but too many rows far above it."""
+    rows = int(seen.rows.sum())
+    usual = np.minimum(np.ceil(mean + 2 * np.sqrt(mean)), seen.eligible).astype(np.int64)
+    # Under a cap the mean understates the chance, so only rows well below theirs are counted.
+    free = seen.rows * (usual < cap)
+    chance = special().bdtrc(usual, seen.eligible, (mean / seen.eligible.clip(1)).clip(0, 1))
+    full = int(free @ (seen.selected > usual))
+    most = min(_CROWDING * float(free @ chance) / rows, 1)
+    return BinomialTest("rows with far more than their share", full, rows, 0, most)
+
+
+def _nearest(seen: Histogram, roundings: list[Count], rate: float, what: str) -> Finding:
     """Show the shortest row that no rounding explains, or else that the best one does not."""
-    roundings = [rule for rule in rules if rule.name not in (_DRAWS, _RANDOM)]
-    nearest = min(roundings, key=lambda rule: counts.total(rule.misfits(counts)))
-    misfits = nearest.misfits(counts)
-    hopeless = np.all([rule.misfits(counts) for rule in roundings], axis=0)
-    row = (hopeless if hopeless.any() else misfits).argmax()
+    nearest = min(roundings, key=lambda count: seen.total(~count.allows(seen.selected)))
+    misfits = ~nearest.allows(seen.selected)
+    unexplained = ~np.any([count.allows(seen.selected) for count in roundings], axis=0)
+    row = (unexplained if unexplained.any() else misfits).argmax()
     allowed = dict.fromkeys(f"{bound[row]:.0f}" for bound in (nearest.fewest, nearest.most))
-    share = counts.total(counts.selected) / counts.total(counts.eligible)
+    share = seen.total(seen.selected) / seen.total(seen.eligible)
     return failed(
-        f"A row of {counts.eligible[row]} ordinary tokens had {counts.selected[row]} {what}. "
-        f"The nearest rule ({percent(rate)}, {nearest.name}{nearest.details}) gives "
-        f"{' or '.join(allowed)}.",
+        f"A row of {seen.eligible[row]} ordinary tokens had {seen.selected[row]} {what}. "
+        f"The nearest rule ({percent(rate)}, {nearest}) gives {' or '.join(allowed)}.",
         notes=[
-            f"{counts.total(misfits):,.0f} of {counts.rows.sum():,} rows break that rule. "
+            f"{seen.total(misfits):,.0f} of {seen.rows.sum():,} rows break that rule. "
             f"The share over all rows is {percent(share)}."
         ],
     )
 
 
-def is_fixed(counts: Counts, rate: float, cap: Ids) -> bool:
-    """Whether like rows nearly always get one count, where draws would make that 1 time in 3."""
-    mean = rate * counts.eligible
+def is_fixed(seen: Histogram, rate: float, cap: Ids) -> bool:
+    """Whether like rows nearly always get one count."""
+    mean = rate * seen.eligible
     telling = (mean * (1 - rate) >= 1) & (mean + 1 <= cap)
-    _, kind = np.unique(np.stack(counts[:3])[:, telling], axis=1, return_inverse=True)
-    same, alike = counts.rows[telling], np.bincount(kind, counts.rows[telling])
+    _, kind = np.unique(np.stack(seen[:3])[:, telling], axis=1, return_inverse=True)
+    same, alike = seen.rows[telling], np.bincount(kind, seen.rows[telling])
     pairs = alike @ (alike - 1)
-    return bool(pairs > 1000 and same @ (same - 1) > 0.8 * pairs)
+    return bool(pairs > _FEWEST_PAIRS and same @ (same - 1) > _AGREEING * pairs)

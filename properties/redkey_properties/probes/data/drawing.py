@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.objectives import Ids
 from redkey_properties.engine.context import ProbeContext
+from redkey_spec.inputs import Ids
 
 LONGEST_COMMON = 4096  # longer rows are sent only at the subject's limit itself
+_EXTREME = 0.1  # the share of a text that is the two lowest and two highest ids
 
 
 def compiles(context: ProbeContext[Any]) -> bool:
@@ -40,6 +41,6 @@ def text(context: ProbeContext[Any], length: int) -> Ids:
     """Ordinary tokens. The lowest and highest ids, which code mistakes for special, are common."""
     vocabulary, rng = context.ordinary_ids, context.rng
     ranks = rng.integers(len(vocabulary), size=length)
-    extreme = rng.random(length) < 0.1
+    extreme = rng.random(length) < _EXTREME
     ranks[extreme] = ranks[extreme] % 4 - 2
     return vocabulary[ranks]

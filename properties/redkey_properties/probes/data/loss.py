@@ -1,143 +1,193 @@
 """A loss, from what it reads to its exact value. Each claim assumes the ones before it."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
+from hypothesis import strategies as st
 
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
+from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.engine.registry import named, probe
 from redkey_properties.probes.data.loss_sample import (
-    PATTERNS,
+    EVERY_ROW_SCORED,
     SCORING,
-    Plan,
+    LossCase,
     Scored,
-    aligned,
-    denominator,
+    Unscored,
+    cases_of,
     draw,
     favour,
     random_logits,
     score,
+    scorer,
 )
+from redkey_properties.probes.data.runner import try_cases, try_drawn
 from redkey_spec.claims import loss
+from redkey_spec.inputs import Floats
+from redkey_spec.relations import Same
 from redkey_spec.subjects.data import UNSCORED, Loss
 
+_SMALL = cases_of(st.integers(2, 4), st.integers(1, 7), st.integers(2, 33))
 
-def _moved(before: Scored, after: Scored, what: str) -> Finding | None:
-    if after.near(before.value) or not np.isfinite(before.value):  # that is another claim's
+
+def _moved(batch: Scored, relation: Same, what: str) -> Finding | None:
+    before, after, _ = relation
+    if batch.agree(Same(after, before)) or not np.isfinite(before):  # that is another claim's
         return None
-    message = f"{what} moved the loss from {before.value:.6g} to {after.value:.6g}."
-    return failed(message, *before.evidence)
+    return failed(f"{what} moved the loss from {before:.6g} to {after:.6g}.", *batch.evidence)
 
 
-def _wrong(case: Scored, note: str = "") -> Finding:
+def _wrong(batch: Scored, note: str = "") -> Finding:
     return failed(
-        f"On logits{list(case.logits.shape)} the loss is {case.value:.6g}, "
-        f"but should be {case.reference():.6g}.",
-        *case.evidence,
+        f"On logits{list(batch.logits.shape)} the loss is {batch.value:.6g}, "
+        f"but should be {loss.cross_entropy(batch).other:.6g}.",
+        *batch.evidence,
         notes=[note],
     )
 
 
 @probe(loss.output, Loss)
 def output(context: ProbeContext[Loss]) -> Finding:
-    plain = score(context, *draw(context, Plan(2, 6, 11)))
-    return SCORING.coverage(context) if np.isfinite(plain.value) else _wrong(plain)
+    plain = score(context, *draw(context, LossCase(2, 6, 11)))
+    return SCORING.check(context) if loss.output(np.asarray(plain.value)) else _wrong(plain)
 
 
 @probe(loss.shift, Loss)
 def shift(context: ProbeContext[Loss]) -> Finding:
     """Which alignment does the loss reward?"""
-    logits, labels = draw(context, Plan(1, 12, 101))
-    values = {
-        step: score(context, favour(0 * logits, np.roll(labels, -step, axis=1), 8), labels).value
-        for step in (0, 1, 2, -1)
-    }
-    best, second, *_, worst = sorted(values, key=values.__getitem__)
-    if not values[second] - values[best] > (values[worst] - values[best]) / 2:
-        return inconclusive("The loss favours no alignment of logits and labels.")
-    found = f"It is lowest when the logits at t predict the label at t{best:+}".removesuffix("+0")
-    if best == context.subject.shifts:
-        return passed(f"{found}, of 4 alignments.")
-    return failed(f"{found}, but shifts={context.subject.shifts} is declared.")
+    shifts, value_of = context.subject.shifts, scorer(context)
+
+    def lowest(steps: int) -> str:
+        return f"It is lowest when the logits at t predict the label at t{steps:+}".removesuffix(
+            "+0"
+        )
+
+    def test(case: LossCase) -> Finding | None:
+        logits, labels = draw(context, case)
+        losses = {
+            steps: value_of(favour(0 * logits, np.roll(labels, -steps, axis=1), 8), labels)
+            for steps in (0, 1, 2, -1)
+        }
+        best, second, *_, worst = sorted(losses, key=losses.__getitem__)
+        if not losses[second] - losses[best] > (losses[worst] - losses[best]) / 2:
+            return inconclusive("The loss favours no alignment of logits and labels.")
+        if loss.shift(losses, shifts):
+            return None
+        return failed(f"{lowest(best)}, but shifts={shifts} is declared.")
+
+    def test_drawn(case: LossCase) -> Finding | None:
+        finding = test(case)
+        return finding if finding and finding.verdict.broken else None
+
+    # Rows so long, and classes so many, that labels seldom fit another alignment by chance.
+    planned = LossCase(1, 12, 101)
+    cases = cases_of(st.integers(1, 2), st.integers(12, 16), st.integers(101, 128), [Unscored.NONE])
+    held = f"{lowest(shifts)}, of 4 alignments in one batch."
+    return test(planned) or try_drawn(context, cases, [planned], test_drawn, held)
 
 
 @probe(loss.rows, Loss)
 def rows(context: ProbeContext[Loss]) -> Finding:
-    for pattern in PATTERNS[:4] * 2:
-        case = score(context, *draw(context, Plan(3, 3, 11, pattern, confidence=4)))
-        for order in [1, 0, 2], [0, 2, 1]:
-            swapped = score(context, case.logits[order], case.labels[order])
-            if finding := _moved(case, swapped, f"Putting the rows in the order {order}"):
-                return finding
-    return passed("The order of 3 rows moved nothing, in 16 tries.")
+    def test(drawn: tuple[LossCase, list[int]]) -> Finding | None:
+        case, order = drawn
+        batch = score(context, *draw(context, case._replace(confidence=4)))
+        relation = loss.rows(scorer(context), batch, order)
+        return _moved(batch, relation, f"Putting the rows in the order {order}")
+
+    orders = [1, 0, 2], [0, 2, 1]
+    planned = [(LossCase(3, 3, 11, at), order) for at in EVERY_ROW_SCORED * 2 for order in orders]
+    cases = _SMALL.flatmap(lambda case: st.tuples(st.just(case), st.permutations(range(case.rows))))
+    held = f"The order of the rows moved nothing, in {len(planned)} batches."
+    return try_cases(context, cases, planned, test, held)
 
 
 @probe(loss.unscored, Loss)
 def unscored(context: ProbeContext[Loss]) -> Finding:
-    def rule(case: Scored) -> Finding | None:
-        logits, free = case.logits.copy(), ~case.counted
-        if not free.any():
+    def test(batch: Scored) -> Finding | None:
+        if batch.scored.all():
             return None
-        logits[free] = random_logits(context, logits[free].shape, deviation=4)
-        changed = score(context, logits, case.labels)
-        return _moved(case, changed, "Changing the logits at unscored positions")
+        others = random_logits(context, batch.logits[~batch.scored].shape, deviation=4)
+        relation = loss.unscored(scorer(context), batch, others)
+        return _moved(batch, relation, "Changing the logits at unscored positions")
 
-    return SCORING.hold(context, rule)
+    return SCORING.check(context, test)
 
 
 @probe(loss.every_target, Loss)
 def every_target(context: ProbeContext[Loss]) -> Finding:
-    shifts, tried = int(context.subject.shifts), 0
+    subject = context.subject
+
+    @cache
+    def batch_of(case: LossCase) -> Scored:
+        logits, labels = draw(context, case)
+        return score(context, logits / 4, labels)  # so that no label is all but certain already
+
+    def test(drawn: tuple[LossCase, int, int]) -> Finding | None:
+        """The label is this class, at the scored position of this number."""
+        case, number, place = drawn
+        batch = batch_of(case)
+        token, places = number % batch.logits.shape[-1], np.argwhere(batch.scored)
+        if token == subject.ignore_label:
+            return None
+        row, column = places[place % len(places)]
+        batch = replace(batch, labels=batch.labels.copy())
+        batch.labels[row, column + subject.shifts] = token
+        if not batch.agree(relation := loss.every_target(scorer(context), batch, row, column)):
+            return None
+        return failed(
+            f"The label {token} at position {column + subject.shifts} of row {row} is not scored: "
+            f"the loss is {relation.one:.6g} whether its logit is high or low.",
+            *batch.evidence,
+        )
+
     # The ids that are special in common vocabularies: the first hundred, and GPT-2's last.
-    for plan, classes in (Plan(2, 3, 128), range(128)), (Plan(1, 2, 50_257), range(-1, 0)):
-        logits, labels = draw(context, plan)
-        size = logits.shape[-1]
-        places = np.argwhere(aligned(labels, context.subject.shifts) != UNSCORED)
-        for token in sorted({number % size for number in classes} - {context.subject.ignore_label}):
-            row, column = places[(tried := tried + 1) % len(places)]
-            labels[row, column + shifts], former = token, labels[row, column + shifts]
-            target = np.full(labels.shape, UNSCORED)
-            target[row, column] = token
-            right, wrong = (score(context, favour(logits, target, by), labels) for by in (6, -6))
-            if wrong.near(right.value):
-                return failed(
-                    f"The label {token} at position {column + shifts} of row {row} is not scored: "
-                    f"the loss is {right.value:.6g} whether its logit is high or low.",
-                    *right.evidence,
-                )
-            labels[row, column + shifts] = former
-    return passed(f"Each of {tried} classes counted, at the first, middle and last positions.")
+    first = range(min(subject.vocab_size or 128, 128))
+    planned = [(LossCase(2, 3, 128), token, token + 1) for token in first]
+    planned.append((LossCase(1, 2, 50_257), -1, 1))
+    # Few positions, so that one of them shows in their mean.
+    few = cases_of(st.integers(1, 2), st.integers(1, 3), st.integers(64, 512))
+    cases = st.tuples(few, st.integers(0, 2**17), st.integers(0, 5))
+    held = f"Each of {len(planned)} labels counted, at the first, middle and last positions."
+    return try_cases(context, cases, planned, test, held)
 
 
-def _other_denominators(case: Scored) -> dict[str, float]:
-    total, scored = case.reference(reduction="sum"), case.counted.sum()
-    rows, length = case.shape
-    used = case.counted.any(axis=1)
-    rows_scored = replace(case, logits=case.logits[used], labels=case.labels[used])
-    return {
+def _other_denominators(batch: Scored) -> dict[str, Same]:
+    total, scored, in_rows = batch.terms.sum(), batch.scored.sum(), batch.scored.sum(axis=1)
+    rows, length = batch.shape
+    row_means = batch.terms.sum(axis=1)[in_rows > 0] / in_rows[in_rows > 0]
+    values = {
         'the mean over scored tokens (reduction="mean")': total / scored,
         'the sum (reduction="sum")': total,
-        'the mean of row means (reduction="row_mean")': rows_scored.reference(reduction="row_mean"),
+        'the mean of row means (reduction="row_mean")': row_means.mean(),
         "the sum over the number of rows": total / rows,
         "the sum over all positions, scored or not": total / (rows * length),
         "the sum over all shifted positions, scored or not": total / max(rows * length - rows, 1),
-        "the sum over the labels as counted before the shift": total / (case.labels >= 0).sum(),
+        "the sum over the labels as counted before the shift": total / (batch.labels >= 0).sum(),
         "the sum over one more than the scored tokens": total / (scored + 1),
     }
+    return {name: Same(batch.value, value) for name, value in values.items()}
 
 
 @probe(loss.denominator, Loss)
-def reduction(context: ProbeContext[Loss]) -> Finding:
-    cases = [case for case in SCORING.sample(context) if case.shape[1] > 1]
-    wrong = [case for case in cases if np.isfinite(case.value) and not case.near(case.reference())]
+def denominator(context: ProbeContext[Loss]) -> Finding:
+    wrong: list[Scored] = []
+
+    def test(batch: Scored) -> Finding | None:
+        telling = batch.shape[1] > 1 and np.isfinite(batch.value)
+        if not telling or batch.agree(loss.denominator(batch, batch.terms)):
+            return None
+        wrong.append(batch)
+        return _wrong(batch)
+
+    finding = SCORING.check(context, test)
     if not wrong:
-        return SCORING.coverage(context)
-    others = [_other_denominators(case) for case in wrong]
+        return finding
+    others = [_other_denominators(batch) for batch in wrong]
     for name in others[0]:
-        if all(case.near(values[name]) for case, values in zip(wrong, others, strict=True)):
-            return _wrong(min(wrong, key=lambda case: case.logits.size), f"It is {name}.")
+        if all(batch.agree(values[name]) for batch, values in zip(wrong, others, strict=True)):
+            return _wrong(min(wrong, key=lambda batch: batch.logits.size), f"It is {name}.")
     return _own_terms_add_up(context) or inconclusive(
         f"No denominator explains the values: see {loss.cross_entropy.id}."
     )
@@ -146,78 +196,101 @@ def reduction(context: ProbeContext[Loss]) -> Finding:
 def _own_terms_add_up(context: ProbeContext[Loss]) -> Finding | None:
     """Whatever a token's loss is, a batch's must be the declared reduction of its tokens' own."""
     subject, width = context.subject, 1 + context.subject.shifts
-    for pattern in PATTERNS[:4]:
-        case = score(context, *draw(context, Plan(3, 4, 11, pattern)))
-        terms = np.zeros(case.shape)
-        for row, column in np.argwhere(case.counted):
+    for where in EVERY_ROW_SCORED:
+        batch = score(context, *draw(context, LossCase(3, 4, 11, where)))
+        terms = np.zeros(batch.shape)
+        for row, column in np.argwhere(batch.scored):
             alone = np.s_[row : row + 1, column : column + width]
-            terms[row, column] = score(context, case.logits[alone], case.labels[alone]).value
-        expected = {
-            "sum": terms.sum(),
-            "mean": terms.sum() / case.counted.sum(),
-            "row_mean": np.mean(terms.sum(axis=1) / case.counted.sum(axis=1)),
-        }[subject.reduction]
-        if np.isfinite(expected) and not case.near(expected):
+            terms[row, column] = score(context, batch.logits[alone], batch.labels[alone]).value
+        relation = loss.denominator(batch, terms)
+        if np.isfinite(relation.other) and not batch.agree(relation):
             return failed(
-                f"The loss is {case.value:.6g}, but its own losses for each token alone, with "
-                f'reduction="{subject.reduction}", make {expected:.6g}.',
-                *case.evidence,
+                f"The loss is {batch.value:.6g}, but its own losses for each token alone, with "
+                f'reduction="{subject.reduction}", make {relation.other:.6g}.',
+                *batch.evidence,
             )
     return None
 
 
-def _is_right(context: ProbeContext[Loss], case: Scored) -> bool:
+def _is_right(context: ProbeContext[Loss], batch: Scored, relation: Same) -> bool:
     """If the denominator is known to be wrong, any of the usual ones will do."""
-    if context.known_to_fail(loss.denominator):
-        return any(case.near(value) for value in _other_denominators(case).values())
-    return case.near(case.reference())
+    if batch.agree(relation):
+        return True
+    excused = context.known_to_fail(loss.denominator)
+    return excused and any(map(batch.agree, _other_denominators(batch).values()))
 
 
 @probe(loss.cross_entropy, Loss)
-def value(context: ProbeContext[Loss]) -> Finding:
+def cross_entropy(context: ProbeContext[Loss]) -> Finding:
+    def test(batch: Scored) -> Finding | None:
+        return None if _is_right(context, batch, loss.cross_entropy(batch)) else _wrong(batch)
+
     if not context.known_to_fail(loss.denominator):
-        return SCORING.hold(
-            context, lambda case: None if _is_right(context, case) else _wrong(case)
-        )
-    plans = [Plan(1, 1, size, confidence=by) for size in (2, 5, 33, 1000) for by in (-4, 0, 4)]
-    for plan in plans:
-        if not _is_right(context, case := score(context, *draw(context, plan))):
-            return _wrong(case)
-    return passed(f"Held, but for the denominator, on {len(plans)} single tokens.")
+        return SCORING.check(context, test)
+    planned = [
+        LossCase(1, 1, size, confidence=by) for size in (2, 5, 33, 1000) for by in (-4, 0, 4)
+    ]
+    cases = cases_of(st.just(1), st.just(1), st.integers(2, 1000), [Unscored.NONE])
+    held = f"Held, but for the denominator, on {len(planned)} single tokens."
+    return try_cases(
+        context, cases, planned, lambda case: test(score(context, *draw(context, case))), held
+    )
+
+
+def _extremes(batch: Scored, size: int) -> dict[str, Floats]:
+    logits, targets = batch.logits, batch.targets
+    first = np.eye(logits.shape[1], 1)  # [T,1]
+    # A term of exactly 0, or a huge one, must still count beside ordinary ones.
+    top_row = np.where([[True], [False]], targets, UNSCORED)
+    return {
+        f"each label's logit {size} below the others": favour(logits, targets, -size),
+        f"each label's logit {size} above the others": favour(logits, targets, size),
+        f"the first row's labels {size} above the others": favour(logits, top_row, size),
+        f"the first row's labels {size} below the others": favour(logits, top_row, -size),
+        f"all logits raised by {size}": logits + size,
+        f"all logits lowered by {size}": logits - size,
+        f"only the first position's logits raised by {size}": logits + size * first,
+    }
 
 
 @probe(loss.stable, Loss)
 def stable(context: ProbeContext[Loss]) -> Finding:
-    logits, labels = draw(context, Plan(2, 3, 7, "right"))
-    targets = aligned(labels, context.subject.shifts)
-    ordinary = score(context, logits, labels)
-    # Where ordinary logits give a wrong value already, extreme ones can only be asked a finite one.
-    exact = _is_right(context, ordinary) and not context.known_to_fail(loss.cross_entropy)
-    if not np.isfinite(ordinary.value):
+    @cache
+    def ordinary(case: LossCase) -> Scored:
+        return score(context, *draw(context, case))
+
+    def exact(case: LossCase) -> bool:
+        """Where ordinary logits give a wrong value, extreme ones can only be asked a finite one."""
+        right = _is_right(context, ordinary(case), loss.cross_entropy(ordinary(case)))
+        return right and not context.known_to_fail(loss.cross_entropy)
+
+    def test(drawn: tuple[LossCase, int]) -> Finding | None:
+        case, size = drawn
+        if not np.isfinite(ordinary(case).value):  # that is another claim's
+            return None
+        judge_value = exact(plain) and exact(case)
+        for what, logits in _extremes(ordinary(case), size).items():
+            batch = score(context, round_to_bfloat16(logits), ordinary(case).labels)
+            if judge_value and not _is_right(context, batch, loss.stable(batch)):
+                return _wrong(batch, f"It holds on ordinary logits, and breaks with {what}.")
+            if not np.isfinite(batch.value):
+                return _wrong(batch, f"It is finite on ordinary logits, but not with {what}.")
+        return None
+
+    plain = LossCase(2, 3, 7, Unscored.RIGHT)
+    if not np.isfinite(ordinary(plain).value):
         return inconclusive("The loss is not finite on ordinary logits.")
-    half = ordinary.precision.name == "float16"  # which ends at 65,504
-    sizes = (16, 32, 128, 1024) + (8192,) * (not half)
-    first = np.eye(labels.shape[1], 1)  # [T,1]
-    # A term of exactly 0, or a huge one, must still count beside ordinary ones.
-    top_row = np.where([[True], [False]], targets, UNSCORED)
-    for size in sizes:
-        for what, extreme in {
-            f"each label's logit {size} below the others": favour(logits, targets, -size),
-            f"each label's logit {size} above the others": favour(logits, targets, size),
-            f"the first row's labels {size} above the others": favour(logits, top_row, size),
-            f"the first row's labels {size} below the others": favour(logits, top_row, -size),
-            f"all logits raised by {size}": logits + size,
-            f"all logits lowered by {size}": logits - size,
-            f"only the first position's logits raised by {size}": logits + size * first,
-        }.items():
-            case = score(context, round_to_bfloat16(np.asarray(extreme)), labels)
-            if exact and not _is_right(context, case):
-                return _wrong(case, f"It holds on ordinary logits, and breaks with {what}.")
-            if not np.isfinite(case.value):
-                return _wrong(case, f"It is finite on ordinary logits, but not with {what}.")
-    if not exact:
+    largest = 1024 if ordinary(plain).precision.name == "float16" else 8192  # it ends at 65,504
+    planned = [(plain, size) for size in (16, 32, 128, 1024, 8192) if size <= largest]
+    shapes = cases_of(st.just(2), st.integers(1, 3), st.integers(2, 9))
+    cases = st.tuples(shapes, st.integers(16, largest))
+    held = (
+        f"Held with logits moved up and down in 7 ways, by {len(planned)} amounts to {largest:,}."
+    )
+    finding = try_cases(context, cases, planned, test, held, context.effort(2, 6, 200))
+    if finding.verdict.held and not exact(plain):
         return inconclusive("The loss stays finite, but is wrong on ordinary logits already.")
-    return passed(f"Held with logits moved by up to {sizes[-1]:,}, up and down, in 7 ways.")
+    return finding
 
 
 def _can_accumulate(subject: Loss) -> str:
@@ -226,21 +299,24 @@ def _can_accumulate(subject: Loss) -> str:
 
 @probe(loss.micro_batches, Loss, needs=_can_accumulate)
 def micro_batches(context: ProbeContext[Loss]) -> Finding:
-    subject = context.subject
-    for pattern in PATTERNS[:4]:
-        for cuts in [], [1], [2], [1, 2, 3]:
-            logits, labels = draw(context, Plan(4, 7, 11, pattern))
-            total = None if subject.reduction == "sum" else denominator(subject, labels)
-            groups = [rows for rows in np.split(np.arange(len(labels)), cuts) if len(rows)]
-            parts = [score(context, logits[rows], labels[rows], total=total) for rows in groups]
-            added = sum(part.value for part in parts)
-            whole = replace(parts[0], logits=logits, labels=labels, value=added)
-            own = context.known_to_fail(loss.cross_entropy)
-            expected = score(context, logits, labels).value if own else whole.reference()
-            if np.isfinite(expected) and not whole.near(expected):
-                return failed(
-                    f"Micro-batches of {[len(rows) for rows in groups]} rows, given total={total}, "
-                    f"add up to {added:.6g}. The whole batch's loss is {expected:.6g}.",
-                    *whole.evidence,
-                )
-    return passed("Held for 16 batches, each cut into 1 to 4 micro-batches.")
+    def test(drawn: tuple[LossCase, list[int]]) -> Finding | None:
+        batch = score(context, *draw(context, drawn[0]))
+        cuts = sorted(cut for cut in drawn[1] if cut < len(batch.labels))
+        if not context.known_to_fail(loss.cross_entropy):  # the true value is free of rounding
+            batch = replace(batch, value=loss.cross_entropy(batch).other)
+        whole, added, _ = loss.micro_batches(scorer(context), batch, cuts)
+        if batch.agree(Same(added, whole)) or not np.isfinite(whole):
+            return None
+        sizes = np.diff([0, *cuts, len(batch.labels)]).tolist()
+        given = "" if batch.reduction == "sum" else f", given total={batch.total},"
+        return failed(
+            f"Micro-batches of {sizes} rows{given} add up to {added:.6g}. "
+            f"The whole batch's loss is {whole:.6g}.",
+            *batch.evidence,
+        )
+
+    all_cuts: list[list[int]] = [[], [1], [2], [1, 2, 3]]
+    planned = [(LossCase(4, 7, 11, at), cuts) for at in EVERY_ROW_SCORED for cuts in all_cuts]
+    cases = st.tuples(_SMALL, st.lists(st.integers(1, 3), unique=True))
+    held = f"Held for {len(planned)} batches, each cut into 1 to 4 micro-batches."
+    return try_cases(context, cases, planned, test, held)

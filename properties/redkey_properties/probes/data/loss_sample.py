@@ -1,42 +1,52 @@
 """Logits and labels for a loss, what it returned, and what it should have."""
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 from hypothesis import strategies as st
 from numpy.typing import NDArray
 
-from redkey_impl.objectives import Flags, Ids
-from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.frameworks import dtype_name, to_numpy
 from redkey_properties.probes.data.drawing import compiles, spread_lengths
-from redkey_properties.probes.data.exact import Experiment
 from redkey_properties.probes.data.returned import brief, malformed
+from redkey_properties.probes.data.runner import DataRunner
+from redkey_spec.claims import loss
 from redkey_spec.evidence import Rows
+from redkey_spec.inputs import Floats, Ids
 from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.relations import Different, Same
 from redkey_spec.subjects.data import UNSCORED, Loss
+from redkey_spec.tokens import ahead
 
 Logits = NDArray[np.float32]
-PATTERNS = ("none", "right", "left", "scattered", "rows")  # of the unscored labels
+Sizes = st.SearchStrategy[int]
+WIDE = 1024  # classes, beyond which only a few positions are affordable
+_DENOMINATOR_SLACK = 4e-5  # BERT adds 1e-5 to its denominator
 
 
-class Plan(NamedTuple):
+class Unscored(Enum):
+    """Where the unscored labels are."""
+
+    NONE, RIGHT, LEFT, SCATTERED, WHOLE_ROWS = range(5)
+
+
+EVERY_ROW_SCORED = [Unscored.NONE, Unscored.RIGHT, Unscored.LEFT, Unscored.SCATTERED]
+
+
+class LossCase(NamedTuple):
     rows: int
     targets: int  # in each row
     classes: int
-    unscored: str = "none"
+    unscored: Unscored = Unscored.NONE
     confidence: float = 0.0  # added to the logit of each label
 
 
 @dataclass(frozen=True)
-class Scored:
-    subject: Loss
-    logits: Logits  # [B,T,V]
-    labels: Ids  # [B,T]
-    value: float
+class Scored(loss.Batch):
     precision: Precision
 
     @property
@@ -44,25 +54,19 @@ class Scored:
         return self.labels.shape[0], self.labels.shape[1]
 
     @property
-    def traits(self) -> set[str]:
-        traits = {"unscored labels": UNSCORED in self.labels, "several rows": len(self.labels) > 1}
-        return {trait for trait, present in traits.items() if present}
-
-    @property
-    def counted(self) -> Flags:
-        """The positions whose logits are scored."""
-        return np.asarray(aligned(self.labels, self.subject.shifts) != UNSCORED)
-
-    def reference(self, **changes: Any) -> float:
-        declared: dict[str, Any] = {
-            "shift": self.subject.shifts,
-            "reduction": self.subject.reduction,
+    def conditions(self) -> set[str]:
+        conditions = {
+            "unscored labels": UNSCORED in self.labels,
+            "several rows": len(self.labels) > 1,
         }
-        return cross_entropy(self.logits, self.labels, **declared | changes)
+        return {condition for condition, present in conditions.items() if present}
 
-    def near(self, expected: float) -> bool:
-        terms = self.counted.sum() if self.subject.reduction == "sum" else 1
-        return close(self.value, expected, terms * np.abs(self.logits).max(), self.precision)
+    def agree(self, relation: Same | Different) -> bool:
+        """Whether two losses of this batch are one up to rounding, which the logits' size sets."""
+        rounding = self.precision.rounding * (1 if self.precision.coarse else 4)
+        scale = np.abs(self.logits).max() * (self.scored.sum() if self.reduction == "sum" else 1)
+        tolerance = (_DENOMINATOR_SLACK + 3 * rounding) * abs(relation.other) + rounding * scale
+        return bool(abs(relation.one - relation.other) <= tolerance)
 
     @property
     def evidence(self) -> list[Rows]:
@@ -75,33 +79,18 @@ class Scored:
         return [Rows(rows)]
 
 
-def close(value: float, expected: float, scale: float, precision: Precision) -> bool:
-    """A loss is a difference of numbers of size `scale`. BERT adds 1e-5 to its denominator."""
-    rounding = precision.rounding * (1 if precision.coarse else 4)
-    return bool(abs(value - expected) <= (4e-5 + 3 * rounding) * abs(expected) + rounding * scale)
-
-
-def aligned(labels: Ids, shifts: bool) -> Ids:
-    """At each position, the label that its logits are scored against."""
-    return np.pad(labels[:, 1:], ((0, 0), (0, 1)), constant_values=UNSCORED) if shifts else labels
-
-
 def one_number(value: Any) -> float:
     value = getattr(value, "loss", value)
     array = to_numpy(value) if not isinstance(value, tuple | list | dict) else None
-    if array is None or array.size != 1 or array.dtype.kind not in "fiu":
+    # Where a loss is not finite, the claim that chose those logits says so.
+    if array is None or array.dtype.kind not in "fiu" or not loss.output(np.nan_to_num(array)):
         malformed(f"The loss should be one number, not {brief(value)}.")
     return float(array.item())
 
 
-def denominator(subject: Loss, labels: Ids) -> int:
-    scored = aligned(labels, subject.shifts) != UNSCORED
-    return len(labels) if subject.reduction == "row_mean" else int(scored.sum())
-
-
 def _call(
     context: ProbeContext[Loss],
-    logits: Logits,
+    logits: Floats,
     labels: Ids,
     total: int | None = None,
     ignore_label: int | None = None,
@@ -109,21 +98,27 @@ def _call(
     """Unscored labels are handed over as `ignore_label`, by default the subject's own."""
     subject, keep = context.subject, labels != UNSCORED
     if total is None and subject.extras["loss"].get("total"):
-        total = denominator(subject, labels)
+        total = loss.Batch(logits, labels, subject.shifts, subject.reduction, None).total
     theirs = np.where(keep, labels, subject.ignore_label if ignore_label is None else ignore_label)
     return context.call("loss", logits, theirs, total=total, keep=keep)
 
 
-def score(context: ProbeContext[Loss], logits: Logits, labels: Ids, **how: int | None) -> Scored:
-    value = one_number(_call(context, logits, labels, **how))
-    return Scored(context.subject, logits, labels, value, context.cached(_precision))
+def score(context: ProbeContext[Loss], logits: Floats, labels: Ids, **how: int | None) -> Scored:
+    subject, value = context.subject, one_number(_call(context, logits, labels, **how))
+    precision = context.cached(_precision)
+    return Scored(logits, labels, subject.shifts, subject.reduction, value, precision)
+
+
+def scorer(context: ProbeContext[Loss]) -> loss.Score:
+    """The subject as a plain function, for a rule to call."""
+    return lambda logits, labels, total=None: one_number(_call(context, logits, labels, total))
 
 
 def _precision(context: ProbeContext[Loss]) -> Precision:
     """As declared; else the narrowest format that holds the loss of one token, time after time."""
     if context.subject.precision:
         return PRECISIONS[context.subject.precision]
-    returned = [_call(context, *draw(context, Plan(1, 2, 8), only_last=True)) for _ in range(4)]
+    returned = [_call(context, *draw(context, LossCase(1, 2, 8), only_last=True)) for _ in range(4)]
     values = np.array([one_number(value) for value in returned], np.float32)
     narrow = {"bfloat16": round_to_bfloat16(values), "float16": values.astype(np.float16)}
     fitting = [name for name, rounded in narrow.items() if (rounded == values).all()]
@@ -139,30 +134,32 @@ def random_logits(
     return np.asarray(round_to_bfloat16(context.rng.normal(0, deviation, shape)))
 
 
-def draw(context: ProbeContext[Loss], plan: Plan, only_last: bool = False) -> tuple[Logits, Ids]:
+def draw(
+    context: ProbeContext[Loss], case: LossCase, only_last: bool = False
+) -> tuple[Floats, Ids]:
     subject, rng = context.subject, context.rng
-    classes = subject.vocab_size or plan.classes
-    shape = rows, length = plan.rows, plan.targets + subject.shifts
+    classes = subject.vocab_size or case.classes
+    shape = rows, length = case.rows, case.targets + subject.shifts
     labels = rng.integers(classes, size=shape)
     labels[labels == subject.ignore_label] = (subject.ignore_label + 1) % classes
 
     column = np.arange(length) - subject.shifts
-    anchor = rng.integers(plan.targets, size=(rows, 1))  # is always scored
+    anchor = rng.integers(case.targets, size=(rows, 1))  # is always scored
     unscored = {
-        "right": column > anchor,
-        "left": column < anchor,
-        "scattered": (column != anchor) & (rng.random(shape) < 0.6),
-    }.get(plan.unscored, np.zeros(shape, bool))
-    if plan.unscored == "rows" and subject.reduction != "row_mean":
+        Unscored.RIGHT: column > anchor,
+        Unscored.LEFT: column < anchor,
+        Unscored.SCATTERED: (column != anchor) & (rng.random(shape) < 0.6),
+    }.get(case.unscored, np.zeros(shape, bool))
+    if case.unscored is Unscored.WHOLE_ROWS and subject.reduction != "row_mean":
         unscored[rng.permutation(rows)[: rows // 2]] = True
     unscored[:, :-1] |= only_last
     labels[unscored] = UNSCORED
 
     logits = random_logits(context, (*shape, classes))
-    return favour(logits, aligned(labels, subject.shifts), plan.confidence), labels
+    return favour(logits, ahead(labels, subject.shifts, length), case.confidence), labels
 
 
-def favour(logits: Logits, targets: Ids, amount: float) -> Logits:
+def favour(logits: Floats, targets: Ids, amount: float) -> Floats:
     """Add `amount` to the logit of each position's target."""
     moved, scored = logits.copy(), targets != UNSCORED
     at = (*np.nonzero(scored), targets[scored])
@@ -171,34 +168,37 @@ def favour(logits: Logits, targets: Ids, amount: float) -> Logits:
 
 
 def _is_wide(subject: Loss) -> bool:
-    """Whether its logits are so wide that only a few positions fit in memory."""
-    return (subject.vocab_size or 0) > 1024
+    return (subject.vocab_size or 0) > WIDE
 
 
-def _survey(context: ProbeContext[Loss]) -> list[Plan]:
+def _planned(context: ProbeContext[Loss]) -> list[LossCase]:
     rng, shifts = context.rng, context.subject.shifts
     # Axes of equal size hide a transposition from the shape checks; sums may go in blocks.
     sizes = [(1, 3, 5), (3, 4 - shifts, 4), (5, 5 - shifts, 5), (1, 1, 2), (4, 9, 33)]
     large = [(3, 1500, 7), (130, 9, 6), (2, 3, 70_001)]
-    large += [(4, 4100, 3)] * (context.subject.vocab_size is None)  # just past 2^14 positions
+    if context.subject.vocab_size is None:
+        large.append((4, 4100, 3))  # just past 2^14 positions
     if _is_wide(context.subject):
         sizes, large = sizes[:4], []
     elif not compiles(context):
         lengths = spread_lengths(context, 1, 300, context.effort(4, 16, 200))
         sizes += [(int(rng.integers(1, 9)), n, int(rng.integers(2, 70))) for n in lengths]
-    plans = [Plan(*size, pattern, rng.choice([0, 4])) for size in sizes for pattern in PATTERNS]
-    return plans + [Plan(*size, pattern) for size in large for pattern in PATTERNS[:2]]
+    cases = [LossCase(*size, where, rng.choice([0, 4])) for size in sizes for where in Unscored]
+    return cases + [LossCase(*size, where) for size in large for where in EVERY_ROW_SCORED[:2]]
 
 
-def _plans(subject: Loss, longest: int) -> st.SearchStrategy[Plan]:
-    sizes = (
-        st.integers(1, 4),
-        st.integers(1, 4 if _is_wide(subject) else longest),
-        st.integers(2, 9),
-    )
-    return st.tuples(*sizes, st.sampled_from(PATTERNS)).map(lambda drawn: Plan(*drawn))
+def _cases(subject: Loss, longest: int) -> st.SearchStrategy[LossCase]:
+    targets = st.integers(1, 4 if _is_wide(subject) else longest)
+    return cases_of(st.integers(1, 4), targets, st.integers(2, 9), list(Unscored))
 
 
-SCORING = Experiment[Plan, Scored](
-    lambda context, plan: score(context, *draw(context, plan)), _survey, _plans
+def cases_of(
+    rows: Sizes, targets: Sizes, classes: Sizes, unscored: list[Unscored] = EVERY_ROW_SCORED
+) -> st.SearchStrategy[LossCase]:
+    drawn = st.tuples(rows, targets, classes, st.sampled_from(unscored))
+    return drawn.map(lambda fields: LossCase(*fields))
+
+
+SCORING = DataRunner[LossCase, Scored](
+    lambda context, case: score(context, *draw(context, case)), _planned, _cases
 )

@@ -1,81 +1,64 @@
 """What becomes of the selected tokens."""
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.registry import probe
-from redkey_properties.engine.statistics import Share, bands, judge, series
+from redkey_properties.engine.statistics import BinomialTest, bands, judge, pooled, series
 from redkey_properties.probes.data.mlm_sample import independent_sample
 from redkey_spec.claims import mlm
+from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Share
 from redkey_spec.subjects.data import Masker
 
-_BRANCHES = ("mask tokens", "random tokens", "unchanged tokens")
+_TELLING = 40  # random tokens due to a range of ids, for it to fail if it gets none
+_RANGES = 20  # into which the vocabulary is cut
 
 
-class _Picks(NamedTuple):
+class _Selected(NamedTuple):
     """The selected tokens, in reading order. A word counts once: its pieces may share a draw."""
 
     original: Ids
     shown: Ids
     length: Ids
     column: Ids
-    padded: Flags
+    padded: Mask
 
 
-def _picks(context: ProbeContext[Masker]) -> _Picks:
+def _selected(context: ProbeContext[Masker]) -> _Selected:
     found = []
-    for batch in independent_sample(context, "hiding"):
+    for batch in independent_sample(context, of_hiding=True):
         at = rows, columns = np.nonzero(batch.selected & batch.word_starts)
-        lengths, padded = batch.ordinary.sum(axis=1), batch.real.sum(axis=1) < batch.plan.length
+        lengths, padded = batch.ordinary.sum(axis=1), batch.real.sum(axis=1) < batch.case.length
         found.append((batch.ids[at], batch.inputs[at], lengths[rows], columns, padded[rows]))
-    return _Picks(*map(np.concatenate, zip(*found, strict=True)))
-
-
-def branch_of(original: Ids, shown: Ids, mask_id: int) -> Ids:
-    return np.where(shown == mask_id, 0, np.where(shown == original, 2, 1))
-
-
-def branch_shares(seen: Ids, split: Sequence[float], choices: int) -> list[Share]:
-    """A random token, one of at least `choices`, may be the mask token or the original."""
-    masked, random, kept = split
-    overlap = random / choices
-    bounds = (masked, masked + overlap), (random - 2 * overlap, random), (kept, kept + overlap)
-    return [
-        Share(name, int(hits), int(seen.sum()), *bound)
-        for name, hits, bound in zip(_BRANCHES, seen, bounds, strict=True)
-    ]
+    return _Selected(*map(np.concatenate, zip(*found, strict=True)))
 
 
 @probe(mlm.split, Masker)
 def split(context: ProbeContext[Masker]) -> Finding:
-    subject, picks = context.subject, _picks(context)
-    branch = branch_of(picks.original, picks.shown, subject.mask_id)
-    main = branch_shares(np.bincount(branch, minlength=3), subject.split, len(context.ordinary_ids))
+    subject, tokens = context.subject, _selected(context)
+    taken = mlm.branches(tokens.original, tokens.shown, subject.mask_id)
+    shares = mlm.split(taken, subject.split, len(context.ordinary_ids))
     groupings = {
-        "length": bands(picks.length),
-        "position": bands(picks.column + 1),
-        "padding": (["none", "some"], picks.padded),
+        "length": bands(tokens.length),
+        "position": bands(tokens.column + 1),
+        "padding": (["none", "some"], tokens.padded),
     }
     details = [
-        share
-        for index, whole in enumerate(main)
-        for by, groups in groupings.items()
-        for share in series(whole.name, by, *groups, branch == index, whole.least, whole.most)
+        test for share in shares for by in groupings for test in series(share, by, *groupings[by])
     ]
     # One draw for a whole row or batch has the right shares, but makes neighbours agree.
-    agree = _neighbours_agree(branch)
-    chance = sum(whole.most**2 for whole in main)
-    details.append(Share("neighbours that take one branch", agree.sum(), len(agree), 0, chance))
-    return judge(main, details, needed=0.05)
+    agree = _neighbours_agree(taken.argmax(axis=0))
+    chance = sum(share.most**2 for share in shares)
+    details.append(pooled(Share("neighbours that take one branch", agree, 0, chance)))
+    return judge([*map(pooled, shares)], details, needed=0.05)
 
 
-def _neighbours_agree(values: Ids) -> Flags:
+def _neighbours_agree(values: Ids) -> Mask:
     return np.asarray(values[:-1:2] == values[1::2])
 
 
@@ -85,22 +68,21 @@ def _draws_random_tokens(subject: Masker) -> str:
 
 @probe(mlm.random_tokens, Masker, needs=_draws_random_tokens)
 def random_tokens(context: ProbeContext[Masker]) -> Finding:
-    subject, picks, vocabulary = context.subject, _picks(context), context.ordinary_ids
-    replaced = branch_of(picks.original, picks.shown, subject.mask_id) == 1
-    ordinary = replaced & np.isin(picks.shown, vocabulary)
+    subject, tokens, vocabulary = context.subject, _selected(context), context.ordinary_ids
+    replaced = mlm.branches(tokens.original, tokens.shown, subject.mask_id)[1]
+    ordinary = replaced & np.isin(tokens.shown, vocabulary)
     size, count = len(vocabulary), int(ordinary.sum())
-    drawn, original = np.searchsorted(vocabulary, (picks.shown[ordinary], picks.original[ordinary]))
+    drawn, original = np.searchsorted(
+        vocabulary, (tokens.shown[ordinary], tokens.original[ordinary])
+    )
 
-    def within(name: str, start: int, stop: int, by: str = "") -> Share:
-        """A draw of the original can't be seen. A fifth of slack allows for modulo bias."""
-        hits, own = (((start <= ranks) & (ranks < stop)).sum() for ranks in (drawn, original))
-        chance = (stop - start - own / max(count, 1)) / (size - 1)
-        at = f"{vocabulary[start]}-{vocabulary[stop - 1]}" if by else ""
-        return Share(name, int(hits), count, 0.8 * chance, 1.2 * chance, by, at)
+    def within(name: str, start: int, stop: int, by: str = "") -> BinomialTest:
+        share = mlm.random_tokens(drawn, original, start, stop, size)._replace(name=name)
+        return pooled(share, by, f"{vocabulary[start]}-{vocabulary[stop - 1]}" if by else "")
 
     half = (size + 1) // 2
-    edges = np.unique(np.linspace(0, size, 21).astype(int))
-    end = min(half, 1 + 40 * size // max(count, 1))  # enough ids that none at all would be telling
+    edges = np.unique(np.linspace(0, size, _RANGES + 1).astype(int))
+    end = min(half, 1 + _TELLING * size // max(count, 1))
     same_half = (drawn < half) == (original < half)
     repeated = _neighbours_agree(drawn)
     reserved_share = len(subject.reserved_ids) / (subject.vocab_size - 1)
@@ -108,9 +90,9 @@ def random_tokens(context: ProbeContext[Masker]) -> Finding:
         *(within("random tokens", *span, "ids") for span in itertools.pairwise(edges)),
         within(f"random tokens among the {end} lowest ids", 0, end),
         within(f"random tokens among the {end} highest ids", size - end, size),
-        Share("random tokens like the text's own", same_half.sum(), count, 0, 0.5 + 1 / size),
-        Share("random tokens that repeat", repeated.sum(), len(repeated), 0, 3 / size),
-        Share("reserved random tokens", replaced.sum() - count, replaced.sum(), 0, reserved_share),
+        pooled(Share("random tokens like the text's own", same_half, 0, 0.5 + 1 / size)),
+        pooled(Share("random tokens that repeat", repeated, 0, 3 / size)),
+        pooled(Share("reserved random tokens", ~ordinary[replaced], 0, reserved_share)),
     ]
     lower_half = within("random tokens in the lower half of the vocabulary", 0, half)
     return judge([lower_half], details, needed=0.25)

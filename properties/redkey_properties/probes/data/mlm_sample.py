@@ -7,20 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
-from redkey_properties.probes.data.exact import Experiment
-from redkey_properties.probes.data.returned import parts, same_shape, token_ids
+from redkey_properties.probes.data.returned import parts, reject, whole_numbers, with_unscored
+from redkey_properties.probes.data.runner import DataRunner
 from redkey_spec.claims import mlm
+from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED, Masker
 
-OUTERMOST = 2  # ids at each end of the vocabulary
-_FEWEST_PICKS = 12  # in a row, for two rows with one mask to be copies and no coincidence
+OUTERMOST = 2  # ids at each end of the vocabulary, which code mistakes for special
+_OUTERMOST_SHARE = 0.02  # of a text, which is enough for those ids to have rates of their own
+_LATER_PIECES = 0.4  # of the tokens, where words have several
+_FEWEST_SELECTED = 12  # in a row, for two rows with one mask to be copies and no coincidence
 
 
-class Plan(NamedTuple):
+class MaskCase(NamedTuple):
     rows: int
     length: int
     padding: str = "none"  # or "right", "left", "both"
@@ -33,11 +35,11 @@ class Plan(NamedTuple):
 class Batch:
     """All arrays are [B,T]."""
 
-    plan: Plan
+    case: MaskCase
     ids: Ids
-    real: Flags
-    ordinary: Flags
-    word_starts: Flags
+    real: Mask
+    ordinary: Mask
+    word_starts: Mask
     segments: Ids
 
     @property
@@ -51,62 +53,61 @@ class Masked(Batch):
     labels: Ids
 
     @cached_property
-    def scored(self) -> Flags:
+    def scored(self) -> Mask:
         return np.asarray(self.labels != UNSCORED)
 
     @cached_property
-    def selected(self) -> Flags:
+    def selected(self) -> Mask:
         """The ordinary tokens that are scored. Any other is for `mlm.specials` to find."""
         return self.scored & self.ordinary
 
     def only(self, rows: list[int]) -> "Masked":
         arrays = {item.name: getattr(self, item.name)[rows] for item in fields(self)[1:]}
-        return replace(self, plan=self.plan._replace(rows=len(rows)), **arrays)
+        return replace(self, case=self.case._replace(rows=len(rows)), **arrays)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.plan.rows, self.plan.length
+        return self.case.rows, self.case.length
 
     @property
-    def traits(self) -> set[str]:
-        traits = {
+    def conditions(self) -> set[str]:
+        conditions = {
             "padding": not self.real.all(),
             "padding on the left": not self.real[:, 0].all(),
-            "several rows": self.plan.rows > 1,
+            "several rows": self.case.rows > 1,
             "sentence pairs": self.segments.any(),
-            "words of several pieces": self.plan.pieces,
-            "no optional arguments": self.plan.bare,
+            "words of several pieces": self.case.pieces,
+            "no optional arguments": self.case.bare,
         }
-        return {trait for trait, present in traits.items() if present}
+        return {condition for condition, present in conditions.items() if present}
 
 
-def make_batch(context: ProbeContext[Masker], plan: Plan) -> Batch:
+def make_batch(context: ProbeContext[Masker], case: MaskCase) -> Batch:
     subject, rng = context.subject, context.rng
-    rows, length = shape = plan.rows, plan.length
+    rows, length = shape = case.rows, case.length
     opening, closing = subject.cls_id is not None, subject.sep_id is not None
     column = np.arange(length)
 
     # Without `keep`, padding can only be told by its id; and a `keep` withheld says there is none.
     keep = subject.extras["mask"].get("keep")
-    can_pad = subject.pad_id is not None if keep is None else keep or not plan.bare
+    can_pad = subject.pad_id is not None if keep is None else keep or not case.bare
     lengths = np.full((rows, 1), length)
-    if plan.padding != "none" and can_pad:
+    if case.padding != "none" and can_pad:
         lengths = rng.integers(_shortest(subject), length + 1, (rows, 1))
-    left = rng.random((rows, 1)) < {"left": 1, "both": 0.5}.get(plan.padding, 0)
+    left = rng.random((rows, 1)) < {"left": 1, "both": 0.5}.get(case.padding, 0)
     place = column - left * (length - lengths)  # [B,T], within the row
     real = (place >= 0) & (place < lengths)
 
     first = opening & (place == 0)
-    divided = plan.pairs & closing & (lengths >= opening + 4)
+    divided = case.pairs & closing & (lengths >= opening + 4)
     middle = np.where(divided, rng.integers(opening + 1, (lengths - 2).clip(opening + 2)), length)
     separator = closing & real & ((place == lengths - 1) | (place == middle))
     ordinary = real & ~first & ~separator
 
     # One half of the vocabulary at a time, to tell random tokens from ones taken from the text.
-    # Its outermost ids, which code mistakes for special, are common enough for rates of their own.
     half = np.array_split(context.ordinary_ids[:: rng.choice([1, -1])], 2)[0]
     ranks = rng.integers(len(half), size=shape)
-    ids = half[np.where(rng.random(shape) < 0.02, ranks % OUTERMOST, ranks)]
+    ids = half[np.where(rng.random(shape) < _OUTERMOST_SHARE, ranks % OUTERMOST, ranks)]
     for token, where in (
         (subject.cls_id, first),
         (subject.sep_id, separator),
@@ -116,22 +117,23 @@ def make_batch(context: ProbeContext[Masker], plan: Plan) -> Batch:
             ids[where] = token
 
     starts = ordinary
-    if plan.pieces:
+    if case.pieces:
         follows = np.pad(ordinary[:, :-1], ((0, 0), (1, 0)))
-        starts = ordinary & ~(follows & (rng.random(shape) < 0.4))
-    return Batch(plan, ids, real, ordinary, starts, (real & (place > middle)).astype(np.int64))
+        starts = ordinary & ~(follows & (rng.random(shape) < _LATER_PIECES))
+    return Batch(case, ids, real, ordinary, starts, (real & (place > middle)).astype(np.int64))
 
 
 def mask(context: ProbeContext[Masker], batch: Batch) -> Masked:
     subject = context.subject
     offered = {"keep": batch.real, "words": batch.words, "segments": batch.segments}
     named = subject.extras["mask"].items()
-    given = {name: offered[name] for name, needed in named if needed or not batch.plan.bare}
+    given = {name: offered[name] for name, needed in named if needed or not batch.case.bare}
     inputs, labels = parts(context.call("mask", batch.ids, **given), "inputs", "labels")
-    inputs = token_ids(inputs, "inputs", 2, subject.vocab_size)
-    labels = token_ids(labels, "labels", 2, subject.vocab_size, subject.ignore_label)
-    same_shape(ids=batch.ids, inputs=inputs, labels=labels)
-    return Masked(**vars(batch), inputs=inputs, labels=labels)
+    inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
+    facts = subject.vocab_size, subject.ignore_label
+    if not mlm.output(batch.ids, inputs, labels, *facts):
+        reject({"ids": batch.ids, "inputs": inputs}, {"labels": labels}, *facts)
+    return Masked(**vars(batch), inputs=inputs, labels=with_unscored(labels, subject.ignore_label))
 
 
 def _shortest(subject: Masker) -> int:
@@ -139,11 +141,14 @@ def _shortest(subject: Masker) -> int:
 
 
 def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
-    """All that a plan can vary besides its size, the plainest first."""
+    """All that a case can vary besides its size, the plainest first."""
     named = subject.extras["mask"]
     sides = ["right", "left", "both"] if subject.padding == "both" else [subject.padding]
     paths = [(False, False)]
-    paths += [(True, False)] * ("words" in named) + [(False, True)] * (not all(named.values()))
+    if "words" in named:
+        paths.append((True, False))
+    if not all(named.values()):
+        paths.append((False, True))
     return [
         (padding, pairs, pieces, bare)
         for pieces, bare in paths
@@ -152,28 +157,28 @@ def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
     ]
 
 
-def _survey(context: ProbeContext[Masker]) -> list[Plan]:
+def _planned(context: ProbeContext[Masker]) -> list[MaskCase]:
     subject, rng = context.subject, context.rng
     shortest, layouts = _shortest(subject), _layouts(subject)
     longest = subject.max_length
     edges = edge_lengths(context, shortest, longest)
-    sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 4225)]
+    sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 65 * 65)]
     # Many short rows, for their own rates; then long ones, which are cheaper by the token.
     calls = context.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
     sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(context, shortest, longest, 40)]
     for length in spread_lengths(context, min(48, longest), longest, calls):
         sizes.append((min(5000 // length + 1, 500), length))
-    return [Plan(rows, n, *layouts[rng.integers(len(layouts))]) for rows, n in sizes]
+    return [MaskCase(rows, n, *layouts[rng.integers(len(layouts))]) for rows, n in sizes]
 
 
-def _plans(subject: Masker, longest: int) -> st.SearchStrategy[Plan]:
+def _cases(subject: Masker, longest: int) -> st.SearchStrategy[MaskCase]:
     lengths = st.integers(_shortest(subject), min(longest, subject.max_length))
     sizes = st.tuples(st.integers(1, 4), lengths, st.sampled_from(_layouts(subject)))
-    return sizes.map(lambda drawn: Plan(drawn[0], drawn[1], *drawn[2]))
+    return sizes.map(lambda drawn: MaskCase(drawn[0], drawn[1], *drawn[2]))
 
 
-MASKING = Experiment[Plan, Masked](
-    lambda context, plan: mask(context, make_batch(context, plan)), _survey, _plans
+MASKING = DataRunner[MaskCase, Masked](
+    lambda context, case: mask(context, make_batch(context, case)), _planned, _cases
 )
 
 
@@ -189,24 +194,24 @@ def require_labels_in_place(context: ProbeContext[Masker]) -> None:
         raise Stop(inconclusive("The labels do not tell which tokens were selected."))
 
 
-def independent_sample(context: ProbeContext[Masker], drawn: str) -> list[Masked]:
-    """Batches in which what is `drawn`, the "selection" or the "hiding", is new in every row."""
+def independent_sample(context: ProbeContext[Masker], of_hiding: bool = False) -> list[Masked]:
+    """Batches in which the selection, or else the hiding, is drawn anew in every row."""
     require_labels_in_place(context)
     if context.known_to_fail(mlm.independent):
-        return context.cached(_without_repeats, drawn)
+        return context.cached(_without_repeats, of_hiding)
     return MASKING.sample(context)
 
 
-def _without_repeats(context: ProbeContext[Masker], drawn: str) -> list[Masked]:
+def _without_repeats(context: ProbeContext[Masker], of_hiding: bool) -> list[Masked]:
     """Rows of one shape that share their draws are equal, so all but the first can be dropped."""
     subject = context.subject
-    plan = Plan(48, min(512, subject.max_length))
-    if min(subject.rate * plan.length, subject.max_predictions or np.inf) < _FEWEST_PICKS:
+    case = MaskCase(48, min(512, subject.max_length))
+    if min(subject.rate * case.length, subject.max_predictions or np.inf) < _FEWEST_SELECTED:
         raise Stop(inconclusive("Masks repeat, and the rows are too short to tell which are new."))
     seen, batches = set(), []
     for _ in range(48):
-        batch = mask(context, make_batch(context, plan))
-        marks = batch.selected if drawn == "selection" else batch.inputs == subject.mask_id
+        batch = mask(context, make_batch(context, case))
+        marks = batch.inputs == subject.mask_id if of_hiding else batch.selected
         rows = []
         for row, key in enumerate(map(np.ndarray.tobytes, marks)):
             if key not in seen:

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from redkey_impl.objectives import Ids
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
 from redkey_properties.engine.registry import named, probe
-from redkey_properties.engine.statistics import ALPHA, Share, bands, clumped, judge, percent, series
-from redkey_properties.probes.data.counts import Counts, recognise
-from redkey_properties.probes.data.mlm_rules import breach
+from redkey_properties.engine.statistics import (
+    ALPHA,
+    BinomialTest,
+    bands,
+    clumped,
+    judge,
+    pooled,
+    series,
+)
+from redkey_properties.probes.data.counts import Histogram, recognise
+from redkey_properties.probes.data.mlm_exact import failure
 from redkey_properties.probes.data.mlm_sample import (
     MASKING,
     OUTERMOST,
+    MaskCase,
     Masked,
-    Plan,
     independent_sample,
     make_batch,
     mask,
@@ -21,24 +28,30 @@ from redkey_properties.probes.data.mlm_sample import (
 )
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_spec.claims import mlm
+from redkey_spec.counts import Count, Counting, percent
+from redkey_spec.inputs import Ids
+from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.data import Batches, Masker
 
 _SELECTED = "selected tokens"
+_WORD = 2  # tokens in a run of pieces, on average
+_ABOVE_A_FLOOR = 7  # words due to a row, which is then empty less than once in a thousand
 
 
 @probe(mlm.independent, Masker)
 def independent(context: ProbeContext[Masker]) -> Finding:
     require_labels_in_place(context)
-    same = make_batch(context, Plan(8, min(96, context.subject.max_length)))
+    same = make_batch(context, MaskCase(8, min(96, context.subject.max_length)))
     same.ids[1] = same.ids[0]
     again = [mask(context, same) for _ in range(context.effort(40, 140, 600))]
     # However short the rows, a mask that could have been another recurs at most every other time.
     first = again[0].selected
     has_choice = first.any(axis=1) & (first != same.ordinary).any(axis=1)
-    if has_choice.any() and all((batch.selected == first).all() for batch in again):
+    new = (mlm.independent(batch.selected.tobytes(), [first.tobytes()]) for batch in again)
+    if has_choice.any() and not any(new):
         return failed(f"{len(again)} calls on one batch all selected the same tokens.")
-    repeats = Repeats()
+    repeats = Repeats(mlm.independent)
     for call, batch in enumerate([*again, *MASKING.sample(context)]):
         repeats.add(batch.ordinary, batch.selected, f"call {call}")
     return repeats.finding()
@@ -47,56 +60,58 @@ def independent(context: ProbeContext[Masker]) -> Finding:
 @probe(mlm.rate, Masker)
 def rate(context: ProbeContext[Masker]) -> Finding:
     # With and without its optional arguments, a masker may count in different ways.
-    paths: dict[bool, list[Counts]] = {}
-    for batch in independent_sample(context, "selection"):
-        if not batch.plan.pieces:
-            counts = Counts.in_batch(batch.real, batch.ordinary, batch.selected)
-            paths.setdefault(batch.plan.bare, []).append(counts)
+    paths: dict[bool, list[Histogram]] = {}
+    for batch in independent_sample(context):
+        if not batch.case.pieces:
+            seen = Histogram.in_batch(batch.real, batch.ordinary, batch.selected)
+            paths.setdefault(batch.case.bare, []).append(seen)
     test = rate_beside_specials if context.known_to_fail(mlm.specials) else selection_rate
     findings = [
-        test(context.subject, Counts.merged(paths[bare]), alpha=ALPHA / len(paths))
+        test(context.subject, Histogram.merged(paths[bare]), alpha=ALPHA / len(paths))
         for bare in sorted(paths)
     ]
     return min(findings, key=lambda finding: (not finding.verdict.broken, finding.verdict.held))
 
 
-def rough_rate(subject: Masker | Batches, counts: Counts) -> Share:
+def _counts(subject: Masker | Batches, seen: Histogram) -> list[Count]:
+    return mlm.rate(seen.eligible, seen.specials, subject.rate, subject.max_predictions)
+
+
+def rough_rate(subject: Masker | Batches, seen: Histogram) -> BinomialTest:
     """The share of selected tokens, where a row's budget is known only to within a word or so."""
-    tokens = counts.total(counts.eligible)
-    due = np.minimum(subject.rate * counts.eligible, subject.max_predictions or np.inf)
-    mean, slack = counts.total(due) / tokens, counts.rows.sum() / tokens
-    hits = counts.total(counts.selected)
-    return clumped(_SELECTED, hits, tokens, mean - slack, mean + slack, size=2)
+    tokens = seen.total(seen.eligible)
+    due = next(count.exact for count in _counts(subject, seen) if count.way is Counting.RANDOM)
+    mean, slack = seen.total(due) / tokens, seen.rows.sum() / tokens
+    hits = seen.total(seen.selected)
+    return clumped(Share(_SELECTED, hits, mean - slack, mean + slack, tokens), _WORD)
 
 
 def rate_beside_specials(
-    subject: Masker | Batches, counts: Counts, alpha: float = ALPHA
+    subject: Masker | Batches, seen: Histogram, alpha: float = ALPHA
 ) -> Finding:
     """Special tokens and padding may use up a row's count, so keep to long rows with no padding."""
-    long = counts.where((counts.side == 0) & (2 * counts.eligible > counts.eligible.max()))
+    long = seen.where((seen.side == 0) & (2 * seen.eligible > seen.eligible.max()))
     if not len(long.rows):
         return inconclusive("Special tokens are selected too, and every long row is padded.")
     return judge([rough_rate(subject, long)], needed=subject.rate / 2, alpha=alpha)
 
 
 def selection_rate(
-    subject: Masker | Batches, counts: Counts, alpha: float = ALPHA, spared: float = 0.0
+    subject: Masker | Batches, seen: Histogram, alpha: float = ALPHA, spared: float = 0.0
 ) -> Finding:
-    limit, largest = subject.max_predictions, counts.selected.max()
-    if limit and largest > limit:
-        return failed(f"A row had {largest} selected tokens, but max_predictions is {limit}.")
+    def test(rows: Histogram) -> Finding:
+        counts = _counts(subject, rows)
+        return recognise(rows, counts, subject.rate, _SELECTED, alpha=alpha, spared=spared)
 
-    def test(rows: Counts) -> Finding:
-        cap = rows.eligible.clip(None, limit or counts.eligible.max())
-        return recognise(rows, subject.rate, [cap], _SELECTED, alpha=alpha, spared=spared)
-
-    finding = test(counts)
+    finding, limit, largest = test(seen), subject.max_predictions, seen.selected.max()
     if not finding.verdict.broken:
         return finding
-    beyond = counts.selected[subject.rate * counts.eligible > 1.5 * largest + 1]
+    if limit and largest > limit:
+        return failed(f"A row had {largest} selected tokens, but max_predictions is {limit}.")
+    beyond = seen.selected[subject.rate * seen.eligible > 1.5 * largest + 1]
     if largest and not limit and len(beyond) and np.median(beyond) == largest:
         return finding.plus(note=f"No row had more than {largest}. Meant? Declare max_predictions.")
-    unpadded = counts.where(counts.side == 0)
+    unpadded = seen.where(seen.side == 0)
     if len(unpadded.rows) and test(unpadded).verdict.held:
         return finding.plus(note="It holds on rows without padding.")
     return finding
@@ -104,36 +119,33 @@ def selection_rate(
 
 @probe(mlm.positions, Masker)
 def positions(context: ProbeContext[Masker]) -> Finding:
-    """Given its row's count k of n, each token is selected with chance k/n under any rule."""
-    batches = [batch for batch in independent_sample(context, "selection") if not batch.plan.pieces]
+    batches = [batch for batch in independent_sample(context) if not batch.case.pieces]
     sizes = np.concatenate([batch.ordinary.sum(axis=1) for batch in batches])  # [rows]
-    picks = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
-    if not picks.any():
+    counts = np.concatenate([batch.selected.sum(axis=1) for batch in batches])
+    if not counts.any():
         return inconclusive("No token was selected.")
     hit = np.concatenate([batch.selected[batch.ordinary] for batch in batches])  # [tokens]
     ids = np.concatenate([batch.ids[batch.ordinary] for batch in batches])
     segment = np.concatenate([batch.segments[batch.ordinary] for batch in batches])
     row = np.arange(len(sizes)).repeat(sizes)
-    size, chance = sizes[row], (picks / sizes)[row]
+    size, count = sizes[row], counts[row]
+    share = mlm.positions([hit], count, size)
     place = np.arange(len(hit)) - (sizes.cumsum() - sizes).repeat(sizes)
 
-    def by(what: str, places: list[str], group: np.ndarray) -> list[Share]:
-        return series(_SELECTED, what, places, group, hit, chance, chance)
+    def by(what: str, places: list[str], group: np.ndarray) -> list[BinomialTest]:
+        return series(share, what, places, group)
 
-    def numbers(count: int) -> list[str]:
-        return [str(number + 1) for number in range(count)]
+    def numbers(last: int) -> list[str]:
+        return [str(number + 1) for number in range(last)]
 
-    def alone(token: int) -> Share:
+    def alone(token: int) -> BinomialTest:
         at = ids == token
-        due = chance[at].sum() / max(at.sum(), 1)
-        return Share(_SELECTED, hit[at].sum(), at.sum(), due, due, "id", str(token))
+        return pooled(mlm.positions([hit[at]], count[at], size[at]), "id", str(token))
 
-    def together(what: str, keys: Ids) -> Share:
-        """Two tokens of a row are both selected with chance k(k-1) / n(n-1)."""
+    def together(what: str, keys: Ids) -> BinomialTest:
         first, second = _pairs_alike(keys)
-        due = (picks * (picks - 1) / (sizes * (sizes - 1)).clip(1))[row[first]]
-        mean, both = due.sum() / max(len(due), 1), hit[first] & hit[second]
-        return Share(f"{what} that are selected together", both.sum(), len(both), mean, mean)
+        both = mlm.positions([hit[first], hit[second]], count[first], size[first])
+        return pooled(both._replace(name=f"{what} that are selected together"))
 
     ends = {*context.ordinary_ids[:OUTERMOST], *context.ordinary_ids[-OUTERMOST:]}
     outermost = [alone(token) for token in sorted(ends)]
@@ -167,19 +179,18 @@ def _pairs_alike(keys: Ids) -> tuple[Ids, Ids]:
 
 @probe(mlm.whole_words, Masker, needs=named("mask", "words"))
 def whole_words(context: ProbeContext[Masker]) -> Finding:
-    def rule(batch: Masked) -> Finding | None:
-        later_piece = batch.ordinary & ~batch.word_starts
-        split = later_piece & np.diff(batch.selected, axis=1, prepend=False)
-        return breach(batch, split, "only a part of a word is selected")
+    def test(batch: Masked) -> Finding | None:
+        split = ~mlm.whole_words(batch.selected, batch.words)
+        return failure(batch, split, "only a part of a word is selected")
 
     require_labels_in_place(context)
-    together = MASKING.hold(context, rule)
+    together = MASKING.check(context, test)
     if not together.verdict.held:
         return together
     if context.known_to_fail(mlm.specials, mlm.independent, mlm.rate):
         return inconclusive("Words are selected whole, but a known failure distorts their rate.")
     subject = context.subject
-    batches = [batch for batch in MASKING.sample(context) if batch.plan.pieces]
+    batches = [batch for batch in MASKING.sample(context) if batch.case.pieces]
     table = np.concatenate([_word_counts(batch) for batch in batches], axis=1)
     tokens, words, specials, longest, picked_tokens, picked_words = table
     cap = subject.max_predictions or np.inf
@@ -191,19 +202,18 @@ def whole_words(context: ProbeContext[Masker]) -> Finding:
         ("tokens", tokens, picked_tokens, longest),
         ("words", words, picked_words, 1),
     ):
-        least = np.minimum(subject.rate * size, cap) - slack
-        reached = (picked >= least) | (picked_tokens > cap - longest)
-        if (reached & (picked <= subject.rate * (size + specials) + slack)).all():
+        full = picked_tokens > cap - longest
+        if mlm.meets_budget(picked, size, specials, slack, subject.rate, cap, full).all():
             budget = f"Each row's budget is {percent(subject.rate)} of its {unit}."
             return passed(f"{together.message} {budget}")
 
     # Else each word has a draw of its own. Keep to rows that no floor or cap touches.
-    free = (subject.rate * words >= 7) & (subject.rate * tokens <= cap / 3)
+    free = (subject.rate * words >= _ABOVE_A_FLOOR) & (subject.rate * tokens <= cap / 3)
     if not free.any():
         free = subject.rate * tokens <= max(cap / 3, 1)
     most = subject.rate + ((1 - subject.rate) ** words[free]).sum() / max(words[free].sum(), 1)
-    share = Share("selected words", picked_words[free].sum(), words[free].sum(), subject.rate, most)
-    finding = judge([share], needed=subject.rate / 3)
+    share = Share("selected words", picked_words[free], subject.rate, most, words[free])
+    finding = judge([pooled(share)], needed=subject.rate / 3)
     if finding.verdict is Verdict.FAIL and context.verdict(mlm.rate).held:
         return finding.plus(note="It holds while every word is a single token.")
     return finding
@@ -211,7 +221,7 @@ def whole_words(context: ProbeContext[Masker]) -> Finding:
 
 def _word_counts(batch: Masked) -> np.ndarray:
     """For each row: tokens, words, specials, the longest word, and selected tokens and words."""
-    column = np.arange(batch.plan.length)
+    column = np.arange(batch.case.length)
     start = np.maximum.accumulate(batch.word_starts * column, axis=1)
     longest = ((column - start + 1) * batch.ordinary).max(axis=1)
     kinds = batch.ordinary, batch.word_starts, batch.real & ~batch.ordinary

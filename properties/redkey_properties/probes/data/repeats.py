@@ -1,25 +1,28 @@
 """Finding masks that were drawn twice, in constant memory."""
 
 from collections import OrderedDict
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from redkey_impl.objectives import Flags
 from redkey_properties.engine.findings import Finding, failed, inconclusive
-from redkey_properties.engine.statistics import ALPHA, Share, judge, special
+from redkey_properties.engine.statistics import ALPHA, BinomialTest, judge, special
 from redkey_properties.probes.data.returned import excerpt
 from redkey_spec.evidence import Rows
+from redkey_spec.inputs import Mask
 from redkey_spec.results import Verdict
 
-_REMEMBERED = 4096
+IsNew = Callable[[Hashable, Container[Hashable]], bool]  # the rule of the claim at hand
+
+_REMEMBERED = 4096  # masks
 # A mask is counted only if evenly drawn ones would repeat it this rarely. The test allows a
 # thousand times as much, since whole words and spans leave fewer choices.
 _CHANCE, _ALLOWED = 1e-6, 1e-3
 
 
 @dataclass
-class _View:
+class _Comparison:
     """One way to compare masks."""
 
     name: str
@@ -30,7 +33,7 @@ class _View:
     hits: int = 0
     first: tuple[str, Rows] | None = None
 
-    def add(self, eligible: Flags, selected: Flags, place: str) -> None:
+    def add(self, eligible: Mask, selected: Mask, place: str, is_new: IsNew) -> None:
         eligible, selected = eligible[:, : self.columns], selected[:, : self.columns]
         bits, choices = np.packbits(selected, axis=1), _log_choices(eligible, selected)
         size = self.rows or len(bits)
@@ -44,7 +47,7 @@ class _View:
             row = group * size
             here = f"row {row} of {place}"
             self.trials += 1
-            if key in self.seen:
+            if not is_new(key, self.seen):
                 self.hits += 1
                 positions = {"selected positions": np.flatnonzero(selected[row])[:12]}
                 message = f"The mask in {here} is the same as in {self.seen[key]}."
@@ -54,11 +57,11 @@ class _View:
             self.seen.setdefault(key, here)
 
     @property
-    def share(self) -> Share:
-        return Share(f"repeats among {self.name}", self.hits, self.trials, 0, _ALLOWED)
+    def test(self) -> BinomialTest:
+        return BinomialTest(f"repeats among {self.name}", self.hits, self.trials, 0, _ALLOWED)
 
 
-def _log_choices(eligible: Flags, selected: Flags) -> np.ndarray:
+def _log_choices(eligible: Mask, selected: Mask) -> np.ndarray:
     """For each row, the log of the number of ways to place its runs of selected tokens."""
     runs = (np.diff(selected, axis=1, prepend=False) & selected).sum(axis=1)
     gaps = np.maximum((eligible & ~selected).sum(axis=1) + 1, runs)
@@ -69,32 +72,33 @@ def _log_choices(eligible: Flags, selected: Flags) -> np.ndarray:
 
 
 class Repeats:
-    def __init__(self) -> None:
-        self._views = [
-            _View("rows", rows=1, columns=None),
-            _View("batches", rows=None, columns=None),
-            _View("the starts of rows", rows=1, columns=64),
-            _View("the starts of 4 rows", rows=4, columns=32),
-            _View("the starts of batches", rows=None, columns=16),
+    def __init__(self, is_new: IsNew) -> None:
+        self._is_new = is_new
+        self._comparisons = [
+            _Comparison("rows", rows=1, columns=None),
+            _Comparison("batches", rows=None, columns=None),
+            _Comparison("the starts of rows", rows=1, columns=64),
+            _Comparison("the starts of 4 rows", rows=4, columns=32),
+            _Comparison("the starts of batches", rows=None, columns=16),
         ]
 
-    def add(self, eligible: Flags, selected: Flags, place: str) -> None:
-        for view in self._views:
-            view.add(eligible, selected, place)
+    def add(self, eligible: Mask, selected: Mask, place: str) -> None:
+        for way in self._comparisons:
+            way.add(eligible, selected, place, self._is_new)
 
     def finding(self, alpha: float = ALPHA) -> Finding:
-        main, *others = sorted(self._views, key=lambda view: -view.trials)
+        main, *others = sorted(self._comparisons, key=lambda way: -way.trials)
         if not main.trials:
             return inconclusive("The masks have so few choices that they repeat by chance.")
-        finding = judge([main.share], [view.share for view in others], needed=0.5, alpha=alpha)
+        finding = judge([main.test], [way.test for way in others], needed=0.5, alpha=alpha)
         if finding.verdict is not Verdict.FAIL:
             return finding
-        culprit = min(self._views, key=lambda view: view.share.p_value)
+        culprit = min(self._comparisons, key=lambda way: way.test.p_value)
         assert culprit.first
         message, positions = culprit.first
         return failed(message, positions, *finding.evidence, notes=[finding.message])
 
     @property
     def fresh_share(self) -> float:
-        """The share of masks that were new, in the view that found the most repeats."""
-        return min(1 - view.hits / max(view.trials, 1) for view in self._views)
+        """The share of masks that were new, in the comparison that found the most repeats."""
+        return min(1 - way.hits / max(way.trials, 1) for way in self._comparisons)

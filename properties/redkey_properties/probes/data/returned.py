@@ -1,16 +1,18 @@
 """Reading what a data subject returned. Anything malformed ends the probe with one clear fail."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from redkey_impl.objectives import Flags, Ids
-from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.findings import Finding, Stop, failed
 from redkey_properties.engine.frameworks import to_numpy
 from redkey_spec.evidence import Evidence, Rows
+from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Clauses
 from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.tokens import in_vocabulary
 
 _SHOWN = 14  # columns of a counterexample
 
@@ -51,13 +53,10 @@ def whole_numbers(value: Any, name: str, dimensions: int) -> Ids:
     return array.astype(np.int64, copy=False)
 
 
-def token_ids(
-    value: Any, name: str, dimensions: int, vocab_size: int | None, ignore_label: int | None = None
-) -> Ids:
-    """Ids of the vocabulary. In labels, the subject's unscored label becomes ours."""
-    ids = whole_numbers(value, name, dimensions)
-    ignored = ids == ignore_label if ignore_label is not None else np.zeros(ids.shape, bool)
-    stray = ((ids < 0) | (ids >= (vocab_size or np.inf))) & ~ignored
+def require_ids(
+    ids: Ids, name: str, vocab_size: int | None, ignore_label: int | None = None
+) -> None:
+    stray = ~in_vocabulary(ids, vocab_size, ignore_label)
     if stray.any():
         *row, column = np.argwhere(stray)[0]
         token = ids[stray][0]
@@ -65,13 +64,46 @@ def token_ids(
         if ignore_label is not None and token < 0:
             message += f" If it means unscored, declare ignore_label={token}."
         malformed(message, excerpt({name: ids[tuple(row)]}, column))
-    return ids if ignore_label in (None, UNSCORED) else np.where(ignored, UNSCORED, ids)
 
 
-def same_shape(**arrays: Ids | Flags) -> None:
+def reject(
+    ids: Mapping[str, Ids], labels: Mapping[str, Ids], vocab_size: int, ignore_label: int | None
+) -> NoReturn:
+    """Say why the rule of an `output` claim does not hold: a stray id, or else the shapes."""
+    for name, array in ids.items():
+        require_ids(array, name, vocab_size)
+    for name, array in labels.items():
+        require_ids(array, name, vocab_size, ignore_label)
+    differ_in_shape(**ids, **labels)
+
+
+def with_unscored(labels: Ids, ignore_label: int) -> Ids:
+    """The subject's unscored label becomes ours."""
+    return (
+        labels if ignore_label == UNSCORED else np.where(labels == ignore_label, UNSCORED, labels)
+    )
+
+
+def same_shape(**arrays: Ids | Mask) -> None:
     if len({array.shape for array in arrays.values()}) > 1:
-        shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
-        malformed(f"These should have one shape: {shapes}.")
+        differ_in_shape(**arrays)
+
+
+def differ_in_shape(**arrays: Ids | Mask) -> NoReturn:
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
+    malformed(f"These should have one shape: {shapes}.")
+
+
+def first_broken(clauses: Clauses, rows: Mapping[str, ArrayLike]) -> Finding | None:
+    """The first clause of a rule that does not hold, shown on these rows."""
+    for says, holds in clauses:
+        if isinstance(holds, np.ndarray):
+            if not holds.all():
+                column = int(holds.argmin())
+                return failed(f"{says}: see position {column}.", excerpt(rows, column))
+        elif not holds:
+            return failed(f"{says}.", excerpt(rows))
+    return None
 
 
 def excerpt(rows: Mapping[str, ArrayLike], column: int | np.integer[Any] | None = None) -> Rows:
@@ -85,13 +117,7 @@ def excerpt(rows: Mapping[str, ArrayLike], column: int | np.integer[Any] | None 
     return Rows(shown, () if column is None else (int(column) - start,))
 
 
-def first_difference(one: Ids | Sequence[int], other: Ids | Sequence[int]) -> int | None:
-    shared = min(len(one), len(other))
-    differ = np.flatnonzero(np.not_equal(one[:shared], other[:shared]))
-    return int(differ[0]) if len(differ) else None if len(one) == len(other) else shared
-
-
-def between(flags: Flags) -> Flags:
+def between(flags: Mask) -> Mask:
     """In each row, all from the first true flag to the last."""
     begun = np.logical_or.accumulate(flags, axis=1)
     return begun & np.logical_or.accumulate(flags[:, ::-1], axis=1)[:, ::-1]

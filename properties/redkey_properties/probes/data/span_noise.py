@@ -5,25 +5,32 @@ from itertools import compress
 
 import numpy as np
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, inconclusive, variant
 from redkey_properties.engine.registry import declared, probe
-from redkey_properties.engine.statistics import ALPHA, Share, bands, clumped, judge, series
-from redkey_properties.probes.data.counts import Counts, is_fixed, recognise
+from redkey_properties.engine.statistics import (
+    ALPHA,
+    BinomialTest,
+    bands,
+    clumped,
+    judge,
+    pooled,
+    series,
+)
+from redkey_properties.probes.data.counts import Histogram, is_fixed, recognise
 from redkey_properties.probes.data.drawing import text
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
-from redkey_properties.probes.data.span_rules import CORRUPTING, Corrupted, corrupt, rebuild_rule
+from redkey_properties.probes.data.span_exact import CORRUPTING, Corrupted, corrupt
 from redkey_spec.claims import span
+from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Share
 from redkey_spec.subjects.data import SpanCorrupter
 
 _TOO_FEW_SENTINELS = "With so few sentinels, no length is sure to have enough."
 _REPEATED = "The spans repeat from call to call, so a deviation may be one unlucky draw."
 _REMOVED = "removed tokens"
 _USUAL_SPAN = 3  # tokens, where no length is promised
-# The released sampler favours the end. With two spans, the first quarter gets a tenth of the noise.
-_LEAST_IN_A_QUARTER = 0.08
 _SHORTEST_QUARTERED = 16  # tokens
 
 
@@ -32,23 +39,29 @@ def _sample(context: ProbeContext[SpanCorrupter]) -> list[Corrupted]:
     examples = CORRUPTING.sample(context)
     if not context.known_to_fail(span.eos, span.no_leak, span.sentinels, span.rebuilds):
         return examples
-    limit = min((len(example.ids) for example in examples if rebuild_rule(example)), default=np.inf)
+    limit = min(
+        (len(example.ids) for example in examples if example.rebuild_failure), default=np.inf
+    )
     if not (traceable := [example for example in examples if len(example.ids) < limit]):
         raise Stop(inconclusive("A known failure hides which tokens were removed."))
     return traceable
 
 
 @probe(span.random, SpanCorrupter)
-def anywhere(context: ProbeContext[SpanCorrupter]) -> Finding:
+def random(context: ProbeContext[SpanCorrupter]) -> Finding:
     examples = _sample(context)
-    ids, repeats = text(context, min(max(len(example.ids) for example in examples), 256)), Repeats()
+    ids, repeats = (
+        text(context, min(max(len(example.ids) for example in examples), 256)),
+        Repeats(span.random),
+    )
     again = [corrupt(context, ids) for _ in range(8 * context.effort(12, 24, 100))]
-    again = [example for example in again if not rebuild_rule(example)]
+    again = [example for example in again if not example.rebuild_failure]
     if not again:
         return inconclusive("The spans of a repeated text could not be traced.")
     removed = np.array([example.rebuilt[1] for example in again])  # [calls,T]
-    if (removed == removed[0]).all() and _had_a_choice(context.subject, removed[0]):
-        return again[0].breach(f"{len(again)} calls on one text all removed the same tokens.")
+    new = (span.random(mask.tobytes(), [removed[0].tobytes()]) for mask in removed)
+    if not any(new) and _had_a_choice(context.subject, removed[0]):
+        return again[0].failure(f"{len(again)} calls on one text all removed the same tokens.")
     for call in range(0, len(removed), 8):
         # A span at either end may be there by design, so it is no free choice.
         group = removed[call : call + 8]
@@ -61,7 +74,7 @@ def anywhere(context: ProbeContext[SpanCorrupter]) -> Finding:
     details = [_long_tails(masks)] if ends_removed else []
     quarters = _quarters(context, [*masks, *removed])
     # A pass needs texts enough for an empty quarter to show.
-    spread = judge(quarters, details, needed=0.999 * _LEAST_IN_A_QUARTER, alpha=ALPHA / 2)
+    spread = judge(quarters, details, needed=0.999 * span.LEAST_IN_A_QUARTER, alpha=ALPHA / 2)
     if not spread.verdict.held and not fresh.verdict.broken:
         return spread
     if fresh.verdict.held and ends_removed:
@@ -70,7 +83,7 @@ def anywhere(context: ProbeContext[SpanCorrupter]) -> Finding:
     return fresh
 
 
-def _had_a_choice(subject: SpanCorrupter, mask: Flags) -> bool:
+def _had_a_choice(subject: SpanCorrupter, mask: Mask) -> bool:
     """The released sampler has none where one span is due, or runs of single tokens alternate."""
     removed, kept = int(mask.sum()), int((~mask).sum())
     if not removed or not kept:
@@ -80,27 +93,22 @@ def _had_a_choice(subject: SpanCorrupter, mask: Flags) -> bool:
     return bool(mask[0] or not mask[-1] or 1 < spans < max(removed, kept))
 
 
-def _span_lengths(mask: Flags) -> Ids:
+def _span_lengths(mask: Mask) -> Ids:
     edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
     return edges[1::2] - edges[::2]
 
 
-def _quarters(context: ProbeContext[SpanCorrupter], masks: list[Flags]) -> list[Share]:
+def _quarters(context: ProbeContext[SpanCorrupter], masks: list[Mask]) -> list[BinomialTest]:
     """Where the noise falls, unless it is only a tail. One token a text keeps the draws apart."""
     free = [m for m in masks if len(m) >= _SHORTEST_QUARTERED and (m[:-1] & ~m[1:]).any()]
-    found = np.array([4 * context.rng.choice(np.flatnonzero(mask)) // len(mask) for mask in free])
-    return [
-        Share(
-            _REMOVED, (found == at).sum(), len(free), _LEAST_IN_A_QUARTER, 1, "quarter", str(at + 1)
-        )
-        for at in range(4)
-    ]
+    places = np.array([context.rng.choice(np.flatnonzero(mask)) / len(mask) for mask in free])
+    return [pooled(share, "quarter", str(at)) for at, share in enumerate(span.quarters(places), 1)]
 
 
-def _long_tails(masks: list[Flags]) -> Share:
+def _long_tails(masks: list[Mask]) -> BinomialTest:
     """In the released sampler the last span is like any other: at most half are the longer one."""
     longer = [spans[-1] > spans[0] for spans in map(_span_lengths, masks) if len(spans) > 1]
-    return Share("texts whose last span is longer than the first", sum(longer), len(longer), 0, 0.6)
+    return pooled(Share("texts whose last span is longer than the first", longer, 0, 0.6))
 
 
 def _spans_follow_length(examples: list[Corrupted]) -> bool:
@@ -132,12 +140,12 @@ def _repeated_draws(context: ProbeContext[SpanCorrupter], counts: Ids, lengths: 
 
 @probe(span.density, SpanCorrupter)
 def density(context: ProbeContext[SpanCorrupter]) -> Finding:
-    free, hampered = _by_sentinels(context)
+    free, scarce = _by_sentinels(context)
     finding = _exact_density(context.subject, free) if free else inconclusive(_TOO_FEW_SENTINELS)
-    if hampered and not finding.verdict.broken:
-        rough = _hampered_density(context.subject, hampered)
+    if scarce and not finding.verdict.broken:
+        rough = _scarce_density(context.subject, scarce)
         finding = rough if rough.verdict.broken else finding
-    lengths, removed = _sizes(free or hampered)
+    lengths, removed = _sizes(free or scarce)
     if finding.verdict.broken and _repeated_draws(context, removed, lengths):
         return inconclusive(_REPEATED)
     return finding
@@ -146,30 +154,27 @@ def density(context: ProbeContext[SpanCorrupter]) -> Finding:
 def _exact_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding:
     rate, size = subject.density, subject.mean_span or _USUAL_SPAN
     lengths, removed = _sizes(examples)
-    counts = Counts.of(lengths, 1, 0, removed)  # the special token is the EOS to come
-    caps = [counts.eligible - 1, counts.eligible]
-    finding = recognise(counts, rate, caps, _REMOVED, alpha=ALPHA / 2)
-    if not finding.verdict.broken or not removed.any() or is_fixed(counts, rate, counts.eligible):
+    seen = Histogram.of(lengths, 0, 0, removed)
+    finding = recognise(seen, span.density(seen.eligible, rate), rate, _REMOVED, alpha=ALPHA / 2)
+    if not finding.verdict.broken or not removed.any() or is_fixed(seen, rate, seen.eligible):
         return finding
     # No rule counts the tokens: whole spans are drawn, and the last may miss the budget.
     long = lengths > lengths.max() / 2
     slack = (size - 1) / lengths[long].mean()
     bounds = max(rate - slack, rate / 2), rate + slack
-    share = clumped(_REMOVED, removed[long].sum(), lengths[long].sum(), *bounds, size)
+    share = clumped(Share(_REMOVED, removed[long], *bounds, lengths[long]), size)
     return judge([share], needed=rate / 3, alpha=ALPHA / 2)
 
 
-def _hampered_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding:
+def _scarce_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding:
     """A lack of sentinels never removes more, and leaves at least half of what they can hold."""
     rate, size = subject.density, subject.mean_span or _USUAL_SPAN
     lengths, removed = _sizes(examples)
     room = max(len(subject.sentinel_ids) - 1, 1) * (subject.mean_span or 1)
     least = np.minimum(np.floor(rate * lengths), room).sum() / 2 / lengths.sum()
     most = min(rate + size / lengths.mean(), 1)
-    share = clumped(
-        f"{_REMOVED} where sentinels are scarce", removed.sum(), lengths.sum(), least, most, size
-    )
-    return judge([share], needed=1, alpha=ALPHA / 2)
+    share = Share(f"{_REMOVED} where sentinels are scarce", removed, least, most, lengths)
+    return judge([clumped(share, size)], needed=1, alpha=ALPHA / 2)
 
 
 def _own_draws(examples: list[Corrupted]) -> Finding:
@@ -184,13 +189,13 @@ def _own_draws(examples: list[Corrupted]) -> Finding:
     chance = due / max(starts, 1)
     # A fifth of slack allows for a floor, and for ends that are always kept or removed.
     bounds = chance - min(chance, 1 - chance) / 5, chance + min(chance, 1 - chance) / 5
-    share = Share("spans with a second token", goes_on, starts, *bounds)
+    share = BinomialTest("spans with a second token", goes_on, starts, *bounds)
     return judge([share], needed=0.15, alpha=ALPHA / 2)
 
 
 @probe(span.length, SpanCorrupter, needs=declared("mean_span"))
 def length(context: ProbeContext[SpanCorrupter]) -> Finding:
-    subject, what = context.subject, "removed tokens that start a span"
+    subject = context.subject
     assert subject.mean_span
     examples, _ = _by_sentinels(context)
     if not examples:
@@ -205,28 +210,17 @@ def length(context: ProbeContext[SpanCorrupter]) -> Finding:
     spans = np.array([example.spans for example in examples])
     if _repeated_draws(context, spans, lengths):
         return inconclusive(_REPEATED)
-    # Tokens that are removed one by one still touch, by chance.
     own_draws = _own_draws(examples).verdict
     touching = 1 if own_draws.broken else 1 / max(1 - rate, 0.01)
-    fewest = np.minimum(removed / max(subject.mean_span, touching), lengths - removed)
-    most = removed / subject.mean_span
-
-    if _spans_follow_length(examples):  # then only rounding may move their number
-        due = rate * lengths / subject.mean_span
-        low, high = np.min([most, due, lengths - removed], axis=0), np.maximum(most, due)
-        if (wrong := (spans < low - 1) | (spans > high + 1)).any():
-            index = int(wrong.argmax())
-            return examples[index].breach(
-                f"{removed[index]} removed tokens make {spans[index]} spans, but a mean length "
-                f"of {subject.mean_span:g} makes {most[index]:.1f}."
-            )
-
-    # On average, rounding moves the number by less than one, and a roll may split a span.
-    fewest, most = (fewest - 0.7).clip(removed > 0), (most + 0.9).clip(None, removed)
-    total = removed.sum()
-    overall = Share(what, spans.sum(), total, fewest.sum() / total, most.sum() / total)
-    details = series(what, "length", *bands(lengths), spans, fewest, most, removed)
-    finding = judge([overall], details, needed=0.5 / subject.mean_span, alpha=ALPHA / 2)
+    only_rounded, share = span.length(spans, removed, lengths, rate, subject.mean_span, touching)
+    if _spans_follow_length(examples) and not only_rounded.all():
+        index = int(only_rounded.argmin())
+        return examples[index].failure(
+            f"{removed[index]} removed tokens make {spans[index]} spans, but a mean length "
+            f"of {subject.mean_span:g} makes {removed[index] / subject.mean_span:.1f}."
+        )
+    total, details = removed.sum(), series(share, "length", *bands(lengths))
+    finding = judge([pooled(share)], details, needed=0.5 / subject.mean_span, alpha=ALPHA / 2)
     mean = f"A span has {total / spans.sum():.2f} tokens on average. {finding.message}"
     if finding.verdict.held and subject.mean_span < touching < 1.05 * total / spans.sum():
         if not own_draws.held:

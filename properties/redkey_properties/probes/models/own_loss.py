@@ -1,43 +1,61 @@
 """A model that computes its own loss, held against its own logits."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from hypothesis import strategies as st
 
-from redkey_impl.objectives.cross_entropy import cross_entropy
-from redkey_impl.objectives.next_token import decoder_input
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive, passed, skipped
+from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive, skipped
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.data.clm import shift_found
 from redkey_properties.probes.data.loss_sample import one_number
+from redkey_properties.probes.data.runner import try_cases
 from redkey_properties.probes.models.harness.evidence import show
 from redkey_properties.probes.models.harness.generation import declared_with_start
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
-from redkey_spec.claims import loss
+from redkey_spec.claims import loss, span
 from redkey_spec.evidence import Rows
-from redkey_spec.inputs import Floats, Ids, ModelInputs
+from redkey_spec.inputs import Ids, ModelInputs
 from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.tokens import ahead
 
-# Rows, and how many labels at the end of the first are unscored.
-_CASES = (1, 0), (3, 0), (3, 3)
+
+class _Case(NamedTuple):
+    rows: int
+    length: int
+    unscored: int  # labels at the end of the first row
+    draw: int  # seeds the tokens
+
+
+_PLANNED = _Case(1, 8, 0, 0), _Case(3, 8, 0, 0), _Case(3, 8, 3, 3)
+_SUM_ROUNDING = 1e-4  # of a loss in float32, beyond what the logits' own precision allows
 
 
 @probe(loss.own_logits, Encoder, Decoder, EncoderDecoder, needs=declared_with_start("loss"))
 def own_logits(context: ProbeContext[Model]) -> Finding:
     runner, model = ModelRunner(context), context.subject
     if runner.output_profile.width < model.vocab_size:
-        if not np.isfinite(value := _own_loss(runner, *_example(runner, 3, 3))):
+        if not np.isfinite(value := _own_loss(runner, *_example(runner, _PLANNED[-1]))):
             return failed(f"The model's loss is {value}.")
         return skipped("Let `forward` return logits.")
-    cases = _CASES if runner.small or context.options.profile != "quick" else _CASES[-1:]
-    telling = [_compare(runner, *_example(runner, rows, unscored)) for rows, unscored in cases]
-    if not any(telling) and not _compare(runner, *_favourites(runner)):
+    telling: list[bool] = []
+
+    def test(case: _Case) -> None:
+        telling.append(_compare(runner, *_example(runner, case)))
+
+    planned = _PLANNED if runner.small or context.options.profile != "quick" else _PLANNED[-1:]
+    rows, longest = (4, 24) if runner.small else (2, 8)
+    sizes = st.integers(1, rows), st.integers(4, longest), st.integers(0, 6), st.integers(0, 999)
+    cases = st.tuples(*sizes).map(lambda drawn: _Case(*drawn))
+    examples = context.effort(3, 8, 200) if runner.small else context.effort(1, 1, 40)
+    held = f"Held on {sum(case.rows for case in planned)} rows, with and without unscored labels."
+    finding = try_cases(context, cases, planned, test, held, examples)
+    if finding.verdict.held and not any(telling) and not _compare(runner, *_favourites(runner)):
         return inconclusive("The logits are so flat that a wrong shift would give this loss too.")
-    return passed(
-        f"Held on {sum(rows for rows, _ in cases)} rows, with and without unscored labels."
-    )
+    return finding
 
 
 def _own_loss(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> float:
@@ -52,10 +70,13 @@ def _own_loss(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> float:
 def _compare(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> bool:
     """Stop the probe if the loss is wrong. Returns whether a wrong shift would have shown."""
     shifts, logits = isinstance(runner.model, Decoder), runner.raw(inputs)
-    value, expected = _own_loss(runner, inputs, labels), _loss(logits, labels, shifts)
-    tolerance = (1e-4 + 4 * runner.precision.rounding) * (abs(expected) + 1)
-    wrong_shifts = set(range(min(3, labels.shape[1]))) - {shifts}
-    others = {steps: _loss(logits, labels, steps) for steps in wrong_shifts}
+    value, expected, _ = loss.own_logits(_own_loss(runner, inputs, labels), logits, labels, shifts)
+    tolerance = (_SUM_ROUNDING + 4 * runner.precision.rounding) * (abs(expected) + 1)
+    length = labels.shape[1]
+    others = {
+        steps: loss.own_logits(value, logits, ahead(labels, steps, length), False).other
+        for steps in set(range(min(3, length))) - {shifts}
+    }
     if abs(value - expected) <= tolerance:
         return all(abs(other - expected) > 2 * tolerance for other in others.values())
     theirs = np.where(labels == UNSCORED, runner.model.ignore_label, labels)
@@ -74,7 +95,7 @@ def _compare(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> bool:
 def _favourites(runner: ModelRunner) -> tuple[ModelInputs, Ids]:
     """Labels that each position favours more than the others do: a wrong shift costs the most."""
     model, ordinary = runner.model, runner.context.ordinary_ids
-    inputs, labels = _example(runner, 3, 0)
+    inputs, labels = _example(runner, _PLANNED[1])
     shifts = isinstance(model, Decoder)
     logits = runner.raw(inputs)[..., ordinary]  # [B,T,V]
     for slot in range(labels.shape[1] - shifts):
@@ -91,18 +112,13 @@ def _teacher_forced(model: Model, inputs: ModelInputs, labels: Ids) -> ModelInpu
         return inputs
     assert model.start_id is not None
     # Only labels that are unscored themselves come after the padding.
-    shifted = decoder_input(labels, start_id=model.start_id, pad_id=model.pad_id or 0)
-    return replace(inputs, ids=shifted)
+    shifted = span.teacher_forced(labels, model.start_id)
+    return replace(inputs, ids=np.where(shifted == UNSCORED, model.pad_id or 0, shifted))
 
 
-def _example(runner: ModelRunner, rows: int, unscored: int) -> tuple[ModelInputs, Ids]:
-    inputs = runner.build_inputs(runner.small_case(8, rows, draw=unscored))
+def _example(runner: ModelRunner, case: _Case) -> tuple[ModelInputs, Ids]:
+    inputs = runner.build_inputs(runner.small_case(case.length, case.rows, case.draw))
     inputs = replace(inputs, segments=0 * inputs.segments)  # `loss` is told of no segments
     labels = inputs.ids.copy()
-    labels[0, max(labels.shape[1] - unscored, 2) :] = UNSCORED
+    labels[0, max(labels.shape[1] - case.unscored, 2) :] = UNSCORED
     return _teacher_forced(runner.model, inputs, labels), labels
-
-
-def _loss(logits: Floats, labels: Ids, steps: int) -> float:
-    """With the logits at t scored against the label at t + `steps`."""
-    return cross_entropy(logits[:, : labels.shape[1] - steps], labels[:, steps:])

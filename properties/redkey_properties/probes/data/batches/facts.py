@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_properties.probes.data.batches.records import ABSENT, Record
 from redkey_properties.probes.data.returned import between
+from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED, Batches
 
 
-def real_tokens(tokens: Ids, keep: Flags | None, pad_id: int | None) -> Flags:
+def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
     """By the attention mask; without one, all but a run of `pad_id` at either end."""
     return between((tokens != ABSENT) & (tokens != pad_id)) if keep is None else keep
 

@@ -5,11 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey_impl.objectives import Flags, Ids
 from redkey_impl.objectives.next_token import pad
 from redkey_properties.engine.frameworks import to_numpy
-from redkey_properties.probes.data.returned import brief, malformed, same_shape, token_ids
+from redkey_properties.probes.data.returned import (
+    brief,
+    malformed,
+    require_ids,
+    same_shape,
+    whole_numbers,
+    with_unscored,
+)
 from redkey_spec.errors import UsageError
+from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED, Batches
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
@@ -28,7 +35,7 @@ _NAMES = {
 class Record(NamedTuple):
     inputs: Ids  # [B,T]
     labels: Ids  # [B,T], or [B,U] for an encoder-decoder
-    keep: Flags | None
+    keep: Mask | None
     decoder_inputs: Ids | None
 
     @property
@@ -36,7 +43,7 @@ class Record(NamedTuple):
         return self.inputs.shape == self.labels.shape
 
     @property
-    def scored(self) -> Flags:
+    def scored(self) -> Mask:
         return np.asarray(self.labels != UNSCORED)
 
     @property
@@ -72,9 +79,10 @@ def read(batch: Any, subject: Batches) -> Record:
     def ids(part: str, filler: int, ignore_label: int | None = None) -> Ids:
         values, present = _rectangle(found[part])
         name = part.replace("_", " ")
-        return np.where(
-            present, token_ids(values, name, 2, subject.vocab_size, ignore_label), filler
-        )
+        values = whole_numbers(values, name, 2)
+        require_ids(values, name, subject.vocab_size, ignore_label)
+        ours = values if ignore_label is None else with_unscored(values, ignore_label)
+        return np.where(present, ours, filler)
 
     inputs, labels = ids("inputs", ABSENT), ids("labels", UNSCORED, subject.ignore_label)
     if len(inputs) != len(labels):

@@ -54,7 +54,7 @@ def _tally(context: ProbeContext[Batches]) -> Tally:
         stop = late
     if stop:
         where = f"In batch {tally.batches + 1:,}."
-        tally.breaches |= dict.fromkeys(tally.CLAIMS[:1], stop.finding.plus(note=where))
+        tally.failures |= dict.fromkeys(tally.CLAIMS[:1], stop.finding.plus(note=where))
     return tally
 
 
@@ -63,7 +63,7 @@ def decide(context: ProbeContext[Batches]) -> Finding:
     if context.claim not in tally.CLAIMS:
         other = f'These batches are for objective="{tally.facts.objective}".'
         return skipped(other if tally.batches else "No batch could be read.")
-    if broken := tally.breaches.get(tally.CLAIMS[0]):
+    if broken := tally.failures.get(tally.CLAIMS[0]):
         return broken
     finding = tally.finding(context.claim)
     guessed = ", ".join(

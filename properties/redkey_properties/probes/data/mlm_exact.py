@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from redkey_impl.objectives import Flags
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.data.mlm_sample import MASKING, Masked, require_labels_in_place
 from redkey_properties.probes.data.returned import excerpt
 from redkey_spec.claims import mlm
+from redkey_spec.inputs import Mask
 from redkey_spec.subjects.data import Masker
 
 
-def breach(batch: Masked, wrong: Flags, complaint: str, note: str = "") -> Finding | None:
+def failure(batch: Masked, wrong: Mask, complaint: str, note: str = "") -> Finding | None:
     """The first wrong position. `complaint` may name its {id}, {input} and {label}."""
     if not wrong.any():
         return None
     row, column = np.argwhere(wrong)[0]
     rows = {"ids": batch.ids[row], "inputs": batch.inputs[row], "labels": batch.labels[row]}
     found = {name.removesuffix("s"): values[column] for name, values in rows.items()}
-    if batch.plan.pieces:
+    if batch.case.pieces:
         rows["words"] = batch.words[row]
     message = f"At position {column} of row {row}, {complaint.format(**found)}."
     return failed(message, excerpt(rows, column), notes=[note])
@@ -27,35 +27,35 @@ def breach(batch: Masked, wrong: Flags, complaint: str, note: str = "") -> Findi
 
 @probe(mlm.output, Masker)
 def output(context: ProbeContext[Masker]) -> Finding:
-    return MASKING.coverage(context)
+    return MASKING.check(context)
 
 
 @probe(mlm.labels, Masker)
 def labels(context: ProbeContext[Masker]) -> Finding:
-    def rule(batch: Masked) -> Finding | None:
-        wrong = batch.scored & (batch.labels != batch.ids)
+    def test(batch: Masked) -> Finding | None:
+        wrong = ~mlm.labels(batch.ids, batch.labels)
         copied = wrong.any() and (batch.labels == batch.inputs)[wrong].all()
         note = "Were the labels copied after the masking?" if copied else ""
-        return breach(batch, wrong, "the label is {label}, but the token was {id}", note)
+        return failure(batch, wrong, "the label is {label}, but the token was {id}", note)
 
-    return MASKING.hold(context, rule)
+    return MASKING.check(context, test)
 
 
 @probe(mlm.specials, Masker)
 def specials(context: ProbeContext[Masker]) -> Finding:
-    def rule(batch: Masked) -> Finding | None:
-        touched = (batch.scored | (batch.inputs != batch.ids)) & ~batch.ordinary
+    def test(batch: Masked) -> Finding | None:
+        touched = ~mlm.specials(batch.ids, batch.inputs, batch.labels, batch.ordinary)
         outcome = "was not spared: the input is {input}, and the label {label}"
-        return breach(batch, touched & batch.real, f"the special token {{id}} {outcome}") or (
-            breach(batch, touched, f"padding {outcome}")
+        return failure(batch, touched & batch.real, f"the special token {{id}} {outcome}") or (
+            failure(batch, touched, f"padding {outcome}")
         )
 
     require_labels_in_place(context)
-    finding = MASKING.hold(context, rule)
+    finding = MASKING.check(context, test)
     if not finding.verdict.broken or context.subject.padding != "both":
         return finding
     broken_on_left = {
-        not batch.real[:, 0].all() for batch in MASKING.sample(context) if rule(batch)
+        not batch.real[:, 0].all() for batch in MASKING.sample(context) if test(batch)
     }
     if broken_on_left == {True}:
         return finding.plus(note='If rows are never padded on the left, declare padding="right".')
@@ -64,9 +64,9 @@ def specials(context: ProbeContext[Masker]) -> Finding:
 
 @probe(mlm.untouched, Masker)
 def untouched(context: ProbeContext[Masker]) -> Finding:
-    def rule(batch: Masked) -> Finding | None:
-        changed = (batch.inputs != batch.ids) & batch.ordinary & ~batch.selected
-        return breach(batch, changed, "the token {id} became {input}, but has no label")
+    def test(batch: Masked) -> Finding | None:
+        changed = ~mlm.untouched(batch.ids, batch.inputs, batch.labels) & batch.ordinary
+        return failure(batch, changed, "the token {id} became {input}, but has no label")
 
     require_labels_in_place(context)
-    return MASKING.hold(context, rule)
+    return MASKING.check(context, test)
