@@ -18,8 +18,6 @@ def lab(monkeypatch):
         short = replace(first, stage="from scratch", steps=3)
         monkeypatch.setitem(STUDIES, name, STUDIES[name]._replace(designs={"short": short}))
 
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
     def call(*arguments):
         both = "--only", "continuation", "--only", "losses", "--seeds", "2", "--jobs", "1"
         return CliRunner().invoke(cli.build(), ["lab", *both, *map(str, arguments)])

@@ -1,8 +1,10 @@
-"""What the commands share: their consoles, their output options, and progress."""
+"""What the commands share: their consoles, their output options, progress and interruption."""
 
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -23,6 +25,10 @@ JsonOption = Annotated[
 ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FOLDER", help="Write index.html and the tables beside it."),
+]
+PluginOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FILE_OR_MODULE", help="Load claims of your own from it. Repeatable."),
 ]
 SeedOption = Annotated[int, typer.Option(metavar="N", help="The seed of all draws.")]
 ProfileOption = Annotated[
@@ -58,6 +64,25 @@ def progress() -> "Progress":
         transient=True,
         disable=not errors.is_terminal,
     )
+
+
+@contextmanager
+def until_interrupted() -> Iterator[None]:
+    """A signal ends the block. A second is ignored: cut short, a pool would never shut down."""
+    endings = signal.SIGINT, signal.SIGTERM  # a cancelled job keeps its results too
+
+    def interrupt(*_: object) -> None:
+        for ending in endings:
+            signal.signal(ending, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {ending: signal.signal(ending, interrupt) for ending in endings}
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        for ending, handler in before.items():
+            signal.signal(ending, handler)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from redkey.cli._shared import console
+
 if TYPE_CHECKING:
     from redkey_impl.checkpoints.inventory import Inventory
     from redkey_spec.configs.config import Config
@@ -24,16 +26,14 @@ def command(
     ],
 ) -> None:
     """Count a model's parameters by part, beside the published figure."""
-    from redkey_reports.wording import printable
+    from redkey_reports.terminal import show_table
 
     config, inventory = _find(model)
-    blocks = [_by_part(config), _as_published(config), _as_stored(inventory) if inventory else []]
-    width = max(len(what) for rows in blocks for what, _, _ in rows)
-    print(printable(model))
-    for rows in filter(None, blocks):
-        print()
-        for what, number, remark in rows:
-            print(f"  {what:<{width}} {number:>16,}  {remark}".rstrip())
+    rows: list[Row | tuple[()]] = [*_by_part(config)]
+    for block in filter(None, [_as_published(config), inventory and _as_stored(inventory)]):
+        rows += [(), *block]
+    records = [dict(zip(("part", "count", ""), row, strict=False)) for row in rows]
+    show_table(records, console(), model)
     if inventory is None and Path(model).expanduser().is_dir():
         print("\nThe folder has no safetensors file, so no stored weights were counted.")
 

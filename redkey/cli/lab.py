@@ -1,18 +1,13 @@
 """`redkey lab`."""
 
 import os
-import signal
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from contextlib import closing
+from typing import Annotated
 
 import typer
 
 from redkey.cli import _shared
 from redkey_spec.errors import UsageError, suggest
-
-if TYPE_CHECKING:
-    from redkey_properties.lab.experiment import Experiment
-    from redkey_properties.lab.running import Outcome
 
 
 def command(
@@ -33,6 +28,7 @@ def command(
     from redkey_properties.lab.running import outcomes
     from redkey_properties.lab.studies import STUDIES
     from redkey_properties.lab.tables import tabulate
+    from redkey_reports.measurements.lab import show
 
     for name in only or []:
         if name not in STUDIES:
@@ -41,43 +37,19 @@ def command(
     due = list(dict.fromkeys(e for study in studies.values() for e in study.designs.values()))
     outputs = _shared.Outputs(json_file, report, ("lab", "curves", "notes"))
 
-    done: dict[Experiment, Outcome] = {}
+    done = {}
     processes = (os.cpu_count() or 1) if jobs is None else jobs
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # or the workers would outlive us
-    with suppress(KeyboardInterrupt), _shared.progress() as bar:
+    with _shared.until_interrupted(), _shared.progress() as bar:
         task = bar.add_task("models trained", total=len(due) * seeds)
-        for outcome in outcomes(due, seed, seeds, processes, lambda n: bar.advance(task, n)):
-            done[outcome.experiment] = outcome
+        with closing(outcomes(due, seed, seeds, processes, lambda n: bar.advance(task, n))) as each:
+            for outcome in each:
+                done[outcome.experiment] = outcome
 
     tables, complete = tabulate(studies, done), len(done) == len(due)
     try:
-        _show(tables)
+        show(tables, _shared.console())
     finally:  # a closed pipe must not lose the run
         outputs.save(recorded(seed=seed, complete=complete, tables=tables))
     if not complete:
         _shared.complain(f"interrupted after {len(done)} of {len(due)} designs.")
         raise typer.Exit(130)
-
-
-def _show(tables: dict[str, list[dict[str, Any]]]) -> None:
-    from redkey_reports.terminal import show_table
-
-    console = _shared.console()
-    notes = {n.get("experiment"): n["text"] for n in tables["notes"] if n["table"] == "lab"}
-    scope = notes.pop(None)
-    for name, note in notes.items():
-        records = [record for record in tables["lab"] if record["experiment"] == name]
-        show_table(list(map(_brief, records)), console, f"{name}: {records[0]['task']}")
-        console.print(f"{note}\n", soft_wrap=False)
-    if notes:
-        console.print(scope, soft_wrap=False)
-
-
-def _brief(record: dict[str, Any]) -> dict[str, Any]:
-    ends = [f"{record[end]:.3f}" for end in ("low", "high") if record[end] is not None]
-    return {
-        "design": record["design"],
-        "metric": record["metric"],
-        "mean": f"{record['mean']:.3f}",
-        "interval": " to ".join(ends),
-    }

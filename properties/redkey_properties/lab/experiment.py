@@ -107,11 +107,11 @@ class Experiment:
 
     @property
     def training(self) -> list[Example]:
-        return examples(self.objective, self.tokeniser, "training", STAGES[self.stage])
+        return examples(self.objective, self.tokeniser, STAGES[self.stage], held_out=False)
 
     @property
     def held_out(self) -> list[Example]:
-        return examples(self.objective, self.tokeniser, "held_out")
+        return examples(self.objective, self.tokeniser, None, held_out=True)
 
 
 def pretraining(architecture: str, tokeniser: str = "words") -> Experiment:

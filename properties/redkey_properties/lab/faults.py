@@ -12,15 +12,15 @@ from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift
 from redkey_properties.selftest.catalogue.gradients import TracedMasked
 
 
-class Fault(NamedTuple):
+class TrainingFault(NamedTuple):
     ops: Ops = TracedOps()
     spoil: Callable[[Ids, Ids], tuple[Ids, Ids]] = lambda inputs, labels: (inputs, labels)
     leaks: bool = False
 
 
 FAULTS = {
-    "none": Fault(),
-    "leak": Fault(TracedMasked(lambda query, key: key <= query + 1), leaks=True),
-    "double shift": Fault(spoil=shift_again),
-    "dropped EOS": Fault(spoil=partial(drop_eos, eos_id=EOS)),
+    "none": TrainingFault(),
+    "leak": TrainingFault(TracedMasked(lambda query, key: key <= query + 1), leaks=True),
+    "double shift": TrainingFault(spoil=shift_again),
+    "dropped EOS": TrainingFault(spoil=partial(drop_eos, eos_id=EOS)),
 }

@@ -32,13 +32,20 @@ def lay_out(experiment: Experiment, examples: list[Example]) -> Batch:
     """Every row opens with BOS, which also serves an encoder as its CLS."""
     sources = [np.concatenate(([BOS], example.source)) for example in examples]
     targets = [example.target for example in examples]
-    if experiment.interface == "classifier":
-        words = TOKENISERS[experiment.tokeniser].words
-        classes = [[grammar.COLOURS.index(words(target)[0])] for target in targets]
-        return _batch(pad(sources, _ABSENT), np.array(classes))
-    if experiment.interface == "fill-in":
-        labels = np.insert(pad(targets, UNSCORED), 0, UNSCORED, axis=1)
-        return _batch(pad(sources, _ABSENT), labels)
+    return _LAYOUTS[experiment.interface](experiment, sources, targets)
+
+
+def _classifier(experiment: Experiment, sources: list[Ids], targets: list[Ids]) -> Batch:
+    words = TOKENISERS[experiment.tokeniser].words
+    classes = [[grammar.COLOURS.index(words(target)[0])] for target in targets]
+    return _batch(pad(sources, _ABSENT), np.array(classes))
+
+
+def _fill_in(experiment: Experiment, sources: list[Ids], targets: list[Ids]) -> Batch:
+    return _batch(pad(sources, _ABSENT), np.insert(pad(targets, UNSCORED), 0, UNSCORED, axis=1))
+
+
+def _generation(experiment: Experiment, sources: list[Ids], targets: list[Ids]) -> Batch:
     if experiment.architecture == "encoder-decoder":
         rows = [np.concatenate(([BOS], target)) for target in targets]
         return _batch(*next_token_batch(rows, pad_id=_ABSENT))._replace(source=pad(sources, PAD))
@@ -52,6 +59,9 @@ def lay_out(experiment: Experiment, examples: list[Example]) -> Batch:
         visible = np.stack([reads(slots[:, None], slots, causal=True, prefix=n) for n in prefix])
         return batch._replace(visible=visible)
     return batch
+
+
+_LAYOUTS = {"classifier": _classifier, "fill-in": _fill_in, "generation": _generation}
 
 
 def _batch(ids: Ids, labels: Ids) -> Batch:

@@ -79,8 +79,8 @@ OBJECTIVES = {
 
 
 @cache
-def examples(objective: str, tokeniser: str, split: str, count: int | None = None) -> list[Example]:
+def examples(objective: str, tokeniser: str, count: int | None, held_out: bool) -> list[Example]:
     """The first records of a split. Their noise is frozen too, so every model meets the same."""
-    rng = np.random.default_rng(grammar.Splits._fields.index(split))
-    records = getattr(grammar.splits(), split)[:count]
-    return [OBJECTIVES[objective].pose(record, TOKENISERS[tokeniser], rng) for record in records]
+    rng = np.random.default_rng(int(held_out))  # a stream for each split
+    records = grammar.splits().held_out if held_out else grammar.splits().training
+    return [OBJECTIVES[objective].pose(r, TOKENISERS[tokeniser], rng) for r in records[:count]]

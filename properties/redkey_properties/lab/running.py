@@ -1,16 +1,14 @@
 """Training experiments under several seeds, in as many processes as there are cores to spare."""
 
-import signal
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import cache
-from multiprocessing import get_context
+from functools import cache, partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
+from redkey_properties.engine.pool import in_parallel
 from redkey_properties.lab.experiment import Experiment
 from redkey_properties.lab.objectives import OBJECTIVES
 from redkey_properties.lab.scores import Score, score
@@ -18,7 +16,7 @@ from redkey_properties.lab.trained import Trained, fit
 from redkey_spec.configs import counts
 from redkey_spec.errors import UsageError, suggest
 
-MOST_SEEDS = MOST_JOBS = 1000
+MOST_SEEDS = MOST_JOBS = 1000  # more is surely a slip
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def outcomes(
     seeds: int,
     jobs: int,
     advance: Callable[[int], None] = lambda trainings: None,
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     """Each outcome as soon as all its seeds are done."""
     for name, value, least, most in (
         ("seed", seed, 0, 2**32),
@@ -60,13 +58,14 @@ def outcomes(
         if type(value) is not int or not least <= value <= most:
             raise UsageError(f"{name} must be from {least} to {most:,}, not {value!r}.")
     lineages = _lineages(experiments)
-    results = _in_order([(kin, (seed, index)) for kin in lineages for index in range(seeds)], jobs)
-    for kin in lineages:
-        by_seed = []
-        for _ in range(seeds):
-            by_seed.append(next(results))
-            advance(len(kin))
-        yield from (_joined(*same) for same in zip(*by_seed, strict=True))
+    tasks = [partial(_train, kin, (seed, index)) for kin in lineages for index in range(seeds)]
+    with closing(in_parallel(tasks, jobs)) as results:
+        for kin in lineages:
+            by_seed = []
+            for _ in range(seeds):
+                by_seed.append(next(results))
+                advance(len(kin))
+            yield from (_joined(*same) for same in zip(*by_seed, strict=True))
 
 
 def _lineages(experiments: Iterable[Experiment]) -> list[list[Experiment]]:
@@ -81,30 +80,13 @@ def _lineages(experiments: Iterable[Experiment]) -> list[list[Experiment]]:
     return [list(dict.fromkeys(kin)) for kin in groups.values()]
 
 
-Job = tuple[list[Experiment], tuple[int, int]]  # a lineage, and the seed of its generator
-
-
-def _in_order(work: list[Job], jobs: int) -> Iterator[list[Outcome]]:
-    if jobs == 1:
-        yield from map(_do, work)
-        return
-    # Ctrl-C ends a worker at once and in silence; it is this process that reports it.
-    quiet = signal.SIGINT, signal.SIG_DFL
-    with ProcessPoolExecutor(jobs, get_context("spawn"), signal.signal, quiet) as pool:
-        yield from pool.map(_do, work)
-
-
-def _do(job: Job) -> list[Outcome]:
-    experiments, seed = job
-
+def _train(experiments: list[Experiment], seed: tuple[int, int]) -> list[Outcome]:
     @cache
     def trained(experiment: Experiment) -> Trained:
         foundation = trained(experiment.foundation) if experiment.foundation else None
         return fit(experiment, np.random.default_rng(seed), foundation)
 
-    # More threads only slow such small products down, and could round them differently.
-    with threadpool_limits(1):
-        return [_measured(trained(experiment)) for experiment in experiments]
+    return [_measured(trained(experiment)) for experiment in experiments]
 
 
 def _measured(trained: Trained) -> Outcome:

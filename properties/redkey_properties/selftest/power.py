@@ -1,16 +1,13 @@
 """The suite, measured on its own catalogue: what it catches, and what it wrongly accuses."""
 
-import os
-import signal
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from multiprocessing import get_context
+from functools import partial
 from typing import TypedDict
 
 from redkey_properties.engine.options import Options
+from redkey_properties.engine.pool import in_parallel
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.selftest.catalogue import Specimen, specimens
 from redkey_properties.selftest.usual_tests import usual_tests_fail
@@ -18,13 +15,6 @@ from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.results import Run, Verdict
 from redkey_spec.subjects.models import Model
-
-_THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
 
 
 class Judgement(TypedDict):
@@ -43,17 +33,18 @@ class Judgement(TypedDict):
 
 def choose(patterns: Iterable[str] = (), honest: bool = False) -> list[Specimen]:
     """The specimens whose name, claim or topic matches a pattern. No pattern chooses them all."""
-    pool = [specimen for specimen in specimens() if not (honest and specimen.breaks)]
-    labels = {s.name: {s.name, s.breaks, _topic(s.breaks)} - {""} for s in pool}
+    listed = [specimen for specimen in specimens() if not (honest and specimen.breaks)]
+    labels = {s.name: {s.name, s.breaks, _topic(s.breaks)} - {""} for s in listed}
     chosen: set[str] = set()
     for pattern in patterns:
         matches = {name for name in labels if any(fnmatchcase(x, pattern) for x in labels[name])}
         if not matches:
             near = get_close_matches(pattern, set().union(*labels.values()))
             advice = suggest(pattern, near) if near else "Give a name, a claim or a topic."
-            raise UsageError(f"No {'honest ' * honest}specimen matches {pattern!r}. {advice}")
+            what = "honest specimen" if honest else "specimen"
+            raise UsageError(f"No {what} matches {pattern!r}. {advice}")
         chosen |= matches
-    return [specimen for specimen in pool if specimen.name in chosen or not chosen]
+    return [specimen for specimen in listed if specimen.name in chosen or not chosen]
 
 
 def judge(specimen: Specimen, options: Options) -> Judgement:
@@ -81,9 +72,9 @@ def _mistake(specimen: Specimen, run: Run) -> str:
     verdicts = {result.claim: result.verdict for result in run.results}
     if specimen.breaks and verdicts.get(specimen.breaks) is not Verdict.FAIL:
         return f"missed: {specimen.breaks} is {verdicts.get(specimen.breaks, 'not tried')}"
-    guilty = {_topic(specimen.breaks), *specimen.also}
+    allowed = {_topic(specimen.breaks), *specimen.also}
     for result in run.results:
-        if result.verdict.broken and result.topic not in guilty:
+        if result.verdict.broken and result.topic not in allowed:
             kind = "wrong topic" if specimen.breaks else "false alarm"
             return f"{kind}: {result.claim}: {result.message}"
     return "" if specimen.breaks else run.objection
@@ -102,33 +93,11 @@ def untripped(judgements: Iterable[Judgement]) -> list[str]:
 def measure(
     chosen: list[Specimen], seeds: Iterable[int], profile: str, jobs: int | None = None
 ) -> Generator[Judgement, None, None]:
-    """Judge each specimen under each seed, in `jobs` processes. Yields each as it ends."""
-    work = [(specimen.name, Options(seed, profile)) for seed in seeds for specimen in chosen]
-    # Ctrl-C reaches the workers too; it is for this process to end them.
-    pool = ProcessPoolExecutor(
-        jobs, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN)
-    )
-    try:
-        with _one_thread_each():
-            futures = [pool.submit(_judge_by_name, *task) for task in work]
-        for future in as_completed(futures):
-            yield future.result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    """Judge each specimen under each seed, in `jobs` processes."""
+    runs = [(specimen.name, Options(seed, profile)) for seed in seeds for specimen in chosen]
+    return in_parallel([partial(_judge_by_name, *run) for run in runs], jobs)
 
 
 def _judge_by_name(name: str, options: Options) -> Judgement:
     """Builders are closures and don't pickle, so a worker looks its specimen up."""
     return judge(next(specimen for specimen in specimens() if specimen.name == name), options)
-
-
-@contextmanager
-def _one_thread_each() -> Iterator[None]:
-    """Processes started within get one BLAS thread: more only fight over tiny products."""
-    before = dict(os.environ)
-    os.environ.update(dict.fromkeys(_THREAD_LIMITS, "1"))
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -8,8 +8,7 @@ from redkey_impl.arrays import Array, Ids
 from redkey_properties.engine import frameworks
 from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model, Writer
 
-LENGTH = 8
-PADS = 3
+LENGTH, PADS = 8, 3  # tokens: as short as such tests usually are
 
 
 def usual_tests_fail(model: Model, seed: int) -> bool:

@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from math import nan
 
+from rich.console import Console
+
 from redkey_reports.panels import Chart, Panel, Point, Span, intervals
 from redkey_reports.tables import Record, Table, by, measured
+from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell, interval
 
 # Scores can be compared, and so drawn on one scale, only if they agree in all of these.
@@ -24,6 +27,22 @@ def scores(records: list[Record]) -> Iterator[Panel]:
         columns = tuple(key for key in Table.of(designs).columns if key not in _OF_A_SCORE)
         if len(columns) > 1:
             yield Panel("The designs", table=Table.of(designs, columns), folded=True)
+
+
+def show(tables: dict[str, list[Record]], console: Console) -> None:
+    """Each experiment's scores and conclusion, and then the note that is about them all."""
+    notes = {n.get("experiment"): n["text"] for n in tables["notes"] if n["table"] == "lab"}
+    for name, alike in by(tables["lab"], "experiment").items():
+        show_table(list(map(_brief, alike)), console, f"{name}: {alike[0]['task']}")
+        console.print(f"{notes[name]}\n", soft_wrap=False)
+    if tables["lab"]:
+        console.print(notes[None], soft_wrap=False)
+
+
+def _brief(record: Record) -> Record:
+    ends = [f"{record[end]:.3f}" for end in ("low", "high") if record[end] is not None]
+    score = {"mean": f"{record['mean']:.3f}", "interval": " to ".join(ends)}
+    return {"design": record["design"], "metric": record["metric"]} | score
 
 
 def _metric_table(metric: str, records: list[Record]) -> Table:

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from typing import Any
 
+from rich.console import Console
+
 from redkey_reports.panels import Panel, bar
 from redkey_reports.tables import Record, Table, by, grouped
+from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell
 
 
 def panels(records: list[Record]) -> Iterator[Panel]:
     if not all(isinstance(record.get("right"), bool) for record in records):
         return
-    faults = [record for record in records if record.get("breaks")]
-    honest = [record for record in records if not record.get("breaks")]
+    faults, honest = _faults_and_honest(records)
     figures = {
         "faults caught": _share(faults, "right"),
         "caught by the usual tests": _share(faults, "baseline_caught"),
@@ -27,7 +29,38 @@ def panels(records: list[Record]) -> Iterator[Panel]:
         yield Panel("Missed or misjudged", table=Table.of(wrong, columns))
     if faults:
         yield Panel("Faults caught, by topic", table=_by_topic(faults))
-        yield Panel("Which claim caught which fault", table=_by_fault(faults), folded=True)
+        yield Panel(
+            "Which claim caught which fault", table=Table.of(_by_fault(faults)), folded=True
+        )
+
+
+def show(records: list[Record], console: Console, untripped: list[str] | None) -> None:
+    """`untripped` are the claims that no fault trips, if the whole catalogue was judged."""
+    faults, honest = _faults_and_honest(records)
+    if faults:
+        brief = [{k: v for k, v in row.items() if k != "description"} for row in _by_fault(faults)]
+        show_table(brief, console, "Which claim caught which fault")
+        console.print()
+    for r in records:
+        if not r["right"]:
+            also = f" (failed: {r['failed']})" if r["failed"] else ""
+            console.print(f"WRONG {r['specimen']}, seed {r['seed']}: {r['mistake']}{also}")
+    if untripped is not None:
+        console.print(f"Claims that no fault trips: {', '.join(untripped) or 'none'}.")
+    console.print()
+    totals = [*_totals("faults caught", faults, True), *_totals("false alarms", honest, False)]
+    show_table(totals, console, "Runs: each specimen under each seed")
+
+
+def _faults_and_honest(records: list[Record]) -> tuple[list[Record], list[Record]]:
+    return [r for r in records if r.get("breaks")], [r for r in records if not r.get("breaks")]
+
+
+def _totals(figure: str, records: list[Record], right: bool) -> Iterator[Record]:
+    """The usual tests are for models alone, so models get a line of their own."""
+    for subjects, models in (("models", True), ("other subjects", False)):
+        if alike := [r for r in records if (r["baseline_caught"] is not None) == models]:
+            yield {"": f"{figure}, {subjects}"} | _shares(alike, right)
 
 
 def _by_topic(faults: list[Record]) -> Table:
@@ -39,13 +72,17 @@ def _by_topic(faults: list[Record]) -> Table:
     return Table(("topic", "redkey", "", "usual tests", ""), rows)
 
 
-def _by_fault(faults: list[Record]) -> Table:
+def _by_fault(faults: list[Record]) -> list[Record]:
     rows = []
     for specimen, runs in by(faults, "specimen").items():
         claims = dict.fromkeys(claim for run in runs for claim in cell(run.get("failed")).split())
-        shares = _share(runs, "right"), _share(runs, "baseline_caught")
-        rows.append((specimen, runs[0].get("description"), ", ".join(claims), *shares))
-    return Table(("fault", "description", "caught by", "redkey", "usual tests"), rows)
+        fault = {"fault": specimen, "description": runs[0].get("description")}
+        rows.append(fault | {"caught by": ", ".join(claims)} | _shares(runs))
+    return rows
+
+
+def _shares(runs: list[Record], right: bool = True) -> Record:
+    return {"redkey": _share(runs, "right", right), "usual tests": _share(runs, "baseline_caught")}
 
 
 def _tried(records: list[Record], key: str) -> list[bool]:

@@ -2,26 +2,41 @@
 
 from collections.abc import Iterator
 
+from rich.console import Console
+
 from redkey_reports.panels import Chart, Panel, Point
 from redkey_reports.tables import Record, Table, by, measured
+from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell
 
 _CASE = ("work", "model", "batch", "length")
 
 
 def panels(records: list[Record]) -> Iterator[Panel]:
-    timed = [
-        r | {"ms": 1000 * r["seconds"]} for r in measured(records, "seconds") if r["seconds"] > 0
+    if timed := _in_milliseconds(records):
+        yield Panel(charts=list(_charts(timed)))
+        yield Panel("Milliseconds, by side", table=Table.of(_by_side(timed)))
+
+
+def show(tables: dict[str, list[Record]], console: Console) -> None:
+    timed = _in_milliseconds(tables["benchmarks"])
+    show_table(_by_side(timed), console, "Milliseconds, the median of all rounds")
+    if "ratios" in tables:
+        console.print()
+        show_table(tables["ratios"], console, "The reference over each other side, turn by turn")
+
+
+def _in_milliseconds(records: list[Record]) -> list[Record]:
+    timed = measured(records, "seconds")
+    return [record | {"ms": 1000 * record["seconds"]} for record in timed if record["seconds"] > 0]
+
+
+def _by_side(timed: list[Record]) -> list[Record]:
+    """One record for each case, with a column for each side."""
+    return [
+        {key: alike[0].get(key) for key in _CASE} | {cell(r.get("side")): r["ms"] for r in alike}
+        for alike in by(timed, *_CASE).values()
     ]
-    if not timed:
-        return
-    yield Panel(charts=list(_charts(timed)))
-    sides = list(by(timed, "side"))
-    rows = []
-    for alike in by(timed, *_CASE).values():
-        times = {cell(record.get("side")): record["ms"] for record in alike}
-        rows.append((*map(alike[0].get, _CASE), *map(times.get, sides)))
-    yield Panel("Milliseconds, by side", table=Table((*_CASE, *sides), rows))
 
 
 def _charts(timed: list[Record]) -> Iterator[Chart]:
