@@ -1,5 +1,7 @@
 """`redkey bench`: timings of the reference, of its peers, and of any subject."""
 
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,9 +10,7 @@ from redkey.cli._shared import JsonOption, Outputs, ReportOption, complain, cons
 from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
-    from redkey_properties.benchmarks.measure import Job
-
-_TARGETS = "redkey.targets:load"
+    from redkey_properties.benchmarks.measure import Group
 
 
 def command(
@@ -50,25 +50,25 @@ def command(
     from redkey.environment import recorded
     from redkey.targets import file_of
     from redkey_properties.benchmarks.measure import Record, measure
-    from redkey_properties.benchmarks.summary import side_by_side, summarise
-    from redkey_reports.terminal import show_table
+    from redkey_properties.benchmarks.summary import summarise
+    from redkey_reports.measurements.speed import show
 
     inputs = [file_of(target) for target in targets or []]
     outputs = Outputs(json, report, ("benchmarks", "ratios", "notes"), inputs)
-    jobs = _jobs(targets or [], checkpoint or [], peers, growth, data)
-    queue = [(turn, job) for turn in range(turns) for job in jobs if job.paired or not turn]
+    groups = _groups(targets or [], checkpoint or [], peers, growth, data)
+    queue = [(turn, group) for turn in range(turns) for group in groups if group.paired or not turn]
     samples: list[Record] = []
-    problems: dict[str, str] = {}  # the first job that each one stopped
+    problems: dict[str, str] = {}  # the first group that each one stopped
     complete = True
     try:
         with progress() as bar:
             task = bar.add_task("", total=len(queue))
-            for done, (turn, job) in enumerate(queue):
-                bar.update(task, completed=done, description=job.title)
-                found, problem = measure(job)
+            for done, (turn, group) in enumerate(queue):
+                bar.update(task, completed=done, description=group.title)
+                found, problem = measure(group)
                 samples += [sample | {"turn": turn} for sample in found]
                 if problem:
-                    problems.setdefault(problem, job.title)
+                    problems.setdefault(problem, group.title)
     except KeyboardInterrupt:
         complete = False
 
@@ -77,42 +77,38 @@ def command(
         outputs.save(recorded(tables=tables, complete=complete))  # before a pipe can close
         out = console()
         out.width = out.width if out.is_terminal else 200  # a log has no edge to fold at
-        show_table(
-            side_by_side(tables["benchmarks"]), out, "Milliseconds, the median of all rounds"
-        )
-        if "ratios" in tables:
-            out.print()
-            show_table(tables["ratios"], out, "The reference over each other side, turn by turn")
+        show(tables, out)
     for problem, title in problems.items():
         complain(f"{title} was not timed in full. {problem}")
     if problems or not complete:
         raise typer.Exit(2 if problems else 130)
 
 
-def _jobs(
+def _groups(
     targets: list[str], checkpoints: list[str], peers: bool, growth: bool, data: bool
-) -> list["Job"]:
+) -> list["Group"]:
     from importlib.util import find_spec
 
     from redkey.adapters.hub import locate
+    from redkey.targets import load
     from redkey_impl.checkpoints.inventory import take_inventory
-    from redkey_properties.benchmarks import objectives, plans
+    from redkey_properties.benchmarks import groups, objectives
+    from redkey_properties.benchmarks.work import Side
 
     if peers and not checkpoints:
         raise UsageError("--peers needs a --checkpoint to compare on.")
     if peers and not (find_spec("torch") and find_spec("transformers")):
         raise UsageError('--peers needs transformers. In a clone of redkey: pip install ".[hf]"')
-    jobs = objectives.data_jobs() if data else []
+    chosen = objectives.data_groups() if data else []
     for target in targets:
-        jobs += plans.subject_jobs(_TARGETS, target, growth, "", "subject")
-        jobs.append(plans.verdict_job(_TARGETS, target, "subject"))
+        side = Side("subject", target, partial(load, target))
+        chosen += [*groups.call_groups(side, growth), groups.verdict_group(side)]
     for name in checkpoints:
         folder = locate(name)
         take_inventory(folder)  # refuses a damaged one before the long work
-        jobs += plans.checkpoint_jobs(name, folder, ["transformers"] * peers, growth)
-        graphs = [
-            path for path in (folder / "model.onnx", folder / "onnx/model.onnx") if path.exists()
-        ]
-        if peers and graphs:
-            jobs += plans.subject_jobs(_TARGETS, str(graphs[0]), growth, name, "onnxruntime")
-    return jobs or plans.tiny_jobs()
+        chosen += groups.checkpoint_groups(name, folder, peers, growth)
+        graph = next(filter(Path.exists, (folder / "model.onnx", folder / "onnx/model.onnx")), None)
+        if peers and graph:
+            side = Side("onnxruntime", name, partial(load, str(graph)))
+            chosen += groups.call_groups(side, growth)
+    return chosen or groups.tiny_groups()

@@ -1,4 +1,4 @@
 """Timings, taken by pytest-benchmark with each side in a process of its own.
 
-To add a benchmark, write a function that yields `Case`s, and name it in a `Job` in `plans`.
+To add one, write a function that yields `Benchmark`s, and put it in a `Group` in `groups`.
 """

@@ -1,6 +1,6 @@
 """The floor: the reference's matrix products, with everything between them left out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,8 +9,8 @@ import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_impl.fast_ops import FastOps
-from redkey_properties.benchmarks.cases import Case, model_cases
 from redkey_properties.benchmarks.sides import reference_model
+from redkey_properties.benchmarks.work import Benchmark, Sizes, model_calls
 from redkey_properties.reference.models import as_subject
 
 
@@ -40,13 +40,13 @@ class Recorder(FastOps):
         return scores
 
 
-def floor_cases(source: str, works: Sequence[str], model: str) -> Iterator[Case]:
+def floor(source: str, model: str) -> Iterator[Benchmark]:
     recorder = Recorder()
     subject = as_subject(replace(reference_model(source), ops=recorder))
-    for case in model_cases(subject, model, "floor", works):
+    for benchmark in model_calls(subject, model, "floor", Sizes.USUAL):
         recorder.products = []
-        case.run()
-        yield replace(case, run=partial(_multiply, recorder.products))
+        benchmark.run()
+        yield replace(benchmark, run=partial(_multiply, recorder.products))
 
 
 def _multiply(products: list[Callable[[], Any]]) -> None:

@@ -2,17 +2,11 @@
 
 from collections.abc import Iterator
 
-from redkey_properties.benchmarks.cases import Case
-from redkey_properties.engine.options import Options
-from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.benchmarks.work import Benchmark, time_to_verdict
 from redkey_properties.selftest.catalogue import ports
 
 
-def port_cases() -> Iterator[Case]:
+def diagnoses() -> Iterator[Benchmark]:
     # An unexplained fault is the worst case: every single cause and pair is tried, in vain.
-    for name, build in (
-        ("tiny bert port, named", ports.port_with_tanh_gelu),
-        ("tiny t5 port, unexplained", ports.port_with_capped_scores),
-    ):
-        run = SubjectRun(build(), Options()).run
-        yield Case("time to a verdict", name, "reference", run, warm=False)
+    yield time_to_verdict(ports.port_with_tanh_gelu(), "tiny bert port, named", "reference")
+    yield time_to_verdict(ports.port_with_capped_scores(), "tiny t5 port, unexplained", "reference")

@@ -26,7 +26,7 @@ def reference(source: str) -> list[Subject]:
     return [as_subject(reference_model(source))]
 
 
-def reference_masker(_: str) -> list[Subject]:
+def reference_masker() -> list[Subject]:
     return [masker()]
 
 

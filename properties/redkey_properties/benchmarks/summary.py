@@ -40,13 +40,6 @@ def _ratios(rounds: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def side_by_side(timings: list[Record]) -> list[Record]:
-    """One row for each case, with a column of milliseconds for each side."""
-    frame = pd.DataFrame(timings).astype({"batch": "Int64", "length": "Int64"})
-    by_side = frame.set_index([*_CASE, "side"])["seconds"].unstack("side")
-    return _records(1000 * by_side)
-
-
 def _records(frame: pd.DataFrame) -> list[Record]:
     rows: list[Any] = frame.reset_index().to_dict("records")
     return [{key: None if pd.isna(value) else value for key, value in row.items()} for row in rows]

@@ -1,0 +1,126 @@
+"""What is timed, for any subject."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from redkey_properties.engine import frameworks
+from redkey_properties.engine.options import Options
+from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_spec.claims import output
+from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.models import Model, Writer
+
+LENGTH, BATCH = 128, 8
+PROMPT, WRITTEN = 16, 32  # tokens, in decoding
+LONGEST = 2048  # where growth stops, for a model whose own limit is further still
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    work: str
+    model: str
+    side: str
+    run: Callable[[], Any]
+    batch: int | None = None
+    length: int | None = None
+    warm: bool = True  # if not, it is run once: the first call is what a user waits for
+
+
+class Side(NamedTuple):
+    """One implementation of a model. `load` runs in the process that times it."""
+
+    name: str
+    model: str
+    load: Callable[[], list[Subject]]
+
+    def subjects(self) -> Iterator[tuple[str, Subject]]:
+        subjects = self.load()
+        for number, subject in enumerate(subjects, 1):
+            numbered = f"{self.model} #{number} {subject.name}".rstrip()
+            yield numbered if len(subjects) > 1 else self.model, subject
+
+
+class Sizes(Flag):
+    USUAL = auto()  # one row, a batch, and cached decoding
+    GROWING = auto()  # lengths and batches in powers of two, and uncached decoding
+
+
+def verdicts(side: Side) -> Iterator[Benchmark]:
+    for name, subject in side.subjects():
+        yield time_to_verdict(subject, name, side.name)
+
+
+def time_to_verdict(subject: Subject, name: str, side: str, alone: bool = False) -> Benchmark:
+    """If it is `alone` in its process, the peak memory is its own."""
+
+    def check() -> dict[str, float]:
+        SubjectRun(subject, Options()).run()
+        return peak_memory() if alone else {}
+
+    return Benchmark("time to a verdict", name, side, check, warm=False)
+
+
+def peak_memory() -> dict[str, float]:
+    """Only Linux tells a process's own peak: getrusage counts its parent's too."""
+    status = Path("/proc/self/status")
+    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text() if status.exists() else "")
+    return {"peak_mb": int(peak[1]) / 1024} if peak else {}
+
+
+def calls(side: Side, sizes: Sizes) -> Iterator[Benchmark]:
+    for name, subject in side.subjects():
+        if isinstance(subject, Model):
+            yield from model_calls(subject, name, side.name, sizes)
+
+
+def _forward_shapes(max_length: int, sizes: Sizes) -> list[tuple[int, int]]:
+    """Each is (batch, length)."""
+    length, longest = min(LENGTH, max_length), min(LONGEST, max_length)
+    shapes = {(1, length), (BATCH, length)} if Sizes.USUAL in sizes else set()
+    if Sizes.GROWING in sizes:
+        shapes |= {(1, min(2**power, longest)) for power in range(3, longest.bit_length() + 1)}
+        shapes |= {(2**power, length) for power in range(5)}
+    return sorted(shapes)
+
+
+def model_calls(subject: Model, name: str, side: str, sizes: Sizes) -> Iterator[Benchmark]:
+    runner = ModelRunner(SubjectRun(subject, Options()).context(output.shape, avoided={}))
+    for batch, length in _forward_shapes(subject.max_length, sizes):
+        inputs = runner.build_inputs(InputCase(length, batch, source=length * runner.has_source))
+        forward = partial(_last_output, runner, inputs)
+        yield Benchmark("forward", name, side, forward, batch, length)
+
+    if not isinstance(subject, Writer) or subject.generate is None:
+        return
+    prompt, count = min(PROMPT, subject.max_length // 2), min(WRITTEN, subject.max_length // 2)
+    inputs = runner.build_inputs(InputCase(prompt, source=prompt * runner.has_source))
+    if Sizes.USUAL in sizes:
+        given = inputs.source if runner.has_source else inputs.ids
+        generate = partial(runner.call, "generate", inputs, given, count)
+        yield Benchmark("cached decoding", name, side, generate, 1, count)
+    if Sizes.GROWING in sizes:
+        start = 1 if runner.has_source else prompt
+        whole = runner.build_inputs(InputCase(start + count, source=prompt * runner.has_source))
+        rerun = partial(_rerun, runner, whole, start)
+        yield Benchmark("uncached decoding", name, side, rerun, 1, count)
+
+
+def _last_output(runner: ModelRunner, inputs: Any) -> Any:
+    """Reading a result also waits for a device that works in the background."""
+    return frameworks.to_numpy(frameworks.unwrap(runner.returned(inputs))[0][-1])
+
+
+def _rerun(runner: ModelRunner, inputs: Any, start: int) -> None:
+    """Greedy decoding with a full pass for each token."""
+    inputs = replace(inputs, ids=inputs.ids.copy())
+    for slot in range(start, inputs.ids.shape[1]):
+        inputs.ids[0, slot] = np.argmax(_last_output(runner, inputs.part(slots=slice(slot))))
