@@ -25,7 +25,7 @@ LONGEST_SOURCE = 8192  # tokens, for T5, which has no table of positions to end 
 
 
 @dataclass(frozen=True)
-class Job:
+class Query:
     """One text, or a pair of them, before one model."""
 
     folder: Path
@@ -52,71 +52,71 @@ class Job:
         return [slot for slot, token in enumerate(self.encoding.ids) if token in mask_ids]
 
 
-def fill(job: Job) -> Answer:
-    if not job.masks():
-        word = "<mask>" if job.tokenizer.token_to_id("[MASK]") is None else "[MASK]"
+def fill(query: Query) -> Answer:
+    if not query.masks():
+        word = "<mask>" if query.tokenizer.token_to_id("[MASK]") is None else "[MASK]"
         raise UsageError(f"The text has no {word} to fill. Add one, or choose another --task.")
-    chances = _softmax(job.model.logits(job.hidden()[0, job.masks()]))  # [masks, V]
+    chances = _softmax(query.model.logits(query.hidden()[0, query.masks()]))  # [masks, V]
     return [
-        {"mask": number, "token": job.tokenizer.decode([token], False).strip(), "p": row[token]}
+        {"mask": number, "token": query.tokenizer.decode([token], False).strip(), "p": row[token]}
         for number, row in enumerate(chances, 1)
         for token in np.argsort(-row)[:CANDIDATES]
     ]
 
 
-def next_sentence(job: Job) -> Answer:
-    return _ranked(("follows", "random"), _softmax(job.model.next_sentence(job.hidden())[0]))
+def next_sentence(query: Query) -> Answer:
+    return _ranked(("follows", "random"), _softmax(query.model.next_sentence(query.hidden())[0]))
 
 
-def classify(job: Job) -> Answer:
-    logits, labels = job.model.classify(job.hidden())[0], job.model.config.labels
-    problem = read_json(job.folder / "config.json").get("problem_type")
+def classify(query: Query) -> Answer:
+    logits, labels = query.model.classify(query.hidden())[0], query.model.config.labels
+    problem = read_json(query.folder / "config.json").get("problem_type")
     if len(labels) == 1 or problem == "regression":
         return [{"label": label, "score": x} for label, x in zip(labels, logits, strict=True)]
     independent = problem == "multi_label_classification"
     return _ranked(labels, (1 + np.tanh(logits / 2)) / 2 if independent else _softmax(logits))
 
 
-def tag(job: Job) -> Answer:
+def tag(query: Query) -> Answer:
     """A word takes the label of its first piece, and an I- word goes on with the one before."""
-    chances = _softmax(job.model.linear("task", job.hidden())[0])  # [T, labels]
+    chances = _softmax(query.model.linear("task", query.hidden())[0])  # [T, labels]
     spans: list[tuple[str, int, int, list[float]]] = []
-    for word in dict.fromkeys(word for word in job.encoding.word_ids if word is not None):
-        row = chances[job.encoding.word_ids.index(word)]
-        label = job.model.config.labels[row.argmax()]
+    for word in dict.fromkeys(word for word in query.encoding.word_ids if word is not None):
+        row = chances[query.encoding.word_ids.index(word)]
+        label = query.model.config.labels[row.argmax()]
         kind = label.removeprefix("B-").removeprefix("I-")
-        start, end = job.encoding.word_to_chars(word)
+        start, end = query.encoding.word_to_chars(word)
         scores = [row.max()]
         if label.startswith("I-") and spans and spans[-1][0] == kind:
             _, start, _, earlier = spans.pop()
             scores += earlier
         spans.append((kind, start, end, scores))
     return [
-        {"text": job.text[start:end].strip(), "label": kind, "p": np.mean(scores)}
+        {"text": query.text[start:end].strip(), "label": kind, "p": np.mean(scores)}
         for kind, start, end, scores in spans
         if kind != "O"
     ]
 
 
-def answer(job: Job) -> Answer:
+def answer(query: Query) -> Answer:
     """The likeliest span of the passage. Pointing at the first token means that there is none."""
-    passage = np.array([part == 1 for part in job.encoding.sequence_ids])
+    passage = np.array([part == 1 for part in query.encoding.sequence_ids])
     slots = np.arange(len(passage))
-    logits = job.model.linear("task", job.hidden())[0].T  # [start or end, T]
+    logits = query.model.linear("task", query.hidden())[0].T  # [start or end, T]
     starts, ends = _softmax(np.where(passage | (slots == 0), logits, -np.inf))
     length = slots - slots[:, None]
     allowed = np.outer(passage, passage) & (length >= 0) & (length < LONGEST_ANSWER)
     allowed[0, 0] = True
     chances = np.outer(starts, ends) * allowed
     first, last = np.unravel_index(chances.argmax(), chances.shape)
-    span = slice(job.encoding.offsets[first][0], job.encoding.offsets[last][1])
-    text = (job.second or "")[span].strip() if passage[first] else None
+    span = slice(query.encoding.offsets[first][0], query.encoding.offsets[last][1])
+    text = (query.second or "")[span].strip() if passage[first] else None
     return [{"answer": text, "p": chances[first, last]}]
 
 
-def embed(job: Job) -> Answer:
+def embed(query: Query) -> Answer:
     """The mean of the tokens' vectors, or what a sentence-transformers folder asks for."""
-    hidden, path = job.hidden()[0], job.folder / "1_Pooling" / "config.json"
+    hidden, path = query.hidden()[0], query.folder / "1_Pooling" / "config.json"
     pooled = {"mean": hidden.mean(0), "cls": hidden[0], "max": hidden.max(0)}
     settings = read_json(path) if path.exists() else {}
     modes = [
@@ -124,7 +124,7 @@ def embed(job: Job) -> Answer:
         for key, value in settings.items()
         if key.startswith("pooling_mode") and value
     ] or ["mean"]
-    modules = _sentence_modules(job.folder)
+    modules = _sentence_modules(query.folder)
     unknown = [
         *modes[1:],
         *{*modes} - {*pooled},
@@ -132,7 +132,7 @@ def embed(job: Job) -> Answer:
     ]
     if unknown:
         raise UsageError(
-            f"{job.folder} pools with {unknown[0]}, which the reference does not have."
+            f"{query.folder} pools with {unknown[0]}, which the reference does not have."
         )
     vector = pooled[modes[0]]
     return [{"vector": vector / np.linalg.norm(vector) if "Normalize" in modules else vector}]
@@ -147,22 +147,23 @@ def _sentence_modules(folder: Path) -> set[str]:
         raise UsageError(f"{path} must list modules, each with its type. Save it again.") from None
 
 
-def write(job: Job) -> Answer:
+def write(query: Query) -> Answer:
     """Greedily, up to the end token or the model's last position."""
-    config, continuing = job.model.config, len(job.model.config.stacks) == 1
-    prompt = job.encoding.ids if continuing else []
+    config, continuing = query.model.config, len(query.model.config.stacks) == 1
+    prompt = query.encoding.ids if continuing else []
     room = config.max_length - max(len(prompt) - 1, 0)
-    count = min(job.count, room) if config.layout.learned_positions else job.count
-    new = job.model.generate(job.ids, count)[0].tolist()
+    count = min(query.count, room) if config.layout.positions == "table" else query.count
+    new = query.model.generate(query.ids, count)[0].tolist()
     new = new[: new.index(config.eos_id)] if config.eos_id in new else new
-    new = [token for token in new if token != job.tokenizer.token_to_id("<s>")]
-    return [{"text": job.tokenizer.decode(prompt + new, False)}]  # sentinels stay
+    new = [token for token in new if token != query.tokenizer.token_to_id("<s>")]
+    return [{"text": query.tokenizer.decode(prompt + new, False)}]  # sentinels stay
 
 
 class Task(NamedTuple):
-    run: Callable[[Job], Answer]
+    run: Callable[[Query], Answer]
     suits: Callable[[Config], bool]
     texts: tuple[int, ...] = (1,)  # how many it takes
+    pair: str = "two texts"  # what it calls two
 
 
 def _writes(*stacks: str) -> Callable[[Config], bool]:
@@ -175,7 +176,7 @@ TASKS = {
     "next-sentence": Task(next_sentence, lambda c: c.task in ("pretraining", "nsp"), (2,)),
     "classify": Task(classify, lambda config: config.task == "classify", (1, 2)),
     "tag": Task(tag, lambda config: config.task == "tag"),
-    "answer": Task(answer, lambda config: config.task == "answer", (2,)),
+    "answer": Task(answer, lambda c: c.task == "answer", (2,), "a question and then a passage"),
     "continue": Task(write, _writes("decoder")),
     "text-to-text": Task(write, _writes("encoder", "decoder")),
     "embed": Task(embed, lambda config: True),
@@ -195,25 +196,25 @@ def run(
     if any("\ud800" <= character <= "\udfff" for character in text + (second or "")):
         raise UsageError("The text is not valid Unicode. Pass it as UTF-8.")
     tokenizer, model = load_tokenizer(folder), checkpoints.load(folder)
-    job = Job(folder, model, tokenizer, text, second, tokenizer.encode(text, second), count)
-    task = _choose(job, task)
-    if 1 + (second is not None) not in TASKS[task].texts:
-        pair = "a question and then a passage" if task == "answer" else "two texts"
-        raise UsageError(f"The task {task} takes {pair if second is None else 'one text'}.")
-    limit = model.config.max_length if model.config.layout.learned_positions else LONGEST_SOURCE
-    if not 0 < len(job.encoding.ids) <= limit:
-        raise UsageError(f"The text has {len(job.encoding.ids):,} tokens. Give 1 to {limit:,}.")
-    return [{key: _plain(value) for key, value in row.items()} for row in TASKS[task].run(job)]
+    query = Query(folder, model, tokenizer, text, second, tokenizer.encode(text, second), count)
+    name = _choose(query, task)
+    chosen = TASKS[name]
+    if (1 if second is None else 2) not in chosen.texts:
+        raise UsageError(f"The task {name} takes {chosen.pair if second is None else 'one text'}.")
+    limit = model.config.max_length if model.config.layout.positions == "table" else LONGEST_SOURCE
+    if not 0 < len(query.encoding.ids) <= limit:
+        raise UsageError(f"The text has {len(query.encoding.ids):,} tokens. Give 1 to {limit:,}.")
+    return [{key: _plain(value) for key, value in row.items()} for row in chosen.run(query)]
 
 
 def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _choose(job: Job, asked: str | None) -> str:
-    suited = [name for name, task in TASKS.items() if task.suits(job.model.config)]
+def _choose(query: Query, asked: str | None) -> str:
+    suited = [name for name, task in TASKS.items() if task.suits(query.model.config)]
     if asked is None:
-        a_pair = job.second is not None and not job.masks() and "next-sentence" in suited
+        a_pair = query.second is not None and not query.masks() and "next-sentence" in suited
         return "next-sentence" if a_pair else suited[0]
     if asked not in suited:
         raise UsageError(f"This checkpoint has no head for {asked}. It can: {', '.join(suited)}.")

@@ -6,7 +6,7 @@ import pytest
 
 import redkey
 from redkey import targets
-from redkey.adapters.hf import loading as hf
+from redkey.adapters import hf
 
 pytestmark = pytest.mark.peer
 

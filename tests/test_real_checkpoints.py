@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey import inference as tasks
+from redkey import inference
 from redkey.adapters import hub
 from redkey.adapters.vocabulary import load_tokenizer, special_tokens
 from redkey_impl.checkpoints.files import read_json
@@ -34,7 +34,7 @@ def folder_of(name):
 
 
 def run(name, *texts, **options):
-    return tasks.run(folder_of(name), *texts, **options)
+    return inference.run(folder_of(name), *texts, **options)
 
 
 def peer(kind, name):

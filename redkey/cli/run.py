@@ -23,11 +23,11 @@ def command(
     as_json: Annotated[bool, typer.Option("--as-json", help="Print JSON records.")] = False,
 ) -> None:
     """Run a checkpoint on a text with the NumPy reference."""
-    from redkey import inference as tasks
+    from redkey import inference
     from redkey.adapters import hub
 
-    tasks.require_known(task)
-    answer = tasks.run(hub.locate(checkpoint), text, second, task, tokens)
+    inference.require_known(task)
+    answer = inference.run(hub.locate(checkpoint), text, second, task, tokens)
     if as_json:
         print(json.dumps(answer))
     else:

@@ -49,7 +49,8 @@ def command(
     outputs = _shared.Outputs(json_file, report, ("results", "statistics", "unreached"))
     import_optional("torch", "hf")
     names = architectures(only or [])
-    local = min(len(names), (os.cpu_count() or 1) * (not tx) if jobs is None else jobs)
+    if jobs is None:
+        jobs = 0 if tx else os.cpu_count() or 1
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
     with _shared.progress() as bar:
@@ -57,7 +58,7 @@ def command(
         survey = Survey(
             names, options, timeout, lambda name: bar.update(task, advance=1, description=name)
         )
-        run = survey.run([*["popen"] * local, *(tx or [])])
+        run = survey.run([*["popen"] * min(jobs, len(names)), *(tx or [])])
     try:
         summary.show(run, _shared.console())
     finally:  # a closed pipe must not lose the run

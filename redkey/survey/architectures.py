@@ -15,7 +15,6 @@ _AUTOS = {
     "causal": "AutoModelForCausalLM",
     "masked": "AutoModelForMaskedLM",
 }
-_WAYS = ("eager", "sdpa")
 # What a default configuration may leave for the checkpoint to say, though the model needs it.
 _BLANKS = {
     "vocab_size": 1000,
@@ -63,15 +62,14 @@ def architectures(patterns: list[str]) -> list[str]:
 
 def subjects(architecture: str) -> list[Model]:
     """One for eager attention, and one for sdpa if the architecture has it."""
-    transformers, (head, model_type) = (
-        import_optional("transformers", "hf"),
-        architecture.split("/"),
-    )
+    transformers = import_optional("transformers", "hf")
+    head, model_type = architecture.split("/")
     build = getattr(transformers, _AUTOS[head]).from_config
     configure = partial(_configuration, model_type, causal=head == "causal")
     try:
         has_sdpa = getattr(transformers, classes_of(_AUTOS[head])[model_type])._supports_sdpa
-        builds = {way: partial(build, attn_implementation=way) for way in _WAYS[: 1 + has_sdpa]}
+        ways = ("eager", "sdpa") if has_sdpa else ("eager",)
+        builds = {way: partial(build, attn_implementation=way) for way in ways}
         return [tiny_subject(builds[way], configure(), f"{architecture}/{way}") for way in builds]
     except Exception as error:  # each architecture refuses in its own way
         reason = f"No tiny copy runs on text alone ({gist(error)})"

@@ -24,9 +24,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if hasattr(
-        config, "workerinput"
-    ):  # before it imports torch; tiny models gain nothing by threads
+    # Before a worker imports torch: tiny models gain nothing by threads.
+    if hasattr(config, "workerinput"):
         os.environ.update(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 

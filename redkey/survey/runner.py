@@ -75,14 +75,13 @@ class Survey:
 
     def _report(self) -> Report:
         known, runs = known_failures(), dict(sorted(self.found.items()))
+
+        def excuse(name: str, result: Result) -> str:
+            lost = result.subject == name  # a lost worker is filed under its architecture's name
+            return known.get((name, result.claim), "") if result.verdict.broken and not lost else ""
+
         results = [
-            replace(
-                result,
-                again=self._again(name),
-                # A lost worker is filed under the architecture's own name, and is never excused.
-                expected=known.get((name, result.claim), "")
-                * (result.verdict.broken and result.subject != name),
-            )
+            replace(result, again=self._again(name), expected=excuse(name, result))
             for name, run in runs.items()
             for result in run.results
         ]

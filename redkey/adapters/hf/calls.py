@@ -41,29 +41,24 @@ class Calls:
     @property
     def arguments(self) -> dict[str, str]:
         """The model's name for each extra."""
-        return {
-            "keep": "attention_mask",
-            "positions": "position_ids",
-            "segments": "token_type_ids",
-        }
+        return {"keep": "attention_mask", "positions": "position_ids", "segments": "token_type_ids"}
 
-    def offer(self, function: str, extras: Collection[str]) -> Function:
+    def offer(self, method: Function, extras: Collection[str]) -> Function:
         """One of the methods, as a function that names only these extras."""
-        method = getattr(self, function)
         signature = inspect.signature(method)
         named = [
             parameter
             for name, parameter in signature.parameters.items()
             if parameter.default is parameter.empty or name in extras
         ]
-        call = partial(method)
-        # From the module that a function belongs to, redkey learns its device and its mode.
-        vars(call).update(__signature__=signature.replace(parameters=named), __self__=self.model)
+        call = partial(method)  # through which `torch_modules` finds us, and so the model
+        vars(call)["__signature__"] = signature.replace(parameters=named)
         return call
 
     def _inputs(self, **extras: Any) -> dict[str, Any]:
+        offsets = {"positions": self.first_position}
         return {
-            self.arguments[name]: value + self.first_position * (name == "positions")  # as int64
+            self.arguments[name]: value + offsets.get(name, 0)  # adding makes a mask int64
             for name, value in extras.items()
             if value is not None
         }

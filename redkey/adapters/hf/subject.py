@@ -60,7 +60,8 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
             f"The head of {type(model).__name__} may refuse redkey's rows, and a wrapper always "
             "runs it. Wrap the model's `base_model` instead."
         )
-    calls = (TwoStacks if kind is EncoderDecoder else OneStack)(
+    stacks: type[OneStack | TwoStacks] = TwoStacks if kind is EncoderDecoder else OneStack
+    calls = stacks(
         model if has_head or below_head else model.base_model,
         _first_position(model),
         {
@@ -76,12 +77,13 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         extras.discard("segments")
     if kind is Encoder and "keep" not in extras:  # `pad_id` would say that it reads it from the ids
         tokens["pad_id"] = None
-    offered = {
-        "forward": True,
-        "encode": True,
-        "step": not below_head and calls.cache_name and calls.returns(calls.cache_name),
-        "generate": has_head and model.can_generate(),
-        "loss": has_head and calls.takes("labels"),
+    can_step = not below_head and calls.cache_name and calls.returns(calls.cache_name)
+    methods = {
+        "forward": calls.forward,
+        "encode": calls.encode if isinstance(calls, TwoStacks) else None,
+        "step": calls.step if can_step else None,
+        "generate": calls.generate if has_head and model.can_generate() else None,
+        "loss": calls.loss if has_head and calls.takes("labels") else None,
     }
     counts_slots = _position_tables(model) and "positions" not in extras
     facts = {
@@ -95,7 +97,7 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
         **_window(config, kind),
         **_chunk(config),
-        **{name: calls.offer(name, extras) for name in kind.CALLS if offered[name]},
+        **{name: calls.offer(method, extras) for name in kind.CALLS if (method := methods[name])},
     }
     return kind(**facts | keywords)
 

@@ -1,1 +1,5 @@
 """ONNX graphs, as subjects."""
+
+from redkey.adapters.onnx.subject import from_onnx
+
+__all__ = ["from_onnx"]

@@ -67,28 +67,30 @@ def _settings(path: Path) -> Settings:
 
 def _kind(model: OnnxModel, settings: Settings, declared: Any) -> type[Model]:
     """It is never inferred from what the graph computes: a leaky decoder is no encoder."""
-    evident = "encoder-decoder" if model.has_source else "decoder" if model.presents else None
-    name = declared or evident or _configured_kind(model, settings)
-    if name is None:
+    evident = EncoderDecoder if model.has_source else Decoder if model.presents else None
+    if not declared:
+        if kind := evident or _configured_kind(model, settings):
+            return kind
         raise _untold(model, "kind", "encoder or kind=decoder")
-    name = str(name).lower().replace("_", "-").replace("encoderdecoder", "encoder-decoder")
+    name = str(declared).lower().replace("_", "-").replace("encoderdecoder", "encoder-decoder")
     if name not in _KINDS:
         raise UsageError(f"kind can't be {name!r}. {suggest(name, _KINDS)}")
-    if name not in ([evident] if evident else ["encoder", "decoder"]):
-        usual = {"decoder": "a decoder", None: "one stack"}.get(evident, "an encoder-decoder")
-        raise UsageError(f"kind is {name}, but {model.graph.path} has the inputs of {usual}.")
+    if _KINDS[name] not in ([evident] if evident else [Encoder, Decoder]):
+        usual = {Decoder: "a decoder", EncoderDecoder: "an encoder-decoder", None: "one stack"}
+        path = model.graph.path
+        raise UsageError(f"kind is {name}, but {path} has the inputs of {usual[evident]}.")
     return _KINDS[name]
 
 
-def _configured_kind(model: OnnxModel, settings: Settings) -> str | None:
+def _configured_kind(model: OnnxModel, settings: Settings) -> type[Model] | None:
     classes, family = str(settings.get("architectures")), str(settings.get("model_type"))
     if settings.get("is_decoder") or re.search("CausalLM|LMHeadModel'", classes) or "gpt" in family:
         # An old T5 is a "WithLMHeadModel" too.
-        return "encoder" if settings.get("is_encoder_decoder") else "decoder"
+        return Encoder if settings.get("is_encoder_decoder") else Decoder
     # Of an encoder-decoder, only the encoder needs no second input.
     signs = settings.get("is_encoder_decoder"), "MaskedLM" in classes, "type_vocab_size" in settings
     if any(signs) or "bert" in family or ("segments" in model.roles and not settings):
-        return "encoder"
+        return Encoder
     return None
 
 
@@ -103,7 +105,7 @@ def _length(model: OnnxModel, settings: Settings) -> int | None:
     rows = rows or model.graph.position_rows
     # RoBERTa's line, whose pad id is 1, and BART keep two rows before position 0: 514, 1026.
     offset = settings.get("pad_token_id") == 1 and not settings.get("is_encoder_decoder")
-    return rows and rows - 2 * (offset or rows % 8 == 2)
+    return rows - 2 if rows and (offset or rows % 8 == 2) else rows
 
 
 def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any]:
