@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from redkey import expectations
-from redkey.adapters.process import subject as process
+from redkey.adapters import process
 from redkey.request import Request, Subjects
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
