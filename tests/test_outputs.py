@@ -3,7 +3,7 @@
 import pytest
 
 from redkey import Report, Result, UsageError, Verdict
-from redkey.cli._shared import Outputs
+from redkey.cli._shared import Destination
 
 RUN = Report(results=(Result("s", "cache.steps", Verdict.PASS),), tables={"power": [{"a": 1}]})
 TABLES = ("results", "statistics", "power")
@@ -15,9 +15,9 @@ MINE = '{"format": 1, "results": []}'
 )
 def test_a_folder_s_file_is_replaced_only_if_it_is_ours(tmp_path, name):
     for _ in range(2):
-        Outputs(tmp_path / "run.json", tmp_path, TABLES).save(RUN)
+        Destination(tmp_path / "run.json", tmp_path, TABLES).save(RUN)
     (tmp_path / name).write_text(MINE)
-    for attempt in (lambda: Outputs(None, tmp_path, TABLES), lambda: RUN.write(tmp_path)):
+    for attempt in (lambda: Destination(None, tmp_path, TABLES), lambda: RUN.write(tmp_path)):
         with pytest.raises(UsageError, match=f"{name} has contents that redkey did not write"):
             attempt()
     assert (tmp_path / name).read_text() == MINE
@@ -36,7 +36,7 @@ def test_json_replaces_only_an_empty_file_or_a_run(tmp_path):
     RUN.save(path)
     RUN.save(path)
     path.write_text(MINE)
-    for attempt in (lambda: Outputs(path, None, TABLES), lambda: RUN.save(path)):
+    for attempt in (lambda: Destination(path, None, TABLES), lambda: RUN.save(path)):
         with pytest.raises(UsageError, match="did not write"):
             attempt()
     assert path.read_text() == MINE
@@ -46,6 +46,6 @@ def test_an_input_or_another_output_is_never_the_place(tmp_path):
     (tmp_path / "known.txt").touch()
     (tmp_path / "link").symlink_to("known.txt")
     with pytest.raises(UsageError, match="is an input"):
-        Outputs(tmp_path / "link", None, TABLES, [tmp_path / "known.txt"])
+        Destination(tmp_path / "link", None, TABLES, [tmp_path / "known.txt"])
     with pytest.raises(UsageError, match="would both write"):
-        Outputs(tmp_path / "index.html", tmp_path, TABLES)
+        Destination(tmp_path / "index.html", tmp_path, TABLES)

@@ -86,7 +86,7 @@ def until_interrupted() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Destination:
     """Where a run is saved. Make it before the work: it refuses a place that is not free."""
 
     json: Path | None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redkey.cli._shared import JsonOption, Outputs, ReportOption, complain, console, progress
+from redkey.cli._shared import Destination, JsonOption, ReportOption, complain, console, progress
 from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def command(
     from redkey_reports.measurements.speed import show
 
     inputs = [file_of(target) for target in targets or []]
-    outputs = Outputs(json, report, ("benchmarks", "ratios", "notes"), inputs)
+    destination = Destination(json, report, ("benchmarks", "ratios", "notes"), inputs)
     groups = _groups(targets or [], checkpoint or [], peers, growth, data)
     queue = [(turn, group) for turn in range(turns) for group in groups if group.paired or not turn]
     samples: list[Record] = []
@@ -74,7 +74,7 @@ def command(
 
     if samples:
         tables = summarise(samples)
-        outputs.save(recorded(tables=tables, complete=complete))  # before a pipe can close
+        destination.save(recorded(tables=tables, complete=complete))  # before a pipe can close
         out = console()
         out.width = out.width if out.is_terminal else 200  # a log has no edge to fold at
         show(tables, out)

@@ -35,7 +35,7 @@ def command(
             raise UsageError(f"There is no experiment {name!r}. {suggest(name, STUDIES)}")
     studies = {name: study for name, study in STUDIES.items() if not only or name in only}
     due = list(dict.fromkeys(e for study in studies.values() for e in study.designs.values()))
-    outputs = _shared.Outputs(json_file, report, ("lab", "curves", "notes"))
+    destination = _shared.Destination(json_file, report, ("lab", "curves", "notes"))
 
     done = {}
     processes = (os.cpu_count() or 1) if jobs is None else jobs
@@ -49,7 +49,7 @@ def command(
     try:
         show(tables, _shared.console())
     finally:  # a closed pipe must not lose the run
-        outputs.save(recorded(seed=seed, complete=complete, tables=tables))
+        destination.save(recorded(seed=seed, complete=complete, tables=tables))
     if not complete:
         _shared.complain(f"interrupted after {len(done)} of {len(due)} designs.")
         raise typer.Exit(130)

@@ -31,7 +31,7 @@ def command(
     from redkey_reports.measurements.power import show
 
     chosen = power.choose(only or [], honest)
-    outputs = _shared.Outputs(json_file, report, ("power",))
+    destination = _shared.Destination(json_file, report, ("power",))
 
     found: list[power.Judgement] = []
     due = seeds * len(chosen)
@@ -49,7 +49,7 @@ def command(
     try:
         show(records, _shared.console(), untripped)
     finally:  # a closed pipe must not lose the run
-        outputs.save(recorded(profile=profile, complete=complete, tables={"power": records}))
+        destination.save(recorded(profile=profile, complete=complete, tables={"power": records}))
     if not complete:
         _shared.complain(f"interrupted after {len(found)} of {due} runs.")
         raise typer.Exit(130)

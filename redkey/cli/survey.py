@@ -46,7 +46,7 @@ def command(
     if jobs == 0 and not tx:
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
     options = Options(seed, profile)
-    outputs = _shared.Outputs(json_file, report, ("results", "statistics", "unreached"))
+    destination = _shared.Destination(json_file, report, ("results", "statistics", "unreached"))
     import_optional("torch", "hf")
     names = architectures(only or [])
     if jobs is None:
@@ -62,5 +62,5 @@ def command(
     try:
         summary.show(run, _shared.console())
     finally:  # a closed pipe must not lose the run
-        outputs.save(run)
+        destination.save(run)
     raise typer.Exit(130 if not run.complete else 0 if run.ok else 1)
