@@ -13,7 +13,7 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.diagnosis.causes import attention, norms, wiring
+from redkey_properties.probes.numerics.causes import attention, norms, wiring
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.config_json import to_json
@@ -184,7 +184,28 @@ def test_a_slip_in_the_wiring_is_named(family, fault, words):
     assert "Also," not in alarm.message
 
 
-def test_two_dials_are_fitted_together():
+@pytest.mark.slow
+def test_a_drawn_shape_shows_what_no_planned_one_does():
+    def load(folder):
+        forward = plain(folder)
+        return lambda ids: forward(ids) * (1.5 if 24 < ids.shape[1] < 64 else 1)
+
+    (result,) = redkey.check(redkey.Port(load, family="gpt2"), claims="numerics.values").results
+    assert result.verdict == "fail"
+    assert result.notes[-1].startswith("It shows on a drawn batch: ids[")
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_no_pass_if_the_reference_overflows_in_the_declared_precision(tmp_path):
+    model = tiny_model("gpt2", layers=1)
+    model.weights["decoder.0.feed_forward.down.weight"] *= 1e6
+    checkpoints.save(model, tmp_path)
+    port = planted("gpt2", attention.scale_factor(9), checkpoint=tmp_path, precision="float16")
+    result = results(port, "numerics.values")["values"]
+    assert (result.verdict, "overflows in float16" in result.message) == ("inconclusive", True)
+
+
+def test_two_values_are_fitted_together():
     port = planted("gpt2", norms.epsilon(3e-4), wiring.embedding_factor(1.25))
     message = results(port)["values"].message
     assert "epsilon is 0.0003" in message

@@ -37,7 +37,13 @@ class Ops:
         return x.sum(axis=-1, keepdims=True) / x.shape[-1]
 
     def activate(self, name: str, x: Array, activation: str) -> Array:
-        return getattr(self, activation)(x)
+        known = {
+            "gelu": self.gelu,
+            "gelu_tanh": self.gelu_tanh,
+            "relu": self.relu,
+            "silu": self.silu,
+        }
+        return known[activation](x)
 
     def gelu(self, x: Array) -> Array:
         return 0.5 * x * (1 + self.erf(x / math.sqrt(2)))

@@ -10,6 +10,7 @@ from redkey_impl.training.traced_ops import TracedOps
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.learners import ReferenceLearner, reference_learners
+from redkey_spec.claims import gradients as claims
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.learner import Learner
 from redkey_spec.subjects.models import Decoder
@@ -57,6 +58,25 @@ def test_token_vectors_that_get_no_gradient_fail():
 
     found = verdicts(learner(gradients=detached), "gradients.only_scored", "gradients.no_future")
     assert found == {"only_scored": "fail", "no_future": "inconclusive"}
+
+
+def test_a_drawn_batch_shows_what_no_planned_one_does():
+    sound = learner()
+
+    def first_micro_batch_only(ids, labels):
+        return sound.gradients(ids, np.where(np.arange(len(ids))[:, None] < 4, labels, -100))
+
+    run = SubjectRun(learner(gradients=first_micro_batch_only), Options())
+    assert "is scored, but no gradient" in run.result(claims.only_scored).message
+
+
+def test_a_leak_is_found_in_more_rows_than_are_planned():
+    def gradients(ids, labels):
+        scored = (labels != -100)[..., None]
+        return scored | (len(ids) > 3), scored
+
+    run = SubjectRun(learner(gradients=gradients), Options())
+    assert run.result(claims.no_future).verdict == "fail"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 from redkey_impl.arrays import Array
 from redkey_impl.checkpoints.files import WEIGHTS
 from redkey_impl.checkpoints.inventory import Inventory, take_inventory
-from redkey_impl.checkpoints.names import head_table, places, twins
+from redkey_impl.checkpoints.names import aliases, head_table, places
 from redkey_impl.models import AnyModel, Transformer, build
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.errors import UsageError
@@ -66,7 +66,7 @@ def save(model: Transformer, folder: str | Path) -> Path:
         joined = np.concatenate([model.weights[name] for name in place.weights], axis=-1)
         tensors[place.name] = np.ascontiguousarray(joined.T if place.transposed else joined)
         if not config.tied and config.family != "t5":  # there, the flag unties everything
-            tensors |= dict.fromkeys(twins(config, place), tensors[place.name])
+            tensors |= dict.fromkeys(aliases(config, place), tensors[place.name])
     dtype = model.weights["tokens"].dtype.name
     settings = to_json(config) | {"dtype": dtype, "torch_dtype": dtype}
     folder = Path(folder)

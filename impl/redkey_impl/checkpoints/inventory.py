@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from redkey_impl.checkpoints.files import Tensor, list_tensors, read_json
-from redkey_impl.checkpoints.names import Place, head_table, places, plain_name, spare_kind, twins
+from redkey_impl.checkpoints.names import Place, aliases, head_table, places, plain_name, spare_kind
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.errors import UsageError
@@ -42,7 +42,7 @@ def account(declared: Config, tensors: list[Tensor], folder: str) -> Inventory:
 
     held: dict[Place, list[Tensor]] = {}
     for place in places(config):
-        names = [plain_name(config, name) for name in (place.name, *twins(config, place))]
+        names = [plain_name(config, name) for name in (place.name, *aliases(config, place))]
         held[place] = [stored.pop(name) for name in names if name in stored]
     spare = {tensor: spare_kind(name) for name, tensor in stored.items()}
 

@@ -156,7 +156,7 @@ def head_table(config: Config) -> str:
     return f"{_heads(config).get('lm.table')}.weight"
 
 
-def twins(config: Config, place: Place) -> list[str]:
+def aliases(config: Config, place: Place) -> list[str]:
     """The other names under which transformers holds the very same tensor."""
     if place.weights == ("lm.bias",):
         return [f"{_heads(config)['lm.table']}.bias"]
@@ -164,7 +164,7 @@ def twins(config: Config, place: Place) -> list[str]:
         return []
     stacks = config.stacks if len(config.stacks) > 1 else ()
     embeddings = [place.name.replace("shared", f"{stack}.embed_tokens") for stack in stacks]
-    return embeddings + [head_table(config)] * (config.tied and config.has_lm_head)
+    return [*embeddings, head_table(config)] if config.tied and config.has_lm_head else embeddings
 
 
 def plain_name(config: Config, name: str) -> str:

@@ -5,6 +5,7 @@ from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from hypothesis import strategies as st
 
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
@@ -12,8 +13,9 @@ from redkey_properties.engine.findings import Finding, Stop, failed, inconclusiv
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.engine.search import falsify
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
-from redkey_spec.claims import bidirectional, causal, cross, gradients, output
+from redkey_spec.claims import causal, gradients, output
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.precision import PRECISIONS
@@ -24,13 +26,14 @@ from redkey_spec.subjects.models import Encoder
 # From a batch's rows and slots: which logits to score, in each of the batches of that shape.
 Choice = Callable[[int, int], Iterable[Mask]]
 
-_STEPS = 3
+# For each profile: the lengths of the planned batches, and how many batches Hypothesis draws.
+_LENGTHS = (2, 3, 5, 17), (2, 3, 4, 5, 8, 17, 33), (*range(2, 34), 65, 129)
+_DRAWN = 4, 12, 150
+_MOST_ROWS = 6  # of a drawn batch: past a micro-batch of 4. The planned ones have up to 3.
+_SHRINKS = 40  # each is a backward pass
+_ROUNDINGS = 4  # so many roundings of the largest gradient may end up in a later token
+_STEPS = 3  # of training: momentum and weight decay act only from the second on
 _MOST_STEPS = 32  # before giving up on a change: a rate may warm up, and gradients accumulate
-_VISIBILITY = (
-    *(causal.no_future, causal.reads_past, causal.prefix),
-    *(bidirectional.both_sides, cross.whole_source),
-    *(causal.window, bidirectional.window),
-)
 
 
 class TrainingBatch(NamedTuple):
@@ -49,38 +52,71 @@ class TrainingBatch(NamedTuple):
         return Rows({label: values[row].tolist() for label, values in rows.items()}, (slot,))
 
 
-def _lessons(context: ProbeContext[Learner], choose: Choice) -> Iterator[TrainingBatch]:
-    """Batches of ordinary tokens, from the smallest up."""
-    learner, runner = context.subject, ModelRunner(context.for_subject(context.subject.model))
-    lengths = context.effort((2, 3, 5, 17), (2, 3, 4, 5, 8, 17, 33), (*range(2, 34), 65, 129))
-    for turn, wanted in enumerate(lengths):
-        rows, length = 1 + turn % 3, min(wanted, learner.model.max_length)
-        for chosen in choose(rows, length - learner.shifts):
-            source, ids, targets = runner.tokens(context.rng, (3, rows, length))
-            scored = np.zeros((rows, length), bool)
-            scored[:, : length - learner.shifts] = chosen
-            labels = np.where(scored, targets, learner.model.ignore_label)
-            yield TrainingBatch(source[:, :5], ids, np.roll(labels, learner.shifts, axis=1), scored)
+def _runner(context: ProbeContext[Learner]) -> ModelRunner:
+    return ModelRunner(context.for_subject(context.subject.model))
 
 
-def _gradient_sizes(context: ProbeContext[Learner], lesson: TrainingBatch) -> tuple[Floats, Floats]:
+def _batch(context: ProbeContext[Learner], rng: np.random.Generator, chosen: Mask) -> TrainingBatch:
+    """Ordinary tokens, scored at the `chosen` logits. A loss that shifts needs one token more."""
+    learner = context.subject
+    scored = np.pad(chosen, [(0, 0), (0, int(learner.shifts))])
+    source, ids, targets = _runner(context).tokens(rng, (3, *scored.shape))
+    labels = np.where(scored, targets, learner.model.ignore_label)
+    return TrainingBatch(source[:, :5], ids, np.roll(labels, learner.shifts, axis=1), scored)
+
+
+def _planned(context: ProbeContext[Learner], choose: Choice) -> Iterator[TrainingBatch]:
+    """From the smallest batch up."""
+    learner = context.subject
+    for turn, length in enumerate(context.effort(*_LENGTHS)):
+        shape = 1 + turn % 3, min(length, learner.model.max_length) - learner.shifts
+        for chosen in choose(*shape):
+            yield _batch(context, context.rng, np.broadcast_to(chosen, shape))
+
+
+def _search(
+    context: ProbeContext[Learner],
+    planned: Iterable[TrainingBatch],
+    most_percent: int,
+    test: Callable[[TrainingBatch], Finding | None],
+) -> Finding | None:
+    """Then drawn batches: one column is scored, and up to `most_percent` of the other logits."""
+    learner = context.subject
+    longest = min(max(context.effort(*_LENGTHS)), learner.model.max_length)
+
+    @st.composite
+    def batches(draw: st.DrawFn) -> TrainingBatch:
+        rows = draw(st.integers(1, _MOST_ROWS))
+        slots = draw(st.integers(min(2, longest), longest)) - learner.shifts
+        column = draw(st.integers(0, max(slots - 1, 0)))
+        share = draw(st.integers(0, most_percent)) / 100
+        rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+        chosen = (np.arange(slots) == column) | (rng.random((rows, slots)) < share)
+        return _batch(context, rng, chosen)
+
+    scoring = batches().filter(lambda batch: batch.scored.any())
+    found = falsify(context, scoring, test, context.effort(*_DRAWN), _SHRINKS, explicit=planned)
+    return found[1] if found else None
+
+
+def _gradient_sizes(context: ProbeContext[Learner], batch: TrainingBatch) -> tuple[Floats, Floats]:
     """The largest gradient in each token vector [B,T], and in each row of logits [B,T]."""
-    returned, (rows, length) = lesson.give(context, "gradients"), lesson.labels.shape
+    returned, (rows, length) = batch.give(context, "gradients"), batch.labels.shape
     if not isinstance(returned, tuple | list) or len(returned) != 2:
         raise Stop(failed("gradients must return a pair: for the token vectors, and the logits."))
-    sizes = []
-    for part, what in zip(returned, ("token vectors", "logits"), strict=True):
-        values = _numbers(part)
-        # A loss that shifts has no use for the last logits, so they may have been cut off.
-        lengths = (length, length - (context.subject.shifts and what == "logits"))
-        if values.ndim != 3 or len(values) != rows or values.shape[1] not in lengths:
+
+    def sizes(values: Floats, what: str, shortest: int) -> Floats:
+        if values.ndim != 3 or len(values) != rows or values.shape[1] not in (length, shortest):
             wanted = f"numbers of shape [{rows}, {length}, D]"
             raise Stop(failed(f"The gradient of the {what} is {list(values.shape)}, not {wanted}."))
         if not np.isfinite(values).all():
             raise Stop(failed(f"The gradient of the {what} is not finite."))
-        size = abs(values).max(axis=-1, initial=0)
-        sizes.append(np.pad(size, [(0, 0), (0, length - size.shape[1])]))
-    return sizes[0], sizes[1]
+        return np.pad(abs(values).max(axis=-1, initial=0), [(0, 0), (0, length - values.shape[1])])
+
+    vectors, logits = map(_numbers, returned)
+    # A loss that shifts has no use for the last logits, so they may have been cut off.
+    used = length - context.subject.shifts
+    return sizes(vectors, "token vectors", length), sizes(logits, "logits", used)
 
 
 def _numbers(value: Any) -> Floats:
@@ -96,33 +132,40 @@ def only_scored(context: ProbeContext[Learner]) -> Finding:
     def some(rows: int, slots: int) -> Iterator[Mask]:
         """Each row has a label after its first, so that even a shift too many leaves one."""
         for share in (0.0, 0.5):
-            sure = np.arange(slots) == context.rng.integers(
-                min(1, slots - 1), slots, size=(rows, 1)
-            )
-            yield sure | (context.rng.random((rows, slots)) < share)
+            sure = context.rng.integers(min(1, slots - 1), slots, size=(rows, 1))
+            yield (np.arange(slots) == sure) | (context.rng.random((rows, slots)) < share)
 
-    tried = [(lesson, *_gradient_sizes(context, lesson)) for lesson in _lessons(context, some)]
-    for lesson, _, sizes in tried:
-        if (wrong := (sizes > 0) != lesson.scored).any():
-            row, slot = np.argwhere(wrong)[0].tolist()
+    def test(batch: TrainingBatch) -> Finding | None:
+        of_vectors, of_logits = _gradient_sizes(context, batch)
+        positions.append(batch.scored.size)
+        right, reached = gradients.only_scored(of_vectors, of_logits, batch.scored)
+        if not right.all():
+            row, slot = np.argwhere(~right)[0].tolist()
             message = (
                 f"Position {slot} is scored, but no gradient flows from it."
-                if lesson.scored[row, slot]
-                else f"Position {slot} is not scored, but a gradient of {sizes[row, slot]:.1e} "
+                if batch.scored[row, slot]
+                else f"Position {slot} is not scored, but a gradient of {of_logits[row, slot]:.1e} "
                 "flows from it."
             )
-            pattern = _pattern_of_flow([(sizes > 0, lesson.scored) for lesson, _, sizes in tried])
-            return failed(message, lesson.show(row, slot, "gradient", sizes), notes=[pattern])
-    for lesson, sizes, _ in tried:
-        if (cut_off := ~sizes.any(axis=1)).any() and _reads_its_tokens(context):
-            row = int(cut_off.argmax())
+            return failed(message, batch.show(row, slot, "gradient", of_logits))
+        if not reached.all() and context.cached(_reads_its_tokens):
+            row = int(reached.argmin())
             return failed(
                 f"The outputs depend on the tokens, but no gradient reaches any token vector of "
                 f"row {row}.",
-                lesson.show(row, int(lesson.scored[row].argmax()), "gradient", sizes),
+                batch.show(row, int(batch.scored[row].argmax()), "gradient", of_vectors),
             )
-    positions = sum(lesson.scored.size for lesson, _, _ in tried)
-    return passed(f"Gradient flowed from exactly the scored ones of {positions:,} positions.")
+        return None
+
+    planned, positions = list(_planned(context, some)), list[int]()
+    finding = _search(context, planned, 100, test)
+    if finding and finding.verdict is Verdict.FAIL:
+        flows = [(_gradient_sizes(context, batch)[1] > 0, batch.scored) for batch in planned]
+        return finding.plus(note=_pattern_of_flow(flows))
+    return finding or passed(
+        f"Gradient flowed from exactly the scored ones of {sum(positions):,} positions, in "
+        f"{len(positions)} batches. Hypothesis drew {len(positions) - len(planned)} of them."
+    )
 
 
 def _model_run(context: ProbeContext[Learner]) -> SubjectRun:
@@ -138,6 +181,8 @@ def _reads_its_tokens(context: ProbeContext[Learner]) -> bool:
 
 def _pattern_of_flow(batches: list[tuple[Mask, Mask]]) -> str:
     """What holds in every batch, given where its gradient flows from and what it scores."""
+    if all((flows == scored).all() for flows, scored in batches):
+        return ""
     if all(flows[:, :-1].all() for flows, _ in batches):
         return "Gradient flows from the unscored positions too, in every batch."
     early = all((flows[:, :-1] == scored[:, 1:]).all() for flows, scored in batches)
@@ -165,28 +210,29 @@ def no_future(context: ProbeContext[Learner]) -> Finding:
         return (np.arange(slots) == cut for cut in sorted(cuts[: context.effort(4, 7, 16)]))
 
     # Attention gives exact zeros, but a convolution by FFT rounds every token into every other.
-    precision, exact = (
-        ModelRunner(context.for_subject(context.subject.model)).precision,
-        PRECISIONS["float32"].floor,
-    )
-    rounding = max(4 * precision.rounding, exact)
+    precision, exact = _runner(context).precision, PRECISIONS["float32"].floor
+    rounding = max(_ROUNDINGS * precision.rounding, exact)
     later, largest = 0, 0.0
-    for lesson in _lessons(context, one_column):
-        sizes, scored = _reach(context, lesson)
-        if not sizes.any():
-            continue
-        future = sizes[:, scored + 1 :] / sizes.max()
-        later, largest = later + future.size, max(largest, future.max(initial=0))
-        if (leaks := future > rounding).any():
-            row, slot = (np.argwhere(leaks)[0] + (0, scored + 1)).tolist()
-            forward = _model_run(context).result(causal.no_future)
+
+    def test(batch: TrainingBatch) -> Finding | None:
+        nonlocal later, largest
+        sizes, predicting = _reach(context, batch)
+        if not (right := gradients.no_future(sizes, predicting, rounding)).all():
+            row, slot = np.argwhere(~right)[0].tolist()
             note = "The model's `forward` shows no such leak, so it is trained on another path."
             return failed(
-                f"A gradient of {sizes[row, slot]:.1e} flows from the prediction at {scored} "
+                f"A gradient of {sizes[row, slot]:.1e} flows from the prediction at {predicting} "
                 f"to token {slot}.",
-                lesson.show(row, slot, "gradient", sizes),
-                notes=[note] if forward.verdict.held else [],
+                batch.show(row, slot, "gradient", sizes),
+                notes=[note] if context.cached(_forward_is_causal) else [],
             )
+        if sizes.any():
+            future = sizes[:, predicting + 1 :] / sizes.max()
+            later, largest = later + future.size, max(largest, future.max(initial=0))
+        return None
+
+    if finding := _search(context, _planned(context, one_column), 0, test):
+        return finding
     if not later:
         return inconclusive("No batch had both a gradient and a token after where it flows from.")
     if largest > exact:
@@ -197,15 +243,19 @@ def no_future(context: ProbeContext[Learner]) -> Finding:
     return passed(f"None of {later:,} later tokens got over {exact:.0e} of the largest gradient.")
 
 
-def _reach(context: ProbeContext[Learner], lesson: TrainingBatch) -> tuple[Floats, int]:
+def _forward_is_causal(context: ProbeContext[Learner]) -> bool:
+    return _model_run(context).result(causal.no_future).verdict.held
+
+
+def _reach(context: ProbeContext[Learner], batch: TrainingBatch) -> tuple[Floats, int]:
     """The gradient in each token vector [B,T], and the last position that it flows from."""
     try:
-        sizes, of_logits = _gradient_sizes(context, lesson)
+        sizes, of_logits = _gradient_sizes(context, batch)
     except Stop as stop:
         if stop.finding.verdict is Verdict.FAIL and context.known_to_fail(gradients.only_scored):
             raise Stop(inconclusive(stop.finding.message)) from None
         raise
-    return sizes, int(np.flatnonzero((lesson.scored | (of_logits > 0)).any(axis=0))[-1])
+    return sizes, int(np.flatnonzero((batch.scored | (of_logits > 0)).any(axis=0))[-1])
 
 
 class Snapshot(NamedTuple):
@@ -215,7 +265,7 @@ class Snapshot(NamedTuple):
 
 
 def _outputs(context: ProbeContext[Learner]) -> Floats:
-    runner = ModelRunner(context.for_subject(context.subject.model))
+    runner = _runner(context)
     return runner.raw(runner.build_inputs(runner.small_case(8)))
 
 
@@ -223,7 +273,7 @@ def _snapshot(context: ProbeContext[Learner]) -> Snapshot:
     learner = context.subject
     subject_run = _model_run(context)
     for claim in subject_run.claims:
-        if claim in _VISIBILITY:
+        if claim.id in gradients.VISIBILITY:
             subject_run.result(claim)
     tied = context.call("tied") if learner.tied else None
     tables = [_numbers(table) for table in tied] if isinstance(tied, tuple | list) else []
@@ -231,11 +281,11 @@ def _snapshot(context: ProbeContext[Learner]) -> Snapshot:
 
 
 def _before_and_after(context: ProbeContext[Learner]) -> tuple[Snapshot, Snapshot, int]:
-    """Training can't be undone, so the claims about it share one course, of this many steps."""
+    """Training can't be undone, so the claims about it share one run, of this many steps."""
     before = _snapshot(context)
-    lessons = _lessons(context, lambda rows, slots: [np.ones((rows, slots), bool)])
-    for steps, lesson in enumerate(cycle(islice(lessons, _STEPS)), 1):
-        lesson.give(context, "train")
+    batches = _planned(context, lambda rows, slots: [np.ones((rows, slots), bool)])
+    for steps, batch in enumerate(cycle(islice(batches, _STEPS)), 1):
+        batch.give(context, "train")
         if steps == _MOST_STEPS or (
             steps >= _STEPS and (_outputs(context) != before.outputs).any()
         ):
@@ -254,34 +304,30 @@ def stay_tied(context: ProbeContext[Learner]) -> Finding:
     for when, tables in ("Before training", before), (f"After {steps} steps", after):
         if not all(np.isfinite(table).all() for table in tables):
             return failed(f"{when}, a table holds values that are not finite.")
-    if _distance(*before):
+    if not gradients.stay_tied(*before):
         return failed("The two tables differ before any training, so they were never tied.")
-    if distance := _distance(*after):
-        message = f"After {steps} steps the two tables differ by up to {distance:.1e}."
+    if not gradients.stay_tied(*after):
+        gap = gradients.table_gap(*after)
+        message = f"After {steps} steps the two tables differ by up to {gap:.1e}."
         return failed(message, notes=["They were equal before, so one is a copy of the other."])
-    if not _distance(before[0], after[0]):
+    if not gradients.table_gap(before[0], after[0]):
         return inconclusive(f"{steps} steps did not move the table. It may be frozen.")
     return passed(f"Both tables moved alike over {steps} steps, in all {after[0].size:,} values.")
-
-
-def _distance(one: Floats, other: Floats) -> float:
-    """Between two tables, either of which may be transposed."""
-    alike = (table for table in (other, other.T) if table.shape == one.shape)
-    return min((float(abs(one - table).max()) for table in alike), default=np.inf)
 
 
 @probe(gradients.same_visibility, Learner, needs=declared("train"))
 def same_visibility(context: ProbeContext[Learner]) -> Finding:
     before, after, steps = context.cached(_before_and_after)
-    for claim, new in after.results.items():
-        if claim in before.results and before.results[claim].verdict.held and new.verdict.broken:
-            message = f"{claim} held before training, but not after {steps} steps."
+    verdicts = [{key: r.verdict for key, r in each.results.items()} for each in (before, after)]
+    if not gradients.same_visibility(before.outputs, after.outputs, *verdicts):
+        if lost := gradients.lost_claims(*verdicts):
+            new = after.results[lost[0]]
+            message = f"{new.claim} held before training, but not after {steps} steps."
             return Finding(new.verdict, f"{message} {new.message}", new.notes, new.evidence)
-    if np.isnan(after.outputs).any() and not np.isnan(before.outputs).any():
-        return failed(f"After {steps} steps the outputs hold NaN.")
-    if np.array_equal(before.outputs, after.outputs):
+        if np.isnan(after.outputs).any():
+            return failed(f"After {steps} steps the outputs hold NaN.")
         return failed(f"{steps} steps of `train` changed no output of this model.")
-    applying = [before.results[claim.id] for claim in _VISIBILITY if claim.id in before.results]
+    applying = [before.results[key] for key in gradients.VISIBILITY if key in before.results]
     claims = [result.claim for result in applying if result.verdict is not Verdict.SKIPPED]
     for when, snapshot in (("Before", before), ("After", after)):
         for claim in claims:

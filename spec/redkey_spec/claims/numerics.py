@@ -1,6 +1,38 @@
-"""A port computes what its checkpoint says, up to the rounding of its number format."""
+"""A port computes what its checkpoint says, up to the rounding of its number format.
+
+In these rules `outputs` is the port's, `exact` is the reference's in float64, and `rounded` is the
+reference's in the port's precision. Each is [real tokens, D], for one checkpoint.
+"""
+
+import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.inputs import Floats, Mask
+
+ALLOWANCE = 4  # a port may be this many times as far from float64 as the rounded reference is
+FAR = 0.05  # of a token's output: less than reading another key moves it
+STRAY_SHARE = 0.05  # of the tokens: a near-tie may fall one way in the port and the other in ours
+
+
+def rms(x: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(x, dtype=np.float64))))
+
+
+def distance(outputs: Floats, exact: Floats) -> float:
+    """Relative RMS; infinite if anything is not a number. That of `rounded` is the noise."""
+    relative = rms(outputs - exact) / rms(exact)
+    return relative if np.isfinite(relative) else np.inf
+
+
+def token_errors(outputs: Floats, exact: Floats) -> Floats:
+    """[tokens], each relative to the exact output."""
+    return np.asarray(np.linalg.norm(outputs - exact, axis=1) / np.linalg.norm(exact, axis=1))
+
+
+def mask_holds(before: Floats, after: Floats) -> bool:
+    """Other tokens in the hidden slots move none of a port's outputs, but for near-ties."""
+    moved: Mask = ~(token_errors(after, before) <= FAR)  # what is not a number has moved
+    return bool(moved.mean() <= STRAY_SHARE)
 
 
 @claim(
@@ -8,15 +40,20 @@ from redkey_spec.claim import claim
     source="The released code of BERT, RoBERTa, GPT, GPT-2, T5 and BART",
     rests_on=["determinism.repeats"],
 )
-def values() -> None:
+def values(outputs: Floats, exact: Floats, noise: float) -> bool:
     """A port's outputs are the reference's, up to rounding, at every size and scale of weights."""
+    return distance(outputs, exact) <= ALLOWANCE * noise
 
 
 @claim(
     "numerics.options", source="transformers' configuration classes", rests_on=["numerics.values"]
 )
-def options() -> None:
-    """A port takes its options from the checkpoint's config.json."""
+def options(outputs: Floats, exact: Floats, noise: float) -> bool:
+    """A port takes its options from the checkpoint's config.json.
+
+    The checkpoint has one option moved off the family's default.
+    """
+    return values(outputs, exact, noise)
 
 
 @claim(
@@ -29,5 +66,24 @@ def options() -> None:
         "the released code of BERT and GPT-1."
     },
 )
-def extremes() -> None:
-    """Extreme attention scores give the reference's outputs, and do not get past the mask."""
+def extremes(
+    outputs: Floats,
+    exact: Floats,
+    rounded: Floats,
+    least_noise: float,
+    near_ties: bool,
+    vocab_size: int,
+) -> bool:
+    """Extreme attention scores give the reference's outputs, and do not get past the mask.
+
+    Near-ties could cover a leak, so `mask_holds` must be true as well.
+    """
+    if not np.isfinite(outputs).all():
+        return False
+    if not near_ties:
+        return values(outputs, exact, max(distance(rounded, exact), least_noise))
+    # A near-tie that falls the other way moves a whole token, so the close tokens are counted.
+    bound = max(FAR, ALLOWANCE * float(np.median(token_errors(rounded, exact))))
+    ours, ports = ((token_errors(each, exact) <= bound).mean() for each in (rounded, outputs))
+    stray = STRAY_SHARE + 2 / vocab_size  # one near-tie recurs with its token
+    return bool(ports > max(1 - stray, 0) * ours**ALLOWANCE)

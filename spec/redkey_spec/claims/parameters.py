@@ -1,7 +1,11 @@
 """A model's parameters are those of its configuration. `configs/counts.py` has the formulas."""
 
+import math
+from collections.abc import Iterable
+
 from redkey_spec.claim import claim
 from redkey_spec.configs import counts
+from redkey_spec.configs.config import Config
 from redkey_spec.configs.counts import count_parts, layer, published_gap
 from redkey_spec.configs.presets import PRESETS, preset
 
@@ -34,5 +38,6 @@ def _figures() -> list[str]:
     },
     figures=_figures,
 )
-def count() -> None:
+def count(shapes: Iterable[tuple[int, ...]], config: Config) -> bool:
     """A model has exactly the parameters that its configuration implies."""
+    return sum(map(math.prod, shapes)) == counts.count(config)

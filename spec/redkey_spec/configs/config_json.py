@@ -7,7 +7,7 @@ from typing import Any
 from redkey_spec.configs.config import SIZE_LIMITS, Config
 from redkey_spec.configs.dialects import (
     ACTIVATION_WORDS,
-    BART_TWINS,
+    BART_DECODER_KEYS,
     DERIVED,
     DIALECTS,
     FIXED,
@@ -41,7 +41,7 @@ def from_json(settings: Mapping[str, Any]) -> Config:
     if family == "t5":
         values |= _implied_by_t5(settings, values["tied"]) | given
     elif family == "bart":
-        _refuse_options(settings, {key: values[field] for field, key in BART_TWINS.items()})
+        _refuse_options(settings, {key: values[field] for field, key in BART_DECODER_KEYS.items()})
     elif family == "roberta":  # its count of positions includes the rows before position 0
         _refuse_options(settings, {"pad_token_id": base.pad_id})
         values["max_length"] -= base.layout.position_offset
@@ -71,7 +71,7 @@ def to_json(config: Config) -> dict[str, Any]:
         form = "gelu" if config.gated and config.activation == "gelu_tanh" else values["activation"]
         extra["feed_forward_proj"] = f"gated-{form}" if config.gated else form
     elif config.family == "bart":
-        extra |= {key: values[field] for field, key in BART_TWINS.items()}
+        extra |= {key: values[field] for field, key in BART_DECODER_KEYS.items()}
     elif config.family == "roberta":
         extra["max_position_embeddings"] = config.max_length + config.layout.position_offset
     elif config.family == "gpt2":

@@ -81,7 +81,7 @@ DERIVED = (
     "is_gated_act",
     "scale_decoder_outputs",
 )
-BART_TWINS = {"heads": "decoder_attention_heads", "inner_width": "decoder_ffn_dim"}
+BART_DECODER_KEYS = {"heads": "decoder_attention_heads", "inner_width": "decoder_ffn_dim"}
 
 _CLASSES = {
     "embed": "Model",

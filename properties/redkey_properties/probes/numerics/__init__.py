@@ -1,6 +1,7 @@
-"""Holding a port against the reference.
+"""Holding a port against the reference. Imports run down this list.
 
-An `Exhibit` is a designed checkpoint with its inputs. The port loads it (`loading`), and what it
-returns becomes a `Reading`. If a reading departs, `diagnosis` alters the reference by known
-`causes` until the two agree; if none does, `narrowing` finds the part that is to blame.
+- `values` and `extremes` are the probes, and `export` writes their checkpoints as files.
+- `diagnosis` alters the reference until it agrees with a port, or else locates the departure.
+- `harness` hands a port each `DesignedCheckpoint`, and makes a `Comparison` of what it returns.
+- `causes` are the known faults of ports.
 """

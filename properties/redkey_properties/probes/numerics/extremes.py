@@ -1,136 +1,144 @@
-"""Checkpoints with extreme attention scores, designed so that their outputs can be compared.
+"""The probe that holds a port against the reference at extreme attention scores."""
 
-A softmax ignores what is added to a whole row of scores. So a row can be shifted far from zero and
-keep its answer, and a row of equal scores keeps it in any precision. Only scores that are spread
-far apart leave near-ties for rounding to decide.
-"""
-
-import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from redkey_impl.arrays import Weights
-from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.probes.numerics.checkpoints import Exhibit, Inputs, Shape
-from redkey_properties.probes.numerics.scales import scaled
-from redkey_properties.probes.numerics.suite import Designs
-from redkey_spec.configs.config import Config
-from redkey_spec.precision import PRECISIONS
-
-PAST_FLOAT32 = 120  # its exponential overflows float32, and that of its negative is 0
-PAST_FLOAT64 = 2400  # likewise; float16 still holds it before the attention scale is applied
-PAST_THE_MASK = 80_000  # beyond the released code's -10,000 and float16's lowest number
-
-_FAINT = 2**-24  # in place of 0, since a quantiser may divide by a column's largest weight
-_ACROSS_TILES = Shape(203, 197, rows=2)  # well past a tile of 128 keys, and ending inside any tile
-_ACROSS_LARGE_TILES = Shape(283, 277, rows=2)  # likewise, past a tile of 256
-# How far a finite mask leaks would otherwise depend on which tiles a port skips.
-_ONE_TILE = Shape(16, 16, rows=32)
-
-
-@dataclass(frozen=True, eq=False)
-class Extreme(Exhibit):
-    near_ties: bool = False  # whether rounding decides which key some queries read
-    one_source_token: bool = False
-
-    def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Inputs:
-        """Padding holds ordinary tokens. A decoder has none: its causal mask would hide it too."""
-        inputs = super().inputs(named, special_ids) | super().inputs((), special_ids)
-        if "decoder" in self.config.stacks and "keep" in inputs:
-            inputs["keep"][:] = True
-        if self.one_source_token:
-            inputs["source"][:] = inputs["source"][:, :1]
-        return inputs
+from redkey_impl.arrays import Array
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import (
+    Finding,
+    Stop,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+    variant,
+)
+from redkey_properties.engine.registry import probe
+from redkey_properties.probes.numerics.findings import how_far, listed
+from redkey_properties.probes.numerics.harness.checkpoint import Arguments, DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.comparison import (
+    Comparison,
+    call_forward,
+    compare,
+    outputs_of,
+    real_tokens,
+)
+from redkey_properties.probes.numerics.harness.extreme_scores import far_below_zero, further
+from redkey_properties.probes.numerics.harness.loading import loaded, suite_for, title
+from redkey_properties.probes.numerics.masks import agrees, finite_mask
+from redkey_properties.probes.numerics.values import compare_all, compare_values
+from redkey_spec.claims import numerics
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.port import Port
 
 
-def far_below_zero(designs: Designs) -> Extreme:
-    """The first checkpoint, which every precision can hold."""
-    return _equal(designs, "low", [-PAST_FLOAT32], _ACROSS_LARGE_TILES)
+def _names_a_checkpoint(port: Port) -> str:
+    return "" if port.checkpoint is None else "It takes designed weights. Leave out `checkpoint=`."
 
 
-def further(designs: Designs, precision: str) -> list[Extreme]:
-    """The others that this precision can hold. The last has the scores that are furthest apart."""
-    exhibits = [
-        _equal(designs, "lower", [-PAST_FLOAT64], _ACROSS_TILES),
-        _equal(designs, "high", [PAST_FLOAT64, PAST_FLOAT32], _ACROSS_TILES),
+@probe(numerics.extremes, Port, needs=_names_a_checkpoint)
+def extremes(context: ProbeContext[Port]) -> Finding:
+    first = compare(context, far_below_zero(suite_for(context)))
+    checkpoints = further(suite_for(context), first.precision)
+    others, refusals = compare_all(context, checkpoints)
+    comparisons = [first, *others]
+    departing = [comparison for comparison in comparisons if not agrees(comparison)]
+    for comparison in departing:
+        if not np.isfinite(comparison.residual):
+            return failed(f"Outputs are not finite on {title(comparison.checkpoint)}.")
+    if context.verdict(numerics.values) is Verdict.FAIL:
+        precision = _precision_that_covers(context.cached(compare_values)[0])
+        comparisons = [comparison.judged_in(precision) for comparison in comparisons]
+        departing = [comparison for comparison in comparisons if not agrees(comparison)]
+
+    if refusals and not departing:
+        raise Stop(refusals[0])
+    pair = None if departing else _with_other_hidden_tokens(context, checkpoints[-1])
+    if departing or (pair and not numerics.mask_holds(*pair)):
+        return _departure_at_extremes(departing or comparisons[-1:], comparisons, refusals)
+
+    length = real_tokens(first.reference.inputs).shape[1]
+    held = (
+        f"Outputs are the reference's, up to {comparisons[0].precision} rounding, on rows of "
+        f"up to {length} tokens with: {listed(comparisons)}."
+    )
+    if pair is None:
+        return skipped(f"{held} To try the mask, let `forward` take `keep`.")
+    return passed(f"{held} Hidden tokens stay hidden.")
+
+
+def _precision_that_covers(values: Sequence[Comparison]) -> str:
+    """The finest precision whose rounding is as large as a known departure at ordinary scores."""
+    usual = [
+        comparison for comparison in values if comparison.checkpoint.name in ("ordinary", "long")
     ]
-    if not PRECISIONS[precision].shared_scales:  # one large number would coarsen all the others
-        shifts = [-PAST_FLOAT32, PAST_FLOAT32]
-        about = f"ordinary scores shifted by {-PAST_FLOAT32} or {PAST_FLOAT32}"
-        exhibits.append(_design(designs, "shifted", about, partial(_shifted, shifts), PAST_FLOAT32))
-    config = exhibits[0].config
-    if len(config.stacks) == 2 and not config.layout.dense_biases:
-        # No bias can add to these cross-attention scores, but equal keys make them equal.
-        about, spread = "equal cross-attention scores of about 500", partial(_spread, 2**4, "cross")
-        exhibits.append(_design(designs, "cross", about, spread, 500, one_source_token=True))
-    about, spread = "scores spread over about 500", partial(_spread, 2**4, "attention|cross")
-    exhibits.append(_design(designs, "spread", about, spread, 500, near_ties=True))
-    if precision == "float16":
-        return exhibits
-    about, spread = "scores spread over about 100,000", partial(_spread, 2**8, "attention|cross")
-    return [
-        *exhibits,
-        _equal(designs, "lowest", [-PAST_THE_MASK, PAST_THE_MASK], _ONE_TILE),
-        _design(designs, "extreme", about, spread, 100_000, _ONE_TILE, near_ties=True),
-    ]
+    if usual and not any(comparison.departs for comparison in usual):
+        return usual[0].precision
+    for precision in ("tf32", "bfloat16"):
+        if usual and all(comparison.judged_in(precision).ratio <= 1 for comparison in usual):
+            return precision
+    raise Stop(
+        inconclusive(f"Outputs are finite, but too far off to compare: see {numerics.values.id}.")
+    )
 
 
-def _equal(designs: Designs, name: str, scores: Sequence[int], shape: Shape) -> Extreme:
-    def change(config: Config, weights: Weights) -> Weights:
-        # What all tokens share survives a mean over many, so a head that is lost shows.
-        tokens = round_to_bfloat16(weights["tokens"] + weights["tokens"][-1])
-        level = scaled(weights, {r"\.key\.weight|relative_bias": _FAINT})
-        return _shifted(scores, config, {**level, "tokens": tokens})
-
-    about = f"all scores at {' or '.join(f'{score:,}' for score in scores)}"
-    return _design(designs, name, about, change, max(map(abs, scores)), shape)
-
-
-def _design(
-    designs: Designs,
-    name: str,
-    about: str,
-    change: Callable[[Config, Weights], Weights],
-    score: float,
-    shape: Shape = _ACROSS_TILES,
-    **traits: Any,
-) -> Extreme:
-    def scale(config: Config, weights: Weights) -> Weights:
-        # Ports differ in the positions that they give to padding, which a finite mask would show.
-        return change(config, scaled(weights, {r"\.positions$": _FAINT}))
-
-    sizes: dict[str, Any] = {"layers": 1, "heads": 2, "width": 24, "max_length": 300}
-    plain = designs.design(name, about, shape, scale, **sizes)
-    # A port may hold a row's log-sum-exp in float32, which rounds even where scores are equal.
-    least_noise = score * PRECISIONS["float32"].rounding
-    return Extreme(**vars(replace(plain, least_noise=least_noise)), **traits)
+def _departure_at_extremes(
+    departing: Sequence[Comparison], comparisons: Sequence[Comparison], refusals: Sequence[Finding]
+) -> Finding:
+    """A finite mask is granted only if the reference, given one, computes what the port does."""
+    if mask := finite_mask(departing, comparisons):
+        if refusals:
+            raise Stop(refusals[0])
+        return variant(
+            "finite_mask",
+            f"Hidden tokens are read with: {listed(departing)}. "
+            f"The reference gives the same outputs if {mask}.",
+        )
+    first, agreeing = departing[0], [each for each in comparisons if each not in departing]
+    return failed(
+        f"{how_far(first)} No finite mask that was tried explains it.",
+        notes=[
+            f"It also departs with: {listed(departing[1:])}." if departing[1:] else "",
+            f"It agrees with: {listed(agreeing)}." if agreeing else "",
+        ],
+    )
 
 
-def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights:
-    """Add a number to all the scores of each head. The heads take the numbers in turn."""
-    by_head = np.resize(np.array(shifts, np.float32), config.heads)
-    head_width = config.attention_width // config.heads
-    # The first feature of each head is made constant, in queries and in keys.
-    products = by_head * (head_width**0.5 if config.scale_scores else 1)
-    key = 2 ** np.round(np.log2(abs(products)) / 2)
-    constants = {"query": round_to_bfloat16(products / key), "key": key}
-    result = {name: weight.copy() for name, weight in weights.items()}
-    for name, weight in result.items():
-        if name.endswith("relative_bias"):  # [buckets, heads]
-            weight[:] = round_to_bfloat16(weight + by_head)
-        elif config.layout.dense_biases and (
-            found := re.search(r"\.(query|key)\.(weight|bias)$", name)
-        ):
-            first = weight[..., ::head_width]
-            first[:] = constants[found[1]] if found[2] == "bias" else first * _FAINT
-    return result
+def _with_other_hidden_tokens(
+    context: ProbeContext[Port], checkpoint: DesignedCheckpoint
+) -> tuple[Array, Array] | None:
+    """Outputs before and after a change of what they must not read. None if nothing is hidden.
+
+    The port is held against itself, which shows a leak that near-ties would cover.
+    """
+    with loaded(context, checkpoint) as model:
+        inputs = checkpoint.inputs(model.extras["forward"], model.special_ids)
+        changed, judged = _hidden_changed(inputs, checkpoint)
+        if judged is None:
+            return None
+        # One batch holds both, so that scales taken from the whole batch are the same for both.
+        both = {name: np.concatenate([inputs[name], changed[name]]) for name in inputs}
+        before, after = np.split(
+            outputs_of(call_forward(context.for_subject(model), both), both), 2
+        )
+    return before[judged], after[judged]
 
 
-def _spread(factor: float, attentions: str, config: Config, weights: Weights) -> Weights:
-    """Multiply queries and keys, only in last layers: a later one would pass a near-tie around."""
-    last = "|".join(rf"{stack}\.{depth - 1}" for stack, depth in config.stacks.items())
-    return scaled(weights, {rf"^({last})\.({attentions})\.(query|key)\.": factor})
+def _hidden_changed(
+    inputs: Arguments, checkpoint: DesignedCheckpoint
+) -> tuple[Arguments, Array | None]:
+    """Other tokens in the padding and the late future, and which real outputs must not move."""
+    config, changed = checkpoint.config, dict(inputs)
+    name = "target" if "target" in inputs else "ids"
+    keep = inputs.get("keep", np.ones(inputs[name].shape, bool))
+    hidden = {name: ~keep}
+    if "decoder" in config.stacks:
+        hidden[name] |= np.arange(keep.shape[1]) >= max(keep.shape[1] // 4, 1)
+    if "source_keep" in inputs:
+        hidden["source"] = ~inputs["source_keep"]
+    for key, slots in hidden.items():
+        others = np.resize(inputs[name][0, :0:-1], slots.shape)  # the first row has no padding
+        changed[key] = np.where(slots, others, inputs[key])
+    return changed, ~hidden[name][keep] if hidden[name].any() else None

@@ -19,7 +19,7 @@ from redkey_properties.engine.findings import (
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.shapes import named_shapes
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
-from redkey_properties.probes.parameters.explain import explain, strays
+from redkey_properties.probes.parameters.explain import explain, unmatched_tensors
 from redkey_properties.probes.parameters.quantised import beyond_quantising
 from redkey_spec.claims import parameters
 from redkey_spec.configs.config import Config
@@ -41,7 +41,7 @@ def count_is_as_configured(context: ProbeContext[Model]) -> Finding:
     tensors = named_shapes(subject.parameters)
     tensors = {name: shape for name, shape in tensors.items() if not is_buffer(config, name)}
     total, expected = sum(map(math.prod, tensors.values())), count_parts(config)
-    if total == count(config):
+    if parameters.count(tensors.values(), config):
         return passed(f"{total:,} parameters in {len(tensors):,} tensors.", Parts(expected))
 
     gap = total - count(config)
@@ -61,7 +61,7 @@ def count_is_as_configured(context: ProbeContext[Model]) -> Finding:
         if objection := beyond_quantising(config, tensors):
             return failed(message, parts, notes=[f"Quantising does not explain it: {objection}."])
         return inconclusive(f"{message} But quantising may hide matrices, and add scales.", parts)
-    return failed(message, parts, notes=strays(found.nearest, tensors))
+    return failed(message, parts, notes=unmatched_tensors(found.nearest, tensors))
 
 
 def _configuration(given: Any) -> Config:

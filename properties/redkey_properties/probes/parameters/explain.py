@@ -12,12 +12,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
-from redkey_impl.checkpoints.names import places, twins
+from redkey_impl.checkpoints.names import aliases, places
 from redkey_impl.weights import Shapes, shapes
-from redkey_spec.configs import counts as parameters
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import MOST_LABELS
-from redkey_spec.configs.counts import count, count_parts
+from redkey_spec.configs.counts import attention, count, count_parts, layer, norm
 from redkey_spec.errors import UsageError
 
 # A vocabulary is rounded up to a multiple of one of these; Megatron's is 128 for each shard.
@@ -41,22 +40,22 @@ class Change(NamedTuple):
 def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
     """A legitimate model with this count; or else one of those, and one mistake."""
     total = sum(map(math.prod, tensors.values()))
-    relatives = [
-        r for r in relatives_of(config, tensors) if r.nearest.has_lm_head or not gives_logits
+    alternatives = [
+        a for a in alternatives_to(config, tensors) if a.nearest.has_lm_head or not gives_logits
     ]
-    for relative in relatives:
-        if relative.variant and sum((relative.parts or {}).values()) == total:
-            return relative
-    for relative in relatives:
-        for words, parts in _mistakes(relative.nearest, tensors):
+    for alternative in alternatives:
+        if alternative.variant and sum((alternative.parts or {}).values()) == total:
+            return alternative
+    for alternative in alternatives:
+        for words, parts in _mistakes(alternative.nearest, tensors):
             if sum(parts.values()) == total:
-                words = ", and ".join(filter(None, (words, relative.words)))
-                return Explanation(relative.nearest, words, parts)
-    nearest = min(relatives, key=lambda relative: abs(count(relative.nearest) - total))
+                words = ", and ".join(filter(None, (words, alternative.words)))
+                return Explanation(alternative.nearest, words, parts)
+    nearest = min(alternatives, key=lambda alternative: abs(count(alternative.nearest) - total))
     return Explanation(nearest.nearest)
 
 
-def relatives_of(config: Config, tensors: Shapes) -> Iterator[Explanation]:
+def alternatives_to(config: Config, tensors: Shapes) -> Iterator[Explanation]:
     """The configuration, then its legitimate departures for which the model has the tensors."""
     dimensions = {n for shape in tensors.values() if config.width in shape for n in shape}
     steps = [step for step in PADDING_STEPS if step <= max(config.vocab_size, 128)]
@@ -65,7 +64,7 @@ def relatives_of(config: Config, tensors: Shapes) -> Iterator[Explanation]:
         Change({"vocab_size": n}, "padded_vocabulary", f"a vocabulary padded to {n:,}")
         for n in sorted(dimensions & rounded)
     ]
-    tying = [Change({"tied": False}, "untied_head", "an untied head")] * config.tied
+    tying = [Change({"tied": False}, "untied_head", "an untied head")] if config.tied else []
     sizes, same = _sizes(tensors), [Change({})]
     for changes in product(same + paddings, same + tying, same + _heads(config, tensors)):
         fields = {key: value for change in changes for key, value in change.fields.items()}
@@ -76,13 +75,14 @@ def relatives_of(config: Config, tensors: Shapes) -> Iterator[Explanation]:
             parts, before = count_parts(other), count_parts(config)
             said = [f"no {part}" for part in before if part not in parts]
             said += [f"a {part}" for part in parts if part not in before and other.tied]
-            said += ["other heads"] * (bool(changes[-1].fields) and not said)
+            if changes[-1].fields and not said:
+                said = ["other heads"]
             words = ", ".join(said + [change.words for change in changes if change.words])
             variant = next((change.variant for change in changes if change.variant), "")
             shown = _shows(config, other, tensors)
             yield Explanation(other, words, parts, variant if shown else "")
             if not other.tied:
-                yield from _loose_twins(config, other, words, tensors)
+                yield from _untied_copies(config, other, words, tensors)
 
 
 def _shows(config: Config, other: Config, tensors: Shapes, copies: Shapes | None = None) -> bool:
@@ -121,21 +121,22 @@ def _heads(config: Config, tensors: Shapes) -> list[Change]:
     }
     taken = {config.inner_width, 3 * config.width, config.attention_width}
     counts = {n for n in counts - taken if 0 < n < min(config.vocab_size, MOST_LABELS)}
-    reader = "decoder" not in config.stacks
-    tasks = [(task, 0) for task in ("embed", "lm", *("pretraining", "nsp") * reader)]
+    encoder_only = "decoder" not in config.stacks
+    unlabelled = ("embed", "lm", "pretraining", "nsp") if encoder_only else ("embed", "lm")
+    tasks = [(task, 0) for task in unlabelled]
     tasks += [(task, n) for n in sorted(counts) for task in ("classify", "tag")]
     return [
         Change({"task": task, "labels": ("",) * n, "pooler": pooler}, "other_heads")
         for task, n in tasks
-        for pooler in dict.fromkeys((config.pooler, reader and not config.pooler))
+        for pooler in dict.fromkeys((config.pooler, encoder_only and not config.pooler))
     ]
 
 
-def _loose_twins(
+def _untied_copies(
     config: Config, other: Config, words: str, tensors: Shapes
 ) -> Iterator[Explanation]:
     """Untying in transformers 5 also gives each stack its own table, and BERT a second bias."""
-    copies = {name: place.shape for place in places(other) for name in twins(other, place)}
+    copies = {name: place.shape for place in places(other) for name in aliases(other, place)}
     if copies and _sizes(copies) <= _sizes(tensors) and _shows(config, other, tensors, copies):
         words = ", ".join(filter(None, (words, "untied copies of what is usually shared")))
         parts = count_parts(other) | {"untied copies": sum(map(math.prod, copies.values()))}
@@ -155,7 +156,7 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
             yield f"no {part}", parts | {part: 0}
     for stack, depth in config.stacks.items():
         for n in range(2 * depth + 1):
-            size = n * parameters.layer(config, stack)
+            size = n * layer(config, stack)
             yield f"{n} {stack} layers, not {depth}", parts | {f"{stack} layers": size}
 
     weights, layers = shapes(config), sum(config.stacks.values())
@@ -172,9 +173,9 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
         )
     }
     for times, sign in (("fewer", -1), ("more", 1)):
-        amounts[f"as if it had one norm {times}"] = sign * parameters.norm(config)
-        amounts[f"as if each layer had one norm {times}"] = sign * layers * parameters.norm(config)
-    amounts["an attention too many in each layer"] = layers * parameters.attention(config)
+        amounts[f"as if it had one norm {times}"] = sign * norm(config)
+        amounts[f"as if each layer had one norm {times}"] = sign * layers * norm(config)
+    amounts["an attention too many in each layer"] = layers * attention(config)
     if config.layout.positions == "relative_bias":
         table = config.buckets * config.heads
         amounts["a table of relative biases in every layer"] = table * (layers - len(config.stacks))
@@ -207,7 +208,7 @@ def wrong_settings(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[
             yield f"{n:,} segments, not {config.segments}", {"segments": n}
 
 
-def strays(config: Config, tensors: Shapes) -> list[str]:
+def unmatched_tensors(config: Config, tensors: Shapes) -> list[str]:
     """Notes on the tensors of either side whose size the other side does not have as often."""
     fused = 3 * config.width * config.attention_width in _sizes(tensors)
     expected = shapes(config)

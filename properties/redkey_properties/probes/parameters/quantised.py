@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from redkey_impl.weights import Shapes, shapes
-from redkey_properties.probes.parameters.explain import matrices, relatives_of, wrong_settings
+from redkey_properties.probes.parameters.explain import alternatives_to, matrices, wrong_settings
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.counts import count
 from redkey_spec.errors import UsageError
@@ -23,15 +23,15 @@ def beyond_quantising(config: Config, tensors: Shapes) -> str:
     if (vectors := sizes.count(config.width)) < norms:
         return f"the norms need {norms} vectors of {config.width:,}, and there are {vectors}"
 
-    relatives = [relative.nearest for relative in relatives_of(config, tensors)]
+    alternatives = [alternative.nearest for alternative in alternatives_to(config, tensors)]
     ours = matrices(config, tensors)
-    if all(ours != matrices(config, shapes(relative)) for relative in relatives):
-        for relative in relatives:
-            for words, fields in _wrong_sizes(relative, tensors):
+    if all(ours != matrices(config, shapes(alternative)) for alternative in alternatives):
+        for alternative in alternatives:
+            for words, fields in _wrong_sizes(alternative, tensors):
                 with suppress(UsageError):  # no such model can exist
-                    if ours == matrices(config, shapes(replace(relative, **fields))):
+                    if ours == matrices(config, shapes(replace(alternative, **fields))):
                         return f"the matrices are those of a model with {words}"
-    if sum(sizes) > (1 + _MOST_SCALES) * max(map(count, relatives)):
+    if sum(sizes) > (1 + _MOST_SCALES) * max(map(count, alternatives)):
         return "there are more parameters than scales could add"
     return ""
 

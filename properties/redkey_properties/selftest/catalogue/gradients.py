@@ -81,12 +81,12 @@ def trained_with_undeclared_shift() -> Subject:
 def only_first_label_trained() -> Subject:
     """Each row learns from its first scored position alone."""
 
-    class Hasty(ReferenceLearner):
+    class FirstLabelOnly(ReferenceLearner):
         def loss(self, logits: Array, labels: Ids) -> Array:
             first = (labels != UNSCORED).cumsum(axis=1) == 1
             return traced_loss(logits, np.where(first, labels, UNSCORED))
 
-    return Hasty(_traced(Bert)).as_learner()
+    return FirstLabelOnly(_traced(Bert)).as_learner()
 
 
 @fault("gradients.no_future")

@@ -9,15 +9,15 @@ from redkey_impl import checkpoints
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.diagnosis.causes import (
-    Suspect,
+from redkey_properties.probes.numerics.causes import (
+    Fault,
     altered,
     attention,
     norms,
     positions,
     wiring,
 )
-from redkey_properties.probes.numerics.diagnosis.causes.cause import overriding
+from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest
@@ -25,7 +25,7 @@ from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.port import Port
 
 
-def planted(family: str, *faults: Suspect, ops: Ops | None = None, **facts: Any) -> Port:
+def planted(family: str, *faults: Fault, ops: Ops | None = None, **facts: Any) -> Port:
     def load(folder: str) -> Subject:
         model: AnyModel = replace(checkpoints.load(folder), ops=ops or Ops())
         return as_subject(altered(model, faults))

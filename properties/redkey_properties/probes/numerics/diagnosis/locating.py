@@ -7,51 +7,54 @@ from redkey_impl.models import AnyModel
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop
-from redkey_properties.probes.numerics.comparison import ALLOWANCE, Reading, read, real_tokens, rms
-from redkey_properties.probes.numerics.scales import scaled
+from redkey_properties.probes.numerics.harness.comparison import Comparison, compare, real_tokens
+from redkey_properties.probes.numerics.harness.scales import scaled
+from redkey_spec.claims.numerics import ALLOWANCE, rms
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.port import Port
 
 # A sub-layer whose last projection is zero adds nothing, unless it overflows before that.
 _SWITCHES = r"\.(query|up|gate|output|down)\."
-JITTER = 0.05  # of each weight: more than a step of int8, and little to the model
+PERTURBATION = 0.05  # of each weight: more than a step of int8, and little to the model
+_ALIKE = 0.5  # a correlation halfway between that of fresh noise and that of one error twice
 
 
-def guilty_parts(context: ProbeContext[Port], reading: Reading) -> str:
-    """Show the port the same checkpoint with all but one kind of sub-layer switched off."""
-    exhibit = reading.exhibit
-    if exhibit.folder:
+def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
+    """Give the port the same checkpoint with all but one kind of sub-layer switched off."""
+    checkpoint = comparison.checkpoint
+    if checkpoint.folder:
         return ""
 
     def departs(*live: str, scores: bool = True) -> bool:
         off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": float(scores)}
-        part = exhibit.altered("narrowed", exhibit.about, lambda weights: scaled(weights, off))
-        return read(context, part).departs
+        part = checkpoint.altered(
+            "narrowed", checkpoint.about, lambda weights: scaled(weights, off)
+        )
+        return compare(context, part).departs
 
     def attention(words: str, *live: str) -> list[str]:
         if not departs(*live):
             return []
         if departs(*live, scores=False):
             return [f"{words}, even with all queries zero"]
-        overflow = (
-            "" if np.isfinite(reading.residual) else " (its softmax may not subtract the largest)"
-        )
-        return [f"{words}, in its scores{overflow}"]
+        if np.isfinite(comparison.residual):
+            return [f"{words}, in its scores"]
+        return [f"{words}, in its scores (its softmax may not subtract the largest)"]
 
     def sublayers(stack: str, owner: str, *live: str) -> list[str]:
         dense = departs(rf"{stack}\.\d+\.feed_forward", *live)
         found = attention(f"{owner}self-attention", rf"{stack}\.\d+\.attention", *live)
-        return found + [f"{owner or 'the '}feed-forward network"] * dense
+        return [*found, f"{owner or 'the '}feed-forward network"] if dense else found
 
     try:
         if departs():
-            head = ", the head" * reading.question.logits
+            head = ", the head" if comparison.reference.logits else ""
             return (
                 "It departs even with attention and the feed-forward networks switched off: "
                 f"look at the embeddings{head} and the norms."
             )
-        stacks, cross = list(exhibit.config.stacks), r"decoder\.\d+\.cross"
-        found = sublayers(stacks[-1], "the decoder's " * (len(stacks) - 1))
+        stacks, cross = list(checkpoint.config.stacks), r"decoder\.\d+\.cross"
+        found = sublayers(stacks[-1], "the decoder's " if len(stacks) == 2 else "")
         if len(stacks) == 2:  # the encoder shows only through cross-attention
             words = "cross-attention or the encoder's embeddings and norms"
             found += attention(words, cross) or sublayers("encoder", "the encoder's ", cross)
@@ -62,50 +65,55 @@ def guilty_parts(context: ProbeContext[Port], reading: Reading) -> str:
     return f"With the other parts switched off, it departs in {'; and in '.join(found)}."
 
 
-def is_systematic(context: ProbeContext[Port], reading: Reading) -> bool:
-    """Jitter the weights: rounding errors are then drawn afresh, but a fault's stay much alike."""
-    if reading.exhibit.folder:
+def is_systematic(context: ProbeContext[Port], comparison: Comparison) -> bool:
+    """Perturb the weights: rounding errors are then drawn afresh, but a fault's stay much alike."""
+    if comparison.checkpoint.folder:
         return False
-    rng = np.random.default_rng(reading.exhibit.seed)
+    rng = np.random.default_rng(comparison.checkpoint.seed)
 
-    def jittered(weights: Weights) -> Weights:
+    def perturbed(weights: Weights) -> Weights:
         return {
-            name: round_to_bfloat16(w * (1 + JITTER * rng.standard_normal(w.shape, np.float32)))
+            name: round_to_bfloat16(
+                w * (1 + PERTURBATION * rng.standard_normal(w.shape, np.float32))
+            )
             for name, w in weights.items()
         }
 
     try:
-        again = read(context, reading.exhibit.altered("jittered", reading.exhibit.about, jittered))
+        again = compare(
+            context,
+            comparison.checkpoint.altered("perturbed", comparison.checkpoint.about, perturbed),
+        )
     except Stop:
         return False
-    one, other = (r.outputs - r.question.exact for r in (reading, again))
-    return bool(np.mean(one * other) > 0.5 * rms(one) * rms(other))
+    one, other = (each.outputs - each.reference.exact for each in (comparison, again))
+    return bool(np.mean(one * other) > _ALIKE * rms(one) * rms(other))
 
 
-def first_departure(reading: Reading) -> str:
+def first_departure(comparison: Comparison) -> str:
     """The first of the port's hidden states that is not the reference's."""
-    question = reading.question
+    reference = comparison.reference
     exact, rounded = (
-        _states(reading, model)
-        for model in (question.reference, question.rounded(reading.precision))
+        _states(comparison, model)
+        for model in (reference.exact_model, reference.rounded_model(comparison.precision))
     )
-    rounding = PRECISIONS[reading.precision].rounding  # the emulation may have had none so far
+    rounding = PRECISIONS[comparison.precision].rounding  # the emulation may have had none so far
 
     def agrees(state: Array, exact: Array, rounded: Array) -> bool:
         return rms(state - exact) <= ALLOWANCE * max(rms(rounded - exact), rounding * rms(exact))
 
     compared = False
-    for stack, states in reading.states.items():
+    for stack, states in comparison.states.items():
         names = [name for name in exact if name.startswith(stack) and name != f"{stack}.last"]
         if len(states) not in (len(names), len(names) - 1):  # with the embeddings or without
             continue
-        keep = _real(reading, stack)
+        keep = _real(comparison, stack)
         for name, state in zip(names[-len(states) :], states, strict=True):
             if state.shape != exact[name].shape:
                 return ""
             # transformers gives the last layer's state after the final norm.
-            rivals = [name, f"{stack}.last"] if name == names[-1] else [name]
-            if not any(agrees(state[keep], exact[n][keep], rounded[n][keep]) for n in rivals):
+            either = [name, f"{stack}.last"] if name == names[-1] else [name]
+            if not any(agrees(state[keep], exact[n][keep], rounded[n][keep]) for n in either):
                 layer = name.partition(".")[2]
                 place = "embeddings" if layer == "embeddings" else f"layer {layer} (from 0)"
                 return f"The first hidden state that departs is that of the {stack}'s {place}."
@@ -113,17 +121,17 @@ def first_departure(reading: Reading) -> str:
     return "Every hidden state agrees, so it arises after the last layer." if compared else ""
 
 
-def _states(reading: Reading, model: AnyModel) -> dict[str, Array]:
+def _states(comparison: Comparison, model: AnyModel) -> dict[str, Array]:
     trace: dict[str, Array] = {}
-    model.hidden(**reading.question.inputs, trace=trace)
+    model.hidden(**comparison.reference.inputs, trace=trace)
     states = {name: state for name, state in trace.items() if name.count(".") == 1}
     for stack, depth in model.config.stacks.items():
         states[f"{stack}.last"] = model.finish(stack, states[f"{stack}.{depth - 1}"])
     return states
 
 
-def _real(reading: Reading, stack: str) -> Array:
-    inputs = reading.question.inputs
+def _real(comparison: Comparison, stack: str) -> Array:
+    inputs = comparison.reference.inputs
     if stack == "encoder" and "source" in inputs:
         return inputs.get("source_keep", np.ones(inputs["source"].shape, bool))
     return real_tokens(inputs)

@@ -1,7 +1,7 @@
 """Which known causes, alone or in pairs, make the reference compute what the port computes.
 
-A cause is named only if it brings every reading down to noise. The search itself looks at single
-rows, which is what makes some thousand passes affordable.
+A cause is named only if it brings every comparison down to noise. The search itself looks at
+single rows, which is what makes some thousand passes affordable.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,146 +10,155 @@ from functools import cache, partial
 
 import numpy as np
 
-from redkey_impl.arrays import Array
-from redkey_properties.probes.numerics.comparison import ALLOWANCE, Reading
-from redkey_properties.probes.numerics.diagnosis.causes import CAUSES, Suspect, altered
-from redkey_properties.probes.numerics.diagnosis.causes.cause import LATER_LAYERS, LAYERS
-from redkey_properties.probes.numerics.diagnosis.fitting import Lens, Theory, amended, dials
+from redkey_properties.probes.numerics.causes import CAUSES, Fault
+from redkey_properties.probes.numerics.causes.cause import LATER_LAYERS, LAYERS
+from redkey_properties.probes.numerics.diagnosis.fitting import (
+    FaultFitter,
+    FaultSet,
+    amended,
+    fitted,
+)
+from redkey_properties.probes.numerics.harness.comparison import Comparison
+from redkey_spec.claims.numerics import ALLOWANCE
 from redkey_spec.precision import PRECISIONS
 
-SHORTLIST = 6  # suspects that are placed and fitted, of the hundred or so that are screened
+SHORTLIST = 6  # faults that are placed and fitted, of the hundred or so that are screened
 BEAM = 3  # single causes that are tried as half of a pair
 MARGIN = 0.02  # a smaller gain in a score is chance
-CLOSE = np.log(10 * ALLOWANCE)  # a misfit at which a theory is worth holding against everything
+CLOSE = np.log(10 * ALLOWANCE)  # a misfit at which a fit is worth holding against everything
+CLEAR_GAIN = 5 * MARGIN  # what a cause must gain to be worth placing exactly
+# A faint departure is easily brought within the allowance, so a cause must shrink the worst one
+# this many times, or else down to the ratio that two sound roundings reach.
+SHRINKAGE, SOUND_RATIO = 32, 1.6
+FAINTEST = 1e-3  # of the worst departure: a fit on a fainter one would miss the main cause
+MUCH_WORSE = 4  # a departure this many times the first one's shows something that it does not
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    theories: list[Theory]  # the best first; the readings can't tell them apart
-    residuals: list[float]  # of each reading, under the best
+    fault_sets: list[FaultSet]  # the best first; the comparisons can't tell them apart
+    residuals: list[float]  # of each comparison, under the best
 
 
-def diagnose(readings: Sequence[Reading]) -> Diagnosis | None:
-    if not all(np.isfinite(reading.residual) for reading in readings):
+def diagnose(comparisons: Sequence[Comparison]) -> Diagnosis | None:
+    if not all(np.isfinite(comparison.residual) for comparison in comparisons):
         return None
-    search = _Search(readings)
+    search = _Search(comparisons)
     singles = search.extend((), SHORTLIST)
     found = search.proven(singles)
     for single in singles[: 1 if search.large else BEAM]:
         found = found or search.proven(search.extend(single, SHORTLIST // 2))
     if not found:
         return None
-    return Diagnosis(found, [r.distance(search.answer(r, found[0])) for r in readings])
+    return Diagnosis(found, [c.distance(search.output(c, found[0])) for c in comparisons])
 
 
 class _Search:
-    def __init__(self, readings: Sequence[Reading]) -> None:
-        self.readings = sorted(readings, key=lambda reading: not reading.departs)
-        self.config = self.readings[0].exhibit.config
-        self.large = self.readings[0].exhibit.large
-        self.coarse = PRECISIONS[readings[0].precision].coarse
-        # A faint departure is easily brought within the allowance, so that alone proves little.
-        self.limit = float(np.clip(max(r.ratio for r in readings) / 32, 1.6, ALLOWANCE))
-        self.answer = cache(_answer)
+    def __init__(self, comparisons: Sequence[Comparison]) -> None:
+        self.comparisons = sorted(comparisons, key=lambda comparison: not comparison.departs)
+        self.config = self.comparisons[0].checkpoint.config
+        self.large = self.comparisons[0].checkpoint.large
+        self.coarse = PRECISIONS[comparisons[0].precision].coarse
+        worst = max(comparison.ratio for comparison in comparisons)
+        self.limit = float(np.clip(worst / SHRINKAGE, SOUND_RATIO, ALLOWANCE))
+        self.output = cache(lambda comparison, faults: comparison.reference.with_faults(faults))
 
-    def ratio(self, reading: Reading, theory: Theory) -> float:
+    def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
-        distance = reading.distance(self.answer(reading, theory))
-        if not self.limit * reading.noise < distance < reading.residual / 2:
-            return distance / reading.noise
-        return distance / max(reading.question.noise(reading.precision, theory), reading.noise)
+        distance = comparison.distance(self.output(comparison, faults))
+        if not self.limit * comparison.noise < distance < comparison.residual / 2:
+            return distance / comparison.noise
+        noise = comparison.reference.noise(comparison.precision, faults)
+        return distance / max(noise, comparison.noise)
 
-    def holds(self, theory: Theory) -> bool:
-        return all(self.ratio(reading, theory) <= self.limit for reading in self.readings)
+    def holds(self, faults: FaultSet) -> bool:
+        return all(self.ratio(comparison, faults) <= self.limit for comparison in self.comparisons)
 
-    def proven(self, theories: Sequence[Theory]) -> list[Theory]:
+    def proven(self, candidates: Sequence[FaultSet]) -> list[FaultSet]:
         """Those that hold, with their values rounded: one for each wording, the plainest first."""
-        proven = [self._rounded(self._pruned(t)) for t in theories if self.holds(t)]
-        proven.sort(key=lambda theory: (len(theory), len(dials(theory))))
-        if proven and not self.coarse:  # a dial that lands just on a rule only restates it
-            proven = [theory for theory in proven if len(dials(theory)) <= len(dials(proven[0]))]
-        return list({tuple(s.words(self.config) for s in t): t for t in proven}.values())
+        proven = [self._rounded(self._pruned(each)) for each in candidates if self.holds(each)]
+        proven.sort(key=lambda faults: (len(faults), len(fitted(faults))))
+        if proven and not self.coarse:  # a fitted value that lands just on a rule only restates it
+            proven = [faults for faults in proven if len(fitted(faults)) <= len(fitted(proven[0]))]
+        return list({tuple(f.words(self.config) for f in each): each for each in proven}.values())
 
-    def _pruned(self, theory: Theory) -> Theory:
+    def _pruned(self, faults: FaultSet) -> FaultSet:
         """Without a cause that adds nothing."""
-        return next(filter(self.holds, zip(theory)), theory)
+        return next(filter(self.holds, zip(faults)), faults)
 
-    def _rounded(self, theory: Theory) -> Theory:
+    def _rounded(self, faults: FaultSet) -> FaultSet:
         """The fewest digits that serve as well."""
-        for index in dials(theory):
-            values = [0, *(float(f"{theory[index].value:.{n}e}") for n in range(5))]
-            simpler = (amended(theory, index, value=value) for value in values)
-            theory = next(filter(self.holds, simpler), theory)
-        return theory
+        for index in fitted(faults):
+            values = [0, *(float(f"{faults[index].value:.{n}e}") for n in range(5))]
+            simpler = (amended(faults, index, value=value) for value in values)
+            faults = next(filter(self.holds, simpler), faults)
+        return faults
 
-    def extend(self, base: Theory, count: int) -> list[Theory]:
-        """The most promising theories that add one cause to `base`, the best first."""
-        lens = self._lens(base)
-        screen = Lens(lens.readings[:1], self.answer)
-        suspects = [suspect for cause in CAUSES for suspect in cause.suspects(self.config)]
-        suspects += [] if base else self._narrower(suspects)
-        shortlist: dict[object, Suspect] = {}
-        for suspect in sorted(suspects, key=lambda s: screen.likeness(base, (*base, s))):
-            kind = suspect.cause, None if suspect.cause.dial else suspect.value
-            shortlist.setdefault(kind, suspect)
-        theories = [self._refined(lens, base, s) for s in list(shortlist.values())[:count]]
-        return sorted(theories, key=lens.misfit)
+    def extend(self, base: FaultSet, count: int) -> list[FaultSet]:
+        """The most promising candidates that add one cause to `base`, the best first."""
+        fitter = self._fitter(base)
+        first = FaultFitter(fitter.comparisons[:1], self.output)
+        singles = [fault for cause in CAUSES for fault in cause.faults(self.config)]
+        singles += [] if base else self._narrower(singles)
+        shortlist: dict[object, Fault] = {}
+        for fault in sorted(singles, key=lambda f: first.direction_misfit(base, (*base, f))):
+            kind = fault.cause, None if fault.cause.fit_range else fault.value
+            shortlist.setdefault(kind, fault)
+        candidates = [self._refined(fitter, base, f) for f in list(shortlist.values())[:count]]
+        return sorted(candidates, key=fitter.misfit)
 
-    def _narrower(self, suspects: list[Suspect]) -> list[Suspect]:
+    def _narrower(self, faults: list[Fault]) -> list[Fault]:
         """The places in which a cause looks little like the same cause everywhere."""
-        if any(r.exhibit.config.layers == 1 and not r.departs for r in self.readings):
-            return [replace(suspect, layer=LATER_LAYERS) for suspect in suspects]
+        if any(c.checkpoint.config.layers == 1 and not c.departs for c in self.comparisons):
+            return [replace(fault, layer=LATER_LAYERS) for fault in faults]
         if len(self.config.stacks) == 2:
-            return [replace(suspect, stack="encoder") for suspect in suspects]
+            return [replace(fault, stack="encoder") for fault in faults]
         return []
 
-    def _lens(self, theory: Theory) -> Lens:
-        """The simplest reading that still departs, and one that knows more about why."""
-        ratios = {reading: self.ratio(reading, theory) for reading in self.readings}
+    def _fitter(self, faults: FaultSet) -> FaultFitter:
+        """The simplest comparison that still departs, and one that shows more of why."""
+        ratios = {comparison: self.ratio(comparison, faults) for comparison in self.comparisons}
         worst = max(ratios, key=ratios.__getitem__)
-        first = next((r for r in ratios if ratios[r] > max(ALLOWANCE, ratios[worst] / 1e3)), worst)
+        least = max(ALLOWANCE, FAINTEST * ratios[worst])
+        first = next((c for c in ratios if ratios[c] > least), worst)
         # One layer can't show in which of several a cause sits.
-        deep = (r for r in (first, *ratios) if r.exhibit.config.layers > 1)
-        second = worst if ratios[worst] > 4 * ratios[first] else next(deep, first)
+        deep = (c for c in (first, *ratios) if c.checkpoint.config.layers > 1)
+        second = worst if ratios[worst] > MUCH_WORSE * ratios[first] else next(deep, first)
         chosen = list(dict.fromkeys([first, second]))
         if not self.coarse:  # or else one row is too noisy to tell similar causes apart
-            chosen = [reading.worst_row(self.answer(reading, theory)) for reading in chosen]
-        return Lens(chosen, self.answer)
+            chosen = [c.worst_row(self.output(c, faults)) for c in chosen]
+        return FaultFitter(chosen, self.output)
 
-    def _refined(self, lens: Lens, base: Theory, suspect: Suspect) -> Theory:
+    def _refined(self, fitter: FaultFitter, base: FaultSet, fault: Fault) -> FaultSet:
         added = len(base)
         starts = [
-            self._placed((*base, suspect), added, partial(lens.likeness, base)),
-            (*base, suspect.cause(suspect.value)),  # a wrong value can mislead as to the place
+            self._placed((*base, fault), added, partial(fitter.direction_misfit, base)),
+            (*base, fault.cause(fault.value)),  # a wrong value can mislead as to the place
         ]
-        theory = min((lens.dialled(start, added) for start in starts), key=lens.misfit)
-        if lens.misfit(theory) > lens.misfit(base) - 5 * MARGIN:
-            return theory
-        theory = self._polished(lens, theory)
-        if lens.misfit(theory) < CLOSE and not self.holds(theory):
-            # It is right on these rows; another reading may know its place or its value better.
-            wider = Lens(lens.readings + self._lens(theory).readings, self.answer)
-            return self._polished(wider, theory)
-        return theory
+        faults = min((fitter.tuned_from_grid(start, added) for start in starts), key=fitter.misfit)
+        if fitter.misfit(faults) > fitter.misfit(base) - CLEAR_GAIN:
+            return faults
+        faults = self._polished(fitter, faults)
+        if fitter.misfit(faults) < CLOSE and not self.holds(faults):
+            # It is right on these rows; another comparison may show its place or value better.
+            wider = FaultFitter(fitter.comparisons + self._fitter(faults).comparisons, self.output)
+            return self._polished(wider, faults)
+        return faults
 
-    def _polished(self, lens: Lens, theory: Theory) -> Theory:
-        for index in range(len(theory)):
-            theory = lens.tuned(self._placed(theory, index, lens.misfit))
-        return theory
+    def _polished(self, fitter: FaultFitter, faults: FaultSet) -> FaultSet:
+        for index in range(len(faults)):
+            faults = fitter.tuned(self._placed(faults, index, fitter.misfit))
+        return faults
 
-    def _placed(self, theory: Theory, index: int, score: Callable[[Theory], float]) -> Theory:
+    def _placed(self, faults: FaultSet, index: int, score: Callable[[FaultSet], float]) -> FaultSet:
         """Move one cause to the widest stack, layer and part among those that score best."""
         stacks = self.config.stacks
         for axis, options in (
             ("stack", ["", *stacks] if len(stacks) > 1 else [""]),
             ("layer", ["", *LAYERS]),
-            ("part", theory[index].cause.parts_of(self.config)),
+            ("part", faults[index].cause.parts_of(self.config)),
         ):
-            moves = [amended(theory, index, **{axis: option}) for option in options]
+            moves = [amended(faults, index, **{axis: option}) for option in options]
             best = min(map(score, moves))
-            theory = next(move for move in moves if score(move) <= best + MARGIN)
-        return theory
-
-
-def _answer(reading: Reading, theory: Theory) -> Array:
-    return reading.question.answer(altered(reading.question.reference, theory))
+            faults = next(move for move in moves if score(move) <= best + MARGIN)
+        return faults

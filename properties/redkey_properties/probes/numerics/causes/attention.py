@@ -9,9 +9,9 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel
-from redkey_properties.probes.numerics.diagnosis.causes.cause import (
+from redkey_properties.probes.numerics.causes.cause import (
     At,
-    Dial,
+    FitRange,
     cause,
     in_ops,
     in_parts,
@@ -31,7 +31,7 @@ _SCALES: dict[str, Callable[[int, float], float]] = {
     "1/(head width)": lambda width, head_width: 1 / head_width,
     "sqrt(head width)": lambda width, head_width: head_width**0.5,
 }
-_FACTORS = Dial([0.1, 0.7], np.geomspace(1 / 32, 8, 9).tolist())
+_FACTORS = FitRange([0.1, 0.7], np.geomspace(1 / 32, 8, 9).tolist())
 
 
 def _wrong_scales(config: Config) -> list[tuple[str, str]]:
@@ -53,7 +53,7 @@ def scale_rule(model: AnyModel, at: At, rules: tuple[str, str]) -> AnyModel:
 @cause(
     "the attention scale is {value:g} times what it should be{where}",
     parts=ATTENTIONS,
-    dial=_FACTORS,
+    fit_range=_FACTORS,
 )
 def scale_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return in_parts(model, at, score_scale=lambda plain: plain() * factor)
@@ -61,7 +61,7 @@ def scale_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
 
 @cause(
     "the attention scale is {value:g} whatever the head width{where}",
-    dial=_FACTORS,
+    fit_range=_FACTORS,
     applies=lambda config: config.scale_scores,
 )
 def fixed_scale(model: AnyModel, at: At, scale: float) -> AnyModel:
@@ -95,13 +95,13 @@ def causal_edge(model: AnyModel, at: At, shift: int) -> AnyModel:
     return overriding(model, visible=visible)
 
 
-_CONSTANTS = Dial([-8, -60], [0, *(-np.geomspace(1, 400, 28))])
+_CONSTANTS = FitRange([-8, -60], [0, *(-np.geomspace(1, 400, 28))])
 
 
 @cause(
     "the mask adds a finite constant, {value:g}, to hidden scores{where}",
     parts=ATTENTIONS,
-    dial=_CONSTANTS,
+    fit_range=_CONSTANTS,
 )
 def mask_added(model: AnyModel, at: At, constant: float) -> AnyModel:
     def hide(_: Any, scores: Array, visible: Mask) -> Array:
@@ -113,7 +113,7 @@ def mask_added(model: AnyModel, at: At, constant: float) -> AnyModel:
 @cause(
     "the mask sets hidden scores to a finite constant, {value:g}{where}",
     parts=ATTENTIONS,
-    dial=_CONSTANTS,
+    fit_range=_CONSTANTS,
 )
 def mask_set(model: AnyModel, at: At, constant: float) -> AnyModel:
     return in_ops(model, at, hide=lambda _, scores, visible: np.where(visible, scores, constant))

@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import AnyModel
-from redkey_properties.probes.numerics.diagnosis.causes.cause import (
+from redkey_properties.probes.numerics.causes.cause import (
     At,
     cause,
     in_ops,

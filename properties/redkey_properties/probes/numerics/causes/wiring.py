@@ -8,9 +8,9 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
 from redkey_impl.models.blocks import Transformer
-from redkey_properties.probes.numerics.diagnosis.causes.cause import (
+from redkey_properties.probes.numerics.causes.cause import (
     At,
-    Dial,
+    FitRange,
     cause,
     in_ops,
     in_parts,
@@ -147,10 +147,10 @@ def embedding_scale(model: AnyModel, at: At, on: bool) -> AnyModel:
     )
 
 
-_FACTORS = Dial([1.5], np.geomspace(1 / 16, 16, 9).tolist())
+_FACTORS = FitRange([1.5], np.geomspace(1 / 16, 16, 9).tolist())
 
 
-@cause("the token embeddings are {value:g} times what they should be{where}", dial=_FACTORS)
+@cause("the token embeddings are {value:g} times what they should be{where}", fit_range=_FACTORS)
 def embedding_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return _tokens_times(model, at, factor)
 
@@ -168,7 +168,9 @@ def output_rescale(model: AnyModel, at: At, power: float) -> AnyModel:
     return in_ops(model, "lm".__eq__, linear=lambda plain, x, *rest: plain(x * factor, *rest))
 
 
-@cause("the output is rescaled: the logits are {value:g} times what they should be", dial=_FACTORS)
+@cause(
+    "the output is rescaled: the logits are {value:g} times what they should be", fit_range=_FACTORS
+)
 def output_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return overriding(model, logits=lambda plain, hidden: plain(hidden) * factor)
 

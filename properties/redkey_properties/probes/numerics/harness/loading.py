@@ -12,8 +12,8 @@ from typing import Any
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, errored, skipped
 from redkey_properties.engine.registry import Probe, delegate, probes_for
-from redkey_properties.probes.numerics.checkpoints import Exhibit
-from redkey_properties.probes.numerics.suite import Designs
+from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
 from redkey_spec.claim import Claim
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.presets import tiny
@@ -23,6 +23,7 @@ from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.subjects.port import Port
 
+_WEIGHTS_STREAM = "designs"  # one for all claims, so that they see the same checkpoints
 _KINDS: dict[tuple[str, ...], type[Model]] = {
     ("encoder",): Encoder,
     ("decoder",): Decoder,
@@ -30,29 +31,29 @@ _KINDS: dict[tuple[str, ...], type[Model]] = {
 }
 
 
-def designs(context: ProbeContext[Port]) -> Designs:
-    """Take it with `context.cached`, so that every claim sees the same checkpoints."""
-    port = context.subject
-    checkpoint = None if port.checkpoint is None else Path(port.checkpoint)
-    return Designs(
-        port.family, context.seed, context.options.profile == "thorough", port.size, checkpoint
-    )
+def suite_for(context: ProbeContext[Port]) -> CheckpointSuite:
+    port, seed = context.subject, replace(context, stream=_WEIGHTS_STREAM).seed
+    folder = None if port.checkpoint is None else Path(port.checkpoint)
+    thorough = context.options.profile == "thorough"
+    return CheckpointSuite(port.family, seed, thorough, port.size, folder)
 
 
 @contextmanager
-def loaded(context: ProbeContext[Port], exhibit: Exhibit) -> Iterator[Model]:
-    """The port on one exhibit. The folder lasts as long as the block: a port may read lazily."""
+def loaded(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Iterator[Model]:
+    """The port on one checkpoint. The folder lasts as long as the block: a port may read lazily."""
     with ExitStack() as cleanup:
-        folder = exhibit.folder
+        folder = checkpoint.folder
         if folder is None:
-            folder = Path(tempfile.mkdtemp(prefix=f"redkey-{exhibit.name}-"))
+            folder = Path(tempfile.mkdtemp(prefix=f"redkey-{checkpoint.name}-"))
             # A finalizer also runs at exit, should the block never end.
-            cleanup.callback(weakref.finalize(exhibit, shutil.rmtree, folder, ignore_errors=True))
-            exhibit.write(folder)
+            cleanup.callback(
+                weakref.finalize(checkpoint, shutil.rmtree, folder, ignore_errors=True)
+            )
+            checkpoint.write(folder)
         try:
-            yield _load(context, folder, exhibit.config)
+            yield _load(context, folder, checkpoint.config)
         except Stop as stop:
-            raise Stop(_naming(exhibit, stop.finding)) from None
+            raise Stop(_naming(checkpoint, stop.finding)) from None
 
 
 def _load(context: ProbeContext[Port], folder: Path, config: Config) -> Model:
@@ -64,9 +65,9 @@ def _load(context: ProbeContext[Port], folder: Path, config: Config) -> Model:
         raise Stop(errored(f"load must return a forward function. {error}")) from None
 
 
-def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
-    finding = replace(finding, message=f"On {title(exhibit)}: {finding.message}")
-    if exhibit.folder or finding.verdict is not Verdict.ERROR:
+def _naming(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
+    finding = replace(finding, message=f"On {title(checkpoint)}: {finding.message}")
+    if checkpoint.folder or finding.verdict is not Verdict.ERROR:
         return finding
     advice = (
         "Tensors are named as `save_pretrained` names them; `redkey export` writes examples. "
@@ -75,11 +76,12 @@ def _naming(exhibit: Exhibit, finding: Finding) -> Finding:
     return finding.plus(note=advice)
 
 
-def title(exhibit: Exhibit) -> str:
-    config = exhibit.config
+def title(checkpoint: DesignedCheckpoint) -> str:
+    config = checkpoint.config
     depth = " + ".join(map(str, config.stacks.values()))
-    sizes = f"{depth} layer{'s' * (depth != '1')}, width {config.width}, {config.heads} heads"
-    return f"the checkpoint with {exhibit.about} ({sizes})"
+    layers = "1 layer" if depth == "1" else f"{depth} layers"
+    sizes = f"{layers}, width {config.width}, {config.heads} heads"
+    return f"the checkpoint with {checkpoint.about} ({sizes})"
 
 
 def _as_model(port: Port, forward: Function, config: Config) -> Model:
@@ -101,13 +103,13 @@ def _as_model(port: Port, forward: Function, config: Config) -> Model:
 
 def ordinary_model(context: ProbeContext[Port]) -> Model:
     """What the port makes of the ordinary checkpoint. Take it with `context.cached`."""
-    return context.cleanup.enter_context(loaded(context, context.cached(designs).ordinary()))
+    return context.cleanup.enter_context(loaded(context, suite_for(context).ordinary()))
 
 
 def _black_box_probes(port: Port) -> dict[Claim, Probe]:
     """The probes of the port's kind of model, each tried on its ordinary model."""
 
-    def borrowed(probe: Probe) -> Probe:
+    def on_ordinary_model(probe: Probe) -> Probe:
         def run(context: ProbeContext[Port]) -> Finding:
             model = context.cached(ordinary_model)
             reason = probe.skip_reason(model)
@@ -119,7 +121,9 @@ def _black_box_probes(port: Port) -> dict[Claim, Probe]:
     config = port.size or tiny(port.family)
     fullest = _as_model(port, _fullest_forward(config), config)
     probes = probes_for(fullest).items()
-    return {claim: borrowed(probe) for claim, probe in probes if not probe.skip_reason(fullest)}
+    return {
+        claim: on_ordinary_model(probe) for claim, probe in probes if not probe.skip_reason(fullest)
+    }
 
 
 delegate(Port, _black_box_probes)

@@ -7,9 +7,9 @@ import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel, Context
-from redkey_properties.probes.numerics.diagnosis.causes.cause import (
+from redkey_properties.probes.numerics.causes.cause import (
     At,
-    Dial,
+    FitRange,
     cause,
     in_ops,
     in_parts,
@@ -54,7 +54,7 @@ def _epsilon_words(value: float) -> str:
     )
 
 
-@cause(_epsilon_words, parts=NORMS, dial=Dial([2e-5], [0, *np.logspace(-10, -1, 10)]))
+@cause(_epsilon_words, parts=NORMS, fit_range=FitRange([2e-5], [0, *np.logspace(-10, -1, 10)]))
 def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, bias, _: plain(x, gain, bias, value))
 
@@ -123,16 +123,29 @@ def no_norm(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_parts(model, at, norm=lambda _, x: x)
 
 
-_PLACEMENTS = {
-    "before": "the norm opens the sub-layer (pre-norm){where}; it belongs after the residual",
-    "after": "the norm follows the residual (post-norm){where}; it belongs before the sub-layer",
-    "both": "the residual is taken after the norm{where}; it belongs before it",
-    "branch": "the norm comes before the residual is added{where}, on the sub-layer's output alone",
+# The words for each, and the sub-layer's output from its input, its branch and its norm.
+_PLACEMENTS: dict[str, tuple[str, Callable[..., Array]]] = {
+    "before": (
+        "the norm opens the sub-layer (pre-norm){where}; it belongs after the residual",
+        lambda x, branch, norm: x + branch(norm(x)),
+    ),
+    "after": (
+        "the norm follows the residual (post-norm){where}; it belongs before the sub-layer",
+        lambda x, branch, norm: norm(x + branch(x)),
+    ),
+    "both": (
+        "the residual is taken after the norm{where}; it belongs before it",
+        lambda x, branch, norm: norm(x) + branch(norm(x)),
+    ),
+    "branch": (
+        "the norm comes before the residual is added{where}, on the sub-layer's output alone",
+        lambda x, branch, norm: x + norm(branch(x)),
+    ),
 }
 
 
 @cause(
-    _PLACEMENTS.__getitem__,
+    lambda place: _PLACEMENTS[place][0],
     parts=SUBLAYERS,
     choices=lambda config: ("after", "both") if config.layout.pre_norm else ("before", "branch"),
 )
@@ -143,11 +156,7 @@ def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
 
         if not at(name):
             return plain(name, branch, x, context)
-        if place == "after":
-            return norm(x + branch(name, x, context))
-        if place == "branch":
-            return x + norm(branch(name, x, context))
-        return (x if place == "before" else norm(x)) + branch(name, norm(x), context)
+        return _PLACEMENTS[place][1](x, lambda x: branch(name, x, context), norm)
 
     return overriding(model, sublayer=sublayer)
 

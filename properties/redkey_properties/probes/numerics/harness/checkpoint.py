@@ -1,6 +1,7 @@
-"""A checkpoint that a port is shown, and the inputs that go with it."""
+"""A checkpoint that a port is given, and the inputs that go with it."""
 
 import json
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +17,14 @@ from redkey_impl.ops import Ops
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.counts import count
 
-Inputs = dict[str, Array]  # by the names of `forward`'s arguments
+Arguments = dict[str, Array]  # by the names of `forward`'s arguments
 
 LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little about another's
+_REAL_SHARE = 0.75  # of a padded batch, whose rows run from full to half
 LARGE = 5_000_000  # parameters; beyond it, each checkpoint and each pass costs real time
 
 
-class Shape(NamedTuple):
+class InputShape(NamedTuple):
     length: int = 24
     source: int = 19
     bare: bool = False  # no padding, and no argument that `forward` can do without
@@ -30,14 +32,14 @@ class Shape(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Exhibit:
+class DesignedCheckpoint:
     name: str
     about: str  # completes "the checkpoint with ..."
     config: Config
     weights: Callable[[], Weights]
     seed: int
-    shape: Shape
-    slack: float = 1  # its noise counts this many times over, if a few tokens make most of it
+    shape: InputShape
+    noise_factor: float = 1  # above 1 if a few tokens make most of the noise
     folder: Path | None = None  # of the user's own checkpoint, which is never written
     least_noise: float = 2**-26  # a very small model may happen not to round at all
 
@@ -49,7 +51,7 @@ class Exhibit:
     def large(self) -> bool:
         return count(self.config) > LARGE
 
-    def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Inputs:
+    def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""
         config, rng = self.config, np.random.default_rng(self.seed)
         named = () if self.shape.bare else named
@@ -57,11 +59,9 @@ class Exhibit:
             range(config.vocab_size), [*special_ids, config.token(config.pad_id) or 0]
         )
         length, source = (min(size, config.max_length) for size in self.shape[:2])
-        rows = max(
-            -(-LEAST_TOKENS * 4 // (3 * length)), self.shape.rows
-        )  # a quarter may be padding
+        rows = max(math.ceil(LEAST_TOKENS / (_REAL_SHARE * length)), self.shape.rows)
 
-        def tokens(name: str, keep_name: str, length: int) -> Inputs:
+        def tokens(name: str, keep_name: str, length: int) -> Arguments:
             ids = rng.choice(ordinary, (rows, length))
             if keep_name not in named:
                 return {name: ids}
@@ -84,7 +84,9 @@ class Exhibit:
         path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
         return folder
 
-    def altered(self, name: str, about: str, change: Callable[[Weights], Weights]) -> "Exhibit":
+    def altered(
+        self, name: str, about: str, change: Callable[[Weights], Weights]
+    ) -> "DesignedCheckpoint":
         return replace(self, name=name, about=about, weights=lambda: change(self.weights()))
 
 

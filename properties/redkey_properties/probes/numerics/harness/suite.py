@@ -1,4 +1,4 @@
-"""Which checkpoints a port is shown. Each brings out faults that the others would hide."""
+"""Which checkpoints a port is given. Each brings out faults that the others would hide."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,43 +10,42 @@ import numpy as np
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import designed_weights
-from redkey_properties.probes.numerics import scales
-from redkey_properties.probes.numerics.checkpoints import Exhibit, Shape
+from redkey_properties.probes.numerics.harness import scales
+from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import UsageError
 
 Changes = dict[str, Any]  # to the fields of a tiny configuration
 
-_USUAL = Shape()
-_PAST_THE_BUCKETS = Shape(140, 150)
+_USUAL = InputShape()
+_PAST_THE_BUCKETS = InputShape(140, 150)
 
 
 @dataclass(frozen=True)
-class Designs:
+class CheckpointSuite:
     family: str
     seed: int
     thorough: bool = False
     size: Config | None = None  # if the port takes only one
-    checkpoint: Path | None = None  # likewise
+    folder: Path | None = None  # of the only checkpoint that the port takes
 
-    def ordinary(self) -> Exhibit:
+    def ordinary(self) -> DesignedCheckpoint:
         """The model on which the black-box claims are tried."""
-        if self.checkpoint is None:
+        if (folder := self.folder) is None:
             return self.design("ordinary", "ordinary weights")
-        folder = self.checkpoint
         model = checkpoints.load(folder)
         if model.config.family != tiny(self.family).family:
             raise UsageError(f"Port: {folder} holds a {model.config.family} model. Correct family.")
         own = "your own weights", model.config, lambda: model.weights
-        return Exhibit("own", *own, self.seed, _PAST_THE_BUCKETS, folder=folder)
+        return DesignedCheckpoint("own", *own, self.seed, _PAST_THE_BUCKETS, folder=folder)
 
-    def values(self) -> list[Exhibit]:
+    def values(self) -> list[DesignedCheckpoint]:
         """The family's published options, at several sizes and scales. The simplest is first."""
         ordinary = self.ordinary()
         if ordinary.folder:
             return [ordinary]
-        faint = self.design("tiny", "tiny activations", Shape(16, 16), scales.tiny_activations)
+        faint = self.design("tiny", "tiny activations", InputShape(16, 16), scales.tiny_activations)
         if ordinary.large:
             return [replace(ordinary, shape=_PAST_THE_BUCKETS), faint]
         longest = 1100 if self.thorough else 280
@@ -54,18 +53,18 @@ class Designs:
         deep: Changes = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
         sharp = self.design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
         return [
-            self.design("shallow", "a shallow stack", Shape(16, 21, bare=True), layers=1),
+            self.design("shallow", "a shallow stack", InputShape(16, 21, bare=True), layers=1),
             ordinary,
             faint,
             self.design("huge", "huge activations", _USUAL, scales.huge_activations),
             self.design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
             self.design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
-            replace(sharp, slack=8),  # near-ties between scores magnify rounding, by luck
-            self.design("long", "long rows", Shape(longest, longest - 10, bare=True), **long),
+            replace(sharp, noise_factor=8),  # near-ties between scores magnify rounding, by luck
+            self.design("long", "long rows", InputShape(longest, longest - 10, bare=True), **long),
         ]
 
-    def options(self) -> list[Exhibit]:
-        """One departure each from the family's first published configuration."""
+    def options(self) -> list[DesignedCheckpoint]:
+        """Each differs in one option from the family's first published configuration."""
         base = tiny(self.family)
         changes: dict[str, tuple[str, Changes]] = {
             "epsilon": ("an epsilon of 0.001", {"epsilon": 1e-3})
@@ -86,10 +85,10 @@ class Designs:
         if self.thorough:
             changes |= _rare_options(base)
         shallow: Changes = {"layers": 1}
-        full = Shape(base.max_length, base.max_length)
+        full = InputShape(base.max_length, base.max_length)
         return [
             *(
-                self.design(name, about, Shape(40, 40), **(shallow | change))
+                self.design(name, about, InputShape(40, 40), **(shallow | change))
                 for name, (about, change) in changes.items()
             ),
             self.design("full", "a row at the longest length", full, **shallow),
@@ -99,17 +98,18 @@ class Designs:
         self,
         name: str,
         about: str,
-        shape: Shape = _USUAL,
+        shape: InputShape = _USUAL,
         scale: Callable[[Config, Weights], Weights] = lambda _, weights: weights,
         **changes: Any,
-    ) -> Exhibit:
+    ) -> DesignedCheckpoint:
         config = self.size or tiny(self.family, **changes)
+        # A stream for each name, so that one more checkpoint changes none of the others.
         seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
 
         def weights() -> Weights:
             return scale(config, designed_weights(config, seed, embeddings=0.5))
 
-        return Exhibit(name, about, config, weights, seed, shape)
+        return DesignedCheckpoint(name, about, config, weights, seed, shape)
 
 
 def _rare_options(base: Config) -> dict[str, tuple[str, Changes]]:

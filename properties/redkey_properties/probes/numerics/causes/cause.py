@@ -27,7 +27,7 @@ LAYERS = {
 }
 
 
-class Dial(NamedTuple):
+class FitRange(NamedTuple):
     """A value that is fitted: a few settings to screen with, and many to start the fit from."""
 
     typical: Sequence[float]
@@ -42,26 +42,26 @@ class Cause:
     # Patterns of the parts that it may be confined to, and the words for them. The widest is first.
     parts: Mapping[str, str] = field(default_factory=lambda: {"": ""})
     choices: Callable[[Config], Iterable[Any]] = lambda _: [None]
-    dial: Dial | None = None
+    fit_range: FitRange | None = None
     applies: Callable[[Config], object] = lambda _: True
 
-    def __call__(self, value: Any = None, part: str | None = None, **scope: str) -> "Suspect":
-        return Suspect(self, value, next(iter(self.parts)) if part is None else part, **scope)
+    def __call__(self, value: Any = None, part: str | None = None, **scope: str) -> "Fault":
+        return Fault(self, value, next(iter(self.parts)) if part is None else part, **scope)
 
     def parts_of(self, config: Config) -> list[str]:
         """Those that this model has."""
         names = _weight_names(config)
         return [part for part in self.parts if any(map(re.compile(part).search, names))]
 
-    def suspects(self, config: Config) -> list["Suspect"]:
+    def faults(self, config: Config) -> list["Fault"]:
         if not self.applies(config):
             return []
-        values = self.dial.typical if self.dial else self.choices(config)
+        values = self.fit_range.typical if self.fit_range else self.choices(config)
         return [self(value, part) for value in values for part in self.parts_of(config)]
 
 
 @dataclass(frozen=True)
-class Suspect:
+class Fault:
     """A cause with a value, in one place."""
 
     cause: Cause
@@ -109,10 +109,10 @@ def cause(words: str | Callable[[Any], str], **details: Any) -> Callable[[Alter]
     return register
 
 
-def altered(model: AnyModel, suspects: Iterable[Suspect]) -> AnyModel:
-    """Where two causes alter one step, the one that is defined first has the first say."""
-    for suspect in sorted(suspects, key=lambda suspect: -CAUSES.index(suspect.cause)):
-        model = suspect.alter(model)
+def altered(model: AnyModel, faults: Iterable[Fault]) -> AnyModel:
+    """Where two causes alter one step, the one that is defined first acts first."""
+    for fault in sorted(faults, key=lambda fault: -CAUSES.index(fault.cause)):
+        model = fault.alter(model)
     return model
 
 

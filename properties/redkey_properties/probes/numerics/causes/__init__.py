@@ -1,0 +1,9 @@
+"""The known faults of ports, each defined once, as an alteration of the reference.
+
+They are the diagnosis's candidates, and the catalogue plants them.
+"""
+
+from redkey_properties.probes.numerics.causes import attention, norms, positions, wiring
+from redkey_properties.probes.numerics.causes.cause import CAUSES, Cause, Fault, altered
+
+__all__ = ["CAUSES", "Cause", "Fault", "altered", "attention", "norms", "positions", "wiring"]

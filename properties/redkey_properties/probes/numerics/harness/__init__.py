@@ -1,0 +1,1 @@
+"""Designing checkpoints, running a port on them, and comparing its outputs."""

@@ -1,0 +1,145 @@
+"""Checkpoints with extreme attention scores, designed so that their outputs can be compared.
+
+A softmax ignores what is added to a whole row of scores. So a row can be shifted far from zero and
+keep its result, and a row of equal scores keeps it in any precision. Only scores that are spread
+far apart leave near-ties for rounding to decide.
+"""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Weights
+from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.probes.numerics.harness.checkpoint import (
+    Arguments,
+    DesignedCheckpoint,
+    InputShape,
+)
+from redkey_properties.probes.numerics.harness.scales import scaled
+from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
+from redkey_spec.configs.config import Config
+from redkey_spec.precision import PRECISIONS
+
+PAST_FLOAT32 = 120  # its exponential overflows float32, and that of its negative is 0
+PAST_FLOAT64 = 2400  # likewise; float16 still holds it before the attention scale is applied
+PAST_THE_MASK = 80_000  # beyond the released code's -10,000 and float16's lowest number
+
+_QUERY_OR_KEY = re.compile(r"\.(query|key)\.(weight|bias)$")
+_FAINT = 2**-24  # in place of 0, since a quantiser may divide by a column's largest weight
+_ACROSS_TILES = InputShape(
+    203, 197, rows=2
+)  # well past a tile of 128 keys, and ending inside any tile
+_ACROSS_LARGE_TILES = InputShape(283, 277, rows=2)  # likewise, past a tile of 256
+# How far a finite mask leaks would otherwise depend on which tiles a port skips.
+_ONE_TILE = InputShape(16, 16, rows=32)
+
+
+@dataclass(frozen=True, eq=False)
+class ExtremeCheckpoint(DesignedCheckpoint):
+    near_ties: bool = False  # whether rounding decides which key some queries read
+    one_source_token: bool = False
+
+    def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
+        """Padding holds ordinary tokens. A decoder has none: its causal mask would hide it too."""
+        inputs = super().inputs(named, special_ids) | super().inputs((), special_ids)
+        if "decoder" in self.config.stacks and "keep" in inputs:
+            inputs["keep"][:] = True
+        if self.one_source_token:
+            inputs["source"][:] = inputs["source"][:, :1]
+        return inputs
+
+
+def far_below_zero(suite: CheckpointSuite) -> ExtremeCheckpoint:
+    """The first checkpoint, which every precision can hold."""
+    return _equal(suite, "low", [-PAST_FLOAT32], _ACROSS_LARGE_TILES)
+
+
+def further(suite: CheckpointSuite, precision: str) -> list[ExtremeCheckpoint]:
+    """The others that this precision can hold. The last has the scores that are furthest apart."""
+    checkpoints = [
+        _equal(suite, "lower", [-PAST_FLOAT64], _ACROSS_TILES),
+        _equal(suite, "high", [PAST_FLOAT64, PAST_FLOAT32], _ACROSS_TILES),
+    ]
+    if not PRECISIONS[precision].shared_scales:  # one large number would coarsen all the others
+        shifts = [-PAST_FLOAT32, PAST_FLOAT32]
+        about = f"ordinary scores shifted by {-PAST_FLOAT32} or {PAST_FLOAT32}"
+        checkpoints.append(
+            _design(suite, "shifted", about, partial(_shifted, shifts), PAST_FLOAT32)
+        )
+    config = checkpoints[0].config
+    if len(config.stacks) == 2 and not config.layout.dense_biases:
+        # No bias can add to these cross-attention scores, but equal keys make them equal.
+        about, spread = "equal cross-attention scores of about 500", partial(_spread, 2**4, "cross")
+        checkpoints.append(_design(suite, "cross", about, spread, 500, one_source_token=True))
+    about, spread = "scores spread over about 500", partial(_spread, 2**4, "attention|cross")
+    checkpoints.append(_design(suite, "spread", about, spread, 500, near_ties=True))
+    if precision == "float16":
+        return checkpoints
+    about, spread = "scores spread over about 100,000", partial(_spread, 2**8, "attention|cross")
+    return [
+        *checkpoints,
+        _equal(suite, "lowest", [-PAST_THE_MASK, PAST_THE_MASK], _ONE_TILE),
+        _design(suite, "extreme", about, spread, 100_000, _ONE_TILE, near_ties=True),
+    ]
+
+
+def _equal(
+    suite: CheckpointSuite, name: str, scores: Sequence[int], shape: InputShape
+) -> ExtremeCheckpoint:
+    def change(config: Config, weights: Weights) -> Weights:
+        # What all tokens share survives a mean over many, so a head that is lost shows.
+        tokens = round_to_bfloat16(weights["tokens"] + weights["tokens"][-1])
+        level = scaled(weights, {r"\.key\.weight|relative_bias": _FAINT})
+        return _shifted(scores, config, {**level, "tokens": tokens})
+
+    about = f"all scores at {' or '.join(f'{score:,}' for score in scores)}"
+    return _design(suite, name, about, change, max(map(abs, scores)), shape)
+
+
+def _design(
+    suite: CheckpointSuite,
+    name: str,
+    about: str,
+    change: Callable[[Config, Weights], Weights],
+    score: float,
+    shape: InputShape = _ACROSS_TILES,
+    **traits: Any,
+) -> ExtremeCheckpoint:
+    def scale(config: Config, weights: Weights) -> Weights:
+        # Ports differ in the positions that they give to padding, which a finite mask would show.
+        return change(config, scaled(weights, {r"\.positions$": _FAINT}))
+
+    sizes: dict[str, Any] = {"layers": 1, "heads": 2, "width": 24, "max_length": 300}
+    plain = suite.design(name, about, shape, scale, **sizes)
+    # A port may hold a row's log-sum-exp in float32, which rounds even where scores are equal.
+    least_noise = score * PRECISIONS["float32"].rounding
+    return ExtremeCheckpoint(**vars(replace(plain, least_noise=least_noise)), **traits)
+
+
+def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights:
+    """Add a number to all the scores of each head. The heads take the numbers in turn."""
+    by_head = np.resize(np.array(shifts, np.float32), config.heads)
+    head_width = config.attention_width // config.heads
+    # The first feature of each head is made constant, in queries and in keys.
+    products = by_head * (head_width**0.5 if config.scale_scores else 1)
+    key = 2 ** np.round(np.log2(abs(products)) / 2)
+    constants = {"query": round_to_bfloat16(products / key), "key": key}
+    result = {name: weight.copy() for name, weight in weights.items()}
+    for name, weight in result.items():
+        if name.endswith("relative_bias"):  # [buckets, heads]
+            weight[:] = round_to_bfloat16(weight + by_head)
+        elif config.layout.dense_biases and (found := _QUERY_OR_KEY.search(name)):
+            first = weight[..., ::head_width]
+            first[:] = constants[found[1]] if found[2] == "bias" else first * _FAINT
+    return result
+
+
+def _spread(factor: float, attentions: str, config: Config, weights: Weights) -> Weights:
+    """Multiply queries and keys, only in last layers: a later one would pass a near-tie around."""
+    last = "|".join(rf"{stack}\.{depth - 1}" for stack, depth in config.stacks.items())
+    return scaled(weights, {rf"^({last})\.({attentions})\.(query|key)\.": factor})
