@@ -6,9 +6,10 @@ from pathlib import Path
 from redkey_properties.benchmarks import sides
 from redkey_properties.benchmarks.floor import floor
 from redkey_properties.benchmarks.measure import Group
-from redkey_properties.benchmarks.ports import diagnoses
 from redkey_properties.benchmarks.start import start
 from redkey_properties.benchmarks.work import Side, Sizes, calls, verdicts
+from redkey_properties.reference.objectives import masker
+from redkey_properties.selftest.catalogue import ports
 
 
 def tiny_groups() -> list[Group]:
@@ -19,11 +20,17 @@ def tiny_groups() -> list[Group]:
     }
     models = [partial(calls, side, Sizes.USUAL | Sizes.GROWING) for side in tiny.values()]
     floors = [partial(floor, family, side.model) for family, side in tiny.items()]
-    masker = Side("reference", "masker", sides.reference_masker)
+    checked = [
+        tiny["gpt2"],
+        Side("reference", "masker", masker),
+        Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),
+        # The worst case: every single cause and pair is tried, in vain.
+        Side("reference", "tiny t5 port, unexplained", ports.port_with_capped_scores),
+    ]
     return [
         Group("tiny models", models, seconds=0.05),
         Group("their floor", floors, seconds=0.05),
-        Group("the suite", [partial(verdicts, tiny["gpt2"]), partial(verdicts, masker), diagnoses]),
+        Group("the suite", [partial(verdicts, side) for side in checked]),
     ]
 
 

@@ -9,29 +9,32 @@ import numpy as np
 
 from redkey_impl.objectives.masking import mask_tokens
 from redkey_properties.benchmarks.measure import Group
-from redkey_properties.benchmarks.work import Benchmark, time_to_verdict
+from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
 from redkey_properties.reference.objectives import masker
 from redkey_properties.selftest.catalogue.data.pipelines import masked_batches
 from redkey_spec.errors import import_optional
-from redkey_spec.subjects.data import Batches
+from redkey_spec.subjects.data import Batches, Masker
 
 _VOCAB_SIZE = 30_522
 _SPECIALS = "[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]"
 _SHAPES = (32, 128), (32, 512)
-_BATCH = 32 * 128  # tokens, in the stream
+_BATCH, _STREAMS = 32 * 128, (10**6, 10**7)  # tokens: in a batch, and in each stream
 
 
 def data_groups() -> list[Group]:
     """Beside transformers, where that is installed."""
-    peer = find_spec("torch") and find_spec("transformers")
-    groups = [
-        Group("masking: reference", [_masking], paired=True),
-        Group("verdict: reference", [_masker_verdict], paired=True),
+    masking = {"reference": _masking}
+    maskers = [Side("reference", "masker", masker)]
+    if find_spec("torch") and find_spec("transformers"):
+        masking["transformers"] = _collator_masking
+        maskers.append(Side("transformers", "masker", _collator_masker))
+    streams = [Side("reference", f"batches, {n:,} tokens", partial(_stream, n)) for n in _STREAMS]
+    alone = partial(verdicts, alone=True)
+    return [
+        *(Group(f"masking: {side}", [make], paired=True) for side, make in masking.items()),
+        *(Group(f"verdict: {s.name}", [partial(alone, s)], paired=True) for s in maskers),
+        *(Group("a stream of batches", [partial(alone, side)]) for side in streams),
     ]
-    if peer:
-        groups.insert(1, Group("masking: transformers", [_collator_masking], paired=True))
-        groups.append(Group("verdict: transformers", [_collator_verdict], paired=True))
-    return groups + [Group("a stream of batches", [partial(_stream, n)]) for n in (10**6, 10**7)]
 
 
 def bert_tokenizer() -> Any:
@@ -68,16 +71,10 @@ def _collator_masking() -> Iterator[Benchmark]:
         yield Benchmark("masking", "masker", "transformers", run, *ids.shape)
 
 
-def _masker_verdict() -> Iterator[Benchmark]:
-    yield time_to_verdict(masker(), "masker", "reference", alone=True)
-
-
-def _collator_verdict() -> Iterator[Benchmark]:
+def _collator_masker() -> Masker:
     facts = {"vocab_size": _VOCAB_SIZE, "special_ids": range(len(_SPECIALS))}
-    subject = masker(_collator().torch_mask_tokens, arrays="torch", **facts)
-    yield time_to_verdict(subject, "masker", "transformers", alone=True)
+    return masker(_collator().torch_mask_tokens, arrays="torch", **facts)
 
 
-def _stream(tokens: int) -> Iterator[Benchmark]:
-    subject = Batches(masked_batches(tokens // _BATCH + 1))
-    yield time_to_verdict(subject, f"batches, {tokens:,} tokens", "reference", alone=True)
+def _stream(tokens: int) -> Batches:
+    return Batches(masked_batches(tokens // _BATCH + 1))

@@ -27,7 +27,7 @@ def _start(side: Side) -> Any:
 
 
 def _first_output(side: Side) -> None:
-    (subject,) = side.load()
+    subject: Any = side.load()
     ids = np.arange(min(LENGTH, subject.max_length))[None] % subject.vocab_size
     ids = frameworks.hand_over(ids, subject.arrays)
     with frameworks.no_gradients():

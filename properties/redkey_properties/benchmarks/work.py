@@ -40,10 +40,11 @@ class Side(NamedTuple):
 
     name: str
     model: str
-    load: Callable[[], list[Subject]]
+    load: Callable[[], Subject | list[Subject]]
 
     def subjects(self) -> Iterator[tuple[str, Subject]]:
-        subjects = self.load()
+        loaded = self.load()
+        subjects = loaded if isinstance(loaded, list) else [loaded]
         for number, subject in enumerate(subjects, 1):
             numbered = f"{self.model} #{number} {subject.name}".rstrip()
             yield numbered if len(subjects) > 1 else self.model, subject
@@ -54,19 +55,15 @@ class Sizes(Flag):
     GROWING = auto()  # lengths and batches in powers of two, and uncached decoding
 
 
-def verdicts(side: Side) -> Iterator[Benchmark]:
-    for name, subject in side.subjects():
-        yield time_to_verdict(subject, name, side.name)
+def verdicts(side: Side, alone: bool = False) -> Iterator[Benchmark]:
+    """If a subject is `alone` in its process, the peak memory is its own."""
 
-
-def time_to_verdict(subject: Subject, name: str, side: str, alone: bool = False) -> Benchmark:
-    """If it is `alone` in its process, the peak memory is its own."""
-
-    def check() -> dict[str, float]:
+    def check(subject: Subject) -> dict[str, float]:
         SubjectRun(subject, Options()).run()
         return peak_memory() if alone else {}
 
-    return Benchmark("time to a verdict", name, side, check, warm=False)
+    for name, subject in side.subjects():
+        yield Benchmark("time to a verdict", name, side.name, partial(check, subject), warm=False)
 
 
 def peak_memory() -> dict[str, float]:
