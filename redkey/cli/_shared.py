@@ -30,6 +30,9 @@ PluginOption = Annotated[
     list[str] | None,
     typer.Option(metavar="FILE_OR_MODULE", help="Load claims of your own from it. Repeatable."),
 ]
+JobsOption = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Processes to use; by default, one a core.")
+]
 SeedOption = Annotated[int, typer.Option(metavar="N", help="The seed of all draws.")]
 ProfileOption = Annotated[
     str, typer.Option(metavar="quick|default|thorough", help="How hard to try.")

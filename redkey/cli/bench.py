@@ -1,6 +1,7 @@
 """`redkey bench`: timings of the reference, of its peers, and of any subject."""
 
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -87,8 +88,6 @@ def command(
 def _groups(
     targets: list[str], checkpoints: list[str], peers: bool, growth: bool, data: bool
 ) -> list["Group"]:
-    from importlib.util import find_spec
-
     from redkey.adapters.hub import locate
     from redkey.targets import load
     from redkey_impl.checkpoints.inventory import take_inventory

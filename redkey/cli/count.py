@@ -8,10 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from redkey.cli._shared import console
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.counts import count, count_parts, layer, published_gap
+from redkey_spec.configs.presets import PRESETS, preset
+from redkey_spec.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from redkey_impl.checkpoints.inventory import Inventory
-    from redkey_spec.configs.config import Config
 
 Row = tuple[str, int, str]  # what, how many, and a remark
 
@@ -29,20 +32,18 @@ def command(
     from redkey_reports.terminal import show_table
 
     config, inventory = _find(model)
-    rows: list[Row | tuple[()]] = [*_by_part(config)]
-    for block in filter(None, [_as_published(config), inventory and _as_stored(inventory)]):
-        rows += [(), *block]
+    rows: list[tuple[object, ...]] = [*_by_part(config)]
+    for block in (_as_published(config), _as_stored(inventory) if inventory else []):
+        rows += [(), *block] if block else []
     records = [dict(zip(("part", "count", ""), row, strict=False)) for row in rows]
     show_table(records, console(), model)
     if inventory is None and Path(model).expanduser().is_dir():
         print("\nThe folder has no safetensors file, so no stored weights were counted.")
 
 
-def _find(model: str) -> tuple["Config", "Inventory | None"]:
+def _find(model: str) -> tuple[Config, "Inventory | None"]:
     from redkey.adapters import hub
     from redkey_impl.checkpoints.inventory import read_config
-    from redkey_spec.configs.presets import PRESETS, preset
-    from redkey_spec.errors import UsageError, suggest
 
     path = Path(model).expanduser()
     if model.lower() in PRESETS and not (path / "config.json").exists():
@@ -62,9 +63,7 @@ def _find(model: str) -> tuple["Config", "Inventory | None"]:
     return inventory.config, inventory
 
 
-def _by_part(config: "Config") -> list[Row]:
-    from redkey_spec.configs.counts import count, count_parts, layer
-
+def _by_part(config: Config) -> list[Row]:
     remarks = {
         f"{stack} layers": f"{depth} x {layer(config, stack):,}"
         for stack, depth in config.stacks.items()
@@ -75,12 +74,10 @@ def _by_part(config: "Config") -> list[Row]:
     return [*rows, ("total", count(config), "")]
 
 
-def _as_published(config: "Config") -> list[Row]:
+def _as_published(config: Config) -> list[Row]:
     """The preset with this body, if there is one, and what the heads add to its count."""
-    from redkey_spec.configs.counts import count, count_parts, published_gap
-    from redkey_spec.configs.presets import PRESETS
 
-    def body(config: "Config") -> object:
+    def body(config: Config) -> object:
         bare = replace(config, task="embed", pooler=False, labels=())
         return config.family, config.gated, config.heads, count_parts(bare)
 
@@ -96,8 +93,6 @@ def _as_published(config: "Config") -> list[Row]:
 
 
 def _as_stored(inventory: "Inventory") -> list[Row]:
-    from redkey_spec.configs.counts import count
-
     spare = inventory.spare | {
         copy: "copies of tied tensors" for _, *copies in inventory.held.values() for copy in copies
     }

@@ -17,9 +17,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="Only this experiment, such as leakage. Repeatable."),
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(metavar="N", help="Processes to use; by default, one a core.")
-    ] = None,
+    jobs: _shared.JobsOption = None,
     json_file: _shared.JsonOption = None,
     report: _shared.ReportOption = None,
 ) -> None:
@@ -38,10 +36,10 @@ def command(
     destination = _shared.Destination(json_file, report, ("lab", "curves", "notes"))
 
     done = {}
-    processes = (os.cpu_count() or 1) if jobs is None else jobs
+    jobs = jobs or os.cpu_count() or 1
     with _shared.until_interrupted(), _shared.progress() as bar:
         task = bar.add_task("models trained", total=len(due) * seeds)
-        with closing(outcomes(due, seed, seeds, processes, lambda n: bar.advance(task, n))) as each:
+        with closing(outcomes(due, seed, seeds, jobs, lambda n: bar.advance(task, n))) as each:
             for outcome in each:
                 done[outcome.experiment] = outcome
 

@@ -18,10 +18,7 @@ def command(
         typer.Option(metavar="PATTERN", help="Only this specimen, claim or topic. Repeatable."),
     ] = None,
     honest: Annotated[bool, typer.Option("--honest", help="Only honest variations.")] = False,
-    jobs: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Processes to use; by default, one a core."),
-    ] = None,
+    jobs: _shared.JobsOption = None,
     json_file: _shared.JsonOption = None,
     report: _shared.ReportOption = None,
 ) -> None:

@@ -69,13 +69,9 @@ def _refuse_huge(settings: dict[str, Any]) -> None:
     for key, value in settings.items():
         if isinstance(value, dict):
             _refuse_huge(value)
-        elif type(value) is int and value > (most := _most_of(key)):
-            raise UsageError(f"config.json has {key} = {value:,}; the limit is {most:,}.")
-
-
-def _most_of(key: str) -> float:
-    limits = (most for ending, most in _MOST.items() if key.endswith(ending))
-    return next(limits, float("inf"))
+        for endings, most in _MOST.items():
+            if key.endswith(endings) and type(value) is int and value > most:
+                raise UsageError(f"config.json has {key} = {value:,}; the limit is {most:,}.")
 
 
 def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
