@@ -52,4 +52,5 @@ class Share(NamedTuple):
 
 
 # An exact rule of several parts yields each in words, and whether or where in a row it holds.
+# Each part assumes the earlier ones, so read only as far as the first that is broken.
 Clauses = Iterator[tuple[str, Any]]

@@ -27,6 +27,7 @@ from redkey_spec.relations import Share
 ALPHA = 1e-8
 POWER = 0.99
 _LONGEST_SERIES = 20  # that is kept as evidence
+_DIGITS = 12  # so that the mean of many chances of 0.8 is 0.8
 
 
 @cache
@@ -79,7 +80,7 @@ class BinomialTest:
 def pooled(share: Share, by: str = "", at: str = "") -> BinomialTest:
     """One test of all the observations."""
     hits, trials, least, most = (float(np.sum(values)) for values in _observations(share))
-    least, most = (mean / (trials or 1) for mean in (least, most))
+    least, most = (round(due / (trials or 1), _DIGITS) for due in (least, most))
     return BinomialTest(share.name, round(hits), round(trials), least, most, by, at)
 
 

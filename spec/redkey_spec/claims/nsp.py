@@ -1,5 +1,9 @@
 """BERT's next-sentence prediction: two pieces of text, and whether the second follows.
 
+The released code gathers a document's sentences until they fill a pair, and cuts them at a random
+sentence into a and b. Half of the time, and always if there is only one sentence, b is replaced by
+text from another document. The longer half then loses tokens at either end until the pair fits.
+
 The rules take a corpus in which every token is unique, so that each half can be traced.
 """
 

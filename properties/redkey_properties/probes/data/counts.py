@@ -164,9 +164,9 @@ def _nearest(seen: Histogram, roundings: list[Count], rate: float, what: str) ->
     share = seen.total(seen.selected) / seen.total(seen.eligible)
     return failed(
         f"A row of {seen.eligible[row]} ordinary tokens had {seen.selected[row]} {what}. "
-        f"The nearest rule ({percent(rate)}, {nearest}) gives {' or '.join(allowed)}.",
+        f"The nearest way to count ({percent(rate)}, {nearest}) gives {' or '.join(allowed)}.",
         notes=[
-            f"{seen.total(misfits):,.0f} of {seen.rows.sum():,} rows break that rule. "
+            f"{seen.total(misfits):,.0f} of {seen.rows.sum():,} rows do not fit it. "
             f"The share over all rows is {percent(share)}."
         ],
     )

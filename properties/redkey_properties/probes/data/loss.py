@@ -23,7 +23,7 @@ from redkey_properties.probes.data.loss_sample import (
     score,
     scorer,
 )
-from redkey_properties.probes.data.runner import try_cases, try_drawn
+from redkey_properties.probes.data.runner import try_cases
 from redkey_spec.claims import loss
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
@@ -77,15 +77,15 @@ def shift(context: ProbeContext[Loss]) -> Finding:
             return None
         return failed(f"{lowest(best)}, but shifts={shifts} is declared.")
 
-    def test_drawn(case: LossCase) -> Finding | None:
+    def failure(case: LossCase) -> Finding | None:
         finding = test(case)
         return finding if finding and finding.verdict.broken else None
 
     # Rows so long, and classes so many, that labels seldom fit another alignment by chance.
     planned = LossCase(1, 12, 101)
     cases = cases_of(st.integers(1, 2), st.integers(12, 16), st.integers(101, 128), [Unscored.NONE])
-    held = f"{lowest(shifts)}, of 4 alignments in one batch."
-    return test(planned) or try_drawn(context, cases, [planned], test_drawn, held)
+    held = f"{lowest(shifts)}, of 4 alignments in 2 batches."
+    return test(planned) or try_cases(context, cases, [planned], failure, held)
 
 
 @probe(loss.rows, Loss)

@@ -1,5 +1,7 @@
 """Which tokens a masker selects: how many, where, and afresh each time."""
 
+from functools import partial
+
 import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
@@ -36,6 +38,7 @@ from redkey_spec.subjects.data import Batches, Masker
 
 _SELECTED = "selected tokens"
 _WORD = 2  # tokens in a run of pieces, on average
+_ID_RANGES, _PLACES = 16, 512  # that are tested one by one
 _ABOVE_A_FLOOR = 7  # words due to a row, which is then empty less than once in a thousand
 
 
@@ -129,11 +132,8 @@ def positions(context: ProbeContext[Masker]) -> Finding:
     segment = np.concatenate([batch.segments[batch.ordinary] for batch in batches])
     row = np.arange(len(sizes)).repeat(sizes)
     size, count = sizes[row], counts[row]
-    share = mlm.positions([hit], count, size)
+    by = partial(series, mlm.positions([hit], count, size))
     place = np.arange(len(hit)) - (sizes.cumsum() - sizes).repeat(sizes)
-
-    def by(what: str, places: list[str], group: np.ndarray) -> list[BinomialTest]:
-        return series(share, what, places, group)
 
     def numbers(last: int) -> list[str]:
         return [str(number + 1) for number in range(last)]
@@ -149,13 +149,13 @@ def positions(context: ProbeContext[Masker]) -> Finding:
 
     ends = {*context.ordinary_ids[:OUTERMOST], *context.ordinary_ids[-OUTERMOST:]}
     outermost = [alone(token) for token in sorted(ends)]
-    width = -(-context.subject.vocab_size // 16)
-    ranges = [f"{start}-{start + width - 1}" for start in range(0, 16 * width, width)]
+    width = -(-context.subject.vocab_size // _ID_RANGES)
+    ranges = [f"{start}-{start + width - 1}" for start in range(0, _ID_RANGES * width, width)]
     tenths = by("tenth of the row", numbers(10), 10 * place // size)
     details = [
         *by("place from the start", *bands(place + 1)),
         *by("place from the end", *bands(size - place)),
-        *by("place", numbers(min(sizes.max(), 512)), place.clip(None, 511)),
+        *by("place", numbers(min(sizes.max(), _PLACES)), place.clip(None, _PLACES - 1)),
         *by("place in a cycle of 8", numbers(8), place % 8),
         *by("segment", ["0", "1"], segment),
         *by("ids", ranges, ids // width),

@@ -35,26 +35,9 @@ C = TypeVar("C")
 E = TypeVar("E", bound=Example)
 
 
-def try_drawn(
-    context: ProbeContext[Any],
-    cases: st.SearchStrategy[C],
-    planned: Sequence[C],
-    test: Callable[[C], Finding | None],
-    held: str,
-    examples: int | None = None,
-) -> Finding:
-    """The smallest failure that Hypothesis finds, or a pass that says what `held` before."""
-    if compiles(context):  # only the shapes that are compiled already, but each many times
-        cases = st.tuples(st.sampled_from(planned), st.integers()).map(lambda drawn: drawn[0])
-    tried: list[C] = []
-
-    def counted(case: C) -> Finding | None:
-        tried.append(case)
-        return test(case)
-
-    examples = examples or context.effort(*_DRAWN)
-    found = falsify(context, cases, counted, examples, shrinks=_SHRINKS)
-    return found[1] if found else passed(f"{held} Hypothesis drew {len(tried)} more.")
+def _among(planned: Sequence[C]) -> st.SearchStrategy[C]:
+    """For JAX: only the shapes that are compiled already. The number lets each come again."""
+    return st.tuples(st.sampled_from(planned), st.integers()).map(lambda drawn: drawn[0])
 
 
 def try_cases(
@@ -65,9 +48,20 @@ def try_cases(
     held: str,
     examples: int | None = None,
 ) -> Finding:
-    """The planned cases, and then drawn ones."""
-    first = next(filter(None, map(test, planned)), None)
-    return first or try_drawn(context, cases, planned, test, held, examples)
+    """The first planned case that fails, else the smallest drawn one, else a pass."""
+    if first := next(filter(None, map(test, planned)), None):
+        return first
+    if planned and compiles(context):
+        cases = _among(planned)
+    tried: list[C] = []
+
+    def counted(case: C) -> Finding | None:
+        tried.append(case)
+        return test(case)
+
+    examples = examples or context.effort(*_DRAWN)
+    found = falsify(context, cases, counted, examples, shrinks=_SHRINKS)
+    return found[1] if found else passed(f"{held} Hypothesis drew {len(tried)} more.")
 
 
 @dataclass(frozen=True)
@@ -120,7 +114,14 @@ class DataRunner(Generic[C, E]):
         longest = min((example.shape[1] for example in broken), default=_LONGEST_DRAWN)
         cases = self.cases(context.subject, min(longest, LONGEST_COMMON))
         count = _DRAWN_TO_SHRINK if broken else None
-        drawn = try_drawn(context, cases, planned, test_case, _held_on(sample), count)
+        drawn = try_cases(
+            context,
+            _among(planned) if compiles(context) else cases,
+            (),
+            test_case,
+            _held_on(sample),
+            count,
+        )
         if not failures:
             return drawn
         _, smallest = min(failures, key=lambda failure: np.prod(failure[0].shape))

@@ -32,6 +32,8 @@ _REPEATED = "The spans repeat from call to call, so a deviation may be one unluc
 _REMOVED = "removed tokens"
 _USUAL_SPAN = 3  # tokens, where no length is promised
 _SHORTEST_QUARTERED = 16  # tokens
+_REPEATED_TEXT, _GROUP = 256, 8  # its tokens; and calls on it that are compared as one batch
+_ROUNDING = 1.5  # tokens, by which a count that is not drawn may miss its share
 
 
 def _sample(context: ProbeContext[SpanCorrupter]) -> list[Corrupted]:
@@ -50,11 +52,8 @@ def _sample(context: ProbeContext[SpanCorrupter]) -> list[Corrupted]:
 @probe(span.random, SpanCorrupter)
 def random(context: ProbeContext[SpanCorrupter]) -> Finding:
     examples = _sample(context)
-    ids, repeats = (
-        text(context, min(max(len(example.ids) for example in examples), 256)),
-        Repeats(span.random),
-    )
-    again = [corrupt(context, ids) for _ in range(8 * context.effort(12, 24, 100))]
+    ids = text(context, min(max(len(example.ids) for example in examples), _REPEATED_TEXT))
+    again = [corrupt(context, ids) for _ in range(_GROUP * context.effort(12, 24, 100))]
     again = [example for example in again if not example.rebuild_failure]
     if not again:
         return inconclusive("The spans of a repeated text could not be traced.")
@@ -62,11 +61,12 @@ def random(context: ProbeContext[SpanCorrupter]) -> Finding:
     new = (span.random(mask.tobytes(), [removed[0].tobytes()]) for mask in removed)
     if not any(new) and _had_a_choice(context.subject, removed[0]):
         return again[0].failure(f"{len(again)} calls on one text all removed the same tokens.")
-    for call in range(0, len(removed), 8):
+    repeats = Repeats(span.random)
+    for call in range(0, len(removed), _GROUP):
         # A span at either end may be there by design, so it is no free choice.
-        group = removed[call : call + 8]
+        group = removed[call : call + _GROUP]
         inner = between(~group)
-        repeats.add(inner, group & inner, f"calls {call} to {call + 7}")
+        repeats.add(inner, group & inner, f"calls {call} to {call + _GROUP - 1}")
     fresh = repeats.finding(ALPHA / 2)
 
     masks = [example.rebuilt[1] for example in examples]
@@ -135,7 +135,7 @@ def _sizes(examples: list[Corrupted]) -> tuple[Ids, Ids]:
 def _repeated_draws(context: ProbeContext[SpanCorrupter], counts: Ids, lengths: Ids) -> bool:
     """Whether the counts come from draws that repeat, and not from rounding a share of the text."""
     off = abs(counts - lengths * counts.sum() / lengths.sum())
-    return context.known_to_fail(span.random) and bool(off.max() > 1.5)
+    return context.known_to_fail(span.random) and bool(off.max() > _ROUNDING)
 
 
 @probe(span.density, SpanCorrupter)
@@ -158,7 +158,7 @@ def _exact_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Finding
     finding = recognise(seen, span.density(seen.eligible, rate), rate, _REMOVED, alpha=ALPHA / 2)
     if not finding.verdict.broken or not removed.any() or is_fixed(seen, rate, seen.eligible):
         return finding
-    # No rule counts the tokens: whole spans are drawn, and the last may miss the budget.
+    # The tokens are not counted: whole spans are drawn, and the last may miss the budget.
     long = lengths > lengths.max() / 2
     slack = (size - 1) / lengths[long].mean()
     bounds = max(rate - slack, rate / 2), rate + slack

@@ -10,6 +10,10 @@ from redkey_properties.probes.data.returned import between
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED, Batches
 
+_NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty
+_DENSE = 0.75  # of scored tokens have a scored successor: far more than any masker selects
+_FEWEST_SELECTED, _CLUMPING = 200, 0.05  # for so many more neighbours to be no coincidence
+
 
 def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
     """By the attention mask; without one, all but a run of `pad_id` at either end."""
@@ -31,7 +35,7 @@ def inferred(subject: Batches, head: list[Record]) -> Batches:
         subject = replace(subject, whole_words=subject.whole_words or _clumps(head))
     elif objective == "span":
         last = [row[row != UNSCORED][-1:] for record in head for row in record.labels]
-        guesses["eos_id"] = _usual(last, 0.8)
+        guesses["eos_id"] = _usual(last, _NEARLY_ALWAYS)
     gaps = {key: guess for key, guess in guesses.items() if getattr(subject, key) is None}
     return replace(subject, **gaps)
 
@@ -65,7 +69,7 @@ def _objective(subject: Batches, head: list[Record], mask_id: int | None) -> str
         return "span"
     if subject.shifts is not None:
         return "clm"
-    return "clm" if mask_id is None and _next_is_scored(head) > 0.75 else "mlm"
+    return "clm" if mask_id is None and _next_is_scored(head) > _DENSE else "mlm"
 
 
 def _next_is_scored(head: list[Record]) -> float:
@@ -78,7 +82,7 @@ def _clumps(head: list[Record]) -> bool:
     selected = sum(record.scored.sum() for record in head)
     # The rate near a selected token, wherever the padding is.
     near = sum((record.scored[:, 4:] & record.scored[:, :-4]).sum() for record in head)
-    return bool(selected > 200 and _next_is_scored(head) > near / selected + 0.05)
+    return bool(selected > _FEWEST_SELECTED and _next_is_scored(head) > near / selected + _CLUMPING)
 
 
 def _pad_id(head: list[Record], texts: list[Ids]) -> int | None:
@@ -88,10 +92,10 @@ def _pad_id(head: list[Record], texts: list[Ids]) -> int | None:
         text[~record.keep & (text != ABSENT)] for record, text in pairs if record.keep is not None
     ]
     if hidden:
-        return _usual(hidden, 0.8, least=1)
+        return _usual(hidden, _NEARLY_ALWAYS, least=1)
     rows = [row[row != ABSENT] for text in texts for row in text]
     ends = [end for row in rows for end in (row[:3], row[-3:]) if len(end) == 3 and not np.ptp(end)]
-    return _usual([end[:1] for end in ends], 0.8, least=max(len(rows) // 20, 1))
+    return _usual([end[:1] for end in ends], _NEARLY_ALWAYS, least=max(len(rows) // 20, 1))
 
 
 def _boundaries(head: list[Record], pad_id: int | None) -> tuple[int | None, int | None]:
