@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from redkey import lab as lab
+    from redkey import strategies as strategies
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
     from redkey.adapters.hf.subject import from_transformers as from_transformers
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from redkey.adapters.recorded import recorded_batches as recorded_batches
     from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
+    from redkey.own.claims import claim as claim
     from redkey.pytest_cases import tests as tests
+    from redkey_reports.explain.explanation import explain as explain
     from redkey_reports.report import Report as Report
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
@@ -43,7 +46,9 @@ _HOMES = {
     "redkey.adapters.recorded": "recorded_batches",
     "redkey.adapters.reference": "reference",
     "redkey.api": "check",
+    "redkey.own.claims": "claim",
     "redkey.pytest_cases": "tests",
+    "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
     "redkey_spec.subjects.data": (
         "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
@@ -55,12 +60,13 @@ _HOMES = {
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = sorted([*_HOME_OF, "lab"])
+_MODULES = ("lab", "strategies")
+__all__ = sorted([*_HOME_OF, *_MODULES])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "lab":
-        return import_module("redkey.lab")
+    if name in _MODULES:
+        return import_module(f"redkey.{name}")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'redkey' has no attribute {name!r}")
     return getattr(import_module(_HOME_OF[name]), name)

@@ -1,11 +1,14 @@
 """One subject of a request, and its results as the user sees them."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
+from redkey.own.claims import collected
 from redkey_properties.engine.runner import SubjectRun
 from redkey_spec.claim import Claim
+from redkey_spec.errors import Caution
 from redkey_spec.results import Result
 
 
@@ -17,9 +20,13 @@ class Entry:
     claims: tuple[str, ...]  # the ids of the selected claims that apply
     reasons: dict[str, str]  # of its known failures, by claim id
     again: tuple[str, str]  # what repeats a claim: the text before its id, and after
+    statements: dict[str, tuple[str, str]]  # with their sources, by claim id
 
     def finish(self, result: Result) -> Result:
         """Say how to repeat a result, and mark it if it is a known failure."""
+        if not result.statement:  # the supervisor made it, without the claim at hand
+            statement, source = self.statements[result.claim]
+            result = replace(result, statement=statement, source=source)
         before, after = self.again
         reason = self.reasons.get(result.claim, "")
         return replace(result, again=f"{before}{result.claim}{after}", expected=reason)
@@ -37,11 +44,15 @@ class Case:
 
     @property
     def claims(self) -> list[Claim]:
-        return self.subject_run.claims
+        return [claim for claim in self.subject_run.claims if claim.id in self.entry.claims]
 
     def result(self, claim: Claim) -> Result:
-        with self.active():
-            return self.entry.finish(self.subject_run.result(claim))
+        with collected() as too_late, self.active():
+            result = self.subject_run.result(claim)
+        for own in too_late:
+            message = f"{own.id} was defined only when {self.name} was called, so it is not tried."
+            warnings.warn(Caution(message), stacklevel=2)
+        return self.entry.finish(result)
 
     def broken_beneath(self) -> list[Result]:
         """The failures seen so far in claims that were tried only for the selected ones' sake."""

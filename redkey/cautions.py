@@ -10,11 +10,11 @@ from redkey_spec.subjects.data import Masker
 from redkey_spec.subjects.models import EncoderDecoder, Model
 
 
-def warn_of_slips(subject: Subject, name: str) -> None:
+def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
     if isinstance(subject, Model) and _in_training_mode(subject):
         advice = f"The torch module of {name} is in training mode. Call .eval() on it first."
         warnings.warn(Caution(advice), stacklevel=3)
-    if isinstance(subject, Model | Masker) and _pads_in_vain(subject):
+    if isinstance(subject, Model | Masker) and _declares_unusable_padding(subject):
         function = "mask" if isinstance(subject, Masker) else "forward"
         mask = "source_keep" if isinstance(subject, EncoderDecoder) else "keep"
         advice = (
@@ -24,7 +24,7 @@ def warn_of_slips(subject: Subject, name: str) -> None:
         warnings.warn(Caution(advice), stacklevel=3)
 
 
-def _pads_in_vain(subject: Model | Masker) -> bool:
+def _declares_unusable_padding(subject: Model | Masker) -> bool:
     return not isinstance(subject.padding, Implied) and not subject.knows_padding
 
 

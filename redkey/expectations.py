@@ -15,7 +15,7 @@ from os import PathLike
 from pathlib import Path
 
 from redkey_reports.wording import count
-from redkey_spec.claim import TOPICS
+from redkey_spec.claim import Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError
 
@@ -23,7 +23,8 @@ from redkey_spec.errors import Caution, UsageError
 Expectations = dict[tuple[str, str], str]
 Source = str | PathLike[str] | Mapping[str, str] | None
 
-_LARGEST = 2**20
+_LARGEST = 2**20  # bytes: a larger file was named by mistake
+_LIKENESS = 0.8  # of a word to a claim's name, above which it is taken for a misspelling
 _LINE = re.compile(
     r"""(?:[-*]\s+)?["']?(?P<claim>[\w.*?]+)["']?(?P<separator>[\s:=,;#-]*)(?P<reason>.*)"""
 )
@@ -31,26 +32,30 @@ _LINE = re.compile(
 _FIRST_WORD = re.compile(r"""\W*(?P<word>\w[\w-]*)["']?(?P<end>$|\s*[:=,;#\t]|\s[\s-])?""")
 
 
-def read(source: Source) -> Expectations:
+def read(source: Source, registry: Registry = CLAIMS) -> Expectations:
     """From a file, or from a mapping of claims to reasons."""
     if source is None:
         return {}
     if isinstance(source, Mapping):
-        return dict(entry for item in source.items() for entry in _entries("", *item))
+        return dict(entry for item in source.items() for entry in _entries(registry, "", *item))
+    return parse(text_of(source), str(source), registry)
+
+
+def text_of(source: str | PathLike[str]) -> str:
     try:
         with Path(source).open("rb") as file:
             content = file.read(_LARGEST + 1)
         if len(content) > _LARGEST:
             raise UsageError(f"{source} is over {_LARGEST:,} bytes: is it the right file?")
         wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell saves
-        return parse(content.decode("utf-16" if wide else "utf-8-sig"), str(source))
+        return content.decode("utf-16" if wide else "utf-8-sig")
     except OSError as error:
         raise UsageError(f"Can't read the known failures in {source}: {error.strerror}.") from None
     except UnicodeError:
         raise UsageError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def parse(text: str, name: str) -> Expectations:
+def parse(text: str, name: str, registry: Registry = CLAIMS) -> Expectations:
     expected: Expectations = {}
     subject = ""
     for number, line in enumerate(map(str.strip, re.split(r"\r\n|\r|\n", text)), start=1):
@@ -60,8 +65,8 @@ def parse(text: str, name: str) -> Expectations:
             pattern, where = match["claim"].lower(), f"{name}, line {number}"
             try:
                 _refuse_ruler(pattern, match["reason"])
-                deliberate = _is_deliberate(pattern, match["separator"], match["reason"])
-                entries = dict(_entries(subject, pattern, match["reason"]))
+                deliberate = _is_deliberate(registry, pattern, match["separator"], match["reason"])
+                entries = dict(_entries(registry, subject, pattern, match["reason"]))
             except UsageError as error:
                 raise UsageError(f"{where}: {error}") from None
             if not deliberate:
@@ -84,14 +89,14 @@ def _refuse_ruler(pattern: str, reason: str) -> None:
         raise UsageError("this looks like a ruler, not a claim. Put # before it.")
 
 
-def _is_deliberate(pattern: str, separator: str, reason: str) -> bool:
+def _is_deliberate(registry: Registry, pattern: str, separator: str, reason: str) -> bool:
     """False for a topic that may only open a title. Refuses one that opens a mistyped id."""
-    if pattern not in TOPICS:
+    if pattern not in registry.topics:
         return not pattern.startswith("**")  # bold, in Markdown
     marked = separator.strip() in (":", "=")
     first = _FIRST_WORD.match(reason.lower())
-    names = [claim.id.partition(".")[2] for claim in CLAIMS.select([pattern])]
-    if not first or not (near := get_close_matches(first["word"], names, n=1, cutoff=0.8)):
+    names = [claim.id.partition(".")[2] for claim in registry.select([pattern])]
+    if not first or not (near := get_close_matches(first["word"], names, n=1, cutoff=_LIKENESS)):
         return marked and bool(first)
     spaced = separator != separator.rstrip()
     if marked and spaced:
@@ -103,9 +108,11 @@ def _is_deliberate(pattern: str, separator: str, reason: str) -> bool:
     return False
 
 
-def _entries(subject: str, pattern: str, reason: str) -> Iterator[tuple[tuple[str, str], str]]:
+def _entries(
+    registry: Registry, subject: str, pattern: str, reason: str
+) -> Iterator[tuple[tuple[str, str], str]]:
     return (
-        ((subject, claim.id), reason or "no reason given") for claim in CLAIMS.select([pattern])
+        ((subject, claim.id), reason or "no reason given") for claim in registry.select([pattern])
     )
 
 

@@ -8,9 +8,11 @@ from typing import Any
 import pytest
 
 from redkey import expectations
-from redkey.adapters.process import subject as process
+from redkey.adapters import process
 from redkey.cases import Case
-from redkey.pytest_plugin import LAST_WORD, NOTE, WRONG_USE
+from redkey.own import plugins
+from redkey.own.claims import OwnClaim, in_force
+from redkey.pytest_plugin import NOTE, SUMMARY_LINE, WRONG_USE
 from redkey.request import Request, Subjects
 from redkey_reports import wording
 from redkey_reports.text import describe
@@ -55,6 +57,7 @@ class Suite:
     unloaded: dict[str, str]
     # For a failure beneath the selected claims, by subject and claim: the test that reports it.
     _reporters: dict[tuple[str, str], Claim] = field(default_factory=dict)
+    _in_time: list[OwnClaim] = field(default_factory=in_force)
 
     def tests(self) -> dict[str, dict[str, Test]]:
         """By subject or target, and then by name."""
@@ -70,7 +73,10 @@ class Suite:
         __tracebackhide__ = True
         try:
             result = case.result(claim)
-            objection = self._objection(case, node) if claim is case.claims[-1] else ""
+            objection = ""
+            if claim is case.claims[-1]:
+                self._mind_late_claims(case, node)
+                objection = self._objection(case, node)
         except UsageError as error:
             return _refuse(str(error), node)
         beneath = [
@@ -90,6 +96,16 @@ class Suite:
             pytest.skip(printable(f"{result.verdict}: {result.message}"))
         return None
 
+    def _mind_late_claims(self, case: Case, node: pytest.Item) -> None:
+        """A claim defined after the tests were made has none. In their file, that is refused."""
+        in_time = {own.id for own in self._in_time}
+        for own in filter(self.request.chooses, in_force()):
+            if own.id not in in_time and isinstance(case.subject_run.subject, own.kinds):
+                message = f"{own.id} was defined too late to be tried on {case.name}."
+                if own.origin.file == node.path.resolve():
+                    raise UsageError(f"{message} Move it above redkey.tests.")
+                node.user_properties.append((SUMMARY_LINE, printable(message)))
+
     def _objection(self, case: Case, node: pytest.Item) -> str:
         """A subject's last test answers for the subject, and the very last for the whole run."""
         run = self._enough_of([case])
@@ -97,7 +113,7 @@ class Suite:
         is_last = case is [each for each in self.cases if each.claims][-1]
         if is_last:
             untried += [each.name for each in self.cases if not each.claims]
-        node.user_properties += [(LAST_WORD, wording.nothing_to_try([name])) for name in untried]
+        node.user_properties += [(SUMMARY_LINE, wording.nothing_to_try([name])) for name in untried]
         if run.untried:
             if not is_last:
                 return ""
@@ -127,7 +143,7 @@ def _annotate(node: pytest.Item, result: Result, beneath: list[Result]) -> None:
         notes.append("unexpected pass: it is listed as a known failure")
     node.user_properties += [(NOTE, printable(note)) for note in notes]
     if doubt := wording.doubts([result]):
-        node.user_properties.append((LAST_WORD, doubt))
+        node.user_properties.append((SUMMARY_LINE, doubt))
 
 
 def _refuse(message: str, node: pytest.Item) -> None:
@@ -156,6 +172,13 @@ class Collector(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         for name, settle in self.tests.items():
             yield Item.from_parent(self, name=name, settle=settle)
+
+
+def load_plugins(names: Iterable[str]) -> None:
+    try:
+        plugins.load(names)
+    except UsageError as error:
+        pytest.exit(printable(str(error), keep="\n"), returncode=2)
 
 
 def collectors(session: pytest.Session) -> list[pytest.Collector]:

@@ -6,7 +6,7 @@ import pytest
 
 # Keys among a test's user properties, which xdist carries back from its workers.
 NOTE = "redkey"  # shown beside the test's name
-LAST_WORD = "redkey_last_word"  # about a whole subject, and shown once, at the end
+SUMMARY_LINE = "redkey_summary_line"  # about a whole subject, and shown once, at the end
 WRONG_USE = "redkey_wrong_use"
 
 
@@ -17,7 +17,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--redkey-seed", type=int, default=0, metavar="N", help="the seed of all draws")
     add("--redkey-profile", default="default", metavar="NAME", help="quick, default or thorough")
     add("--redkey-expect", metavar="FILE", help="a file of known failures")
+    add("--redkey-plugin", action="append", default=[], metavar="FILE_OR_MODULE", help="own claims")
     add("--redkey-strict", action="store_true", help="fail what is inconclusive")
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """Before collection, so that `redkey.tests` in a test file gets the plugins' claims too."""
+    if plugins := session.config.option.redkey_plugin:
+        from redkey.pytest_cases import load_plugins
+
+        load_plugins(plugins)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -44,15 +53,15 @@ class Summary:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.last_words: list[str] = []
+        self.summary_lines: list[str] = []
         self.wrong_use = False
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         for key, value in report.user_properties if report.when == "call" else []:
             if key == NOTE:
                 self.notes.append(f"{report.nodeid}: {value}")
-            elif key == LAST_WORD:
-                self.last_words.append(f"redkey: {value}")
+            elif key == SUMMARY_LINE:
+                self.summary_lines.append(f"redkey: {value}")
             elif key == WRONG_USE:
                 self.wrong_use = True
 
@@ -62,5 +71,5 @@ class Summary:
             session.exitstatus = 2
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
-        for line in dict.fromkeys([*self.notes, *self.last_words]):
+        for line in dict.fromkeys([*self.notes, *self.summary_lines]):
             terminalreporter.write_line(line)

@@ -3,7 +3,8 @@
 import inspect
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from importlib.machinery import PathFinder
@@ -13,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
+from redkey.own.claims import OwnClaim, collected
+from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.subjects.base import Subject
 
@@ -25,6 +28,7 @@ class Imported:
 
     module: ModuleType
     scope: ImportScope
+    claims: list[OwnClaim]
 
     def subjects(self, place: str, name: str) -> list[tuple[str, Subject]]:
         """What `name` gives, or else every subject of the module, each with its variable."""
@@ -62,8 +66,6 @@ def _warn_of_left_out(place: str, items: Mapping[str, Any], chosen: Collection[S
 def import_place(place: str) -> Imported:
     invalidate_caches()
     is_file = place.endswith(".py")
-    if is_file and not Path(place).is_file():
-        raise UsageError(f"There is no file {place}.")
     # As when a file is run, it may import its neighbours.
     paths = [str(Path(place).resolve().parent)] if is_file else _module_paths(place)
     while True:
@@ -72,10 +74,10 @@ def import_place(place: str) -> Imported:
         # The code may extend `sys.path`, and then be handed a module that the caller had imported
         # under the same name. If so, import it again, with those folders known from the start.
         try:
-            with scope.active():
-                module = _import_file(Path(place)) if is_file else _import_module(place)
+            with collected() as claims, scope.active():
+                module = import_file(Path(place)) if is_file else import_named(place)
             if shadowed.issuperset(scope.shadowed()) or scope.paths == paths:
-                return Imported(module, scope)
+                return Imported(module, scope, claims)
         except Exception:
             if shadowed.issuperset(scope.shadowed()) or scope.paths == paths:
                 raise
@@ -90,7 +92,9 @@ def _module_paths(name: str) -> list[str]:
     return [here, *(str(root) for root in import_roots(spec) if not is_installed(root))]
 
 
-def _import_file(path: Path) -> ModuleType:
+def import_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
     path, name = path.resolve(), path.stem.replace(".", "_")
     if path in _RUNNING_FILES:
         return _RUNNING_FILES[path]
@@ -107,13 +111,29 @@ def _import_file(path: Path) -> ModuleType:
     return module
 
 
-def _import_module(name: str) -> ModuleType:
+def import_named(name: str) -> ModuleType:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # the module is there, but something that it imports is not
         raise UsageError(f"There is no module {name}. For a file, write its .py too.") from None
+
+
+@contextmanager
+def refusing_failure(what: str) -> Iterator[None]:
+    """Whatever goes wrong while `what` loads is wrong use, and the message names it."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except UsageError as error:
+        if what in str(error):
+            raise
+        raise UsageError(f"Can't load {what}: {error}") from None
+    except BaseException as error:  # SystemExit too, and pytest's skip
+        trace = users_traceback(error)
+        raise UsageError(f"Can't load {what}: {headline(error)}\n{trace}") from None
 
 
 def as_subjects(value: Any, origin: str) -> list[Subject]:

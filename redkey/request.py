@@ -3,21 +3,27 @@
 import json
 import os
 import shlex
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from redkey import expectations, naming, targets
 from redkey.cases import Case, Entry
-from redkey.cautions import warn_of_slips
+from redkey.cautions import warn_of_likely_mistakes
 from redkey.environment import recorded
+from redkey.own import plugins
+from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.python_targets import as_subjects
 from redkey.targets import Found
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
 from redkey_reports.report import Report
-from redkey_spec.errors import UsageError
+from redkey_spec.claim import Claim, Registry
+from redkey_spec.claims import CLAIMS
+from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result, Verdict
 from redkey_spec.subjects.base import Subject
 
@@ -29,10 +35,11 @@ Subjects = (
 @dataclass(frozen=True)
 class Request:
     options: Options
-    expected: expectations.Expectations
-    expect: str | dict[str, str] | None = None  # where `expected` came from
+    expect: str | dict[str, str] | None = None  # the known failures: a file, or reasons by claim
+    expect_text: str = ""  # that file's text, which can be parsed once all claims are known
     strict: bool = False
     loading: targets.Loading = field(default_factory=targets.Loading)
+    plugins: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -44,10 +51,13 @@ class Request:
         **rest: Any,
     ) -> Self:
         patterns = (claims,) if isinstance(claims, str) else tuple(claims)
-        options, expected = Options(seed, profile, patterns), expectations.read(expect)
-        if expect is not None:
-            expect = dict(expect) if isinstance(expect, Mapping) else os.fspath(expect)
-        return cls(options, expected, expect, **rest)
+        options = Options(seed, profile, patterns)
+        if expect is None or isinstance(expect, Mapping):
+            return cls(options, None if expect is None else dict(expect), **rest)
+        return cls(options, os.fspath(expect), expectations.text_of(expect), **rest)
+
+    def chooses(self, claim: Claim) -> bool:
+        return any(map(claim.matches, self.options.claims or ["*"]))
 
     def load(
         self,
@@ -63,6 +73,11 @@ class Request:
         items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in given]
         if any(isinstance(item, str) and not item.strip() for item in items):
             raise UsageError(targets.EMPTY)
+        plugins.load(self.plugins)
+        # Only the user's code can define further claims. Without any, a mistyped id is refused
+        # before a long download.
+        ready_made = all(isinstance(item, str) and not targets.is_python(item) for item in items)
+        expected = self._expected(in_force()) if ready_made else {}
         loader, unloaded = targets.Loader(self.loading), dict(lost or {})
         found = [] if items else loader.reference()
         for item in items:
@@ -74,31 +89,70 @@ class Request:
                     found += loader.load(item)
                 except UsageError as error:
                     unloaded[item] = str(error)
-        cases = self._cases(found, watch, partial=bool(unloaded))
+        own = [*in_force(), *(claim for one in found for claim in one.claims)]
+        try:
+            expected = expected if ready_made else self._expected(own)
+        except UsageError as error:  # a target that did not load may be the cause
+            raise UsageError("\n".join([*unloaded.values(), str(error)])) from None
+        cases = self._cases(found, expected, watch, partial=bool(unloaded))
         if not any(case.claims for case in cases):
             chosen = ", ".join(self.options.claims)
             unfit = f"No claim in {chosen} is about this kind of subject."
             raise UsageError("\n".join(unloaded.values()) or unfit)
+        files = [targets.file_of(one.target) for one in found if one.target and one.scope]
+        plugins.warn_of_conftests([Path(), *(file.parent for file in files)], own)
+        if not unloaded:
+            self._warn_of_unused(own, cases)
         return cases, unloaded
 
-    def _cases(self, found: list[Found], watch: Watch, partial: bool) -> list[Case]:
-        listed = list(dict.fromkeys(heading for heading, _ in self.expected if heading))
+    def _expected(self, own: Iterable[OwnClaim]) -> expectations.Expectations:
+        """The known failures. Refuses any pattern, theirs or a chosen one, that names no claim."""
+        by_id = {claim.id: claim for claim in own}  # two targets may each use an id
+        registry = Registry([*CLAIMS.values(), *by_id.values()])
+        registry.select(self.options.claims)
+        if isinstance(self.expect, str):
+            return expectations.parse(self.expect_text, self.expect, registry)
+        return expectations.read(self.expect, registry)
+
+    def _cases(
+        self, found: list[Found], expected: expectations.Expectations, watch: Watch, partial: bool
+    ) -> list[Case]:
+        listed = list(dict.fromkeys(heading for heading, _ in expected if heading))
         headings = naming.headings(found, listed, partial)
         cases = []
-        for one, name, own in zip(found, naming.names(found), headings, strict=True):
-            reasons = expectations.reasons(self.expected, own)
+        for one, name, its_headings in zip(found, naming.names(found), headings, strict=True):
+            reasons = expectations.reasons(expected, its_headings)
+            registry = registry_with([*in_force(), *one.claims])
+            # A pattern may name only another target's claims.
+            chosen = [claim.id for claim in registry.values() if self.chooses(claim)]
+            options = replace(self.options, claims=tuple(chosen))
             with one.active():
-                warn_of_slips(one.subject, name)
-                subject_run = SubjectRun(one.subject, self.options, name, watch, set(reasons))
-            claims = tuple(claim.id for claim in subject_run.claims)
-            again = self._again(_targets_to_repeat(one, found, listed))
-            cases.append(Case(Entry(name, claims, reasons, again), subject_run, one.active))
+                warn_of_likely_mistakes(one.subject, name)
+                subject_run = SubjectRun(one.subject, options, name, watch, set(reasons), registry)
+            claims = subject_run.claims if chosen else []
+            statements = {c.id: (c.statement, c.source) for c in registry.values()}
+            statements |= {c.id: (c.statement_for(one.subject), c.source) for c in claims}
+            again = self._again(_targets_to_repeat(one, found, expected))
+            entry = Entry(name, tuple(claim.id for claim in claims), reasons, again, statements)
+            cases.append(Case(entry, subject_run, one.active))
         return cases
+
+    def _warn_of_unused(self, own: Iterable[OwnClaim], cases: list[Case]) -> None:
+        """An installed plugin's claims, like ours, are there for every kind of subject."""
+        used = {
+            (c.id, c.origin.file) for case in cases for c in case.claims if isinstance(c, OwnClaim)
+        }
+        for claim in filter(self.chooses, dict.fromkeys(own)):
+            if (claim.id, claim.origin.file) not in used and not plugins.from_entry_point(claim):
+                kinds = " or ".join(kind.__name__ for kind in claim.kinds)
+                message = f"{claim.id} is not tried: it is about {kinds}, and met no such subject."
+                warnings.warn(Caution(message), stacklevel=2)
 
     def _again(self, given: list[str] | None) -> tuple[str, str]:
         """The command or call that repeats a claim: the text before its id, and after."""
         seed, profile = self.options.seed, self.options.profile
-        if given is None or isinstance(self.expect, dict):
+        needed = plugins.to_repeat()
+        if given is None or needed is None or isinstance(self.expect, dict):
             keywords: dict[str, Any] = {"seed": seed}
             if profile != "default":
                 keywords["profile"] = profile
@@ -112,6 +166,8 @@ class Request:
             words += ["--profile", profile]
         if self.expect:
             words += ["--expect", self.expect]
+        for plugin in needed:
+            words += ["--plugin", plugin]
         if self.loading.tiny:
             words.append("--tiny")
         if self.loading.trust_code:
@@ -136,10 +192,19 @@ class Request:
         )
 
 
-def _targets_to_repeat(one: Found, found: list[Found], listed: list[str]) -> list[str] | None:
-    """The subject's own target, and any whose subjects decide what a listed heading means."""
+def _targets_to_repeat(
+    one: Found, found: list[Found], expected: expectations.Expectations
+) -> list[str] | None:
+    """The subject's own target, and any that a heading or a claim in `expected` may refer to."""
     if one.target is None:
         return None
-    shared = {one.subject.name, one.variable} & {heading.partition(" #")[0] for heading in listed}
-    needed = [each for each in found if each is one or shared & {each.subject.name, each.variable}]
+    shared = {one.subject.name, one.variable} & {h.partition(" #")[0] for h, _ in expected if h}
+    foreign = {claim_id for _, claim_id in expected} - {claim.id for claim in one.claims}
+    needed = [
+        each
+        for each in found
+        if each is one
+        or shared & {each.subject.name, each.variable}
+        or foreign & {claim.id for claim in each.claims}
+    ]
     return list(dict.fromkeys(each.target for each in needed if each.target))

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from redkey.imports import ImportScope
-from redkey.python_targets import Imported, import_place
-from redkey_properties.engine.tracebacks import headline, users_traceback
+from redkey.own.claims import OwnClaim, collected
+from redkey.python_targets import Imported, import_place, refusing_failure
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subjects.base import Subject
 
@@ -40,6 +40,7 @@ class Found:
     target: str | None = None  # None if it was handed over in code; empty for the reference
     variable: str = ""
     scope: ImportScope | None = None
+    claims: tuple[OwnClaim, ...] = ()  # those that its target defines
 
     @property
     def address(self) -> str:
@@ -69,17 +70,8 @@ class Loader:
     def load(self, target: str) -> list[Found]:
         if not target.strip():
             raise UsageError(EMPTY)
-        try:
+        with refusing_failure(target):
             return self._load(target)
-        except KeyboardInterrupt:
-            raise
-        except UsageError as error:
-            if target in str(error):
-                raise
-            raise UsageError(f"Can't load {target}: {error}") from None
-        except BaseException as error:  # SystemExit too, and pytest's skip
-            trace = users_traceback(error)
-            raise UsageError(f"Can't load {target}: {headline(error)}\n{trace}") from None
 
     def _load(self, target: str) -> list[Found]:
         if not target.startswith("hf:"):
@@ -90,9 +82,11 @@ class Loader:
         if place not in self._imported:
             self._imported[place] = import_place(place)
         imported = self._imported[place]
-        variables, subjects = zip(*imported.subjects(place, name), strict=True)
+        with collected() as later:  # a function that builds subjects may define claims too
+            variables, subjects = zip(*imported.subjects(place, name), strict=True)
+        claims = (*imported.claims, *later)
         pairs = zip(_declare(list(subjects), self.how.declared), variables, strict=True)
-        return [Found(subject, target, variable, imported.scope) for subject, variable in pairs]
+        return [Found(one, target, variable, imported.scope, claims) for one, variable in pairs]
 
     def _refuse_tiny(self) -> None:
         if self.how.tiny:
@@ -112,6 +106,10 @@ def file_of(target: str) -> Path:
     return Path(_split(target)[0] or target)
 
 
+def is_python(target: str) -> bool:
+    return bool(_split(target)[0])
+
+
 def _split(target: str) -> tuple[str, str]:
     """A Python target's file or module, and the name in it. Both are empty for other targets."""
     if target.startswith(("hf:", "ref:", "exec:")) or target.lower().endswith(".onnx"):
@@ -123,7 +121,7 @@ def _split(target: str) -> tuple[str, str]:
 def _ready_made(target: str, how: Loading) -> list[Subject]:
     scheme, _, rest = target.partition(":")
     if scheme == "hf":
-        from redkey.adapters.hf import loading as hf
+        from redkey.adapters import hf
 
         # transformers' `generate` must be told these too.
         ids = {key: how.declared[key] for key in how.declared.keys() & {"eos_id", "start_id"}}
@@ -135,11 +133,11 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
 
         return _declare([reference(rest)], how.declared)
     if scheme == "exec":
-        from redkey.adapters.process import subject as process
+        from redkey.adapters import process
 
         return _declare(process.from_process(rest, how.timeout), how.declared)
     if target.lower().endswith(".onnx"):
-        from redkey.adapters.onnx import subject as onnx
+        from redkey.adapters import onnx
 
         return [onnx.from_onnx(Path(target), **how.declared)]
 

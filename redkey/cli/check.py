@@ -2,7 +2,6 @@
 
 import json
 import signal
-import warnings
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redkey.cli import _shared
-from redkey_spec.errors import Caution, UsageError
+from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
     from redkey.cases import Entry
@@ -40,6 +39,7 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Known failures: a claim and a reason a line."),
     ] = None,
+    plugin: _shared.PluginOption = None,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The longest that one call may take.")
     ] = 120,
@@ -66,13 +66,12 @@ def command(
     if not timeout > 0:
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
-    with warnings.catch_warnings(record=True) as cautions:
-        warnings.simplefilter("always", Caution)
-        request = Request.of(seed, profile, claim or [], expect, strict=strict, loading=loading)
-    for caution in cautions:
-        _shared.complain(f"warning: {caution.message}")
-    inputs = [*map(file_of, targets or []), *filter(None, [expect])]
-    outputs = _shared.Outputs(json_file, report, ("results", "statistics"), inputs)
+    plugins = plugin or []
+    request = Request.of(
+        seed, profile, claim or [], expect, strict=strict, loading=loading, plugins=plugins
+    )
+    inputs = [*map(file_of, [*(targets or []), *plugins]), *filter(None, [expect])]
+    destination = _shared.Destination(json_file, report, ("results", "statistics"), inputs)
 
     found = _Gathered()
     stopped: BaseException | None = None
@@ -88,7 +87,7 @@ def command(
     try:
         terminal.show(run, _shared.console(), verbose=verbose)
     finally:  # a closed pipe must not lose the run
-        outputs.save(run)
+        destination.save(run)
     for message in found.unloaded.values():
         _shared.complain(message)
     if isinstance(stopped, UsageError):

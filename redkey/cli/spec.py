@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from redkey.cli._shared import PluginOption
+
 if TYPE_CHECKING:
     from redkey_spec.claim import Claim
 
@@ -23,12 +25,15 @@ def command(
         ),
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print it as a page.")] = False,
+    plugin: PluginOption = None,
 ) -> None:
     """Show the claims, their sources, their rules, and the figures that they compute."""
+    from redkey.own import plugins
+    from redkey.own.claims import in_force, registry_with
     from redkey_reports.wording import printable
-    from redkey_spec.claims import CLAIMS
 
-    claims = CLAIMS.select([claim] if claim else [])
+    plugins.load(plugin or [])
+    claims = registry_with(in_force()).select([claim] if claim else [])
     write = as_markdown if markdown else as_text
     print(printable(write(claims, rules=bool(claim)), keep="\n\t"))
 

@@ -21,6 +21,7 @@ from redkey.isolation.child import Child
 from redkey.isolation.worker import CALLED_AT, READY, Importing, Loaded, Trying
 from redkey.request import Request
 from redkey_properties.engine.tracebacks import users_part_of_dump
+from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.evidence import Text
 from redkey_spec.results import Result, Verdict
@@ -90,7 +91,8 @@ class _Progress:
         waiting = [claim for subject, claim in self.due if subject == name]
         claim = lost.doing.claim or waiting[0]  # it may be one that the selected claims rest on
         evidence = (Text(lost.output),) if lost.output else ()
-        losses = [Result(name, claim, Verdict.ERROR, f"The subject {lost.how}.", evidence=evidence)]
+        who = "The subject" if claim in CLAIMS else "The claim or its subject"
+        losses = [Result(name, claim, Verdict.ERROR, f"{who} {lost.how}.", evidence=evidence)]
         self.strikes[name] += 1
         if self.strikes[name] >= _STRIKES:
             why = "Not tried: the subject kept hanging or crashing."

@@ -46,6 +46,10 @@ class Claim:
     def topic(self) -> str:
         return self.id.partition(".")[0]
 
+    def matches(self, pattern: str) -> bool:
+        """Whether this is its id, its topic, or a pattern with `*` that fits its id."""
+        return pattern == self.topic or fnmatchcase(self.id, pattern)
+
     def statement_for(self, subject: Any) -> str:
         if self.as_declared is None or not (declared := self.as_declared(subject)):
             return self.statement
@@ -87,11 +91,11 @@ class Registry(Mapping[str, Claim]):
         return list(dict.fromkeys([*TOPICS, *(claim.topic for claim in self._claims.values())]))
 
     def select(self, patterns: Iterable[str] = ()) -> list[Claim]:
-        """The claims that match an id, a topic or a pattern with `*`. No pattern selects all."""
+        """The claims that match any of the patterns, or all if there is none."""
         claims = list(self.values())
         chosen: set[Claim] = set()
         for pattern in patterns:
-            matches = {c for c in claims if pattern == c.topic or fnmatchcase(c.id, pattern)}
+            matches = {claim for claim in claims if claim.matches(pattern)}
             if not matches:
                 advice = suggest(pattern, self if "." in pattern else self.topics)
                 raise UsageError(f"No claim matches {pattern!r}. {advice}")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError, suggest
 
 PROFILES = ("quick", "default", "thorough")
@@ -20,4 +19,3 @@ class Options:
             raise UsageError(f"There is no profile {self.profile!r}. {advice}")
         if not isinstance(self.seed, int):
             raise UsageError(f"The seed must be a whole number, not {self.seed!r}.")
-        CLAIMS.select(self.claims)  # refuses a pattern that matches nothing

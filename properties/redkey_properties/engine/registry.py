@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding
@@ -23,7 +24,8 @@ class Probe(NamedTuple):
     skip_reason: SkipReason
 
 
-_PROBES: dict[tuple[Claim, type[Subject]], Probe] = {}
+# Weak, so that a target's own claim is freed with the target, and its model with it.
+_PROBES: WeakKeyDictionary[Claim, dict[type[Subject], Probe]] = WeakKeyDictionary()
 _DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Probe]]] = {}
 
 
@@ -33,7 +35,7 @@ def probe(
     """Make the decorated function the probe of `claim` for these kinds of subject."""
 
     def register(function: P) -> P:
-        _PROBES.update({(claim, kind): Probe(function, needs) for kind in kinds})
+        _PROBES.setdefault(claim, {}).update(dict.fromkeys(kinds, Probe(function, needs)))
         return function
 
     return register
@@ -71,7 +73,12 @@ def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Probe]]) 
 
 def probes_for(subject: Subject) -> dict[Claim, Probe]:
     import_all("redkey_properties.probes")
-    probes = {claim: found for (claim, kind), found in _PROBES.items() if isinstance(subject, kind)}
+    probes = {
+        claim: found
+        for claim, by_kind in _PROBES.items()
+        for kind, found in by_kind.items()
+        if isinstance(subject, kind)
+    }
     for kind, further in _DELEGATES.items():
         if isinstance(subject, kind):
             probes |= further(subject)

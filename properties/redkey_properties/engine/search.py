@@ -1,8 +1,8 @@
 """Hypothesis as a seeded search for the smallest input that breaks a claim."""
 
 import random
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -87,6 +87,14 @@ def falsify(
             smallest = case, finding
             raise _Falsified
 
+    with isolated_hypothesis(), suppress(_Falsified, _Enough, FlakyFailure, Unsatisfiable):
+        seed(settings(hypothesis.given(cases)(holds)))()
+    return smallest
+
+
+@contextmanager
+def isolated_hypothesis() -> Iterator[None]:
+    """Hypothesis, unaffected by the program around the check."""
     # Hypothesis mixes in constants from whichever of the user's modules are loaded, and caches
     # them in the working folder. A seed must mean the same everywhere, and leave nothing behind.
     # The name is private: without it a user's run goes on, and one of our tests fails.
@@ -94,10 +102,5 @@ def falsify(
         HypothesisProvider, "_maybe_draw_constant", return_value=None, create=True
     )
     # A check may run inside the user's own Hypothesis test, which would refuse a nested one.
-    with (
-        no_constants,
-        _current_build_context.with_value(None),
-        suppress(_Falsified, _Enough, FlakyFailure, Unsatisfiable),
-    ):
-        seed(settings(hypothesis.given(cases)(holds)))()
-    return smallest
+    with no_constants, _current_build_context.with_value(None):
+        yield

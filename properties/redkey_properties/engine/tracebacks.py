@@ -19,13 +19,14 @@ def users_traceback(error: BaseException) -> str:
 
 
 def _is_machinery(module: str) -> bool:
-    return module.partition(".")[0] in ("redkey", "redkey_properties", "redkey_spec", "importlib")
+    ours = ("redkey", "redkey_properties", "redkey_spec")
+    return module.partition(".")[0] in (*ours, "importlib", "contextlib")
 
 
 def users_part_of_dump(output: str) -> str:
     """A dead process's last output, which may end in faulthandler's stack, innermost first."""
-    ours = re.search(
-        r'^ +File ".*[/\\](redkey|redkey_properties.*)[/\\]\w+\.py", line \d+ in ', output, re.M
-    )
+    # An own claim's frames lie beyond those of the wrapper through which it calls its subject.
+    folders = "redkey|redkey.own(?!.numpy_subject)|redkey_properties.*"
+    ours = re.search(rf'^ +File ".*[/\\]({folders})[/\\]\w+\.py", line \d+ in ', output, re.M)
     lines = output[: ours.start() if ours else None].strip().splitlines()
     return "\n".join(line[:300] for line in lines[-25:])

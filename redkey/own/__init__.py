@@ -1,0 +1,1 @@
+"""The user's own claims: defining them, loading them, and trying them."""
