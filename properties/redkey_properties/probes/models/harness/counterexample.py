@@ -97,13 +97,12 @@ class _Search:
             spent = runner.spent - self.spent_on_planned
             return len(self.tried) - self.planned >= fewest and spent >= _DRAWN * self.allowance
 
-        # Hypothesis does not shrink an explicit case, so `shrink` does, and the drawn ones too.
         return falsify(
             runner.context,
             any_case(runner, space),
             self._failure,
             max(fewest, affordable),
-            shrinks=0,
+            shrinks=0,  # left to `shrink`, which takes planned cases too
             explicit=self._planned_cases(),
             until=drawn_enough,
             skip_simplest=True,

@@ -1,17 +1,24 @@
 """From a case that fails to the smallest one, and the conditions under which the claim holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import product
+from typing import Any, TypeVar
+
+from hypothesis import strategies as st
 
 from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.search import falsify
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import optional_arguments
 from redkey_spec.results import Verdict
 
-_SHORT = 6  # up to this length every shape is tried; beyond it the length is bisected
+T = TypeVar("T")
+
+_DRAWS = 60  # among which the failing case itself all but surely is
+_SHRINKS = 400  # most repeat a case, which costs no call
+_SHORT = 6  # up to this length, other sides of padding are worth trying
 _EFFORT = 3  # a smaller case must not pass only for being sampled more thinly
 
 
@@ -32,12 +39,9 @@ def shrink(
     def failure(candidate: InputCase) -> Finding | None:
         return first if candidate == found else fails(candidate)
 
-    while simpler := next(filter(failure, _simpler(case, optional_arguments(runner))), None):
-        case = simpler
-    for side in ("length", "source", "rows"):
-        case = _bisected(case, side, failure)
-
-    finding = failure(case) or first
+    # Hypothesis shrinks only what it drew, so it draws among cases that are mostly this one.
+    cases = _no_larger(found, optional_arguments(runner))
+    case, finding = falsify(runner.context, cases, failure, _DRAWS, _SHRINKS) or (found, first)
 
     def holds_in(other: InputCase) -> bool:
         """One input may pass by luck of where its padding fell, so a condition takes several."""
@@ -57,18 +61,33 @@ def shrink(
     return case, replace(finding, notes=(*conditions, *finding.notes), smallest=smallest)
 
 
-def _bisected(
-    case: InputCase, side: str, failure: Callable[[InputCase], Finding | None]
-) -> InputCase:
-    """The failing case whose length, source or number of rows is the least."""
-    holds, fails = min(_SHORT, getattr(case, side)), getattr(case, side)
-    while fails - holds > 1:
-        middle = (holds + fails) // 2
-        if failure(shorter := _resized(case, **{side: middle})):
-            case, fails = shorter, middle
-        else:
-            holds = middle
-    return case
+def _no_larger(case: InputCase, every: tuple[str, ...]) -> st.SearchStrategy[InputCase]:
+    """Cases that are no larger than this one in any respect."""
+
+    def up_to(options: Sequence[T]) -> st.SearchStrategy[T]:
+        """One of the options, the simplest first. Four draws in five give the last."""
+        last = len(options) - 1
+        return st.integers(0, 5 * last).map(lambda index: options[min(index, last)])
+
+    def build(
+        length: int, rows: int, source: int, changes: dict[str, Any], *dropped: str
+    ) -> InputCase:
+        optional = tuple(name for name in case.optional if name not in dropped)
+        smaller = replace(case, **{"optional": optional} | changes)
+        return _resized(smaller, length=length, rows=rows, source=source)
+
+    paddings: list[dict[str, Any]] = [{"padding": "none"}]
+    if case.padding != "none":  # it brings arguments with it, which may be the real trigger
+        sides = ("right", "left", "mixed") if case.padding == "mixed" else (case.padding,)
+        paddings += [{"padding": "none", "optional": every}, *({"padding": x} for x in sides)]
+    changes = st.builds(
+        lambda padding, prefix, documents: {**padding, "prefix": prefix, "documents": documents},
+        up_to(paddings),
+        up_to(sorted({0, case.prefix})),
+        up_to(range(1, case.documents + 1)),
+    )
+    sizes = (up_to(range(min(n, 1), n + 1)) for n in (case.length, case.rows, case.source))
+    return st.builds(build, *sizes, changes, *(up_to([name, ""]) for name in case.optional))
 
 
 def _resized(case: InputCase, **sizes: int) -> InputCase:
@@ -83,31 +102,6 @@ def _resized(case: InputCase, **sizes: int) -> InputCase:
         documents=min(case.documents, max(length, 2)),
         prefix=min(case.prefix, max(length - 1, 2)),
     )
-
-
-def _simpler(case: InputCase, every: tuple[str, ...]) -> Iterator[InputCase]:
-    """Cases that are simpler in one way, the boldest step first."""
-
-    def upto(size: int) -> range:
-        return range(min(size, 1), min(size, _SHORT) + 1)
-
-    def size(candidate: InputCase) -> int:
-        return candidate.rows * (candidate.length + candidate.source)
-
-    shapes = product(upto(case.length), upto(case.rows), upto(min(case.source, 4)))
-    small = [_resized(case, length=n, rows=b, source=s) for n, b, s in shapes]
-    candidates = [
-        *sorted((candidate for candidate in small if size(candidate) < size(case)), key=size),
-        *(replace(case, rows=rows) for rows in range(1, min(case.rows, 3))),
-        replace(case, padding="none"),
-        # Padding brings arguments with it, which may be the real trigger.
-        *([replace(case, padding="none", optional=every)] if case.padding != "none" else []),
-        *(replace(case, padding=side) for side in ("right", "left") if case.padding == "mixed"),
-        replace(case, prefix=0),
-        *(replace(case, documents=count) for count in range(1, min(case.documents, 3))),
-        *(replace(case, optional=_without(case.optional, name)) for name in case.optional),
-    ]
-    return (candidate for candidate in candidates if candidate != case)
 
 
 def _without(names: tuple[str, ...], name: str) -> tuple[str, ...]:
