@@ -1,6 +1,6 @@
 """How a rate, such as 15%, becomes a whole number of tokens for each row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from itertools import product
 from typing import Any, NamedTuple
@@ -60,6 +60,11 @@ def counts(ordinary: Ids, specials: Ids | int, rate: float, cap: Ids) -> Iterato
             yield Count(way, with_specials, floor, *np.clip((fewest, most, exact), floor, cap))
     for floor in 0, 1:  # with a floor, an empty row gets one token, or is drawn again
         yield Count(Counting.DRAWS, False, floor, cap.clip(0, floor), cap, rate * ordinary)
+
+
+def unrounded(counts: Iterable[Count]) -> NDArray[Any]:
+    """Each row's plain share under its cap, for where only a rough count can be told."""
+    return next(count.exact for count in counts if count.way is Counting.RANDOM)
 
 
 def percent(share: float) -> str:

@@ -29,6 +29,7 @@ from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 from redkey_spec.subjects.data import UNSCORED, Loss
 
+_DRAWN = 2, 6, 200  # in each profile, for the claims that take several calls a case
 _SMALL = cases_of(st.integers(2, 4), st.integers(1, 7), st.integers(2, 33))
 
 
@@ -85,7 +86,9 @@ def shift(context: ProbeContext[Loss]) -> Finding:
     planned = LossCase(1, 12, 101)
     cases = cases_of(st.integers(1, 2), st.integers(12, 16), st.integers(101, 128), [Unscored.NONE])
     held = f"{lowest(shifts)}, of 4 alignments in 2 batches."
-    return test(planned) or try_cases(context, cases, [planned], failure, held)
+    return test(planned) or try_cases(
+        context, cases, [planned], failure, held, context.effort(*_DRAWN)
+    )
 
 
 @probe(loss.rows, Loss)
@@ -100,7 +103,7 @@ def rows(context: ProbeContext[Loss]) -> Finding:
     planned = [(LossCase(3, 3, 11, at), order) for at in EVERY_ROW_SCORED * 2 for order in orders]
     cases = _SMALL.flatmap(lambda case: st.tuples(st.just(case), st.permutations(range(case.rows))))
     held = f"The order of the rows moved nothing, in {len(planned)} batches."
-    return try_cases(context, cases, planned, test, held)
+    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
 
 
 @probe(loss.unscored, Loss)
@@ -150,7 +153,7 @@ def every_target(context: ProbeContext[Loss]) -> Finding:
     few = cases_of(st.integers(1, 2), st.integers(1, 3), st.integers(64, 512))
     cases = st.tuples(few, st.integers(0, 2**17), st.integers(0, 5))
     held = f"Each of {len(planned)} labels counted, at the first, middle and last positions."
-    return try_cases(context, cases, planned, test, held)
+    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
 
 
 def _other_denominators(batch: Scored) -> dict[str, Same]:
@@ -287,7 +290,7 @@ def stable(context: ProbeContext[Loss]) -> Finding:
     held = (
         f"Held with logits moved up and down in 7 ways, by {len(planned)} amounts to {largest:,}."
     )
-    finding = try_cases(context, cases, planned, test, held, context.effort(2, 6, 200))
+    finding = try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
     if finding.verdict.held and not exact(plain):
         return inconclusive("The loss stays finite, but is wrong on ordinary logits already.")
     return finding
@@ -319,4 +322,4 @@ def micro_batches(context: ProbeContext[Loss]) -> Finding:
     planned = [(LossCase(4, 7, 11, at), cuts) for at in EVERY_ROW_SCORED for cuts in all_cuts]
     cases = st.tuples(_SMALL, st.lists(st.integers(1, 3), unique=True))
     held = f"Held for {len(planned)} batches, each cut into 1 to 4 micro-batches."
-    return try_cases(context, cases, planned, test, held)
+    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))

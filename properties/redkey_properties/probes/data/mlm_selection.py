@@ -30,7 +30,7 @@ from redkey_properties.probes.data.mlm_sample import (
 )
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_spec.claims import mlm
-from redkey_spec.counts import Count, Counting, percent
+from redkey_spec.counts import Count, percent, unrounded
 from redkey_spec.inputs import Ids
 from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
@@ -83,7 +83,7 @@ def _counts(subject: Masker | Batches, seen: Histogram) -> list[Count]:
 def rough_rate(subject: Masker | Batches, seen: Histogram) -> BinomialTest:
     """The share of selected tokens, where a row's budget is known only to within a word or so."""
     tokens = seen.total(seen.eligible)
-    due = next(count.exact for count in _counts(subject, seen) if count.way is Counting.RANDOM)
+    due = unrounded(_counts(subject, seen))
     mean, slack = seen.total(due) / tokens, seen.rows.sum() / tokens
     hits = seen.total(seen.selected)
     return clumped(Share(_SELECTED, hits, mean - slack, mean + slack, tokens), _WORD)

@@ -23,6 +23,7 @@ from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
 from redkey_properties.probes.data.span_exact import CORRUPTING, Corrupted, corrupt
 from redkey_spec.claims import span
+from redkey_spec.counts import unrounded
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
 from redkey_spec.subjects.data import SpanCorrupter
@@ -171,8 +172,9 @@ def _scarce_density(subject: SpanCorrupter, examples: list[Corrupted]) -> Findin
     rate, size = subject.density, subject.mean_span or _USUAL_SPAN
     lengths, removed = _sizes(examples)
     room = max(len(subject.sentinel_ids) - 1, 1) * (subject.mean_span or 1)
-    least = np.minimum(np.floor(rate * lengths), room).sum() / 2 / lengths.sum()
-    most = min(rate + size / lengths.mean(), 1)
+    due = unrounded(span.density(lengths, rate))
+    least = np.minimum(np.floor(due), room).sum() / 2 / lengths.sum()
+    most = min((due + size).sum() / lengths.sum(), 1)
     share = Share(f"{_REMOVED} where sentinels are scarce", removed, least, most, lengths)
     return judge([clumped(share, size)], needed=1, alpha=ALPHA / 2)
 

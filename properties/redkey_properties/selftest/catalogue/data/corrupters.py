@@ -12,6 +12,7 @@ from redkey_properties.reference.objectives import (
     MASK,
     SENTINELS,
     STOP,
+    VOCAB_SIZE,
     corrupt,
     corrupter,
     denoise,
@@ -246,6 +247,17 @@ def infilled_spans_overlap() -> Denoiser:
         return spans.collapse(ids, removed, [MASK] * size), ids
 
     return denoiser(overlapping, shuffles=False)
+
+
+@fault("denoise.output")
+def denoiser_mask_beyond_vocabulary() -> Denoiser:
+    """The mask token was added to the tokenizer, and the vocabulary was not enlarged."""
+
+    def noise(ids: Ids) -> Example:
+        source, target = denoise(ids)
+        return np.where(source == MASK, VOCAB_SIZE, source), target
+
+    return denoiser(noise)
 
 
 @fault("denoise.output")
