@@ -213,7 +213,7 @@ def test_a_hang_or_a_crash_is_a_verdict_and_the_next_worker_has_the_claims(proje
         ("course.crashes", "error", "It is so.", "Week 4"),
     ]
     assert results[0].message.startswith("The claim or its subject did not return")
-    assert "course.py" in results[0].evidence[0].text.splitlines()[-1]
+    assert "model.py" in results[2].evidence[0].text.splitlines()[-1]
 
 
 @pytest.mark.slow
