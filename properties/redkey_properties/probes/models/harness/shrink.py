@@ -73,7 +73,7 @@ def _no_larger(case: InputCase, every: tuple[str, ...]) -> st.SearchStrategy[Inp
         length: int, rows: int, source: int, changes: dict[str, Any], *dropped: str
     ) -> InputCase:
         optional = tuple(name for name in case.optional if name not in dropped)
-        smaller = replace(case, **{"optional": optional} | changes)
+        smaller = replace(replace(case, optional=optional), **changes)
         return _resized(smaller, length=length, rows=rows, source=source)
 
     paddings: list[dict[str, Any]] = [{"padding": "none"}]
