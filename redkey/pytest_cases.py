@@ -7,12 +7,11 @@ from typing import Any
 
 import pytest
 
-from redkey import expectations
+from redkey import expectations, plugins
 from redkey.adapters import process
 from redkey.cases import Case
-from redkey.own import plugins
 from redkey.own.claims import OwnClaim, in_force
-from redkey.pytest_plugin import NOTE, SUMMARY_LINE, WRONG_USE
+from redkey.pytest_summary import NOTE, SUMMARY_LINE, WRONG_USE
 from redkey.request import Request, Subjects
 from redkey_reports import wording
 from redkey_reports.text import describe

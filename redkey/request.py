@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from redkey import expectations, naming, targets
+from redkey import expectations, naming, plugins, targets
 from redkey.cases import Case, Entry
 from redkey.cautions import warn_of_likely_mistakes
 from redkey.environment import recorded
-from redkey.own import plugins
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.python_targets import as_subjects
 from redkey.targets import Found

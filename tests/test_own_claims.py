@@ -119,7 +119,7 @@ def fails_and_then_skips(subject):
         (flaky, "fail", "did not happen again"),
         (fails_and_then_skips, "fail", "the reason"),
         (lambda s: False, "error", "returned False"),
-        (lambda s: s.forward([[1]]) < 50, "error", "returned array"),
+        (lambda s: s.forward([[1]]) > 50, "error", "returned array"),
         (lambda s: (check_that(False) for _ in "x"), "error", "returned <generator"),
         (lambda s: given(st.none())(lambda _: None), "error", "never calls it"),
         (never_called, "error", "Add holds()"),

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import redkey
-from redkey.own import claims, plugins
+from redkey import plugins
+from redkey.own import claims
 from redkey.request import Request
 from redkey_spec.errors import Caution
 

@@ -28,7 +28,7 @@ def command(
     plugin: PluginOption = None,
 ) -> None:
     """Show the claims, their sources, their rules, and the figures that they compute."""
-    from redkey.own import plugins
+    from redkey import plugins
     from redkey.own.claims import in_force, registry_with
     from redkey_reports.wording import printable
 

@@ -17,7 +17,7 @@ from typing import IO, Any
 import numpy as np
 
 from redkey.cases import Entry
-from redkey.isolation.child import Child
+from redkey.child_process import Child
 from redkey.isolation.worker import CALLED_AT, READY, Importing, Loaded, Trying
 from redkey.request import Request
 from redkey_properties.engine.tracebacks import users_part_of_dump

@@ -59,10 +59,17 @@ def decide(context: ProbeContext[Any]) -> Finding:
     if examples.uncalled:
         name = examples.uncalled[0].__name__
         return errored(f"The claim defines `{name}` with @given, but never calls it. Add {name}().")
-    if not any(returned is harmless for harmless in (None, True, np.True_)):
-        return errored(f"The claim returned {returned!r:.60}, which is not judged. Use assert.")
+    if _stands_for_an_assertion(returned):
+        return errored(f"The claim returned {returned!r:.60}, where it should assert.")
     on_examples = f"on {count(examples.held, 'example')}, " if examples.held else ""
     return passed(f"Held {on_examples}in {count(usage.calls, 'call')} of the subject.")
+
+
+def _stands_for_an_assertion(returned: object) -> bool:
+    """Returning is a pass, but not returning a condition that is false, or a test yet to run."""
+    if isinstance(returned, bool | np.bool_ | np.ndarray) and np.asarray(returned).dtype == bool:
+        return not np.all(returned)
+    return callable(returned) or isinstance(returned, Iterator)
 
 
 def _broken(error: BaseException, usage: Usage) -> Finding:

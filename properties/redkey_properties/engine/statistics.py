@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
-from redkey_spec.counts import percent
+from redkey_spec.row_counts import percent
 from redkey_spec.evidence import Rate
 from redkey_spec.relations import Share
 

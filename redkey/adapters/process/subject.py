@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from redkey.adapters.process import wire
-from redkey.isolation.child import Child
+from redkey.child_process import Child
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subjects import data, learner, models, port
 from redkey_spec.subjects.base import Subject

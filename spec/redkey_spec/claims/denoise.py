@@ -12,9 +12,9 @@ from itertools import pairwise
 import numpy as np
 
 from redkey_spec.claim import claim
-from redkey_spec.counts import in_tokens, percent
 from redkey_spec.inputs import Ids
 from redkey_spec.relations import Clauses, Share
+from redkey_spec.row_counts import in_tokens, percent
 from redkey_spec.tokens import in_vocabulary, matches
 
 _NOISE = "BART, section 2.2"

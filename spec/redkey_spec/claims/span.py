@@ -19,9 +19,9 @@ import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.contracts import SPAN_REMOVED
-from redkey_spec.counts import COUNT_VARIANTS, Count, counts, in_tokens, percent
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Clauses, Share
+from redkey_spec.row_counts import COUNT_VARIANTS, Count, counts, in_tokens, percent
 from redkey_spec.tokens import in_vocabulary, matches
 
 _LAYOUT = "T5, section 3.1.4 and figure 2"

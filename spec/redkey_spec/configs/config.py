@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects.base import LARGEST_VOCABULARY
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu")
 TASKS = ("embed", "lm", "pretraining", "nsp", "classify", "tag", "answer")
 
 # Far above any published model, so that a damaged file is refused before anything is allocated.
+LARGEST_VOCABULARY = 2**24
 SIZE_LIMITS = {
     "vocab_size": (1, LARGEST_VOCABULARY),
     "max_length": (1, 2**24),

@@ -6,6 +6,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
+from redkey_spec.configs.config import LARGEST_VOCABULARY
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subjects.signatures import how_to_rename, signature_of
 
@@ -108,9 +109,6 @@ class Subject:
             _is_whole(value) and value >= least,
             f"{keyword} must be a whole number of at least {least}, not {value!r}.",
         )
-
-
-LARGEST_VOCABULARY = 2**24
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

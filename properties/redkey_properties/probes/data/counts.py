@@ -17,7 +17,7 @@ from redkey_properties.engine.statistics import (
     series,
     special,
 )
-from redkey_spec.counts import COUNT_VARIANTS, Count, Counting, percent
+from redkey_spec.row_counts import COUNT_VARIANTS, Count, Counting, percent
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
