@@ -18,9 +18,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
-from redkey_spec.row_counts import percent
 from redkey_spec.evidence import Rate
 from redkey_spec.relations import Share
+from redkey_spec.row_counts import percent
 
 # Each claim's fixed share of the false-alarm budget: a run of 100 statistical claims errs with
 # probability at most 1e-6, and a claim gives the same verdict when it is run alone.

@@ -10,10 +10,11 @@ import numpy as np
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, passed
 from redkey_properties.engine.registry import probe
-from redkey_properties.engine.statistics import BinomialTest, judge
+from redkey_properties.engine.statistics import judge, pooled
 from redkey_spec.claims import figures
-from redkey_spec.claims.figures import Figure, Shares, Words
+from redkey_spec.claims.figures import Figure, Words
 from redkey_spec.inputs import Floats, Ids, Mask
+from redkey_spec.relations import Share
 from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.subjects.reference import Reference
 
@@ -163,9 +164,8 @@ def _masked_sample(context: Context, mask_id: int = 0) -> tuple[Ids, Ids]:
     return inputs, labels
 
 
-def _shares(found: Shares) -> Finding:
-    shares = [BinomialTest(name, int(hits.sum()), hits.size, due, due) for name, hits, due in found]
-    return judge(shares, needed=_SHARE_ERROR)
+def _shares(shares: list[Share]) -> Finding:
+    return judge([pooled(share) for share in shares], needed=_SHARE_ERROR)
 
 
 @probe(figures.mask_rate, Reference)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from redkey_spec.claim import claim
 from redkey_spec.evidence import Evidence, Grid, Parts, Rows
 from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Share
 from redkey_spec.subjects.data import UNSCORED
 
 Words = Sequence[str]
@@ -18,8 +19,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 # Which outputs move [outputs, tokens] when each token is changed in turn.
 Influence = Callable[[Words], Mask]
 CrossInfluence = Callable[[Words, Words], Mask]
-# For each outcome: its name, the draws that had it, and the share of them that should.
-Shares = list[tuple[str, Mask, float]]
 
 _BERT, _GPT = "BERT, section 3.1", "GPT, section 3.1"
 _SENTENCE = ("red", "key", ".")
@@ -193,18 +192,18 @@ def sentence(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
 
 
 @claim("figures.mask_rate", source=_BERT)
-def mask_rate(labels: Ids) -> Shares:
+def mask_rate(labels: Ids) -> list[Share]:
     """Left to its defaults, the masking selects 15% of the tokens."""
-    return [("selections", labels != UNSCORED, 0.15)]
+    return [Share("selections", labels != UNSCORED, least=0.15, most=0.15)]
 
 
 @claim("figures.mask_split", source=_BERT)
-def mask_split(inputs: Ids, labels: Ids, mask_id: int) -> Shares:
+def mask_split(inputs: Ids, labels: Ids, mask_id: int) -> list[Share]:
     """Of the selected tokens, 80% become `[MASK]`, 10% a random token, and 10% stay."""
     selected = labels != UNSCORED
     masked, unchanged = inputs[selected] == mask_id, inputs[selected] == labels[selected]
     return [
-        ("[MASK]", masked, 0.8),
-        ("random ids", ~masked & ~unchanged, 0.1),
-        ("originals", unchanged, 0.1),
+        Share("[MASK]", masked, least=0.8, most=0.8),
+        Share("random ids", ~masked & ~unchanged, least=0.1, most=0.1),
+        Share("originals", unchanged, least=0.1, most=0.1),
     ]

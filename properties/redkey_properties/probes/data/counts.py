@@ -17,10 +17,10 @@ from redkey_properties.engine.statistics import (
     series,
     special,
 )
-from redkey_spec.row_counts import COUNT_VARIANTS, Count, Counting, percent
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
+from redkey_spec.row_counts import COUNT_VARIANTS, Count, Counting, percent
 
 SIDES = ("none", "right", "left")
 # Times as many full rows as independent draws give. Neighbours that share a draw give 5 times.

@@ -30,10 +30,10 @@ from redkey_properties.probes.data.mlm_sample import (
 )
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_spec.claims import mlm
-from redkey_spec.row_counts import Count, percent, unrounded
 from redkey_spec.inputs import Ids
 from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
+from redkey_spec.row_counts import Count, percent, unrounded
 from redkey_spec.subjects.data import Batches, Masker
 
 _SELECTED = "selected tokens"

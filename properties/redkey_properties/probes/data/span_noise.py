@@ -23,9 +23,9 @@ from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
 from redkey_properties.probes.data.span_exact import CORRUPTING, Corrupted, corrupt
 from redkey_spec.claims import span
-from redkey_spec.row_counts import unrounded
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
+from redkey_spec.row_counts import unrounded
 from redkey_spec.subjects.data import SpanCorrupter
 
 _TOO_FEW_SENTINELS = "With so few sentinels, no length is sure to have enough."

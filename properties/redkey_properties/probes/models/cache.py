@@ -46,12 +46,9 @@ def _sides(runner: ModelRunner) -> list[str]:
 
 def _space(runner: ModelRunner, weight: float, longest: bool) -> SearchSpace:
     prefixes = (False, runner.accepts("prefix") and runner.model.accepts("step", "prefix"))
-    space = SearchSpace(
-        ("none", *_sides(runner)), prefixes=prefixes, budget_weight=weight, try_longest=longest
-    )
-    if switch := runner.context.finding(
-        causal.no_length
-    ).smallest:  # the steps must cross that length
+    paddings = ("none", *_sides(runner))
+    space = SearchSpace(paddings, prefixes=prefixes, budget_weight=weight, try_longest=longest)
+    if switch := runner.context.finding(causal.no_length).smallest:  # the steps must cross it
         return replace(space, always_try=(runner.small_case(switch.length + 2),))
     return space
 
@@ -96,9 +93,8 @@ def _full_pass(runner: ModelRunner, inputs: ModelInputs, starts: list[int]) -> F
     if runner.context.verdict(causal.no_length) is not Verdict.FAIL:
         return runner.run(inputs)
     chunks = pairwise([0, *starts, inputs.ids.shape[1]])
-    return np.hstack(
-        [runner.run(inputs.part(slots=slice(end)))[:, start:] for start, end in chunks]
-    )
+    passes = (runner.run(inputs.part(slots=slice(end)))[:, start:] for start, end in chunks)
+    return np.hstack(list(passes))
 
 
 _WRONG_POSITIONS: dict[str, Callable[[Ids], Ids]] = {
@@ -113,9 +109,8 @@ def _told(
 ) -> Floats:
     """What `forward` gives if the tokens after the prompt get wrong positions."""
     right, new = inputs.positions, np.arange(inputs.ids.shape[1]) >= first_step
-    return runner.run(
-        inputs.at(np.where(new, mistake(right), right).clip(0, runner.model.max_length - 1))
-    )
+    wrong = np.where(new, mistake(right), right).clip(0, runner.model.max_length - 1)
+    return runner.run(inputs.at(wrong))
 
 
 def _cause(
@@ -178,9 +173,8 @@ def fresh(context: ProbeContext[Writer]) -> Finding:
         return failed(message, show(text))
 
     finding = find_counterexample(runner, SearchSpace(shortest=2, up_to=8, budget_weight=0.5), test)
-    return finding.unless(
-        lambda: keyed_on_ids(runner, at_once, _sides(runner)) or keyed_on_start(runner, last_apart)
-    )
+    finding = finding.unless(lambda: keyed_on_ids(runner, at_once, _sides(runner)))
+    return finding.unless(lambda: keyed_on_start(runner, last_apart))
 
 
 @probe(cache.steps, Writer, needs=_HAS_STEP)
@@ -210,16 +204,13 @@ def _unread_cache(runner: ModelRunner) -> Finding | None:
     moves_forward = 0
     for draw in range(runner.patience // 4):
         before = _build_text(runner, runner.small_case(2, draw=draw))
-        after = runner.vary(
-            before, runner.generator(Stream.CAUSE, draw), ids=np.array([True, False])
-        )
+        after = runner.vary(before, runner.generator(Stream.CAUSE, draw), before.slots == 0)
         both = before.above(after)  # in one batch, for a model whose rows share their scales
         first, second = _feed(runner, both, [1])[:, 1]
         if runner.gap(first, second):
             return None
-        moves_forward += bool(
-            runner.gap(*runner.run_both(before, after))[0, 1] > noise.threshold(runner)
-        )
+        moved = runner.gap(*runner.run_both(before, after))[0, 1]
+        moves_forward += bool(moved > noise.threshold(runner))
     if moves_forward <= runner.patience // 8:
         return None
     message = "Changing the cached token never moved the next step's output, as it does forward's."

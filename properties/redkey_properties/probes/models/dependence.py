@@ -64,12 +64,9 @@ def reads_row(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
     weight = 2 if runner.causal else 5
     packings = (False, runner.accepts("documents"))
-    finding = _reads_own_row(
-        runner, SearchSpace(packings=packings, budget_weight=weight, try_longest=True)
-    )
-    return with_small_grid(
-        DependenceTester(runner), finding.unless(lambda: _window_one_short(runner))
-    )
+    space = SearchSpace(packings=packings, budget_weight=weight, try_longest=True)
+    finding = _reads_own_row(runner, space).unless(lambda: _window_one_short(runner))
+    return with_small_grid(DependenceTester(runner), finding)
 
 
 def _window_one_short(runner: ModelRunner) -> Finding | None:
@@ -138,9 +135,8 @@ def mask_token(context: ProbeContext[Encoder]) -> Finding:
         of_mask, of_ordinary = np.zeros(2), np.zeros(2)  # the largest effects so far
         for draw in range(runner.patience // 4):
             inputs = runner.build_inputs(case.redrawn(draw))
-            masked = replace(
-                inputs, ids=np.c_[inputs.ids[:, :-1], [runner.model.mask_id] * case.rows]
-            )
+            masked = replace(inputs, ids=inputs.ids.copy())
+            masked.ids[:, -1] = np.array(runner.model.mask_id)
             of_mask = np.maximum(of_mask, effects(masked))
             if of_mask.min() > noise.tolerance(runner) / 4:
                 return None

@@ -117,10 +117,8 @@ def no_trace(context: ProbeContext[Model]) -> Finding:
         same = determinism.no_trace(runner.run, inputs, other_calls)
         return drift.check(inputs, same, "after another input of the same shape")
 
-    finding = find_counterexample(
-        runner, with_padding(runner, SearchSpace(budget_weight=0.8)), test
-    )
-    finding = with_rounding(finding, drift.rounding)
+    space = with_padding(runner, SearchSpace(budget_weight=0.8))
+    finding = with_rounding(find_counterexample(runner, space, test), drift.rounding)
     finding = finding.unless(lambda: keyed_on_ids(runner, runner.run, runner.sides))
     finding = finding.unless(lambda: _trace_of_other_functions(runner))
     # A trace is in every later call, so no input is clear of it.
@@ -132,10 +130,8 @@ def _trace_of_other_functions(runner: ModelRunner) -> Finding | None:
     watched = runner.build_inputs(runner.small_case(4))
     before = runner.run(watched)
     # Rows of another length or number may be what leaves the trace.
-    cases = [runner.small_case(3)] + [
-        runner.small_case(runner.budget.longest - 1, rows=2)
-    ] * runner.small
-    for case in cases:
+    short, long = runner.small_case(3), runner.small_case(runner.budget.longest - 1, rows=2)
+    for case in (short, long) if runner.small else (short,):
         for name, call in _other_calls(runner, runner.build_inputs(case)).items():
             with suppress(Stop):  # what it raises or returns is for its own claims to judge
                 call()

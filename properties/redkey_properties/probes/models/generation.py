@@ -37,9 +37,8 @@ def _writes_greedily(checker: GenerationChecker, space: SearchSpace) -> Finding:
         faults = (checker.fault(prompts, row, text, count) for row, text in enumerate(rows))
         return next(filter(None, faults), None)
 
-    finding = find_counterexample(
-        runner, replace(space, up_to=longest - (not runner.has_source)), test
-    )
+    space = replace(space, up_to=longest if runner.has_source else longest - 1)
+    finding = find_counterexample(runner, space, test)
     if longest < min(FEWEST_TOKENS, checker.model.max_length) and not finding.verdict.broken:
         return inconclusive(f"It rests on {next(iter(runner.context.avoided)).id}, which failed.")
     return finding
@@ -52,10 +51,8 @@ def greedy(context: ProbeContext[Writer]) -> Finding:
         False,
         checker.runner.accepts("prefix") and checker.model.accepts("generate", "prefix"),
     )
-    finding = _writes_greedily(
-        checker, SearchSpace(max_rows=1, prefixes=prefixes, budget_weight=1.5)
-    )
-    return finding.unless(lambda: _avoids_repeats(checker))
+    space = SearchSpace(max_rows=1, prefixes=prefixes, budget_weight=1.5)
+    return _writes_greedily(checker, space).unless(lambda: _avoids_repeats(checker))
 
 
 def _avoids_repeats(checker: GenerationChecker) -> Finding | None:
@@ -83,7 +80,6 @@ def solo(context: ProbeContext[Writer]) -> Finding:
         {"keep", "source_keep"} & context.subject.extras["generate"].keys(),
     )
     sides = runner.writing_sides if told else []
-    many = (runner.small_case(3, rows=24),) * runner.small  # for what only some prompts bring out
-    return _writes_greedily(
-        checker, SearchSpace((*sides, "none"), min_rows=2, always_try=many, budget_weight=1.5)
-    )
+    many = (runner.small_case(3, rows=24),) if runner.small else ()  # for what few prompts show
+    space = SearchSpace((*sides, "none"), min_rows=2, always_try=many, budget_weight=1.5)
+    return _writes_greedily(checker, space)

@@ -67,9 +67,8 @@ def rows_independent(context: ProbeContext[Model]) -> Finding:
             return report(Leak(inputs, changed, row, slot, moved.max(), floor))
         return inconclusive("In dynamic int8 the rows share their scales, and so do mix.")
 
-    return tester.search(
-        with_padding(runner, SearchSpace(min_rows=2, always_try=wide_cases(runner))), test
-    )
+    space = SearchSpace(min_rows=2, always_try=wide_cases(runner))
+    return tester.search(with_padding(runner, space), test)
 
 
 def _rows_to_run_alone(runner: ModelRunner, case: InputCase) -> list[int]:
@@ -101,9 +100,8 @@ def _needs_padding(model: Model) -> str:
 @probe(padding.finite, Model, needs=_needs_padding)
 def padding_finite(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
-    finding = find_counterexample(
-        runner, SearchSpace(runner.sides, budget_weight=0.5), runner.exercise
-    )
+    space = SearchSpace(runner.sides, budget_weight=0.5)
+    finding = find_counterexample(runner, space, runner.exercise)
     # Only left padding before a causal mask leaves a query without a key.
     if runner.causal and "Holds with right padding; fails with left padding." in finding.notes:
         return finding.plus(note="Likely cause: a padded query has no key, so its softmax is 0/0.")
@@ -161,9 +159,8 @@ def padded_alone(context: ProbeContext[Model]) -> Finding:
             return runner.run(replace(rows, optional=case.optional) if plain else rows)
 
         relations = padding.alone(forward, inputs, _rows_to_run_alone(runner, case))
-        return TwoRoutes.of(
-            runner, inputs, relations, "the padded batch and that row alone", cause.strip
-        )
+        routes = "the padded batch and that row alone"
+        return TwoRoutes.of(runner, inputs, relations, routes, cause.strip)
 
     finding = check_agreement(runner, SearchSpace(runner.sides, budget_weight=2.5), compare)
     # A token that goes unread only under padding is the padding's fault too. Otherwise it is not.

@@ -30,6 +30,8 @@ from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
+_DENSE = 515, 259, 131, 67, 35, 19  # lengths to cut at every slot, just past a power of two
+
 
 def _cuts(runner: ModelRunner, case: InputCase, first: int, every: bool = False) -> Iterator[Ids]:
     """A slot for each row [B,1], call after call: all slots if affordable, else aimed ones."""
@@ -44,17 +46,14 @@ def no_future(context: ProbeContext[Model]) -> Finding:
     runner = steady_runner(context)
     tester = IndependenceTester(runner, _leaked)
     # A leak shows only if the change begins between the two tokens, so each cut needs a row.
-    affordable = (
-        n for n in (515, 259, 131, 67, 35, 19) if runner.budget.cost(n, n) < 4 * runner.budget.share
-    )
+    affordable = (n for n in _DENSE if runner.budget.cost(n, n) < 4 * runner.budget.share)
     dense = min(next(affordable, 9), runner.budget.longest)
 
     def test(case: InputCase) -> Finding | None:
         inputs, rng = runner.build_inputs(case), runner.generator(Stream.OTHERS)
         cuts = _cuts(runner, case, max(1, case.prefix), every=case.every_cut or case.length <= 8)
-        return tester.check(
-            causal.no_future(inputs, runner.others(inputs, rng), cut) for cut in cuts
-        )
+        relations = (causal.no_future(inputs, runner.others(inputs, rng), cut) for cut in cuts)
+        return tester.check(relations)
 
     space = SearchSpace(
         shortest=2,
@@ -101,9 +100,8 @@ def no_length(context: ProbeContext[Model]) -> Finding:
         length = int(runner.generator(Stream.LENGTH, case.layout).integers(1, min(case.length, 33)))
         return _shortened(runner, inputs, causal.no_length(runner.run, inputs, length))
 
-    return check_agreement(
-        runner, one_row_if_rows_mix(runner, SearchSpace(shortest=2, try_longest=True)), compare
-    )
+    space = one_row_if_rows_mix(runner, SearchSpace(shortest=2, try_longest=True))
+    return check_agreement(runner, space, compare)
 
 
 @probe(cross.any_length, EncoderDecoder)

@@ -38,9 +38,7 @@ def _swap(runner: ModelRunner, case: InputCase, in_source: bool, slot: int) -> M
     tokens = inputs.source if in_source else inputs.ids
     tokens[:, slot + 1], inputs.segments[:] = tokens[:, slot], 0
     second, rng = np.arange(tokens.shape[1]) == slot + 1, runner.generator(Stream.SWAP)
-    inputs = (
-        runner.vary(inputs, rng, source=second) if in_source else runner.vary(inputs, rng, second)
-    )
+    inputs = runner.vary(inputs, rng, *((False, second) if in_source else (second, False)))
     return positions.order(inputs, slot, runner.causal, in_source)
 
 
@@ -55,9 +53,8 @@ def _effect(runner: ModelRunner, case: InputCase, in_source: bool, slot: int, dr
     """The effect of a swap, in the first draw that shows anything."""
     for draw in range(draws):
         effect = float(runner.movement(_swap(runner, case.redrawn(draw), in_source, slot)).max())
-        if effect > 4 * runner.precision.ceiling or effect > _rounding(
-            runner
-        ):  # the first costs no call
+        # Measuring the rounding costs calls, which a gross effect does not need.
+        if effect > 4 * runner.precision.ceiling or effect > _rounding(runner):
             return effect
     return 0.0
 
@@ -96,9 +93,8 @@ def _ignores_order(runner: ModelRunner, case: InputCase, in_source: bool) -> Fin
     swap = f"Swapping {'source tokens' if in_source else 'tokens'} {slot} and {slot + 1}"
     # Even a faint effect tips the rounding of some number, in one row of many.
     draws = (replace(case, rows=_ROWS).redrawn(draw) for draw in range(runner.patience // 2))
-    if runner.precision.coarse and any(
-        runner.movement(_swap(runner, x, in_source, slot)).any() for x in draws
-    ):
+    moves = (runner.movement(_swap(runner, drawn, in_source, slot)).any() for drawn in draws)
+    if runner.precision.coarse and any(moves):
         return inconclusive(f"{swap} had no effect beyond {runner.precision.name} rounding.")
     before, after, *_ = _swap(runner, case, in_source, slot)
     outcome = "moved no later output" if runner.causal else "only swapped their outputs"
@@ -142,9 +138,8 @@ def order_matters(context: ProbeContext[Model]) -> Finding:
         return doubt if encoder.causal else _copies_are_alike(encoder) or doubt
 
     def test(case: InputCase) -> Finding | None:
-        return _ignores_order(runner, case, in_source=False) or _ignores_order(
-            runner, case, in_source=True
-        )
+        of_ids = _ignores_order(runner, case, in_source=False)
+        return of_ids or _ignores_order(runner, case, in_source=True)
 
     # Outputs beyond the chunk rightly ignore a swap.
     up_to = runner.model.chunk or runner.model.max_length
@@ -221,12 +216,10 @@ def segments_matter(context: ProbeContext[Model]) -> Finding:
             relation = segments.matter(inputs, slot)
             unmoved = noise.unmoved(runner, runner.movement(relation), relation.watched)[:, slot]
             if unmoved.any():
-                message = (
-                    f"Token {slot} of row {unmoved.argmax()} gives one output in either segment."
-                )
+                token = f"Token {slot} of row {unmoved.argmax()}"
+                message = f"{token} gives one output in either segment."
                 return failed(message, show(inputs, marked=(slot,)))
         return None
 
-    return find_counterexample(
-        runner, every_path(runner, SearchSpace(shortest=2, budget_weight=0.5)), test
-    )
+    space = every_path(runner, SearchSpace(shortest=2, budget_weight=0.5))
+    return find_counterexample(runner, space, test)

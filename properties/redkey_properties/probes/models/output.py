@@ -26,9 +26,8 @@ def shape(context: ProbeContext[Model]) -> Finding:
             return None
         return failed(f"Outputs are {outputs.shape[2]} wide for {case.length} tokens, not {width}.")
 
-    return find_counterexample(
-        runner, SearchSpace(budget_weight=0.5, try_longest=runner.small), test
-    )
+    space = SearchSpace(budget_weight=0.5, try_longest=runner.small)
+    return find_counterexample(runner, space, test)
 
 
 @probe(output.finite, Model)
@@ -46,9 +45,8 @@ def finite(context: ProbeContext[Model]) -> Finding:
             return failed(message, show(inputs))
         return None
 
-    finding = find_counterexample(
-        runner, SearchSpace(budget_weight=0.5, try_longest=True, always_try=crowds), test
-    )
+    space = SearchSpace(budget_weight=0.5, try_longest=True, always_try=crowds)
+    finding = find_counterexample(runner, space, test)
     if finding.verdict is Verdict.PASS and banned.any():
         return variant("banned_tokens", f"{banned.sum():,} logits are always minus infinity.")
     return finding

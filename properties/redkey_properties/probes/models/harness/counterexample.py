@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import ceil
 
-from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed, skipped
+from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed
 from redkey_properties.engine.search import falsify
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
@@ -16,7 +16,7 @@ from redkey_properties.probes.models.harness.search_space import (
     longest_cases,
     short_cases,
 )
-from redkey_properties.probes.models.harness.shrink import shrink
+from redkey_properties.probes.models.harness.shrink import RULED_OUT, shrink
 from redkey_spec.results import Verdict
 
 # Shorter rows can show a fault, but too little for a pass, if a known failure leaves no others.
@@ -25,6 +25,7 @@ FEWEST_TOKENS = 4
 _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
 # What Hypothesis draws for an ordinary claim however slow the model, in each profile.
 _FEWEST_DRAWN = 2, 4, 40
+_MAJOR = 1.5  # a heavier budget weight marks a claim that real code often breaks
 
 # Returns nothing if the claim holds in this case.
 Test = Callable[[InputCase], Finding | None]
@@ -37,8 +38,6 @@ def find_counterexample(
 ) -> Finding:
     search = _Search(runner, space, test)
     if found := search.run():
-        if not found[1].verdict.broken:  # the test gave up
-            return found[1]
         case, finding = shrink(runner, search.outcome, *found)
         if explain and finding.verdict is Verdict.FAIL:
             with suppress(Stop):
@@ -57,9 +56,8 @@ def with_rounding(finding: Finding, rounding: float) -> Finding:
     """A pass says how large a difference was put down to rounding."""
     if finding.verdict is not Verdict.PASS or not rounding:
         return finding
-    return replace(
-        finding, message=f"{finding.message} Rounding moved outputs by up to {rounding:.0e}."
-    )
+    added = f"Rounding moved outputs by up to {rounding:.0e}."
+    return replace(finding, message=f"{finding.message} {added}")
 
 
 class _Search:
@@ -73,19 +71,17 @@ class _Search:
         self.spent_on_planned = 0.0
 
     def outcome(self, case: InputCase) -> Finding | None:
-        """Nothing if the claim holds, and `skipped` for a case that is ruled out."""
+        """Nothing if the claim holds, and RULED_OUT for a case that it is not tried on."""
         if not self.space.allows(self.runner, case):
-            return skipped("The claim is not about this case.")
+            return RULED_OUT
         for claim, smallest in self.runner.context.avoided.items():
             if case.may_trigger(smallest):
                 self.avoided[claim.id] = None
-                return skipped(f"It may break {claim.id}.")
+                return RULED_OUT
         self.tried.append(case)
         try:
             return self.test(case)
         except Stop as stop:
-            if not stop.finding.verdict.broken:
-                raise
             return stop.finding
 
     def run(self) -> tuple[InputCase, Finding] | None:
@@ -110,14 +106,16 @@ class _Search:
 
     def _failure(self, case: InputCase) -> Finding | None:
         finding = self.outcome(case)
-        if finding and finding.verdict is Verdict.INCONCLUSIVE:
+        if finding is None or finding.verdict.broken:
+            return finding
+        if finding is not RULED_OUT:
             self.doubt = self.doubt or finding
-        return finding if finding and finding.verdict.broken else None
+        return None
 
     def _planned_cases(self) -> Iterator[InputCase]:
         runner, space = self.runner, self.space
         # However slow the model, a major claim is tried on two kinds of padding.
-        paths = min(len(space.paddings), 2 if space.budget_weight > 1.5 else 1)
+        paths = min(len(space.paddings), 2 if space.budget_weight > _MAJOR else 1)
         for cases, part, at_least in (
             (space.try_first, 0, len(space.try_first)),
             (short_cases(runner, space), _SHORT, paths),

@@ -63,13 +63,13 @@ class DependenceTester:
         outputs, doubt = self._outputs(case), None
         for key in keys[: runner.rounds(case, least=1 if one_way else 2)]:
             relation = self.relation(case, key)
-            unmoved = relation.watched
+            unmoved, known = relation.watched, outputs
             for draw in range(runner.patience if short else _LONG_ROW_DRAWS):
                 if not unmoved.any():
                     break
-                moved = (
-                    self.moved(case.redrawn(draw), key) if draw else self._gaps(relation, outputs)
-                )
+                if draw:
+                    relation, known = self.relation(case.redrawn(draw), key), None
+                moved = self._gaps(relation, known)
                 unmoved = noise.unmoved(runner, moved, unmoved)
             if not unmoved.any():
                 continue

@@ -18,7 +18,7 @@ from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Model
 
 _LARGEST = 12  # a grid of more tokens costs too many calls, and can't be read
-_FAINT = 1 / 400  # of the strongest influence: less than any key that is not masked at all has
+_FAINT = 1 / 400  # of the strongest influence: a key that is not masked at all seldom has so little
 
 
 def explain_leak(runner: ModelRunner, case: InputCase, finding: Finding) -> Finding:
@@ -46,9 +46,8 @@ def with_small_grid(tester: DependenceTester, finding: Finding) -> Finding:
     runner = tester.runner
     with suppress(Stop):  # the subject refused an input that only the grid needed
         if finding.verdict is Verdict.PASS:
-            return finding.plus(
-                runner.context.cached(_small_grid, runner.function, tester.in_source)
-            )
+            grid = runner.context.cached(_small_grid, runner.function, tester.in_source)
+            return finding.plus(grid)
     return finding
 
 
@@ -74,10 +73,8 @@ def _expected(tester: DependenceTester, case: InputCase, row: int) -> tuple[Mask
     must = np.stack([tester.relation(case, key).watched[row] for key in keys], axis=1)
     may = np.ones_like(must)
     if not tester.in_source:
-        slots, documents = inputs.slots, inputs.documents[row]
-        may = visibility.reads(
-            slots[:, None], slots, causal=tester.runner.causal, prefix=case.prefix
-        )
+        slots, documents, causal = inputs.slots, inputs.documents[row], tester.runner.causal
+        may = visibility.reads(slots[:, None], slots, causal=causal, prefix=case.prefix)
         may &= documents[:, None] == documents
     return must, may, inputs.keep[row, :, None] & tester.real_keys(inputs)[row]
 
@@ -95,9 +92,7 @@ def _wider(runner: ModelRunner, case: InputCase) -> Floats | None:
         wider = replace(case, length=length)
         real = runner.build_inputs(wider).keep
         row = int(real.sum(axis=1).argmax())
-        return np.asarray(
-            DependenceTester(runner).influence(wider, row)[np.ix_(real[row], real[row])]
-        )
+        return DependenceTester(runner).influence(wider, row)[np.ix_(real[row], real[row])]
     except Stop:
         return None
 

@@ -42,9 +42,8 @@ class GenerationChecker:
             keep = prompts.source_keep
             if not keep.all():  # here `keep` is the source's, so its padding calls for it
                 prompts = replace(prompts, optional=(*prompts.optional, "keep"))
-            returned = runner.call(
-                "generate", prompts, prompts.source, count, steps=count, keep=keep
-            )
+            given = prompts.source, count
+            returned = runner.call("generate", prompts, *given, steps=count, keep=keep)
         else:
             returned = runner.call("generate", prompts, prompts.ids, count, steps=count)
         rows = _read_rows(returned)
@@ -53,9 +52,8 @@ class GenerationChecker:
             raise Stop(failed(message))
         if (longest := max(map(len, rows))) > count:
             advice = "It should return the new ids only, without the prompt or the start token."
-            raise Stop(
-                failed(f"generate returned {longest} ids for count={count}.", notes=[advice])
-            )
+            message = f"generate returned {longest} ids for count={count}."
+            raise Stop(failed(message, notes=[advice]))
         return rows
 
     def fault(
@@ -78,9 +76,8 @@ class GenerationChecker:
             where = f"Row {row}" if len(prompts.ids) > 1 else "It"
             if step == len(text):
                 advice = "If it stops at an end token, declare `eos_id=`." if eos is None else ""
-                return failed(
-                    f"{where} stopped after {step} of {count} ids.", shown, notes=[advice]
-                )
+                message = f"{where} stopped after {step} of {count} ids."
+                return failed(message, shown, notes=[advice])
             message = f"{where} wrote {token} as new token {step}, where forward prefers {best}."
             repeats = _ends_in_a_repeat([*prompt.ids[0].tolist(), *text[:step], best])
             hint = "That would repeat the text: is a penalty or a ban on repeats left on?"
@@ -105,9 +102,8 @@ class GenerationChecker:
         """Whether the written token's logit is the best, or within rounding of it."""
         if (shortfall := same.one - same.other) <= 0:
             return True
-        size = np.sqrt(
-            np.mean(np.square(scores[~self.runner.output_profile.banned], dtype=np.float64))
-        )
+        allowed = scores[~self.runner.output_profile.banned]
+        size = np.sqrt(np.mean(np.square(allowed, dtype=np.float64)))
         return bool(shortfall <= _NEAR_TIE * noise.tolerance(self.runner) * size)
 
 

@@ -83,9 +83,8 @@ class IndependenceTester:
             if not moved.any():
                 continue
             row, slot = divmod(int(moved.argmax()), moved.shape[1])
-            leak = Leak(
-                before, after, row, slot, float(moved.max()), noise.same_shape_noise(runner)
-            )
+            usual = noise.same_shape_noise(runner)
+            leak = Leak(before, after, row, slot, float(moved.max()), usual)
             real = self._is_real(leak, moved)
             if real:
                 return self._drift(leak) or self._report(leak)
@@ -117,9 +116,8 @@ class IndependenceTester:
             return True
 
         consistent, sizes, counted = _replay(self._runner, leak, moved)
-        often_large = (sizes > precision.ceiling).sum() >= _OFTEN and not (
-            precision.coarse and known
-        )
+        near_ties = precision.coarse and known
+        often_large = (sizes > precision.ceiling).sum() >= _OFTEN and not near_ties
         # Near ties are rare, so a move beyond rounding in most replays is a leak in any direction.
         usually_beyond = np.quantile(sizes, 0.25) > precision.floor and precision.coarse
         if consistent or often_large or usually_beyond:
@@ -147,9 +145,7 @@ def _replay(runner: ModelRunner, leak: Leak, moved: Floats) -> tuple[bool, Float
     sizes: list[float] = []
     for attempt in range(_MOST_REPLAYS):
         before, after = _among_other_tokens(runner, rng, leak)
-        one, other = (
-            outputs[rows, slots] for outputs in runner.run_both(before, after)
-        )  # [cells,D]
+        one, other = (both[rows, slots] for both in runner.run_both(before, after))  # [cells,D]
         sizes.append(float(runner.gap(one[0], other[0])))
         # Among the same tokens an output rounds the same way again, which is no new evidence.
         pasts = [

@@ -69,9 +69,8 @@ class ModelRunner:
     @cached_property
     def sides(self) -> tuple[str, ...]:
         """The kinds of padding that the model can be told about."""
-        told = (
-            self.model.knows_padding if self.function == "forward" else self.model.extras["encode"]
-        )
+        of_encoder = self.function == "encode"
+        told = self.model.extras["encode"] if of_encoder else self.model.knows_padding
         if not told:
             return ()
         side = self.model.padding
@@ -84,9 +83,8 @@ class ModelRunner:
 
     def rounds(self, case: InputCase, least: int = 1) -> int:
         """How many calls of this size one case can afford."""
-        return max(
-            least, int(case.effort * self.budget.share / _CASES_IN_A_SHARE / self.cost(case))
-        )
+        allowance = case.effort * self.budget.share / _CASES_IN_A_SHARE
+        return max(least, int(allowance / self.cost(case)))
 
     @property
     def small(self) -> bool:
@@ -210,13 +208,12 @@ class ModelRunner:
 
     def cleaned(self, outputs: Floats, inputs: ModelInputs) -> Floats:
         """Zero what is never judged, and stop at whatever else is not a finite number."""
-        if not output.shape(outputs, len(outputs), outputs.shape[1], self.output_profile.width):
-            widths = f"{outputs.shape[2]} wide here, and {self.output_profile.width} wide before"
+        profile = self.output_profile
+        if not output.shape(outputs, len(outputs), outputs.shape[1], profile.width):
+            widths = f"{outputs.shape[2]} wide here, and {profile.width} wide before"
             raise Stop(failed(f"Outputs are {widths}.", show(inputs)))
-        banned = outputs[..., self.output_profile.banned]
-        outputs[..., self.output_profile.banned] = np.where(
-            banned <= self.output_profile.ban, 0, banned
-        )
+        banned = outputs[..., profile.banned]
+        outputs[..., profile.banned] = np.where(banned <= profile.ban, 0, banned)
         if not (finite := padding.finite(outputs, inputs.keep)).all():
             row, slot = np.argwhere(~finite)[0].tolist()
             token, vector = inputs.ids[row, slot], outputs[row, slot]

@@ -29,13 +29,11 @@ def against_running_positions(context: ProbeContext[Model]) -> str:
         first, last = inputs.documents[0] == 0, inputs.documents == inputs.documents[:, -1:]
         gaps[0, first] = runner.gap(packed[0, first], runner.run(inputs.part([0], first))[0])
         merged = runner.run(replace(inputs, documents=last.astype(np.int64)))
-        return TwoRoutes(
-            inputs, np.maximum(gaps, runner.gap(packed, merged) * last), "two packings"
-        )
+        gaps = np.maximum(gaps, runner.gap(packed, merged) * last)
+        return TwoRoutes(inputs, gaps, "two packings")
 
-    if check_agreement(
-        runner, SearchSpace(shortest=2, packings=(True,), try_longest=runner.small), repacked
-    ).verdict.broken:
+    space = SearchSpace(shortest=2, packings=(True,), try_longest=runner.small)
+    if check_agreement(runner, space, repacked).verdict.broken:
         return "a document's outputs change while it stays in the same slots."
 
     row = runner.build_inputs(replace(runner.small_case(_LONG, rows=2), optional=("documents",)))
@@ -94,9 +92,8 @@ def _swap_over_change(runner: ModelRunner, length: int) -> float:
         swapped = inputs.ids.copy()
         swapped[:, pair] = swapped[:, pair][:, ::-1]
         changed = runner.vary(inputs, runner.context.rng, ids=pair)
-        swap, change = (
-            _on_last(runner, inputs, x) for x in (replace(inputs, ids=swapped), changed)
-        )
+        swap = _on_last(runner, inputs, replace(inputs, ids=swapped))
+        change = _on_last(runner, inputs, changed)
         # Coarse rounding has its own size, which would pass for an effect that does not fall.
         ratios += list(np.maximum(swap - runner.precision.rounding, 0) / np.maximum(change, 1e-30))
     return float(np.median(ratios))

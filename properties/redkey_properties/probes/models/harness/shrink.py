@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.findings import Finding, skipped
 from redkey_properties.engine.search import falsify
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import optional_arguments
-from redkey_spec.results import Verdict
 
 T = TypeVar("T")
+
+RULED_OUT = skipped("The claim is not about this case, or a known failure may explain it.")
 
 _DRAWS = 60  # among which the failing case itself all but surely is
 _SHRINKS = 400  # most repeat a case, which costs no call
@@ -28,7 +29,7 @@ def shrink(
     case: InputCase,
     first: Finding,
 ) -> tuple[InputCase, Finding]:
-    """`outcome` is nothing where the claim holds, and `skipped` for a case that is ruled out."""
+    """`outcome` tries a case, and is nothing where the claim holds."""
     found = case = replace(case, effort=_EFFORT)
 
     def fails(candidate: InputCase) -> Finding | None:
@@ -48,7 +49,7 @@ def shrink(
         longer = (0, 0, 3, 3) if other.padding != case.padding else (0, 0, 0)
         for turn, extra in enumerate(longer):
             found = outcome(replace(other, layout=other.layout + turn, length=other.length + extra))
-            if found and (found.verdict is not Verdict.SKIPPED or turn == 0):
+            if found and (found is not RULED_OUT or turn == 0):
                 return False
         return True
 
