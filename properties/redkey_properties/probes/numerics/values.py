@@ -92,7 +92,7 @@ def _on_drawn_shapes(
         sizes = (f"{name}{list(array.shape)}" for name, array in drawn[-1].reference.inputs.items())
         return finding and finding.plus(note=f"It shows on a drawn batch: {', '.join(sizes)}.")
 
-    shapes = st.builds(InputShape, lengths, lengths, bare=st.booleans())
+    shapes = st.builds(InputShape, lengths, lengths, bare=st.booleans(), rows=st.just(1))
     with loaded(context, ordinary) as model:
         # A shorter batch has more rows, so there is nothing to shrink.
         examples = context.effort(1, 4, 40)
