@@ -185,6 +185,21 @@ def test_a_slip_in_the_wiring_is_named(family, fault, words):
 
 
 @pytest.mark.slow
+def test_drawn_batches_are_many_and_have_just_enough_tokens():
+    sizes = {}
+
+    def load(folder):
+        forward = plain(folder)
+        return lambda ids: sizes.setdefault(folder, []).append(ids.size) or forward(ids)
+
+    port = redkey.Port(load, family="gpt2", config=tiny("gpt2", layers=1))
+    (result,) = redkey.check(port, claims="numerics.values", profile="thorough").results
+    *_, drawn = sizes.values()
+    assert (result.verdict, len(drawn)) == ("pass", 40)
+    assert 160 <= min(drawn) <= max(drawn) < 300
+
+
+@pytest.mark.slow
 def test_a_drawn_shape_shows_what_no_planned_one_does():
     def load(folder):
         forward = plain(folder)
