@@ -23,7 +23,7 @@ __all__ = ["PaddedBatch", "chunks", "ids", "padded_batches"]
 
 _MOST_ROWS = 4
 _USUAL_LENGTH = 64  # so that a real model answers within a second
-_MOST_DRAWN = 256  # tokens that Hypothesis draws and shrinks one by one; a seed gives the rest
+_MOST_DRAWN = 64  # of a row's tokens are drawn and shrunk one by one; a seed gives the rest
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ def ids(
     """Ids [B,T] without padding; [T] for a span corrupter or a denoiser, which takes one row."""
     space = _Space(subject, rows, min_length, max_length)
     if isinstance(subject, SpanCorrupter | Denoiser):
-        return _batch(space, 1, ()).map(lambda batch: batch.ids[0])
-    return space.rows.flatmap(lambda count: _batch(space, count, ())).map(lambda batch: batch.ids)
+        return _batch(space, (1, 1), ()).map(lambda batch: batch.ids[0])
+    return _batch(space, space.rows, ()).map(lambda batch: batch.ids)
 
 
 def padded_batches(
@@ -78,41 +78,48 @@ class _Space:
         self.longest = min(longest, getattr(subject, "max_length", longest))
         if self.shortest > self.longest:
             raise UsageError(f"No row has at least {self.shortest} and at most {self.longest} ids.")
-        self.rows = st.integers(1, _MOST_ROWS) if rows is None else st.just(rows)
+        self.rows = (1, _MOST_ROWS) if rows is None else (rows, rows)  # the fewest and the most
 
 
 @st.composite
 def _padded_batch(draw: st.DrawFn, space: _Space) -> PaddedBatch:
-    subject, rows = space.subject, draw(space.rows)
+    subject, rows = space.subject, space.rows
     side = getattr(subject, "padding", "right")
     sides = ("right", "left") if side == "both" else (side,)
     if not isinstance(subject, EncoderDecoder):
         is_told = getattr(subject, "knows_padding", getattr(subject, "pad_id", None) is not None)
         return draw(_batch(space, rows, sides if is_told else ()))
     source = draw(_batch(space, rows, sides if subject.accepts("forward", "source_keep") else ()))
+    rows = len(source.ids), len(source.ids)
     target = draw(_batch(space, rows, ("right",) if subject.accepts("forward", "keep") else ()))
     return PaddedBatch(target.ids, target.keep, source.ids, source.keep)
 
 
 @st.composite
-def _batch(draw: st.DrawFn, space: _Space, rows: int, sides: tuple[str, ...]) -> PaddedBatch:
-    length = draw(st.integers(space.shortest, space.longest))
-    size, choices = rows * length, len(space.ordinary)
-    drawn = min(size, _MOST_DRAWN)
-    index = draw(st.lists(st.integers(0, choices - 1), min_size=drawn, max_size=drawn))
-    if size > drawn:
-        rng = np.random.default_rng(draw(st.integers(min_value=0)))
-        index += rng.integers(choices, size=size - drawn).tolist()
-    tokens, keep = space.ordinary[index].reshape(rows, length), np.zeros((rows, length), bool)
-    for row in range(rows):
-        padding = draw(st.integers(0, length - space.shortest)) if sides else 0
-        start = padding if padding and draw(st.sampled_from(sides)) == "left" else 0
-        end = start + length - padding
-        keep[row, start:end] = True
-        tokens[row, start : start + len(space.opening)] = space.opening
-        tokens[row, end - len(space.closing) : end] = space.closing
+def _batch(
+    draw: st.DrawFn, space: _Space, rows: tuple[int, int], sides: tuple[str, ...]
+) -> PaddedBatch:
+    """A list of rows, so that shrinking can delete any of them."""
+    row = _row(space, draw(st.integers(space.shortest, space.longest)), sides)
+    drawn = draw(st.lists(row, min_size=rows[0], max_size=rows[1]))
+    tokens, keep = map(np.stack, zip(*drawn, strict=True))
     pad_id = getattr(space.subject, "pad_id", None)
     return PaddedBatch(tokens if pad_id is None else np.where(keep, tokens, pad_id), keep)
+
+
+@st.composite
+def _row(draw: st.DrawFn, space: _Space, length: int, sides: tuple[str, ...]) -> tuple[Ids, Mask]:
+    choices, drawn = len(space.ordinary), min(length, _MOST_DRAWN)
+    index = draw(st.lists(st.integers(0, choices - 1), min_size=drawn, max_size=drawn))
+    if length > drawn:
+        rng = np.random.default_rng(draw(st.integers(min_value=0)))
+        index += rng.integers(choices, size=length - drawn).tolist()
+    padding = draw(st.integers(0, length - space.shortest)) if sides else 0
+    start = padding if padding and draw(st.sampled_from(sides)) == "left" else 0
+    end, tokens, slots = start + length - padding, space.ordinary[index], np.arange(length)
+    tokens[start : start + len(space.opening)] = space.opening
+    tokens[end - len(space.closing) : end] = space.closing
+    return tokens, (start <= slots) & (slots < end)
 
 
 @st.composite

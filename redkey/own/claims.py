@@ -4,6 +4,8 @@ import inspect
 import re
 import sys
 import traceback
+import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from typing import Any, get_args
 from redkey_properties.engine.registry import probe
 from redkey_spec.claim import CallableClaim, Claim, Registry
 from redkey_spec.claims import CLAIMS
-from redkey_spec.errors import UsageError, suggest
+from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.subjects.base import Subject
 
 # An id must survive a known-failure file, which ignores case and ends it at a hyphen or a space.
@@ -90,6 +92,7 @@ def claim(
     def register(rule: Callable[..., Any]) -> OwnClaim:
         from redkey.own.verdicts import decide  # imports Hypothesis, which takes a while
 
+        unapplied.detach()
         require(
             _is_plain(rule),
             "must be a plain function of the subject, and of `rng` if it wants one. "
@@ -102,6 +105,8 @@ def claim(
         probe(own, *kinds)(decide)
         return own
 
+    warning = Caution(f"The claim {id} decorates nothing, so it is not tried. Is its @ missing?")
+    unapplied = weakref.finalize(register, warnings.warn, warning)
     return register
 
 

@@ -21,6 +21,7 @@ from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.subjects.port import Port
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
+_FUNCTIONS = {*EncoderDecoder.CALLS, "gradients", "train", "tied"}  # which a subject may lack
 _ARRAYS = ("ids", "source", "target", "labels", "logits")  # arguments that may be given as lists
 
 
@@ -30,9 +31,14 @@ class Usage:
 
     most_batches: int
     on_batch: Callable[[], None]
-    touched: bool = False
+    looked_up: set[str] = field(default_factory=set)
     calls: int = 0
     raised: list[BaseException] = field(default_factory=list)  # by the subject, not by the claim
+
+    @property
+    def idle(self) -> bool:
+        """It called nothing; and it read no fact, or looked for a function and gave up."""
+        return not self.calls and (not self.looked_up or bool(self.looked_up & _FUNCTIONS))
 
     @contextmanager
     def call(self) -> Iterator[None]:
@@ -62,7 +68,7 @@ class NumpySubject:
         if name.startswith("_"):
             raise AttributeError(name)
         subject, value = self._subject, getattr(self._subject, name)
-        self._usage.touched = True
+        self._usage.looked_up.add(name)
         if isinstance(subject, Batches) and name == "batches":
             return self._batches(subject)
         if isinstance(value, Subject):  # a learner's model, or a batcher's loss

@@ -46,8 +46,10 @@ def decide(context: ProbeContext[Any]) -> Finding:
         with clock, examples.running():
             restart_clock()
             returned = rule(NumpySubject(context.subject, usage), **keywords)
-        if not usage.touched and returned is None and not examples.uncalled:
-            warnings.warn(Caution(f"{context.claim.id} never used its subject."), stacklevel=1)
+        if usage.idle and returned is None and not examples.uncalled:
+            advice = "Where it does not apply, call pytest.skip."
+            warning = f"{context.claim.id} passed, but never used its subject. {advice}"
+            warnings.warn(Caution(warning), stacklevel=1)
     except KeyboardInterrupt:
         raise
     except (SkipTest, pytest.skip.Exception) as skip:
@@ -69,6 +71,8 @@ def _stands_for_an_assertion(returned: object) -> bool:
     """Returning is a pass, but not returning a condition that is false, or a test yet to run."""
     if isinstance(returned, bool | np.bool_ | np.ndarray) and np.asarray(returned).dtype == bool:
         return not np.all(returned)
+    if isinstance(returned, tuple | list):
+        return any(map(_stands_for_an_assertion, returned))
     return callable(returned) or isinstance(returned, Iterator)
 
 

@@ -98,7 +98,7 @@ def rates_table(rates: list[Rate], series: bool = False) -> Table:
     rows = [
         (
             rate.at if series else wording.rate_name(rate),
-            *(rate.expected, rate.estimate, span, wording.interval(rate.low, rate.high)),
+            *(wording.allowed(rate), rate.estimate, span, wording.interval(rate.low, rate.high)),
             *(rate.samples, WRONG if wording.misses(rate) else ""),
         )
         for rate, span in zip(rates, spans, strict=True)

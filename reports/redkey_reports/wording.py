@@ -101,7 +101,8 @@ def doubts(results: Iterable[Result]) -> str:
 def caveats(run: Run) -> list[str]:
     """What the verdict does not cover."""
     untried = nothing_to_try(run.untried) if run.untried else ""
-    return list(filter(None, (untried, doubts(run.results))))
+    failing = {result.subject for result in run.results if result.alarming}  # which says enough
+    return list(filter(None, (untried, doubts(r for r in run.results if r.subject not in failing))))
 
 
 def closing_line(run: Run) -> str:
@@ -168,6 +169,12 @@ def grid_size(rows: list[str]) -> str:
 
 def token(value: int | float | str) -> str:
     return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
+
+
+def allowed(rate: Rate) -> str:
+    if rate.least is None or rate.most is None or cell(rate.least) == cell(rate.most):
+        return cell(rate.expected)
+    return interval(rate.least, rate.most)
 
 
 def rate_name(rate: Rate) -> str:

@@ -40,6 +40,9 @@ class Rate:
     detectable: float  # the smallest deviation that this sample would almost surely have shown
     by: str = ""  # what a series of rates varies, such as "length" or "position"
     at: str = ""  # this rate's place in that series
+    # The range that is allowed. `expected` is the point in it that is nearest to the estimate.
+    least: float | None = None
+    most: float | None = None
 
 
 @dataclass(frozen=True)

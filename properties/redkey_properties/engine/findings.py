@@ -22,6 +22,9 @@ class Finding:
         notes = (*self.notes, note) if note else self.notes
         return replace(self, notes=notes, evidence=(*self.evidence, *evidence))
 
+    def adding(self, sentence: str) -> "Finding":
+        return replace(self, message=f"{self.message} {sentence}")
+
     def unless(self, objection: Callable[[], "Finding | None"]) -> "Finding":
         """A pass stands unless one further test objects. Any other verdict stands as it is."""
         return (self.verdict is Verdict.PASS and objection()) or self

@@ -74,6 +74,8 @@ class BinomialTest:
             detectable=max(above, below),
             by=self.by,
             at=self.at,
+            least=self.least,
+            most=self.most,
         )
 
 
@@ -173,7 +175,7 @@ def judge(
     if not groups[0]:
         return inconclusive("There was nothing to count.")
     weakest = max((rates[share] for share in groups[0]), key=lambda rate: rate.detectable)
-    power = f"a deviation of {100 * weakest.detectable:.2g} points would have shown"
+    power = f"a deviation of {100 * weakest.detectable:.2f} points would have shown"
     if weakest.detectable > needed:
         too_few = f"The sample of {weakest.samples:,} is too small: only {power}."
         return inconclusive(too_few, *rates.values())

@@ -37,7 +37,8 @@ def mask_token(
 ) -> tuple[Different, Different]:
     """The mask token hides a word, not a position: it reads the others and they read it.
 
-    Each row ends in the mask token. Replacing a hidden token would unhide it, so it is cut off.
+    Each row ends in the mask token. It is cut off rather than replaced: a model that wrongly
+    ignores it would read its replacement, and so seem to depend on it.
     """
     outputs, without = forward(masked), forward(masked.part(slots=slice(-1)))
     among_others = forward(masked.changed(others, masked.slots < masked.slots[-1]))

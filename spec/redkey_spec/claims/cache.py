@@ -10,8 +10,9 @@ from redkey_spec.relations import Same
 Feed = Callable[[ModelInputs, list[int]], Floats]
 
 _CODE = "GPT-2's released code"
+# Whatever `forward` reads, a cache must agree with it, so known failures of these do not matter.
 # Where outputs depend on the length, the full pass is one over the text so far.
-OF_ONE_PASS = ["causal.no_length", "causal.reads_past", "bidirectional.both_sides"]
+WHAT_FORWARD_READS = ["causal.no_length", "causal.reads_past", "bidirectional.both_sides"]
 
 
 @claim("cache.fresh", source=f"{_CODE}, sample.py", rests_on=["determinism.no_trace"])
@@ -34,7 +35,7 @@ def fresh(feed: Feed, text: ModelInputs, earlier_texts: Iterable[ModelInputs]) -
         "cross.whole_source",
         "padding.alone",
     ],
-    despite=OF_ONE_PASS,
+    despite=WHAT_FORWARD_READS,
 )
 def steps(forward: Forward, feed: Feed, inputs: ModelInputs, prompt: int) -> Same:
     """A prompt and then one token at a time give the outputs of one full pass."""
@@ -42,7 +43,12 @@ def steps(forward: Forward, feed: Feed, inputs: ModelInputs, prompt: int) -> Sam
     return Same(forward(inputs), stepped)
 
 
-@claim("cache.chunks", source=f"{_CODE}, model.py", rests_on=["cache.steps"], despite=OF_ONE_PASS)
+@claim(
+    "cache.chunks",
+    source=f"{_CODE}, model.py",
+    rests_on=["cache.steps"],
+    despite=WHAT_FORWARD_READS,
+)
 def chunks(forward: Forward, feed: Feed, inputs: ModelInputs, starts: list[int]) -> Same:
     """Any split of a text into chunks gives the outputs of one full pass."""
     stepped = feed(inputs, starts)

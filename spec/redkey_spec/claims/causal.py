@@ -1,6 +1,7 @@
 """A decoder's output depends on its own token and the earlier ones, and on nothing else.
 
-In these rules `others` is a batch of the same shape in which every token is another.
+`inputs` is a batch: `.slots` numbers its columns, and `.keep` marks its real tokens. `others` has
+a different token in every slot, and `inputs.changed(others, where)` takes the marked ones from it.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,12 +1,12 @@
 """Greedy generation writes the likeliest token, again and again, until the end token."""
 
 from redkey_spec.claim import claim
-from redkey_spec.claims.cache import OF_ONE_PASS
+from redkey_spec.claims.cache import WHAT_FORWARD_READS
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 
 _CODE = "T5's released code (mesh, transformer.py)"
-_DESPITE = [*OF_ONE_PASS, "cache.chunks"]
+_DESPITE = [*WHAT_FORWARD_READS, "cache.chunks"]
 
 
 @claim("generation.greedy", source="T5, section 3.1.2", rests_on=["cache.chunks"], despite=_DESPITE)
@@ -22,7 +22,7 @@ def greedy(logits: Floats, token: int, vocab_size: int) -> Same:
 def stops(written: list[int], eos_id: int, pad_id: int | None) -> bool:
     """A row ends at its first end token, and the other rows go on."""
     after = written[written.index(eos_id) + 1 :] if eos_id in written else []
-    return set(after) <= {eos_id, pad_id} or max(after) < 0
+    return set(after) <= {eos_id, pad_id} or max(after) < 0  # some fill the row with -1
 
 
 @claim("generation.batch", source=_CODE, rests_on=["generation.greedy"], despite=_DESPITE)

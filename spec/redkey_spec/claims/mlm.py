@@ -124,7 +124,8 @@ def independent(selection: Hashable, earlier: Container[Hashable]) -> bool:
 def rate(ordinary: Ids, specials: Ids, rate: float, max_predictions: int | None) -> list[Count]:
     """15% of the tokens are selected, at every length and with any padding.
 
-    Given how many ordinary and special tokens each row has: one of these counts must fit all rows.
+    `ordinary` and `specials` say how many such tokens each row has. There are several accepted ways
+    to make a whole number of the rate, and one of them must fit all rows.
     """
     return list(counts(ordinary, specials, rate, cap=ordinary.clip(0, max_predictions)))
 

@@ -85,5 +85,6 @@ def extremes(
     # A near-tie that falls the other way moves a whole token, so the close tokens are counted.
     bound = max(FAR, ALLOWANCE * float(np.median(token_errors(rounded, exact))))
     ours, ports = ((token_errors(each, exact) <= bound).mean() for each in (rounded, outputs))
+    # With ALLOWANCE times the noise, a token must survive that many times the near-ties.
     stray = STRAY_SHARE + 2 / vocab_size  # one near-tie recurs with its token
     return bool(ports > max(1 - stray, 0) * ours**ALLOWANCE)

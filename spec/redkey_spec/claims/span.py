@@ -268,7 +268,8 @@ def length(
     """A removed span has 3 tokens on average.
 
     Of each text: its spans, removed tokens and length. Tokens that are removed one by one still
-    touch, in runs of mean length `by_chance`. The mask applies if the number of spans is not drawn.
+    touch, in runs of mean length `by_chance`. If the number of spans is computed, it must hold
+    of each text, as the first result says; if it is drawn, on average, as the second does.
     """
     kept, due, planned = lengths - removed, removed / mean_span, density * lengths / mean_span
     low, high = np.min([due, planned, kept], axis=0), np.maximum(due, planned)

@@ -10,7 +10,7 @@ from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.engine.registry import declared, named, probe
 from redkey_properties.probes.models.harness import noise
 from redkey_properties.probes.models.harness.cases import InputCase
-from redkey_properties.probes.models.harness.counterexample import find_counterexample
+from redkey_properties.probes.models.harness.counterexample import Explain, find_counterexample
 from redkey_properties.probes.models.harness.dependence import DependenceTester, MissingDependence
 from redkey_properties.probes.models.harness.evidence import show
 from redkey_properties.probes.models.harness.explain import (
@@ -23,8 +23,11 @@ from redkey_properties.probes.models.harness.search_space import SearchSpace, ev
 from redkey_spec import visibility
 from redkey_spec.claims import bidirectional, causal, cross
 from redkey_spec.inputs import ModelInputs
+from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
+_IN_FULL = 2  # shares of the budget, for the one row in which every token is changed
+_LONGEST_IN_FULL = 259  # which bounds the search for its length
 _NO_REACH = "With a window of 1, no position reads another."
 
 
@@ -47,14 +50,30 @@ def _with_two_tokens(runner: ModelRunner, space: SearchSpace) -> SearchSpace:
     return replace(space, try_first=(replace(runner.small_case(2), prefix=prefix),))
 
 
-def _reads_own_row(runner: ModelRunner, space: SearchSpace) -> Finding:
-    tester = DependenceTester(runner)
+def _search(tester: DependenceTester, space: SearchSpace, explain: Explain) -> Finding:
+    """Long rows can afford only some tokens, so in one row every token is changed."""
+    runner, budget = tester.runner, tester.runner.budget
+    length = min(budget.longest, _LONGEST_IN_FULL)
+    while length > 2 and length * budget.cost(1, length) > _IN_FULL * budget.share:
+        length -= 1
+    in_full = replace(runner.small_case(length), every_slot=True)
+    if tester.in_source:
+        in_full = replace(in_full, length=2, source=length)
+    tried = []
 
     def test(case: InputCase) -> Finding | None:
+        tried.append(case)
         return tester.check(case, partial(_report, tester))
 
-    space = _with_two_tokens(runner, every_path(runner, space))
-    finding = find_counterexample(runner, space, test, explain_missing)
+    space = replace(_with_two_tokens(runner, every_path(runner, space)), always_try=(in_full,))
+    finding = find_counterexample(runner, space, test, explain)
+    if finding.verdict is Verdict.PASS and in_full in tried:
+        return finding.adding(f"Every token was changed at length {length}; in longer rows, some.")
+    return finding
+
+
+def _reads_own_row(runner: ModelRunner, space: SearchSpace) -> Finding:
+    finding = _search(DependenceTester(runner), space, explain_missing)
     return inconclusive(_NO_REACH) if finding.verdict.held and runner.model.window == 1 else finding
 
 
@@ -109,14 +128,10 @@ def whole_source(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
     tester = DependenceTester(runner, in_source=True)
 
-    def test(case: InputCase) -> Finding | None:
-        return tester.check(case, partial(_report, tester))
-
     def explain(runner: ModelRunner, case: InputCase, finding: Finding) -> Finding:
         return finding.plus(*failing_grid(tester, case))
 
-    space = every_path(runner, SearchSpace(budget_weight=2, try_longest=True))
-    finding = find_counterexample(runner, _with_two_tokens(runner, space), test, explain)
+    finding = _search(tester, SearchSpace(budget_weight=2, try_longest=True), explain)
     return with_small_grid(tester, finding)
 
 

@@ -51,7 +51,7 @@ def no_future(context: ProbeContext[Model]) -> Finding:
 
     def test(case: InputCase) -> Finding | None:
         inputs, rng = runner.build_inputs(case), runner.generator(Stream.OTHERS)
-        cuts = _cuts(runner, case, max(1, case.prefix), every=case.every_cut or case.length <= 8)
+        cuts = _cuts(runner, case, max(1, case.prefix), every=case.every_slot or case.length <= 8)
         relations = (causal.no_future(inputs, runner.others(inputs, rng), cut) for cut in cuts)
         return tester.check(relations)
 
@@ -64,7 +64,7 @@ def no_future(context: ProbeContext[Model]) -> Finding:
     )
     space = every_path(runner, space)
     rows = min(space.max_rows, 8, max(runner.budget.tokens // dense, 1))
-    always_try = [replace(runner.small_case(dense, rows), every_cut=True), *wide_cases(runner)]
+    always_try = [replace(runner.small_case(dense, rows), every_slot=True), *wide_cases(runner)]
     longest = runner.budget.longest
     if dense < longest and runner.budget.cost(1, longest) < runner.budget.share / 3:
         # Slots that are compared in half precision merge with only some of their neighbours.
@@ -73,8 +73,8 @@ def no_future(context: ProbeContext[Model]) -> Finding:
     if finding.verdict is not Verdict.PASS:
         return finding
     aimed = "; longer rows were cut at their ends and at block edges" if dense < longest else ""
-    message = f"{finding.message} Every cut was tried at length {dense}{aimed}."
-    return with_small_grid(DependenceTester(runner), replace(finding, message=message))
+    finding = finding.adding(f"Every cut was tried at length {dense}{aimed}.")
+    return with_small_grid(DependenceTester(runner), finding)
 
 
 def _leaked(leak: Leak) -> Finding:

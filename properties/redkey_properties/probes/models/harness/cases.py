@@ -27,7 +27,7 @@ class InputCase:
     fewest: int = 1  # real tokens in a padded row
     layout: int = 0  # seeds where padding, segments and documents fall
     draw: int = 0  # seeds the tokens
-    every_cut: bool = False  # whether it is cut at every slot, whatever that costs
+    every_slot: bool = False  # whether the test is made at every slot, whatever that costs
     effort: int = 1  # multiplies the calls that it may take
 
     def redrawn(self, attempt: int) -> Self:

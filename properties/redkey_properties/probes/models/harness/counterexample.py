@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from math import ceil
 
 from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed
@@ -56,8 +55,7 @@ def with_rounding(finding: Finding, rounding: float) -> Finding:
     """A pass says how large a difference was put down to rounding."""
     if finding.verdict is not Verdict.PASS or not rounding:
         return finding
-    added = f"Rounding moved outputs by up to {rounding:.0e}."
-    return replace(finding, message=f"{finding.message} {added}")
+    return finding.adding(f"Rounding moved outputs by up to {rounding:.0e}.")
 
 
 class _Search:

@@ -61,7 +61,8 @@ class DependenceTester:
         if case.prefix:  # and the prefix's last token has the farthest to go back
             keys.sort(key=lambda key: key != case.prefix - 1)
         outputs, doubt = self._outputs(case), None
-        for key in keys[: runner.rounds(case, least=1 if one_way else 2)]:
+        affordable = runner.rounds(case, least=1 if one_way else 2)
+        for key in keys if case.every_slot else keys[:affordable]:
             relation = self.relation(case, key)
             unmoved, known = relation.watched, outputs
             for draw in range(runner.patience if short else _LONG_ROW_DRAWS):

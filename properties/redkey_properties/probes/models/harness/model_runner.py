@@ -214,7 +214,9 @@ class ModelRunner:
             raise Stop(failed(f"Outputs are {widths}.", show(inputs)))
         banned = outputs[..., profile.banned]
         outputs[..., profile.banned] = np.where(banned <= profile.ban, 0, banned)
-        if not (finite := padding.finite(outputs, inputs.keep)).all():
+        keep = inputs.keep
+        finite = output.finite(outputs) if keep.all() else padding.finite(outputs, keep)
+        if not finite.all():
             row, slot = np.argwhere(~finite)[0].tolist()
             token, vector = inputs.ids[row, slot], outputs[row, slot]
             value = vector[np.isfinite(vector).argmin()]

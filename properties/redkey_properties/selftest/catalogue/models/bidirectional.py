@@ -72,3 +72,10 @@ def window_lopsided() -> Subject:
     """The window is right on the left, and one token too wide on the right."""
     mask = Masked(lambda query, key: (query - WINDOW < key) & (key <= query + WINDOW))
     return to_subject(tiny(Bert, mask, layers=1), window=WINDOW)
+
+
+@fault("bidirectional.both_sides")
+def one_key_never_read_by_an_encoder() -> Subject:
+    """No other query reads slot 22."""
+    mask = Masked(lambda query, key: (key == query) | (key != 22))
+    return to_subject(tiny(Bert, mask), padding="right")

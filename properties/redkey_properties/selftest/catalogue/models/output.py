@@ -1,4 +1,4 @@
-"""Outputs of the wrong shape, not finite, or deaf to the input."""
+"""Outputs of the wrong shape, not finite, or the same for any input."""
 
 from collections.abc import Callable
 

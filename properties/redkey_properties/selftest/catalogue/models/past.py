@@ -68,6 +68,20 @@ def late_keys_never_read() -> Subject:
 
 
 @fault("causal.reads_past")
+def one_key_never_read() -> Subject:
+    """No later query reads slot 21, which is neither an end nor the edge of a block."""
+    mask = Masked(lambda query, key: (key == query) | (key <= query) & (key != 21))
+    return to_subject(tiny(Gpt, mask), padding="right")
+
+
+@fault("causal.reads_past")
+def one_cell_of_the_mask_missing() -> Subject:
+    """In a single layer, query 13 does not read key 6."""
+    mask = Masked(lambda query, key: (key <= query) & ((query != 13) | (key != 6)))
+    return to_subject(tiny(Gpt, mask, layers=1), padding="right")
+
+
+@fault("causal.reads_past")
 def chunks_shorter_than_declared() -> Subject:
     """Blocks of 16 are declared, and attention stays within blocks of 8."""
     model = tiny(Gpt)
