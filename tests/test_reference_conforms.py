@@ -19,7 +19,7 @@ def first_to_offer():
         claim.id: f"{subject.name}-{claim.id}"
         for subject in reversed(reference_subjects())
         for claim, probe in probes_for(subject).items()
-        if not probe.skip_reason(subject)
+        if claim.id in CLAIMS and not probe.skip_reason(subject)
     }
 
 

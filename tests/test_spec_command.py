@@ -31,7 +31,7 @@ def test_a_claim_shows_its_rule_and_what_the_result_means():
     assert "Consults, to decide how it is tried: batch.independent" in shown
     assert "`Unmoved(before, after, watched)` must hold: A change of the inputs moves none" in prose
     assert "Whether the query at one position may read the key at another." in prose
-    assert "`others` is a batch" in prose
+    assert "`others` has a different token in every slot" in prose
     assert "`others`" not in spec("causal.no_length")
 
 

@@ -1,5 +1,6 @@
 """The suite against its own catalogue, and the judge that scores it."""
 
+import zlib
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -39,7 +40,13 @@ def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim,
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_is_judged_rightly(name):
-    judgement = power.judge(SPECIMENS[name], Options())
+    """`redkey power` judges them all in full, which takes too long to do on every change."""
+    specimen = SPECIMENS[name]
+    in_full = zlib.crc32(name.encode()) % 8 == 0
+    claims = (specimen.breaks,) if specimen.breaks and not in_full else ()
+    judgement = power.judge(specimen, Options(0, "default" if in_full else "quick", claims))
+    if claims and not judgement["right"]:  # only the default profile promises to find it
+        judgement = power.judge(specimen, Options(claims=claims))
     assert judgement["right"], judgement["mistake"]
 
 

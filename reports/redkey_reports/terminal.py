@@ -1,9 +1,6 @@
 """Runs and tables in a terminal. Rich is handed `Text`, so nobody's words are read as markup."""
 
-from rich import box
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
+from typing import TYPE_CHECKING
 
 from redkey_reports.merging import CHANGE, UNCHANGED
 from redkey_reports.summary import summarise
@@ -11,6 +8,9 @@ from redkey_reports.tables import Record, Table
 from redkey_reports.text import WIDTH
 from redkey_reports.wording import cell, printable
 from redkey_spec.results import Run
+
+if TYPE_CHECKING:  # a report is written without Rich
+    from rich.console import Console
 
 # Colour only repeats what the words say.
 _STYLES = {
@@ -26,8 +26,10 @@ _STYLES = {
 }
 
 
-def show(report: Run, console: Console, verbose: bool = False) -> None:
+def show(report: Run, console: "Console", verbose: bool = False) -> None:
     """Print the summary; if `verbose`, every result in full."""
+    from rich.text import Text
+
     width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     text = Text(summarise(report, width, verbose))
     for pattern, style in _STYLES.items():
@@ -35,7 +37,7 @@ def show(report: Run, console: Console, verbose: bool = False) -> None:
     console.print(text, soft_wrap=True)
 
 
-def show_changes(report: Run, console: Console) -> None:
+def show_changes(report: Run, console: "Console") -> None:
     """Print what changed, if the report merges runs that can be compared."""
     if changes := report.tables.get("changes"):
         show_table([{key: change.get(key) for key in CHANGE} for change in changes], console)
@@ -43,8 +45,12 @@ def show_changes(report: Run, console: Console) -> None:
         console.print(UNCHANGED)
 
 
-def show_table(records: list[Record], console: Console, title: str = "") -> None:
+def show_table(records: list[Record], console: "Console", title: str = "") -> None:
     """Print tidy records, such as one of `Run.tables`."""
+    from rich import box
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
     table = Table.of(records)
     shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, numeric in zip(table.columns, table.numeric, strict=True):

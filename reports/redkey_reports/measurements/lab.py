@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from math import nan
-
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from redkey_reports.panels import Chart, Panel, Point, Span, intervals
 from redkey_reports.tables import Record, Table, by, measured
 from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell, interval
+
+if TYPE_CHECKING:  # a report is written without Rich
+    from rich.console import Console
 
 # Scores can be compared, and so drawn on one scale, only if they agree in all of these.
 _TERMS = ("task", "evidence", "tokeniser", "denominator")
@@ -29,7 +31,7 @@ def scores(records: list[Record]) -> Iterator[Panel]:
             yield Panel("The designs", table=Table.of(designs, columns), folded=True)
 
 
-def show(tables: dict[str, list[Record]], console: Console) -> None:
+def show(tables: dict[str, list[Record]], console: "Console") -> None:
     """Each experiment's scores and conclusion, and then the note that is about them all."""
     notes = {n.get("experiment"): n["text"] for n in tables["notes"] if n["table"] == "lab"}
     for name, alike in by(tables["lab"], "experiment").items():

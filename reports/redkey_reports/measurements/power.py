@@ -1,14 +1,15 @@
 """Planted faults caught and false alarms, beside the usual hand-written tests."""
 
 from collections.abc import Iterator
-from typing import Any
-
-from rich.console import Console
+from typing import TYPE_CHECKING, Any
 
 from redkey_reports.panels import Panel, bar
 from redkey_reports.tables import Record, Table, by, grouped
 from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell
+
+if TYPE_CHECKING:  # a report is written without Rich
+    from rich.console import Console
 
 
 def panels(records: list[Record]) -> Iterator[Panel]:
@@ -34,7 +35,7 @@ def panels(records: list[Record]) -> Iterator[Panel]:
         )
 
 
-def show(records: list[Record], console: Console, untripped: list[str] | None) -> None:
+def show(records: list[Record], console: "Console", untripped: list[str] | None) -> None:
     """`untripped` are the claims that no fault trips, if the whole catalogue was judged."""
     faults, honest = _faults_and_honest(records)
     if faults:

@@ -1,13 +1,15 @@
 """Timings: each side beside the others, and against the length of the input."""
 
 from collections.abc import Iterator
-
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from redkey_reports.panels import Chart, Panel, Point
 from redkey_reports.tables import Record, Table, by, measured
 from redkey_reports.terminal import show_table
 from redkey_reports.wording import cell
+
+if TYPE_CHECKING:  # a report is written without Rich
+    from rich.console import Console
 
 _CASE = ("work", "model", "batch", "length")
 
@@ -18,7 +20,7 @@ def panels(records: list[Record]) -> Iterator[Panel]:
         yield Panel("Milliseconds, by side", table=Table.of(_by_side(timed)))
 
 
-def show(tables: dict[str, list[Record]], console: Console) -> None:
+def show(tables: dict[str, list[Record]], console: "Console") -> None:
     timed = _in_milliseconds(tables["benchmarks"])
     show_table(_by_side(timed), console, "Milliseconds, the median of all rounds")
     if "ratios" in tables:

@@ -28,11 +28,10 @@ def _needs_an_end(model: Writer) -> str:
 def stops(context: ProbeContext[Writer]) -> Finding:
     checker = generation_checker(context)
     count = min(checker.runner.patience // 4 + 2, context.subject.max_length // 2)
-    if fault := _ends_in_the_prompt(checker):
-        return fault
     pairs = list(filter(None, (_found_endings(checker, count), _climbed_endings(checker, count))))
     if not pairs:
-        return inconclusive("No prompt that was tried leads the model to its end token.")
+        doubt = inconclusive("No prompt that was tried leads the model to its end token.")
+        return _ends_in_the_prompt(checker) or doubt
 
     def test(case: tuple[int, list[int]]) -> Finding | None:
         """A case is one of the pairs, and which of its two prompts each row holds."""
@@ -51,7 +50,8 @@ def stops(context: ProbeContext[Writer]) -> Finding:
     found = falsify(
         context, cases, test, examples, shrinks=0, explicit=explicit, skip_simplest=True
     )
-    return found[1] if found else passed("A row ended at its end token, alone and in a batch.")
+    held = passed("A row ended at its end token, alone and in a batch.")
+    return found[1] if found else _ends_in_the_prompt(checker) or held
 
 
 def _ends_in_the_prompt(checker: GenerationChecker) -> Finding | None:
