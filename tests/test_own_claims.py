@@ -118,7 +118,9 @@ def fails_and_then_skips(subject):
         (two_bugs, "fail", "assert"),
         (flaky, "fail", "did not happen again"),
         (fails_and_then_skips, "fail", "the reason"),
+        (lambda s: s.forward([[1]]), "pass", "1 call of"),
         (lambda s: False, "error", "returned False"),
+        (lambda s: (False, "too large"), "error", "returned (False"),
         (lambda s: s.forward([[1]]) > 50, "error", "returned array"),
         (lambda s: (check_that(False) for _ in "x"), "error", "returned <generator"),
         (lambda s: given(st.none())(lambda _: None), "error", "never calls it"),
@@ -147,9 +149,15 @@ def test_whatever_the_subject_raises_is_an_error(toy_code, ending):
     assert (result.verdict, result.message[:18]) == ("error", "The subject raised")
 
 
-def test_a_pass_that_never_used_the_subject_is_warned_of(good):
+@pytest.mark.parametrize("rule", [lambda subject: None, lambda subject: subject.step])
+def test_a_pass_that_never_used_the_subject_is_warned_of(good, rule):
     with pytest.warns(Caution, match="never used its subject"):
-        assert judge(lambda subject: None, good).verdict == "pass"
+        assert judge(rule, good).verdict == "pass"
+
+
+def test_a_claim_without_its_at_sign_is_warned_of():
+    with pytest.warns(Caution, match="course.lost decorates nothing"):
+        redkey.claim("course.lost", "It is so.", applies_to=redkey.Decoder)
 
 
 def test_no_pass_where_python_drops_assertions(good, monkeypatch):

@@ -112,3 +112,8 @@ def test_chunks_may_be_one_or_many():
 def test_what_cannot_be_drawn_is_refused(subject, limits, words):
     with pytest.raises(redkey.UsageError, match=words):
         ids(subject, **limits)
+
+
+def test_a_padded_batch_shrinks_to_one_row():
+    smallest = find(padded_batches(decoder()), lambda batch: not batch.keep.all())
+    assert smallest.ids.shape == (1, 2)

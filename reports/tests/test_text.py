@@ -72,6 +72,11 @@ def test_of_many_rates_the_one_that_misses_is_shown():
     assert "22 more" in lines[-1]
 
 
+def test_a_rate_shows_the_range_that_is_allowed():
+    rate = Rate("r", 0.52, 0.52, 0.5, 0.54, 99, 1, 0.1, least=0.4, most=0.6)
+    assert drawn(rate)[1].split()[:5] == ["r", "0.4", "to", "0.6", "0.52"]
+
+
 def test_claims_that_rest_on_one_failure_take_one_line():
     results = [Result("s", f"t{i}.c", Verdict.INCONCLUSIVE, "It rests on a.b.") for i in range(20)]
     assert str(Report(results=tuple(results))).splitlines() == [

@@ -92,7 +92,8 @@ def _wider(runner: ModelRunner, case: InputCase) -> Floats | None:
         wider = replace(case, length=length)
         real = runner.build_inputs(wider).keep
         row = int(real.sum(axis=1).argmax())
-        return DependenceTester(runner).influence(wider, row)[np.ix_(real[row], real[row])]
+        influence = DependenceTester(runner).influence(wider, row)
+        return np.asarray(influence[np.ix_(real[row], real[row])])
     except Stop:
         return None
 
