@@ -9,6 +9,8 @@ import time
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 TROUBLE = """
 import ctypes, os, random, sys
 

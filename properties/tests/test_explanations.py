@@ -9,6 +9,8 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.claims import CLAIMS
 
+pytestmark = pytest.mark.slow
+
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 
 

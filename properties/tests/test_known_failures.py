@@ -12,6 +12,8 @@ from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.selftest.catalogue.models.kit import LONG, Masked, tiny, to_subject
 from redkey_spec.subjects.models import Decoder
 
+pytestmark = pytest.mark.slow
+
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 TABLE = np.random.default_rng(0).normal(size=(50, 50))
 
@@ -88,7 +90,6 @@ def late_leak():
         (late_leak, "causal.no_future"),
     ],
 )
-@pytest.mark.slow
 def test_a_cache_is_still_judged(build, known):
     subject, model = build()
     sound = replace(subject, step=lambda ids, state: model.step(ids, state))

@@ -19,6 +19,8 @@ from redkey_properties.lab.tokenisers import BOS, EOS, TOKENISERS
 from redkey_properties.lab.trained import BATCH, fit
 from redkey_spec.errors import UsageError
 
+pytestmark = pytest.mark.slow
+
 CAUSAL = pretraining("decoder")
 CORRECTING = Experiment("decoder", "correction", "from scratch", "generation", steps=1)
 LOSS = Score("loss", (1.0, 2.0, 3.0), "earlier tokens", "words", "10 scored tokens", "first")
@@ -124,7 +126,6 @@ def test_flops_are_six_for_each_weight_and_token_plus_attention():
     assert trained.flops == 6 * BATCH * length * (matrices + attention)
 
 
-@pytest.mark.slow
 def test_each_fault_costs_what_its_training_loss_does_not_show():
     designs = {name: replace(e, steps=200) for name, e in STUDIES["faults"].designs.items()}
     outcomes = dict(zip(designs, run(*designs.values(), seeds=1), strict=True))
@@ -136,7 +137,6 @@ def test_each_fault_costs_what_its_training_loss_does_not_show():
         assert faulty["well formed"].mean < 0.1
 
 
-@pytest.mark.slow
 def test_a_seed_repeats_whatever_the_number_of_processes():
     experiment = replace(CORRECTING, objective="continuation", steps=10)
     alone, shared = (run(experiment, seed=3, seeds=2, jobs=jobs)[0] for jobs in (1, 2))
@@ -145,7 +145,6 @@ def test_a_seed_repeats_whatever_the_number_of_processes():
     assert run(experiment, seed=4, seeds=1)[0].curves[0] not in alone.curves
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_has_a_baseline_and_a_cost_in_its_table(name):
     def shortened(experiment):
@@ -212,7 +211,6 @@ def test_an_impossible_run_is_refused(options):
         run(CAUSAL, **options)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("tokeniser", TOKENISERS)
 @pytest.mark.parametrize("objective", OBJECTIVES)
 @pytest.mark.parametrize("architecture", ARCHITECTURES)

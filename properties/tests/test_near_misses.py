@@ -17,6 +17,8 @@ from redkey_properties.selftest.catalogue.models.kit import (
     with_forward,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def verdicts(subject, *claims):
     return {result.verdict for result in SubjectRun(subject, Options(claims=claims)).run()}

@@ -20,6 +20,8 @@ from redkey_properties.reference.learners import ReferenceLearner
 from redkey_properties.reference.models import as_subject
 from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Batches
 
+pytestmark = pytest.mark.slow
+
 ORDINARY = st.sampled_from([2, 3, 5, 40])  # how many such ids there are
 RATES = st.sampled_from([1, 0.9, 0.5, 0.15, 0.01])
 SPLITS = st.sampled_from([(0.8, 0.1, 0.1), (1, 0, 0), (0, 1, 0), (0, 0, 1)])
@@ -166,7 +168,6 @@ KINDS = maskers, pair_samplers, losses, batchers, corrupters, denoisers, batches
 TOPICS = "mlm", "nsp", "clm", "span", "denoise", "loss", "gradients", "parameters"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*KINDS, models_with_a_loss], ids=lambda kind: kind.__name__)
 @settings(max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data(), seed=st.integers(0, 99))

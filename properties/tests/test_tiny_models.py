@@ -1,5 +1,6 @@
 """No valid model is too small to be judged."""
 
+import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
@@ -9,6 +10,8 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.features import packed_forward
 from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, chunked_forward
 from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
+
+pytestmark = pytest.mark.slow
 
 
 @settings(max_examples=8, phases=[Phase.generate])
