@@ -22,8 +22,8 @@ from redkey_spec.results import Verdict
 FEWEST_TOKENS = 4
 # The parts of a claim's budget. Most faults show on short rows, which are also the cheapest.
 _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
-# What Hypothesis draws for an ordinary claim however slow the model, in each profile.
-_FEWEST_DRAWN = 2, 4, 40
+# The least that Hypothesis draws for an ordinary claim, by profile. A large model's calls are dear.
+_FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
 _MAJOR = 1.5  # a heavier budget weight marks a claim that real code often breaks
 
 # Returns nothing if the claim holds in this case.
@@ -84,7 +84,8 @@ class _Search:
 
     def run(self) -> tuple[InputCase, Finding] | None:
         runner, space = self.runner, self.space
-        fewest = ceil(runner.context.effort(*_FEWEST_DRAWN) * min(space.budget_weight, 1))
+        by_profile = _FEWEST_DRAWN if runner.small else _FEWEST_DRAWN_IF_LARGE
+        fewest = ceil(runner.context.effort(*by_profile) * min(space.budget_weight, 1))
         affordable = int(_DRAWN * self.allowance / runner.budget.cost(1, 1))
 
         def drawn_enough() -> bool:
