@@ -152,7 +152,7 @@ def order_matters(context: ProbeContext[Model]) -> Finding:
 
 
 def _uses_positions(runner: ModelRunner, case: InputCase, row: int, slot: int) -> bool:
-    case = replace(case, optional=(*case.optional, "positions"))
+    case = replace(case, optional=("positions",))
     gap = 1 if case.length < runner.model.max_length else -1  # without room, they close up
     draws = (runner.build_inputs(case.redrawn(draw)) for draw in range(runner.patience // 4))
     moves = (runner.movement(positions.given(inputs, row, slot, gap)) for inputs in draws)

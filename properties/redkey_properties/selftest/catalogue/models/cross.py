@@ -57,7 +57,8 @@ def cross_causal_at_equal_lengths() -> Subject:
 @fault("cross.any_length")
 def source_cut_to_target_length() -> Subject:
     """Cross-attention slices its keys by the number of queries."""
-    return to_subject(tiny(T5, Masked(lambda query, key: key < query.size, "*.cross")))
+    mask = Masked(lambda query, key: key < query.size, "*.cross")
+    return to_subject(tiny(T5, mask), padding="right")
 
 
 @fault("cross.any_length")
