@@ -1,7 +1,8 @@
 """A decoder's output depends on its own token and the earlier ones, and on nothing else.
 
-`inputs` is a batch: `.slots` numbers its columns, and `.keep` marks its real tokens. `others` has
-a different token in every slot, and `inputs.changed(others, where)` takes the marked ones from it.
+`inputs` is a batch: `.slots` numbers its columns, and `.keep` marks its real tokens.
+
+`others` has a different token in every slot. `.changed(others, where)` takes the marked ones.
 """
 
 from collections.abc import Iterable, Iterator
