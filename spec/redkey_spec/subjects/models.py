@@ -90,6 +90,7 @@ class EncoderDecoder(Writer):
 
     encode: Function | None = None
     start_id: int | None = None
+    fixed_start: bool = False  # whether every target must begin with `start_id`
 
     # Where only the source is passed, `keep` is another name for `source_keep`.
     CALLS: ClassVar = {
@@ -99,3 +100,14 @@ class EncoderDecoder(Writer):
         "generate": Call(("source", "count"), ("source_keep", "keep")),
         "loss": Call(("source", "labels"), ("source_keep", "keep")),
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
+            isinstance(self.fixed_start, bool),
+            f"fixed_start must be True or False, not {self.fixed_start!r}.",
+        )
+        self.require(
+            self.start_id is not None or not self.fixed_start,
+            "fixed_start needs start_id, the token that every target begins with.",
+        )
