@@ -1,6 +1,9 @@
 """The number formats that a subject may declare, and how far each may round."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+# A subject may be this many times as far from float64 as its oracle is in the same format.
+ALLOWANCE = 4
 
 
 @dataclass(frozen=True)
@@ -15,22 +18,40 @@ class Precision:
     ceiling: float
     # Quantisation scales taken from the whole batch let every token touch every output.
     shared_scales: bool = False
+    weight_bits: int = 0  # if weights are stored as small whole numbers, with scales
+    allowance: float = ALLOWANCE
 
     @property
     def coarse(self) -> bool:
         """Whether rounding is large enough to hide a real effect."""
         return self.rounding > 1e-5
 
+    @property
+    def lossy(self) -> bool:
+        """Whether outputs are visibly not the original's, however exact the arithmetic is."""
+        return self.coarse or bool(self.weight_bits)
+
+
+_FLOAT32 = Precision("float32", 2**-24, floor=1e-5, ceiling=3e-4)
+_INT8 = Precision("int8", 2**-7, floor=2e-1, ceiling=3e-1, shared_scales=True)
+# The error of so few bits varies little between schemes, and four times it would hide anything.
+_INT4 = replace(_INT8, name="int4", shared_scales=False, weight_bits=4, allowance=2)
 
 PRECISIONS = {
     precision.name: precision
     for precision in (
         # Models that return float64 often take a softmax or a norm in float32.
-        Precision("float64", 2**-24, floor=1e-5, ceiling=3e-4),
-        Precision("float32", 2**-24, floor=1e-5, ceiling=3e-4),
+        replace(_FLOAT32, name="float64"),
+        _FLOAT32,
         Precision("tf32", 2**-11, floor=6e-3, ceiling=3e-2),
         Precision("float16", 2**-11, floor=6e-3, ceiling=3e-2),
         Precision("bfloat16", 2**-8, floor=4e-2, ceiling=1e-1),
-        Precision("int8", 2**-7, floor=2e-1, ceiling=3e-1, shared_scales=True),
+        _INT8,
+        # Only the weights are quantised, and the arithmetic is float32's.
+        replace(_FLOAT32, name="int8-weights", weight_bits=8),
+        replace(_FLOAT32, name="int4-weights", weight_bits=4, allowance=_INT4.allowance),
+        # Weights of 4 to 6 bits, or of 2 to 3, with activations in half precision or int8.
+        _INT4,
+        replace(_INT4, name="int2", weight_bits=2),
     )
 }

@@ -1,10 +1,15 @@
 """The reference in number formats that NumPy lacks, emulated by rounding in float32."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.ops import Ops
 from redkey_impl.weights import round_to_bfloat16
+
+_BLOCK = 32  # weights that share a scale
 
 
 class Rounded(Ops):
@@ -66,9 +71,37 @@ class Tf32(Ops):
 class Int8(Ops):
     """Dynamic quantisation: one scale for each weight matrix, and one for each whole input."""
 
+    def embed(self, name: str, table: Array, ids: Ids) -> Array:
+        return quantised(table[ids], 8)
+
     def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
         x = _to_steps(x, (max(x.max(), 0) - min(x.min(), 0)) / 255)
         return super().linear(name, x, _to_steps(weight, np.abs(weight).max() / 127), bias)
+
+
+class QuantisedWeights(Ops):
+    """Matrices and tables of so many bits."""
+
+    def __init__(self, bits: int) -> None:
+        self.bits = bits
+
+    def embed(self, name: str, table: Array, ids: Ids) -> Array:
+        return quantised(table[ids], self.bits)
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        return super().linear(name, x, quantised(weight.T, self.bits).T, bias)
+
+
+class QuantisedInBfloat16(QuantisedWeights, Bfloat16):
+    """The same, with every result rounded too."""
+
+
+def quantised(x: Array, bits: int) -> Array:
+    """With one scale for each row of 8 bits, and for each block of a row of fewer."""
+    in_blocks = bits < 8 and x.shape[-1] % _BLOCK == 0
+    blocks = x.reshape(-1, _BLOCK) if in_blocks else x
+    step = np.abs(blocks).max(axis=-1, keepdims=True) / (2 ** (bits - 1) - 1)
+    return (np.round(blocks / np.where(step > 0, step, 1)) * step).reshape(x.shape)
 
 
 def _to_tf32(x: Array) -> Array:
@@ -81,11 +114,15 @@ def _to_steps(x: Array, step: float) -> Array:
 
 
 # For each precision that a subject may declare. A float64 subject is allowed float32's rounding.
-EMULATIONS: dict[str, type[Ops]] = {
+EMULATIONS: dict[str, Callable[[], Ops]] = {
     "float64": Ops,
     "float32": Ops,
     "tf32": Tf32,
     "float16": Float16,
     "bfloat16": Bfloat16,
     "int8": Int8,
+    "int8-weights": partial(QuantisedWeights, 8),
+    "int4-weights": partial(QuantisedWeights, 4),
+    "int4": partial(QuantisedInBfloat16, 4),
+    "int2": partial(QuantisedInBfloat16, 2),
 }

@@ -8,8 +8,8 @@ import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.inputs import Floats, Mask
+from redkey_spec.precision import ALLOWANCE
 
-ALLOWANCE = 4  # a port may be this many times as far from float64 as the rounded reference is
 FAR = 0.05  # of a token's output: less than reading another key moves it
 STRAY_SHARE = 0.05  # of the tokens: a near-tie may fall one way in the port and the other in ours
 

@@ -12,8 +12,7 @@ from safetensors.numpy import save_file
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.probes.numerics.harness.comparison import ReferenceOutput, real_tokens
 from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
-from redkey_spec.claims.numerics import ALLOWANCE
-from redkey_spec.precision import PRECISIONS
+from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
 FORMAT = 1
 MANIFEST = "cases.json"

@@ -11,10 +11,9 @@ from redkey_properties.probes.numerics.diagnosis import locating
 from redkey_properties.probes.numerics.diagnosis.search import Diagnosis, diagnose
 from redkey_properties.probes.numerics.harness.comparison import Comparison, real_tokens
 from redkey_properties.probes.numerics.harness.loading import title
-from redkey_spec.claims.numerics import ALLOWANCE
 from redkey_spec.configs.config import Config
 from redkey_spec.evidence import Text
-from redkey_spec.precision import PRECISIONS
+from redkey_spec.precision import ALLOWANCE, PRECISIONS
 from redkey_spec.subjects.port import Port
 
 # A departure is located on the simplest checkpoint that shows at least this share of the worst.

@@ -9,8 +9,8 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop
 from redkey_properties.probes.numerics.harness.comparison import Comparison, compare, real_tokens
 from redkey_properties.probes.numerics.harness.scales import scaled
-from redkey_spec.claims.numerics import ALLOWANCE, rms
-from redkey_spec.precision import PRECISIONS
+from redkey_spec.claims.numerics import rms
+from redkey_spec.precision import ALLOWANCE, PRECISIONS
 from redkey_spec.subjects.port import Port
 
 # A sub-layer whose last projection is zero adds nothing, unless it overflows before that.

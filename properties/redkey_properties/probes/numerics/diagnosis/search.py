@@ -19,8 +19,7 @@ from redkey_properties.probes.numerics.diagnosis.fitting import (
     fitted,
 )
 from redkey_properties.probes.numerics.harness.comparison import Comparison
-from redkey_spec.claims.numerics import ALLOWANCE
-from redkey_spec.precision import PRECISIONS
+from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
 SHORTLIST = 6  # faults that are placed and fitted, of the hundred or so that are screened
 BEAM = 3  # single causes that are tried as half of a pair
