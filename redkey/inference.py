@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ Answer = list[dict[str, Any]]
 
 CANDIDATES = 5  # shown for each mask
 LONGEST_ANSWER = 30  # tokens
-LONGEST_SOURCE = 8192  # tokens, for T5, which has no table of positions to end it
+LONGEST_SOURCE = 8192  # tokens, for a model that has no table of positions to end it
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,8 @@ def write(query: Query) -> Answer:
     room = config.max_length - max(len(prompt) - 1, 0)
     count = min(query.count, room) if config.layout.positions == "table" else query.count
     new = query.model.generate(query.ids, count)[0].tolist()
-    new = new[: new.index(config.eos_id)] if config.eos_id in new else new
+    endings = config.eos_id, *config.other_eos_ids
+    new = list(takewhile(lambda token: token not in endings, new))
     new = [token for token in new if token != query.tokenizer.token_to_id("<s>")]
     return [{"text": query.tokenizer.decode(prompt + new, False)}]  # sentinels stay
 

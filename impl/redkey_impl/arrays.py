@@ -1,7 +1,7 @@
 """Names for the kinds of array. Shapes are written with these letters:
 
 B rows, T new tokens, K keys (cached and new), S source tokens, D width, H heads,
-W width of a head, V vocabulary.
+G heads of keys and values, W width of a head, R its rotary features, E experts, V vocabulary.
 """
 
 from collections.abc import Mapping

@@ -4,8 +4,9 @@ A subclass may tune them, trace them or break them. Each is told the `name` of t
 computes, such as "decoder.0.attention.query", so that a change can be confined to one place.
 """
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from redkey_impl.arrays import Array, Ids, Mask
 
 class Ops:
     xp: Any = np  # any namespace that has NumPy's functions, such as autograd.numpy
+    score_cap = 0.0  # 0 for none
+
+    def with_score_cap(self, cap: float) -> Self:
+        """The same operations, for an attention whose scores have this soft cap."""
+        if cap == self.score_cap:
+            return self
+        capped = copy.copy(self)
+        capped.score_cap = cap
+        return capped
 
     def embed(self, name: str, table: Array, ids: Ids) -> Array:
         return table[ids]
@@ -65,6 +75,20 @@ class Ops:
 
         return erf(x)
 
+    def soft_cap(self, name: str, x: Array, cap: float) -> Array:
+        return cap * self.tanh(x / cap)
+
+    def add_expert(self, name: str, total: Array, output: Array, share: Array) -> Array:
+        """[B, T, D], [B, T, D] and [B, T, 1]"""
+        return total + share * output
+
+    def rotate(self, name: str, x: Array, cos: Array, sin: Array) -> Array:
+        """Turn features i and i + R/2 of [B, H, T, W] together, by angles [B or 1, 1, T, R/2]."""
+        half = cos.shape[-1]
+        first, second, rest = x[..., :half], x[..., half : 2 * half], x[..., 2 * half :]
+        turned = first * cos - second * sin, second * cos + first * sin
+        return self.xp.concatenate([*turned, rest], axis=-1)
+
     def split_heads(self, name: str, x: Array, heads: int) -> Array:
         """[B, T, H*W] -> [B, H, T, W]"""
         return x.reshape(*x.shape[:2], heads, -1).transpose((0, 2, 1, 3))
@@ -87,7 +111,10 @@ class Ops:
         self, name: str, queries: Array, keys: Array, visible: Mask, bias: Array | None
     ) -> Array:
         """[B, H, T, K]. The queries come scaled; `visible` and `bias` broadcast to the scores."""
-        return self.softmax(name, self.hide(name, self.scores(name, queries, keys, bias), visible))
+        scores = self.scores(name, queries, keys, bias)
+        if self.score_cap:
+            scores = self.soft_cap(name, scores, self.score_cap)
+        return self.softmax(name, self.hide(name, scores, visible))
 
     def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
         scores = queries @ keys.transpose((0, 1, 3, 2))

@@ -33,7 +33,8 @@ def shapes(config: Config) -> Shapes:
 
 
 def _linear(config: Config, name: str, inputs: int, outputs: int) -> Shapes:
-    bias: Shapes = {f"{name}.bias": (outputs,)} if config.layout.dense_biases else {}
+    biased = config.has_bias(name.rpartition(".")[2])
+    bias: Shapes = {f"{name}.bias": (outputs,)} if biased else {}
     return {f"{name}.weight": (inputs, outputs), **bias}
 
 
@@ -42,20 +43,35 @@ def _norm(config: Config, name: str) -> Shapes:
     return {f"{name}.{kind}": (config.width,) for kind in kinds}
 
 
+def _sublayer_norms(config: Config, name: str) -> Shapes:
+    closing = _norm(config, f"{name}.branch_norm") if config.layout.branch_norms else {}
+    return _norm(config, f"{name}.norm") | closing
+
+
 def _attention(config: Config, name: str) -> Shapes:
-    found: Shapes = {}
-    for role in ("query", "key", "value"):
-        found |= _linear(config, f"{name}.{role}", config.width, config.attention_width)
+    found = _linear(config, f"{name}.query", config.width, config.attention_width)
+    for role in ("key", "value"):
+        found |= _linear(config, f"{name}.{role}", config.width, config.key_width)
     found |= _linear(config, f"{name}.output", config.attention_width, config.width)
-    return found | _norm(config, f"{name}.norm")
+    if config.layout.query_key_norms:
+        found |= {f"{name}.{role}.norm.gain": (config.width_per_head,) for role in ("query", "key")}
+    return found | _sublayer_norms(config, name)
 
 
 def _feed_forward(config: Config, name: str) -> Shapes:
+    if not config.experts:
+        return _network(config, name) | _sublayer_norms(config, name)
+    found = _linear(config, f"{name}.router", config.width, config.experts)
+    for index in range(config.experts):
+        found |= _network(config, f"{name}.experts.{index}")
+    return found | _sublayer_norms(config, name)
+
+
+def _network(config: Config, name: str) -> Shapes:
     found = _linear(config, f"{name}.up", config.width, config.inner_width)
     if config.gated:
         found |= _linear(config, f"{name}.gate", config.width, config.inner_width)
-    found |= _linear(config, f"{name}.down", config.inner_width, config.width)
-    return found | _norm(config, f"{name}.norm")
+    return found | _linear(config, f"{name}.down", config.inner_width, config.width)
 
 
 def _heads(config: Config) -> Shapes:
@@ -72,8 +88,6 @@ def _heads(config: Config) -> Shapes:
         found |= _linear(config, "task", width, 2)
     elif config.task in ("classify", "tag"):
         found |= _linear(config, "task", width, len(config.labels))
-        if config.task == "classify" and not encoder_only:
-            del found["task.bias"]
     return found
 
 
@@ -111,7 +125,7 @@ def designed_weights(
 
     def draw(name: str, shape: Shape) -> Array:
         if name.endswith(".gain"):
-            return rng.uniform(1 - gains, 1 + gains, shape)
+            return rng.uniform(1 - gains, 1 + gains, shape) - config.layout.gain_offset
         return rng.normal(0, deviation(name, shape), shape)
 
     return {

@@ -5,6 +5,7 @@ python impl/tests/test_against_transformers.py
 """
 
 import json
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +17,13 @@ from redkey_impl import checkpoints
 from redkey_impl.models import Bert, TextToText, build
 from redkey_impl.ops import Ops
 from redkey_impl.weights import designed_weights
+from redkey_spec.configs.config import RotaryScaling
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import FAMILIES, tiny
 
 STORED = Path(__file__).with_name("transformers_outputs.json")
 LABELS = ("no", "maybe", "yes")
+MOVED = {"head_width": 12, "rotary_base": 300.0, "epsilon": 1e-4, "activation": "gelu"}
 CONFIGS = {family: tiny(family) for family in FAMILIES} | {
     "bert, untied, relu": tiny("bert", tied=False, activation="relu"),
     "bert, no head": tiny("bert", task="embed"),
@@ -35,7 +38,34 @@ CONFIGS = {family: tiny(family) for family in FAMILIES} | {
     "gpt2, untied, narrow": tiny("gpt2", tied=False, inner_width=40),
     "t5, uneven": tiny("t5", decoder_layers=1, buckets=12, max_distance=48),
     "bart, scaled, untied": tiny("bart", scale_embeddings=True, tied=False, decoder_layers=3),
-}
+    "llama, biases, tied, llama3": tiny(
+        "llama", **MOVED, attention_biases=True, feed_forward_biases=True, tied=True,
+        rotary_scaling=RotaryScaling("llama3", 8.0, 40, 1.5, 4.0), other_eos_ids=(7, 9),
+    ),
+    "llama, ungrouped, classify": tiny(
+        "llama", key_heads=0, task="classify", labels=LABELS, pad_id=0
+    ),
+    "mistral, linear": tiny(
+        "mistral", **MOVED, key_heads=1, window=5, rotary_scaling=RotaryScaling("linear", 3.0)
+    ),
+    "qwen2, late window, yarn": tiny(
+        "qwen2", **MOVED, layers=3, window=7, window_pattern=(False, True, True),
+        rotary_scaling=RotaryScaling("yarn", 4.0, 16, magnitude=1 + 0.1 * math.log(4)),
+    ),
+    "qwen3, biases, window, yarn": tiny(
+        "qwen3", **MOVED, attention_biases=True, window=9,
+        rotary_scaling=RotaryScaling("yarn", 2.0, 32, 0.5, 3.0, 1.25, whole_pairs=False),
+    ),
+    "qwen3, tag": tiny("qwen3", task="tag", labels=LABELS),
+    "gemma2, untied, other pattern": tiny(
+        "gemma2", **MOVED, attention_biases=True, tied=False, layers=3, score_width=5,
+        window=3, window_pattern=(False, True, False), score_cap=2.0, logit_cap=1.5,
+    ),
+    "gemma2, bare": tiny("gemma2", window=0, score_width=0, score_cap=0.0, logit_cap=0.0),
+    "mixtral, 3 of 11, window": tiny(
+        "mixtral", **MOVED, experts=11, chosen_experts=3, window=6, layers=1
+    ),
+}  # fmt: skip
 
 
 def designed(name, dtype=np.float64):
@@ -69,8 +99,12 @@ def ours(model):
 def load_peer(model, folder):
     transformers = pytest.importorskip("transformers")
     kind = getattr(transformers, to_json(model.config)["architectures"][0])
+    eager = {"experts_implementation": "eager"} if model.config.experts else {}
     peer, report = kind.from_pretrained(
-        checkpoints.save(model, folder), attn_implementation="eager", output_loading_info=True
+        checkpoints.save(model, folder),
+        attn_implementation="eager",
+        output_loading_info=True,
+        **eager,
     )
     assert not any(report.values())
     return peer
@@ -84,7 +118,8 @@ def theirs(peer, config):
             output = peer(ids, keep, decoder_input_ids=ids[:1, 3:].repeat(3, 1))
             return output.logits.numpy().ravel()
         extra = {"token_type_ids": segments} if config.segments else {}
-        output = peer(ids, attention_mask=keep.long(), **extra)
+        # In float64, a pad with only pads in its window gives transformers NaN. They come last.
+        output = peer(ids, attention_mask=None if config.window else keep.long(), **extra)
     if config.task == "classify":
         return output.logits.numpy().ravel()
     if config.task == "answer":
@@ -105,8 +140,8 @@ def sample(values):
 def test_outputs_equal_those_stored_from_transformers(name):
     stored = np.array(json.loads(STORED.read_text())[name])
     model = designed(name)
-    # Even in float64, transformers takes T5's norms in float32.
-    bound = 2e-6 if model.config.family == "t5" else 1e-9
+    # Even in float64, transformers takes RMS norms and rotary angles in float32.
+    bound = 3e-6 if model.config.layout.norm == "rms" else 1e-9
     assert distance(sample(ours(model)), stored) < bound
     assert distance(sample(ours(replace(model, ops=Ops()))), stored) < bound
     assert distance(sample(ours(model.astype(np.float32))), stored) < 1e-5

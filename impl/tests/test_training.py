@@ -80,7 +80,9 @@ def test_gradients_match_torch(family, tmp_path):
     def in_torch(weights, name):
         folder = checkpoints.save(replace(model, weights=weights), tmp_path / name)
         kind = transformers.AutoConfig.from_pretrained(folder).architectures[0]
-        return getattr(transformers, kind).from_pretrained(folder, dtype=torch.float64).eval()
+        eager = {"experts_implementation": "eager"} if model.config.experts else {}
+        kind = getattr(transformers, kind)
+        return kind.from_pretrained(folder, dtype=torch.float64, **eager).eval()
 
     theirs, ours = in_torch(model.weights, "weights"), in_torch(gradient, "gradient")
     ids, keep, source, labels = map(torch.tensor, (IDS, KEEP, SOURCE, LABELS))

@@ -9,7 +9,7 @@ import typer
 
 from redkey.cli._shared import console
 from redkey_spec.configs.config import Config
-from redkey_spec.configs.counts import count, count_parts, layer, published_gap
+from redkey_spec.configs.counts import active, count, count_parts, layer, published_gap
 from redkey_spec.configs.presets import PRESETS, preset
 from redkey_spec.errors import UsageError, suggest
 
@@ -71,7 +71,11 @@ def _by_part(config: Config) -> list[Row]:
     if config.tied and config.has_lm_head:
         remarks["token table"] = "also the language head's table, counted once"
     rows = [(part, size, remarks.get(part, "")) for part, size in count_parts(config).items()]
-    return [*rows, ("total", count(config), "")]
+    rows.append(("total", count(config), ""))
+    if config.experts:
+        remark = f"for each token, with {config.chosen_experts} of {config.experts} experts"
+        rows.append(("active", active(config), remark))
+    return rows
 
 
 def _as_published(config: Config) -> list[Row]:

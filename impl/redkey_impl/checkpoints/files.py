@@ -33,6 +33,11 @@ class Tensor(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def part(self, name: str, shape: Shape, index: int) -> "Tensor":
+        """One of the tensors of this shape that lie end to end in it."""
+        length = math.prod(shape) * np.dtype(_FLOATS.get(self.dtype, "u1")).itemsize
+        return self._replace(name=name, shape=shape, offset=self.offset + index * length)
+
     def read(self) -> Array:
         """A copy and not a mapped view: many files are misaligned, and BLAS crawls on those."""
         if self.dtype not in _FLOATS:

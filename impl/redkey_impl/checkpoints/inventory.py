@@ -1,10 +1,19 @@
 """A checkpoint's headers held against its configuration: every tensor is accounted for."""
 
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from redkey_impl.checkpoints.files import Tensor, list_tensors, read_json
-from redkey_impl.checkpoints.names import Place, aliases, head_table, places, plain_name, spare_kind
+from redkey_impl.checkpoints.names import (
+    STACKED_EXPERTS,
+    Place,
+    aliases,
+    head_table,
+    places,
+    plain_name,
+    spare_kind,
+)
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.errors import UsageError
@@ -34,7 +43,7 @@ def take_inventory(folder: Path, config: Config | None = None) -> Inventory:
 def account(declared: Config, tensors: list[Tensor], folder: str) -> Inventory:
     """A missing, misshapen or unknown tensor is refused."""
     stored: dict[str, Tensor] = {}
-    for tensor in tensors:
+    for tensor in (part for whole in tensors for part in _unstacked(declared, whole)):
         first = stored.setdefault(plain_name(declared, tensor.name), tensor)
         if first is not tensor:
             raise UsageError(f"{folder} has one tensor twice: {first.name} and {tensor.name}.")
@@ -56,6 +65,21 @@ def account(declared: Config, tensors: list[Tensor], folder: str) -> Inventory:
     _refuse(folder, "has", misshapen)
     _refuse(folder, "has no use for", [tensor.name for tensor, kind in spare.items() if not kind])
     return Inventory(config, held, spare)
+
+
+def _unstacked(config: Config, tensor: Tensor) -> list[Tensor]:
+    """Each expert's matrices, if the tensor holds them all as [E, out, in]; or else itself."""
+    stem, _, ending = tensor.name.rpartition(".")
+    roles = STACKED_EXPERTS.get(ending, ())
+    if not roles or len(tensor.shape) != 3:
+        return [tensor]
+    experts, rows, columns = tensor.shape
+    if experts != config.experts or rows % len(roles):
+        return [tensor]
+    return [
+        tensor.part(f"{stem}.{expert}.{role}.weight", (rows // len(roles), columns), index)
+        for index, (expert, role) in enumerate(product(range(experts), roles))
+    ]
 
 
 def _as_stored(config: Config, names: set[str]) -> Config:

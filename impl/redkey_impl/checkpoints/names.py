@@ -9,7 +9,8 @@ from redkey_spec.configs.config import Config
 
 _ROLES = ("query", "key", "value")
 
-# Our part -> theirs. A # stands for a layer's number, and {stack} for "encoder" or "decoder".
+# Our part -> theirs. A # stands for a layer's or an expert's number, and {stack} for "encoder"
+# or "decoder".
 _BERT = {
     "tokens": "embeddings.word_embeddings",
     "segments": "embeddings.token_type_embeddings",
@@ -62,6 +63,32 @@ _BART = {
     "{stack}.#.feed_forward.down": "{stack}.layers.#.fc2",
     "{stack}.#.feed_forward.norm": "{stack}.layers.#.final_layer_norm",
 }
+_LLAMA = {
+    "tokens": "embed_tokens",
+    **{
+        f"{{stack}}.#.attention.{role}": f"layers.#.self_attn.{role[0]}_proj"
+        for role in (*_ROLES, "output")
+    },
+    "{stack}.#.attention.query.norm": "layers.#.self_attn.q_norm",
+    "{stack}.#.attention.key.norm": "layers.#.self_attn.k_norm",
+    "{stack}.#.attention.norm": "layers.#.input_layernorm",
+    **{f"{{stack}}.#.feed_forward.{r}": f"layers.#.mlp.{r}_proj" for r in ("gate", "up", "down")},
+    "{stack}.#.feed_forward.norm": "layers.#.post_attention_layernorm",
+    "{stack}.final_norm": "norm",
+}
+_GEMMA2 = _LLAMA | {
+    "{stack}.#.attention.branch_norm": "layers.#.post_attention_layernorm",
+    "{stack}.#.feed_forward.norm": "layers.#.pre_feedforward_layernorm",
+    "{stack}.#.feed_forward.branch_norm": "layers.#.post_feedforward_layernorm",
+}
+_MIXTRAL = _LLAMA | {
+    "{stack}.#.feed_forward.router": "layers.#.block_sparse_moe.gate",
+    "{stack}.#.feed_forward.experts.#.gate": "layers.#.block_sparse_moe.experts.#.w1",
+    "{stack}.#.feed_forward.experts.#.down": "layers.#.block_sparse_moe.experts.#.w2",
+    "{stack}.#.feed_forward.experts.#.up": "layers.#.block_sparse_moe.experts.#.w3",
+}
+# transformers 5 may stack a layer's experts in two tensors, which hold these matrices of each.
+STACKED_EXPERTS = {"gate_up_proj": ("w1", "w3"), "down_proj": ("w2",)}
 # With a head on top, the body's names get a prefix.
 _BODIES = {
     "bert": ("bert.", _BERT),
@@ -73,6 +100,9 @@ _BODIES = {
     "gpt2": ("transformer.", _GPT | {"tokens": "wte", "{stack}.positions": "wpe"}),
     "t5": ("", _T5),
     "bart": ("model.", _BART),
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3"), ("model.", _LLAMA)),
+    "gemma2": ("model.", _GEMMA2),
+    "mixtral": ("model.", _MIXTRAL),
 }
 
 # Stored tensors that are no parameters of any model, and then those of a head that is not in use.
@@ -82,6 +112,7 @@ _BUFFERS = {
     r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight": (
         "an unused bucket table"
     ),
+    r"(layers\.\d+\.self_attn\.)?rotary_emb\.inv_freq": "stored rotary frequencies",
     r"final_logits_bias": "a buffer of zeros for the logits",
 }
 _SPARE = _BUFFERS | {
@@ -117,7 +148,8 @@ def places(config: Config) -> list[Place]:
         part, kind = weight.rpartition(".")[::2]
         if kind not in ("weight", "gain", "bias"):  # a table
             part = weight
-        name = parts[re.sub(r"\d+", "#", part)].replace("#", "".join(re.findall(r"\d", part)))
+        name = parts[re.sub(r"\d+", "#", part)]
+        name = name.replace("#", "{}").format(*re.findall(r"\d+", part))
         name += ".bias" if kind == "bias" else ".weight"
         # Torch keeps a matrix as [out, in], but GPT's layers are older and have it [in, out].
         transposed = kind == "weight" and (part in heads or not config.family.startswith("gpt"))
@@ -148,7 +180,8 @@ def _heads(config: Config) -> dict[str, str]:
             "lm.table": "lm_head.decoder",
             "task": task,
         }
-    return {"lm.table": "lm_head", "task": "score" if config.task == "classify" else task}
+    scored = config.task == "classify" or config.layout.positions == "rotary"
+    return {"lm.table": "lm_head", "task": "score" if scored else task}
 
 
 def head_table(config: Config) -> str:
@@ -170,6 +203,8 @@ def aliases(config: Config, place: Place) -> list[str]:
 def plain_name(config: Config, name: str) -> str:
     """A stored name without what varies between files: its prefix, and TensorFlow's words."""
     name = name.removeprefix(_BODIES[config.family][0])
+    if config.experts:  # transformers 5's word
+        name = name.replace(".mlp.", ".block_sparse_moe.")
     return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("Norm.beta", "Norm.bias")
 
 

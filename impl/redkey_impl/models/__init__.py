@@ -40,6 +40,7 @@ CLASSES: dict[str, type[AnyModel]] = {
     "gpt2": Gpt,
     "t5": T5,
     "bart": Bart,
+    **dict.fromkeys(("llama", "mistral", "qwen2", "qwen3", "gemma2", "mixtral"), Gpt),
 }
 
 

@@ -15,6 +15,7 @@ from redkey_spec.errors import UsageError
 
 # Filled on request, by name: "encoder.embeddings" and "encoder.0" are hidden states [B, T, D],
 # and "encoder.0.attention" and "decoder.0.cross" are attention maps [B, H, T, K].
+# "decoder.0.feed_forward.router" is the experts' scores [B, T, E].
 Trace = dict[str, Array]
 
 
@@ -178,18 +179,25 @@ class Transformer:
     ) -> Array:
         queries = self.project(f"{name}.query", x, context) * self.score_scale(name)
         visible = visible[:, None]  # the same for every head
+        ops = self.ops.with_score_cap(self.cap(name))
         if context.trace is not None:
-            context.record(name, self.ops.attention_map(name, queries, keys, visible, bias))
-        mixed = self.ops.attend(name, queries, keys, values, visible, bias)  # [B, H, T, W]
+            context.record(name, ops.attention_map(name, queries, keys, visible, bias))
+        mixed = ops.attend(name, queries, keys, values, visible, bias)  # [B, H, T, W]
         return self.linear(f"{name}.output", self.ops.merge_heads(name, mixed))
 
     def project(self, name: str, x: Array, context: Context) -> Array:
-        """Queries, keys or values: [B, T, D] -> [B, H, T, W]"""
-        return self.ops.split_heads(name, self.linear(name, x), self.config.heads)
+        """Queries, keys or values: [B, T, D] -> [B, H or G, T, W]"""
+        grouped = 0 if name.endswith("query") else self.config.key_heads
+        return self.ops.split_heads(name, self.linear(name, x), grouped or self.config.heads)
+
+    def cap(self, name: str) -> float:
+        """The soft cap on an attention's scores, or on the logits of "lm"; 0 for none."""
+        return self.config.logit_cap if name == "lm" else self.config.score_cap
 
     def score_scale(self, name: str) -> float:
         config = self.config
-        scale = float((config.attention_width / config.heads) ** -0.5 if config.scale_scores else 1)
+        width = config.score_width or config.width_per_head
+        scale = float(width**-0.5 if config.scale_scores else 1)
         return scale / (int(name.split(".")[1]) + 1) if config.scale_scores_by_layer else scale
 
     def feed_forward(self, name: str, x: Array, context: Context) -> Array:
@@ -215,6 +223,8 @@ class Transformer:
 
     def norm(self, name: str, x: Array) -> Array:
         gain, epsilon = self.weights[f"{name}.gain"], self.config.epsilon
+        if offset := self.config.layout.gain_offset:
+            gain = gain + np.full(1, offset, x.dtype)  # summed in the activations' precision
         if self.config.layout.norm == "layer":
             return self.ops.layer_norm(name, x, gain, self.weights[f"{name}.bias"], epsilon)
         return self.ops.rms_norm(name, x, gain, epsilon)

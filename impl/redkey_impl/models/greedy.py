@@ -11,6 +11,7 @@ def greedy(
 ) -> Ids:
     """The next `count` ids of each row. After its EOS, a row is filled with pad, or else EOS."""
     eos, pad = model.config.eos_id, model.config.pad_id
+    endings = [] if eos is None else [eos, *model.config.other_eos_ids]
     filler = (eos if pad is None else pad) or 0
     written = np.full((len(ids), count), filler)
     rows, finished = np.arange(len(ids)), np.zeros(len(ids), bool)
@@ -19,7 +20,7 @@ def greedy(
         hidden, cache = model.run("decoder", ids, keep, cache=cache)
         chosen = model.logits(hidden[rows, last]).argmax(axis=-1)
         written[:, index] = np.where(finished, filler, chosen)
-        finished |= chosen == eos
+        finished |= np.isin(chosen, endings)
         if finished.all():
             break
         ids, last = chosen[:, None], -1

@@ -35,9 +35,13 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         return Encoder(**declared | facts)
 
     declared |= {"step": model.step, "eos_id": config.token(config.eos_id)}
+    if config.other_eos_ids:  # a subject declares one EOS, and so must stop at no other
+        model = replace(model, config=replace(config, other_eos_ids=()))
     if config.has_lm_head:
         declared["generate"] = model.generate
     if isinstance(model, Gpt):
+        if all(config.windows):
+            declared["window"] = config.window
         return Decoder(**declared | facts)
 
     declared |= {"encode": model.encode, "start_id": config.token(config.start_id)}

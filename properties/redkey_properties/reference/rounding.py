@@ -42,6 +42,15 @@ class Rounded(Ops):
     def softmax(self, name: str, x: Array) -> Array:
         return self.round(super().softmax(name, x))
 
+    def soft_cap(self, name: str, x: Array, cap: float) -> Array:
+        return self.round(super().soft_cap(name, x, cap))
+
+    def add_expert(self, name: str, total: Array, output: Array, share: Array) -> Array:
+        return self.round(super().add_expert(name, total, output, share))
+
+    def rotate(self, name: str, x: Array, cos: Array, sin: Array) -> Array:
+        return self.round(super().rotate(name, x, self.round(cos), self.round(sin)))
+
 
 class Bfloat16(Rounded):
     def round(self, x: Array) -> Array:

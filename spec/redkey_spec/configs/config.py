@@ -1,6 +1,7 @@
-"""The six layouts, and the sizes and options that make a model of one."""
+"""The layout of each family, and the sizes and options that make a model of one."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from redkey_spec.errors import UsageError, suggest
@@ -13,15 +14,21 @@ class Layout:
     stacks: tuple[str, ...]
     # "table": a learned vector for each position is added to the token's, so the length is limited.
     # "relative_bias": a learned number for each bucket of distances is added to the scores.
-    positions: Literal["table", "relative_bias"] = "table"
+    # "rotary": queries and keys are turned by angles that grow with their position.
+    positions: Literal["table", "relative_bias", "rotary"] = "table"
     position_offset: int = 0  # rows of the position table that come before position 0
     # A layer norm subtracts the mean, and has a gain and a bias. An RMS norm has only the gain.
     norm: Literal["layer", "rms"] = "layer"
     pre_norm: bool = False  # a norm opens each sub-layer, and one more closes the stack
     embedding_norm: bool = False
     dense_biases: bool = True
+    query_key_value_biases: bool = False  # these have biases even if no other dense layer has
+    query_key_norms: bool = False  # of each head, before it is turned
+    branch_norms: bool = False  # one more norm closes each sub-layer, before the residual sum
+    gain_offset: int = 0  # added to each stored gain
 
 
+_LLAMA = Layout(("decoder",), positions="rotary", norm="rms", pre_norm=True, dense_biases=False)
 LAYOUTS = {
     "bert": Layout(("encoder",), embedding_norm=True),
     "roberta": Layout(("encoder",), embedding_norm=True, position_offset=2),
@@ -35,6 +42,12 @@ LAYOUTS = {
         dense_biases=False,
     ),
     "bart": Layout(("encoder", "decoder"), embedding_norm=True, position_offset=2),
+    "llama": _LLAMA,
+    "mistral": _LLAMA,
+    "qwen2": replace(_LLAMA, query_key_value_biases=True),
+    "qwen3": replace(_LLAMA, query_key_norms=True),
+    "gemma2": replace(_LLAMA, branch_norms=True, gain_offset=1),
+    "mixtral": _LLAMA,
 }
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "relu", "silu")
@@ -56,7 +69,40 @@ SIZE_LIMITS = {
     "segments": (0, 2**16),
     "buckets": (4, 2**16),
     "max_distance": (3, 2**24),
+    "key_heads": (0, 2**12),
+    "score_width": (0, 2**20),
+    "window": (0, 2**24),
+    "experts": (0, 2**10),
+    "chosen_experts": (0, 2**10),
 }
+
+SCALINGS = ("linear", "llama3", "yarn")
+
+
+@dataclass(frozen=True)
+class RotaryScaling:
+    """Slower rotary frequencies, for inputs longer than those of the first training.
+
+    "linear" slows every pair of features by `factor`. "llama3" and "yarn" count the turns that a
+    pair makes in `original_length` positions: they slow those that make fewer than `slow_turns`,
+    leave those that make more than `fast_turns`, and blend the two in between.
+    """
+
+    kind: str
+    factor: float
+    original_length: int = 0
+    slow_turns: float = 1.0
+    fast_turns: float = 32.0
+    magnitude: float = 1.0  # YaRN multiplies the turned queries and keys by this
+    whole_pairs: bool = True  # YaRN's blend starts and ends at a whole pair
+
+    def __post_init__(self) -> None:
+        if self.kind not in SCALINGS:
+            raise UsageError(f"There is no scaling {self.kind!r}. {suggest(self.kind, SCALINGS)}")
+        if not (self.factor > 0 and 0 < self.slow_turns <= self.fast_turns):
+            raise UsageError(f"{self} needs a factor above 0, and 0 < slow_turns <= fast_turns.")
+        if self.kind != "linear" and self.original_length < 1:
+            raise UsageError(f"{self.kind} scaling needs the original_length.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +135,22 @@ class Config:
     pad_id: int | None = None
     eos_id: int | None = None
     start_id: int | None = None
+    other_eos_ids: tuple[int, ...] = ()  # which end a text too
+
+    # Options of a decoder alone. A 0 means that the model does without.
+    key_heads: int = 0  # of keys and of values, if each is shared by a group of query heads
+    rotary_base: float = 10_000.0
+    rotary_share: float = 1.0  # of each head's features, the first of which are turned
+    rotary_scaling: RotaryScaling | None = None
+    window: int = 0  # a query reads this many slots, the last of which is its own
+    window_pattern: tuple[bool, ...] = (True,)  # which layers have it, repeated along the stack
+    score_width: int = 0  # scores are scaled as if a head were this wide
+    score_cap: float = 0.0  # a soft cap: cap * tanh(x / cap)
+    logit_cap: float = 0.0
+    attention_biases: bool = False  # in a layout without dense biases
+    feed_forward_biases: bool = False
+    experts: int = 0  # feed-forward networks in each layer
+    chosen_experts: int = 0  # of those, for each token
 
     def __post_init__(self) -> None:
         for name, known in (("family", LAYOUTS), ("activation", ACTIVATIONS), ("task", TASKS)):
@@ -106,6 +168,27 @@ class Config:
             raise UsageError(f"max_distance must exceed half of the {self.buckets} buckets.")
         if not 0 <= self.epsilon < 1:
             raise UsageError(f"epsilon must be at least 0 and below 1, not {self.epsilon!r}.")
+        self._check_decoder_options()
+
+    def _check_decoder_options(self) -> None:
+        if self.layout.stacks != ("decoder",):
+            for name in ("key_heads", "window", "score_cap", "logit_cap", "experts"):
+                if getattr(self, name):
+                    raise UsageError(f"{name} is an option of a GPT decoder, not of {self.family}.")
+        if self.key_heads and self.heads % self.key_heads:
+            raise UsageError(f"{self.heads} heads can't share {self.key_heads} key heads evenly.")
+        if not min(self.experts, 1) <= self.chosen_experts <= self.experts:
+            raise UsageError(f"Can't choose {self.chosen_experts} of {self.experts} experts.")
+        if not self.window_pattern:
+            raise UsageError("window_pattern must have at least one layer.")
+        if not (0 <= self.score_cap < math.inf and 0 <= self.logit_cap < math.inf):
+            raise UsageError("score_cap and logit_cap must be finite, and at least 0.")
+        if self.layout.positions != "rotary":
+            return
+        if not (1 < self.rotary_base < math.inf and 0 < self.rotary_share <= 1):
+            raise UsageError("rotary_base must be above 1, and rotary_share above 0 and at most 1.")
+        if self.rotary_width % 2 or not self.rotary_width:
+            raise UsageError(f"Rotary positions can't pair {self.rotary_width} features of a head.")
 
     @property
     def layout(self) -> Layout:
@@ -125,6 +208,38 @@ class Config:
     def attention_width(self) -> int:
         """Of all heads together."""
         return self.heads * self.head_width or self.width
+
+    @property
+    def width_per_head(self) -> int:
+        return self.attention_width // self.heads
+
+    @property
+    def key_width(self) -> int:
+        """Of all heads of keys together, and of all heads of values."""
+        return (self.key_heads or self.heads) * self.width_per_head
+
+    @property
+    def rotary_width(self) -> int:
+        """How many features of a head are turned."""
+        return int(self.width_per_head * self.rotary_share)
+
+    @property
+    def windows(self) -> tuple[int, ...]:
+        """Each layer's window, or 0 where it reads the whole past."""
+        pattern = self.window_pattern
+        return tuple(self.window * pattern[index % len(pattern)] for index in range(self.layers))
+
+    def has_bias(self, role: str) -> bool:
+        """Whether the dense layer with this last word in its name has one."""
+        if role in ("query", "key", "value") and self.layout.query_key_value_biases:
+            return True
+        if role in ("query", "key", "value", "output"):
+            return self.layout.dense_biases or self.attention_biases
+        if role in ("up", "gate", "down"):
+            return self.layout.dense_biases or self.feed_forward_biases
+        if role == "task":  # GPT's classifier has none
+            return self.task != "classify" or "decoder" not in self.stacks
+        return self.layout.dense_biases and role != "router"
 
     @property
     def has_lm_head(self) -> bool:

@@ -4,65 +4,91 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from redkey_spec.configs.config import SIZE_LIMITS, Config
+from redkey_spec.configs.config import Config
 from redkey_spec.configs.dialects import (
     ACTIVATION_WORDS,
     BART_DECODER_KEYS,
     DERIVED,
     DIALECTS,
     FIXED,
+    FIXED_IF_ROTARY,
     OLD_CLASSES,
     SYNONYMS,
     Dialect,
 )
+from redkey_spec.configs.rotary_json import read_rotary, write_rotary
+from redkey_spec.configs.values import Unimplemented, checked, refuse_options
+from redkey_spec.configs.window_json import with_windows, write_windows
 from redkey_spec.errors import UsageError, suggest
 
+__all__ = ["MOST_LABELS", "Unimplemented", "from_json", "to_json"]
+
 MOST_LABELS = 2**20
-
-
-class Unimplemented(UsageError):
-    """A sound configuration, of a model that the reference does not have."""
 
 
 def from_json(settings: Mapping[str, Any]) -> Config:
     """Read a config.json. An option that the reference does not implement is refused."""
     dialect = _dialect(settings)
     settings = {**settings} | {
-        dialect.keys[field]: settings[key] for field, key in SYNONYMS.items() if key in settings
+        dialect.keys[field]: settings[key]
+        for field, key in SYNONYMS.items()
+        if key in settings and field in dialect.keys
     }
     family, base = dialect.defaults.family, dialect.defaults
-    _refuse_options(settings, FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
+    rotary = base.layout.positions == "rotary"
+    refuse_options(settings, FIXED | ({} if "decoder" in base.stacks else {"is_decoder": False}))
     given = {
-        field: _checked(field, key, settings[key], getattr(base, field))
+        field: checked(field, key, settings[key], getattr(base, field))
         for field, key in dialect.keys.items()
         if key in settings and (settings[key] is not None or key not in DERIVED)
+        if field != "eos_id"
     }
-    values = vars(base) | given
-    if family == "t5":
+    values = vars(base) | given | _eos_ids(settings.get("eos_token_id", base.eos_id))
+    if rotary:
+        refuse_options(settings, FIXED_IF_ROTARY)
+        values |= read_rotary(settings, base.rotary_base, values["max_length"])
+    elif family == "t5":
         values |= _implied_by_t5(settings, values["tied"]) | given
     elif family == "bart":
-        _refuse_options(settings, {key: values[field] for field, key in BART_DECODER_KEYS.items()})
+        refuse_options(settings, {key: values[field] for field, key in BART_DECODER_KEYS.items()})
     elif family == "roberta":  # its count of positions includes the rows before position 0
-        _refuse_options(settings, {"pad_token_id": base.pad_id})
+        refuse_options(settings, {"pad_token_id": base.pad_id})
         values["max_length"] -= base.layout.position_offset
     elif family != "bert" and "inner_width" not in given:
         values["inner_width"] = 4 * values["width"]
     values["activation"] = _activation(values["activation"], family)
-    if values["decoder_layers"] == values["layers"]:
-        values["decoder_layers"] = 0
-    if values["head_width"] * values["heads"] == values["width"]:
-        values["head_width"] = 0
-    return _with_task(Config(**values), settings)
+    config = _plainest(Config(**values))
+    return _with_task(with_windows(config, settings) if rotary else config, settings)
+
+
+def _plainest(config: Config) -> Config:
+    """With a 0 for each size that follows from the others."""
+    implied: dict[str, Any] = {
+        "decoder_layers": config.layers,
+        "head_width": config.width / config.heads,
+        "key_heads": config.heads,
+        "score_width": config.width_per_head,
+    }
+    zeros: dict[str, Any] = {name: 0 for name in implied if getattr(config, name) == implied[name]}
+    return replace(config, **zeros)
 
 
 def to_json(config: Config) -> dict[str, Any]:
     """A config.json from which transformers 4 or 5 builds this model."""
     dialect = DIALECTS[config.family]
-    words = {"gelu_tanh": "gelu" if config.family == "gpt1" else "gelu_new"}
+    tanh_words = {"gpt1": "gelu", "gemma2": "gelu_pytorch_tanh"}
+    words = {"gelu_tanh": tanh_words.get(config.family, "gelu_new")}
+    eos_ids = [config.eos_id, *config.other_eos_ids]
     values = vars(config) | {
         "activation": words.get(config.activation, config.activation),
         "decoder_layers": config.decoder_layers or config.layers,
-        "head_width": config.attention_width // config.heads,
+        "head_width": config.width_per_head,
+        "key_heads": config.key_heads or config.heads,
+        "score_width": config.score_width or config.width_per_head,
+        "window": config.window or None,
+        "score_cap": float(config.score_cap) or None,
+        "logit_cap": float(config.logit_cap) or None,
+        "eos_id": eos_ids if config.other_eos_ids else config.eos_id,
     }
     settings: dict[str, Any] = {"model_type": dialect.model_type}
     settings |= {key: values[field] for field, key in dialect.keys.items()}
@@ -76,6 +102,8 @@ def to_json(config: Config) -> dict[str, Any]:
         extra["max_position_embeddings"] = config.max_length + config.layout.position_offset
     elif config.family == "gpt2":
         extra["bos_token_id"] = config.eos_id
+    elif config.layout.positions == "rotary":
+        extra |= write_rotary(config) | write_windows(config) | {"hidden_act": values["activation"]}
     if config.labels:
         extra["id2label"] = {str(index): label for index, label in enumerate(config.labels)}
     _require_faithful(config, settings | extra)
@@ -84,10 +112,10 @@ def to_json(config: Config) -> dict[str, Any]:
 
 def _require_faithful(config: Config, settings: dict[str, Any]) -> None:
     """A field that the family's config.json has no key for must not be lost in silence."""
-    read = from_json(settings)
-    restated = ("pooler", "head_width", "decoder_layers")
-    names = [*(f.name for f in fields(Config) if f.name not in restated), "attention_width"]
-    for name in (*names, "stacks"):
+    read, config = from_json(settings), _plainest(config)
+    restated = ("pooler", "decoder_layers", "window", "window_pattern")
+    names = [field.name for field in fields(Config) if field.name not in restated]
+    for name in (*names, "stacks", "windows"):
         if getattr(read, name) != getattr(config, name):
             raise Unimplemented(
                 f"The config.json of {config.family} can't say {name}={getattr(config, name)!r}."
@@ -108,34 +136,11 @@ def _dialect(settings: Mapping[str, Any]) -> Dialect:
     return known[model_type]
 
 
-def _refuse_options(settings: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
-    for key, value in fixed.items():
-        if settings.get(key) not in (None, value):
-            raise Unimplemented(
-                f"{key} is {settings[key]!r:.60}, but the reference implements only {value!r}."
-            )
-
-
-def _checked(field: str, key: str, value: Any, default: Any) -> Any:
-    """The value of one key, if it is of the field's type and within its limits."""
-    if isinstance(value, list) and len(value) == 1 and field == "eos_id":
-        (value,) = value
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if field in SIZE_LIMITS:
-        least, most = max(SIZE_LIMITS[field][0], 1), SIZE_LIMITS[field][1]
-        wanted = f"a whole number from {least} to {most:,}"
-        sound = type(value) is int and least <= value <= most
-    elif field.endswith("_id"):
-        wanted, sound = "one whole number, or null", value is None or type(value) is int
-    elif field == "epsilon":
-        wanted, sound = "a number", type(value) in (int, float)
-    else:
-        wanted = "true or false" if isinstance(default, bool) else "text"
-        sound = type(value) is type(default)
-    if not sound:
-        raise UsageError(f"{key} must be {wanted}, not {value!r:.40}.")
-    return value
+def _eos_ids(given: Any) -> dict[str, Any]:
+    """One id, or a list of all that end a text."""
+    listed = given if isinstance(given, list) and given else [given]
+    first, *others = (checked("eos_id", "eos_token_id", index, None) for index in listed)
+    return {"eos_id": first, "other_eos_ids": tuple(i for i in others if i is not None)}
 
 
 def _implied_by_t5(settings: Mapping[str, Any], tied: bool) -> dict[str, Any]:

@@ -30,8 +30,14 @@ def count(config: Config) -> int:
     return sum(count_parts(config).values())
 
 
-def dense(config: Config, inputs: int, outputs: int) -> int:
-    return inputs * outputs + outputs * config.layout.dense_biases
+def active(config: Config) -> int:
+    """All but the experts that a token does not go to."""
+    idle = config.experts - config.chosen_experts
+    return count(config) - sum(config.stacks.values()) * idle * network(config)
+
+
+def dense(config: Config, inputs: int, outputs: int, role: str = "") -> int:
+    return inputs * outputs + outputs * config.has_bias(role)
 
 
 def norm(config: Config) -> int:
@@ -39,17 +45,30 @@ def norm(config: Config) -> int:
     return config.width * (2 if config.layout.norm == "layer" else 1)
 
 
+def sublayer_norms(config: Config) -> int:
+    return norm(config) * (1 + config.layout.branch_norms)
+
+
 def attention(config: Config) -> int:
-    """Queries, keys and values, the output projection, and a norm."""
+    """Queries, keys and values, the output projection, and the norms."""
     width, heads = config.width, config.attention_width
-    return 3 * dense(config, width, heads) + dense(config, heads, width) + norm(config)
+    queries, output = dense(config, width, heads, "query"), dense(config, heads, width, "output")
+    keys_and_values = 2 * dense(config, width, config.key_width, "key")
+    head_norms = 2 * config.width_per_head * config.layout.query_key_norms
+    return queries + keys_and_values + output + head_norms + sublayer_norms(config)
+
+
+def network(config: Config) -> int:
+    """Up (twice, if gated) and down."""
+    width, inner = config.width, config.inner_width
+    up = dense(config, width, inner, "up") * (1 + config.gated)
+    return up + dense(config, inner, width, "down")
 
 
 def feed_forward(config: Config) -> int:
-    """Up (twice, if gated), down, and a norm."""
-    width, inner = config.width, config.inner_width
-    up = dense(config, width, inner) * (1 + config.gated)
-    return up + dense(config, inner, width) + norm(config)
+    """One network, or a router and one for each expert; and the norms."""
+    router = config.width * config.experts
+    return router + (config.experts or 1) * network(config) + sublayer_norms(config)
 
 
 def layer(config: Config, stack: str) -> int:
@@ -67,9 +86,7 @@ def language_head(config: Config) -> int:
 
 
 def task_head(config: Config) -> int:
-    if config.task == "classify" and "decoder" in config.stacks:
-        return config.width * len(config.labels)  # GPT's classifier has no bias
-    return dense(config, config.width, 2 if config.task == "answer" else len(config.labels))
+    return dense(config, config.width, 2 if config.task == "answer" else len(config.labels), "task")
 
 
 def published_gap(name: str) -> float:

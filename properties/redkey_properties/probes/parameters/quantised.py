@@ -19,7 +19,10 @@ def beyond_quantising(config: Config, tensors: Shapes) -> str:
     """What is wrong with these tensors, however they were quantised; empty if nothing shows."""
     sizes = [math.prod(shape) for shape in tensors.values()]
     body = shapes(replace(config, task="embed", labels=(), pooler=False))
-    norms = sum(name.endswith(("norm.gain", "norm.bias")) for name in body)
+    norms = sum(
+        name.endswith(("norm.gain", "norm.bias")) and shape == (config.width,)
+        for name, shape in body.items()
+    )
     if (vectors := sizes.count(config.width)) < norms:
         return f"the norms need {norms} vectors of {config.width:,}, and there are {vectors}"
 
