@@ -18,6 +18,7 @@ pytestmark = pytest.mark.peer
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 GPT2, BART = "openai-community/gpt2", "facebook/bart-base"
 T5, FLAN = "google-t5/t5-small", "google/flan-t5-small"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTENCE = (
     "the transformer decoder is responsible for generating the output sequence "
     "one token at a time using the encoder output and the previously generated tokens"
@@ -39,8 +40,8 @@ def run(name, *texts, **options):
 
 def peer(kind, name):
     transformers = pytest.importorskip("transformers")
-    model = getattr(transformers, kind).from_pretrained(folder_of(name)).requires_grad_(False)
-    return model, transformers.AutoTokenizer.from_pretrained(folder_of(name))
+    model = getattr(transformers, kind).from_pretrained(folder_of(name), dtype="float32")
+    return model.requires_grad_(False), transformers.AutoTokenizer.from_pretrained(folder_of(name))
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_writing(name, text, known):
     ("name", "kind"),
     [
         *((name, "AutoModelForMaskedLM") for name in (BERT, ROBERTA)),
-        (GPT2, "AutoModelForCausalLM"),
+        *((name, "AutoModelForCausalLM") for name in (GPT2, SMOLLM2)),
         *((name, "AutoModelForSeq2SeqLM") for name in (T5, FLAN, BART)),
     ],
 )
@@ -142,6 +143,7 @@ def test_embedding():
         (BERT, 110_106_428, 110_106_428),
         (GPT2, 124_439_808, 137_022_720),
         (T5, 60_506_624, 60_506_880),
+        (SMOLLM2, 134_515_008, 134_515_008),
     ],
 )
 def test_every_stored_value_is_accounted_for(name, size, stored):

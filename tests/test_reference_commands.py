@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,10 @@ import redkey
 from redkey import cli
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
+from redkey_impl.weights import shapes
 from redkey_properties.benchmarks.summary import summarise
+from redkey_properties.reference.models import as_subject
+from redkey_spec.configs import preset
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "red", "key", "."]
 
@@ -32,6 +36,51 @@ def test_counting_a_preset():
     printed = invoke("count", "bert-base")
     assert "encoder layers 85,054,464 12 x 7,087,872" in printed
     assert "109,482,240 published as 110M (+0.47%)" in printed
+
+
+def test_counting_experts_says_how_many_parameters_a_token_uses():
+    printed = invoke("count", "mixtral-8x7b")
+    assert "total 46,702,792,704" in printed
+    assert "active 12,879,925,248 for each token, with 2 of 8 experts" in printed
+
+
+def test_a_subject_declares_only_a_window_that_every_layer_has(tmp_path):
+    for family, window in (("mistral", 12), ("gemma2", None), ("llama", None)):
+        checkpoint(tmp_path, family)
+        assert redkey.reference(tmp_path).window == window
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("llama3-8b", {"key_heads": 0}, "32 key heads, not 8"),
+        ("mixtral-8x7b", {"experts": 7}, "7 experts, not 8"),
+        ("qwen3-8b", {"family": "llama"}, "no norms on the queries and keys"),
+        ("gemma2-9b", {"family": "llama"}, "no norms after the sub-layers"),
+        ("qwen2.5-7b", {"family": "llama"}, "no biases"),
+    ],
+)
+def test_a_decoders_wrong_count_is_explained(name, changes, words):
+    listed = shapes(replace(preset(name), **changes))
+    subject = as_subject(tiny_model("llama"), parameters=listed, config=name)
+    [result] = redkey.check(subject, claims=["parameters.count"]).results
+    assert result.verdict == "fail"
+    assert words in result.message
+
+
+def test_a_list_of_endings_is_no_false_alarm(tmp_path):
+    checkpoint(tmp_path, "llama", layers=1, eos_id=5, other_eos_ids=tuple(range(6, 60)))
+    assert redkey.check(redkey.reference(tmp_path), claims=["generation"]).ok
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("family", ["llama", "mistral", "qwen2", "qwen3", "gemma2", "mixtral"])
+def test_the_count_of_a_decoder_of_transformers_passes(family, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    checkpoint(tmp_path, family)
+    subject = redkey.from_transformers(transformers.AutoModelForCausalLM.from_pretrained(tmp_path))
+    [result] = redkey.check(subject, claims=["parameters.count"]).results
+    assert result.verdict == "pass"
 
 
 def test_counting_a_config_names_its_preset_and_what_the_head_changes(tmp_path):

@@ -51,4 +51,5 @@ def build(config: Config, weights: Weights, ops: Ops | None = None) -> AnyModel:
 def tiny_model(family: str, seed: int = 0, ops: Ops | None = None, **changes: Any) -> AnyModel:
     """A tiny model whose tokens weigh about as much as its biases, so that every one shows."""
     config = tiny(family, **changes)
-    return build(config, designed_weights(config, seed, embeddings=0.5), ops)
+    scale = config.width**0.5 if config.scale_embeddings else 1
+    return build(config, designed_weights(config, seed, embeddings=0.5 / scale), ops)

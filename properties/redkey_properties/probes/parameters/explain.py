@@ -119,7 +119,7 @@ def _heads(config: Config, tensors: Shapes) -> list[Change]:
         if (math.prod(shape) // config.width,) in tensors.values()
         or re.search("score|class|cls|head", name, re.IGNORECASE)
     }
-    taken = {config.inner_width, 3 * config.width, config.attention_width}
+    taken = {config.inner_width, 3 * config.width, config.attention_width, config.key_width}
     counts = {n for n in counts - taken if 0 < n < min(config.vocab_size, MOST_LABELS)}
     encoder_only = "decoder" not in config.stacks
     unlabelled = ("embed", "lm", "pretraining", "nsp") if encoder_only else ("embed", "lm")
@@ -179,6 +179,10 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
     if config.layout.positions == "relative_bias":
         table = config.buckets * config.heads
         amounts["a table of relative biases in every layer"] = table * (layers - len(config.stacks))
+    if config.layout.query_key_norms:
+        amounts["no norms on the queries and keys"] = -2 * layers * config.width_per_head
+    if config.layout.branch_norms:
+        amounts["no norms after the sub-layers"] = -2 * layers * norm(config)
     if config.has_lm_head:
         amounts["a bias in the language head"] = config.vocab_size
     for words, amount in amounts.items():
@@ -190,6 +194,13 @@ def wrong_settings(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[
         yield "a tied head, where it should have its own table", {"tied": True}
     gate = "no gate" if config.gated else "a gate"
     yield f"{gate} in the feed-forward networks", {"gated": not config.gated}
+    if config.layout.positions == "rotary":
+        for n in range(1, config.heads + 1):
+            yield f"{n} key heads, not {config.key_heads or config.heads}", {"key_heads": n}
+        for n in range(1, 2 * config.experts + 1):
+            yield f"{n} experts, not {config.experts}", {"experts": n, "chosen_experts": 1}
+        if not config.attention_biases:
+            yield "biases in the attentions", {"attention_biases": True}
     if len(config.stacks) == 2:
         for n in range(1, 2 * config.layers + 1):
             yield f"{n} layers a stack, not {config.layers}", {"layers": n, "decoder_layers": 0}
