@@ -131,7 +131,8 @@ def _cause(
             return "Holds one token at a time."
         return "Holds one token at a time. Within a chunk, an output depends on a later token."
     last = inputs.part(slots=slice(start, None))
-    if same(cached[:, start:], runner.run(replace(last, positions=last.positions * 0))):
+    alone = replace(last, positions=last.positions * 0)  # which is no target if the start is fixed
+    if not runner.first_free and same(cached[:, start:], runner.run(alone)):
         return "Likely cause: the cache is not read; a step equals its token alone."
     # After one cached token, restarting is being one too low. So a longer text must agree too.
     text = replace(_build_text(runner, runner.small_case(5)), optional=inputs.optional)
@@ -203,13 +204,14 @@ def _unread_cache(runner: ModelRunner) -> Finding | None:
     """Coarse rounding can cover a small difference, but not that the cache counts for nothing."""
     moves_forward = 0
     for draw in range(runner.patience // 4):
-        before = _build_text(runner, runner.small_case(2, draw=draw))
-        after = runner.vary(before, runner.generator(Stream.CAUSE, draw), before.slots == 0)
+        before = _build_text(runner, runner.small_case(runner.first_free + 2, draw=draw))
+        last = before.ids.shape[1] - 1
+        after = runner.vary(before, runner.generator(Stream.CAUSE, draw), before.slots == last - 1)
         both = before.above(after)  # in one batch, for a model whose rows share their scales
-        first, second = _feed(runner, both, [1])[:, 1]
+        first, second = _feed(runner, both, [last])[:, last]
         if runner.gap(first, second):
             return None
-        moved = runner.gap(*runner.run_both(before, after))[0, 1]
+        moved = runner.gap(*runner.run_both(before, after))[0, last]
         moves_forward += bool(moved > noise.threshold(runner))
     if moves_forward <= runner.patience // 8:
         return None

@@ -44,10 +44,11 @@ def _report(tester: DependenceTester, missing: MissingDependence) -> Finding:
     return failed(message, show(missing.before, missing.after, about=missing.row), notes=notes)
 
 
-def _with_two_tokens(runner: ModelRunner, space: SearchSpace) -> SearchSpace:
-    """A row of two tokens shows a missing dependence in any precision."""
+def _with_two_tokens(runner: ModelRunner, space: SearchSpace, first: int = 0) -> SearchSpace:
+    """Two tokens, from slot `first` on, show a missing dependence in any precision."""
     prefix = 0 if False in space.prefixes else 2
-    return replace(space, try_first=(replace(runner.small_case(2), prefix=prefix),))
+    case = replace(runner.small_case(2), length=first + 2, prefix=prefix)
+    return replace(space, try_first=(case,))
 
 
 def _search(tester: DependenceTester, space: SearchSpace, explain: Explain) -> Finding:
@@ -65,10 +66,12 @@ def _search(tester: DependenceTester, space: SearchSpace, explain: Explain) -> F
         tried.append(case)
         return tester.check(case, partial(_report, tester))
 
-    space = replace(_with_two_tokens(runner, every_path(runner, space)), always_try=(in_full,))
+    space = _with_two_tokens(runner, every_path(runner, space), tester.first_key)
+    space = replace(space, shortest=space.shortest + tester.first_key, always_try=(in_full,))
     finding = find_counterexample(runner, space, test, explain)
     if finding.verdict is Verdict.PASS and in_full in tried:
-        return finding.adding(f"Every token was changed at length {length}; in longer rows, some.")
+        every = "Every token after the fixed start" if tester.first_key else "Every token"
+        return finding.adding(f"{every} was changed at length {length}; in longer rows, some.")
     return finding
 
 

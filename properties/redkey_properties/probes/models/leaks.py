@@ -132,11 +132,11 @@ def window(context: ProbeContext[Model]) -> Finding:
         reach = visibility.reach(model.window, model.layers)
 
     def test(case: InputCase) -> Finding | None:
-        inputs, cuts = runner.build_inputs(case), _cuts(runner, case, reach + 1)
+        inputs, cuts = runner.build_inputs(case), _cuts(runner, case, runner.first_free + reach + 1)
         others = runner.others(inputs, runner.generator(Stream.OTHERS))
         return tester.check(rule(inputs, others, cuts, reach, model.chunk))
 
-    shortest = min(reach + 1, model.chunk or reach + 1) + 1
+    shortest = min(runner.first_free + reach + 1, model.chunk or model.max_length + 1) + 1
     space = SearchSpace(shortest=shortest, budget_weight=2, try_longest=True)
     finding = tester.search(every_path(runner, space), test)
     if finding.verdict is not Verdict.FAIL:

@@ -74,10 +74,11 @@ def _twins(runner: ModelRunner, case: InputCase) -> list[int]:
 def _ignores_order(runner: ModelRunner, case: InputCase, in_source: bool) -> Finding | None:
     length = case.source if in_source else case.length
     # Far away, a decoder's outputs show too little of one swap.
-    if length < 3 or (length > _SHORT and runner.causal):
+    first = 0 if in_source else runner.first_free
+    if length < first + 3 or (length > _SHORT and runner.causal):
         return None
     last = length - (3 if runner.causal and not in_source else 2)
-    slots = aimed_slots(runner, case, 0, last)[: max(runner.rounds(case) // 4, 2)]
+    slots = aimed_slots(runner, case, first, last)[: max(runner.rounds(case) // 4, 2)]
     if length > _SHORT and not in_source:
         slots += _twins(runner, case)[:1]
     effects = {slot: _effect(runner, case, in_source, slot, draws=2) for slot in slots}
@@ -133,7 +134,7 @@ def _copies_are_alike(runner: ModelRunner) -> Finding | None:
 def order_matters(context: ProbeContext[Model]) -> Finding:
     runner = ModelRunner(context)
     encoder = ModelRunner(context, "encode") if "encode" in runner.model.extras else runner
-    if runner.full_attention < 3:
+    if runner.full_attention < runner.first_free + 3:
         doubt = inconclusive("A swap tells nothing unless three tokens are in reach.")
         return doubt if encoder.causal else _copies_are_alike(encoder) or doubt
 

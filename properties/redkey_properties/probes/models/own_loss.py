@@ -120,5 +120,7 @@ def _example(runner: ModelRunner, case: _Case) -> tuple[ModelInputs, Ids]:
     inputs = runner.build_inputs(runner.small_case(case.length, case.rows, case.draw))
     inputs = replace(inputs, segments=0 * inputs.segments)  # `loss` is told of no segments
     labels = inputs.ids.copy()
+    if runner.first_free:  # the start token is no label
+        labels[:, 0] = inputs.source[:, 0]
     labels[0, max(labels.shape[1] - case.unscored, 2) :] = UNSCORED
     return _teacher_forced(runner.model, inputs, labels), labels

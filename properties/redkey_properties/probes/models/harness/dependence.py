@@ -47,17 +47,18 @@ class DependenceTester:
             return cross.whole_source(inputs, others, key)
         one_way = causal.prefix if case.prefix else causal.reads_past
         rule = one_way if runner.causal else bidirectional.both_sides
-        return rule(inputs, others, key, runner.model.window, runner.model.chunk)
+        moved = rule(inputs, others, key, runner.model.window, runner.model.chunk)
+        return moved._replace(watched=moved.watched & (key >= self.first_key))
 
     def check(
         self, case: InputCase, report: Callable[[MissingDependence], Finding]
     ) -> Finding | None:
         runner = self.runner
         short = max(case.length, case.source) <= _SHORT
-        keys = aimed_slots(runner, case, 0, self.keys(case) - 1)
+        keys = aimed_slots(runner, case, self.first_key, self.keys(case) - 1)
         one_way = runner.causal and not self.in_source
         if one_way:  # the first token has the most outputs to reach
-            keys.sort(key=bool)
+            keys.sort(key=lambda key: key != self.first_key)
         if case.prefix:  # and the prefix's last token has the farthest to go back
             keys.sort(key=lambda key: key != case.prefix - 1)
         outputs, doubt = self._outputs(case), None
@@ -105,8 +106,15 @@ class DependenceTester:
     def keys(self, case: InputCase) -> int:
         return case.source if self.in_source else case.length
 
+    @property
+    def first_key(self) -> int:
+        return 0 if self.in_source else self.runner.first_free
+
     def real_keys(self, inputs: ModelInputs) -> Mask:
-        return inputs.source_keep if self.in_source else inputs.keep
+        """Neither padding nor a fixed start."""
+        if self.in_source:
+            return inputs.source_keep
+        return inputs.keep & (inputs.slots >= self.first_key)
 
     def name(self, key: int) -> str:
         return f"source token {key}" if self.in_source else f"token {key}"
@@ -136,7 +144,8 @@ class DependenceTester:
     ) -> MissingDependence | None:
         """Coarse numbers can lose a faint effect, but not the only one or one among strong ones."""
         (row, slot), (before, after, *_) = cells[0], self.relation(case, key)
-        two_tokens = max(before.keep[row].sum(), before.source_keep[row].sum()) <= 2
+        free = before.keep[row, self.first_key :]
+        two_tokens = max(free.sum(), before.source_keep[row].sum()) <= 2
         plain = replace(case, rows=1, padding="none", optional=(), documents=1, prefix=0)
         sure = not self.runner.precision.coarse or (
             (two_tokens or self._others_are_strong(case, row) or self._others_are_strong(plain, 0))

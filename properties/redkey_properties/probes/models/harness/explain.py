@@ -58,13 +58,13 @@ def _small_grid(context: ProbeContext[Model], function: str, in_source: bool) ->
     # The lengths of the worked examples: T5's target and source, GPT's input, BERT's.
     case = runner.small_case(5 if runner.has_source else 4 if runner.causal else 3)
     case = replace(case, source=min(case.source, 2))
-    must, may, _ = _expected(tester, case, 0)
+    must, may, real = _expected(tester, case, 0)
     reads = np.zeros_like(must)
     for draw in range(runner.patience // 4):
         reads |= tester.influence(case.redrawn(draw)) > 0
         if reads[must].all():
             break
-    return Grid(_drawn(must, must | ~may), _drawn(reads, np.where(reads, may, ~must)))
+    return Grid(_drawn(must, must | ~may), _drawn(reads, real & np.where(reads, may, ~must)))
 
 
 def _expected(tester: DependenceTester, case: InputCase, row: int) -> tuple[Mask, Mask, Mask]:
@@ -89,10 +89,10 @@ def _wider(runner: ModelRunner, case: InputCase) -> Floats | None:
     if case.length > length or case.prefix or case.documents > 1:
         return None
     try:
-        wider = replace(case, length=length)
-        real = runner.build_inputs(wider).keep
+        wider, tester = replace(case, length=length), DependenceTester(runner)
+        real = tester.real_keys(runner.build_inputs(wider))
         row = int(real.sum(axis=1).argmax())
-        influence = DependenceTester(runner).influence(wider, row)
+        influence = tester.influence(wider, row)
         return np.asarray(influence[np.ix_(real[row], real[row])])
     except Stop:
         return None

@@ -182,7 +182,7 @@ def _among_other_tokens(
     def refilled(inputs: ModelInputs) -> ModelInputs:
         return replace(
             inputs,
-            ids=np.where(free, ids, inputs.ids),
+            ids=runner.with_start(np.where(free, ids, inputs.ids)),
             source=np.where(free_source, source, inputs.source),
         )
 

@@ -55,6 +55,8 @@ class ModelRunner:
         self.seeded = seeded
         self.causal = function == "forward" and not isinstance(self.model, Encoder)
         self.has_source = function == "forward" and isinstance(self.model, EncoderDecoder)
+        # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
+        self.first_free = int(self.has_source and getattr(self.model, "fixed_start", False))
         self.budget = context.cached(budget_for)
         self._spent = 0.0
 
@@ -134,7 +136,7 @@ class ModelRunner:
             "prefix": case.prefix > 0,
         }
         return ModelInputs(
-            ids=ids,
+            ids=self.with_start(ids),
             keep=keep,
             segments=numbered_runs(layout, keep, 2 if self.accepts("segments") else 1),
             documents=documents,
@@ -149,8 +151,15 @@ class ModelRunner:
         ids = self.tokens(rng, keep.shape)
         return ids if self.model.pad_id is None else np.where(keep, ids, self.model.pad_id)
 
+    def with_start(self, ids: Ids) -> Ids:
+        """The ids, beginning with the start token if that is fixed."""
+        if not self.first_free:
+            return ids
+        assert isinstance(self.model, EncoderDecoder)
+        return np.hstack([np.full_like(ids[:, :1], self.model.start_id), ids[:, 1:]])
+
     def others(self, inputs: ModelInputs, rng: np.random.Generator) -> ModelInputs:
-        """The same inputs with another ordinary token in every slot."""
+        """The same inputs with another ordinary token in every slot but a fixed start."""
         ordinary = self.context.ordinary_ids
 
         def other(old: Ids) -> Ids:
@@ -158,7 +167,7 @@ class ModelRunner:
             return ordinary[index % len(ordinary)]
 
         source = other(inputs.source) if self.has_source else inputs.source
-        return replace(inputs, ids=other(inputs.ids), source=source)
+        return replace(inputs, ids=self.with_start(other(inputs.ids)), source=source)
 
     def vary(
         self,

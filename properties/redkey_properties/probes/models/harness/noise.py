@@ -105,8 +105,9 @@ def order_effect(runner: ModelRunner) -> float:
 def _order_effect(context: ProbeContext[Model], function: str) -> float:
     runner = ModelRunner(context, function)
     inputs = runner.build_inputs(runner.small_case(8, rows=4))
-    swapped = replace(inputs, ids=np.c_[inputs.ids[:, 1::-1], inputs.ids[:, 2:]])
-    moved = runner.gap(*runner.run_both(inputs, swapped))[:, 2:]
+    start, pair, rest = np.hsplit(inputs.ids, [runner.first_free, runner.first_free + 2])
+    swapped = replace(inputs, ids=np.c_[start, pair[:, ::-1], rest])
+    moved = runner.gap(*runner.run_both(inputs, swapped))[:, runner.first_free + 2 :]
     effects = [float(np.median(moved)) if moved.size else 0.0]
     # A causal mask tells a swap even where positions count for little.
     if runner.accepts("positions"):
