@@ -16,13 +16,15 @@ def check(
     claims: str | Iterable[str] = (),
     expect: expectations.Source = None,
     strict: bool = False,
+    against: Subjects | None = None,
 ) -> Report:
     """Try every claim that applies to the subjects, or to the reference if none is given.
 
     A subject may also be a list of subjects, or a target as on the command line. `claims` takes
     ids, topics or patterns; `expect` a file of known failures, or a dict of claims and reasons.
+    `against` is a model or a target, whose numbers the models should give.
     """
-    request = Request.of(seed, profile, claims, expect, strict=strict)
+    request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
     cases, unloaded = request.load(subjects)
     try:
         if unloaded:

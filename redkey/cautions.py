@@ -14,6 +14,9 @@ def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
     if isinstance(subject, Model) and _in_training_mode(subject):
         advice = f"The torch module of {name} is in training mode. Call .eval() on it first."
         warnings.warn(Caution(advice), stacklevel=3)
+    if isinstance(subject, Model) and subject.against and _in_training_mode(subject.against):
+        advice = f"The original of {name} is in training mode. Call .eval() on it first."
+        warnings.warn(Caution(advice), stacklevel=3)
     if isinstance(subject, Model | Masker) and _declares_unusable_padding(subject):
         function = "mask" if isinstance(subject, Masker) else "forward"
         mask = "source_keep" if isinstance(subject, EncoderDecoder) else "keep"

@@ -30,9 +30,10 @@ def tests(
     claims: str | Iterable[str] = (),
     expect: expectations.Source = None,
     strict: bool = False,
+    against: Subjects | None = None,
 ) -> Callable[..., None]:
     """A parametrised test. In a test file, write `test_model = redkey.tests(subject)`."""
-    request = Request.of(seed, profile, claims, expect, strict=strict)
+    request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
     suite = Suite(request, *request.load(subjects))
     every = [
         pytest.param(settle, id=f"{owner}-{name}")
@@ -141,8 +142,8 @@ def _annotate(node: pytest.Item, result: Result, beneath: list[Result]) -> None:
     if result.unexpected_pass:
         notes.append("unexpected pass: it is listed as a known failure")
     node.user_properties += [(NOTE, printable(note)) for note in notes]
-    if doubt := wording.doubts([result]):
-        node.user_properties.append((SUMMARY_LINE, doubt))
+    caveats = wording.doubts([result]), wording.uncompared([result], "--redkey-against TARGET")
+    node.user_properties += [(SUMMARY_LINE, caveat) for caveat in caveats if caveat]
 
 
 def _refuse(message: str, node: pytest.Item) -> None:
@@ -190,6 +191,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
             option.redkey_claim,
             option.redkey_expect,
             strict=option.redkey_strict,
+            against=option.redkey_against,
         )
         suite = Suite(request, *request.load(option.redkey))
     except UsageError as error:

@@ -14,6 +14,7 @@ from redkey import expectations, naming, plugins, targets
 from redkey.cases import Case, Entry
 from redkey.cautions import warn_of_likely_mistakes
 from redkey.environment import recorded
+from redkey.originals import held_against
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.python_targets import as_subjects
 from redkey.targets import Found
@@ -39,6 +40,7 @@ class Request:
     strict: bool = False
     loading: targets.Loading = field(default_factory=targets.Loading)
     plugins: Sequence[str] = ()
+    against: Subjects | None = None  # the original of every model
 
     @classmethod
     def of(
@@ -88,6 +90,8 @@ class Request:
                     found += loader.load(item)
                 except UsageError as error:
                     unloaded[item] = str(error)
+        if self.against is not None and found:
+            found = held_against(found, self._originals(loader, announce, unloaded))
         own = [*in_force(), *(claim for one in found for claim in one.claims)]
         try:
             expected = expected if ready_made else self._expected(own)
@@ -103,6 +107,20 @@ class Request:
         if not unloaded:
             self._warn_of_unused(own, cases)
         return cases, unloaded
+
+    def _originals(
+        self, loader: targets.Loader, announce: Callable[[str], None], lost: Mapping[str, str]
+    ) -> list[Found]:
+        """What is declared is the subject's: its precision, say, is not the original's."""
+        assert self.against is not None
+        if not isinstance(self.against, str | os.PathLike):
+            return [Found(subject) for subject in as_subjects(self.against, "The original")]
+        target = os.fspath(self.against)
+        if target in lost:
+            raise UsageError(lost[target])
+        announce(target)
+        tiny = self.loading.tiny and target.startswith("hf:")
+        return replace(loader, how=replace(self.loading, declared={}, tiny=tiny)).load(target)
 
     def _expected(self, own: Iterable[OwnClaim]) -> expectations.Expectations:
         """The known failures. Refuses any pattern, theirs or a chosen one, that names no claim."""
@@ -151,7 +169,9 @@ class Request:
         """The command or call that repeats a claim: the text before its id, and after."""
         seed, profile = self.options.seed, self.options.profile
         needed = plugins.to_repeat()
-        if given is None or needed is None or isinstance(self.expect, dict):
+        original = os.fspath(self.against) if isinstance(self.against, str | os.PathLike) else None
+        in_code = isinstance(self.expect, dict) or (self.against is not None and not original)
+        if given is None or needed is None or in_code:
             keywords: dict[str, Any] = {"seed": seed}
             if profile != "default":
                 keywords["profile"] = profile
@@ -159,12 +179,16 @@ class Request:
                 keywords["expect"] = self.expect
             arguments = "".join(f"{t!r}, " for t in given) if given is not None else "subject, "
             rest = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
+            if self.against is not None:
+                rest += f", against={original!r}" if original else ", against=original"
             return f"redkey.check({arguments}claims='", f"', {rest})"
         words = ["--seed", str(seed)]
         if profile != "default":
             words += ["--profile", profile]
-        if self.expect:
+        if isinstance(self.expect, str):
             words += ["--expect", self.expect]
+        if original:
+            words += ["--against", original]
         for plugin in needed:
             words += ["--plugin", plugin]
         if self.loading.tiny:

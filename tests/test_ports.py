@@ -112,7 +112,7 @@ def test_a_port_of_one_checkpoint_is_diagnosed_on_that(tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "complaint"),
     [
-        ({"family": "gtp2"}, "Did you mean gpt2"),
+        ({"family": "gtp2"}, "no family 'gtp2'. The reference has: bert, "),
         ({"family": "bert", "precision": "half"}, "precision can't be"),
         ({"family": "bert", "config": "gpt2"}, "config is of a gpt2 model"),
         ({"family": "gpt2", "config": "gpt3"}, "the limit is"),

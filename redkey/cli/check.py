@@ -27,6 +27,10 @@ def command(
             "or a file of batches. With none, the built-in reference.",
         ),
     ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="TARGET", help="The original, whose numbers the models should give."),
+    ] = None,
     json_file: _shared.JsonOption = None,
     report: _shared.ReportOption = None,
     seed: _shared.SeedOption = 0,
@@ -67,10 +71,10 @@ def command(
         raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
     plugins = plugin or []
-    request = Request.of(
-        seed, profile, claim or [], expect, strict=strict, loading=loading, plugins=plugins
-    )
-    inputs = [*map(file_of, [*(targets or []), *plugins]), *filter(None, [expect])]
+    choices = {"strict": strict, "loading": loading, "plugins": plugins, "against": against}
+    request = Request.of(seed, profile, claim or [], expect, **choices)
+    read = [*(targets or []), *plugins, *filter(None, [against])]
+    inputs = [*map(file_of, read), *filter(None, [expect])]
     destination = _shared.Destination(json_file, report, ("results", "statistics"), inputs)
 
     found = _Gathered()

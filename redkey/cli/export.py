@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Write the checkpoints that a port is checked on, with inputs and expected outputs."""
     from redkey_properties.probes.numerics.export import MANIFEST, export
-    from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
+    from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
     from redkey_reports.files import require_writable
 
     if seed < 0:
@@ -25,7 +25,7 @@ def command(
     if out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty. Name a new folder, or remove this one first.")
     try:
-        cases = export(CheckpointSuite(family, seed), out)
+        cases = export(ReferenceSuite(family, seed), out)
     except OSError as error:
         raise UsageError(f"Can't write {out}: {error}. Choose another place.") from error
     console().print(f"Wrote {len(cases)} cases; {out / MANIFEST} lists them.")

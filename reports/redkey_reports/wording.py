@@ -98,11 +98,25 @@ def doubts(results: Iterable[Result]) -> str:
     )
 
 
+def uncompared(results: Iterable[Result], option: str = "--against TARGET") -> str:
+    """A sentence on the models whose numbers were not held against an original's, if any."""
+    verdicts = {r.subject: r.verdict for r in results if r.claim == "numerics.original"}
+    if doubtful := [name for name in verdicts if verdicts[name] is Verdict.INCONCLUSIVE]:
+        return printable(f"The comparison with the original is inconclusive for {few(doubtful)}.")
+    if not (names := [name for name in verdicts if verdicts[name] is Verdict.SKIPPED]):
+        return ""
+    return printable(
+        f"The numbers of {few(names, 2)} were not compared: name an original with `{option}` or "
+        "`against=`, or check a `Port`."
+    )
+
+
 def caveats(run: Run) -> list[str]:
     """What the verdict does not cover."""
     untried = nothing_to_try(run.untried) if run.untried else ""
     failing = {result.subject for result in run.results if result.alarming}  # which says enough
-    return list(filter(None, (untried, doubts(r for r in run.results if r.subject not in failing))))
+    others = [result for result in run.results if result.subject not in failing]
+    return list(filter(None, (untried, doubts(others), uncompared(others))))
 
 
 def closing_line(run: Run) -> str:

@@ -55,6 +55,8 @@ def stop(subjects: Iterable[Subject]) -> None:
         for value in vars(subject).values():
             if isinstance(value, Remote):
                 value.program.stop()
+            elif isinstance(value, Subject):  # such as its original
+                stop([value])
 
 
 def _words(command: Command) -> list[str]:

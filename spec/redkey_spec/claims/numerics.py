@@ -1,14 +1,16 @@
-"""A port computes what its checkpoint says, up to the rounding of its number format.
+"""A subject computes what its oracle does, up to the rounding of its number format.
 
-In these rules `outputs` is the port's, `exact` is the reference's in float64, and `rounded` is the
-reference's in the port's precision. Each is [real tokens, D], for one checkpoint.
+A port's oracle is the reference, or transformers; a model's is its original. In these rules
+`outputs` is the subject's, `exact` is the oracle's in float64, and `rounded` is the oracle's in the
+subject's precision. Each is [real tokens, D].
 """
 
 import numpy as np
 
 from redkey_spec.claim import claim
-from redkey_spec.inputs import Floats, Mask
+from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
 from redkey_spec.precision import ALLOWANCE
+from redkey_spec.relations import Same
 
 FAR = 0.05  # of a token's output: less than reading another key moves it
 STRAY_SHARE = 0.05  # of the tokens: a near-tie may fall one way in the port and the other in ours
@@ -20,7 +22,7 @@ def rms(x: Floats) -> float:
 
 def distance(outputs: Floats, exact: Floats) -> float:
     """Relative RMS; infinite if anything is not a number. That of `rounded` is the noise."""
-    relative = rms(outputs - exact) / rms(exact)
+    relative = rms(outputs - exact) / (rms(exact) or 1)
     return relative if np.isfinite(relative) else np.inf
 
 
@@ -37,23 +39,26 @@ def mask_holds(before: Floats, after: Floats) -> bool:
 
 @claim(
     "numerics.values",
-    source="The released code of BERT, RoBERTa, GPT, GPT-2, T5 and BART",
+    source="The released code of BERT, RoBERTa, GPT, GPT-2, T5 and BART; transformers",
     rests_on=["determinism.repeats"],
 )
-def values(outputs: Floats, exact: Floats, noise: float) -> bool:
-    """A port's outputs are the reference's, up to rounding, at every size and scale of weights."""
-    return distance(outputs, exact) <= ALLOWANCE * noise
+def values(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
+    """A port's outputs are its oracle's, up to rounding, at every size and scale of weights."""
+    return distance(outputs, exact) <= allowance * noise
 
 
 @claim(
-    "numerics.options", source="transformers' configuration classes", rests_on=["numerics.values"]
+    "numerics.options",
+    source="transformers' configuration classes",
+    rests_on=["numerics.values"],
+    variants={"refuses_options": "The port raises on a rare option, and so does not ignore it."},
 )
-def options(outputs: Floats, exact: Floats, noise: float) -> bool:
+def options(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
     """A port takes its options from the checkpoint's config.json.
 
     The checkpoint has one option moved off the family's default.
     """
-    return values(outputs, exact, noise)
+    return values(outputs, exact, noise, allowance)
 
 
 @claim(
@@ -88,3 +93,9 @@ def extremes(
     # With ALLOWANCE times the noise, a token must survive that many times the near-ties.
     stray = STRAY_SHARE + 2 / vocab_size  # one near-tie recurs with its token
     return bool(ports > max(1 - stray, 0) * ours**ALLOWANCE)
+
+
+@claim("numerics.original", source="The original itself", rests_on=["determinism.repeats"])
+def original(forward: Forward, originals_forward: Forward, inputs: ModelInputs) -> Same:
+    """A model's outputs are its original's, up to rounding, in one pass and in cached steps."""
+    return Same(originals_forward(inputs), forward(inputs))

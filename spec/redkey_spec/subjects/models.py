@@ -31,6 +31,7 @@ class Model(TokenSubject):
     config: Any = None
     loss: Function | None = None  # the model's own training loss, to hold against its logits
     ignore_label: int = -100
+    against: "Model | None" = None  # its original, whose numbers it should give
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,6 +45,23 @@ class Model(TokenSubject):
         self.require(
             self.parameters is None or isinstance(self.parameters, Mapping),
             "parameters must map names to arrays or shapes, like dict(model.named_parameters()).",
+        )
+        if self.against is not None:
+            self._require_comparable(self.against)
+
+    def _require_comparable(self, original: "Model") -> None:
+        self.require(isinstance(original, Model), f"against must be a model, not {original!r:.60}.")
+        ours, theirs = self.name or "it", original.name or "its original"
+        self.require(
+            isinstance(original, type(self)) or isinstance(self, type(original)),
+            f"{ours} can't be held against {theirs}, which is of the kind "
+            f"{type(original).__name__}.",
+        )
+        self.require(
+            self.vocab_size == original.vocab_size,
+            f"{ours} has a vocabulary of {self.vocab_size:,} tokens, and {theirs} one of "
+            f"{original.vocab_size:,}. If one is only padded, cut its logits to the other's size "
+            "and declare that vocab_size.",
         )
 
     @property

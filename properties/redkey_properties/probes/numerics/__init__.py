@@ -1,7 +1,9 @@
-"""Holding a port against the reference. Imports run down this list.
+"""Holding a subject's numbers against an oracle. Imports run down this list.
 
-- `values` and `extremes` are the probes, and `export` writes their checkpoints as files.
-- `diagnosis` alters the reference until it agrees with a port, or else locates the departure.
+- `values` and `extremes` are the probes of a port, and `export` writes their checkpoints as files.
+  `original` is the probe of a model that has an original.
+- `diagnosis` alters the oracle until it agrees with the subject, or else locates the departure.
 - `harness` hands a port each `DesignedCheckpoint`, and makes a `Comparison` of what it returns.
-- `causes` are the known faults of ports.
+- `oracles` compute what is right: the reference, or whatever else is an `Oracle`.
+- `causes` are the known `faults`, as alterations of the reference.
 """

@@ -10,9 +10,10 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
-from redkey_properties.probes.numerics.harness.comparison import ReferenceOutput, real_tokens
-from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
-from redkey_spec.precision import ALLOWANCE, PRECISIONS
+from redkey_properties.probes.numerics.harness.comparison import OracleOutput
+from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+from redkey_properties.probes.numerics.oracles.oracle import real_tokens
+from redkey_spec.precision import PRECISIONS
 
 FORMAT = 1
 MANIFEST = "cases.json"
@@ -21,7 +22,7 @@ _PLAIN: dict[str, list[str]] = {"plain": []}
 _PADDED = {"padded": ["keep", "source_keep", "segments"]}
 
 
-def export(suite: CheckpointSuite, folder: Path) -> list[dict[str, Any]]:
+def export(suite: ReferenceSuite, folder: Path) -> list[dict[str, Any]]:
     """Write each checkpoint with its cases beside it, and then the list of all cases."""
     checkpoints = [*suite.values(), *suite.options()]
     cases = [case for checkpoint in checkpoints for case in _write(checkpoint, folder)]
@@ -34,7 +35,7 @@ def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, A
     checkpoint.write(folder / checkpoint.name)
     for case, named in (_PLAIN if checkpoint.shape.bare else _PLAIN | _PADDED).items():
         inputs = checkpoint.inputs(named)
-        hidden = ReferenceOutput(checkpoint, inputs, logits=False)
+        hidden = OracleOutput(checkpoint, inputs, logits=False)
         references = {"hidden": hidden, "logits": replace(hidden, logits=True)}
         keep, tensors = real_tokens(inputs), dict(inputs)
         for output, reference in references.items():
@@ -47,8 +48,9 @@ def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, A
             "about": checkpoint.about,
             "file": file,
             "inputs": list(inputs),
-            "tolerance": {
-                output: {name: ALLOWANCE * reference.noise(name) for name in PRECISIONS}
-                for output, reference in references.items()
-            },
+            "tolerance": {output: _tolerances(each) for output, each in references.items()},
         }
+
+
+def _tolerances(expected: OracleOutput) -> dict[str, float]:
+    return {name: each.allowance * expected.noise(name) for name, each in PRECISIONS.items()}

@@ -17,37 +17,40 @@ from redkey_properties.engine.findings import (
 )
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.numerics.findings import how_far, listed
-from redkey_properties.probes.numerics.harness.checkpoint import Arguments, DesignedCheckpoint
-from redkey_properties.probes.numerics.harness.comparison import (
-    Comparison,
-    call_forward,
-    compare,
-    outputs_of,
-    real_tokens,
-)
+from redkey_properties.probes.numerics.harness.calls import call_forward, outputs_of
+from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.comparison import Comparison, compare
 from redkey_properties.probes.numerics.harness.extreme_scores import far_below_zero, further
-from redkey_properties.probes.numerics.harness.loading import loaded, suite_for, title
+from redkey_properties.probes.numerics.harness.loading import loaded, suite_for
+from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
 from redkey_properties.probes.numerics.masks import agrees, finite_mask
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, real_tokens
 from redkey_properties.probes.numerics.values import compare_all, compare_values
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.port import Port
 
 
-def _names_a_checkpoint(port: Port) -> str:
+def _lacks_designed_scores(port: Port) -> str:
+    if not port.in_reference:
+        return "Its weights are designed only for the reference's families."
     return "" if port.checkpoint is None else "It takes designed weights. Leave out `checkpoint=`."
 
 
-@probe(numerics.extremes, Port, needs=_names_a_checkpoint)
+@probe(numerics.extremes, Port, needs=_lacks_designed_scores)
 def extremes(context: ProbeContext[Port]) -> Finding:
-    first = compare(context, far_below_zero(suite_for(context)))
-    checkpoints = further(suite_for(context), first.precision)
+    suite = suite_for(context)
+    assert isinstance(suite, ReferenceSuite)
+    if suite.ordinary().outline.pooled:
+        return skipped("It needs an output for each token. Check the model without its classifier.")
+    first = compare(context, far_below_zero(suite))
+    checkpoints = further(suite, first.precision)
     others, refusals = compare_all(context, checkpoints)
     comparisons = [first, *others]
     departing = [comparison for comparison in comparisons if not agrees(comparison)]
     for comparison in departing:
         if not np.isfinite(comparison.residual):
-            return failed(f"Outputs are not finite on {title(comparison.checkpoint)}.")
+            return failed(f"Outputs are not finite on {comparison.checkpoint.title}.")
     if context.verdict(numerics.values) is Verdict.FAIL:
         precision = _precision_that_covers(context.cached(compare_values)[0])
         comparisons = [comparison.judged_in(precision) for comparison in comparisons]
@@ -59,7 +62,7 @@ def extremes(context: ProbeContext[Port]) -> Finding:
     if departing or (pair and not numerics.mask_holds(*pair)):
         return _departure_at_extremes(departing or comparisons[-1:], comparisons, refusals)
 
-    length = real_tokens(first.reference.inputs).shape[1]
+    length = real_tokens(first.expected.inputs).shape[1]
     held = (
         f"Outputs are the reference's, up to {comparisons[0].precision} rounding, on rows of "
         f"up to {length} tokens with: {listed(comparisons)}."
@@ -120,9 +123,8 @@ def _with_other_hidden_tokens(
             return None
         # One batch holds both, so that scales taken from the whole batch are the same for both.
         both = {name: np.concatenate([inputs[name], changed[name]]) for name in inputs}
-        before, after = np.split(
-            outputs_of(call_forward(context.for_subject(model), both), both), 2
-        )
+        returned = call_forward(context.for_subject(model), both)
+        before, after = np.split(outputs_of(returned, both, checkpoint.outline), 2)
     return before[judged], after[judged]
 
 
@@ -130,11 +132,11 @@ def _hidden_changed(
     inputs: Arguments, checkpoint: DesignedCheckpoint
 ) -> tuple[Arguments, Array | None]:
     """Other tokens in the padding and the late future, and which real outputs must not move."""
-    config, changed = checkpoint.config, dict(inputs)
+    changed = dict(inputs)
     name = "target" if "target" in inputs else "ids"
     keep = inputs.get("keep", np.ones(inputs[name].shape, bool))
     hidden = {name: ~keep}
-    if "decoder" in config.stacks:
+    if "decoder" in checkpoint.outline.stacks:
         hidden[name] |= np.arange(keep.shape[1]) >= max(keep.shape[1] // 4, 1)
     if "source_keep" in inputs:
         hidden["source"] = ~inputs["source_keep"]

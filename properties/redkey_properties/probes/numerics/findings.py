@@ -1,23 +1,22 @@
-"""Comparisons, put into words."""
+"""A port's comparisons, put into words."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, failed, passed
-from redkey_properties.probes.numerics.causes import Fault, attention, norms, wiring
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed, variant
 from redkey_properties.probes.numerics.diagnosis import locating
 from redkey_properties.probes.numerics.diagnosis.search import Diagnosis, diagnose
-from redkey_properties.probes.numerics.harness.comparison import Comparison, real_tokens
-from redkey_properties.probes.numerics.harness.loading import title
-from redkey_spec.configs.config import Config
+from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.comparison import Comparison
 from redkey_spec.evidence import Text
-from redkey_spec.precision import ALLOWANCE, PRECISIONS
+from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.port import Port
 
 # A departure is located on the simplest checkpoint that shows at least this share of the worst.
 _CLEAR = 1 / 30
+_MOST_SEARCHES = 2  # for options that are not simply ignored; one in vain takes seconds
 
 
 def listed(comparisons: Iterable[Comparison]) -> str:
@@ -26,38 +25,62 @@ def listed(comparisons: Iterable[Comparison]) -> str:
 
 def how_far(comparison: Comparison) -> str:
     return (
-        f"Outputs are {comparison.residual:.1e} from the reference on "
-        f"{title(comparison.checkpoint)}; {comparison.precision} noise is {comparison.noise:.1e}."
+        f"Outputs are {comparison.residual:.1e} from {comparison.oracle.NAME} on "
+        f"{comparison.checkpoint.title}; {comparison.precision} noise is {comparison.noise:.1e}."
     )
 
 
 def agreement(comparisons: Sequence[Comparison], remarks: str = "") -> Finding:
-    worst = max(comparisons, key=lambda comparison: comparison.ratio)
-    tokens = sum(len(comparison.outputs) for comparison in comparisons)
-    outputs = "Logits" if worst.reference.logits else "Hidden states (the head was not tried)"
+    telling = [comparison for comparison in comparisons if not comparison.blind]
+    if not telling:
+        precision = comparisons[0].precision
+        return inconclusive(f"Rounding to {precision} could hide any fault. Check a finer build.")
+    worst = max(telling, key=lambda comparison: comparison.ratio)
+    count = sum(len(comparison.outputs) for comparison in telling)
+    logits, pooled = worst.expected.logits, worst.checkpoint.outline.pooled
+    outputs = "Logits" if logits else "Hidden states (the head was not tried)"
     return passed(
         f"{outputs} are within {worst.ratio:.1f} times {worst.precision} rounding "
-        f"({ALLOWANCE} is allowed), over {tokens:,} tokens of checkpoints with: "
-        f"{listed(comparisons)}.{remarks}"
+        f"({worst.allowance} is allowed) of {worst.oracle.NAME}, over {count:,} "
+        f"{'rows' if logits and pooled else 'tokens'} of checkpoints with: "
+        f"{listed(telling)}.{remarks}"
     )
 
 
+def covered_options(
+    comparisons: Sequence[Comparison], refused: Sequence[tuple[DesignedCheckpoint, Finding]]
+) -> Finding:
+    """An option is covered only if a port that ignored it could not have given these outputs."""
+
+    def shows(comparison: Comparison) -> bool:
+        ignored = comparison.checkpoint.ignored
+        return not comparison.blind and (not ignored or comparison.rules_out(ignored))
+
+    covered = [comparison for comparison in comparisons if shows(comparison)]
+    remarks = ""
+    if unseen := [comparison for comparison in comparisons if comparison not in covered]:
+        precision = unseen[0].precision
+        remarks = f" Not covered, as ignoring it would not show in {precision}: {listed(unseen)}."
+    if refused:
+        about = "; ".join(checkpoint.about for checkpoint, _ in refused)
+        remarks += f" The port raised on: {about}. {refused[0][1].message}"
+    if not covered:
+        return inconclusive(f"No option could be shown to matter.{remarks}")
+    finding = agreement(covered, remarks)
+    return variant("refuses_options", finding.message) if refused else finding
+
+
 def unresolved_faults(comparisons: Sequence[Comparison]) -> str:
-    """Which of the subtler faults this precision would hide."""
-    precision, config = comparisons[0].precision, comparisons[0].checkpoint.config
-    if not PRECISIONS[precision].coarse:
+    """Which faults this precision would hide."""
+    precision = comparisons[0].precision
+    if not PRECISIONS[precision].lossy:
         return ""
-
-    def shows(fault: Fault, comparison: Comparison) -> bool:
-        output = comparison.reference.with_faults([fault])
-        return comparison.distance(output) > ALLOWANCE * comparison.noise
-
     unseen = [
         words
-        for words, fault in _subtle_faults(config).items()
-        if not any(shows(fault, comparison) for comparison in comparisons)
+        for words, fault in comparisons[0].oracle.telling_faults().items()
+        if not any(comparison.rules_out([fault]) for comparison in comparisons)
     ]
-    bound = ALLOWANCE * min(comparison.noise for comparison in comparisons)
+    bound = min(comparison.bound for comparison in comparisons)
     examples = f", such as {', '.join(unseen)}" if unseen else ""
     return (
         f" In {precision}, a fault that moves outputs by less than {bound:.0e} can't be resolved"
@@ -65,54 +88,60 @@ def unresolved_faults(comparisons: Sequence[Comparison]) -> str:
     )
 
 
-def _subtle_faults(config: Config) -> dict[str, Fault]:
-    faults = {
-        "an epsilon 10 times too large": norms.epsilon(10 * config.epsilon),
-        "an unbiased variance": norms.unbiased_variance(),
-        "an attention scale that is 2% off": attention.scale_factor(1.02),
-    }
-    if other := {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(config.activation):
-        faults["the other form of GELU"] = wiring.activation((config.activation, other))
-    return faults
-
-
 def departure(context: ProbeContext[Port], comparisons: Sequence[Comparison]) -> Finding:
+    if diagnosis := diagnose(comparisons):
+        return failed(diagnosis.words, _table(comparisons, diagnosis))
+    return _located(context, comparisons).plus(_table(comparisons))
+
+
+def departures_by_option(
+    context: ProbeContext[Port], comparisons: Sequence[Comparison], earlier: Sequence[Comparison]
+) -> Finding:
+    """Each option may be ignored for itself, so each departure gets a diagnosis of its own."""
+    agreeing = [*(each for each in comparisons if not each.departs), *earlier]
+    departing = [each for each in comparisons if each.departs]
+    diagnoses: list[Diagnosis] = []
+
+    def left() -> list[Comparison]:
+        return [each for each in departing if not any(d.explains(each) for d in diagnoses)]
+
+    for comparison in departing:
+        if guess := comparison.checkpoint.ignored:
+            diagnoses += filter(None, [diagnose([comparison, *agreeing], only=guess)])
+    searched: list[Comparison] = []
+    while len(searched) < _MOST_SEARCHES and (rest := [c for c in left() if c not in searched]):
+        searched.append(rest[0])
+        diagnoses += filter(None, [diagnose([rest[0], *agreeing])])
+
+    sentences, notes = [diagnosis.words for diagnosis in diagnoses], []
+    if len(diagnoses) > 1:
+        sentences = list(dict.fromkeys(diagnosis.cause for diagnosis in diagnoses))
+    if unexplained := left():
+        located = _located(context, [*unexplained, *agreeing])
+        sentences, notes = [*sentences, located.message], [*located.notes]
+    notes.append(f"It shows only with: {listed(departing)}. If that is by design, say `config=`.")
+    return failed(" ".join(sentences), _table(comparisons), notes=notes)
+
+
+def _located(context: ProbeContext[Port], comparisons: Sequence[Comparison]) -> Finding:
     departing = [comparison for comparison in comparisons if comparison.departs]
-    worst = max(departing, key=lambda comparison: comparison.ratio)
-    diagnosis = diagnose(comparisons)
-    table = _table(comparisons, diagnosis)
-    if diagnosis:
-        after = diagnosis.residuals[comparisons.index(worst)]
-        return failed(
-            f"{_named(diagnosis, departing[0].checkpoint.config)} With that in the reference too, "
-            f"the residual falls from {worst.residual:.1e} to {after:.1e} "
-            f"({worst.precision} noise: {worst.noise:.1e}).",
-            table,
-        )
-    clearest = next(each for each in departing if each.ratio >= _CLEAR * worst.ratio)
+    worst = max(comparison.ratio for comparison in departing)
+    clearest = next(each for each in departing if each.ratio >= _CLEAR * worst)
     clues = locating.departing_parts(context, clearest), locating.first_departure(clearest)
     message = " ".join(filter(None, (_unexplained(clearest), *clues)))
     advice = _coarser_format(departing, len(comparisons))
     if advice and locating.is_systematic(context, departing[0]):
         advice = "Unlike rounding noise, the same error returns when the weights are perturbed."
-    return failed(message, table, notes=[advice])
-
-
-def _named(diagnosis: Diagnosis, config: Config) -> str:
-    best, *equals = (
-        ". Also, ".join(fault.words(config) for fault in faults) for faults in diagnosis.fault_sets
-    )
-    others = "".join(f" Or, which these checkpoints can't tell from it: {one}." for one in equals)
-    return f"{best[0].upper()}{best[1:]}.{others}"
+    return failed(message, notes=[advice])
 
 
 def _unexplained(comparison: Comparison) -> str:
     if np.isfinite(comparison.residual):
         return f"{how_far(comparison)} This is unexplained: no known cause or pair fits."
-    slots = np.argwhere(real_tokens(comparison.reference.inputs))
-    row, slot = slots[np.isfinite(comparison.outputs).all(axis=1).argmin()]
-    where = title(comparison.checkpoint)
-    return f"Output {slot} of row {row} is not finite on {where}. This is unexplained."
+    rows, first = comparison.expected.rows, np.isfinite(comparison.outputs).all(axis=1).argmin()
+    slot = first - np.searchsorted(rows, rows[first])
+    where = comparison.checkpoint.title
+    return f"Output {slot} of row {rows[first]} is not finite on {where}. This is unexplained."
 
 
 def _coarser_format(departing: Sequence[Comparison], tried: int) -> str:
@@ -120,21 +149,24 @@ def _coarser_format(departing: Sequence[Comparison], tried: int) -> str:
     if len(departing) < tried:
         return ""
 
-    def ratio(precision: str) -> float:
-        return max(each.residual / each.reference.noise(precision) for each in departing)
+    def fits(name: str) -> bool:
+        allowance = PRECISIONS[name].allowance
+        ratio = max(each.residual / each.expected.noise(name) for each in departing)
+        return bool(1 / allowance < ratio <= allowance)
 
-    coarse = (name for name, precision in PRECISIONS.items() if precision.coarse)
-    fitting = [name for name in coarse if 1 / ALLOWANCE < ratio(name) <= ALLOWANCE]
-    if not fitting:
+    # The error of fewer bits is as large as a gross fault's, so it is no likelier an explanation.
+    formats = (name for name, p in PRECISIONS.items() if p.coarse and not p.weight_bits)
+    if not (fitting := next(filter(fits, formats), "")):
         return ""
-    return f"Rounding to {fitting[0]} is this large. If the port does that, declare `precision=`."
+    return f"Rounding to {fitting} is this large. If the port does that, declare `precision=`."
 
 
-def _table(comparisons: Sequence[Comparison], diagnosis: Diagnosis | None) -> Text:
-    lines = [f"{'checkpoint':12} residual    noise" + ("    after" if diagnosis else "")]
-    for index, comparison in enumerate(comparisons):
-        after = f"  {diagnosis.residuals[index]:7.1e}" if diagnosis else ""
+def _table(comparisons: Sequence[Comparison], diagnosis: Diagnosis | None = None) -> Text:
+    margin = max(12, *(len(comparison.checkpoint.name) for comparison in comparisons))
+    lines = [f"{'checkpoint':{margin}} residual    noise" + ("    after" if diagnosis else "")]
+    for comparison in comparisons:
+        after = f"  {diagnosis.residual(comparison):7.1e}" if diagnosis else ""
         figures = f"{comparison.residual:8.1e}  {comparison.noise:7.1e}{after}"
         mark = "  departs" if comparison.departs else ""
-        lines.append(f"{comparison.checkpoint.name:12} {figures}{mark}")
+        lines.append(f"{comparison.checkpoint.name:{margin}} {figures}{mark}")
     return Text("\n".join(lines))

@@ -5,7 +5,8 @@ from itertools import permutations, product
 
 import numpy as np
 
-from redkey_properties.probes.numerics.causes import Fault, attention
+from redkey_properties.probes.numerics.causes import attention
+from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.probes.numerics.harness.comparison import Comparison
 from redkey_properties.probes.numerics.harness.extreme_scores import ExtremeCheckpoint
 from redkey_spec.claims import numerics
@@ -19,20 +20,20 @@ _FORMS = attention.mask_added, attention.mask_set
 
 def agrees(comparison: Comparison, mask: Sequence[Fault] = ()) -> bool:
     """Whether the claim holds against the reference with this mask."""
-    reference, checkpoint = comparison.reference, comparison.checkpoint
+    reference, checkpoint = comparison.expected, comparison.checkpoint
     return numerics.extremes(
         comparison.outputs,
         reference.with_faults(mask),
         reference.rounded(comparison.precision, mask),
         checkpoint.least_noise,
         near_ties=isinstance(checkpoint, ExtremeCheckpoint) and checkpoint.near_ties,
-        vocab_size=checkpoint.config.vocab_size,
+        vocab_size=checkpoint.outline.vocab_size,
     )
 
 
 def finite_mask(departing: Sequence[Comparison], comparisons: Sequence[Comparison]) -> str:
     """In words, a finite mask with which the reference agrees on every checkpoint, if any."""
-    config = comparisons[0].checkpoint.config
+    config = comparisons[0].oracle.config
     if not all(map(_mask_matters, departing)):
         return ""
     departing_first = dict.fromkeys([*reversed(departing), *comparisons])
@@ -44,7 +45,7 @@ def finite_mask(departing: Sequence[Comparison], comparisons: Sequence[Compariso
 
 def _mask_matters(comparison: Comparison) -> bool:
     """Whether even the weakest of the masks changes the output. If not, none need be tried."""
-    reference = comparison.reference
+    reference = comparison.expected
     weakest = (reference.with_faults([form(max(_CONSTANTS))]) for form in _FORMS)
     return any(not np.allclose(output, reference.exact) for output in weakest)
 

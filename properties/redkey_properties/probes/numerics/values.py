@@ -1,4 +1,4 @@
-"""Probes that hold a port's values against the reference."""
+"""Probes that hold a port's values against its oracle."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -19,10 +19,13 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
 from redkey_properties.probes.numerics.harness.comparison import Comparison, compare, compare_loaded
 from redkey_properties.probes.numerics.harness.loading import loaded, suite_for
 from redkey_spec.claims import numerics
+from redkey_spec.results import Verdict
 from redkey_spec.subjects.port import Port
 
 # The comparisons, and what became of the checkpoints that the port could not take.
 Outcomes = tuple[list[Comparison], list[Finding]]
+
+Rule = Callable[[Array, Array, float, float], bool]
 
 # Shorter rows repeat the same few outputs, too few to measure the noise of rounding.
 _SHORTEST_DRAWN = 8
@@ -43,27 +46,21 @@ def compare_values(context: ProbeContext[Port]) -> Outcomes:
     return compare_all(context, suite_for(context).values())
 
 
-def _departure(
-    context: ProbeContext[Port],
-    rule: Callable[[Array, Array, float], bool],
-    outcomes: Outcomes,
-    earlier: Sequence[Comparison] = (),
-) -> Finding | None:
-    """A diagnosis must account for the `earlier` comparisons too, which agreed."""
-    comparisons, refusals = outcomes
-    if not all(rule(each.outputs, each.reference.exact, each.noise) for each in comparisons):
-        finding = findings.departure(context, [*comparisons, *earlier])
-        return finding.plus(note=refusals[0].message) if refusals else finding
-    if refusals:
-        raise Stop(refusals[0])
-    return None
+def _all_hold(rule: Rule, comparisons: Sequence[Comparison]) -> bool:
+    return all(rule(c.outputs, c.expected.exact, c.noise, c.allowance) for c in comparisons)
+
+
+def _with_refusal(finding: Finding, refusals: Sequence[Finding]) -> Finding:
+    return finding.plus(note=refusals[0].message) if refusals else finding
 
 
 @probe(numerics.values, Port)
 def values(context: ProbeContext[Port]) -> Finding:
     planned, refusals = context.cached(compare_values)
-    if finding := _departure(context, numerics.values, (planned, refusals)):
-        return finding
+    if not _all_hold(numerics.values, planned):
+        return _with_refusal(findings.departure(context, planned), refusals)
+    if refusals:
+        return refusals[0]
     drawn, finding = _on_drawn_shapes(context, planned)
     remark = f" Hypothesis drew {len(drawn)} of the batches." if drawn else ""
     return finding or findings.agreement(
@@ -77,10 +74,10 @@ def _on_drawn_shapes(
     """On one load of the ordinary checkpoint. Each batch has enough rows for the noise rule."""
     checkpoint = planned[0].checkpoint
     # A pass of a large model is dear, and the rounding of trained weights varies more by input.
-    if checkpoint.large or checkpoint.folder:
+    if checkpoint.outline.large or checkpoint.folder:
         return [], None
     ordinary = suite_for(context).ordinary()
-    longest = min(ordinary.config.max_length - 1, LEAST_TOKENS)  # the last position is an option
+    longest = min(ordinary.outline.max_length - 1, LEAST_TOKENS)  # the last position is an option
     if longest < _SHORTEST_DRAWN:
         return [], None
     lengths, drawn = st.integers(_SHORTEST_DRAWN, longest), list[Comparison]()
@@ -88,9 +85,11 @@ def _on_drawn_shapes(
     def test(shape: InputShape) -> Finding | None:
         reshaped = replace(ordinary, name="drawn", shape=shape)
         drawn.append(compare_loaded(context.for_subject(model), reshaped, planned[0].precision))
-        finding = _departure(context, numerics.values, (drawn[-1:], []), planned)
-        sizes = (f"{name}{list(array.shape)}" for name, array in drawn[-1].reference.inputs.items())
-        return finding and finding.plus(note=f"It shows on a drawn batch: {', '.join(sizes)}.")
+        if _all_hold(numerics.values, drawn[-1:]):
+            return None
+        sizes = (f"{name}{list(array.shape)}" for name, array in drawn[-1].expected.inputs.items())
+        finding = findings.departure(context, [drawn[-1], *planned])
+        return finding.plus(note=f"It shows on a drawn batch: {', '.join(sizes)}.")
 
     shapes = st.builds(InputShape, lengths, lengths, bare=st.booleans(), rows=st.just(1))
     with loaded(context, ordinary) as model:
@@ -108,10 +107,17 @@ def _names_a_size(port: Port) -> str:
 
 @probe(numerics.options, Port, needs=_names_a_size)
 def options(context: ProbeContext[Port]) -> Finding:
-    comparisons, refusals = compare_all(context, suite_for(context).options())
-    earlier, _ = context.cached(compare_values)
-    if finding := _departure(context, numerics.options, (comparisons, refusals), earlier):
-        ignored = findings.listed(each for each in comparisons if each.departs)
-        advice = f"It shows only with: {ignored}. If that is by design, say `config=`."
-        return finding.plus(note=advice)
-    return findings.agreement(comparisons)
+    checkpoints = suite_for(context).options()
+    comparisons, refusals = compare_all(context, [c for c in checkpoints if not c.may_refuse])
+    refused = []
+    for checkpoint in (c for c in checkpoints if c.may_refuse):
+        taken, stopped = compare_all(context, [checkpoint])
+        comparisons += taken
+        if stopped and stopped[0].verdict is Verdict.ERROR:
+            refused.append((checkpoint, stopped[0]))
+        else:
+            refusals += stopped
+    if not _all_hold(numerics.options, comparisons):
+        earlier, _ = context.cached(compare_values)
+        return _with_refusal(findings.departures_by_option(context, comparisons, earlier), refusals)
+    return refusals[0] if refusals else findings.covered_options(comparisons, refused)

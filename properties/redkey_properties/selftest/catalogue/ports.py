@@ -10,7 +10,6 @@ from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
 from redkey_properties.probes.numerics.causes import (
-    Fault,
     altered,
     attention,
     norms,
@@ -18,6 +17,7 @@ from redkey_properties.probes.numerics.causes import (
     wiring,
 )
 from redkey_properties.probes.numerics.causes.cause import overriding
+from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest

@@ -4,6 +4,6 @@ They are the diagnosis's candidates, and the catalogue plants them.
 """
 
 from redkey_properties.probes.numerics.causes import attention, norms, positions, wiring
-from redkey_properties.probes.numerics.causes.cause import CAUSES, Cause, Fault, altered
+from redkey_properties.probes.numerics.causes.cause import CAUSES, altered
 
-__all__ = ["CAUSES", "Cause", "Fault", "altered", "attention", "norms", "positions", "wiring"]
+__all__ = ["CAUSES", "altered", "attention", "norms", "positions", "wiring"]

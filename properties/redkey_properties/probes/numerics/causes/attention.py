@@ -10,14 +10,13 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel
 from redkey_properties.probes.numerics.causes.cause import (
-    At,
-    FitRange,
     cause,
     in_ops,
     in_parts,
     overriding,
     renamed,
 )
+from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_spec.configs.config import Config
 
 ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}

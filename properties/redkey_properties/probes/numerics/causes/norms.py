@@ -8,13 +8,12 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel, Context
 from redkey_properties.probes.numerics.causes.cause import (
-    At,
-    FitRange,
     cause,
     in_ops,
     in_parts,
     overriding,
 )
+from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_spec.configs.config import Config
 
 _SINGLE = {

@@ -9,12 +9,12 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import AnyModel
 from redkey_properties.probes.numerics.causes.cause import (
-    At,
     cause,
     in_ops,
     in_weights,
     overriding,
 )
+from redkey_properties.probes.numerics.faults import At
 from redkey_spec.configs.config import Config
 
 

@@ -9,8 +9,6 @@ from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
 from redkey_impl.models.blocks import Transformer
 from redkey_properties.probes.numerics.causes.cause import (
-    At,
-    FitRange,
     cause,
     in_ops,
     in_parts,
@@ -18,6 +16,7 @@ from redkey_properties.probes.numerics.causes.cause import (
     overriding,
     renamed,
 )
+from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_properties.reference.rounding import Bfloat16, Float16
 
 _FORMS = {

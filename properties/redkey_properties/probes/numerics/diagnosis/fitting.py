@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array
-from redkey_properties.probes.numerics.causes import Fault
+from redkey_properties.probes.numerics.faults import FaultSet
 from redkey_properties.probes.numerics.harness.comparison import Comparison
 from redkey_spec.claims.numerics import rms
-
-FaultSet = tuple[Fault, ...]
 
 _MOST_STEPS = 10  # Gauss-Newton converges in a few if the cause is the right one
 _LEAST_GAIN = 0.01  # in the misfit, for one more step: a residual that falls by 1%
@@ -31,7 +29,7 @@ def fitted(faults: FaultSet) -> list[int]:
 @dataclass(frozen=True)
 class FaultFitter:
     comparisons: list[Comparison]
-    output: Callable[[Comparison, FaultSet], Array]  # of the reference, with these faults
+    output: Callable[[Comparison, FaultSet], Array]  # of the oracle, with these faults
 
     def misfit(self, faults: FaultSet) -> float:
         """The mean logarithm of the residual, in units of noise."""
@@ -48,7 +46,7 @@ class FaultFitter:
             gap = comparison.outputs.ravel() - before
             # Any two gross faults are alike in that they undo the right output. Discount that.
             aside = _without(_without(gap, before), _without(step, before))
-            unit = comparison.reference.size * comparison.noise
+            unit = comparison.expected.size * comparison.noise
             ratios += [rms(_without(gap, step)) / unit, rms(aside) / unit]
         return _mean_log(ratios)
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from redkey_impl.arrays import Array, Weights
-from redkey_impl.models import AnyModel
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop
-from redkey_properties.probes.numerics.harness.comparison import Comparison, compare, real_tokens
+from redkey_properties.probes.numerics.harness.comparison import Comparison, compare
 from redkey_properties.probes.numerics.harness.scales import scaled
+from redkey_properties.probes.numerics.oracles.oracle import real_tokens
+from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
 from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 from redkey_spec.subjects.port import Port
@@ -21,16 +22,15 @@ _ALIKE = 0.5  # a correlation halfway between that of fresh noise and that of on
 
 def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
     """Give the port the same checkpoint with all but one kind of sub-layer switched off."""
-    checkpoint = comparison.checkpoint
-    if checkpoint.folder:
+    checkpoint, coarse = comparison.checkpoint, PRECISIONS[comparison.precision].lossy
+    if checkpoint.folder or not isinstance(checkpoint.oracle, ReferenceOracle):
         return ""
 
     def departs(*live: str, scores: bool = True) -> bool:
         off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": float(scores)}
-        part = checkpoint.altered(
-            "narrowed", checkpoint.about, lambda weights: scaled(weights, off)
-        )
-        return compare(context, part).departs
+        part = compare(context, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
+        # With less to round, the emulation may round less than an honest port of its kind does.
+        return part.departs and not (coarse and part.residual <= comparison.bound)
 
     def attention(words: str, *live: str) -> list[str]:
         if not departs(*live):
@@ -48,12 +48,12 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
 
     try:
         if departs():
-            head = ", the head" if comparison.reference.logits else ""
+            head = ", the head" if comparison.expected.logits else ""
             return (
                 "It departs even with attention and the feed-forward networks switched off: "
                 f"look at the embeddings{head} and the norms."
             )
-        stacks, cross = list(checkpoint.config.stacks), r"decoder\.\d+\.cross"
+        stacks, cross = list(checkpoint.outline.stacks), r"decoder\.\d+\.cross"
         found = sublayers(stacks[-1], "the decoder's " if len(stacks) == 2 else "")
         if len(stacks) == 2:  # the encoder shows only through cross-attention
             words = "cross-attention or the encoder's embeddings and norms"
@@ -80,23 +80,21 @@ def is_systematic(context: ProbeContext[Port], comparison: Comparison) -> bool:
         }
 
     try:
-        again = compare(
-            context,
-            comparison.checkpoint.altered("perturbed", comparison.checkpoint.about, perturbed),
-        )
+        again = compare(context, comparison.checkpoint.altered("perturbed", perturbed))
     except Stop:
         return False
-    one, other = (each.outputs - each.reference.exact for each in (comparison, again))
+    if again.checkpoint.seed != comparison.checkpoint.seed:  # a routed model drew other tokens
+        return False
+    one, other = (each.outputs - each.expected.exact for each in (comparison, again))
     return bool(np.mean(one * other) > _ALIKE * rms(one) * rms(other))
 
 
 def first_departure(comparison: Comparison) -> str:
-    """The first of the port's hidden states that is not the reference's."""
-    reference = comparison.reference
-    exact, rounded = (
-        _states(comparison, model)
-        for model in (reference.exact_model, reference.rounded_model(comparison.precision))
-    )
+    """The first of the port's hidden states that is not the oracle's."""
+    oracle, inputs = comparison.oracle, comparison.expected.inputs
+    if not comparison.states:
+        return ""
+    exact, rounded = oracle.states(inputs), oracle.states(inputs, comparison.precision)
     rounding = PRECISIONS[comparison.precision].rounding  # the emulation may have had none so far
 
     def agrees(state: Array, exact: Array, rounded: Array) -> bool:
@@ -105,7 +103,7 @@ def first_departure(comparison: Comparison) -> str:
     compared = False
     for stack, states in comparison.states.items():
         names = [name for name in exact if name.startswith(stack) and name != f"{stack}.last"]
-        if len(states) not in (len(names), len(names) - 1):  # with the embeddings or without
+        if not states or len(names) - len(states) not in (0, 1):  # with the embeddings or without
             continue
         keep = _real(comparison, stack)
         for name, state in zip(names[-len(states) :], states, strict=True):
@@ -121,17 +119,8 @@ def first_departure(comparison: Comparison) -> str:
     return "Every hidden state agrees, so it arises after the last layer." if compared else ""
 
 
-def _states(comparison: Comparison, model: AnyModel) -> dict[str, Array]:
-    trace: dict[str, Array] = {}
-    model.hidden(**comparison.reference.inputs, trace=trace)
-    states = {name: state for name, state in trace.items() if name.count(".") == 1}
-    for stack, depth in model.config.stacks.items():
-        states[f"{stack}.last"] = model.finish(stack, states[f"{stack}.{depth - 1}"])
-    return states
-
-
 def _real(comparison: Comparison, stack: str) -> Array:
-    inputs = comparison.reference.inputs
+    inputs = comparison.expected.inputs
     if stack == "encoder" and "source" in inputs:
         return inputs.get("source_keep", np.ones(inputs["source"].shape, bool))
     return real_tokens(inputs)

@@ -1,4 +1,4 @@
-"""Which known causes, alone or in pairs, make the reference compute what the port computes.
+"""Which known causes, alone or in pairs, make the oracle compute what the subject computes.
 
 A cause is named only if it brings every comparison down to noise. The search itself looks at
 single rows, which is what makes some thousand passes affordable.
@@ -10,14 +10,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from redkey_properties.probes.numerics.causes import CAUSES, Fault
-from redkey_properties.probes.numerics.causes.cause import LATER_LAYERS, LAYERS
-from redkey_properties.probes.numerics.diagnosis.fitting import (
-    FaultFitter,
-    FaultSet,
-    amended,
-    fitted,
-)
+from redkey_properties.probes.numerics.diagnosis.fitting import FaultFitter, amended, fitted
+from redkey_properties.probes.numerics.faults import LATER_LAYERS, LAYERS, Fault, FaultSet
 from redkey_properties.probes.numerics.harness.comparison import Comparison
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
@@ -36,38 +30,63 @@ MUCH_WORSE = 4  # a departure this many times the first one's shows something th
 @dataclass(frozen=True)
 class Diagnosis:
     fault_sets: list[FaultSet]  # the best first; the comparisons can't tell them apart
-    residuals: list[float]  # of each comparison, under the best
+    search: "_Search"
+
+    def residual(self, comparison: Comparison) -> float:
+        return comparison.distance(self.search.output(comparison, self.fault_sets[0]))
+
+    def explains(self, comparison: Comparison) -> bool:
+        return self.search.ratio(comparison, self.fault_sets[0]) <= self.search.limit
+
+    @property
+    def cause(self) -> str:
+        config = self.search.oracle.config
+        best, *equals = (
+            ". Also, ".join(fault.words(config) for fault in faults) for faults in self.fault_sets
+        )
+        others = "".join(f" Or, which these checkpoints can't tell from it: {x}." for x in equals)
+        return f"{best[0].upper()}{best[1:]}.{others}"
+
+    @property
+    def words(self) -> str:
+        """The cause, and its proof."""
+        worst = max(self.search.comparisons, key=lambda comparison: comparison.ratio)
+        return (
+            f"{self.cause} With that in {worst.oracle.NAME} too, the residual falls from "
+            f"{worst.residual:.1e} to {self.residual(worst):.1e} "
+            f"({worst.precision} noise: {worst.noise:.1e})."
+        )
 
 
-def diagnose(comparisons: Sequence[Comparison]) -> Diagnosis | None:
+def diagnose(comparisons: Sequence[Comparison], only: FaultSet = ()) -> Diagnosis | None:
+    """`only` is one guess to try, in place of a search."""
     if not all(np.isfinite(comparison.residual) for comparison in comparisons):
         return None
     search = _Search(comparisons)
-    singles = search.extend((), SHORTLIST)
+    singles = [only] if only else search.extend((), SHORTLIST)
     found = search.proven(singles)
-    for single in singles[: 1 if search.large else BEAM]:
+    for single in () if only else singles[: 1 if search.oracle.outline.large else BEAM]:
         found = found or search.proven(search.extend(single, SHORTLIST // 2))
-    if not found:
-        return None
-    return Diagnosis(found, [c.distance(search.output(c, found[0])) for c in comparisons])
+    return Diagnosis(found, search) if found else None
 
 
 class _Search:
     def __init__(self, comparisons: Sequence[Comparison]) -> None:
         self.comparisons = sorted(comparisons, key=lambda comparison: not comparison.departs)
-        self.config = self.comparisons[0].checkpoint.config
-        self.large = self.comparisons[0].checkpoint.large
-        self.coarse = PRECISIONS[comparisons[0].precision].coarse
+        self.oracle = self.comparisons[0].oracle
+        self.config, self.stacks = self.oracle.config, self.oracle.outline.stacks
+        self.coarse = PRECISIONS[comparisons[0].precision].lossy
+        self.allowance = comparisons[0].allowance
         worst = max(comparison.ratio for comparison in comparisons)
-        self.limit = float(np.clip(worst / SHRINKAGE, SOUND_RATIO, ALLOWANCE))
-        self.output = cache(lambda comparison, faults: comparison.reference.with_faults(faults))
+        self.limit = float(np.clip(worst / SHRINKAGE, SOUND_RATIO, self.allowance))
+        self.output = cache(lambda comparison, faults: comparison.expected.with_faults(faults))
 
     def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
         distance = comparison.distance(self.output(comparison, faults))
         if not self.limit * comparison.noise < distance < comparison.residual / 2:
             return distance / comparison.noise
-        noise = comparison.reference.noise(comparison.precision, faults)
+        noise = comparison.expected.noise(comparison.precision, faults)
         return distance / max(noise, comparison.noise)
 
     def holds(self, faults: FaultSet) -> bool:
@@ -97,7 +116,7 @@ class _Search:
         """The most promising candidates that add one cause to `base`, the best first."""
         fitter = self._fitter(base)
         first = FaultFitter(fitter.comparisons[:1], self.output)
-        singles = [fault for cause in CAUSES for fault in cause.faults(self.config)]
+        singles = self.oracle.candidates()
         singles += [] if base else self._narrower(singles)
         shortlist: dict[object, Fault] = {}
         for fault in sorted(singles, key=lambda f: first.direction_misfit(base, (*base, f))):
@@ -108,9 +127,10 @@ class _Search:
 
     def _narrower(self, faults: list[Fault]) -> list[Fault]:
         """The places in which a cause looks little like the same cause everywhere."""
-        if any(c.checkpoint.config.layers == 1 and not c.departs for c in self.comparisons):
+        faults = [fault for fault in faults if not fault.cause.whole_model]
+        if any(c.checkpoint.outline.depth == 1 and not c.departs for c in self.comparisons):
             return [replace(fault, layer=LATER_LAYERS) for fault in faults]
-        if len(self.config.stacks) == 2:
+        if len(self.stacks) == 2:
             return [replace(fault, stack="encoder") for fault in faults]
         return []
 
@@ -118,10 +138,10 @@ class _Search:
         """The simplest comparison that still departs, and one that shows more of why."""
         ratios = {comparison: self.ratio(comparison, faults) for comparison in self.comparisons}
         worst = max(ratios, key=ratios.__getitem__)
-        least = max(ALLOWANCE, FAINTEST * ratios[worst])
+        least = max(self.allowance, FAINTEST * ratios[worst])
         first = next((c for c in ratios if ratios[c] > least), worst)
         # One layer can't show in which of several a cause sits.
-        deep = (c for c in (first, *ratios) if c.checkpoint.config.layers > 1)
+        deep = (c for c in (first, *ratios) if c.checkpoint.outline.depth > 1)
         second = worst if ratios[worst] > MUCH_WORSE * ratios[first] else next(deep, first)
         chosen = list(dict.fromkeys([first, second]))
         if not self.coarse:  # or else one row is too noisy to tell similar causes apart
@@ -151,11 +171,13 @@ class _Search:
 
     def _placed(self, faults: FaultSet, index: int, score: Callable[[FaultSet], float]) -> FaultSet:
         """Move one cause to the widest stack, layer and part among those that score best."""
-        stacks = self.config.stacks
+        stacks = self.stacks
+        if faults[index].cause.whole_model:
+            return faults
         for axis, options in (
             ("stack", ["", *stacks] if len(stacks) > 1 else [""]),
             ("layer", ["", *LAYERS]),
-            ("part", faults[index].cause.parts_of(self.config)),
+            ("part", faults[index].cause.parts_among(self.oracle.part_names)),
         ):
             moves = [amended(faults, index, **{axis: option}) for option in options]
             best = min(map(score, moves))

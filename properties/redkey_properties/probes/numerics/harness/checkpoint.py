@@ -1,27 +1,22 @@
 """A checkpoint that a port is given, and the inputs that go with it."""
 
-import json
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from redkey_impl import checkpoints
-from redkey_impl.arrays import Array, Weights
-from redkey_impl.models import AnyModel, build
-from redkey_impl.ops import Ops
-from redkey_spec.configs.config import Config
-from redkey_spec.configs.counts import count
-
-Arguments = dict[str, Array]  # by the names of `forward`'s arguments
+from redkey_impl.arrays import Weights
+from redkey_properties.probes.numerics.faults import FaultSet
+from redkey_properties.probes.numerics.harness.tokenizer import write_tokenizer
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline
 
 LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little about another's
+_LEAST_POOLED_ROWS = 24  # likewise, where a whole row gives only a few logits
 _REAL_SHARE = 0.75  # of a padded batch, whose rows run from full to half
-LARGE = 5_000_000  # parameters; beyond it, each checkpoint and each pass costs real time
 
 
 class InputShape(NamedTuple):
@@ -35,68 +30,81 @@ class InputShape(NamedTuple):
 class DesignedCheckpoint:
     name: str
     about: str  # completes "the checkpoint with ..."
-    config: Config
-    weights: Callable[[], Weights]
-    seed: int
+    oracle: Oracle
+    seed: int  # of its inputs
     shape: InputShape
     noise_factor: float = 1  # above 1 if a few tokens make most of the noise
     folder: Path | None = None  # of the user's own checkpoint, which is never written
     least_noise: float = 2**-26  # a very small model may happen not to round at all
-
-    @cached_property
-    def model(self) -> AnyModel:
-        return build(self.config, self.weights(), Ops())
+    # If it moves an option: what ignoring that would be. Empty if the tensors' shapes forbid it.
+    ignored: FaultSet = ()
+    may_refuse: bool = False  # whether a port may raise on it, as its option is a rare one
 
     @property
-    def large(self) -> bool:
-        return count(self.config) > LARGE
+    def outline(self) -> Outline:
+        return self.oracle.outline
+
+    @property
+    def title(self) -> str:
+        outline = self.outline
+        depth = " + ".join(map(str, outline.stacks.values()))
+        layers = "1 layer" if depth == "1" else f"{depth} layers"
+        sizes = f"{layers}, width {outline.width}, {outline.heads} heads"
+        return f"the checkpoint with {self.about} ({sizes})"
 
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""
-        config, rng = self.config, np.random.default_rng(self.seed)
-        named = () if self.shape.bare else named
-        ordinary = np.setdiff1d(
-            range(config.vocab_size), [*special_ids, config.token(config.pad_id) or 0]
-        )
-        length, source = (min(size, config.max_length) for size in self.shape[:2])
+        outline, rng = self.outline, np.random.default_rng(self.seed)
+        named = () if self.shape.bare else {*named} & {*outline.arguments}
+        pad_id = outline.pad_id or 0
+        reserved = [*special_ids, *outline.reserved_ids, pad_id]
+        ordinary = np.setdiff1d(range(outline.vocab_size), reserved)
+        length, source = (min(size, outline.max_length) for size in self.shape[:2])
         rows = max(math.ceil(LEAST_TOKENS / (_REAL_SHARE * length)), self.shape.rows)
+        if outline.pooled:
+            rows = max(rows, _LEAST_POOLED_ROWS)
 
         def tokens(name: str, keep_name: str, length: int) -> Arguments:
             ids = rng.choice(ordinary, (rows, length))
             if keep_name not in named:
                 return {name: ids}
             keep = np.arange(length) < np.linspace(length, length / 2, rows)[:, None]
-            return {name: np.where(keep, ids, config.token(config.pad_id) or 0), keep_name: keep}
+            return {name: np.where(keep, ids, pad_id), keep_name: keep}
 
-        if len(config.stacks) == 2:
+        if len(outline.stacks) == 2:
             inputs = tokens("source", "source_keep", source) | tokens("target", "keep", length)
-            inputs["target"][:, 0] = config.token(config.start_id) or 0
+            inputs["target"][:, 0] = outline.start_id or 0
             return inputs
         inputs = tokens("ids", "keep", length)
-        if "segments" in named and config.segments > 1:
+        if "segments" in named:
             second = np.arange(length) >= rng.integers(1, length // 2 + 1, (rows, 1))
             inputs["segments"] = second.astype(np.int64)
         return inputs
 
     def write(self, folder: Path) -> Path:
-        path = checkpoints.save(self.model, folder) / "config.json"
-        settings = _published_keys(self.config) | json.loads(path.read_text())
-        path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+        self.oracle.save(folder)
+        write_tokenizer(folder, self.outline)
         return folder
 
-    def altered(
-        self, name: str, about: str, change: Callable[[Weights], Weights]
-    ) -> "DesignedCheckpoint":
-        return replace(self, name=name, about=about, weights=lambda: change(self.weights()))
+    def altered(self, name: str, change: Callable[[Weights], Weights]) -> "DesignedCheckpoint":
+        return replace(self, name=name, oracle=self.oracle.with_weights(change))
 
 
-def _published_keys(config: Config) -> dict[str, Any]:
-    """Keys that change no output, but that a port may read because published files have them."""
-    dropouts = {
-        "bert": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
-        "roberta": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
-        "t5": ("dropout_rate",),
-        "bart": ("dropout", "attention_dropout", "activation_dropout"),
-    }.get(config.family, ("embd_pdrop", "attn_pdrop", "resid_pdrop"))
-    keys = dict.fromkeys(dropouts, 0.1) | {"is_encoder_decoder": len(config.stacks) == 2}
-    return keys | ({"n_ctx": config.max_length} if config.family.startswith("gpt") else {})
+class CheckpointSuite(ABC):
+    """Which checkpoints a port is given. Each brings out faults that the others would hide."""
+
+    @abstractmethod
+    def outline(self) -> Outline:
+        """Of a model of the port's kind. It is asked for before any claim is tried."""
+
+    @abstractmethod
+    def ordinary(self) -> DesignedCheckpoint:
+        """The model on which the black-box claims are tried."""
+
+    @abstractmethod
+    def values(self) -> list[DesignedCheckpoint]:
+        """The family's usual options, at several sizes and scales. The simplest is first."""
+
+    @abstractmethod
+    def options(self) -> list[DesignedCheckpoint]:
+        """Each moves an option off the family's default."""

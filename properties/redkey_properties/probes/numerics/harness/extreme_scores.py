@@ -16,12 +16,12 @@ import numpy as np
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.probes.numerics.harness.checkpoint import (
-    Arguments,
     DesignedCheckpoint,
     InputShape,
 )
 from redkey_properties.probes.numerics.harness.scales import scaled
-from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
+from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+from redkey_properties.probes.numerics.oracles.oracle import Arguments
 from redkey_spec.configs.config import Config
 from redkey_spec.precision import PRECISIONS
 
@@ -47,19 +47,19 @@ class ExtremeCheckpoint(DesignedCheckpoint):
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Padding holds ordinary tokens. A decoder has none: its causal mask would hide it too."""
         inputs = super().inputs(named, special_ids) | super().inputs((), special_ids)
-        if "decoder" in self.config.stacks and "keep" in inputs:
+        if "decoder" in self.outline.stacks and "keep" in inputs:
             inputs["keep"][:] = True
         if self.one_source_token:
             inputs["source"][:] = inputs["source"][:, :1]
         return inputs
 
 
-def far_below_zero(suite: CheckpointSuite) -> ExtremeCheckpoint:
+def far_below_zero(suite: ReferenceSuite) -> ExtremeCheckpoint:
     """The first checkpoint, which every precision can hold."""
     return _equal(suite, "low", [-PAST_FLOAT32], _ACROSS_LARGE_TILES)
 
 
-def further(suite: CheckpointSuite, precision: str) -> list[ExtremeCheckpoint]:
+def further(suite: ReferenceSuite, precision: str) -> list[ExtremeCheckpoint]:
     """The others that this precision can hold. The last has the scores that are furthest apart."""
     checkpoints = [
         _equal(suite, "lower", [-PAST_FLOAT64], _ACROSS_TILES),
@@ -71,7 +71,7 @@ def further(suite: CheckpointSuite, precision: str) -> list[ExtremeCheckpoint]:
         checkpoints.append(
             _design(suite, "shifted", about, partial(_shifted, shifts), PAST_FLOAT32)
         )
-    config = checkpoints[0].config
+    config = checkpoints[0].oracle.config
     if len(config.stacks) == 2 and not config.layout.dense_biases:
         # No bias can add to these cross-attention scores, but equal keys make them equal.
         about, spread = "equal cross-attention scores of about 500", partial(_spread, 2**4, "cross")
@@ -89,7 +89,7 @@ def further(suite: CheckpointSuite, precision: str) -> list[ExtremeCheckpoint]:
 
 
 def _equal(
-    suite: CheckpointSuite, name: str, scores: Sequence[int], shape: InputShape
+    suite: ReferenceSuite, name: str, scores: Sequence[int], shape: InputShape
 ) -> ExtremeCheckpoint:
     def change(config: Config, weights: Weights) -> Weights:
         # What all tokens share survives a mean over many, so a head that is lost shows.
@@ -102,7 +102,7 @@ def _equal(
 
 
 def _design(
-    suite: CheckpointSuite,
+    suite: ReferenceSuite,
     name: str,
     about: str,
     change: Callable[[Config, Weights], Weights],

@@ -4,19 +4,21 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
+from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, errored, skipped
 from redkey_properties.engine.registry import Probe, delegate, probes_for
-from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
-from redkey_properties.probes.numerics.harness.suite import CheckpointSuite
+from redkey_properties.probes.numerics.harness.calls import call_forward
+from redkey_properties.probes.numerics.harness.checkpoint import CheckpointSuite, DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.libraries import suite_of
+from redkey_properties.probes.numerics.oracles.oracle import Outline
 from redkey_spec.claim import Claim
-from redkey_spec.configs.config import Config
-from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.base import Function
@@ -32,10 +34,38 @@ _KINDS: dict[tuple[str, ...], type[Model]] = {
 
 
 def suite_for(context: ProbeContext[Port]) -> CheckpointSuite:
-    port, seed = context.subject, replace(context, stream=_WEIGHTS_STREAM).seed
-    folder = None if port.checkpoint is None else Path(port.checkpoint)
-    thorough = context.options.profile == "thorough"
-    return CheckpointSuite(port.family, seed, thorough, port.size, folder)
+    return context.cached(_first_load)[0]
+
+
+def ordinary_model(context: ProbeContext[Port]) -> Model:
+    """What the port makes of the ordinary checkpoint."""
+    return context.cached(_first_load)[1]
+
+
+def _first_load(context: ProbeContext[Port]) -> tuple[CheckpointSuite, Model]:
+    """A port that turns out to give class logits gets checkpoints with that head."""
+    seed = replace(context, stream=_WEIGHTS_STREAM).seed
+
+    def load(port: Port) -> tuple[CheckpointSuite, Model]:
+        suite = suite_of(port, seed, context.options.profile == "thorough")
+        return suite, context.cleanup.enter_context(loaded(context, suite.ordinary()))
+
+    port = context.subject
+    suite, model = load(port)
+    free = port.task == "lm" and port.config is None and port.checkpoint is None
+    if free and _gives_class_logits(context.for_subject(model), suite.ordinary()):
+        return load(replace(port, task="classify"))
+    return suite, model
+
+
+def _gives_class_logits(context: ProbeContext[Model], checkpoint: DesignedCheckpoint) -> bool:
+    outline, inputs = checkpoint.outline, checkpoint.inputs(())
+    with suppress(Stop):  # the claims will meet this again, on a smaller input
+        shape = getattr(frameworks.unwrap(call_forward(context, inputs, bare=True)), "shape", ())
+        length = next(iter(inputs.values())).shape[1]
+        others = (outline.vocab_size, outline.width, length)  # one output, or one id for each
+        return len(outline.stacks) == 1 and len(shape) == 2 and shape[1] not in others
+    return False
 
 
 @contextmanager
@@ -51,59 +81,49 @@ def loaded(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Itera
             )
             checkpoint.write(folder)
         try:
-            yield _load(context, folder, checkpoint.config)
+            yield _load(context, folder, checkpoint.outline)
         except Stop as stop:
             raise Stop(_naming(checkpoint, stop.finding)) from None
 
 
-def _load(context: ProbeContext[Port], folder: Path, config: Config) -> Model:
+def _load(context: ProbeContext[Port], folder: Path, outline: Outline) -> Model:
     returned = context.call("load", str(folder))
     forward = returned.forward if isinstance(returned, Model) else returned
     try:
-        return _as_model(context.subject, forward, config)
+        return _as_model(context.subject, forward, outline)
     except UsageError as error:
         raise Stop(errored(f"load must return a forward function. {error}")) from None
 
 
 def _naming(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
-    finding = replace(finding, message=f"On {title(checkpoint)}: {finding.message}")
+    finding = replace(finding, message=f"On {checkpoint.title}: {finding.message}")
     if checkpoint.folder or finding.verdict is not Verdict.ERROR:
         return finding
     advice = (
         "Tensors are named as `save_pretrained` names them; `redkey export` writes examples. "
-        "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`."
+        "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`; "
+        'if it needs a classifier\'s weights, `task="classify"`.'
     )
     return finding.plus(note=advice)
 
 
-def title(checkpoint: DesignedCheckpoint) -> str:
-    config = checkpoint.config
-    depth = " + ".join(map(str, config.stacks.values()))
-    layers = "1 layer" if depth == "1" else f"{depth} layers"
-    sizes = f"{layers}, width {config.width}, {config.heads} heads"
-    return f"the checkpoint with {checkpoint.about} ({sizes})"
-
-
-def _as_model(port: Port, forward: Function, config: Config) -> Model:
-    ids = (*port.special_ids, config.pad_id)
-    model = _KINDS[config.layout.stacks](
+def _as_model(port: Port, forward: Function, outline: Outline) -> Model:
+    facts: dict[str, Any] = {"layers": max(outline.stacks.values()), **outline.reach}
+    if port.fixed_start:
+        facts |= {"fixed_start": True, "start_id": outline.start_id or 0}
+    model = _KINDS[tuple(outline.stacks)](
         forward,
-        vocab_size=config.vocab_size,
-        max_length=config.max_length,
-        layers=max(config.stacks.values()),
+        vocab_size=outline.vocab_size,
+        max_length=outline.max_length,
         precision=port.precision,
         arrays=port.arrays,
-        special_ids=[i for i in map(config.token, ids) if i is not None],
+        special_ids=[
+            i for i in (*port.special_ids, *outline.reserved_ids) if 0 <= i < outline.vocab_size
+        ],
+        **facts,
     )
     # A pad id alone would tell an `Encoder` to read padding from the ids.
-    if model.knows_padding and config.pad_id in model.special_ids:
-        return replace(model, pad_id=config.pad_id)
-    return model
-
-
-def ordinary_model(context: ProbeContext[Port]) -> Model:
-    """What the port makes of the ordinary checkpoint. Take it with `context.cached`."""
-    return context.cleanup.enter_context(loaded(context, suite_for(context).ordinary()))
+    return replace(model, pad_id=outline.pad_id) if model.knows_padding else model
 
 
 def _black_box_probes(port: Port) -> dict[Claim, Probe]:
@@ -111,15 +131,17 @@ def _black_box_probes(port: Port) -> dict[Claim, Probe]:
 
     def on_ordinary_model(probe: Probe) -> Probe:
         def run(context: ProbeContext[Port]) -> Finding:
-            model = context.cached(ordinary_model)
+            if suite_for(context).ordinary().outline.pooled:
+                return skipped("It needs an output for each token, and class logits are a row's.")
+            model = ordinary_model(context)
             reason = probe.skip_reason(model)
             return skipped(reason) if reason else probe.run(context.for_subject(model))
 
         return Probe(run, lambda _: "")
 
     # A claim that even the fullest `forward` can't meet, such as a cache's, is not about ports.
-    config = port.size or tiny(port.family)
-    fullest = _as_model(port, _fullest_forward(config), config)
+    outline = suite_of(port).outline()
+    fullest = _as_model(port, _fullest_forward(outline), outline)
     probes = probes_for(fullest).items()
     return {
         claim: on_ordinary_model(probe) for claim, probe in probes if not probe.skip_reason(fullest)
@@ -129,11 +151,10 @@ def _black_box_probes(port: Port) -> dict[Claim, Probe]:
 delegate(Port, _black_box_probes)
 
 
-def _fullest_forward(config: Config) -> Any:
-    if len(config.stacks) == 2 and config.layout.positions == "relative_bias":
-        return lambda source, target, source_keep, keep: None
-    if len(config.stacks) == 2:
-        return lambda source, target, source_keep, keep, positions: None
-    if config.segments > 1:
-        return lambda ids, keep, positions, segments: None
-    return lambda ids, keep, positions: None
+def _fullest_forward(outline: Outline) -> Function:
+    def forward() -> None: ...
+
+    names = (*_KINDS[tuple(outline.stacks)].CALLS["forward"].given, *outline.arguments)
+    parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+    vars(forward)["__signature__"] = Signature(parameters)
+    return forward

@@ -1,4 +1,4 @@
-"""Which checkpoints a port is given. Each brings out faults that the others would hide."""
+"""The checkpoints for a port of one of the reference's families."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,11 +10,20 @@ import numpy as np
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import designed_weights
+from redkey_properties.probes.numerics.causes import norms, wiring
+from redkey_properties.probes.numerics.faults import FaultSet
 from redkey_properties.probes.numerics.harness import scales
-from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
+from redkey_properties.probes.numerics.harness.checkpoint import (
+    CheckpointSuite,
+    DesignedCheckpoint,
+    InputShape,
+)
+from redkey_properties.probes.numerics.oracles.oracle import Outline
+from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import UsageError
+from redkey_spec.subjects.port import with_task
 
 Changes = dict[str, Any]  # to the fields of a tiny configuration
 
@@ -23,30 +32,32 @@ _PAST_THE_BUCKETS = InputShape(140, 150)
 
 
 @dataclass(frozen=True)
-class CheckpointSuite:
+class ReferenceSuite(CheckpointSuite):
     family: str
     seed: int
     thorough: bool = False
     size: Config | None = None  # if the port takes only one
     folder: Path | None = None  # of the only checkpoint that the port takes
+    task: str = "lm"
+
+    def outline(self) -> Outline:
+        return replace(self, folder=None).ordinary().outline
 
     def ordinary(self) -> DesignedCheckpoint:
-        """The model on which the black-box claims are tried."""
         if (folder := self.folder) is None:
             return self.design("ordinary", "ordinary weights")
         model = checkpoints.load(folder)
         if model.config.family != tiny(self.family).family:
             raise UsageError(f"Port: {folder} holds a {model.config.family} model. Correct family.")
-        own = "your own weights", model.config, lambda: model.weights
+        own = "your own weights", ReferenceOracle(model.config, lambda: model.weights)
         return DesignedCheckpoint("own", *own, self.seed, _PAST_THE_BUCKETS, folder=folder)
 
     def values(self) -> list[DesignedCheckpoint]:
-        """The family's published options, at several sizes and scales. The simplest is first."""
         ordinary = self.ordinary()
         if ordinary.folder:
             return [ordinary]
         faint = self.design("tiny", "tiny activations", InputShape(16, 16), scales.tiny_activations)
-        if ordinary.large:
+        if ordinary.outline.large:
             return [replace(ordinary, shape=_PAST_THE_BUCKETS), faint]
         longest = 1100 if self.thorough else 280
         long: Changes = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
@@ -64,7 +75,6 @@ class CheckpointSuite:
         ]
 
     def options(self) -> list[DesignedCheckpoint]:
-        """Each differs in one option from the family's first published configuration."""
         base = tiny(self.family)
         changes: dict[str, tuple[str, Changes]] = {
             "epsilon": ("an epsilon of 0.001", {"epsilon": 1e-3})
@@ -86,9 +96,16 @@ class CheckpointSuite:
             changes |= _rare_options(base)
         shallow: Changes = {"layers": 1}
         full = InputShape(base.max_length, base.max_length)
+        ignored: dict[str, FaultSet] = {
+            "epsilon": (norms.epsilon(base.epsilon),),
+            "untied": (wiring.tied_head(),),
+        }
         return [
             *(
-                self.design(name, about, InputShape(40, 40), **(shallow | change))
+                replace(
+                    self.design(name, about, InputShape(40, 40), **(shallow | change)),
+                    ignored=ignored.get(name, ()),
+                )
                 for name, (about, change) in changes.items()
             ),
             self.design("full", "a row at the longest length", full, **shallow),
@@ -102,14 +119,14 @@ class CheckpointSuite:
         scale: Callable[[Config, Weights], Weights] = lambda _, weights: weights,
         **changes: Any,
     ) -> DesignedCheckpoint:
-        config = self.size or tiny(self.family, **changes)
+        config = self.size or with_task(tiny(self.family, **changes), self.task)
         # A stream for each name, so that one more checkpoint changes none of the others.
         seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
 
         def weights() -> Weights:
             return scale(config, designed_weights(config, seed, embeddings=0.5))
 
-        return DesignedCheckpoint(name, about, config, weights, seed, shape)
+        return DesignedCheckpoint(name, about, ReferenceOracle(config, weights), seed, shape)
 
 
 def _rare_options(base: Config) -> dict[str, tuple[str, Changes]]:

@@ -1,0 +1,1 @@
+"""What computes the right outputs, in any precision and with any known fault."""

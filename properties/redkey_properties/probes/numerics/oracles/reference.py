@@ -1,0 +1,142 @@
+"""The NumPy reference as an oracle."""
+
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from redkey_impl import checkpoints
+from redkey_impl.arrays import Array, Ids, Weights
+from redkey_impl.models import AnyModel, Bert, TextToText, build
+from redkey_impl.ops import Ops
+from redkey_impl.weights import shapes
+from redkey_properties.probes.numerics.causes import CAUSES, altered, attention, norms, wiring
+from redkey_properties.probes.numerics.causes.cause import overriding
+from redkey_properties.probes.numerics.faults import Cause, Fault
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline, real_tokens
+from redkey_properties.reference.rounding import EMULATIONS
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.counts import count
+
+
+class Exact(Ops):
+    """Float64 from the first step on, without a second copy of the weights."""
+
+    def embed(self, name: str, table: Array, ids: Ids) -> Array:
+        return table[ids].astype(np.float64)
+
+
+class ReferenceOracle(Oracle):
+    NAME = "the reference"
+
+    def __init__(self, config: Config, weights: Callable[[], Weights]) -> None:
+        """The weights are made only when they are needed."""
+        self._config, self._weights = config, weights
+        self._models: dict[str, AnyModel] = {}  # by precision
+
+    @property
+    def config(self) -> Config:
+        return self._config
+
+    @property
+    def causes(self) -> Sequence[Cause]:
+        return CAUSES
+
+    @cached_property
+    def part_names(self) -> Collection[str]:
+        return list(shapes(self.config))
+
+    @cached_property
+    def outline(self) -> Outline:
+        config = self.config
+        understood = {
+            "keep": True,
+            "source_keep": len(config.stacks) == 2,
+            "positions": config.layout.positions != "relative_bias",
+            "segments": config.segments > 1,
+        }
+        return Outline(
+            stacks=config.stacks,
+            vocab_size=config.vocab_size,
+            max_length=config.max_length,
+            width=config.width,
+            heads=config.heads,
+            parameters=count(config),
+            arguments=[name for name in understood if understood[name]],
+            head_width=config.vocab_size if config.has_lm_head else len(config.labels),
+            pooled=config.task == "classify",
+            routed=bool(config.experts),
+            pad_id=config.token(config.pad_id),
+            start_id=config.token(config.start_id),
+            special_ids=[i for i in [config.token(config.eos_id)] if i is not None],
+        )
+
+    def outputs(
+        self, inputs: Arguments, logits: bool, faults: Sequence[Fault] = (), precision: str = ""
+    ) -> Array:
+        model, keep = altered(self._model_in(precision), faults), real_tokens(inputs)
+        hidden = model.hidden(**inputs)
+        if not logits:
+            return hidden[keep]
+        if not self.outline.pooled:
+            head = self.config.has_lm_head
+            return model.logits(hidden[keep]) if head else model.linear("task", hidden[keep])
+        assert not isinstance(model, TextToText)
+        return model.classify(hidden) if isinstance(model, Bert) else model.classify(hidden, keep)
+
+    def states(self, inputs: Arguments, precision: str = "") -> dict[str, Array]:
+        model, trace = self._model_in(precision), dict[str, Array]()
+        model.hidden(**inputs, trace=trace)
+        states = {name: state for name, state in trace.items() if name.count(".") == 1}
+        for stack, depth in self.config.stacks.items():
+            states[f"{stack}.last"] = model.finish(stack, states[f"{stack}.{depth - 1}"])
+        return states
+
+    def telling_faults(self) -> dict[str, Fault]:
+        config = self.config
+        faults = {
+            "an epsilon 10 times too large": norms.epsilon(10 * config.epsilon),
+            "an unbiased variance": norms.unbiased_variance(),
+            "an attention scale that is 2% off": attention.scale_factor(1.02),
+        }
+        if other := {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(config.activation):
+            faults["the other form of GELU"] = wiring.activation((config.activation, other))
+        return faults | {"an attention scale that is 30% off": attention.scale_factor(0.7)}
+
+    def with_weights(self, change: Callable[[Weights], Weights]) -> Self:
+        return type(self)(self.config, lambda: change(self._model.weights))
+
+    def save(self, folder: Path) -> None:
+        path = checkpoints.save(self._model, folder) / "config.json"
+        settings = _published_keys(self.config) | json.loads(path.read_text())
+        path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+
+    @cached_property
+    def _model(self) -> AnyModel:
+        return build(self.config, self._weights(), Ops())
+
+    def _model_in(self, precision: str) -> AnyModel:
+        if precision not in self._models:
+            model = replace(self._model, ops=EMULATIONS[precision]() if precision else Exact())
+            # Padding takes its slot's position, as in most ports. That shows if the mask leaks.
+            self._models[precision] = overriding(
+                model, positions=lambda plain, ids, _, slots: plain(ids, None, slots)
+            )
+        return self._models[precision]
+
+
+def _published_keys(config: Config) -> dict[str, Any]:
+    """Keys that change no output, but that a port may read because published files have them."""
+    dropouts = {
+        "bert": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
+        "roberta": ("hidden_dropout_prob", "attention_probs_dropout_prob"),
+        "t5": ("dropout_rate",),
+        "bart": ("dropout", "attention_dropout", "activation_dropout"),
+        **dict.fromkeys(("gpt1", "gpt2"), ("embd_pdrop", "attn_pdrop", "resid_pdrop")),
+    }.get(config.family, ())
+    keys = dict.fromkeys(dropouts, 0.1) | {"is_encoder_decoder": len(config.stacks) == 2}
+    return keys | ({"n_ctx": config.max_length} if config.family.startswith("gpt") else {})

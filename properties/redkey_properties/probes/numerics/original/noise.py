@@ -1,0 +1,111 @@
+"""How far rounding may take a model from its original, with no tolerance to tune.
+
+Where the original is a model of a library that redkey knows, that is measured, by running it in
+both models' precisions. Otherwise it is what such precisions usually give.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.probes.models.harness.noise import drift_limit, tolerance
+from redkey_properties.probes.numerics.harness.libraries import oracle_behind
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle
+from redkey_properties.probes.numerics.original.pair import Pair, blaming_the_original
+from redkey_spec.claims.numerics import rms
+from redkey_spec.inputs import Floats, ModelInputs
+from redkey_spec.precision import PRECISIONS, Precision
+
+_FLOAT32 = PRECISIONS["float32"]
+_ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
+# By the bits of a weight: how far a small trained model may honestly be from its original.
+_USUAL_BOUNDS = {8: PRECISIONS["int8"].ceiling, 4: 0.5, 2: 1.0}
+
+
+@dataclass(frozen=True)
+class Noise:
+    pair: Pair
+    precision: Precision  # the coarser of the two
+    usual_bound: float  # on a token's gap, in a short row
+    unrelated: float  # the gap between the original's outputs for wholly different rows
+    oracle: Oracle | None = None
+
+    @classmethod
+    def of(cls, pair: Pair) -> Self:
+        original = pair.original
+        coarser = max(pair.subject.precision, original.precision, key=_usual_bound)
+        inputs = original.build_inputs(original.small_case(_LENGTH, _ROWS))
+        with blaming_the_original():
+            outputs = original.run(inputs)  # [B,T,D]
+            drift = original.gap(outputs, original.run(inputs)).max()
+            unrelated = float(np.median(original.gap(outputs, np.roll(outputs, 1, axis=0))))
+        if drift > max(drift_limit(original), original.precision.floor):
+            advice = "Is its dropout on? Check the original by itself."
+            raise Stop(inconclusive(f"The original moves by {drift:.0e} between calls. {advice}"))
+
+        if oracle := _oracle_that_gives(pair, inputs, outputs):
+            noise = rms(_rounding(pair, oracle, _arguments(inputs)))
+            bound = max(coarser.allowance * noise, _FLOAT32.floor)
+            return cls(pair, coarser, bound, unrelated, oracle)
+        with blaming_the_original():
+            bound = _usual_bound(coarser) if coarser.lossy else tolerance(original)
+        return cls(pair, coarser, bound, unrelated)
+
+    def bound(self, length: int) -> float:
+        """Rotary angles are products with the position, so float32 rounds far ones more."""
+        return self.usual_bound + _FLOAT32.rounding * length
+
+    def bound_at(self, draws: list[ModelInputs], row: int, slot: int) -> float:
+        """Rounding may be greater at one slot, such as the first, than it usually is."""
+        if self.oracle is None:
+            return 0.0
+        position = int(draws[0].keep[row, :slot].sum())
+        rows = (_arguments(inputs.alone(row)) for inputs in draws)
+        gaps = np.array([_rounding(self.pair, self.oracle, each)[position] for each in rows])
+        return self.precision.allowance * rms(gaps)
+
+
+def _usual_bound(precision: Precision) -> float:
+    return _USUAL_BOUNDS.get(precision.weight_bits, precision.ceiling)
+
+
+def _arguments(inputs: ModelInputs) -> Arguments:
+    """For an oracle, of rows without padding."""
+    if inputs.source.size:
+        return {"source": inputs.source, "target": inputs.ids}
+    return {"ids": inputs.ids}
+
+
+def _gives_logits(pair: Pair, oracle: Oracle) -> bool:
+    return pair.original.output_profile.width == oracle.outline.head_width
+
+
+def _rounding(pair: Pair, oracle: Oracle, inputs: Arguments) -> Floats:
+    """[tokens]: how far rounding in both models' precisions takes the oracle's outputs."""
+    logits, precisions = _gives_logits(pair, oracle), {pair.subject.precision}
+    precisions.add(pair.original.precision)
+    # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
+    base = "float32" if any(precision.lossy for precision in precisions) else ""
+    exact = oracle.outputs(inputs, logits, precision=base)
+    gaps = [
+        pair.original.gap(exact, oracle.outputs(inputs, logits, precision=precision.name))
+        for precision in precisions
+        if precision.name != base
+    ]
+    return np.asarray(np.linalg.norm(gaps, axis=0))
+
+
+def _oracle_that_gives(pair: Pair, inputs: ModelInputs, outputs: Floats) -> Oracle | None:
+    """The original's function may do more than call the model that it holds."""
+    original = pair.original
+    oracle = oracle_behind(original.model)
+    if oracle is None or oracle.outline.pooled:
+        return None
+    with np.errstate(all="ignore"):
+        own = oracle.outputs(_arguments(inputs), _gives_logits(pair, oracle), precision="float32")
+    if own.size != outputs.size:
+        return None
+    gap = np.median(original.gap(outputs, own.reshape(outputs.shape)))
+    return oracle if gap <= original.precision.ceiling else None
