@@ -15,7 +15,7 @@ from redkey_spec.subjects.base import Subject
 
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
-    "or a file of batches"
+    "model.gguf, a CTranslate2 folder, or a file of batches"
 )
 EMPTY = f"A target is empty: is a variable unset? A target is {_FORMS}."
 _LASTING = ExitStack()  # the scopes that `load` leaves active
@@ -112,7 +112,7 @@ def is_python(target: str) -> bool:
 
 def _split(target: str) -> tuple[str, str]:
     """A Python target's file or module, and the name in it. Both are empty for other targets."""
-    if target.startswith(("hf:", "ref:", "exec:")) or target.lower().endswith(".onnx"):
+    if target.startswith(("hf:", "ref:", "exec:")) or target.lower().endswith((".onnx", ".gguf")):
         return "", ""
     place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     return (place, name) if place.endswith(".py") or (place and name.isidentifier()) else ("", "")
@@ -140,11 +140,24 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
         from redkey.adapters import onnx
 
         return [onnx.from_onnx(Path(target), **how.declared)]
+    if target.lower().endswith(".gguf"):
+        from redkey.adapters.gguf_file import from_gguf
+
+        return [from_gguf(Path(target), **how.declared)]
+    if Path(target, "model.bin").is_file():
+        from redkey.adapters.ctranslate2_folder import from_ctranslate2
+
+        return [from_ctranslate2(Path(target), **how.declared)]
 
     from redkey.adapters import recorded
 
     if target.lower().endswith(tuple(recorded.SUFFIXES)):
         return [recorded.recorded_batches(target, **how.declared)]
+    if Path(target).is_dir():
+        raise UsageError(
+            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin. "
+            "For a checkpoint, write hf:FOLDER or ref:FOLDER."
+        )
     raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}.")
 
 

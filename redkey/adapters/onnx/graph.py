@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from redkey.adapters.onnx.formats import formats_of
 from redkey_spec.errors import UsageError, import_optional
 
-_QUANTISED = re.compile(r"[Qq]uantize|Integer|^Q[A-Z]|NBits|Bnb4")
-_HALVES = {"float16", "bfloat16"}
 _POSITIONS = re.compile(r"position_emb|pos_emb|embed_positions|wpe")
 _PASSES_ON = ("Cast", "DequantizeLinear", "Identity", "Reshape")
 
@@ -33,6 +31,8 @@ class Graph:
         options.log_severity_level = 4  # errors are raised as well
         # Idle threads would spin while the probes compare outputs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Or else quantised weights would be fused with their product, into one that takes int8.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         try:
             self._session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])
             graph = onnx.load(path, load_external_data=False).graph
@@ -55,7 +55,7 @@ class Graph:
             for part in graphs
             for weight in part.initializer
         }
-        self.precision = _precision(nodes, weights)
+        self.formats = formats_of(nodes, weights)
         self._tables = _tables(nodes, weights)
 
     def rows_read_by(self, name: str) -> int | None:
@@ -85,14 +85,6 @@ def _with_branches(graph: Any) -> Iterator[Any]:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _with_branches(attribute.g)
-
-
-def _precision(nodes: list[Any], weights: Mapping[str, Slot]) -> str | None:
-    """The outputs can't tell: such graphs usually return float32."""
-    if any(_QUANTISED.search(node.op_type) for node in nodes):
-        return "int8"
-    large = {weight.dtype for weight in weights.values() if prod(filter(None, weight.shape)) > 1}
-    return min(large & _HALVES, default=None)
 
 
 def _tables(nodes: list[Any], weights: Mapping[str, Slot]) -> list[tuple[str, str, int]]:

@@ -7,17 +7,13 @@ from os.path import abspath
 from pathlib import Path
 from typing import Any
 
+from redkey.adapters.kinds import declared_kind
 from redkey.adapters.onnx.model import OnnxModel
 from redkey_impl.checkpoints.files import read_json
-from redkey_spec.errors import UsageError, suggest
+from redkey_spec.errors import UsageError
 from redkey_spec.subjects.base import Call, Function, Implied
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
-_KINDS: dict[str, type[Model]] = {
-    "encoder": Encoder,
-    "decoder": Decoder,
-    "encoder-decoder": EncoderDecoder,
-}
 _LENGTHS = ("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
 _RELATIVE_LENGTH = 512  # relative positions have no end; T5 was trained on this many
 _SPECIAL = ("pad", "bos", "eos", "cls", "sep", "mask", "decoder_start")
@@ -41,7 +37,8 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
 
     facts: dict[str, Any] = _functions(model, settings, kind.CALLS)
     facts |= _ids(model, settings, declared["vocab_size"])
-    facts["precision"] = model.graph.precision or (model.encoder and model.encoder.precision)
+    formats = model.graph.formats
+    facts["precision"] = (formats | model.encoder.formats if model.encoder else formats).precision
     if kind is Decoder and model.roles.keys() >= {"keep", "positions"}:
         facts["padding"] = Implied("both")
     if settings.get("use_sliding_window", True):
@@ -72,14 +69,9 @@ def _kind(model: OnnxModel, settings: Settings, declared: Any) -> type[Model]:
         if kind := evident or _configured_kind(model, settings):
             return kind
         raise _untold(model, "kind", "encoder or kind=decoder")
-    name = str(declared).lower().replace("_", "-").replace("encoderdecoder", "encoder-decoder")
-    if name not in _KINDS:
-        raise UsageError(f"kind can't be {name!r}. {suggest(name, _KINDS)}")
-    if _KINDS[name] not in ([evident] if evident else [Encoder, Decoder]):
-        usual = {Decoder: "a decoder", EncoderDecoder: "an encoder-decoder", None: "one stack"}
-        path = model.graph.path
-        raise UsageError(f"kind is {name}, but {path} has the inputs of {usual[evident]}.")
-    return _KINDS[name]
+    usual = {Decoder: "a decoder", EncoderDecoder: "an encoder-decoder", None: "one stack"}
+    because = f"{model.graph.path} has the inputs of {usual[evident]}"
+    return declared_kind(declared, [evident] if evident else [Encoder, Decoder], because)
 
 
 def _configured_kind(model: OnnxModel, settings: Settings) -> type[Model] | None:
