@@ -46,6 +46,7 @@ def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, A
         yield {
             "checkpoint": checkpoint.name,
             "about": checkpoint.about,
+            "may_refuse": checkpoint.may_refuse,
             "file": file,
             "inputs": list(inputs),
             "tolerance": {output: _tolerances(each) for output, each in references.items()},

@@ -44,6 +44,10 @@ def extremes(context: ProbeContext[Port]) -> Finding:
     if suite.ordinary().outline.pooled:
         return skipped("It needs an output for each token. Check the model without its classifier.")
     first = compare(context, far_below_zero(suite))
+    if first.blind:
+        return inconclusive(
+            f"Rounding to {first.precision} could hide a lost head. Check a finer build."
+        )
     checkpoints = further(suite, first.precision)
     others, refusals = compare_all(context, checkpoints)
     comparisons = [first, *others]
@@ -67,6 +71,8 @@ def extremes(context: ProbeContext[Port]) -> Finding:
         f"Outputs are the reference's, up to {comparisons[0].precision} rounding, on rows of "
         f"up to {length} tokens with: {listed(comparisons)}."
     )
+    if cap := first.oracle.config.score_cap:
+        held += f" Those are scores before the cap, which holds them within {cap:g}."
     if pair is None:
         return skipped(f"{held} To try the mask, let `forward` take `keep`.")
     return passed(f"{held} Hidden tokens stay hidden.")

@@ -38,6 +38,7 @@ class Cause:
     fit_range: FitRange | None = None
     applies: Callable[[Any], object] = lambda _: True
     whole_model: bool = False  # whether it can't be confined to a stack or a layer
+    option: Callable[[Any], str] = lambda _: ""  # the key of config.json that it misreads, if any
 
     def __call__(self, value: Any = None, part: str | None = None, **scope: str) -> "Fault":
         return Fault(self, value, next(iter(self.parts)) if part is None else part, **scope)
@@ -84,7 +85,8 @@ class Fault:
         words = (
             self.cause.words if isinstance(self.cause.words, str) else self.cause.words(self.value)
         )
-        return words.format(value=self.value, where=where and f" in {where}", config=config)
+        words = words.format(value=self.value, where=where and f" in {where}", config=config)
+        return f"{words} (see `{key}`)" if (key := self.cause.option(config)) else words
 
 
 FaultSet = tuple[Fault, ...]

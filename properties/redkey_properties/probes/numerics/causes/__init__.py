@@ -3,7 +3,27 @@
 They are the diagnosis's candidates, and the catalogue plants them.
 """
 
-from redkey_properties.probes.numerics.causes import attention, norms, positions, wiring
+from redkey_properties.probes.numerics.causes import (
+    attention,
+    caps,
+    norms,
+    positions,
+    rotary,
+    routing,
+    windows,
+    wiring,
+)
 from redkey_properties.probes.numerics.causes.cause import CAUSES, altered
 
-__all__ = ["CAUSES", "altered", "attention", "norms", "positions", "wiring"]
+__all__ = [
+    "CAUSES",
+    "altered",
+    "attention",
+    "caps",
+    "norms",
+    "positions",
+    "rotary",
+    "routing",
+    "windows",
+    "wiring",
+]

@@ -1,7 +1,6 @@
 """Faults in the scale, the mask, the projections and the heads of attention."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
@@ -11,31 +10,39 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel
 from redkey_properties.probes.numerics.causes.cause import (
     cause,
+    configured,
     in_ops,
     in_parts,
+    key_of,
     overriding,
     renamed,
 )
+from redkey_properties.probes.numerics.causes.rotary import is_rotary
 from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_spec.configs.config import Config
 
 ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}
 ROLES = ("query", "key", "value")
 
-# For each wrong rule, its value from the width and the head width.
-_SCALES: dict[str, Callable[[int, float], float]] = {
-    "1 (no scaling)": lambda width, head_width: 1.0,
-    "1/sqrt(head width)": lambda width, head_width: head_width**-0.5,
-    "1/sqrt(width)": lambda width, head_width: width**-0.5,
-    "1/(head width)": lambda width, head_width: 1 / head_width,
-    "sqrt(head width)": lambda width, head_width: head_width**0.5,
+ASKED_SCALAR = "1/sqrt(`query_pre_attn_scalar`)"
+_EVEN_SHARE = "1/sqrt(width / heads)"
+_SCALES: dict[str, Callable[[Config], float]] = {
+    "1 (no scaling)": lambda _: 1.0,
+    "1/sqrt(head width)": lambda config: config.width_per_head**-0.5,
+    "1/sqrt(width)": lambda config: config.width**-0.5,
+    "1/(head width)": lambda config: 1 / config.width_per_head,
+    "sqrt(head width)": lambda config: config.width_per_head**0.5,
+    _EVEN_SHARE: lambda config: (config.width / config.heads) ** -0.5,
 }
 _FACTORS = FitRange([0.1, 0.7], np.geomspace(1 / 32, 8, 9).tolist())
 
 
 def _wrong_scales(config: Config) -> list[tuple[str, str]]:
     right = "1/sqrt(head width)" if config.scale_scores else "1 (no scaling)"
-    return [(right, rule) for rule in _SCALES if rule != right]
+    if config.score_width:
+        right = ASKED_SCALAR
+    redundant = (right,) if config.head_width and config.scale_scores else (right, _EVEN_SHARE)
+    return [(right, rule) for rule in _SCALES if rule not in redundant]
 
 
 @cause(
@@ -44,8 +51,7 @@ def _wrong_scales(config: Config) -> list[tuple[str, str]]:
     choices=_wrong_scales,
 )
 def scale_rule(model: AnyModel, at: At, rules: tuple[str, str]) -> AnyModel:
-    config = model.config
-    scale = _SCALES[rules[1]](config.width, config.attention_width / config.heads)
+    scale = _SCALES[rules[1]](model.config)
     return in_parts(model, at, score_scale=lambda _: scale)
 
 
@@ -70,9 +76,10 @@ def fixed_scale(model: AnyModel, at: At, scale: float) -> AnyModel:
 @cause(
     lambda on: f"the attention scale is {'' if on else 'not '}divided by the layer's number",
     choices=lambda config: [not config.scale_scores_by_layer],
+    option=key_of("scale_scores_by_layer"),
 )
 def scale_by_layer(model: AnyModel, at: At, on: bool) -> AnyModel:
-    return replace(model, config=replace(model.config, scale_scores_by_layer=on))
+    return configured(model, scale_scores_by_layer=on)
 
 
 @cause("the attention mask is not applied{where}", parts=ATTENTIONS)
@@ -118,13 +125,18 @@ def mask_set(model: AnyModel, at: At, constant: float) -> AnyModel:
     return in_ops(model, at, hide=lambda _, scores, visible: np.where(visible, scores, constant))
 
 
+def _may_group(config: Config) -> bool:
+    return is_rotary(config) or bool(config.key_heads)
+
+
 @cause(
     lambda order: (
         "Q, K and V are in the wrong order{where}: "
         f"they are read as {', '.join(role[0].upper() for role in order)}"
     ),
     parts=ATTENTIONS,
-    choices=lambda _: list(permutations(ROLES))[1:],
+    # Where heads may be grouped, only keys and values are alike in shape.
+    choices=lambda config: list(permutations(ROLES))[1 : 2 if _may_group(config) else None],
 )
 def role_order(model: AnyModel, at: At, order: tuple[str, ...]) -> AnyModel:
     return renamed(model, at, dict(zip(ROLES, order, strict=True)))
@@ -179,7 +191,8 @@ _COUNTS: dict[str, Callable[[int, int], int]] = {
 @cause(
     "the head split is wrong{where}: it makes {value[0]}",
     choices=lambda _: [(count, rescaled) for count in _COUNTS for rescaled in (True, False)],
-    applies=lambda config: config.layout.positions != "relative_bias",  # that has a column a head
+    # A relative bias has a column for each head, and groups and rotations have shapes too.
+    applies=lambda config: config.layout.positions == "table" and not config.key_heads,
 )
 def head_count(model: AnyModel, at: At, choice: tuple[str, bool]) -> AnyModel:
     config, (rule, rescaled) = model.config, choice
@@ -187,3 +200,24 @@ def head_count(model: AnyModel, at: At, choice: tuple[str, bool]) -> AnyModel:
     factor = (heads / config.heads) ** 0.5 if rescaled else 1
     model = in_ops(model, at, split_heads=lambda plain, x, _: plain(x, heads))
     return in_parts(model, at, score_scale=lambda plain: plain() * factor)
+
+
+# Each gives the key head that each query head reads, from the numbers of the latter.
+_GROUPINGS: dict[str, Callable[[Ids, int], Ids]] = {
+    "they are tiled (0, 1, 0, 1), but should be repeated (0, 0, 1, 1)": np.mod,
+    "every query head reads the first one": lambda heads, _: 0 * heads,
+    "a query head's number is divided by the number of groups, not by their size": (
+        lambda heads, groups: np.minimum(heads // groups, groups - 1)
+    ),
+}
+
+
+@cause(
+    "key and value heads are mapped to the wrong query heads{where}: {value}",
+    parts={"": "", "key": "the keys", "value": "the values"},
+    choices=lambda _: _GROUPINGS,
+    applies=lambda config: config.key_heads > 1,
+)
+def grouping(model: AnyModel, at: At, rule: str) -> AnyModel:
+    heads, groups = np.arange(model.config.heads), model.config.key_heads
+    return in_parts(model, at, head_groups=lambda _: _GROUPINGS[rule](heads, groups))

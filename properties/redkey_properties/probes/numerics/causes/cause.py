@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
 from redkey_properties.probes.numerics.faults import At, Cause, Fault
+from redkey_spec.configs.config import Config
+from redkey_spec.configs.dialects import DIALECTS
 
 T = TypeVar("T")
 Alter = Callable[[AnyModel, At, Any], AnyModel]
@@ -23,6 +25,11 @@ def cause(words: str | Callable[[Any], str], **details: Any) -> Callable[[Alter]
         return CAUSES[-1]
 
     return register
+
+
+def key_of(field: str) -> Callable[[Config], str]:
+    """What the family's config.json calls a field of `Config`."""
+    return lambda config: DIALECTS[config.family].keys.get(field, "")
 
 
 def altered(model: AnyModel, faults: Iterable[Fault]) -> AnyModel:
@@ -52,6 +59,10 @@ def in_parts(target: T, at: At, **changes: Callable[..., Any]) -> T:
         return change(partial(plain, name), *arguments) if at(name) else plain(name, *arguments)
 
     return overriding(target, **{key: partial(confined, item) for key, item in changes.items()})
+
+
+def configured(model: AnyModel, **changes: Any) -> AnyModel:
+    return replace(model, config=replace(model.config, **changes))
 
 
 def in_ops(model: AnyModel, at: At, **changes: Callable[..., Any]) -> AnyModel:

@@ -11,6 +11,7 @@ from redkey_properties.probes.numerics.causes.cause import (
     cause,
     in_ops,
     in_parts,
+    key_of,
     overriding,
 )
 from redkey_properties.probes.numerics.faults import At, FitRange
@@ -20,6 +21,12 @@ _SINGLE = {
     r"attention\.norm": "the self-attention norms",
     r"cross\.norm": "the cross-attention norms",
     r"feed_forward\.norm": "the feed-forward norms",
+    r"(query|key)\.norm": "the query and key norms",
+    r"query\.norm": "the query norms",
+    r"key\.norm": "the key norms",
+    "branch_norm": "the norms after each sub-layer",
+    r"attention\.branch_norm": "the norms after self-attention",
+    r"feed_forward\.branch_norm": "the norms after the feed-forward network",
     "embedding_norm": "the embedding norm",
     "final_norm": "the final norm",
     r"lm\.norm": "the head's norm",
@@ -53,7 +60,12 @@ def _epsilon_words(value: float) -> str:
     )
 
 
-@cause(_epsilon_words, parts=NORMS, fit_range=FitRange([2e-5], [0, *np.logspace(-10, -1, 10)]))
+@cause(
+    _epsilon_words,
+    parts=NORMS,
+    fit_range=FitRange([2e-5], [0, *np.logspace(-10, -1, 10)]),
+    option=key_of("epsilon"),
+)
 def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, bias, _: plain(x, gain, bias, value))
 
@@ -70,9 +82,8 @@ def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
 
 @cause("the norm's variance is unbiased{where}: it divides by width - 1, not by width", parts=NORMS)
 def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
-    share = 1 - 1 / model.config.width
-
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
+        share = 1 - 1 / x.shape[-1]
         return plain(x, gain * np.sqrt(share, dtype=x.dtype), bias, epsilon * share)
 
     return _in_norms(model, at, change)
@@ -110,6 +121,27 @@ def no_gain(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause("the norm multiplies by 1 + gain{where}, not by the gain")
 def gain_plus_one(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1 + gain, *rest))
+
+
+@cause(
+    "the norm multiplies by the stored weight{where}; this family's multiplies by 1 + weight",
+    parts=NORMS,
+    applies=lambda config: config.layout.gain_offset,
+)
+def no_gain_offset(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, gain - 1, *rest))
+
+
+@cause(
+    "queries and keys are normalised after their rotation{where}; it belongs before",
+    applies=lambda config: config.layout.query_key_norms,
+)
+def norm_after_rotation(model: AnyModel, at: At, _: None) -> AnyModel:
+    def rotate(plain: Any, name: str, *arguments: Any) -> Any:
+        turned = plain(name, *arguments)
+        return plain.__self__.norm(f"{name}.norm", turned) if at(name) else turned
+
+    return overriding(in_parts(model, at, head_norm=lambda _, heads: heads), rotate=rotate)
 
 
 @cause("the norm's bias is missing{where}", parts=NORMS, applies=_has_layer_norm)

@@ -12,6 +12,7 @@ from redkey_properties.probes.numerics.causes.cause import (
     cause,
     in_ops,
     in_weights,
+    key_of,
     overriding,
 )
 from redkey_properties.probes.numerics.faults import At
@@ -93,6 +94,7 @@ def bucket_direction(model: AnyModel, at: At, rule: str) -> AnyModel:
     "the checkpoint asks for {config.max_distance}",
     choices=lambda _: (32, 48, 64, 96, 100, 127, 128, 129, 256, 512, 1024),
     applies=_has_buckets,
+    option=key_of("max_distance"),
 )
 def bucket_reach(model: AnyModel, at: At, reach: int) -> AnyModel:
     if reach <= model.config.buckets // 2:

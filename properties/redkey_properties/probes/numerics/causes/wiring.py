@@ -10,14 +10,17 @@ from redkey_impl.models import AnyModel
 from redkey_impl.models.blocks import Transformer
 from redkey_properties.probes.numerics.causes.cause import (
     cause,
+    configured,
     in_ops,
     in_parts,
     in_weights,
+    key_of,
     overriding,
     renamed,
 )
 from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_properties.reference.rounding import Bfloat16, Float16
+from redkey_spec.configs.config import Config
 
 _FORMS = {
     "gelu": "erf GELU",
@@ -71,7 +74,7 @@ def transposed(model: AnyModel, at: At, _: None) -> AnyModel:
 
 _BIASED = {
     "": "every dense layer",
-    **{part: words for part, words in _SQUARE.items() if part != "key"},  # that one has no effect
+    **_SQUARE,
     "feed_forward": "the feed-forward network",
     "up": "the feed-forward network's first layer",
     "down": "the feed-forward network's second layer",
@@ -79,10 +82,19 @@ _BIASED = {
 }
 
 
-@cause("the bias is missing{where}", parts=_BIASED, applies=lambda c: c.layout.dense_biases)
+def _has_biases(config: Config) -> bool:
+    return config.has_bias("query") or config.has_bias("up")
+
+
+@cause("the bias is missing{where}", parts=_BIASED, applies=_has_biases)
 def no_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, linear=lambda plain, x, weight, _: plain(x, weight, None))
 
+
+# Only ever tried as a guess, with the option's key as its value: a search finds `no_bias`.
+biases_ignored = cause(
+    "`{value}` is ignored: the bias is missing{where}", parts=_BIASED, choices=lambda _: ()
+)(no_bias.alter)
 
 _ROUNDINGS = {"float16": Float16().round, "bfloat16": Bfloat16().round}
 
@@ -123,10 +135,11 @@ def last_layer_skipped(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause(
     "the decoder runs only as many layers as the encoder; the checkpoint gives it more",
     applies=lambda config: config.stacks.get("decoder", 0) > config.layers,
+    option=key_of("decoder_layers"),
 )
 def even_stacks(model: AnyModel, at: At, _: None) -> AnyModel:
     depth = min(model.config.stacks.values())
-    return replace(model, config=replace(model.config, decoder_layers=depth))
+    return configured(model, decoder_layers=depth)
 
 
 def _tokens_times(model: AnyModel, at: At, factor: float) -> AnyModel:
@@ -139,6 +152,7 @@ def _tokens_times(model: AnyModel, at: At, factor: float) -> AnyModel:
 @cause(
     lambda on: f"the token embeddings are {'' if on else 'not '}scaled by sqrt(width){{where}}",
     choices=lambda config: [not config.scale_embeddings],
+    option=key_of("scale_embeddings"),
 )
 def embedding_scale(model: AnyModel, at: At, on: bool) -> AnyModel:
     return _tokens_times(
@@ -177,9 +191,10 @@ def output_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
 @cause(
     "the head is tied to the token table; the checkpoint has an untied one of its own",
     applies=lambda config: not config.tied,
+    option=key_of("tied"),
 )
 def tied_head(model: AnyModel, at: At, _: None) -> AnyModel:
-    return replace(model, config=replace(model.config, tied=True))
+    return configured(model, tied=True)
 
 
 @cause(

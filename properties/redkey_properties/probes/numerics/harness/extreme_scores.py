@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.arrays import Weights
+from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.probes.numerics.harness.checkpoint import (
     DesignedCheckpoint,
@@ -22,6 +22,7 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
 from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
 from redkey_properties.probes.numerics.oracles.oracle import Arguments
+from redkey_spec.claims.numerics import rms
 from redkey_spec.configs.config import Config
 from redkey_spec.precision import PRECISIONS
 
@@ -31,9 +32,10 @@ PAST_THE_MASK = 80_000  # beyond the released code's -10,000 and float16's lowes
 
 _QUERY_OR_KEY = re.compile(r"\.(query|key)\.(weight|bias)$")
 _FAINT = 2**-24  # in place of 0, since a quantiser may divide by a column's largest weight
-_ACROSS_TILES = InputShape(
-    203, 197, rows=2
-)  # well past a tile of 128 keys, and ending inside any tile
+_FIRST = "decoder.0.attention"
+_DOMINANT = 2**7  # a feature so large that a head's norm hardly varies with the others
+# Well past a tile of 128 keys, and ending inside any tile.
+_ACROSS_TILES = InputShape(203, 197, rows=2)
 _ACROSS_LARGE_TILES = InputShape(283, 277, rows=2)  # likewise, past a tile of 256
 # How far a finite mask leaks would otherwise depend on which tiles a port skips.
 _ONE_TILE = InputShape(16, 16, rows=32)
@@ -61,9 +63,12 @@ def far_below_zero(suite: ReferenceSuite) -> ExtremeCheckpoint:
 
 def further(suite: ReferenceSuite, precision: str) -> list[ExtremeCheckpoint]:
     """The others that this precision can hold. The last has the scores that are furthest apart."""
+    config = suite.ordinary().oracle.config
+    # Where heads are normalised, their shared gain gives all of them scores of one size.
+    highs = [PAST_FLOAT64] if config.layout.query_key_norms else [PAST_FLOAT64, PAST_FLOAT32]
     checkpoints = [
         _equal(suite, "lower", [-PAST_FLOAT64], _ACROSS_TILES),
-        _equal(suite, "high", [PAST_FLOAT64, PAST_FLOAT32], _ACROSS_TILES),
+        _equal(suite, "high", highs, _ACROSS_TILES),
     ]
     if not PRECISIONS[precision].shared_scales:  # one large number would coarsen all the others
         shifts = [-PAST_FLOAT32, PAST_FLOAT32]
@@ -71,7 +76,6 @@ def further(suite: ReferenceSuite, precision: str) -> list[ExtremeCheckpoint]:
         checkpoints.append(
             _design(suite, "shifted", about, partial(_shifted, shifts), PAST_FLOAT32)
         )
-    config = checkpoints[0].oracle.config
     if len(config.stacks) == 2 and not config.layout.dense_biases:
         # No bias can add to these cross-attention scores, but equal keys make them equal.
         about, spread = "equal cross-attention scores of about 500", partial(_spread, 2**4, "cross")
@@ -92,12 +96,15 @@ def _equal(
     suite: ReferenceSuite, name: str, scores: Sequence[int], shape: InputShape
 ) -> ExtremeCheckpoint:
     def change(config: Config, weights: Weights) -> Weights:
+        if config.layout.positions == "rotary":
+            return _with_equal_values(_shifted(scores, config, weights))
         # What all tokens share survives a mean over many, so a head that is lost shows.
         tokens = round_to_bfloat16(weights["tokens"] + weights["tokens"][-1])
         level = scaled(weights, {r"\.key\.weight|relative_bias": _FAINT})
         return _shifted(scores, config, {**level, "tokens": tokens})
 
-    about = f"all scores at {' or '.join(f'{score:,}' for score in scores)}"
+    nearly = "near" if suite.ordinary().oracle.config.layout.positions == "rotary" else "at"
+    about = f"all scores {nearly} {' or '.join(f'{score:,}' for score in scores)}"
     return _design(suite, name, about, change, max(map(abs, scores)), shape)
 
 
@@ -124,7 +131,9 @@ def _design(
 def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights:
     """Add a number to all the scores of each head. The heads take the numbers in turn."""
     by_head = np.resize(np.array(shifts, np.float32), config.heads)
-    head_width = config.attention_width // config.heads
+    if config.layout.positions == "rotary":
+        return _shifted_despite_rotation(by_head, config, weights)
+    head_width = config.width_per_head
     # The first feature of each head is made constant, in queries and in keys.
     products = by_head * (head_width**0.5 if config.scale_scores else 1)
     key = 2 ** np.round(np.log2(abs(products)) / 2)
@@ -137,6 +146,42 @@ def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights
             first = weight[..., ::head_width]
             first[:] = constants[found[1]] if found[2] == "bias" else first * _FAINT
     return result
+
+
+def _shifted_despite_rotation(by_head: Array, config: Config, weights: Weights) -> Weights:
+    """The same in the first layer of a model that has no biases, and that turns its features.
+
+    All tokens get one length and one last feature, which then serves as a bias after the norm.
+    It feeds the feature of each head that turns most slowly, which hardly turns within a row.
+    """
+    result = {name: weight.copy() for name, weight in weights.items()}
+    tokens = result["tokens"][:, config.experts % config.width :]  # but for those that routers read
+    tokens[:] = np.copysign(round_to_bfloat16(abs(tokens).mean()), tokens)
+    tokens[:, -1] = abs(tokens[:, -1])
+    gain = weights[f"{_FIRST}.norm.gain"][-1] + config.layout.gain_offset
+    constant = gain * tokens[0, -1] / rms(result["tokens"])
+
+    head_width, slowest = config.width_per_head, config.rotary_width // 2 - 1
+    products = by_head * (config.score_width or head_width) ** 0.5
+    key = np.sqrt(abs(products).max(keepdims=True))
+    for role, wanted in (("query", products / key), ("key", key)):
+        if config.layout.query_key_norms:  # which leave only the sign, so the gain gives the size
+            gains = result[f"{_FIRST}.{role}.norm.gain"]
+            gains *= _DOMINANT
+            gains[slowest] = abs(wanted).max()
+            gains[:] = round_to_bfloat16(gains / head_width**0.5)
+            wanted = np.sign(wanted) * _DOMINANT
+        columns = result[f"{_FIRST}.{role}.weight"][:, slowest::head_width]  # [D, heads]
+        columns *= _FAINT
+        columns[-1] = round_to_bfloat16(wanted / constant)
+    return result
+
+
+def _with_equal_values(weights: Weights) -> Weights:
+    """Rounding makes turned scores unequal. With equal values, only a lost head shows."""
+    value = weights[f"{_FIRST}.value.weight"] * np.float32(_FAINT)  # [D, G * W]
+    value[-1] = np.sign(value[-1])
+    return {**weights, f"{_FIRST}.value.weight": value}
 
 
 def _spread(factor: float, attentions: str, config: Config, weights: Weights) -> Weights:

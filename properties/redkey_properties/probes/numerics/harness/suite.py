@@ -1,6 +1,5 @@
 """The checkpoints for a port of one of the reference's families."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,25 +9,31 @@ import numpy as np
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import designed_weights
-from redkey_properties.probes.numerics.causes import norms, wiring
-from redkey_properties.probes.numerics.faults import FaultSet
 from redkey_properties.probes.numerics.harness import scales
+from redkey_properties.probes.numerics.harness.blocks import SMALL_BLOCK, block_of, in_blocks
 from redkey_properties.probes.numerics.harness.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
 )
+from redkey_properties.probes.numerics.harness.reference_options import Changes, options_of
 from redkey_properties.probes.numerics.oracles.oracle import Outline
 from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
 from redkey_spec.configs.config import Config
-from redkey_spec.configs.presets import tiny
+from redkey_spec.configs.presets import GEMMA2, tiny
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.port import with_task
 
-Changes = dict[str, Any]  # to the fields of a tiny configuration
-
 _USUAL = InputShape()
 _PAST_THE_BUCKETS = InputShape(140, 150)
+# A tiny model has these options moved. Here each is as published, and is moved in a checkpoint of
+# its own, so that a port that ignores several is told of each.
+_PUBLISHED: dict[str, Changes] = {
+    "mistral": {"window": 0},
+    "gemma2": {
+        name: getattr(GEMMA2, name) for name in ("window", "score_width", "score_cap", "logit_cap")
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class ReferenceSuite(CheckpointSuite):
     size: Config | None = None  # if the port takes only one
     folder: Path | None = None  # of the only checkpoint that the port takes
     task: str = "lm"
+    precision: str | None = None  # if the port declares one
 
     def outline(self) -> Outline:
         return replace(self, folder=None).ordinary().outline
@@ -62,6 +68,13 @@ class ReferenceSuite(CheckpointSuite):
         longest = 1100 if self.thorough else 280
         long: Changes = {"layers": 1, "heads": 2, "width": 24, "max_length": longest + 20}
         deep: Changes = {"layers": 3, "heads": 3, "width": 48, "vocab_size": 67}
+        about, scale = "faint embeddings", scales.faint_embeddings
+        config = ordinary.oracle.config
+        if config.layout.positions == "rotary":  # the groups' size is not their number
+            deep |= {"heads": 6, "key_heads": 2, "width": 96, "inner_width": 64}
+            long |= {"width": 32, "head_width": 32 if config.head_width else 0}
+        if config.experts:  # its routers read the embeddings
+            about, scale = "a deep stack", scales.unchanged
         sharp = self.design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
         return [
             self.design("shallow", "a shallow stack", InputShape(16, 21, bare=True), layers=1),
@@ -69,76 +82,47 @@ class ReferenceSuite(CheckpointSuite):
             faint,
             self.design("huge", "huge activations", _USUAL, scales.huge_activations),
             self.design("fine", "full-precision weights", _USUAL, scales.every_bit, layers=1),
-            self.design("deep", "faint embeddings", _USUAL, scales.faint_embeddings, **deep),
+            self.design("deep", about, _USUAL, scale, **deep),
             replace(sharp, noise_factor=8),  # near-ties between scores magnify rounding, by luck
             self.design("long", "long rows", InputShape(longest, longest - 10, bare=True), **long),
         ]
 
     def options(self) -> list[DesignedCheckpoint]:
-        base = tiny(self.family)
-        changes: dict[str, tuple[str, Changes]] = {
-            "epsilon": ("an epsilon of 0.001", {"epsilon": 1e-3})
-        }
-        if base.tied:
-            changes["untied"] = "an untied head", {"tied": False, "scale_output": False}
-        if len(base.stacks) == 2:
-            changes["uneven"] = "a decoder deeper than its encoder", {"decoder_layers": 2}
-        if base.family == "t5":
-            changes["head-width"] = "a head width that is not width / heads", {"head_width": 12}
-        if base.layout.positions == "relative_bias":
-            changes["buckets"] = "16 buckets up to 48", {"buckets": 16, "max_distance": 48}
-        if base.family == "t5" and not base.gated:
-            gated = {"gated": True, "activation": "gelu_tanh", "tied": False, "scale_output": False}
-            changes["gated"] = "T5 v1.1's gated GELU and untied head", gated
-        if base.family == "bart":
-            del changes["epsilon"]  # its config.json has no key for one
-        if self.thorough:
-            changes |= _rare_options(base)
+        base, shape = self._config(), InputShape(40, 40)
         shallow: Changes = {"layers": 1}
-        full = InputShape(base.max_length, base.max_length)
-        ignored: dict[str, FaultSet] = {
-            "epsilon": (norms.epsilon(base.epsilon),),
-            "untied": (wiring.tied_head(),),
-        }
-        return [
-            *(
-                replace(
-                    self.design(name, about, InputShape(40, 40), **(shallow | change)),
-                    ignored=ignored.get(name, ()),
-                )
-                for name, (about, change) in changes.items()
-            ),
-            self.design("full", "a row at the longest length", full, **shallow),
+        moved = [
+            replace(
+                self.design(each.name, each.about, shape, each.scale, **shallow | each.changes),
+                ignored=(each.ignored,) if each.ignored else (),
+                may_refuse=each.may_refuse,
+            )
+            for each in options_of(base, self.thorough)
         ]
+        full = InputShape(base.max_length, base.max_length)
+        return [*moved, self.design("full", "a row at the longest length", full, **shallow)]
 
     def design(
         self,
         name: str,
         about: str,
         shape: InputShape = _USUAL,
-        scale: Callable[[Config, Weights], Weights] = lambda _, weights: weights,
+        scale: scales.Scale = scales.unchanged,
         **changes: Any,
     ) -> DesignedCheckpoint:
-        config = self.size or with_task(tiny(self.family, **changes), self.task)
+        config = self.size or self._config(**changes)
         # A stream for each name, so that one more checkpoint changes none of the others.
         seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
 
         def weights() -> Weights:
-            return scale(config, designed_weights(config, seed, embeddings=0.5))
+            # Where the family always scales its embeddings, they would outweigh all the rest.
+            gain = config.width**0.5 if tiny(self.family).scale_embeddings else 1
+            drawn = designed_weights(config, seed, embeddings=0.5 / gain)
+            return scale(config, scales.without_near_ties(config, drawn))
 
         return DesignedCheckpoint(name, about, ReferenceOracle(config, weights), seed, shape)
 
-
-def _rare_options(base: Config) -> dict[str, tuple[str, Changes]]:
-    """What transformers allows, but no checkpoint of the family's authors uses."""
-    other = "gelu" if base.activation == "relu" else "relu"
-    options: dict[str, tuple[str, Changes]] = {
-        "activation": (f"{other} as its activation", {"activation": other})
-    }
-    if base.family != "gpt1":
-        options["inner-width"] = "a narrow feed-forward network", {"inner_width": 40}
-    if base.family == "gpt2":
-        options["by-layer"] = "scores scaled by layer", {"layers": 2, "scale_scores_by_layer": True}
-    if base.family == "bart":
-        options["scaled"] = "scaled embeddings", {"scale_embeddings": True}
-    return options
+    def _config(self, **changes: Any) -> Config:
+        config = tiny(self.family, **_PUBLISHED.get(self.family, {}) | changes)
+        # Today's decoders are seldom run but in a block format, whatever their port declares.
+        least = SMALL_BLOCK if config.layout.positions == "rotary" else 1
+        return with_task(in_blocks(config, max(block_of(self.precision), least)), self.task)

@@ -14,7 +14,14 @@ from redkey_impl.arrays import Array, Ids, Weights
 from redkey_impl.models import AnyModel, Bert, TextToText, build
 from redkey_impl.ops import Ops
 from redkey_impl.weights import shapes
-from redkey_properties.probes.numerics.causes import CAUSES, altered, attention, norms, wiring
+from redkey_properties.probes.numerics.causes import (
+    CAUSES,
+    altered,
+    attention,
+    norms,
+    rotary,
+    wiring,
+)
 from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.probes.numerics.faults import Cause, Fault
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline, real_tokens
@@ -59,6 +66,8 @@ class ReferenceOracle(Oracle):
             "positions": config.layout.positions != "relative_bias",
             "segments": config.segments > 1,
         }
+        endings = map(config.token, (config.eos_id, *config.other_eos_ids))
+        windowed = all(config.windows) and config.window < config.max_length
         return Outline(
             stacks=config.stacks,
             vocab_size=config.vocab_size,
@@ -72,7 +81,9 @@ class ReferenceOracle(Oracle):
             routed=bool(config.experts),
             pad_id=config.token(config.pad_id),
             start_id=config.token(config.start_id),
-            special_ids=[i for i in [config.token(config.eos_id)] if i is not None],
+            special_ids=[i for i in endings if i is not None],
+            # One layer that reads the whole past is enough to reach any token.
+            reach={"window": config.window} if windowed else {},
         )
 
     def outputs(
@@ -105,7 +116,10 @@ class ReferenceOracle(Oracle):
         }
         if other := {"gelu": "gelu_tanh", "gelu_tanh": "gelu"}.get(config.activation):
             faults["the other form of GELU"] = wiring.activation((config.activation, other))
-        return faults | {"an attention scale that is 30% off": attention.scale_factor(0.7)}
+        faults["an attention scale that is 30% off"] = attention.scale_factor(0.7)
+        if config.layout.positions == "rotary":
+            faults["a rotary base 10 times too large"] = rotary.base(10 * config.rotary_base)
+        return faults
 
     def with_weights(self, change: Callable[[Weights], Weights]) -> Self:
         return type(self)(self.config, lambda: change(self._model.weights))
@@ -137,6 +151,6 @@ def _published_keys(config: Config) -> dict[str, Any]:
         "t5": ("dropout_rate",),
         "bart": ("dropout", "attention_dropout", "activation_dropout"),
         **dict.fromkeys(("gpt1", "gpt2"), ("embd_pdrop", "attn_pdrop", "resid_pdrop")),
-    }.get(config.family, ())
+    }.get(config.family, ("attention_dropout",))
     keys = dict.fromkeys(dropouts, 0.1) | {"is_encoder_decoder": len(config.stacks) == 2}
     return keys | ({"n_ctx": config.max_length} if config.family.startswith("gpt") else {})

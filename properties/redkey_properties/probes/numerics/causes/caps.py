@@ -1,0 +1,57 @@
+"""Faults in the soft caps on attention scores and on logits."""
+
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.models import AnyModel
+from redkey_properties.probes.numerics.causes.cause import cause, in_parts, key_of, overriding
+from redkey_properties.probes.numerics.faults import At, FitRange
+
+_CAPS = FitRange([3, 80], [*np.geomspace(0.25, 256, 11), 30, 50])
+_ON_SCORES: dict[str, Any] = {"applies": lambda c: c.score_cap, "option": key_of("score_cap")}
+_ON_LOGITS: dict[str, Any] = {
+    "applies": lambda config: config.logit_cap,
+    "option": key_of("logit_cap"),
+    "whole_model": True,
+}
+
+
+def _capped(model: AnyModel, at: At, logits: bool, cap: float) -> AnyModel:
+    return in_parts(model, lambda name: (name == "lm") == logits and at(name), cap=lambda _: cap)
+
+
+@cause("the cap on attention scores is ignored{where}", **_ON_SCORES)
+def no_score_cap(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _capped(model, at, False, 0)
+
+
+@cause(
+    "the cap on attention scores is {value:g}{where}; the checkpoint asks for {config.score_cap:g}",
+    fit_range=_CAPS,
+    **_ON_SCORES,
+)
+def score_cap(model: AnyModel, at: At, cap: float) -> AnyModel:
+    return _capped(model, at, False, cap)
+
+
+@cause("attention scores are capped before they are scaled{where}, not after", **_ON_SCORES)
+def cap_before_scale(model: AnyModel, at: At, _: None) -> AnyModel:
+    def cap(plain: Any, name: str) -> Any:
+        return plain(name) * (plain.__self__.score_scale(name) if name != "lm" and at(name) else 1)
+
+    return overriding(model, cap=cap)
+
+
+@cause("the cap on the logits is ignored", **_ON_LOGITS)
+def no_logit_cap(model: AnyModel, at: At, _: None) -> AnyModel:
+    return _capped(model, at, True, 0)
+
+
+@cause(
+    "the cap on the logits is {value:g}; the checkpoint asks for {config.logit_cap:g}",
+    fit_range=_CAPS,
+    **_ON_LOGITS,
+)
+def logit_cap(model: AnyModel, at: At, cap: float) -> AnyModel:
+    return _capped(model, at, True, cap)
