@@ -127,7 +127,7 @@ def test_a_file_conforms(path, architecture, kind, precision, claims):
 
 @pytest.mark.parametrize(
     ("matrices", "precision"),
-    [("F16", "float16"), ("BF16", "bfloat16"), ("Q8_0", "int8"), ("Q4_0", "int4")],
+    [("F16", "float16"), ("BF16", "bfloat16"), ("Q8_0", "int8-rows"), ("Q4_0", "int4")],
 )
 def test_a_smaller_format_conforms(path, matrices, precision):
     subject = subject_of(write(path, matrices=matrices))

@@ -26,5 +26,6 @@ class Formats:
             return min(self.activations, default=None)  # bfloat16 is the coarser half
         if (bits := min(self.weight_bits)) < 4:
             return "int2"
-        whole = "int4" if bits < 8 else "int8"
-        return whole if self.activations else f"{whole}-weights"
+        if bits < 8:
+            return "int4" if self.activations else "int4-weights"
+        return "int8-rows" if self.activations else "int8-weights"

@@ -105,6 +105,13 @@ class QuantisedInBfloat16(QuantisedWeights, Bfloat16):
     """The same, with every result rounded too."""
 
 
+class Int8Rows(QuantisedWeights):
+    """Dynamic quantisation with one scale for each token's input, and for each row of weights."""
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        return super().linear(name, quantised(x, self.bits), weight, bias)
+
+
 def quantised(x: Array, bits: int) -> Array:
     """With one scale for each row of 8 bits, and for each block of a row of fewer."""
     in_blocks = bits < 8 and x.shape[-1] % _BLOCK == 0
@@ -130,6 +137,7 @@ EMULATIONS: dict[str, Callable[[], Ops]] = {
     "float16": Float16,
     "bfloat16": Bfloat16,
     "int8": Int8,
+    "int8-rows": partial(Int8Rows, 8),
     "int8-weights": partial(QuantisedWeights, 8),
     "int4-weights": partial(QuantisedWeights, 4),
     "int4": partial(QuantisedInBfloat16, 4),

@@ -57,7 +57,7 @@ def count_is_as_configured(context: ProbeContext[Model]) -> Finding:
     parts = Parts(expected, found.parts)
     if found.variant:
         return variant(found.variant, message, parts)
-    if subject.precision == "int8":
+    if (subject.precision or "").startswith("int"):
         if objection := beyond_quantising(config, tensors):
             return failed(message, parts, notes=[f"Quantising does not explain it: {objection}."])
         return inconclusive(f"{message} But quantising may hide matrices, and add scales.", parts)

@@ -33,8 +33,8 @@ from redkey_spec.subjects.base import Subject
 M = TypeVar("M", bound=AnyModel)
 Build = Callable[[str], Subject]
 
-# These claims treat int2 just as they treat int4.
-_FORMATS = [name for name, precision in PRECISIONS.items() if precision.coarse and name != "int2"]
+_AS_INT4 = ("int8-rows", "int2")  # these claims treat them just as they treat int4
+_FORMATS = [name for name, each in PRECISIONS.items() if each.coarse and name not in _AS_INT4]
 
 
 def in_every_format(breaks: str) -> Callable[[Build], Build]:
