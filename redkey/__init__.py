@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redkey import lab as lab
     from redkey import strategies as strategies
+    from redkey.adapters.ctranslate2_folder.subject import from_ctranslate2 as from_ctranslate2
     from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
     from redkey.adapters.data_helpers import row_by_row as row_by_row
+    from redkey.adapters.gguf_file.subject import from_gguf as from_gguf
     from redkey.adapters.hf.subject import from_transformers as from_transformers
     from redkey.adapters.onnx.subject import from_onnx as from_onnx
     from redkey.adapters.process.subject import from_process as from_process
@@ -39,7 +41,9 @@ if TYPE_CHECKING:
     from redkey_spec.subjects.port import Port as Port
 
 _HOMES = {
+    "redkey.adapters.ctranslate2_folder.subject": "from_ctranslate2",
     "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
+    "redkey.adapters.gguf_file.subject": "from_gguf",
     "redkey.adapters.hf.subject": "from_transformers",
     "redkey.adapters.onnx.subject": "from_onnx",
     "redkey.adapters.process.subject": "from_process",

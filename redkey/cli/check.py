@@ -23,8 +23,9 @@ def command(
         list[str] | None,
         typer.Argument(
             metavar="[TARGET]...",
-            help="file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx "
-            "or a file of batches. With none, the built-in reference.",
+            help="file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
+            "model.gguf, a CTranslate2 folder or a file of batches. "
+            "With none, the built-in reference.",
         ),
     ] = None,
     against: Annotated[

@@ -24,6 +24,8 @@ class Variable(NamedTuple):
 
 def read_model(path: Path) -> tuple[str, dict[str, Variable]]:
     """The name of its specification, such as TransformerSpec, and its variables by name."""
+    if not path.is_file():
+        raise UsageError(f"There is no file {path}.")
     try:
         with path.open("rb") as file:
             if (version := _number(file, "I")) < _FIRST_VERSION:

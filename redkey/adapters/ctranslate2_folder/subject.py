@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,9 @@ _DEFAULT_TOKENS = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "decoder_start":
 Variables = dict[str, Variable]
 
 
-def from_ctranslate2(folder: Path, /, **declared: Any) -> Model:
+def from_ctranslate2(folder: str | PathLike[str], /, **declared: Any) -> Model:
     """`declared` takes `kind` and the subject's keywords, and overrides what the files say."""
+    folder = Path(folder)
     specification, variables = read_model(folder / "model.bin")
     if specification not in _KINDS:
         raise UsageError(

@@ -1,5 +1,6 @@
 """A GGUF file as a subject. Its facts come from its header, and from declarations."""
 
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from redkey_spec.subjects.base import Implied
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 
-def from_gguf(path: Path, /, **declared: Any) -> Model:
+def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
     """`declared` takes `kind` and the subject's keywords, and overrides what the file says."""
-    header = Header(path)
-    weights = Weights(path)
+    path = Path(path)
+    header, weights = Header(path), Weights(path)
     kind = _kind(path, header, weights, declared.pop("kind", None))
     model = GgufModel(weights, causal=kind is not Encoder)
     vocab_size = declared.get("vocab_size", weights.vocab_size)
