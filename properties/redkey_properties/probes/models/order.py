@@ -28,6 +28,9 @@ from redkey_spec.subjects.models import Decoder, Encoder, Model
 _SHORT = 8  # tokens: in a longer row, one swap may be too small a part of what an output reads
 _CLEAR = 1000  # roundings: beside swaps with such an effect, one without any is no faint one
 _ROWS = 8  # in each of the draws that must all show exactly no effect
+# A float32 product may round a row otherwise for its place in the matrix. Over a coarse format's
+# rounding, `_TIPPED` is the share of outputs in which that tips some number by a whole step.
+_BY_PLACE, _TIPPED = 16 * 2**-24, 1000 * 2**-24
 # `order_at_distance` is at most 1 without positions, and 2 to 20 with relative ones.
 _MASK_ALONE, _DISTANCES = 1.2, 1.4
 
@@ -123,9 +126,13 @@ def _copies_are_alike(runner: ModelRunner) -> Finding | None:
         inputs.ids[:, -1], inputs.segments[:] = inputs.ids[:, 0], 0
         return inputs
 
-    outputs = (runner.run(with_copy(draw)) for draw in range(runner.patience // 2))
-    if any(runner.gap(drawn[:, 0], drawn[:, -1]).any() for drawn in outputs):
-        return None
+    draws, differing = runner.patience // 2, 0
+    tipped = _TIPPED / runner.precision.rounding if runner.precision.coarse else 0
+    for draw in range(draws):
+        outputs = runner.run(with_copy(draw))
+        differing += (runner.gap(outputs[:, 0], outputs[:, -1]) > _BY_PLACE).sum()
+        if differing > tipped * draws * _ROWS:
+            return None
     message = "The encoder gives one output for a token at the start of a row and at its end."
     return _order_blind(runner, message, show(with_copy(0).part([0]), marked=(0, case.length - 1)))
 

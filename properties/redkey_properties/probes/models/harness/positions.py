@@ -13,6 +13,7 @@ from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import SearchSpace
 from redkey_spec.inputs import Floats, Ids, ModelInputs
+from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.models import Model
 
 _LONG = 32  # tokens: enough that any one of them is a small part of what an output reads
@@ -50,7 +51,8 @@ def against_running_positions(context: ProbeContext[Model]) -> str:
     if length > 2:  # one token as a document of its own, in the second slot and in the last
         early = runner.run(replace(row, documents=slots.clip(0, 2)))[:, 1]
         late = split_at(length - 1, row.ids[:, [0] * (length - 1) + [1]])[:, -1]
-        if not _differ(runner, early, late):
+        same = np.median(runner.gap(early, late)) <= PRECISIONS["float32"].floor
+        if same or not _differ(runner, early, late):  # products may round by slot
             return "a later document gives the same outputs in any slot."
 
     # With only its first token split off, a row keeps its positions and nearly all its context.
