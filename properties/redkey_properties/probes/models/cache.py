@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, Stop, failed
+from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.models.harness import noise
 from redkey_properties.probes.models.harness.agreement import TwoRoutes, check_agreement
@@ -18,7 +18,14 @@ from redkey_properties.probes.models.harness.evidence import show
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import SearchSpace, wide_cases
 from redkey_properties.probes.models.harness.stale_cache import keyed_on_ids, keyed_on_start
-from redkey_properties.probes.models.harness.stepping import stepped
+from redkey_properties.probes.models.harness.stepping import (
+    being_written,
+    build_text,
+    feed,
+    shortest_prompt,
+    stepped,
+    stepping_sides,
+)
 from redkey_spec.claims import cache, causal
 from redkey_spec.inputs import Floats, Ids, ModelInputs
 from redkey_spec.relations import Same
@@ -26,56 +33,13 @@ from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Writer
 
 
-def _takes_whole_keep(context: ProbeContext[Writer]) -> bool:
-    """`keep` covers all tokens so far, unless `step` only accepts that of its new tokens."""
-    runner = ModelRunner(context)
-    inputs = runner.build_inputs(replace(runner.small_case(5), optional=("keep",)))
-    for whole in (True, False) if context.subject.accepts("step", "keep") else ():
-        try:
-            stepped(runner, inputs, [inputs.ids.shape[1] // 2], whole)
-        except Stop:
-            continue
-        return whole
-    return True
-
-
-def _sides(runner: ModelRunner) -> list[str]:
-    told = runner.model.accepts("step", "source_keep" if runner.has_source else "keep")
-    return runner.writing_sides if told else []
-
-
 def _space(runner: ModelRunner, weight: float, longest: bool) -> SearchSpace:
     prefixes = (False, runner.accepts("prefix") and runner.model.accepts("step", "prefix"))
-    paddings = ("none", *_sides(runner))
+    paddings = ("none", *stepping_sides(runner))
     space = SearchSpace(paddings, prefixes=prefixes, budget_weight=weight, try_longest=longest)
     if switch := runner.context.finding(causal.no_length).smallest:  # the steps must cross it
         return replace(space, always_try=(runner.small_case(switch.length + 2),))
     return space
-
-
-def _build_text(runner: ModelRunner, case: InputCase) -> ModelInputs:
-    return _being_written(runner, runner.build_inputs(case))
-
-
-def _being_written(runner: ModelRunner, inputs: ModelInputs) -> ModelInputs:
-    if runner.has_source:  # the target is being written, so it has no padding
-        keep, slots = np.ones_like(inputs.keep), np.indices(inputs.ids.shape)[1]
-        ids = runner.vary(inputs, runner.generator(Stream.TARGET), ids=~inputs.keep).ids
-        inputs = replace(inputs, ids=ids, keep=keep, positions=slots)
-    return (
-        inputs
-        if runner.model.accepts("step", "segments")
-        else replace(inputs, segments=inputs.ids * 0)
-    )
-
-
-def _feed(runner: ModelRunner, inputs: ModelInputs, starts: list[int]) -> Floats:
-    return stepped(runner, inputs, starts, runner.context.cached(_takes_whole_keep))
-
-
-def _shortest_prompt(inputs: ModelInputs) -> int:
-    """The first chunk holds a real token of every row, and all of a two-way prefix."""
-    return max(int(inputs.keep.argmax(axis=1).max()) + 1, inputs.prefix)
 
 
 def _two_routes(
@@ -121,7 +85,7 @@ def _cause(
     def same(one: Floats, other: Floats) -> bool:
         return noise.tolerated(runner, runner.gap(one, other).max())
 
-    steps = partial(_feed, runner)
+    steps = partial(feed, runner)
     if not starts or not noise.tolerated(runner, gaps[:, : starts[0]].max()):
         return "Already the first chunk differs, before anything is cached."
     slots, start = np.arange(inputs.ids.shape[1]), starts[-1]
@@ -135,7 +99,7 @@ def _cause(
     if not runner.first_free and same(cached[:, start:], runner.run(alone)):
         return "Likely cause: the cache is not read; a step equals its token alone."
     # After one cached token, restarting is being one too low. So a longer text must agree too.
-    text = replace(_build_text(runner, runner.small_case(5)), optional=inputs.optional)
+    text = replace(build_text(runner, runner.small_case(5)), optional=inputs.optional)
     singles = list(range(1, text.ids.shape[1]))
     for words, mistake in _WRONG_POSITIONS.items() if runner.accepts("positions") else ():
         told = (_told(runner, *case, mistake) for case in ((inputs, starts[0]), (text, 1)))
@@ -157,16 +121,16 @@ def fresh(context: ProbeContext[Writer]) -> Finding:
     runner = ModelRunner(context)
 
     def at_once(inputs: ModelInputs) -> Floats:
-        return stepped(runner, _being_written(runner, inputs), [])
+        return stepped(runner, being_written(runner, inputs), [])
 
     def last_apart(inputs: ModelInputs) -> Floats:
-        return _feed(runner, inputs, [inputs.ids.shape[1] - 1])
+        return feed(runner, inputs, [inputs.ids.shape[1] - 1])
 
     def test(case: InputCase) -> Finding | None:
-        text, other = _build_text(runner, case), _build_text(runner, case.redrawn(1))
-        wider = _build_text(runner, replace(case, rows=case.rows + 1))
+        text, other = build_text(runner, case), build_text(runner, case.redrawn(1))
+        wider = build_text(runner, replace(case, rows=case.rows + 1))
         # A stale state may be replaced only when the shape changes, so that comes before `other`.
-        same = cache.fresh(partial(_feed, runner), text, [wider, other])
+        same = cache.fresh(partial(feed, runner), text, [wider, other])
         moved = runner.gap(same.one, same.other).max()
         if noise.tolerated(runner, moved):
             return None
@@ -174,7 +138,7 @@ def fresh(context: ProbeContext[Writer]) -> Finding:
         return failed(message, show(text))
 
     finding = find_counterexample(runner, SearchSpace(shortest=2, up_to=8, budget_weight=0.5), test)
-    finding = finding.unless(lambda: keyed_on_ids(runner, at_once, _sides(runner)))
+    finding = finding.unless(lambda: keyed_on_ids(runner, at_once, stepping_sides(runner)))
     return finding.unless(lambda: keyed_on_start(runner, last_apart))
 
 
@@ -183,13 +147,13 @@ def steps(context: ProbeContext[Writer]) -> Finding:
     runner = ModelRunner(context)
 
     def compare(case: InputCase) -> TwoRoutes:
-        inputs = _build_text(runner, case)
+        inputs = build_text(runner, case)
         affordable = max(runner.rounds(replace(case, length=1, source=0)), 4)
         prompt = 1 if case.layout % 2 else case.length // 2
-        prompt = max(prompt, _shortest_prompt(inputs), case.length - affordable)
+        prompt = max(prompt, shortest_prompt(inputs), case.length - affordable)
         starts = list(range(prompt, case.length))
         forward = partial(_full_pass, runner, starts=starts)
-        same = cache.steps(forward, partial(_feed, runner), inputs, prompt)
+        same = cache.steps(forward, partial(feed, runner), inputs, prompt)
         return _two_routes(runner, inputs, starts, same)
 
     space = _space(runner, 2.5, True)
@@ -204,11 +168,11 @@ def _unread_cache(runner: ModelRunner) -> Finding | None:
     """Coarse rounding can cover a small difference, but not that the cache counts for nothing."""
     moves_forward = 0
     for draw in range(runner.patience // 4):
-        before = _build_text(runner, runner.small_case(runner.first_free + 2, draw=draw))
+        before = build_text(runner, runner.small_case(runner.first_free + 2, draw=draw))
         last = before.ids.shape[1] - 1
         after = runner.vary(before, runner.generator(Stream.CAUSE, draw), before.slots == last - 1)
         both = before.above(after)  # in one batch, for a model whose rows share their scales
-        first, second = _feed(runner, both, [last])[:, last]
+        first, second = feed(runner, both, [last])[:, last]
         if runner.gap(first, second):
             return None
         moved = runner.gap(*runner.run_both(before, after))[0, last]
@@ -224,12 +188,12 @@ def chunks(context: ProbeContext[Writer]) -> Finding:
     runner = ModelRunner(context)
 
     def compare(case: InputCase) -> TwoRoutes:
-        inputs, rng = _build_text(runner, case), runner.generator(Stream.CHUNKS, case.layout)
+        inputs, rng = build_text(runner, case), runner.generator(Stream.CHUNKS, case.layout)
         # The last chunk has several tokens if it can: that is the case that kernels get wrong.
-        slots = np.arange(_shortest_prompt(inputs), case.length - 1)
+        slots = np.arange(shortest_prompt(inputs), case.length - 1)
         starts = sorted(rng.permutation(slots)[: rng.integers(1, 4)].tolist())
         forward = partial(_full_pass, runner, starts=starts)
-        same = cache.chunks(forward, partial(_feed, runner), inputs, starts)
+        same = cache.chunks(forward, partial(feed, runner), inputs, starts)
         return _two_routes(runner, inputs, starts, same)
 
     space = replace(_space(runner, 1.5, runner.small), shortest=3)

@@ -284,7 +284,7 @@ def _first_look(context: ProbeContext[Model], function: str) -> OutputProfile:
     banned = pinned & (outputs[0, 0] < -_BAN * abs(usable[:, ~pinned]).max(initial=0))
     banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
     usable[:, banned] = 0
-    declared = context.subject.precision or _precision_of(frameworks.dtype_name(returned), usable)
+    declared = context.subject.precision or precision_of(frameworks.dtype_name(returned), usable)
     scale = float(np.median(_rms(usable))) or 1.0
     ban = outputs[0, 0, banned] / 2
     return OutputProfile(
@@ -292,7 +292,7 @@ def _first_look(context: ProbeContext[Model], function: str) -> OutputProfile:
     )
 
 
-def _precision_of(dtype: str, outputs: Floats) -> str:
+def precision_of(dtype: str, outputs: Floats) -> str:
     """The output's dtype, or the shorter one that it was evidently widened from."""
     mantissas = np.unique(np.frexp(outputs)[0])
     if len(mantissas) > _FEWEST_MANTISSAS and (outputs % 1).any():

@@ -1,13 +1,17 @@
 """Feeding a text to `step`, one chunk after another."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 
+from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.probes.models.harness.cases import InputCase, Stream
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.outputs import read_outputs
 from redkey_spec.inputs import Floats, ModelInputs
+from redkey_spec.subjects.models import Model
 
 
 def stepped(
@@ -28,3 +32,48 @@ def stepped(
     if len({piece.shape[2] for piece in pieces}) > 1:
         raise Stop(failed("step's outputs change their width from one call to the next."))
     return runner.cleaned(np.concatenate(pieces, axis=1), inputs)
+
+
+def build_text(runner: ModelRunner, case: InputCase) -> ModelInputs:
+    return being_written(runner, runner.build_inputs(case))
+
+
+def being_written(runner: ModelRunner, inputs: ModelInputs) -> ModelInputs:
+    if runner.has_source:  # the target is being written, so it has no padding
+        keep, slots = np.ones_like(inputs.keep), np.indices(inputs.ids.shape)[1]
+        ids = runner.vary(inputs, runner.generator(Stream.TARGET), ids=~inputs.keep).ids
+        inputs = replace(inputs, ids=ids, keep=keep, positions=slots)
+    return (
+        inputs
+        if runner.model.accepts("step", "segments")
+        else replace(inputs, segments=inputs.ids * 0)
+    )
+
+
+def feed(runner: ModelRunner, inputs: ModelInputs, starts: list[int]) -> Floats:
+    """`stepped`, with `keep` in the form that this model takes."""
+    return stepped(runner, inputs, starts, runner.context.cached(_takes_whole_keep))
+
+
+def shortest_prompt(inputs: ModelInputs) -> int:
+    """The first chunk holds a real token of every row, and all of a two-way prefix."""
+    return max(int(inputs.keep.argmax(axis=1).max()) + 1, inputs.prefix)
+
+
+def _takes_whole_keep(context: ProbeContext[Model]) -> bool:
+    """`keep` covers all tokens so far, unless `step` only accepts that of its new tokens."""
+    runner = ModelRunner(context)
+    inputs = runner.build_inputs(replace(runner.small_case(5), optional=("keep",)))
+    for whole in (True, False) if context.subject.accepts("step", "keep") else ():
+        try:
+            stepped(runner, inputs, [inputs.ids.shape[1] // 2], whole)
+        except Stop:
+            continue
+        return whole
+    return True
+
+
+def stepping_sides(runner: ModelRunner) -> list[str]:
+    """The kinds of padding that `step` can be told about."""
+    told = runner.model.accepts("step", "source_keep" if runner.has_source else "keep")
+    return runner.writing_sides if told else []

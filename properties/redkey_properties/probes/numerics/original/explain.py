@@ -1,58 +1,58 @@
 """What a departure from the original amounts to, where it starts, and what causes it."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.special import log_softmax
 
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.numerics.diagnosis.search import diagnose
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.probes.numerics.harness.comparison import compare_loaded
+from redkey_properties.probes.numerics.original.departures import DepartureTester
 from redkey_properties.probes.numerics.original.noise import Noise
 from redkey_properties.probes.numerics.original.pair import Sample
+from redkey_properties.probes.numerics.original.tally import MOST_TOKENS, Predictions
 from redkey_spec.claims.numerics import distance, rms
 from redkey_spec.evidence import Text
-from redkey_spec.inputs import Mask
 
-_MOST_TOKENS = 64  # of one input whose distributions are compared: a vocabulary is wide
 _RUN = 4  # outputs in a row, most of which must depart in a lossy format: single ones do by chance
 # The most parameters for which a cause is searched, by profile. That takes hundreds of passes.
 _SEARCHABLE = (20_000_000, 20_000_000, 2_000_000_000)
+_TELLING_LENGTH = 40  # of the row on which a departure is described, at least
+_ROUNDING_AT_MOST = 0.3  # a larger departure is not likely to be an undeclared format's
 
 
-@dataclass
-class Predictions:
-    """How alike the two models' next-token distributions are."""
+def explained(tester: DepartureTester, case: InputCase, finding: Finding) -> Finding:
+    """A longer row tells more than the smallest, if it departs too."""
+    noise, runner = tester.noise, tester.runner
+    length = min(max(2 * case.length, _TELLING_LENGTH), runner.budget.longest)
+    for telling in (replace(case, length=max(length, case.length)), case):
+        sample = tester.sample(tester.inputs(telling))
+        if sample.gaps.max() > tester.bound(sample.inputs):
+            break
+    start, table = _along_the_row(sample, noise)
+    finding = finding.plus(table, note=start)
+    if noise.pair.are_logits:
+        predictions = Predictions(noise.pair.choices)
+        predictions.add(sample)
+        finding = finding.plus(note=str(predictions))
+    if tester.in_steps:
+        return finding.plus(note="One pass over the whole row agrees: look at the cache.")
+    if cause := _other_form(sample, noise.bound(case.length)) or _diagnosis(noise, case):
+        return finding.plus(note=cause)
+    finding = finding.plus(note=_why_unexplained(noise))
+    # Rounding departs on any input, and so on the shortest.
+    like_rounding = max(case.length, case.source) == 1 and sample.gaps.max() < _ROUNDING_AT_MOST
+    if like_rounding and not runner.model.precision:
+        advice = "If it computes in half precision or is quantised, declare `precision=`."
+        return finding.plus(note=advice)
+    return finding
 
-    choices: Mask  # [D], the tokens that neither model bans
-    tokens: int = 0
-    divergence: float = 0  # summed, in nats
-    same_first: int = 0
 
-    def add(self, sample: Sample) -> None:
-        rows, slots = np.nonzero(sample.inputs.keep)
-        chosen = slice(None, None, -(-len(rows) // _MOST_TOKENS))
-        theirs, ours = (
-            log_softmax(logits[rows[chosen], slots[chosen]][:, self.choices].astype(float), axis=1)
-            for logits in (sample.originals, sample.outputs)
-        )
-        self.tokens += len(ours)
-        self.divergence += float((np.exp(theirs) * (theirs - ours)).sum())
-        self.same_first += int((theirs.argmax(axis=1) == ours.argmax(axis=1)).sum())
-
-    def __str__(self) -> str:
-        return (
-            f"The KL divergence from the original is {max(self.divergence, 0) / self.tokens:.1e} "
-            f"nats a token, and the first choice agrees on {self.same_first:,} of "
-            f"{self.tokens:,} tokens ({self.same_first / self.tokens:.0%})."
-        )
-
-
-def along_the_row(sample: Sample, noise: Noise) -> tuple[str, Text]:
+def _along_the_row(sample: Sample, noise: Noise) -> tuple[str, Text]:
     """Where the departure starts in the row that departs most, and its size from there on."""
     row = int(sample.gaps.sum(axis=1).argmax())
     gaps = sample.gaps[row, sample.inputs.keep[row]]
@@ -72,14 +72,23 @@ def along_the_row(sample: Sample, noise: Noise) -> tuple[str, Text]:
     return words, Text("\n".join(lines))
 
 
-def cause(noise: Noise, case: InputCase, sample: Sample) -> str:
-    """Only what brings the departure down to noise is named."""
-    if words := _other_form(sample, noise.bound(case.length)):
-        return words
+def _searchable(noise: Noise) -> bool:
+    most = noise.pair.subject.context.effort(*_SEARCHABLE)
+    return noise.oracle is not None and noise.oracle.outline.parameters <= most
+
+
+def _why_unexplained(noise: Noise) -> str:
     if noise.oracle is None:
         return "This is unexplained. A cause is searched for if the original is hf: or ref:."
-    if noise.oracle.outline.parameters > noise.pair.subject.context.effort(*_SEARCHABLE):
+    if not _searchable(noise):
         return "No cause was searched for at this size. `--profile thorough` does, in minutes."
+    return "This is unexplained: no known cause or pair fits."
+
+
+def _diagnosis(noise: Noise, case: InputCase) -> str:
+    """Only what brings the departure down to noise is named."""
+    if noise.oracle is None or not _searchable(noise):
+        return ""
     context, precision = noise.pair.subject.context, noise.pair.subject.precision.name
     usual = InputShape(bare=True)
     longer = max(usual.length, 2 * case.length), max(usual.source, 2 * case.source)
@@ -90,12 +99,12 @@ def cause(noise: Noise, case: InputCase, sample: Sample) -> str:
         comparisons = [compare_loaded(context, replace(own, shape=s), precision) for s in shapes]
         if any(each.departs for each in comparisons) and (diagnosis := diagnose(comparisons)):
             return diagnosis.words
-    return "This is unexplained: no known cause or pair fits."
+    return ""
 
 
 def _other_form(sample: Sample, bound: float) -> str:
     """The same outputs on another scale, which needs no look inside the original."""
-    real = tuple(index[-_MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
+    real = tuple(index[-MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
     ours, theirs = sample.outputs[real], sample.originals[real]
     # A departure that is barely beyond the bound would fit these too.
     limit = min(bound, distance(ours, theirs) / 8)

@@ -20,6 +20,7 @@ from redkey_spec.precision import PRECISIONS, Precision
 
 _FLOAT32 = PRECISIONS["float32"]
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
+_UNTIED = 0.9  # of the tokens: the rest may have met a near tie between experts, which is no noise
 # By the bits of a weight: how far a small trained model may honestly be from its original.
 _USUAL_BOUNDS = {8: PRECISIONS["int8"].ceiling, 4: 0.5, 2: 1.0}
 
@@ -46,7 +47,8 @@ class Noise:
             raise Stop(inconclusive(f"The original moves by {drift:.0e} between calls. {advice}"))
 
         if oracle := _oracle_that_gives(pair, inputs, outputs):
-            noise = rms(_rounding(pair, oracle, _arguments(inputs)))
+            gaps = _rounding(pair, oracle, _arguments(inputs))
+            noise = float(np.quantile(gaps, _UNTIED)) if oracle.outline.routed else rms(gaps)
             bound = max(coarser.allowance * noise, _FLOAT32.floor)
             return cls(pair, coarser, bound, unrelated, oracle)
         with blaming_the_original():
@@ -57,14 +59,12 @@ class Noise:
         """Rotary angles are products with the position, so float32 rounds far ones more."""
         return self.usual_bound + _FLOAT32.rounding * length
 
-    def bound_at(self, draws: list[ModelInputs], row: int, slot: int) -> float:
-        """Rounding may be greater at one slot, such as the first, than it usually is."""
+    def bound_at(self, rows: list[ModelInputs], position: int) -> float:
+        """Rounding may be greater at one position of these rows, such as the first, than usual."""
         if self.oracle is None:
             return 0.0
-        position = int(draws[0].keep[row, :slot].sum())
-        rows = (_arguments(inputs.alone(row)) for inputs in draws)
-        gaps = np.array([_rounding(self.pair, self.oracle, each)[position] for each in rows])
-        return self.precision.allowance * rms(gaps)
+        gaps = [_rounding(self.pair, self.oracle, _arguments(row))[position] for row in rows]
+        return self.precision.allowance * float(np.median(gaps))
 
 
 def _usual_bound(precision: Precision) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, errored, failed
-from redkey_properties.probes.models.cache import _feed as feed
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.probes.models.harness.stepping import feed
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
 from redkey_spec.subjects.models import EncoderDecoder, Model

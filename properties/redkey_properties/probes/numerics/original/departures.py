@@ -1,0 +1,130 @@
+"""Telling a fault from rounding, and from a near tie between experts, on one input.
+
+Both of those strike at slots that change with the tokens. So a departure counts if it returns when
+the tokens are drawn anew: at the same slot, at many slots, or wherever one token stands.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.probes.models.harness import stepping
+from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.models.harness.evidence import show
+from redkey_properties.probes.numerics.original.noise import Noise
+from redkey_properties.probes.numerics.original.pair import Sample
+from redkey_properties.probes.numerics.original.tally import Tally
+from redkey_spec.claims import numerics
+from redkey_spec.inputs import Floats, ModelInputs
+
+_GROSS = 100  # bounds: no rounding reaches so far, unless it tips a router
+_FAINT = 1 / 30  # of the largest gap: a near tie moves the later tokens less than this
+# In a fine format and in a lossy one: how often a departure must return, at what share of the slots
+# if they are not the same ones, and how many bounds make it clear.
+_REDRAWS, _MANY = {False: 2, True: 6}, {False: numerics.STRAY_SHARE, True: 1 / 4}
+_CLEAR = {False: 4, True: 2}
+_STEPS = 4  # single tokens after a prompt
+_CONTEXTS, _CONTEXT_LENGTH = 6, 6  # the rows that a suspect token is put at the end of
+# Near ties that any run may meet, and further ones for each token, layer and unit of the bound.
+_FREE_TIES, _TIE_RATE = 2, 4
+_DEEP = 48  # layers, of a model that declares none
+
+
+class DepartureTester:
+    def __init__(self, noise: Noise, tally: Tally, in_steps: bool) -> None:
+        self.noise, self.tally, self.in_steps = noise, tally, in_steps
+        self.pair, self.runner = noise.pair, noise.pair.subject
+        self.lossy = noise.precision.lossy
+
+    def inputs(self, case: InputCase) -> ModelInputs:
+        inputs = self.runner.build_inputs(case)
+        return stepping.being_written(self.runner, inputs) if self.in_steps else inputs
+
+    def sample(self, inputs: ModelInputs) -> Sample:
+        length = inputs.ids.shape[1]
+        prompt = max(length - _STEPS, stepping.shortest_prompt(inputs))
+        starts = list(range(prompt, length)) if self.in_steps else []
+        return self.pair.sample(inputs, starts, self.bound(inputs))
+
+    def bound(self, inputs: ModelInputs) -> float:
+        return self.noise.bound(max(inputs.ids.shape[1], inputs.source.shape[1]))
+
+    def test(self, case: InputCase) -> Finding | None:
+        sample = self.sample(self.inputs(case))
+        self.tally.add(sample)
+        inputs, gaps, bound = sample.inputs, sample.gaps, self.bound(sample.inputs)
+        del sample  # a long row's logits are large
+        if gaps.max() <= bound:
+            return None
+        oracle, gross = self.noise.oracle, gaps.max() > _GROSS * bound
+        if gross and oracle and not oracle.outline.routed:
+            return self._failure(inputs, gaps, gaps)
+        finding = self._returns(case, inputs, gaps)
+        if not finding and gaps.max() > _CLEAR[self.lossy] * bound:
+            finding = self._follows_its_token(case, inputs, gaps)
+        return finding or (self._stray(inputs, gaps) if gross else None)
+
+    def _returns(self, case: InputCase, inputs: ModelInputs, gaps: Floats) -> Finding | None:
+        limit = max(self.bound(inputs), _FAINT * gaps.max())
+        least, widespread, draws = gaps, True, [inputs]
+        for turn in range(_REDRAWS[self.lossy]):
+            draws.append(self.inputs(case.redrawn(1 + turn)))
+            again = self.sample(draws[-1]).gaps
+            least = np.minimum(least, again)
+            widespread &= (again[inputs.keep] > 2 * limit).mean() > _MANY[self.lossy]
+            if least.max() <= limit and not widespread:
+                return None
+        if widespread:
+            return self._failure(inputs, gaps, gaps)
+        row, slot = divmod(int(least.argmax()), least.shape[1])
+        position = int(inputs.keep[row, :slot].sum())
+        if least.max() <= self.noise.bound_at([draw.alone(row) for draw in draws[:3]], position):
+            return None
+        if not self.noise.oracle and least.max() <= _CLEAR[self.lossy] * self.bound(inputs):
+            return inconclusive(
+                f"Output {slot} stays {least.max():.1e} from the original's: too close to "
+                f"{self.noise.precision.name} rounding to call."
+            )
+        return self._failure(inputs, gaps, least)
+
+    def _follows_its_token(
+        self, case: InputCase, inputs: ModelInputs, gaps: Floats
+    ) -> Finding | None:
+        token = int(inputs.ids.flat[gaps.argmax()])
+        contexts = self.runner.small_case(_CONTEXT_LENGTH, _CONTEXTS, case.draw)
+        rows = self.inputs(replace(contexts, layout=case.layout + 1))
+        rows.ids[:, -1] = token
+        least = self.sample(rows).gaps[:, -1].min()
+        if least <= _CLEAR[self.lossy] * self.bound(rows):
+            return None
+        alone = [rows.alone(row) for row in range(_CONTEXTS // 2)]
+        if least <= self.noise.bound_at(alone, -1):
+            return None
+        note = f"The output at the token {token} departs after any other tokens too."
+        return self._failure(inputs, gaps, gaps).plus(note=note)
+
+    def _stray(self, inputs: ModelInputs, gaps: Floats) -> Finding | None:
+        """Only a near tie excuses a gross departure, and only as often as ties happen."""
+        self.tally.near_ties += 1
+        layers = self.pair.original.model.layers or self.runner.model.layers or _DEEP
+        expected = _TIE_RATE * len(self.tally.gaps) * layers * self.noise.usual_bound
+        if self.tally.near_ties > _FREE_TIES + expected:
+            note = "Few outputs depart, but too many for near ties between experts."
+            return self._failure(inputs, gaps, gaps).plus(note=note)
+        if self.noise.oracle:
+            return None
+        return inconclusive(
+            f"One output was {gaps.max():.1e} from the original's, but not again with other "
+            "tokens. A near tie between experts does that; without experts it is a fault."
+        )
+
+    def _failure(self, inputs: ModelInputs, gaps: Floats, lasting: Floats) -> Finding:
+        row, slot = divmod(int(lasting.argmax()), gaps.shape[1])
+        where = f"Output {slot}" + (f" of row {row}" if len(gaps) > 1 else "")
+        route = " in cached steps" if self.in_steps else ""
+        return failed(
+            f"{where} is {gaps[row, slot]:.1e} from the original's{route} "
+            f"({self.noise.precision.name} rounding explains {self.bound(inputs):.0e}).",
+            show(inputs, marked=(slot,), about=row),
+        )

@@ -1,0 +1,132 @@
+"""Models beside their originals. A faulty one is sound in itself, but gives other numbers."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
+from redkey_impl.ops import Ops
+from redkey_properties.reference.models import as_subject
+from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
+from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
+from redkey_spec.claims import numerics
+from redkey_spec.subjects.models import Model
+
+_CLAIM = numerics.original.id
+_FORMATS = ("float16", "bfloat16", "int8", "int8-weights", "int4-weights", "int4")
+
+
+def beside(model: AnyModel, original: AnyModel, opaque: bool = False, **facts: Any) -> Model:
+    """An `opaque` original is known only by its functions, so its rounding can't be measured."""
+    hidden = {"parameters": None, "config": None}
+    against = as_subject(original, **hidden) if opaque else as_subject(original)
+    unwritten = {} if isinstance(model, Bert) else {"generate": None}  # which is not compared
+    return as_subject(model, against=against, **hidden | unwritten | facts)
+
+
+def configured(model: AnyModel, **changes: Any) -> AnyModel:
+    return replace(model, config=replace(model.config, **changes))
+
+
+@fault(_CLAIM)
+def rotary_base_not_the_originals() -> Model:
+    """The original's rotary base is 500,000, and the port keeps the default."""
+    original = tiny_model("llama", rotary_base=500_000.0)
+    return beside(configured(original, rotary_base=10_000.0), original)
+
+
+@fault(_CLAIM)
+def gelu_not_the_originals() -> Model:
+    """An encoder uses the tanh form of GELU, and its opaque original the exact one."""
+    original = tiny_model("bert")
+    return beside(configured(original, activation="gelu_tanh"), original, opaque=True)
+
+
+@fault(_CLAIM)
+def buckets_not_the_originals() -> Model:
+    """An encoder-decoder's relative buckets end at 120 instead of 128, which short rows hide."""
+    original = tiny_model("t5", layers=1)
+    return beside(configured(original, max_distance=120), original)
+
+
+@fault(_CLAIM)
+def originals_window_dropped() -> Model:
+    """The original reads 140 tokens back, and the port all of them."""
+    original = tiny_model("mistral", layers=1, max_length=160, window=140)
+    return beside(configured(original, window=0), original, opaque=True)
+
+
+@fault(_CLAIM)
+def last_embedding_lost() -> Model:
+    """The token table's last row is zero, where rounding and near ties could both excuse it."""
+    original = tiny_model("mixtral", tied=False)
+    table = original.weights["tokens"].copy()
+    table[-1] = 0
+    model = replace(original, weights={**original.weights, "tokens": table}, ops=Bfloat16())
+    return beside(model, original, precision="bfloat16")
+
+
+@fault(_CLAIM)
+def wrong_after_a_repeated_token() -> Model:
+    """In a model with experts, one output in a hundred is far off, as after a near tie."""
+    original = tiny_model("mixtral", layers=1)
+    assert isinstance(original, Gpt)
+
+    def forward(ids: Ids) -> Array:
+        repeated = np.diff(ids, prepend=-1) == 0
+        return original.forward(ids) * np.where(repeated, 0.5, 1)[..., None]
+
+    return beside(original, original, forward=forward, step=None, pad_id=None)
+
+
+@fault(_CLAIM)
+def one_expert_too_few() -> Model:
+    """Each token gets one expert, and two in the original."""
+    original = tiny_model("mixtral")
+    return beside(configured(original, chosen_experts=1), original)
+
+
+@fault(_CLAIM)
+def log_probabilities_for_logits() -> Model:
+    """It returns log-probabilities, and its original logits."""
+    original = tiny_model("gpt2", layers=1)
+    assert isinstance(original, Gpt)
+
+    def forward(ids: Ids, keep: Mask | None = None) -> Array:
+        logits = original.forward(ids, keep)
+        return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+
+    return beside(original, original, forward=forward, step=None)
+
+
+@honest
+def tuned_beside_plain() -> Model:
+    """The tuned operations, against the plain ones of an opaque original."""
+    return beside(tiny_model("gemma2"), tiny_model("gemma2", ops=Ops()), opaque=True)
+
+
+@honest
+def experts_tipped_by_rounding() -> Model:
+    """In float16, near ties send some tokens to other experts than the original's."""
+    original = tiny_model("mixtral", experts=16)
+    return beside(replace(original, ops=Float16()), original, precision="float16")
+
+
+def _in_format(precision: str, faulty: bool = False) -> Model:
+    original = tiny_model("llama", layers=1, max_length=40)
+    model = replace(original, ops=EMULATIONS[precision]())
+    if faulty:
+        gate, up = (f"decoder.0.feed_forward.{role}.weight" for role in ("gate", "up"))
+        weights = model.weights
+        model = replace(model, weights={**weights, gate: weights[up], up: weights[gate]})
+    return beside(model, original, precision=precision)
+
+
+for _name in _FORMATS:
+    _build = partial(_in_format, _name)
+    add(Specimen(f"copy_in_{_name}", f"A Llama in {_name}, beside its float32 original.", _build))
+    _about = f"In {_name}: the gate and the up projection are swapped."
+    add(Specimen(f"swapped_gate_in_{_name}", _about, partial(_build, faulty=True), _CLAIM))
