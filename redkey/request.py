@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from redkey import expectations, naming, plugins, targets
+from redkey.adapters.hf import oracle  # noqa: F401  (it adds itself to the libraries)
 from redkey.cases import Case, Entry
 from redkey.cautions import warn_of_likely_mistakes
 from redkey.environment import recorded
@@ -116,6 +117,8 @@ class Request:
         if not isinstance(self.against, str | os.PathLike):
             return [Found(subject) for subject in as_subjects(self.against, "The original")]
         target = os.fspath(self.against)
+        if not target.strip():
+            raise UsageError(targets.EMPTY)
         if target in lost:
             raise UsageError(lost[target])
         announce(target)

@@ -96,7 +96,10 @@ class Loader:
 def load(target: str, how: Loading | None = None) -> list[Subject]:
     """For a process with one target at a time: its imports stay in force until the next load."""
     _LASTING.close()
-    found = Loader(how or Loading()).load(target)
+    return keep_active(Loader(how or Loading()).load(target))
+
+
+def keep_active(found: list[Found]) -> list[Subject]:
     _LASTING.enter_context(found[0].active())
     return [one.subject for one in found]
 

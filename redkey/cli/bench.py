@@ -12,12 +12,17 @@ from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
     from redkey_properties.benchmarks.measure import Group
+    from redkey_spec.subjects.base import Subject
 
 
 def command(
     targets: Annotated[
         list[str] | None,
         typer.Argument(metavar="[TARGET]...", help="Subjects to time, as for `redkey check`."),
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="TARGET", help="Time the targets' verdicts against this original."),
     ] = None,
     checkpoint: Annotated[
         list[str] | None,
@@ -54,9 +59,9 @@ def command(
     from redkey_properties.benchmarks.summary import summarise
     from redkey_reports.measurements.speed import show
 
-    inputs = [file_of(target) for target in targets or []]
+    inputs = [file_of(target) for target in [*(targets or []), *filter(None, [against])]]
     destination = Destination(json, report, ("benchmarks", "ratios", "notes"), inputs)
-    groups = _groups(targets or [], checkpoint or [], peers, growth, data)
+    groups = _groups(targets or [], against, checkpoint or [], peers, growth, data)
     queue = [(turn, group) for turn in range(turns) for group in groups if group.paired or not turn]
     samples: list[Record] = []
     problems: dict[str, str] = {}  # the first group that each one stopped
@@ -86,7 +91,12 @@ def command(
 
 
 def _groups(
-    targets: list[str], checkpoints: list[str], peers: bool, growth: bool, data: bool
+    targets: list[str],
+    against: str | None,
+    checkpoints: list[str],
+    peers: bool,
+    growth: bool,
+    data: bool,
 ) -> list["Group"]:
     from redkey.adapters.hub import locate
     from redkey.targets import load
@@ -98,8 +108,14 @@ def _groups(
         raise UsageError("--peers needs a --checkpoint to compare on.")
     if peers and not (find_spec("torch") and find_spec("transformers")):
         raise UsageError('--peers needs transformers. In a clone of redkey: pip install ".[hf]"')
+    if against is not None and not targets:
+        raise UsageError("--against needs a TARGET to hold against it.")
     chosen = objectives.data_groups() if data else []
     for target in targets:
+        if against is not None:
+            side = Side("subject", f"{target} against {against}", partial(_held, target, against))
+            chosen.append(groups.verdict_group(side, alone=True))
+            continue
         side = Side("subject", target, partial(load, target))
         chosen += [*groups.call_groups(side, growth), groups.verdict_group(side)]
     for name in checkpoints:
@@ -111,3 +127,14 @@ def _groups(
             side = Side("onnxruntime", name, partial(load, str(graph)))
             chosen += groups.call_groups(side, growth)
     return chosen or groups.tiny_groups()
+
+
+def _held(target: str, original: str) -> list["Subject"]:
+    """The target's models, each with its original."""
+    from redkey.originals import held_against
+    from redkey.targets import Loader, Loading, keep_active
+    from redkey_spec.subjects.models import Model
+
+    loader = Loader(Loading())
+    found = keep_active(held_against(loader.load(target), loader.load(original)))
+    return [subject for subject in found if isinstance(subject, Model)]

@@ -54,5 +54,5 @@ def call_groups(side: Side, growth: bool) -> list[Group]:
     return [usual, growing] if growth else [usual]
 
 
-def verdict_group(side: Side) -> Group:
-    return Group(f"{side.model}: the suite", [partial(verdicts, side)])
+def verdict_group(side: Side, alone: bool = False) -> Group:
+    return Group(f"{side.model}: the suite", [partial(verdicts, side, alone)])

@@ -144,6 +144,8 @@ def order_matters(context: ProbeContext[Model]) -> Finding:
     if runner.full_attention < runner.first_free + 3:
         doubt = inconclusive("A swap tells nothing unless three tokens are in reach.")
         return doubt if encoder.causal else _copies_are_alike(encoder) or doubt
+    if runner.precision.coarse and not encoder.causal and (blind := _copies_are_alike(encoder)):
+        return blind
 
     def test(case: InputCase) -> Finding | None:
         of_ids = _ignores_order(runner, case, in_source=False)
@@ -153,10 +155,7 @@ def order_matters(context: ProbeContext[Model]) -> Finding:
     up_to = runner.model.chunk or runner.model.max_length
     up_to = min(up_to, _SHORT) if runner.causal else up_to
     space = SearchSpace(shortest=min(4, up_to), up_to=up_to, try_longest=not runner.causal)
-    finding = find_counterexample(runner, one_row_if_rows_mix(runner, space), test)
-    if runner.precision.coarse and not encoder.causal and not finding.verdict.broken:
-        return _copies_are_alike(encoder) or finding
-    return finding
+    return find_counterexample(runner, one_row_if_rows_mix(runner, space), test)
 
 
 def _uses_positions(runner: ModelRunner, case: InputCase, row: int, slot: int) -> bool:
