@@ -34,6 +34,9 @@ def command(
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The longest that one architecture may take.")
     ] = 300,
+    as_ports: Annotated[
+        bool, typer.Option("--as-ports", help="Check the numerics of each as a port of itself.")
+    ] = False,
 ) -> None:
     """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
     from redkey.survey import summary
@@ -55,9 +58,11 @@ def command(
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
     with _shared.progress() as bar:
         task = bar.add_task("starting", total=len(names))
-        survey = Survey(
-            names, options, timeout, lambda name: bar.update(task, advance=1, description=name)
-        )
+
+        def on_done(name: str) -> None:
+            bar.update(task, advance=1, description=name)
+
+        survey = Survey(names, options, timeout, on_done, as_ports)
         run = survey.run([*["popen"] * min(jobs, len(names)), *(tx or [])])
     try:
         summary.show(run, _shared.console())

@@ -3,35 +3,19 @@
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any
 
-from redkey.adapters.hf.subject import ONE_WAY, classes_of
-from redkey.adapters.hf.tiny import gist, outline, tiny_subject
+from redkey.adapters.hf.shrink import shrunk
+from redkey.adapters.hf.subject import classes_of, from_transformers, usual_head
+from redkey.adapters.hf.tiny import default_config, gist, outline, tiny_subject
 from redkey_spec.errors import UsageError, import_optional, suggest
+from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Model
+from redkey_spec.subjects.port import Port
 
 _AUTOS = {
     "seq2seq": "AutoModelForSeq2SeqLM",
     "causal": "AutoModelForCausalLM",
     "masked": "AutoModelForMaskedLM",
-}
-# What a default configuration may leave for the checkpoint to say, though the model needs it.
-_BLANKS = {
-    "vocab_size": 1000,
-    "pad_token_id": 0,
-    "default_language": "en_XX",
-    "hash_seed": 0,
-    "attn_layer_indices": [1],
-    "head_dim": 64,
-    "num_key_value_heads": 2,
-    "n_routed_experts": 8,
-    "n_shared_experts": 1,
-    "num_experts_per_tok": 2,
-    "indexer_n_heads": 4,
-    "indexer_kv_heads": 1,
-    "indexer_head_dim": 256,
-    "indexer_budget": 2048,
-    "indexer_compress_ratio": 4,
 }
 
 
@@ -65,7 +49,7 @@ def subjects(architecture: str) -> list[Model]:
     transformers = import_optional("transformers", "hf")
     head, model_type = architecture.split("/")
     build = getattr(transformers, _AUTOS[head]).from_config
-    configure = partial(_configuration, model_type, causal=head == "causal")
+    configure = partial(default_config, model_type, causal=head == "causal")
     try:
         has_sdpa = getattr(transformers, classes_of(_AUTOS[head])[model_type])._supports_sdpa
         ways = ("eager", "sdpa") if has_sdpa else ("eager",)
@@ -80,14 +64,30 @@ def subjects(architecture: str) -> list[Model]:
     raise Unreached(reason)
 
 
-def _configuration(model_type: str, causal: bool) -> Any:
-    """The architecture's defaults, completed."""
-    config = import_optional("transformers", "hf").AutoConfig.for_model(model_type)
-    for part in (config, config.get_text_config()):
-        own = vars(part)
-        own |= {key: value for key, value in _BLANKS.items() if own.get(key, value) is None}
-        own |= {key: value for key, value in ONE_WAY.items() if causal and key in own}
-    starts = (getattr(config, key, None) for key in ("decoder_start_token_id", "bos_token_id"))
-    if config.is_encoder_decoder and set(starts) == {None}:
-        config.decoder_start_token_id = 5  # not the pad id, which some would hide
-    return config
+def ports(architecture: str) -> list[Port]:
+    """transformers as its own port: as it loads by default, and with eager attention."""
+    from redkey.adapters.hf.oracle.blueprint import quietly
+
+    transformers = import_optional("transformers", "hf")
+    head, model_type = architecture.split("/")
+    auto = getattr(transformers, _AUTOS[head])
+
+    def load(folder: str, attention: str | None) -> Function:
+        with quietly():
+            model = auto.from_pretrained(folder, dtype="float32", attn_implementation=attention)
+        return from_transformers(model).forward
+
+    def port(way: str, attention: str | None) -> Port:
+        name, loader = f"{architecture}/{way}", partial(load, attention=attention)
+        return Port(loader, family=model_type, config=config, arrays="torch", name=name)
+
+    try:
+        with quietly():
+            config = None
+            # A family stands for its usual head. Another is a port of one configuration.
+            if usual_head(default_config(model_type, causal=False)) != _AUTOS[head]:
+                config = shrunk(default_config(model_type, causal=head == "causal")).to_dict()
+                config["architectures"] = [classes_of(_AUTOS[head])[model_type]]
+            return [port("default", None), port("eager", "eager")]
+    except Exception as error:  # each architecture refuses in its own way
+        raise Unreached(gist(error)) from None

@@ -30,6 +30,7 @@ class Survey:
     options: Options
     timeout: float  # for one architecture, in seconds
     on_done: Callable[[str], None] = lambda architecture: None
+    as_ports: bool = False
     found: dict[str, Run] = field(default_factory=dict)
 
     def run(self, gateways: Sequence[str]) -> Report:
@@ -45,6 +46,7 @@ class Survey:
             f"--survey-seed={self.options.seed}",
             f"--survey-profile={self.options.profile}",
             f"--survey-timeout={self.timeout}",
+            *["--survey-as-ports"] * self.as_ports,
         ]
         # The user's folder, plugins and pytest settings have no part in this run.
         alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
@@ -101,7 +103,7 @@ class Survey:
 
     def _again(self, architecture: str) -> str:
         options = ["--seed", str(self.options.seed), "--profile", self.options.profile]
-        options += ["--timeout", f"{self.timeout:g}"]
+        options += ["--timeout", f"{self.timeout:g}", *["--as-ports"] * self.as_ports]
         return shlex.join(["redkey", "survey", "--only", architecture, *options])
 
 

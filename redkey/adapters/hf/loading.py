@@ -33,14 +33,14 @@ def load(
     place, name = str(local_folder(checkpoint) or checkpoint), f"hf:{checkpoint}"
     import_optional("torch", "hf")
     transformers = import_optional("transformers", "hf")
-    with _explained(checkpoint):
+    with explained(checkpoint):
         settings = transformers.PreTrainedConfig.get_config_dict(place)[0]
         _refuse_unknown(checkpoint, settings, trust_code)
-        _refuse_huge(settings)
+        refuse_huge(settings)
         config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
         if tiny:
             return [_tiny(name, config, trust_code, ids)]
-        model = _pretrained(place, config, trust_code)
+        model = pretrained(place, config, trust_code)
     tokenizer = _tokenizer(place, trust_code)
     # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
     counted = known_config(settings, model)
@@ -64,17 +64,17 @@ def _refuse_unknown(checkpoint: str, settings: dict[str, Any], trust_code: bool)
     )
 
 
-def _refuse_huge(settings: dict[str, Any]) -> None:
+def refuse_huge(settings: dict[str, Any]) -> None:
     """transformers makes an object for each layer, expert and label before any size is known."""
     for key, value in settings.items():
         if isinstance(value, dict):
-            _refuse_huge(value)
+            refuse_huge(value)
         for endings, most in _MOST.items():
-            if key.endswith(endings) and type(value) is int and value > most:
+            if str(key).endswith(endings) and type(value) is int and value > most:
                 raise UsageError(f"config.json has {key} = {value:,}; the limit is {most:,}.")
 
 
-def _builder(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
+def builder_of(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
     """The class that has a place for every stored weight, and the options that it needs."""
     transformers = import_optional("transformers", "hf")
     stored = (config.architectures or [""])[0]
@@ -95,7 +95,7 @@ def _from_config(builder: Any, options: dict[str, Any]) -> Build:
 
 
 def _tiny(name: str, config: Any, trust_code: bool, ids: dict[str, int]) -> Subject:
-    build = _from_config(*_builder(config, trust_code))
+    build = _from_config(*builder_of(config, trust_code))
     try:
         return tiny_subject(build, config, name, **ids)
     except Exception as error:  # each architecture refuses its sizes in its own way
@@ -105,8 +105,8 @@ def _tiny(name: str, config: Any, trust_code: bool, ids: dict[str, int]) -> Subj
         ) from None
 
 
-def _pretrained(place: str, config: Any, trust_code: bool) -> Any:
-    builder, options = _builder(config, trust_code)
+def pretrained(place: str, config: Any, trust_code: bool) -> Any:
+    builder, options = builder_of(config, trust_code)
     size = outline(_from_config(builder, options), config).num_parameters()
     quantised = hasattr(config, "quantization_config")
     if 2 * size > _memory() and not quantised:
@@ -148,7 +148,7 @@ def _tokenizer(place: str, trust_code: bool) -> Any:
 
 
 @contextmanager
-def _explained(checkpoint: str) -> Iterator[None]:
+def explained(checkpoint: str) -> Iterator[None]:
     try:
         yield
     except UsageError:

@@ -2,6 +2,7 @@
 
 import re
 from copy import deepcopy
+from dataclasses import dataclass, field
 from inspect import signature
 from typing import Any
 
@@ -18,6 +19,13 @@ _PER_HEAD = re.compile(r".*(head_?dim|d_head|dim_head|head_size|d_kv|kv_channels
 _KEY_HEADS = re.compile(r".*(key_value_heads|kv_heads|query_groups|num_key_heads)")
 _POSITIONS = re.compile(r"(?!original).*(max_.*position_embeddings|_positions|max_seq_len)")
 
+INNER_WIDTHS = r"d_ff|dff|dim_ff|.*_inner|hidden_dim|feed_forward_size|.*(intermediate_size|ffn_).*"
+_WIDTHS = (
+    r"d_model|d_latents|n_embd|dim|.*(hidden_size|emb(ed|edding)?_(proj_)?(dim|size)).*"
+    r"|.*(lru_width|mid_dim|bottleneck_size|prediction_head_size|lowrank|d_ssm)"
+)
+_IN_BLOCKS = re.compile(f"(?!axial)(.*_rank|{INNER_WIDTHS}|{_WIDTHS})")
+
 # The most that a field may be. The first pattern that matches its whole name decides.
 _CAPS = {
     r"type_vocab_size": None,
@@ -27,9 +35,8 @@ _CAPS = {
     r"axial_pos_embds_dim": _WIDTH // 2,
     r"(mamba_)?expand": 1,
     r".*(_rank|d_state|state_size)": 16,
-    r"d_ff|dff|dim_ff|.*_inner|hidden_dim|feed_forward_size|.*(intermediate_size|ffn_).*": 96,
-    r"d_model|d_latents|n_embd|dim|.*(hidden_size|emb(ed|edding)?_(proj_)?(dim|size)).*": _WIDTH,
-    r".*(lru_width|mid_dim|bottleneck_size|prediction_head_size|lowrank|d_ssm)": _WIDTH,
+    INNER_WIDTHS: 96,
+    _WIDTHS: _WIDTH,
     r".*heads?": _HEADS,
     # Experts.
     r".*(experts_per_tok(en)?|top_?k_experts|moe_(top_?)?k|shared_experts)": 2,
@@ -47,23 +54,33 @@ _CAPS = {
 }
 
 
-def shrunk(config: Any) -> Any:
-    """A tiny configuration with the same structure."""
-    return _shrunk(config, renumbered={})
+@dataclass(frozen=True)
+class _Target:
+    block: int
+    repeats: int
+    renumbered: dict[int, int] = field(default_factory=dict)  # token ids
 
 
-def _shrunk(config: Any, renumbered: dict[int, int]) -> Any:
-    settings = _stated(config)
-    settings |= _fewer_layers(settings)
-    tiny = {key: _smaller(key, value, settings, renumbered) for key, value in settings.items()}
+def shrunk(config: Any, block: int = 1, repeats: int = 1) -> Any:
+    """A tiny configuration with the same structure.
+
+    Its widths are multiples of `block`, and it has its few layers `repeats` times over.
+    """
+    return _shrunk(config, _Target(block, repeats))
+
+
+def _shrunk(config: Any, target: _Target) -> Any:
+    settings = stated(config)
+    settings |= _fewer_layers(settings, target.repeats)
+    tiny = {key: _smaller(key, value, settings, target) for key, value in settings.items()}
     for key in config.sub_configs:
         if hasattr(part := getattr(config, key, None), "sub_configs"):
-            tiny[key] = _shrunk(part, renumbered)
+            tiny[key] = _shrunk(part, target)
     return type(config)(**tiny)
 
 
-def _stated(config: Any) -> Settings:
-    """The settings, without the numbers that the class derives from the others."""
+def stated(config: Any, kinds: tuple[type, ...] = (int,)) -> Settings:
+    """The settings, without those of these kinds that the class derives from the others."""
     settings: Settings = config.to_dict()
     # A looped model works out its layers per stack anew, and from them the size of its cache.
     for key in ("model_type", "quantization_config", "dtype", "num_layers_per_stack"):
@@ -78,14 +95,13 @@ def _stated(config: Any) -> Settings:
         except Exception:  # each class refuses in its own way
             return False
 
-    numbers = [key for key, value in settings.items() if type(value) is int]
-    for key in numbers:
+    for key in [key for key, value in settings.items() if type(value) in kinds]:
         if defaults.get(key) is None and derived(key):
             del settings[key]
     return settings
 
 
-def _fewer_layers(settings: Settings) -> Settings:
+def _fewer_layers(settings: Settings, repeats: int) -> Settings:
     """Keep the first layer of each kind, and at least two."""
     depths = {k: v for k, v in settings.items() if _DEPTH.fullmatch(k) and type(v) is int}
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
@@ -103,31 +119,34 @@ def _fewer_layers(settings: Settings) -> Settings:
 
     kinds = [kind(layer) for layer in range(depth)]
     kept = sorted({kinds.index(kind) for kind in kinds})
-    kept = kept if len(kept) > 1 else list(range(min(depth, 2)))
+    kept = repeats * (kept if len(kept) > 1 else list(range(min(depth, 2))))
     fewer: Settings = dict.fromkeys(depths, len(kept))
     fewer |= {key: [entries[layer] for layer in kept] for key, entries in traits.items()}
-    fewer |= {key: [kept.index(n) for n in kept if n in chosen] for key, chosen in numbers.items()}
+    fewer |= {key: [i for i, n in enumerate(kept) if n in ns] for key, ns in numbers.items()}
     if overrides:
-        fewer["per_layer_config"] = {kept.index(n): overrides[n] for n in kept if n in overrides}
+        fewer["per_layer_config"] = {i: overrides[n] for i, n in enumerate(kept) if n in overrides}
     return fewer
 
 
-def _smaller(key: str, value: Any, owner: Settings, renumbered: dict[int, int]) -> Any:
+def _smaller(key: str, value: Any, owner: Settings, target: _Target) -> Any:
     if isinstance(value, dict):
-        return {k: _smaller(str(k), v, value, renumbered) for k, v in value.items()}
+        return {k: _smaller(str(k), v, value, target) for k, v in value.items()}
     if isinstance(value, list):
-        return [_smaller(key.removesuffix("_per_layer"), v, owner, renumbered) for v in value]
+        return [_smaller(key.removesuffix("_per_layer"), v, owner, target) for v in value]
     if key.endswith("_dim_factor"):  # a share of the width would be rounded up here and not there
         return 1.0
     if type(value) is not int or _DEPTH.fullmatch(key):
         return value
     if _TOKEN.fullmatch(key) and value >= _VOCABULARY // 2:  # equal ids stay equal
-        return renumbered.setdefault(value, _VOCABULARY - 1 - len(renumbered))
+        return target.renumbered.setdefault(value, _VOCABULARY - 1 - len(target.renumbered))
     if _PER_HEAD.fullmatch(key):
-        return value and _HEAD_WIDTH
+        return value and max(_HEAD_WIDTH, target.block // _HEADS)
     if _KEY_HEADS.fullmatch(key):  # shared keys stay shared
         return min(value, _HEADS if value == owner.get("num_attention_heads") else 2)
     if _POSITIONS.fullmatch(key):  # rotary positions have no table, and are scaled by this
         return value if "rope_parameters" in owner else min(value, LENGTH)
     cap = next((cap for name, cap in _CAPS.items() if re.fullmatch(name, key)), None)
-    return min(value, cap or value)
+    value = min(value, cap or value)
+    # A small number under such a name is a factor or a count.
+    is_width = _IN_BLOCKS.fullmatch(key) and value >= _HEAD_WIDTH
+    return value + -value % target.block if is_width else value

@@ -16,7 +16,7 @@ from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.base import Call, Function, Subject
 
 LARGEST = 1_000_000_000  # parameters of a checkpoint that redkey designs
-_LABELS = tuple(f"LABEL_{index}" for index in range(7))
+LABELS = tuple(f"LABEL_{index}" for index in range(7))
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,4 +136,4 @@ def with_task(config: Config, task: str) -> Config:
         return config
     pooler = task == "classify" and "encoder" in config.stacks
     pad_id = config.pad_id or 0  # by which a decoder's classifier finds the last real token
-    return replace(config, task=task, labels=_LABELS, pooler=pooler, pad_id=pad_id)
+    return replace(config, task=task, labels=LABELS, pooler=pooler, pad_id=pad_id)

@@ -25,7 +25,7 @@ def _reference_suite(port: Port, seed: int, thorough: bool) -> CheckpointSuite |
     if not port.in_reference:
         return None
     folder = None if port.checkpoint is None else Path(port.checkpoint)
-    return ReferenceSuite(port.family, seed, thorough, port.size, folder, port.task)
+    return ReferenceSuite(port.family, seed, thorough, port.size, folder, port.task, port.precision)
 
 
 def _reference_behind(subject: Model) -> Oracle | None:

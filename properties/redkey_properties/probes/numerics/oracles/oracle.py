@@ -39,7 +39,7 @@ class Outline:
     start_id: int | None = None
     special_ids: Collection[int] = ()  # any others that are no ordinary tokens
     # Keywords of a model that bound what it reads, such as `window`.
-    reach: Mapping[str, int] = field(default_factory=dict)
+    reach: Mapping[str, int | None] = field(default_factory=dict)
 
     @property
     def depth(self) -> int:

@@ -1,0 +1,149 @@
+"""The options of an architecture: the settings that turn out to move its outputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+import numpy as np
+
+from redkey.adapters.hf.oracle.blueprint import (
+    Blueprint,
+    Setting,
+    Tensors,
+    filled,
+    shapes_of,
+    stored,
+)
+from redkey.adapters.hf.oracle.fields import OF_TRAINING, Field, fields_of, other_values
+from redkey.adapters.hf.oracle.oracle import TransformersOracle
+from redkey.adapters.hf.shrink import LENGTH
+from redkey_impl.arrays import Array
+from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
+from redkey_spec.claims.numerics import distance
+
+Changes = tuple[Setting, ...]
+
+SHAPE = InputShape(40, 40)  # longer than the windows and chunks of a tiny model, even doubled
+_MOST_SCALINGS = 3  # so longrope is tried where another kind is refused, or is the default
+_MOVED = 3e-5  # summing in another order moves float32 outputs less than this
+
+
+@dataclass(frozen=True)
+class Option:
+    changes: Changes  # the option first, and then any that it needs
+    undone: Setting  # what ignoring it amounts to
+    rare: bool = True
+
+
+def with_changes(
+    blueprint: Blueprint, changes: Changes, kept: Tensors, seed: int
+) -> TransformersOracle:
+    """It has the `kept` weights that still fit."""
+    blueprint = blueprint.changed(changes)
+    model = blueprint.empty()
+    if shapes_of(stored(model)).items() <= shapes_of(kept).items():
+        return TransformersOracle(blueprint, filled(model, kept), LENGTH)
+    return TransformersOracle(blueprint, blueprint.designed(seed, kept), LENGTH)
+
+
+@cache
+def options_of(blueprint: Blueprint, block: int) -> list[Option]:
+    """They are the same under every seed."""
+    trial, fields = _Trial(blueprint, block), fields_of(blueprint)
+    values = {field: other_values(field, blueprint.model_class, block) for field in fields}
+    fields = [field for field in fields if values[field]]
+    # These seldom matter here, so they are tried all at once.
+    training = [field for field in fields if OF_TRAINING.search(field.key)]
+    if trial.is_inert(tuple(Setting(field.path, values[field][0]) for field in training)):
+        fields = [field for field in fields if field not in training]
+
+    found: list[Option] = []
+    inert: dict[Setting, Field] = {}
+    for field in fields:
+        settings = [Setting(field.path, value) for value in values[field]]
+        if moving := next((each for each in settings if trial.moves((each,))), None):
+            found.append(Option((moving,), field.as_it_is, rare=not field.is_real))
+        elif taken := next((each for each in settings if trial.is_inert((each,))), None):
+            inert[taken] = field
+    scalings = (option for option in _rotary_scalings(trial) if trial.moves(option.changes))
+    return [*found, *_dependent(trial, found, inert), *islice(scalings, _MOST_SCALINGS)]
+
+
+def _dependent(
+    trial: "_Trial", found: Sequence[Option], inert: dict[Setting, Field]
+) -> Iterator[Option]:
+    """Those that matter only once a switch is set, as a window does with `use_sliding_window`."""
+    settings = [*inert, *(option.changes[0] for option in found)]
+    for switch in (each for each in settings if isinstance(each.value, bool | str | tuple)):
+        given: Changes = (switch,)
+        while trial.moves((*given, *(rest := [s for s in inert if s not in given])), *given):
+            for each in list(rest):
+                fewer = [other for other in rest if other != each]
+                rest = fewer if trial.moves((*given, *fewer), *given) else rest
+            given = (switch, *rest) if len(given) == 1 and switch in inert else (*rest, *given)
+            yield Option(given, inert[given[0]].as_it_is)
+            for each in rest:
+                del inert[each]
+
+
+def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
+    """Each kind needs keys that a configuration without it does not have."""
+    kinds = [field for field in fields_of(trial.base.blueprint) if field.key == "rope_type"]
+    if not kinds:
+        return
+    # Where layers differ, it is those that read the whole row that are scaled.
+    field = next((field for field in kinds if "full" in field.path), kinds[0])
+    tables = (getattr(part.module, "inv_freq", None) for part in trial.base.parts)
+    pairs = next((len(table) for table in tables if table is not None), 0)
+    stretched = {"factor": 4.0, "original_max_position_embeddings": 64}
+    short, long = (tuple(1 + step * pair for pair in range(pairs)) for step in (0.25, 0.5))
+    scalings = {
+        "linear": {"factor": 4.0},
+        "llama3": stretched | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+        "yarn": stretched,
+        "longrope": stretched | {"short_factor": short, "long_factor": long},
+    }
+    owner = field.path.removesuffix(field.key)
+    for kind, keys in scalings.items():
+        if kind != field.value:
+            needed = (Setting(owner + key, value) for key, value in keys.items())
+            yield Option((Setting(field.path, kind), *needed), field.as_it_is)
+
+
+class _Trial:
+    """One model's outputs under changes to its settings."""
+
+    def __init__(self, blueprint: Blueprint, block: int) -> None:
+        self.base, self.block = TransformersOracle(blueprint, blueprint.designed(0), LENGTH), block
+        self.logits = bool(self.base.outline.head_width)
+        inputs = DesignedCheckpoint("", "", self.base, 0, SHAPE).inputs(self.base.outline.arguments)
+        self.inputs = {name: rows[[0, -1]] for name, rows in inputs.items()}  # the last is padded
+        self.weights = self.base.weights  # a new one is drawn once, or it would move the outputs
+        self.outputs = cache(self._outputs)
+
+    def moves(self, changes: Changes, *others: Setting) -> bool:
+        """Whether its outputs differ from those under the other settings."""
+        after, before = self.outputs(changes), self.outputs(others)
+        if after is None or before is None:
+            return False
+        return after.shape != before.shape or distance(after, before) > _MOVED
+
+    def is_inert(self, changes: Changes) -> bool:
+        return self.outputs(changes) is not None and not self.moves(changes)
+
+    def _outputs(self, changes: Changes) -> Array | None:
+        """None if the result is no model that a port could be given."""
+        try:
+            oracle = with_changes(self.base.blueprint, changes, self.weights, seed=0)
+            self.weights = {**oracle.weights, **self.weights}
+            outputs = oracle.outputs(self.inputs, self.logits, precision="float32")
+        except Exception:  # each architecture refuses in its own way
+            return None
+        fits = self._odd_widths(oracle) <= self._odd_widths(self.base)
+        return outputs if fits and np.isfinite(outputs).all() else None
+
+    def _odd_widths(self, oracle: TransformersOracle) -> set[str]:
+        """The matrices that a block format would refuse."""
+        matrices = {name: weight for name, weight in oracle.weights.items() if weight.dim() == 2}
+        return {name for name, matrix in matrices.items() if matrix.shape[1] % self.block}
