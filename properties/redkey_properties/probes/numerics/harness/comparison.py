@@ -10,7 +10,7 @@ from redkey_impl.arrays import Array
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.probes.models.harness.model_runner import _precision_of as precision_of
+from redkey_properties.probes.models.harness.model_runner import precision_of
 from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.probes.numerics.harness import calls
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
