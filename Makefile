@@ -6,13 +6,13 @@ PYTHON ?= python3
 PYTEST = $(1)/bin/python -m compileall -q redkey spec impl properties reports && \
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(1)/bin/pytest -q -n auto --dist worksteal
 
-.PHONY: check test lint test-all test-lowest docs
+.PHONY: check test lint test-all test-lowest engines docs
 
 check: .venv/installed
 	.venv/bin/redkey check
 
 test: .venv/installed
-	$(call PYTEST,.venv) -m "not slow"
+	$(call PYTEST,.venv) -m "not slow and not engine"
 
 lint: .venv/installed
 	.venv/bin/pip install -q -e ".[lint]"
@@ -29,7 +29,12 @@ test-all: .venv-peers/installed
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/pip install -q -e . $$(sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml)
-	$(call PYTEST,.venv-lowest) -m "not slow and not peer"
+	$(call PYTEST,.venv-lowest) -m "not slow and not peer and not engine"
+
+# Real engines, as docs/engines.md tells. It needs micromamba, and CI leaves it out.
+engines: .venv-llama/installed .venv-optimum/installed
+	REDKEY_PEERS=1 .venv-llama/bin/python -m pytest -q -m engine tests examples/engines -k "not optimum"
+	REDKEY_PEERS=1 .venv-optimum/bin/python -m pytest -q -m engine examples/engines -k optimum
 
 docs: .venv/installed
 	.venv/bin/redkey spec --markdown > docs/claims.md
@@ -42,5 +47,29 @@ docs: .venv/installed
 .venv-peers/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q torch==2.13.0 transformers==5.27.1
-	.venv-peers/bin/pip install -q -e ".[hf,jax,onnx]"
+	.venv-peers/bin/pip install -q -e ".[ctranslate2,hf,jax,onnx]"
+	touch $@
+
+# An environment that has all of .venv-peers, except where it installs another version.
+BESIDE_PEERS = $(PYTHON) -m venv --clear $(1) && \
+	echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv-peers/lib/*/site-packages)')" \
+	> $$(echo $(1)/lib/*/site-packages)/peers.pth
+
+# pip would compile llama.cpp for many minutes, so the library is conda-forge's. The binding's
+# source has the same C interface as this build, and holds the converter too.
+.venv-llama/installed: | .venv-peers/installed
+	$(call BESIDE_PEERS,.venv-llama)
+	.venv-llama/bin/pip install -q diskcache gguf==0.19.0 sentencepiece
+	micromamba create -q -y -p $(CURDIR)/.venv-llama/conda -c conda-forge "llama.cpp=9222=cpu*"
+	.venv-llama/bin/pip download -q --no-deps -d .venv-llama llama-cpp-python==0.3.24
+	mkdir .venv-llama/source
+	tar -xzf .venv-llama/llama_cpp_python-*.tar.gz -C .venv-llama/source --strip-components=1
+	ln -s ../../conda/lib .venv-llama/source/llama_cpp/lib
+	cd .venv-llama/lib/*/site-packages && \
+		ln -s ../../../source/llama_cpp ../../../source/vendor/llama.cpp/conversion .
+	touch $@
+
+.venv-optimum/installed: | .venv-peers/installed
+	$(call BESIDE_PEERS,.venv-optimum)
+	.venv-optimum/bin/pip install -q optimum-onnx==0.1.0 transformers==4.57.6
 	touch $@

@@ -11,8 +11,9 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    """Where the peers are promised, a peer test that skips has failed."""
+    """Where the peers are promised, a test that skips for want of one has failed."""
     report = yield
-    if report.skipped and item.get_closest_marker("peer") and os.environ.get("REDKEY_PEERS"):
+    needs_peer = item.get_closest_marker("peer") or item.get_closest_marker("engine")
+    if report.skipped and needs_peer and os.environ.get("REDKEY_PEERS"):
         report.outcome, report.longrepr = "failed", f"A peer is missing: {report.longrepr[2]}"
     return report

@@ -31,6 +31,8 @@ class Tokens(NamedTuple):
 @cache
 def _library() -> Any:
     """The binding, which from now on keeps its errors for our messages and prints nothing."""
+    # Or else a failed assertion would start a debugger, and bury its own line under the stack.
+    os.environ.setdefault("GGML_NO_BACKTRACE", "1")
     llama = import_optional("llama_cpp", "gguf")
 
     def log(_level: int, text: bytes, _data: Any) -> None:
