@@ -12,8 +12,9 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Gpt, Transformer, tiny_model
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_properties.reference import objectives
-from redkey_properties.reference.models import as_subject
+from redkey_properties.reference.models import against_plain_ops, as_subject
 from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.models import Model
 from redkey_spec.subjects.port import Port
 
 _WINDOW = 4
@@ -21,9 +22,10 @@ _SIZES = {"layers": 1, "max_length": 16}  # a row of several windows or document
 
 
 def reference_features() -> list[Subject]:
+    bert, gpt2 = (tiny_model(family, 0, None, **_SIZES) for family in ("bert", "gpt2"))
     return [
-        _packed_encoder(),
-        _prefix_decoder(),
+        against_plain_ops(_WindowedBert(bert.config, bert.weights, bert.ops), _packed_encoder),
+        against_plain_ops(_WindowedGpt(gpt2.config, gpt2.weights, gpt2.ops), _prefix_decoder),
         objectives.masker(objectives.mask_words, name="reference whole-word masking"),
         Port(_load, family="gpt1", name="gpt1 from a checkpoint"),
     ]
@@ -67,17 +69,12 @@ class _WindowedGpt(_Windowed, Gpt):
     pass
 
 
-def _packed_encoder() -> Subject:
-    plain = tiny_model("bert", 0, None, **_SIZES)
-    model = _WindowedBert(plain.config, plain.weights)
+def _packed_encoder(model: Bert) -> Model:
     name = "bert with a window and packing"
     return as_subject(model, name, forward=packed_forward(model), window=_WINDOW)
 
 
-def _prefix_decoder() -> Subject:
-    plain = tiny_model("gpt2", 0, None, **_SIZES)
-    model = _WindowedGpt(plain.config, plain.weights)
-
+def _prefix_decoder(model: Gpt) -> Model:
     def forward(ids: Ids, keep: Mask | None = None, prefix: int = 0) -> Array:
         slots = np.arange(ids.shape[1])
         past, both_sides = (model.visible(s, slots, slots, keep) for s in ("decoder", "encoder"))

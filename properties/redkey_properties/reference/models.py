@@ -1,11 +1,14 @@
 """The reference models, as subjects."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
+from redkey_impl.ops import Ops
 from redkey_spec.configs.presets import FAMILIES
 from redkey_spec.subjects.base import Implied, Subject
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
@@ -55,13 +58,18 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
     return EncoderDecoder(**declared | facts)
 
 
+def against_plain_ops(model: Any, subject_of: Callable[[Any], Model]) -> Model:
+    """The tuned operations must give the numbers of the plain equations."""
+    return replace(subject_of(model), against=subject_of(replace(model, ops=Ops())))
+
+
 def reference_models() -> list[Subject]:
     """A tiny model of each family."""
     models = {family: tiny_model(family) for family in FAMILIES}
     return [
-        as_subject(model, family, mask_id=TINY_MASK_ID)
+        against_plain_ops(model, partial(as_subject, name=family, mask_id=TINY_MASK_ID))
         if isinstance(model, Bert)
-        else as_subject(_with_an_ending(model), family)
+        else against_plain_ops(_with_an_ending(model), partial(as_subject, name=family))
         for family, model in models.items()
     ]
 
