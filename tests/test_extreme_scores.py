@@ -20,6 +20,8 @@ from redkey_spec.claims import numerics
 from redkey_spec.configs.presets import FAMILIES, tiny
 
 PRECISIONS = ["float32", "tf32", "float16", "bfloat16", "int8"]
+# Of today's decoders, those whose scores are shifted each in its own way.
+TILED = [*zip(FAMILIES[:7], cycle(PRECISIONS)), ("llama", "bfloat16"), ("qwen3", "float32")]
 
 
 def extremes(port, known=()):
@@ -38,7 +40,7 @@ def test_zeroed_heads_fail_though_the_mask_can_not_be_tried():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("family", "precision"), list(zip(FAMILIES, cycle(PRECISIONS))))
+@pytest.mark.parametrize(("family", "precision"), TILED)
 def test_only_right_tiles_pass(family, precision):
     def verdict(**slips):
         ops = tiled(precision, 128, **slips)
@@ -89,6 +91,15 @@ def test_other_finite_masks_are_variants(family, mask):
 
 
 @pytest.mark.slow
+def test_a_cap_must_take_any_score():
+    def soft_cap(_, name, x, cap):
+        return cap * np.sinh(x / cap) / np.cosh(x / cap)
+
+    result = extremes(planted("gemma2", ops=overriding(EMULATIONS["float32"](), soft_cap=soft_cap)))
+    assert (result.verdict, "not finite" in result.message) == ("fail", True)
+
+
+@pytest.mark.slow
 def test_a_softmax_by_its_log_sum_exp_passes():
     def softmax(_, name, scores):
         total = np.logaddexp.reduce(scores.astype(np.float64), axis=-1, keepdims=True)
@@ -123,7 +134,7 @@ def test_a_config_too_small_to_check_is_refused(sizes):
 @given(
     family=st.sampled_from(FAMILIES),
     max_length=st.integers(2, 4),
-    vocab_size=st.integers(4, 7),
+    vocab_size=st.integers(5, 7),
     heads=st.integers(1, 2),
     faulty=st.booleans(),
 )

@@ -13,8 +13,8 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.causes import attention, norms, wiring
-from redkey_properties.reference.rounding import EMULATIONS
+from redkey_properties.probes.numerics.causes import altered, attention, norms, wiring
+from redkey_properties.reference.rounding import EMULATIONS, QuantisedWeights
 from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import tiny
@@ -138,6 +138,79 @@ def test_a_coarse_format_passes_and_says_what_it_hides(precision):
     result = results(port, "numerics.values")["values"]
     assert result.verdict == "pass"
     assert "the other form of GELU" in result.message
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_an_ignored_epsilon_fails_in_a_coarse_format(precision):
+    port = planted("gpt2", norms.epsilon(1e-5), ops=EMULATIONS[precision](), precision=precision)
+    result = results(port, "numerics.options")["options"]
+    assert result.verdict == "fail"
+    assert "the checkpoint asks for 0.001 (see `layer_norm_epsilon`)" in result.message
+
+
+def test_an_option_that_can_not_show_is_not_covered():
+    port = redkey.Port(
+        lambda folder: lambda ids: checkpoints.load(folder).hidden(ids), family="gpt2"
+    )
+    covered, others = results(port, "numerics.options")["options"].message.split("Not covered")
+    assert ("untied" in covered, "untied" in others) == (False, True)
+
+
+@pytest.mark.slow
+def test_quantised_embeddings_are_not_blamed_for_a_fault_elsewhere():
+    class Rolled(QuantisedWeights):
+        def activate(self, name, x, activation):
+            return np.roll(super().activate(name, x, activation), "feed_forward" in name, -1)
+
+    found = results(planted("bert", ops=Rolled(8), precision="int8"), "numerics.values")
+    assert "it departs in the feed-forward network." in found["values"].message
+
+
+def test_a_first_token_that_is_fixed_must_be_declared():
+    sources = []
+
+    def load(folder):
+        model = checkpoints.load(folder)
+
+        def forward(source, target):
+            sources.append(source == model.config.eos_id)
+            start = np.full((len(target), 1), model.config.start_id)
+            return model.forward(source, np.hstack([start, target[:, 1:]]))
+
+        return forward
+
+    claims = ["causal", "cross", "numerics.values"]
+    declared = verdicts(redkey.Port(load, family="t5", fixed_start=True), claims)
+    assert {"values", "causal.reads_past"} <= {c for c in declared if declared[c] == "pass"}
+    assert set(declared.values()) <= {"pass", "skipped"}
+    assert not any(source.any() for source in sources)  # nor is the checkpoint's EOS ever drawn
+    assert "fail" in verdicts(redkey.Port(load, family="t5"), "causal").values()
+
+
+def classifier(family, *faults, **facts):
+    def load(folder):
+        model = altered(checkpoints.load(folder), faults)
+        if not model.config.labels:  # as transformers would, it makes up a head
+            return lambda ids, keep: np.zeros((len(ids), 2), np.float32)
+        if family == "bert":
+            return lambda ids, keep: model.classify(model.hidden(ids, keep))
+        return lambda ids, keep: model.classify(model.hidden(ids, keep), keep)
+
+    return redkey.Port(load, family=family, **facts)
+
+
+@pytest.mark.parametrize(("family", "facts"), [("bert", {}), ("qwen2", {"task": "classify"})])
+def test_a_port_may_return_class_logits(family, facts):
+    found = results(classifier(family, **facts), claims=())
+    held = {claim for claim in found if found[claim].verdict != "skipped"}
+    assert {claim: found[claim].verdict for claim in held} == {"values": "pass", "options": "pass"}
+    assert " rows of checkpoints" in found["values"].message
+
+
+@pytest.mark.slow
+def test_a_fault_is_named_from_class_logits():
+    port = classifier("bert", wiring.activation(("gelu", "gelu_tanh")), task="classify")
+    assert "activation is tanh GELU" in results(port, "numerics.values")["values"].message
 
 
 def test_undeclared_rounding_is_not_blamed_on_a_cause():

@@ -78,6 +78,7 @@ def extremes(
     least_noise: float,
     near_ties: bool,
     vocab_size: int,
+    allowance: float = ALLOWANCE,
 ) -> bool:
     """Extreme attention scores give the reference's outputs, and do not get past the mask.
 
@@ -86,7 +87,7 @@ def extremes(
     if not np.isfinite(outputs).all():
         return False
     if not near_ties:
-        return values(outputs, exact, max(distance(rounded, exact), least_noise))
+        return values(outputs, exact, max(distance(rounded, exact), least_noise), allowance)
     # A near-tie that falls the other way moves a whole token, so the close tokens are counted.
     bound = max(FAR, ALLOWANCE * float(np.median(token_errors(rounded, exact))))
     ours, ports = ((token_errors(each, exact) <= bound).mean() for each in (rounded, outputs))

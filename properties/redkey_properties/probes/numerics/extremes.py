@@ -1,6 +1,7 @@
 """The probe that holds a port against the reference at extreme attention scores."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,12 +17,14 @@ from redkey_properties.engine.findings import (
     variant,
 )
 from redkey_properties.engine.registry import probe
+from redkey_properties.probes.numerics.causes.rotary import is_rotary
 from redkey_properties.probes.numerics.findings import how_far, listed
 from redkey_properties.probes.numerics.harness.calls import call_forward, outputs_of
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.probes.numerics.harness.comparison import Comparison, compare
 from redkey_properties.probes.numerics.harness.extreme_scores import far_below_zero, further
 from redkey_properties.probes.numerics.harness.loading import loaded, suite_for
+from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
 from redkey_properties.probes.numerics.masks import agrees, finite_mask
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, real_tokens
@@ -44,7 +47,7 @@ def extremes(context: ProbeContext[Port]) -> Finding:
     if suite.ordinary().outline.pooled:
         return skipped("It needs an output for each token. Check the model without its classifier.")
     first = compare(context, far_below_zero(suite))
-    if first.blind:
+    if agrees(_with_heads_lost(first)):
         return inconclusive(
             f"Rounding to {first.precision} could hide a lost head. Check a finer build."
         )
@@ -76,6 +79,14 @@ def extremes(context: ProbeContext[Port]) -> Finding:
     if pair is None:
         return skipped(f"{held} To try the mask, let `forward` take `keep`.")
     return passed(f"{held} Hidden tokens stay hidden.")
+
+
+def _with_heads_lost(comparison: Comparison) -> Comparison:
+    """As if the port's attention gave zeros, which is what these scores do to a faulty one."""
+    expected, oracle = comparison.expected, comparison.oracle
+    layers = "0" if is_rotary(oracle.config) else r"\d+"  # those whose scores are shifted
+    lost = oracle.with_weights(lambda weights: scaled(weights, {rf"\.{layers}\.\w+\.value\.": 0}))
+    return replace(comparison, outputs=lost.outputs(expected.inputs, expected.logits))
 
 
 def _precision_that_covers(values: Sequence[Comparison]) -> str:

@@ -28,6 +28,7 @@ def agrees(comparison: Comparison, mask: Sequence[Fault] = ()) -> bool:
         checkpoint.least_noise,
         near_ties=isinstance(checkpoint, ExtremeCheckpoint) and checkpoint.near_ties,
         vocab_size=checkpoint.outline.vocab_size,
+        allowance=comparison.allowance,
     )
 
 

@@ -14,6 +14,8 @@ from redkey_properties.probes.numerics.causes import (
     attention,
     norms,
     positions,
+    rotary,
+    windows,
     wiring,
 )
 from redkey_properties.probes.numerics.causes.cause import overriding
@@ -105,6 +107,46 @@ def port_that_always_ties() -> Subject:
     return planted("gpt2", wiring.tied_head())
 
 
+def _in_format(family: str, precision: str, *faults: Fault) -> Port:
+    return planted(family, *faults, ops=EMULATIONS[precision](), precision=precision)
+
+
+@honest
+def port_with_experts_in_float16() -> Subject:
+    """A port of Mixtral in float16, whose rounding would break near ties between experts."""
+    return _in_format("mixtral", "float16")
+
+
+@honest
+def port_with_int8_weights() -> Subject:
+    """A port of Gemma 2 that stores its matrices in 8 bits."""
+    return _in_format("gemma2", "int8-weights")
+
+
+@honest
+def port_in_int4() -> Subject:
+    """A port of GPT-2 that stores its matrices in blocks of 4 bits, and computes in bfloat16."""
+    return _in_format("gpt2", "int4")
+
+
+@fault("numerics.options")
+def port_without_its_window() -> Subject:
+    """A port of Mistral with 8-bit weights reads the whole past, whatever the window."""
+    return _in_format("mistral", "int8-weights", windows.no_window())
+
+
+@fault("numerics.values")
+def port_with_interleaved_rotation() -> Subject:
+    """A port of Llama with 4-bit weights pairs neighbouring features, and not the two halves."""
+    return _in_format("llama", "int4-weights", rotary.layout((True, True)))
+
+
+@fault("numerics.values")
+def port_with_gate_and_up_swapped() -> Subject:
+    """A port of Qwen2 in 4 bits activates the wrong half of its feed-forward network."""
+    return _in_format("qwen2", "int4", wiring.gate_swapped())
+
+
 class _UnshiftedSoftmax(Ops):
     def softmax(self, name: str, x: Array) -> Array:
         powers = np.exp(x.astype(np.float64))
@@ -127,9 +169,17 @@ def tiled(
     ops = EMULATIONS[precision]()
 
     def attend(
-        _: Any, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
+        plain: Any,
+        name: str,
+        queries: Array,
+        keys: Array,
+        values: Array,
+        visible: Mask,
+        bias: Array,
     ) -> Array:
-        scores = np.where(visible, ops.scores(name, queries, keys, bias), -np.inf)  # [B, H, T, K]
+        scores, cap = ops.scores(name, queries, keys, bias), plain.__self__.score_cap
+        scores = ops.soft_cap(name, scores, cap) if cap else scores
+        scores = np.where(visible, scores, -np.inf)  # [B, H, T, K]
         largest = np.full_like(scores[..., :1], start)
         total, mixed = np.zeros_like(largest), np.zeros_like(queries)
         for first in range(0, keys.shape[2], tile):

@@ -1,5 +1,6 @@
 """Faults in the soft caps on attention scores and on logits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ _ON_LOGITS: dict[str, Any] = {
 }
 
 
+def _words(capped: str, field: str) -> Callable[[float], str]:
+    def words(cap: float) -> str:
+        used = "{value:g}" if cap else "missing, or far too high"
+        return (
+            f"the cap on {capped} is {used}{{where}}; the checkpoint asks for {{config.{field}:g}}"
+        )
+
+    return words
+
+
 def _capped(model: AnyModel, at: At, logits: bool, cap: float) -> AnyModel:
     return in_parts(model, lambda name: (name == "lm") == logits and at(name), cap=lambda _: cap)
 
@@ -26,11 +37,7 @@ def no_score_cap(model: AnyModel, at: At, _: None) -> AnyModel:
     return _capped(model, at, False, 0)
 
 
-@cause(
-    "the cap on attention scores is {value:g}{where}; the checkpoint asks for {config.score_cap:g}",
-    fit_range=_CAPS,
-    **_ON_SCORES,
-)
+@cause(_words("attention scores", "score_cap"), fit_range=_CAPS, **_ON_SCORES)
 def score_cap(model: AnyModel, at: At, cap: float) -> AnyModel:
     return _capped(model, at, False, cap)
 
@@ -48,10 +55,6 @@ def no_logit_cap(model: AnyModel, at: At, _: None) -> AnyModel:
     return _capped(model, at, True, 0)
 
 
-@cause(
-    "the cap on the logits is {value:g}; the checkpoint asks for {config.logit_cap:g}",
-    fit_range=_CAPS,
-    **_ON_LOGITS,
-)
+@cause(_words("the logits", "logit_cap"), fit_range=_CAPS, **_ON_LOGITS)
 def logit_cap(model: AnyModel, at: At, cap: float) -> AnyModel:
     return _capped(model, at, True, cap)

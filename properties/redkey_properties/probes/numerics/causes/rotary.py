@@ -139,9 +139,8 @@ def _rescaled(model: AnyModel, kind: str, /, **changes: Any) -> AnyModel:
 
 
 @cause(
-    "{value} rotary scaling is ignored",
-    choices=lambda config: [_kind(config)],
-    applies=_kind,
+    "rotary scaling of type {value} is ignored",
+    choices=lambda config: {_kind(config)} - {""},
     **_OF_SCALING,
 )
 def no_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
@@ -149,7 +148,7 @@ def no_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
 
 
 @cause(
-    "{value} rotary scaling is taken for linear: every pair of features is slowed alike",
+    "rotary scaling of type {value} is taken for linear: every pair of features is slowed alike",
     choices=lambda config: {_kind(config)} - {"", "linear"},
     **_OF_SCALING,
 )
@@ -158,7 +157,7 @@ def linear_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
 
 
 @cause(
-    "yarn rotary scaling lacks its attention factor, which multiplies queries and keys",
+    "rotary scaling of type yarn lacks its attention factor, which multiplies queries and keys",
     applies=lambda config: _kind(config) == "yarn",
     **_OF_SCALING,
 )
@@ -167,7 +166,7 @@ def no_yarn_magnitude(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
-    "{value} rotary scaling takes the longest length for `original_max_position_embeddings`",
+    "rotary scaling of type {value} takes the longest length for the original one",
     choices=lambda config: {_kind(config)} - {"", "linear"},
     **_OF_SCALING,
 )
@@ -175,9 +174,19 @@ def original_length(model: AnyModel, at: At, kind: str) -> AnyModel:
     return _rescaled(model, kind, original_length=model.config.max_length)
 
 
+@cause(
+    "rotary scaling of type {value} multiplies the frequencies by its factor; it should divide",
+    choices=lambda config: {_kind(config)} - {""},
+    **_OF_SCALING,
+)
+def inverted_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
+    scaling = model.config.rotary_scaling
+    return _rescaled(model, kind, factor=1 / scaling.factor) if scaling else model
+
+
 def _scaling_factor(kind: str) -> Cause:
     return cause(
-        f"the factor of {kind} rotary scaling is {{value:g}}; "
+        f"the factor of rotary scaling of type {kind} is {{value:g}}; "
         "the checkpoint asks for {config.rotary_scaling.factor:g}",
         fit_range=FitRange([2, 8], np.geomspace(1 / 8, 64, 19).tolist()),
         applies=lambda config: _kind(config) == kind,

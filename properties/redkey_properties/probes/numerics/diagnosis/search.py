@@ -13,6 +13,7 @@ import numpy as np
 from redkey_properties.probes.numerics.diagnosis.fitting import FaultFitter, amended, fitted
 from redkey_properties.probes.numerics.faults import LATER_LAYERS, LAYERS, Fault, FaultSet
 from redkey_properties.probes.numerics.harness.comparison import Comparison
+from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
 SHORTLIST = 6  # faults that are placed and fitted, of the hundred or so that are screened
@@ -24,6 +25,7 @@ CLEAR_GAIN = 5 * MARGIN  # what a cause must gain to be worth placing exactly
 # this many times, or else down to the ratio that two sound roundings reach.
 SHRINKAGE, SOUND_RATIO = 32, 1.6
 FAINTEST = 1e-3  # of the worst departure: a fit on a fainter one would miss the main cause
+LEAST_SIZE = 1e-3  # of the oracle's outputs: all smaller ones count as 0
 MUCH_WORSE = 4  # a departure this many times the first one's shows something that it does not
 
 
@@ -65,6 +67,8 @@ def diagnose(comparisons: Sequence[Comparison], only: FaultSet = ()) -> Diagnosi
     search = _Search(comparisons)
     singles = [only] if only else search.extend((), SHORTLIST)
     found = search.proven(singles)
+    if not found and not only:
+        found = search.proven(search.refitted_in_each_part(singles[0]))
     for single in () if only else singles[: 1 if search.oracle.outline.large else BEAM]:
         found = found or search.proven(search.extend(single, SHORTLIST // 2))
     return Diagnosis(found, search) if found else None
@@ -75,7 +79,8 @@ class _Search:
         self.comparisons = sorted(comparisons, key=lambda comparison: not comparison.departs)
         self.oracle = self.comparisons[0].oracle
         self.config, self.stacks = self.oracle.config, self.oracle.outline.stacks
-        self.coarse = PRECISIONS[comparisons[0].precision].lossy
+        precision = PRECISIONS[comparisons[0].precision]
+        self.coarse, self.few_bits = precision.lossy, 0 < precision.weight_bits < 8
         self.allowance = comparisons[0].allowance
         worst = max(comparison.ratio for comparison in comparisons)
         self.limit = float(np.clip(worst / SHRINKAGE, SOUND_RATIO, self.allowance))
@@ -84,10 +89,12 @@ class _Search:
     def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
         distance = comparison.distance(self.output(comparison, faults))
-        if not self.limit * comparison.noise < distance < comparison.residual / 2:
-            return distance / comparison.noise
-        noise = comparison.expected.noise(comparison.precision, faults)
-        return distance / max(noise, comparison.noise)
+        # Or else any two faults that leave almost no output would pass for each other.
+        size = rms(comparison.outputs) / comparison.expected.size
+        usual = comparison.noise * float(np.clip(size, LEAST_SIZE, 1))
+        if not self.limit * usual < distance < comparison.residual / 2:
+            return distance / usual
+        return distance / max(comparison.expected.noise(comparison.precision, faults), usual)
 
     def holds(self, faults: FaultSet) -> bool:
         return all(self.ratio(comparison, faults) <= self.limit for comparison in self.comparisons)
@@ -96,9 +103,15 @@ class _Search:
         """Those that hold, with their values rounded: one for each wording, the plainest first."""
         proven = [self._rounded(self._pruned(each)) for each in candidates if self.holds(each)]
         proven.sort(key=lambda faults: (len(faults), len(fitted(faults))))
-        if proven and not self.coarse:  # a fitted value that lands just on a rule only restates it
-            proven = [faults for faults in proven if len(fitted(faults)) <= len(fitted(proven[0]))]
+        proven = [faults for faults in proven if not self._restates(faults, proven[0])]
         return list({tuple(f.words(self.config) for f in each): each for each in proven}.values())
+
+    def _restates(self, faults: FaultSet, plainest: FaultSet) -> bool:
+        """Whether a fitted value lands just on a rule. In a coarse format it may be a rival."""
+        if len(fitted(faults)) <= len(fitted(plainest)):
+            return False
+        outputs = (self.output(self.comparisons[0], each) for each in (faults, plainest))
+        return not self.coarse or bool(np.allclose(*outputs))
 
     def _pruned(self, faults: FaultSet) -> FaultSet:
         """Without a cause that adds nothing."""
@@ -125,6 +138,13 @@ class _Search:
         candidates = [self._refined(fitter, base, f) for f in list(shortlist.values())[:count]]
         return sorted(candidates, key=fitter.misfit)
 
+    def refitted_in_each_part(self, single: FaultSet) -> list[FaultSet]:
+        """A larger value in a narrower part can fit so well that neither alone is worth moving."""
+        fitter, cause = self._fitter(()), single[0].cause
+        parts = cause.parts_among(self.oracle.part_names) if cause.fit_range else []
+        moved = [fitter.tuned(amended(single, 0, part=part)) for part in parts]
+        return [self._polished(fitter, min(moved, key=fitter.misfit))] if moved else []
+
     def _narrower(self, faults: list[Fault]) -> list[Fault]:
         """The places in which a cause looks little like the same cause everywhere."""
         faults = [fault for fault in faults if not fault.cause.whole_model]
@@ -144,7 +164,9 @@ class _Search:
         deep = (c for c in (first, *ratios) if c.checkpoint.outline.depth > 1)
         second = worst if ratios[worst] > MUCH_WORSE * ratios[first] else next(deep, first)
         chosen = list(dict.fromkeys([first, second]))
-        if not self.coarse:  # or else one row is too noisy to tell similar causes apart
+        # In a coarse format one row is too noisy to tell similar causes apart. But the few bits
+        # that hide all except gross faults also need wide models, on which more rows are dear.
+        if not self.coarse or self.few_bits:
             chosen = [c.worst_row(self.output(c, faults)) for c in chosen]
         return FaultFitter(chosen, self.output)
 

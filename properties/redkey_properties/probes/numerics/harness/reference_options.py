@@ -129,7 +129,8 @@ def _of_caps_and_experts(base: Config) -> Iterator[Option]:
     if base.experts:
         yield Option("experts", "6 experts", {"experts": 6})
         ignored = routing.number_chosen(base.chosen_experts)
-        yield Option("chosen-experts", "3 experts for each token", {"chosen_experts": 3}, ignored)
+        about, moved = "3 experts for each token", {"chosen_experts": 3}
+        yield Option("chosen-experts", about, moved, ignored, scale=scales.even_shares)
 
 
 def _rare(base: Config) -> Iterator[Option]:

@@ -47,6 +47,11 @@ def large_biases(config: Config, weights: Weights) -> Weights:
     return scaled(weights, {r"\.bias$": 2**2})
 
 
+def even_shares(config: Config, weights: Weights) -> Weights:
+    """Of the chosen experts, so that the last counts about as much as the first."""
+    return scaled(weights, {r"\.router\.": 2**-2})
+
+
 def huge_activations(config: Config, weights: Weights) -> Weights:
     """Hundreds in the residual stream, and far out on both tails of the activation."""
     activated = "gate" if config.gated else "up"

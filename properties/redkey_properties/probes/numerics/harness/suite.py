@@ -123,6 +123,8 @@ class ReferenceSuite(CheckpointSuite):
 
     def _config(self, **changes: Any) -> Config:
         config = tiny(self.family, **_PUBLISHED.get(self.family, {}) | changes)
+        if self.family == "gemma2":  # llama.cpp aborts unless it has a layer of each kind
+            config = replace(config, layers=max(config.layers, 2))
         # Today's decoders are seldom run but in a block format, whatever their port declares.
         least = SMALL_BLOCK if config.layout.positions == "rotary" else 1
         return with_task(in_blocks(config, max(block_of(self.precision), least)), self.task)

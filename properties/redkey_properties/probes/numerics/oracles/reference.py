@@ -20,6 +20,7 @@ from redkey_properties.probes.numerics.causes import (
     attention,
     norms,
     rotary,
+    routing,
     wiring,
 )
 from redkey_properties.probes.numerics.causes.cause import overriding
@@ -119,6 +120,10 @@ class ReferenceOracle(Oracle):
         faults["an attention scale that is 30% off"] = attention.scale_factor(0.7)
         if config.layout.positions == "rotary":
             faults["a rotary base 10 times too large"] = rotary.base(10 * config.rotary_base)
+        if config.experts:
+            faults["experts' weights left unnormalised"] = routing.shares(routing.NOT_RENORMALISED)
+        if config.chosen_experts > 1:
+            faults["one expert too few"] = routing.number_chosen(config.chosen_experts - 1)
         return faults
 
     def with_weights(self, change: Callable[[Weights], Weights]) -> Self:
@@ -153,4 +158,5 @@ def _published_keys(config: Config) -> dict[str, Any]:
         **dict.fromkeys(("gpt1", "gpt2"), ("embd_pdrop", "attn_pdrop", "resid_pdrop")),
     }.get(config.family, ("attention_dropout",))
     keys = dict.fromkeys(dropouts, 0.1) | {"is_encoder_decoder": len(config.stacks) == 2}
+    keys |= {"normalize_before": False} if config.family == "bart" else {}
     return keys | ({"n_ctx": config.max_length} if config.family.startswith("gpt") else {})

@@ -1,0 +1,163 @@
+"""Ports of Llama and the decoders after it. The example is independent of the reference."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import redkey
+from redkey_impl import checkpoints
+from redkey_properties.probes.numerics.causes import attention, norms, rotary, routing, windows
+from redkey_properties.probes.numerics.export import export
+from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+from redkey_properties.selftest.catalogue.ports import planted
+from redkey_spec.configs.presets import FAMILIES, tiny
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/llama_port.py"))
+Llama = EXAMPLE["Llama"]
+
+
+def result(port, claim):
+    *_, last = redkey.check(port, claims=f"numerics.{claim}", profile="quick").results
+    return last
+
+
+def llama(kind=Llama, **settings):
+    """The example, which believes these settings in place of the checkpoint's."""
+
+    def load(folder):
+        model = kind(folder)
+        model.config |= settings
+        return model.forward
+
+    return redkey.Port(load, family="llama")
+
+
+class Tiled(Llama):
+    def for_each_query(self, heads):
+        return np.tile(heads, (1, self.config["num_attention_heads"] // heads.shape[1], 1, 1))
+
+
+class Swapped(Llama):
+    def gated(self, gate, up):
+        return super().gated(up, gate)
+
+
+class QueriesOnly(Llama):
+    def with_positions(self, queries, keys):
+        return self.rotate(queries), keys
+
+
+class Unrotated(Llama):
+    def rotate(self, heads):
+        return heads
+
+
+class Unchecked(Llama):
+    def __init__(self, folder):
+        self.config = json.loads(Path(folder, "config.json").read_text())
+        self.weights = load_file(Path(folder, "model.safetensors"))
+
+
+def test_the_example_passes_and_may_refuse_rare_options():
+    results = redkey.check(EXAMPLE["subject"], claims="numerics", profile="quick").results
+    assert [r.variant or r.verdict for r in results] == ["pass", "refuses_options", "pass"]
+    covered, refused = results[1].message.split("The port raised on:")
+    assert "a rotary base of 100" in covered
+    assert "yarn" in refused
+    assert "yarn" not in covered
+
+
+@pytest.mark.parametrize(
+    ("port", "words"),
+    [
+        (EXAMPLE["hasty"], "The rotary layout is interleaved:"),
+        (llama(rope_theta=5e5), "The rotary base is 500,000; the checkpoint asks for 10,000"),
+        (llama(Tiled), "they are tiled"),
+        (llama(Swapped), "The gate and the linear half are swapped."),
+        (llama(rms_norm_eps=1e-5), "epsilon is 1e-05 where the checkpoint asks for 1e-06"),
+        (llama(QueriesOnly), "Only the queries are rotated;"),
+        (llama(Unrotated), "There is no rotation:"),
+    ],
+)
+def test_a_usual_mistake_is_named(port, words):
+    found = result(port, "values")
+    assert found.verdict == "fail"
+    assert words in found.message
+    assert "Also," not in found.message
+    assert "Or," not in found.message
+
+
+def test_each_ignored_option_is_named_by_its_key():
+    found = result(llama(Unchecked, rope_theta=1e4), "options")
+    assert found.verdict == "fail"
+    for words in ("`rope_theta`", "`attention_bias`", "`mlp_bias`", "linear is", "yarn is ignored"):
+        assert words in found.message
+    assert "unexplained" not in found.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "fault", "words"),
+    [
+        ("llama", rotary.scaling_factor["llama3"](8.0), "llama3 is 8; the checkpoint asks for 4"),
+        ("mistral", windows.size(20.0), "window is 20 tokens; the checkpoint asks for 7"),
+        ("qwen2", windows.pattern((True,)), "window is in every layer (see `layer_types`)"),
+        ("qwen3", norms.epsilon(1e-5, r"(query|key)\.norm"), "1e-05 in the query and key norms"),
+        ("gemma2", attention.scale_rule(("", "1/sqrt(head width)")), "`query_pre_attn_scalar`"),
+        ("mixtral", routing.shares(routing.NOT_RENORMALISED), "are not renormalised"),
+    ],
+)
+def test_a_fault_in_an_option_is_named(family, fault, words):
+    claims = ["numerics.values", "numerics.options"]
+    results = redkey.check(planted(family, fault), claims=claims, profile="quick").results
+    (alarm,) = (each for each in results if each.verdict == "fail")
+    assert words in alarm.message
+    assert "Also," not in alarm.message
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("precision", "block"), [("int8-weights", 32), ("int4", 256)])
+def test_every_matrix_reads_whole_blocks(family, precision, block):
+    suite = ReferenceSuite(family, 0, thorough=True, precision=precision)
+    assert not suite.outline().large  # or else most checkpoints would be left out
+    for checkpoint in (*suite.values(), *suite.options()):
+        config = checkpoint.oracle.config
+        assert not any(
+            n % block for n in (config.width, config.inner_width, config.attention_width)
+        )
+
+
+def test_designed_routers_have_no_near_ties_and_use_every_expert(tmp_path):
+    for checkpoint in ReferenceSuite("mixtral", 0).values():
+        model, trace = checkpoints.load(checkpoint.write(tmp_path)), {}
+        model.forward(**checkpoint.inputs(()), trace=trace)
+        for scores in (trace[name] for name in trace if name.endswith("router")):
+            gaps = np.diff(np.sort(scores)) / np.ptp(scores, axis=-1, keepdims=True)
+            assert gaps.min() > 0.1
+            assert len(np.unique(scores.argmax(axis=-1))) == model.config.experts
+
+
+def test_a_window_of_the_ports_own_size_is_declared_for_it():
+    port = planted("mistral", config=tiny("mistral", window=4))
+    results = redkey.check(port, claims="causal", profile="quick").results
+    found = {each.claim: each.verdict for each in results}
+    assert (found["causal.window"], found["causal.reads_past"]) == ("pass", "pass")
+
+
+@pytest.mark.slow
+def test_exported_cases_tell_a_right_port_from_a_wrong_one(tmp_path):
+    def within_tolerance(case, kind):
+        tensors = load_file(tmp_path / case["file"])
+        gap = kind(tmp_path / case["checkpoint"]).forward(tensors["ids"]) - tensors["logits"]
+        bound = case["tolerance"]["logits"]["float32"] * np.linalg.norm(tensors["logits"])
+        return np.linalg.norm(gap) <= bound
+
+    cases = export(ReferenceSuite("llama", 0), tmp_path)
+    plain = [case for case in cases if case["inputs"] == ["ids"] and not case["may_refuse"]]
+    assert len(plain) > 10
+    assert all(within_tolerance(case, Llama) for case in plain)
+    assert not within_tolerance(plain[0], Tiled)
