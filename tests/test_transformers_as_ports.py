@@ -5,11 +5,13 @@ import re
 import pytest
 
 import redkey
-from redkey_spec.configs.presets import FAMILIES
+from redkey_spec.configs.presets import FAMILIES, tiny
 
 pytestmark = pytest.mark.peer
 
-HEADS = {"bert": "MaskedLM", "roberta": "MaskedLM", "gpt1": "CausalLM", "gpt2": "CausalLM"}
+ROTARY = [family for family in FAMILIES if tiny(family).layout.positions == "rotary"]
+HEADS = {"bert": "MaskedLM", "roberta": "MaskedLM"}
+HEADS |= dict.fromkeys(["gpt1", "gpt2", *ROTARY], "CausalLM")
 
 
 def port(family, *faults, dtype="float32", attention="eager", head=True, **options):
@@ -270,6 +272,12 @@ KNOWN = {
         setting("encoder_attn", "scaling", 1.0),
         "scale is 1 (no scaling) in cross-attention",
     ),
+    "qwen3, no key norm": (computing("k_norm", lambda _, x: x), "skipped in the key norms"),
+    "gemma2, no cap": (
+        setting("self_attn", "attn_logit_softcapping", None),
+        "cap on attention scores is ignored (see `attn_logit_softcapping`)",
+    ),
+    "mixtral, one expert": (setting("mlp.gate", "top_k", 1), "chosen for a token is 1;"),
 }
 PAIRS = {
     "bert": ([BERT_TANH, BERT_EPSILON], ["is tanh GELU", "epsilon is 1e-05"]),
@@ -310,7 +318,15 @@ def test_an_honest_model_passes_every_claim(family):
     assert others == ({"numerics.extremes": "finite_mask"} if family == "gpt1" else {})
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", ROTARY)
+def test_an_honest_decoder_of_today_passes_in_bfloat16(family):
+    subject = port(family, dtype="bfloat16", attention="eager" if family == "gemma2" else "sdpa")
+    results = redkey.check(subject, claims="numerics", profile="quick").results
+    assert [result.message for result in results if result.verdict != "pass"] == []
+    assert "bfloat16 rounding" in results[0].message
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in ROTARY])
 @pytest.mark.parametrize(
     ("dtype", "attention", "head"),
     [

@@ -10,22 +10,27 @@ from redkey_spec.errors import UsageError
 
 
 def command(
-    family: Annotated[str, typer.Argument(metavar="FAMILY", help="Such as bert, gpt2 or t5.")],
+    family: Annotated[
+        str,
+        typer.Argument(metavar="FAMILY", help="Such as bert or t5, or any text model_type."),
+    ],
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new or empty folder.")],
     seed: SeedOption = 0,
 ) -> None:
     """Write the checkpoints that a port is checked on, with inputs and expected outputs."""
     from redkey_properties.probes.numerics.export import MANIFEST, export
-    from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+    from redkey_properties.probes.numerics.harness.libraries import suite_of
     from redkey_reports.files import require_writable
+    from redkey_spec.subjects.port import Port
 
     if seed < 0:
         raise UsageError(f"The seed must not be negative, but is {seed}.")
     require_writable(out, folder=True)
     if out.is_dir() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty. Name a new folder, or remove this one first.")
+    suite = suite_of(Port(lambda folder: None, family=family), seed)  # it is never loaded
     try:
-        cases = export(ReferenceSuite(family, seed), out)
+        cases = export(suite, out)
     except OSError as error:
         raise UsageError(f"Can't write {out}: {error}. Choose another place.") from error
     console().print(f"Wrote {len(cases)} cases; {out / MANIFEST} lists them.")

@@ -24,6 +24,7 @@ def tiny_groups() -> list[Group]:
         tiny["gpt2"],
         Side("reference", "masker", masker),
         Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),
+        Side("reference", "tiny llama port, named", ports.port_with_tiled_key_heads),
         # The worst case: every single cause and pair is tried, in vain.
         Side("reference", "tiny t5 port, unexplained", ports.port_with_capped_scores),
     ]

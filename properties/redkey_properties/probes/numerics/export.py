@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
+from redkey_properties.probes.numerics.harness.checkpoint import (
+    CheckpointSuite,
+    DesignedCheckpoint,
+)
 from redkey_properties.probes.numerics.harness.comparison import OracleOutput
-from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
 from redkey_properties.probes.numerics.oracles.oracle import real_tokens
 from redkey_spec.precision import PRECISIONS
 
@@ -22,7 +24,7 @@ _PLAIN: dict[str, list[str]] = {"plain": []}
 _PADDED = {"padded": ["keep", "source_keep", "segments"]}
 
 
-def export(suite: ReferenceSuite, folder: Path) -> list[dict[str, Any]]:
+def export(suite: CheckpointSuite, folder: Path) -> list[dict[str, Any]]:
     """Write each checkpoint with its cases beside it, and then the list of all cases."""
     checkpoints = [*suite.values(), *suite.options()]
     cases = [case for checkpoint in checkpoints for case in _write(checkpoint, folder)]
@@ -36,7 +38,9 @@ def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, A
     for case, named in (_PLAIN if checkpoint.shape.bare else _PLAIN | _PADDED).items():
         inputs = checkpoint.inputs(named)
         hidden = OracleOutput(checkpoint, inputs, logits=False)
-        references = {"hidden": hidden, "logits": replace(hidden, logits=True)}
+        references = {"hidden": hidden}
+        if checkpoint.outline.head_width:
+            references["logits"] = replace(hidden, logits=True)
         keep, tensors = real_tokens(inputs), dict(inputs)
         for output, reference in references.items():
             tensors[output] = np.zeros((*keep.shape, reference.exact.shape[1]))

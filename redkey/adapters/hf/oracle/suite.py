@@ -56,7 +56,7 @@ def suite_of_port(port: Port, seed: int, thorough: bool) -> "TransformersSuite":
         with family.as_usage_error(f"config gives no {name} model of text", "Correct it."):
             oracle = _designed(family.given_blueprint(name, port.task, port.config), seed, _LONGEST)
     else:
-        advice = "Give the port a small `config=`, or a `checkpoint=`."
+        advice = "A port of it needs a small `config=`, or a `checkpoint=`."
         with family.as_usage_error(f"no tiny {name} model runs on text alone", advice):
             oracle = _designed(family.tiny_blueprint(name, port.task, block), seed, LENGTH)
     outline = oracle.outline

@@ -1,6 +1,7 @@
 """Faults in rotary positions: what is turned, which features are paired, and how fast they turn."""
 
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -172,6 +173,36 @@ def no_yarn_magnitude(model: AnyModel, at: At, _: None) -> AnyModel:
 )
 def original_length(model: AnyModel, at: At, kind: str) -> AnyModel:
     return _rescaled(model, kind, original_length=model.config.max_length)
+
+
+_PUBLISHED_LENGTHS = (4096, 8192, 32768)
+
+
+@cause(
+    "rotary scaling of type {value[0]} takes the original length to be {value[1]:,}; "
+    "the checkpoint asks for {config.rotary_scaling.original_length:,}",
+    choices=lambda config: product({_kind(config)} - {"", "linear"}, _PUBLISHED_LENGTHS),
+    **_OF_SCALING,
+)
+def fixed_original_length(model: AnyModel, at: At, choice: tuple[str, int]) -> AnyModel:
+    return _rescaled(model, choice[0], original_length=choice[1])
+
+
+_TURNS = {"slow_turns": 1.0, "fast_turns": 4.0}
+_LLAMA_3_1 = {
+    "frequency factors, 1 and 4,": _TURNS,
+    "frequency factors and original length": _TURNS | {"original_length": 8192},
+    "numbers": _TURNS | {"original_length": 8192, "factor": 8.0},
+}
+
+
+@cause(
+    "rotary scaling of type llama3 has Llama 3.1's {value} built in",
+    choices=lambda config: _LLAMA_3_1 if _kind(config) == "llama3" else (),
+    **_OF_SCALING,
+)
+def built_in_scaling(model: AnyModel, at: At, which: str) -> AnyModel:
+    return _rescaled(model, "llama3", **_LLAMA_3_1[which])
 
 
 @cause(

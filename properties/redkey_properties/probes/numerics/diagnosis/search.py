@@ -69,6 +69,7 @@ def diagnose(comparisons: Sequence[Comparison], only: FaultSet = ()) -> Diagnosi
     found = search.proven(singles)
     if not found and not only:
         found = search.proven(search.refitted_in_each_part(singles[0]))
+        found = found or search.proven(search.in_later_layers())
     for single in () if only else singles[: 1 if search.oracle.outline.large else BEAM]:
         found = found or search.proven(search.extend(single, SHORTLIST // 2))
     return Diagnosis(found, search) if found else None
@@ -127,10 +128,21 @@ class _Search:
 
     def extend(self, base: FaultSet, count: int) -> list[FaultSet]:
         """The most promising candidates that add one cause to `base`, the best first."""
+        singles = self.oracle.candidates()
+        return self._best_of(singles if base else singles + self._narrower(singles), base, count)
+
+    def in_later_layers(self) -> list[FaultSet]:
+        """With no checkpoint of one layer, nothing has told whether the first layer is right."""
+        depths = {comparison.checkpoint.outline.depth for comparison in self.comparisons}
+        if 1 in depths or self.oracle.outline.large:
+            return []
+        singles = (fault for fault in self.oracle.candidates() if not fault.cause.whole_model)
+        later = [replace(fault, layer=LATER_LAYERS) for fault in singles]
+        return self._best_of(later, (), SHORTLIST)
+
+    def _best_of(self, singles: list[Fault], base: FaultSet, count: int) -> list[FaultSet]:
         fitter = self._fitter(base)
         first = FaultFitter(fitter.comparisons[:1], self.output)
-        singles = self.oracle.candidates()
-        singles += [] if base else self._narrower(singles)
         shortlist: dict[object, Fault] = {}
         for fault in sorted(singles, key=lambda f: first.direction_misfit(base, (*base, f))):
             kind = fault.cause, None if fault.cause.fit_range else fault.value

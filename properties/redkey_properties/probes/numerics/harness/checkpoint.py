@@ -49,8 +49,8 @@ class DesignedCheckpoint:
         outline = self.outline
         depth = " + ".join(map(str, outline.stacks.values()))
         layers = "1 layer" if depth == "1" else f"{depth} layers"
-        sizes = f"{layers}, width {outline.width}, {outline.heads} heads"
-        return f"the checkpoint with {self.about} ({sizes})"
+        heads = f", {outline.heads} heads" if outline.heads else ""  # a recurrence has none
+        return f"the checkpoint with {self.about} ({layers}, width {outline.width}{heads})"
 
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""
@@ -92,6 +92,9 @@ class DesignedCheckpoint:
 
 class CheckpointSuite(ABC):
     """Which checkpoints a port is given. Each brings out faults that the others would hide."""
+
+    family: str
+    seed: int
 
     @abstractmethod
     def outline(self) -> Outline:

@@ -68,7 +68,8 @@ def _mistaken_values(field: Field) -> list[Any]:
     elif field.key == "rope_type":
         others = ["default"]
     elif field.is_real:
-        others = [None] if "None" in field.annotation and "cap" in field.key else []
+        others = [] if "eps" in field.key else _usual(field)
+        others += [None] if "None" in field.annotation and "cap" in field.key else []
     elif type(value) is int:
         others = [value + 1, value - 1, 2 * value, value // 2, 1]
         others += [_UNLIMITED] if _WINDOW.fullmatch(field.key) else []
@@ -77,12 +78,16 @@ def _mistaken_values(field: Field) -> list[Any]:
     return [other for other in dict.fromkeys(others) if other != value]
 
 
+def _usual(field: Field) -> list[Any]:
+    """Of a real number: 1, as when a factor is left out, and the class's default."""
+    return [other for other in (1.0, field.default) if type(other) is float]
+
+
 def _fitted(field: Field) -> Cause:
     def alter(model: Alteration, at: At, value: float) -> Alteration:
         return _with_setting(model, at, Setting(field.path, float(value)))
 
     value = float(field.value)
-    usual = [other for other in (1.0, field.default) if type(other) is float and other != value]
-    fit_range = FitRange([0.7 * value, *usual], [value * factor for factor in _FACTORS] + usual)
+    fit_range = FitRange([0.7 * value], [value * factor for factor in _FACTORS] + _usual(field))
     words = f"it behaves as if `{field.path}` were {{value:g}}, not {value:g}"
     return Cause(alter, words, fit_range=fit_range, whole_model=True)

@@ -27,6 +27,20 @@ from redkey.adapters.hf.oracle.parts import (
 from redkey_properties.probes.numerics.faults import FitRange
 
 _FACTORS = FitRange([0.1, 0.7], np.geomspace(1 / 16, 16, 9).tolist())
+_SIDES = {0.5: "large", -0.5: "small"}  # powers of the width, which no one factor fits in all sizes
+
+
+def _is_whole_model(part: Part) -> bool:
+    return not part.label
+
+
+def _width(parts: Sequence[Part]) -> int:
+    return int(next(filter(is_token_table, parts)).module.embedding_dim)
+
+
+def _scaled(part: Part, factor: float) -> Undo:
+    """A model's output is its logits and more, unless another fault has taken them out."""
+    return after(part, lambda x: (x if isinstance(x, torch.Tensor) else x[0]) * factor)
 
 
 @cause(
@@ -36,16 +50,33 @@ _FACTORS = FitRange([0.1, 0.7], np.geomspace(1 / 16, 16, 9).tolist())
     fit_range=_FACTORS,
 )
 def embedding_scale(part: Part, factor: float, _: Sequence[Part]) -> Undo:
-    return after(part, lambda rows: rows * factor)
+    return _scaled(part, factor)
 
 
 @cause(
-    "the logits are {value:g} times what they should be",
-    fits=lambda part: not part.label,  # the whole model
-    fit_range=_FACTORS,
+    lambda power: f"the token embeddings are sqrt(width) times too {_SIDES[power]}{{where}}",
+    fits=is_token_table,
+    places=lambda _: {"": ""},
+    choices=lambda _: _SIDES,
+)
+def embedding_rule(part: Part, power: float, parts: Sequence[Part]) -> Undo:
+    return _scaled(part, _width(parts) ** power)
+
+
+@cause(
+    "the logits are {value:g} times what they should be", fits=_is_whole_model, fit_range=_FACTORS
 )
 def logit_scale(part: Part, factor: float, _: Sequence[Part]) -> Undo:
-    return after(part, lambda output: output[0] * factor)
+    return _scaled(part, factor)
+
+
+@cause(
+    lambda power: f"the logits are sqrt(width) times too {_SIDES[power]}",
+    fits=_is_whole_model,
+    choices=lambda _: _SIDES,
+)
+def logit_rule(part: Part, power: float, parts: Sequence[Part]) -> Undo:
+    return _scaled(part, _width(parts) ** power)
 
 
 @cause(
@@ -199,6 +230,8 @@ _ROUTING: dict[str, Callable[[Any, Any], Any]] = {
 def routing(part: Part, rule: str, _: Sequence[Part]) -> Undo:
     def reweighted(routed: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
         logits, _, chosen = routed
-        return logits, _ROUTING[rule](logits, chosen), chosen
+        # The scale is kept, or a port that lost it would be told that its rule is wrong.
+        scale = getattr(part.module, "routed_scaling_factor", 1)
+        return logits, _ROUTING[rule](logits, chosen) * scale, chosen
 
     return after(part, reweighted)

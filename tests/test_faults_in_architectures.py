@@ -1,0 +1,276 @@
+"""Porters' mistakes, planted in transformers' modules in the port alone.
+
+A few run by default. With REDKEY_ALL_FAULTS=1 they all do.
+"""
+
+import os
+import re
+import sys
+from unittest.mock import patch
+
+import pytest
+
+import redkey
+
+pytestmark = pytest.mark.peer
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+
+def port(family, fault):
+    """A fault changes the model, or returns the one that is to take its place."""
+
+    def load(folder):
+        name = transformers.AutoConfig.from_pretrained(folder).architectures[0]
+        name = name.replace("PreTraining", "MaskedLM")
+        model = getattr(transformers, name).from_pretrained(folder, attn_implementation="eager")
+        return redkey.from_transformers(fault(model.requires_grad_(False)) or model).forward
+
+    return redkey.Port(load, family=family, arrays="torch")
+
+
+# Ways to plant a fault
+
+
+def each(pattern, change):
+    """In the modules whose names end so. An option may have taken them away."""
+
+    def plant(model):
+        for name, part in model.named_modules():
+            if re.search(f"({pattern})$", name):
+                change(part)
+
+    return plant
+
+
+def setting(pattern, name, value):
+    return each(pattern, lambda part: setattr(part, name, value(part) if callable(value) else value))
+
+
+def computing(pattern, function):
+    return each(pattern, lambda part: setattr(part, "forward", lambda x: function(part, x)))
+
+
+def configured(change):
+    def plant(model):
+        change(model.config)
+        return type(model).from_pretrained(model.name_or_path, config=model.config)
+
+    return plant
+
+
+def rewritten(name, function):
+    """A function of the modeling file, while the port runs. It is given the plain one first."""
+
+    def plant(model):
+        file, forward = sys.modules[type(model).__module__], model.base_model.forward
+        plain = getattr(file, name)
+
+        def patched(*given, **named):
+            with patch.object(file, name, lambda *a, **k: function(plain, *a, **k)):
+                return forward(*given, **named)
+
+        model.base_model.forward = patched
+
+    return plant
+
+
+# The mistakes
+
+
+def rotation_by_pairs(_, queries, keys, cos, sin):
+    """As in Meta's code, whose weights are permuted for it."""
+    half = cos.shape[-1] // 2
+    turn = torch.complex(cos[:, None, :, :half], sin[:, None, :, :half])
+    pairs = (torch.view_as_complex(x.unflatten(-1, (-1, 2)).contiguous()) for x in (queries, keys))
+    return tuple(torch.view_as_real(x * turn).flatten(-2) for x in pairs)
+
+
+def rotation_by_halves(_, queries, keys, cos, sin):
+    """Llama's, in a model whose angles are interleaved."""
+    cos, sin = cos[:, None, :, ::2], sin[:, None, :, ::2]
+    halves = (x.chunk(2, -1) for x in (queries, keys))
+    return tuple(torch.cat([a * cos - b * sin, b * cos + a * sin], -1) for a, b in halves)
+
+
+def slopes_in_reverse(plain, mask, heads, dtype):
+    return plain(mask, heads, dtype).unflatten(0, (-1, heads)).flip(1).flatten(0, 1)
+
+
+def up_before_gate(mlp, x):
+    up, gate = mlp.gate_up_proj(x).chunk(2, -1)
+    return mlp.down_proj(up * mlp.activation_fn(gate))
+
+
+def rms(x, epsilon):
+    return x * (x.square().mean(-1, keepdim=True) + epsilon).rsqrt()
+
+
+def split_in_thirds(attention):
+    def regrouped(_, __, fused):
+        roles = (x.unflatten(-1, (-1, attention.head_size)) for x in fused.chunk(3, -1))
+        return torch.cat([*roles], -1).flatten(-2)
+
+    attention.query_key_value.register_forward_hook(regrouped)
+
+
+def one_base(config):
+    config.rope_parameters["sliding_attention"] = config.rope_parameters["full_attention"]
+
+
+def as_t5(model):
+    return transformers.T5ForConditionalGeneration.from_pretrained(model.name_or_path)
+
+
+def positions_from_zero(table):
+    table.weight[2:] = table.weight[:-2].clone()
+
+
+def raw_probabilities(router):
+    def unnormalised(_, __, routed):
+        logits, _, chosen = routed
+        return logits, logits.softmax(-1).gather(-1, chosen), chosen
+
+    router.register_forward_hook(unnormalised)
+
+
+def zeroed(pattern, name):
+    return each(pattern, lambda part: (w := getattr(part, name)) is None or w.zero_())
+
+
+TILED = rewritten("repeat_kv", lambda _, x, repeats: x.repeat(1, repeats, 1, 1))
+NO_WINDOW = configured(lambda config: setattr(config, "sliding_window", None))
+NO_HEAD_NORMS = computing("[qk]_norm", lambda _, x: x)
+SCALE_BY_HEAD_WIDTH = setting("self_attn", "scaling", lambda part: part.head_dim**-0.5)
+UNEXPLAINED = "This is unexplained"
+
+# Each with the words that must name it.
+FAULTS = {
+    "bloom, slopes in reverse": (rewritten("build_alibi_tensor", slopes_in_reverse), UNEXPLAINED),
+    "cohere, Llama's rotation": (
+        rewritten("apply_rotary_pos_emb", rotation_by_halves),
+        "it pairs the two halves, and should pair neighbouring channels",
+    ),
+    "cohere, no logit scale": (setting("^", "logit_scale", 1.0), "`logit_scale` were 1"),
+    "deepseek_v3, no correction bias": (
+        zeroed(r"mlp\.gate", "e_score_correction_bias"),
+        "`e_score_correction_bias` is left out",
+    ),
+    "deepseek_v3, no shared experts": (
+        computing("shared_experts", lambda _, x: 0 * x),
+        "nothing is added in `mlp.shared_experts`",
+    ),
+    "deepseek_v3, no routed scale": (
+        setting(r"mlp\.gate", "routed_scaling_factor", 1.0),
+        "`routed_scaling_factor` were 1",
+    ),
+    "distilbert, torch's epsilon": (setting("[nN]orm", "eps", 1e-5), "epsilon is 1e-05."),
+    "gemma, unscaled embeddings": (
+        computing("embed_tokens", lambda table, ids: table.weight[ids]),
+        "token embeddings are 0.1",
+    ),
+    "gemma, exact GELU": (
+        computing("act_fn", lambda _, x: torch.nn.functional.gelu(x)),
+        "activation is erf GELU",
+    ),
+    "gemma3_text, Llama's norm": (
+        computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight),
+        "multiplies by the weight, and should by 1 + weight",
+    ),
+    "gemma3_text, one base": (
+        configured(one_base),
+        "`rope_parameters.sliding_attention.rope_theta` were 1e+06",
+    ),
+    "gemma3_text, scale by the head width": (SCALE_BY_HEAD_WIDTH, "`query_pre_attn_scalar` were 16"),
+    "gpt_neox, whole heads rotated": (
+        configured(lambda config: config.rope_parameters.update(partial_rotary_factor=1.0)),
+        "`rope_parameters.partial_rotary_factor` were 1",
+    ),
+    "gpt_neox, GPT-2's split": (each(r"\.attention", split_in_thirds), "is read as all queries"),
+    "gpt_neox, sub-layers in turn": (
+        setting(r"layers\.\d", "use_parallel_residual", False),
+        "`use_parallel_residual` were false",
+    ),
+    "gpt_oss, no sinks": (
+        each("self_attn", lambda part: part.sinks.fill_(-torch.inf)),
+        "`sinks` is left out",
+    ),
+    "gpt_oss, window one too wide": (
+        configured(lambda config: setattr(config, "sliding_window", config.sliding_window + 1)),
+        "`sliding_window` were 13",
+    ),
+    "granite, no residual multiplier": (
+        setting(r"layers\.\d", "residual_multiplier", 1.0),
+        "`residual_multiplier` were 1",
+    ),
+    "granite, tiled groups": (TILED, "head h reads group h % groups"),
+    "m2m_100, unscaled embeddings": (
+        setting("embed_tokens", "embed_scale", 1.0),
+        "`scale_embedding` were false",
+    ),
+    "mamba, no skip connection": (zeroed("mixer", "D"), UNEXPLAINED),
+    "modernbert, every layer global": (
+        configured(lambda config: setattr(config, "local_attention", 10**4)),
+        "`local_attention` were longer than any row",
+    ),
+    "olmo, no clipping": (
+        configured(lambda config: setattr(config, "clip_qkv", None)),
+        "`clip_qkv` were null",
+    ),
+    "olmo2, another model's base": (
+        configured(lambda config: config.rope_parameters.update(rope_theta=500_000.0)),
+        "`rope_parameters.rope_theta` were 500000",
+    ),
+    "opt, no offset": (each("embed_positions", positions_from_zero), "positions are off by -2"),
+    "phi3, up before gate": (computing("mlp", up_before_gate), "gate and the up projection are"),
+    "phi3, no window": (NO_WINDOW, "`sliding_window` were null"),
+    "qwen2_moe, shared expert not gated": (
+        computing("shared_expert_gate", lambda _, x: torch.full_like(x[:, :1], torch.inf)),
+        UNEXPLAINED,
+    ),
+    "qwen3_moe, never renormalised": (
+        setting(r"mlp\.gate", "norm_topk_prob", False),
+        "It behaves as if `norm_topk_prob` were false.",
+    ),
+    "qwen3_moe, no norms of heads": (
+        NO_HEAD_NORMS,
+        "skipped in `self_attn.q_norm` and `self_attn.k_norm`",
+    ),
+    "smollm3, every layer rotated": (setting("self_attn", "use_rope", 1), "`no_rope_layers` were"),
+    "stablelm, RMS norms": (
+        computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight + norm.bias),
+        "an RMS norm, which",
+    ),
+    "starcoder2, keys not rotated": (
+        rewritten("apply_rotary_pos_emb", lambda plain, q, k, *rest: (plain(q, k, *rest)[0], k)),
+        "only the queries are rotated",
+    ),
+    "umt5, loaded as T5": (as_t5, "later layers use the first layer's table"),
+    # The reference is the oracle of these.
+    "gemma2, scale by the head width": (SCALE_BY_HEAD_WIDTH, "query_pre_attn_scalar"),
+    "gemma2, no cap on scores": (setting("self_attn", "attn_logit_softcapping", None), "cap"),
+    "llama, Meta's rotation": (rewritten("apply_rotary_pos_emb", rotation_by_pairs), "rotary"),
+    "mistral, no window": (NO_WINDOW, "window"),
+    "mistral, tiled groups": (TILED, "group"),
+    "mixtral, not renormalised": (each(r"mlp\.gate", raw_probabilities), "renormalised"),
+    "qwen2, no biases": (zeroed("[qkv]_proj", "bias"), "bias"),
+    "qwen3, no norms of heads": (NO_HEAD_NORMS, "norm"),
+}
+BY_DEFAULT = [
+    "cohere, Llama's rotation",
+    "gpt_neox, GPT-2's split",
+    "granite, no residual multiplier",
+    "umt5, loaded as T5",
+]
+
+
+@pytest.mark.parametrize("name", FAULTS if os.environ.get("REDKEY_ALL_FAULTS") else BY_DEFAULT)
+def test_a_fault_is_caught_and_gets_its_own_name_or_none(name):
+    fault, words = FAULTS[name]
+    subject = port(name.partition(",")[0], fault)
+    results = redkey.check(subject, claims="numerics", profile="quick").results
+    (alarm,) = (result for result in results if result.verdict.broken)
+    assert alarm.verdict == "fail"
+    assert words.lower() in alarm.message.lower()
+    assert "Also," not in alarm.message
