@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
-    from redkey_spec.subjects.data import Batches as Batches
+    from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import as
     from redkey_spec.subjects.data import Denoiser as Denoiser
     from redkey_spec.subjects.data import Loss as Loss
     from redkey_spec.subjects.data import Masker as Masker

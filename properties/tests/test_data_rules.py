@@ -15,7 +15,8 @@ from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue.data.losses import model_with_its_own_loss
 from redkey_spec.claims import CLAIMS, clm, denoise, loss, mlm, span
 from redkey_spec.row_counts import Counting
-from redkey_spec.subjects.data import UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 
 
 def whole_word_masker(**facts):

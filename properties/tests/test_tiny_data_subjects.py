@@ -18,7 +18,8 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference import objectives as toy
 from redkey_properties.reference.learners import ReferenceLearner
 from redkey_properties.reference.models import as_subject
-from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import REDUCTIONS, UNSCORED
 
 pytestmark = pytest.mark.slow
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from redkey_properties.probes.data.batches.records import columns
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.data import Batches
+from redkey_spec.subjects.batches import Batches
 
 SUFFIXES = (".npz", *(f".{kind}{gz}" for kind in ("jsonl", "ndjson", "json") for gz in ("", ".gz")))
 LONGEST_LINE = 2**26  # characters

@@ -16,7 +16,8 @@ from redkey_properties.engine import frameworks
 from redkey_properties.engine.registry import named
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.data import Batches, Masker, NextTokenBatcher
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import Masker, NextTokenBatcher
 from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.subjects.port import Port
 

@@ -13,7 +13,8 @@ from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
 from redkey_properties.reference.objectives import masker
 from redkey_properties.selftest.catalogue.data.pipelines import masked_batches
 from redkey_spec.errors import import_optional
-from redkey_spec.subjects.data import Batches, Masker
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import Masker
 
 _VOCAB_SIZE = 30_522
 _SPECIALS = "[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]"

@@ -1,14 +1,19 @@
 """The code that makes training examples and scores them, as subjects."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.base import Call, Function, Implied, Subject, TokenSubject
+from redkey_spec.subjects.keywords import (
+    require_flag,
+    require_free_label,
+    require_label,
+    require_masking,
+    require_noise,
+)
 
 UNSCORED = -100
 RATE = 0.15
@@ -42,8 +47,8 @@ class Masker(TokenSubject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_masking(self)
-        _require_free_label(self, self.ignore_label)
+        require_masking(self)
+        require_free_label(self, self.ignore_label)
         self.require_whole("max_length", 1 + (self.cls_id is not None) + (self.sep_id is not None))
         self.require_choice("padding", ("right", "left", "both"))
 
@@ -77,7 +82,7 @@ class PairSampler(TokenSubject):
         super().__post_init__()
         self.require_whole("max_length", 8)
         self.require(self.is_next in (0, 1), f"is_next must be 0 or 1, not {self.is_next!r}.")
-        _require_flag(self, "lone_document")
+        require_flag(self, "lone_document")
         self.require_choice("negatives", ("random", "swapped"))
 
     def pairs(self, documents: list[list[list[int]]]) -> Any:
@@ -109,8 +114,8 @@ class SpanCorrupter(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 2)
-        _require_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
-        _require_free_label(self, self.ignore_label)
+        require_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
+        require_free_label(self, self.ignore_label)
         sentinels = {int(token) for token in self.sentinel_ids}
         self.require(
             len(self.sentinel_ids) == len(sentinels - {self.eos_id}) > 0,
@@ -142,8 +147,8 @@ class Denoiser(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 8)
-        _require_noise(self, self.density, self.mean_span)
-        _require_flag(self, "shuffles")
+        require_noise(self, self.density, self.mean_span)
+        require_flag(self, "shuffles")
         self.require(
             self.stop_id is not None or not self.shuffles,
             "shuffles=True needs stop_id, the token that ends a sentence.",
@@ -170,8 +175,8 @@ class Loss(Subject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_flag(self, "shifts")
-        _require_label(self, self.ignore_label)
+        require_flag(self, "shifts")
+        require_label(self, self.ignore_label)
         self.require_choice("reduction", REDUCTIONS)
         if self.vocab_size is not None:
             self.require_whole("vocab_size", 3)
@@ -200,8 +205,8 @@ class NextTokenBatcher(TokenSubject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_flag(self, "shifts")
-        _require_free_label(self, self.ignore_label)
+        require_flag(self, "shifts")
+        require_free_label(self, self.ignore_label)
         self.require_whole("max_length", 2)
         _ = self.paired_loss  # refuses what is no loss
 
@@ -213,105 +218,3 @@ class NextTokenBatcher(TokenSubject):
         return Loss(
             self.loss, shifts=not self.shifts, ignore_label=self.ignore_label, arrays=self.arrays
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Batches(Subject):
-    """What a pipeline really yields: dicts, or tuples `(inputs, labels)`. They are read once.
-
-    A fact that is left out is inferred from the first batches, where they can tell it.
-    """
-
-    batches: Iterable[Any]
-    _: KW_ONLY
-    objective: str | None = None  # "mlm", "clm" or "span"
-    vocab_size: int | None = None
-    mask_id: int | None = None
-    cls_id: int | None = None
-    sep_id: int | None = None
-    pad_id: int | None = None
-    eos_id: int | None = None
-    sentinel_ids: Sequence[int] = ()
-    shifts: bool | None = None
-    rate: float = RATE
-    split: Sequence[float] = SPLIT
-    max_predictions: int | None = None
-    whole_words: bool = False
-    ignore_label: int = UNSCORED
-
-    CALLS: ClassVar = {"start": Call(()), "draw": Call(("stream",))}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require(
-            isinstance(self.batches, Iterable) and not isinstance(self.batches, str | dict),
-            f"batches must be an iterable of batches, not {self.batches!r:.60}. Put a single "
-            "batch in a list, and open a file with redkey.recorded_batches(path).",
-        )
-        _require_masking(self)
-        _require_label(self, self.ignore_label)
-        _require_flag(self, "whole_words")
-        if self.shifts is not None:
-            _require_flag(self, "shifts")
-        if self.objective is not None:
-            self.require_choice("objective", ("mlm", "clm", "span"))
-        if self.vocab_size is not None:
-            self.require_whole("vocab_size", 2)
-        self.require(isinstance(self.sentinel_ids, Iterable), "sentinel_ids must be a list of ids.")
-        ids = self.mask_id, self.cls_id, self.sep_id, self.pad_id, self.eos_id
-        for token in (*ids, *self.sentinel_ids, *self.special_ids):
-            known = isinstance(token, Integral) and 0 <= int(token) < (self.vocab_size or math.inf)
-            self.require(token is None or known, f"{token!r} is not an id of the vocabulary.")
-
-    def start(self) -> Iterator[Any]:
-        return iter(self.batches)
-
-    def draw(self, stream: Iterator[Any]) -> list[Any]:
-        """The next batch in a list, which is empty at the end."""
-        return list(islice(stream, 1))
-
-
-def _require_masking(subject: Masker | Batches) -> None:
-    _require_share(subject, "rate", subject.rate)
-    shares = list(subject.split) if isinstance(subject.split, Iterable) else []
-    subject.require(
-        len(shares) == 3
-        and all(isinstance(share, Real) and share >= 0 for share in shares)
-        and math.isclose(sum(shares), 1, abs_tol=1e-6),
-        "split must be three shares that sum to 1 (the mask token, a random token, unchanged), "
-        f"such as {SPLIT}, not {subject.split!r}.",
-    )
-    if subject.max_predictions is not None:
-        subject.require_whole("max_predictions", 1)
-
-
-def _require_noise(subject: Subject, density: float, mean_span: float) -> None:
-    _require_share(subject, "density", density)
-    subject.require(
-        isinstance(mean_span, Real) and 1 <= mean_span < math.inf,
-        f"mean_span must be a number of at least 1, not {mean_span!r}.",
-    )
-
-
-def _require_share(subject: Subject, keyword: str, value: float) -> None:
-    subject.require(
-        isinstance(value, Real) and 0 < value <= 1,
-        f"{keyword} must be above 0 and at most 1, such as 0.15, not {value!r}.",
-    )
-
-
-def _require_flag(subject: Subject, keyword: str) -> None:
-    value = getattr(subject, keyword)
-    subject.require(value in (True, False), f"{keyword} must be True or False, not {value!r}.")
-
-
-def _require_label(subject: Subject, label: Any) -> None:
-    subject.require(isinstance(label, Integral), f"ignore_label must be whole, not {label!r}.")
-
-
-def _require_free_label(subject: TokenSubject, label: int) -> None:
-    _require_label(subject, label)
-    subject.require(
-        label in subject.reserved_ids or not 0 <= label < subject.vocab_size,
-        f"ignore_label is {label}, which is also an ordinary token. Add it to special_ids.",
-    )

@@ -8,7 +8,8 @@ import numpy as np
 from redkey_properties.probes.data.batches.records import ABSENT, Record
 from redkey_properties.probes.data.returned import between
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 
 _NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty
 _DENSE = 0.75  # of scored tokens have a scored successor: far more than any masker selects

@@ -17,7 +17,8 @@ from redkey_properties.probes.data.returned import (
 )
 from redkey_spec.errors import UsageError
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 

@@ -10,7 +10,7 @@ from redkey_properties.probes.data.batches.facts import inferred
 from redkey_properties.probes.data.batches.records import Record, read
 from redkey_properties.probes.data.batches.tallies import TALLIES, Tally
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.data import Batches
+from redkey_spec.subjects.batches import Batches
 
 _HEAD = 50_000  # tokens from which undeclared facts are inferred
 _FACTS = "objective", "mask_id", "cls_id", "sep_id", "pad_id", "eos_id", "whole_words"

@@ -22,7 +22,8 @@ from redkey_properties.probes.data.span_exact import decoder_input_failure
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm, mlm, span
 from redkey_spec.inputs import Mask
-from redkey_spec.subjects.data import UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 # Repeated masks are not draws of their own. A stream of them counts for no more selected tokens

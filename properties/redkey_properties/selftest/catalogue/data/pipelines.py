@@ -23,7 +23,8 @@ from redkey_properties.reference.objectives import (
 )
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
-from redkey_spec.subjects.data import UNSCORED, Batches
+from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 
 Batch = dict[str, Ids]
 

@@ -1,0 +1,55 @@
+"""Checks of the keywords that several data subjects share."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+from redkey_spec.subjects.base import Subject, TokenSubject
+
+
+def require_masking(subject: Any) -> None:
+    """Of a subject with a `rate`, a `split` and `max_predictions`."""
+    require_share(subject, "rate", subject.rate)
+    shares = list(subject.split) if isinstance(subject.split, Iterable) else []
+    subject.require(
+        len(shares) == 3
+        and all(isinstance(share, Real) and share >= 0 for share in shares)
+        and math.isclose(sum(shares), 1, abs_tol=1e-6),
+        "split must be three shares that sum to 1 (the mask token, a random token, unchanged), "
+        f"such as (0.8, 0.1, 0.1), not {subject.split!r}.",
+    )
+    if subject.max_predictions is not None:
+        subject.require_whole("max_predictions", 1)
+
+
+def require_noise(subject: Subject, density: float, mean_span: float) -> None:
+    require_share(subject, "density", density)
+    subject.require(
+        isinstance(mean_span, Real) and 1 <= mean_span < math.inf,
+        f"mean_span must be a number of at least 1, not {mean_span!r}.",
+    )
+
+
+def require_share(subject: Subject, keyword: str, value: float) -> None:
+    subject.require(
+        isinstance(value, Real) and 0 < value <= 1,
+        f"{keyword} must be above 0 and at most 1, such as 0.15, not {value!r}.",
+    )
+
+
+def require_flag(subject: Subject, keyword: str) -> None:
+    value = getattr(subject, keyword)
+    subject.require(value in (True, False), f"{keyword} must be True or False, not {value!r}.")
+
+
+def require_label(subject: Subject, label: Any) -> None:
+    subject.require(isinstance(label, Integral), f"ignore_label must be whole, not {label!r}.")
+
+
+def require_free_label(subject: TokenSubject, label: int) -> None:
+    require_label(subject, label)
+    subject.require(
+        label in subject.reserved_ids or not 0 <= label < subject.vocab_size,
+        f"ignore_label is {label}, which is also an ordinary token. Add it to special_ids.",
+    )
