@@ -27,8 +27,7 @@ if TYPE_CHECKING:
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
-    from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import as
+    from redkey_spec.subjects.batches import Batches as Batches
     from redkey_spec.subjects.data import Denoiser as Denoiser
     from redkey_spec.subjects.data import Loss as Loss
     from redkey_spec.subjects.data import Masker as Masker
@@ -55,8 +54,9 @@ _HOMES = {
     "redkey.pytest_cases": "tests",
     "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
+    "redkey_spec.subjects.batches": "Batches",
     "redkey_spec.subjects.data": (
-        "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
+        "Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
     ),
     "redkey_spec.errors": "UsageError",
     "redkey_spec.subjects.learner": "Learner",

@@ -58,7 +58,9 @@ class Header:
     def precision(self) -> str | None:
         gelu = [] if self.architecture in _WITHOUT_GELU else ["float16"]
         types = {tensor.tensor_type for tensor in self._tensors if len(tensor.shape) > 1}
-        return reduce(or_, map(self._formats, types), Formats(activations=frozenset(gelu))).precision
+        return reduce(
+            or_, map(self._formats, types), Formats(activations=frozenset(gelu))
+        ).precision
 
     def _formats(self, kind: Any) -> Formats:
         weights, size = self._gguf.GGML_QUANT_SIZES[kind]  # of one block, whose size is in bytes
