@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from redkey.adapters.hf.subject import from_transformers as from_transformers
     from redkey.adapters.onnx.subject import from_onnx as from_onnx
     from redkey.adapters.process.subject import from_process as from_process
-    from redkey.adapters.recorded import recorded_batches as recorded_batches
+    from redkey.adapters.recorded.subject import recorded_batches as recorded_batches
     from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
     from redkey.own.claims import claim as claim
@@ -47,7 +47,7 @@ _HOMES = {
     "redkey.adapters.hf.subject": "from_transformers",
     "redkey.adapters.onnx.subject": "from_onnx",
     "redkey.adapters.process.subject": "from_process",
-    "redkey.adapters.recorded": "recorded_batches",
+    "redkey.adapters.recorded.subject": "recorded_batches",
     "redkey.adapters.reference": "reference",
     "redkey.api": "check",
     "redkey.own.claims": "claim",

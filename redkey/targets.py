@@ -152,16 +152,17 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
 
         return [from_ctranslate2(Path(target), **how.declared)]
 
-    from redkey.adapters import recorded
+    from redkey.adapters.recorded import subject as recorded
 
-    if target.lower().endswith(tuple(recorded.SUFFIXES)):
-        return [recorded.recorded_batches(target, **how.declared)]
+    if recorded.is_recording(Path(target)):
+        return [*recorded.every_split(Path(target), **how.declared)]
     if Path(target).is_dir():
         raise UsageError(
-            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin. "
-            "For a checkpoint, write hf:FOLDER or ref:FOLDER."
+            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin, and a data set a "
+            "state.json or .parquet files. For a checkpoint, write hf:FOLDER or ref:FOLDER."
         )
-    raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}.")
+    suffixes = f"A file of batches ends in {', '.join(recorded.SUFFIXES)}."
+    raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}. {suffixes}")
 
 
 def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subject]:

@@ -1,12 +1,12 @@
-"""What is shown even though it held: the documents' figures, and each model's own grids."""
+"""What is shown even though it held: the documents' figures, a model's grids, a decoded row."""
 
 from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from redkey_reports import wording
 from redkey_reports.comparisons import Comparison, comparisons
-from redkey_reports.text import aligned_left, side_by_side
-from redkey_spec.evidence import Grid
+from redkey_reports.text import aligned_left, marked_text, side_by_side, wrap
+from redkey_spec.evidence import Grid, Passage
 from redkey_spec.results import DEFINING_TOPICS, Result, Verdict
 
 FIGURES_TITLE = "The documents' figures"
@@ -49,3 +49,19 @@ def own_grids_as_text(results: Iterable[Result]) -> Iterator[str]:
     if columns:
         yield from aligned_left(list(zip_longest(*columns, fillvalue="")))
         yield f"({GRID_KEY})"
+
+
+def decoded_row(results: Iterable[Result]) -> Passage | None:
+    """Of the batches that one subject's passes read, if it has a tokenizer."""
+    evidence = (item for result in results if result.verdict.held for item in result.evidence)
+    return next((item for item in evidence if isinstance(item, Passage)), None)
+
+
+def scored_share(results: Iterable[Result]) -> str:
+    return next((r.message for r in results if r.claim == "stream.scored" and r.verdict.held), "")
+
+
+def what_is_learnt(results: list[Result], width: int) -> Iterator[str]:
+    yield from wrap(scored_share(results), width, "")
+    if passage := decoded_row(results):
+        yield from marked_text(passage, width)

@@ -17,7 +17,7 @@ from redkey_reports.matrix import matrices
 from redkey_reports.measurements import sections
 from redkey_reports.panels import Span
 from redkey_reports.tables import grouped
-from redkey_spec.evidence import Grid, Parts, Rows, Text
+from redkey_spec.evidence import Grid, Parts, Passage, Rows, Text
 from redkey_spec.results import Run, Verdict
 
 # Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
@@ -49,6 +49,7 @@ def to_html(run: Run) -> str:
     ]
     subjects = grouped(run.results, lambda result: result.subject)
     grids = {name: own for name in subjects if (own := overview.own_grids(subjects[name]))}
+    rows = {name: row for name in subjects if (row := overview.decoded_row(subjects[name]))}
     script = files("redkey_reports").joinpath("templates/page.js").read_text(encoding="utf-8")
     template = environment().get_template("page.html")
     return template.render(
@@ -56,6 +57,7 @@ def to_html(run: Run) -> str:
         subjects=subjects,
         figures=list(filter(overview.is_figure, run.results)),
         own_grids=grids if len(subjects) <= _MOST_DRAWN else {},
+        decoded_rows=rows if len(subjects) <= _MOST_DRAWN else {},
         broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
         others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
         anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
@@ -92,7 +94,7 @@ def environment() -> jinja2.Environment:
     )
     templates.globals.update(wording=wording, views=views, charts=charts, symbols=SYMBOLS)
     templates.globals.update(id=id, comparisons=comparisons, overview=overview)
-    templates.globals.update(Grid=Grid, Parts=Parts, Rows=Rows, Text=Text)
+    templates.globals.update(Grid=Grid, Parts=Parts, Passage=Passage, Rows=Rows, Text=Text)
     templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
     templates.tests["instance"] = isinstance

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from redkey_reports import wording
-from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text
+from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text, what_is_learnt
 from redkey_reports.tables import grouped
 from redkey_reports.text import WIDTH, describe, wrap
 from redkey_reports.wording import printable
@@ -61,7 +61,8 @@ def briefly(
         for line in said:
             lines += wrap(printable(line), width, f"  {label:{margin}}  ")
         if label == Verdict.PASS and grids:
-            lines += (f"  {'':{margin}}  {line}" for line in own_grids_as_text(results))
+            shown = *own_grids_as_text(results), *what_is_learnt(results, width - margin - 4)
+            lines += (f"  {'':{margin}}  {line}" for line in shown)
     return "\n".join(lines)
 
 

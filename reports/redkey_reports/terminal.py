@@ -21,6 +21,7 @@ _STYLES = {
     r"^(  skipped|SKIPPED) ": "dim",
     r"^(FAIL|ERROR) \S+|^NOT OK\b|^  (fail|error) ": "bold red",
     r"(?<=[#.?Xd ] )[X^](?= |$)": "bold red",  # a wrong cell, or a marked column
+    r"⟦[^⟧]*⟧": "bold blue",  # scored text
     r"^OK\b": "bold green",
     r"^ +Again:": "dim",
 }

@@ -10,13 +10,14 @@ from redkey_reports.panels import without_pictures
 from redkey_reports.tables import Table
 from redkey_reports.views import WRONG, parts_table, rates_table, view_grid, view_rows
 from redkey_reports.wording import cell, printable
-from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows, Text
+from redkey_spec.evidence import Evidence, Grid, Parts, Passage, Rate, Rows, Text
 from redkey_spec.results import Result
 
 WIDTH = 100
 _INDENT = " " * 5
 _MOST_COLUMNS = 48
 _MOST_RATES = 8
+_OPEN, _CLOSE = "⟦", "⟧"  # around scored text
 _LEAST_COLUMN = 21  # holds the widest row of the documents' grids, which must not fold
 
 
@@ -73,6 +74,18 @@ def aligned_left(table: Sequence[Sequence[str]]) -> Iterator[str]:
         yield "  ".join(v.ljust(w) for v, w in zip(row, widths, strict=True) if w).rstrip()
 
 
+def marked_text(passage: Passage, width: int) -> list[str]:
+    """Newlines are spelt out, as it matters whether they are scored. So are the text's own marks."""
+    escapes = {ord(mark): ascii(mark)[1:-1] for mark in (_OPEN, _CLOSE)}
+    pieces = (printable(piece).translate(escapes) for piece in passage.pieces)
+    pairs = zip(pieces, passage.scored, strict=False)
+    text = "".join(f"{_OPEN}{piece}{_CLOSE}" if scored else piece for piece, scored in pairs)
+    name = f"{printable(passage.name):9} " if passage.name else ""
+    return textwrap.wrap(
+        text, max(width, 40), initial_indent=name, subsequent_indent=" " * len(name)
+    )
+
+
 def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
     for _, group in groupby(evidence, type):
         items = list(group)
@@ -89,6 +102,8 @@ def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
                     yield from _grid(item, width)
                 case Parts():
                     yield from _tabulated(parts_table(item))
+                case Passage():
+                    yield from marked_text(item, width)
                 case Text():
                     yield from printable(item.text.expandtabs(), keep="\n").splitlines()
 

@@ -17,7 +17,8 @@ TOPICS = (
     "figures",
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
     *("positions", "segments", "cache", "generation", "parameters", "numerics"),
-    *("mlm", "nsp", "clm", "span", "denoise", "loss", "gradients"),
+    *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "stream", "packed", "chat"),
+    *("loss", "gradients"),
 )
 
 

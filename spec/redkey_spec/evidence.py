@@ -60,4 +60,13 @@ class Text:
     text: str
 
 
-Evidence = Rows | Grid | Rate | Parts | Text
+@dataclass(frozen=True)
+class Passage:
+    """Decoded text, in pieces that are scored or not."""
+
+    pieces: list[str]
+    scored: list[bool]
+    name: str = ""
+
+
+Evidence = Rows | Grid | Rate | Parts | Text | Passage

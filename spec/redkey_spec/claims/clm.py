@@ -84,6 +84,15 @@ def padding(text: Ids, labels: Ids, shifts: bool, bos: Mask | bool = False) -> M
     return np.asarray((labels == UNSCORED) | (due != UNSCORED) | bos)
 
 
+@claim("clm.no_wrap", source=_PAPER, rests_on=["clm.shift"])
+def no_wrap(first_inputs: Ids, last_labels: Ids) -> bool:
+    """A window's last label is the token after it, and does not wrap around to its first input.
+
+    Each is [rows]. A few are equal by chance.
+    """
+    return bool((first_inputs == last_labels).mean() <= 1 / 2)
+
+
 @claim(
     "clm.with_loss",
     source=_PAPER,

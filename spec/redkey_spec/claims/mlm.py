@@ -220,3 +220,12 @@ def meets_budget(
     """
     enough = full | (selected >= np.minimum(rate * size, cap) - slack)
     return np.asarray(enough & (selected <= rate * (size + specials) + slack))
+
+
+@claim("mlm.hidden", source="BERT, section 3.1", rests_on=["mlm.labels"])
+def hidden(selected: int, unchanged: int, split: Sequence[float]) -> bool:
+    """The answers are not all in the input: selected tokens are hidden.
+
+    Recorded batches show this even if they hold no mask token. `mlm.split` has the exact shares.
+    """
+    return unchanged <= selected * (1 + split[2]) / 2

@@ -1,33 +1,39 @@
 """The batches that a pipeline yields, as a subject."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from itertools import islice
+from itertools import chain, islice, repeat, starmap
 from numbers import Integral
+from os import PathLike
 from typing import Any, ClassVar
 
 from redkey_spec.subjects.base import Call, Subject
 from redkey_spec.subjects.data import RATE, SPLIT, UNSCORED
 from redkey_spec.subjects.keywords import require_flag, require_label, require_masking
+from redkey_spec.subjects.signatures import signature_of
+
+OBJECTIVES = ("mlm", "clm", "span", "seq2seq")
 
 
 @dataclass(frozen=True, eq=False)
 class Batches(Subject):
     """What a pipeline really yields: dicts, or tuples `(inputs, labels)`. They are read once.
 
-    A fact that is left out is inferred from the first batches, where they can tell it.
+    A function is called for each batch. A fact that is left out is taken from the `tokenizer`, or
+    inferred from the first batches where they can tell it.
     """
 
-    batches: Iterable[Any]
+    batches: Iterable[Any] | Callable[[], Any]
     _: KW_ONLY
-    objective: str | None = None  # "mlm", "clm" or "span"
+    objective: str | None = None
     vocab_size: int | None = None
     mask_id: int | None = None
     cls_id: int | None = None
     sep_id: int | None = None
     pad_id: int | None = None
     eos_id: int | None = None
+    bos_id: int | None = None
     sentinel_ids: Sequence[int] = ()
     shifts: bool | None = None
     rate: float = RATE
@@ -35,33 +41,73 @@ class Batches(Subject):
     max_predictions: int | None = None
     whole_words: bool = False
     ignore_label: int = UNSCORED
+    # A reply is what follows the opening ids, up to and including the closing ones.
+    reply: Sequence[Sequence[int]] | None = None
+    tokenizer: Any = None  # an object, a folder or a hub name
 
     CALLS: ClassVar = {"start": Call(()), "draw": Call(("stream",))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(
-            isinstance(self.batches, Iterable) and not isinstance(self.batches, str | dict),
-            f"batches must be an iterable of batches, not {self.batches!r:.60}. Put a single "
-            "batch in a list, and open a file with redkey.recorded_batches(path).",
-        )
+        self._require_batches()
         require_masking(self)
         require_label(self, self.ignore_label)
         require_flag(self, "whole_words")
         if self.shifts is not None:
             require_flag(self, "shifts")
         if self.objective is not None:
-            self.require_choice("objective", ("mlm", "clm", "span"))
+            self.require_choice("objective", OBJECTIVES)
         if self.vocab_size is not None:
             self.require_whole("vocab_size", 2)
         self.require(isinstance(self.sentinel_ids, Iterable), "sentinel_ids must be a list of ids.")
-        ids = self.mask_id, self.cls_id, self.sep_id, self.pad_id, self.eos_id
-        for token in (*ids, *self.sentinel_ids, *self.special_ids):
+        self.require(
+            isinstance(self.tokenizer, str | PathLike | None) or hasattr(self.tokenizer, "decode"),
+            f"tokenizer must be a tokenizer, a folder or a hub name, not {self.tokenizer!r:.60}.",
+        )
+        ids = self.mask_id, self.cls_id, self.sep_id, self.pad_id, self.eos_id, self.bos_id
+        for token in (*ids, *self.sentinel_ids, *self.special_ids, *self._reply_ids()):
             known = isinstance(token, Integral) and 0 <= int(token) < (self.vocab_size or math.inf)
             self.require(token is None or known, f"{token!r} is not an id of the vocabulary.")
 
+    def _require_batches(self) -> None:
+        batches = self.batches
+        self.require(
+            not isinstance(batches, Mapping),
+            "batches must be an iterable of batches, not a dict. Put a single batch in a list, "
+            "and choose one split of a data set.",
+        )
+        self.require(
+            (isinstance(batches, Iterable) and not isinstance(batches, str)) or callable(batches),
+            f"batches must be an iterable of batches, not {batches!r:.60}. "
+            "Open a file with redkey.recorded_batches(path).",
+        )
+        signature = None if isinstance(batches, Iterable) else signature_of(batches)
+        try:
+            _ = signature and signature.bind()
+        except TypeError:
+            advice = 'Wrap it, as in `lambda: get_batch("train")`.'
+            raise self.refusal(f"a function must take no argument. {advice}") from None
+
+    def _reply_ids(self) -> list[Any]:
+        if self.reply is None:
+            return []
+        parts = list(self.reply) if isinstance(self.reply, Iterable) else []
+        self.require(
+            len(parts) == 2
+            and all(isinstance(p, Collection) and not isinstance(p, str) and len(p) for p in parts),
+            "reply must be two lists of ids, the opening ones and the closing ones, such as "
+            f"([1, 520, 198], [2]), not {self.reply!r:.60}.",
+        )
+        self.require(self.objective in (None, "clm"), 'reply is for objective="clm".')
+        return [token for part in parts for token in part]
+
     def start(self) -> Iterator[Any]:
-        return iter(self.batches)
+        if isinstance(self.batches, Iterable):
+            return iter(self.batches)
+        first = self.batches()
+        if isinstance(first, Iterable) and not isinstance(first, Mapping | tuple | list):
+            return iter(first)  # it makes the loader, or is a generator
+        return chain([first], starmap(self.batches, repeat(())))
 
     def draw(self, stream: Iterator[Any]) -> list[Any]:
         """The next batch in a list, which is empty at the end."""

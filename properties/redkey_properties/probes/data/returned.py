@@ -106,13 +106,15 @@ def first_broken(clauses: Clauses, rows: Mapping[str, ArrayLike]) -> Finding | N
     return None
 
 
-def excerpt(rows: Mapping[str, ArrayLike], column: int | np.integer[Any] | None = None) -> Rows:
-    """The rows, one above the other, around the column to look at."""
+def excerpt(
+    rows: Mapping[str, ArrayLike], column: int | np.integer[Any] | None = None, offset: int = 0
+) -> Rows:
+    """The rows, one above the other, around the column to look at. They begin at `offset`."""
     arrays = {name: np.asarray(row) for name, row in rows.items()}
     width = max(map(len, arrays.values()))
     start = max(0, min(int(column or 0) - _SHOWN // 2, width - _SHOWN))
     if width > _SHOWN:
-        arrays = {"position": np.arange(width)} | arrays
+        arrays = {"position": offset + np.arange(width)} | arrays
     shown = {name: row[start : start + _SHOWN].tolist() for name, row in arrays.items()}
     return Rows(shown, () if column is None else (int(column) - start,))
 

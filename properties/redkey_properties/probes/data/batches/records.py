@@ -1,4 +1,4 @@
-"""One batch, under any of the usual names and shapes, as padded arrays."""
+"""One batch, in any of the usual shapes, as padded arrays."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,30 +7,22 @@ import numpy as np
 
 from redkey_impl.objectives.next_token import pad
 from redkey_properties.engine.frameworks import to_numpy
+from redkey_properties.probes.data.batches import edges
+from redkey_properties.probes.data.batches.columns import SCORING_MASKS
 from redkey_properties.probes.data.returned import (
-    brief,
+    between,
     malformed,
     require_ids,
     same_shape,
     whole_numbers,
     with_unscored,
 )
-from redkey_spec.errors import UsageError
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.batches import Batches
 from redkey_spec.subjects.data import UNSCORED
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 
-_NAMES = {
-    "inputs": "input_ids inputs input ids tokens source source_ids src_tokens src x",
-    "labels": "labels label label_ids masked_lm_labels mlm_labels lm_labels masked_lm_ids "
-    "target_ids targets target tgt y",
-    "keep": "attention_mask input_mask keep",
-    "decoder_inputs": "decoder_input_ids decoder_inputs prev_output_tokens",
-    "masked_lm_positions": "masked_lm_positions",
-    "masked_lm_weights": "masked_lm_weights",
-}
+Columns = Mapping[str, Any]
 
 
 class Record(NamedTuple):
@@ -38,6 +30,8 @@ class Record(NamedTuple):
     labels: Ids  # [B,T], or [B,U] for an encoder-decoder
     keep: Mask | None
     decoder_inputs: Ids | None
+    positions: Ids | None
+    edges: dict[str, Mask]  # by column: where it says that documents begin
 
     @property
     def aligned(self) -> bool:
@@ -53,70 +47,94 @@ class Record(NamedTuple):
         return np.where(self.scored, self.labels, self.inputs)
 
 
-def columns(batch: Any) -> dict[str, Any]:
-    """The parts of a batch that matter, by the names in `_NAMES`."""
-    if isinstance(batch, tuple | list) and len(batch) == 2:
-        return {"inputs": batch[0], "labels": batch[1]}
-    if not isinstance(batch, Mapping):
-        raise UsageError(f"A batch is a dict or (inputs, labels), not {brief(batch)}.")
-    keys = {str(key).strip().lower(): key for key in batch}
-    found = {
-        part: batch[keys[name]]
-        for part, names in _NAMES.items()
-        for name in reversed(names.split())  # so that the first name wins
-        if name in keys
-    }
-    for part in {"inputs", "labels"} - found.keys():
-        raise UsageError(
-            f"A batch has no {part}, only {', '.join(keys) or 'nothing':.200}. "
-            f"Name them one of: {', '.join(_NAMES[part].split())}."
-        )
-    return found
+def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
+    """By the attention mask; without one, all but a run of `pad_id` at either end."""
+    return between((tokens != ABSENT) & (tokens != pad_id)) if keep is None else keep
 
 
-def read(batch: Any, subject: Batches) -> Record:
-    found = columns(batch)
-
+def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
     def ids(part: str, filler: int, ignore_label: int | None = None) -> Ids:
         values, present = _rectangle(found[part])
         name = part.replace("_", " ")
         values = whole_numbers(values, name, 2)
-        require_ids(values, name, subject.vocab_size, ignore_label)
+        require_ids(values, name, vocab_size, ignore_label)
         ours = values if ignore_label is None else with_unscored(values, ignore_label)
         return np.where(present, ours, filler)
 
-    inputs, labels = ids("inputs", ABSENT), ids("labels", UNSCORED, subject.ignore_label)
+    inputs = ids("inputs", ABSENT)
+    attention = _per_token(found, "keep", inputs)
+    keep = None if attention is None else attention != 0
+    if "labels" in found:
+        labels, masks = ids("labels", UNSCORED, ignore_label), SCORING_MASKS[:1]
+    else:
+        labels, masks = np.where(True if keep is None else keep, inputs, UNSCORED), SCORING_MASKS
     if len(inputs) != len(labels):
         same_shape(inputs=inputs, labels=labels)
     if "masked_lm_positions" in found:
-        positions = ids("masked_lm_positions", 0)
-        used = (
-            _rectangle(found["masked_lm_weights"])[0] != 0
-            if "masked_lm_weights" in found
-            else positions > 0
-        )
-        same_shape(positions=positions, labels=labels, weights=used)
-        if positions.max(initial=0) >= inputs.shape[1]:
-            malformed(f"Position {positions.max()} is beyond the inputs' {inputs.shape[1]}.")
-        listed, labels = labels, np.full(inputs.shape, UNSCORED)
-        labels[np.nonzero(used)[0], positions[used]] = listed[used]
-    keep = None
-    if "keep" in found:
-        keep = _rectangle(found["keep"])[0] != 0
-        same_shape(inputs=inputs, attention_mask=keep)
+        labels = _scattered(found, ids("masked_lm_positions", 0), labels, inputs.shape)
+    for name in masks:
+        if name in found:
+            scored = _rectangle(found[name])[0] != 0
+            same_shape(labels=labels, **{name: scored})
+            labels = np.where(scored, labels, UNSCORED)
     decoder_inputs = ids("decoder_inputs", ABSENT) if "decoder_inputs" in found else None
     if decoder_inputs is not None:
         same_shape(labels=labels, decoder_inputs=decoder_inputs)
-    return Record(inputs, labels, keep, decoder_inputs)
+    positions = _per_token(found, "position_ids", inputs)
+    starts = {} if positions is None else {"position_ids": edges.from_positions(positions)}
+    if attention is not None and attention.max(initial=0) > 1:  # it numbers the documents
+        starts["attention_mask"] = edges.from_numbers(attention)
+    return Record(
+        inputs, labels, keep, decoder_inputs, positions, starts | _edges(found, inputs, keep)
+    )
+
+
+def _scattered(found: Columns, positions: Ids, listed: Ids, shape: tuple[int, ...]) -> Ids:
+    """BERT's released code lists the labels of the selected positions alone."""
+    weights = found.get("masked_lm_weights")
+    used = positions > 0 if weights is None else _rectangle(weights)[0] != 0
+    same_shape(positions=positions, labels=listed, weights=used)
+    if positions.max(initial=0) >= shape[1]:
+        malformed(f"Position {positions.max()} is beyond the inputs' {shape[1]}.")
+    labels = np.full(shape, UNSCORED)
+    labels[np.nonzero(used)[0], positions[used]] = listed[used]
+    return labels
+
+
+def _edges(found: Columns, inputs: Ids, keep: Mask | None) -> dict[str, Mask]:
+    starts = {}
+    for name in ("seq_idx", "document_ids"):
+        if (documents := _per_token(found, name, inputs)) is not None:
+            starts[name] = edges.from_numbers(documents)
+    for name in ("cu_seq_lens", "cu_seq_lens_k", "seq_lengths"):
+        if name in found and (values := whole_numbers(_rectangle(found[name])[0], name, 2)).size:
+            marked = edges.from_lengths if name == "seq_lengths" else edges.from_offsets
+            starts[name] = marked(values, name, inputs != ABSENT, keep)
+    return starts
+
+
+def _per_token(found: Columns, part: str, inputs: Ids) -> Any:
+    """[B,T]. None if it has more axes, as a mask of pairs or the positions of images have."""
+    values = _rectangle(found[part])[0] if part in found else None
+    if values is None or values.ndim > 2 or values.dtype.kind not in "biuf":
+        return None
+    if values.shape == (1, inputs.shape[1]) and part == "position_ids":  # one row serves all
+        values = values.repeat(len(inputs), axis=0)
+    same_shape(inputs=inputs, **{"attention_mask" if part == "keep" else part: values})
+    return values.astype(np.int64) if part == "position_ids" else values
 
 
 def _rectangle(value: Any) -> tuple[Any, Any]:
     """Rows of any lengths, or one row, filled up with zeros; and which cells were there."""
-    if isinstance(value, tuple | list) and value and all(map(np.iterable, value)):
-        rows = [to_numpy(row) for row in value]
-        if all(row.ndim == 1 and (row.dtype.kind in "biu" or not row.size) for row in rows):
-            return pad(rows, 0), pad([np.ones(len(row), np.int64) for row in rows], 0) > 0
     try:
+        if isinstance(value, tuple | list) and value and all(map(np.iterable, value)):
+            rows = [to_numpy(row) for row in value]
+            if all(row.ndim == 1 and row.dtype.kind in "biuf" for row in rows):
+                present = pad([np.ones(len(row), np.int64) for row in rows], 0) > 0
+                kinds = {row.dtype.kind for row in rows if row.size}
+                filled = np.zeros(present.shape, float if "f" in kinds else np.int64)
+                filled[present] = np.concatenate(rows)
+                return filled, present
         return np.atleast_2d(to_numpy(value)), True
     except ValueError:
         malformed("The rows of a batch should be lists of whole numbers.")

@@ -1,0 +1,108 @@
+"""What the first batches tell of the facts that were not declared. Each guess errs towards None."""
+
+import numpy as np
+
+from redkey_properties.probes.data.batches.records import ABSENT, Record, real_tokens
+from redkey_spec.inputs import Ids
+from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.tokens import ahead
+
+NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty
+_FEWEST_SELECTED, _CLUMPING = 200, 0.05  # for so many more neighbours to be no coincidence
+_RARE = 1 / 20  # of the rows: so many may end in a run of one token without being padded
+
+
+def usual(groups: list[Ids], share: float = NEARLY_ALWAYS, least: int = 8) -> int | None:
+    """The token that makes up this share of them all, if there are enough to tell."""
+    tokens, counts = np.unique(np.concatenate([np.zeros(0, np.int64), *groups]), return_counts=True)
+    if counts.sum() < least or counts.max() < share * counts.sum():
+        return None
+    return int(tokens[counts.argmax()])
+
+
+def targets(head: list[Record]) -> list[Ids]:
+    """The scored labels of each row that has any."""
+    rows = (row[row != UNSCORED] for record in head for row in record.labels)
+    return [row for row in rows if len(row)]
+
+
+def agreement(head: list[Record], steps: int) -> float:
+    """The share of the scored labels that are the input so many steps ahead."""
+    hits = sum(
+        (
+            record.scored & (record.labels == ahead(record.inputs, steps, record.labels.shape[1]))
+        ).sum()
+        for record in head
+    )
+    return float(hits / max(sum(record.scored.sum() for record in head), 1))
+
+
+def shifts(head: list[Record]) -> bool:
+    return agreement(head, 1) + agreement(head, 2) > agreement(head, 0)
+
+
+def mask_id(head: list[Record], changed_only: bool = False) -> int | None:
+    """The usual input where the label differs from it; else the usual scored input."""
+    changed, scored = [], []
+    for record in head:
+        # A run of one label is padding that was scored.
+        at = record.scored & (record.labels != np.roll(record.labels, 1, axis=1))
+        scored.append(record.inputs[at])
+        changed.append(record.inputs[at & (record.inputs != record.labels)])
+    guess = usual(changed, 0.4)
+    return guess if guess is not None or changed_only else usual(scored, 0.6)
+
+
+def next_is_scored(head: list[Record]) -> float:
+    both = sum((record.scored[:, 1:] & record.scored[:, :-1]).sum() for record in head)
+    return float(both / max(sum(record.scored[:, :-1].sum() for record in head), 1))
+
+
+def whole_words(head: list[Record]) -> bool:
+    """Whether selected tokens stand together more than chance has them, as pieces of words do."""
+    selected = sum(record.scored.sum() for record in head)
+    # The rate near a selected token, wherever the padding is.
+    near = sum((record.scored[:, 4:] & record.scored[:, :-4]).sum() for record in head)
+    return bool(selected > _FEWEST_SELECTED and next_is_scored(head) > near / selected + _CLUMPING)
+
+
+def pad_id(head: list[Record], masked: bool = False) -> int | None:
+    """What the attention mask hides; else the token of which many rows end or start in a run."""
+    pairs = [(record, record.originals if masked else record.inputs) for record in head]
+    hidden = [
+        text[~record.keep & (text != ABSENT)] for record, text in pairs if record.keep is not None
+    ]
+    if hidden:
+        return usual(hidden, least=1)
+    return _in_runs([row[row != ABSENT] for _, text in pairs for row in text])
+
+
+def _in_runs(rows: list[Ids]) -> int | None:
+    ends = [end for row in rows for end in (row[:3], row[-3:]) if len(end) == 3 and not np.ptp(end)]
+    return usual([end[:1] for end in ends], least=max(int(_RARE * len(rows)), 1))
+
+
+def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:
+    """The pad and the EOS of targets, whose padding may be scored by mistake."""
+    rows = targets(head)
+    pad = _in_runs(rows) if pad is None else pad
+    last = usual([row[-1:] for row in rows])
+    padded = sum(len(row) > 1 and row[-1] == row[-2] == pad for row in rows) > _RARE * len(rows)
+    unpadded = usual([row[row != pad][-1:] for row in rows])
+    return pad, unpadded if unpadded is not None and (padded or last is None) else last
+
+
+def boundaries(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:
+    """CLS and SEP. A full stop may end every row too, so a token alone must never be selected."""
+    rows = [
+        row[real]
+        for record in head
+        for row, real in zip(
+            record.originals, real_tokens(record.originals, record.keep, pad), strict=True
+        )
+    ]
+    first, last = usual([row[:1] for row in rows], 0.9), usual([row[-1:] for row in rows], 0.5)
+    if first is not None and last is not None and len({row[:2].tobytes() for row in rows}) > 1:
+        return first, last
+    labels = {int(label) for record in head for label in np.unique(record.labels)}
+    return None if first in labels else first, None if last in labels else last

@@ -1,0 +1,212 @@
+"""Conversations: which convention their labels follow, and where they leave it."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from redkey_properties.engine.findings import (
+    Finding,
+    failed,
+    inconclusive,
+    passed,
+    skipped,
+    variant,
+)
+from redkey_properties.probes.data.batches.batch import Batch
+from redkey_properties.probes.data.batches.facts import Facts
+from redkey_properties.probes.data.batches.guesses import usual
+from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally
+from redkey_properties.probes.data.returned import excerpt
+from redkey_spec.claim import Claim
+from redkey_spec.claims import chat
+from redkey_spec.claims.chat import Convention, Conversations, ends_of, latest
+from redkey_spec.inputs import Ids, Mask
+
+_AROUND = 16  # tokens that are shown on each side of a wrong one
+_TAIL = 2  # tokens after a conversation's last reply: a newline, and an EOS
+
+
+@dataclass(frozen=True)
+class Chats:
+    """One batch's. Each array has one value for each token of `conversations`."""
+
+    conversations: Conversations
+    scored: Mask
+    slots: Ids  # where each stands among the batch's real tokens
+    merged: Mask  # an opening's last token that has merged with the reply's first
+
+    @property
+    def starts(self) -> Ids:
+        return np.flatnonzero(self.conversations.firsts)
+
+    def sums(self, marked: Mask) -> Ids:
+        """For each conversation."""
+        return np.add.reduceat(marked, self.starts, dtype=np.int64)
+
+    def spread(self, values: Ids | Mask) -> Ids | Mask:
+        """From each conversation to its tokens."""
+        return np.repeat(values, np.diff(self.starts, append=len(self.scored)))
+
+
+@dataclass
+class Fit:
+    """Of one convention."""
+
+    conversations: int = 0  # that break it
+    tokens: int = 0
+    first: Finding | None = None
+
+
+class ChatTally(Tally):
+    CLAIMS = (chat.replies,)
+
+    def __init__(self, facts: Facts, head: list[Batch]) -> None:
+        super().__init__(facts, head)
+        self.reply = facts.reply or (facts.tokenizer and facts.tokenizer.reply)
+        self.conversations = self.replies = self.closed = self.unscored = 0
+        self.several_replies = False  # whether a conversation with labels had more than one
+        first = [chats for batch in head if (chats := self._chats(batch))]
+        texts = [each.conversations for each in first]
+        self.first_token = usual([each.text[each.firsts] for each in texts], least=1)
+        self.longest = max((int(c.sums(c.scored | True).max()) for c in first), default=0)
+        opening = self.reply[0] if self.reply else []
+        newlines = dict.fromkeys([None, self._newline(texts)])
+        options = product((False, True), range(len(opening) + 1), newlines)
+        conventions = [Convention(False, *option) for option in options]
+        self.fits = {each: Fit() for each in [*conventions, Convention(everything=True)]}
+
+    def _newline(self, texts: list[Conversations]) -> int | None:
+        """What usually follows a reply, unless that opens the next turn."""
+        token = usual([each.text[each.after_reply] for each in texts], 0.5, least=1)
+        tokenizer = self.facts.tokenizer
+        if token is None or token in (texts[0].opening[0], self.first_token):
+            return None
+        return None if tokenizer and tokenizer.decode([token]).strip() else token
+
+    def _chats(self, batch: Batch) -> Chats | None:
+        real, record = batch.real, batch.record
+        if not self.reply or not record.aligned or not real.any():
+            return None
+        text, scored, firsts = batch.text[real], batch.predicted[real], batch.firsts[real]
+        slots = np.arange(len(text))
+        if self.facts.shifts:  # a conversation's last token may be among its labels alone
+            ends = np.flatnonzero((batch.lasts & record.scored)[real])
+            text = np.insert(text, ends + 1, record.labels[real][ends])
+            scored, firsts = np.insert(scored, ends + 1, True), np.insert(firsts, ends + 1, False)
+            slots = np.insert(slots, ends + 1, ends)
+        opening, closing = (list(ids) for ids in self.reply)
+        merged = self._merged(text, opening)
+        text = np.where(merged, opening[-1], text)
+        return Chats(Conversations(text, firsts, opening, closing), scored, slots, merged)
+
+    def _merged(self, text: Ids, opening: list[int]) -> Mask:
+        """A reply that begins with a newline may share a token with its opening's."""
+        merged, tokenizer = np.zeros(len(text), bool), self.facts.tokenizer
+        if tokenizer and len(opening) > 1 and (space := tokenizer.decode(opening[-1:])).isspace():
+            others = np.roll(ends_of(opening[:-1], text), 1) & (text != opening[-1])
+            merged[others] = [tokenizer.decode([token]).startswith(space) for token in text[others]]
+        return merged
+
+    def inspect(self, batch: Batch) -> None:
+        if not (chats := self._chats(batch)):
+            return
+        texts = chats.conversations
+        self.conversations += len(chats.starts)
+        self.replies += int(texts.opened.sum())
+        self.closed += int((texts.in_reply & texts.closed).sum())
+        self.unscored += int((~chats.scored & ~texts.firsts).sum())
+        labelled = chats.sums(chats.scored & ~texts.firsts) > 0
+        self.several_replies |= bool((labelled & (chats.sums(texts.opened) > 1)).any())
+
+        to_end = chats.spread(np.r_[chats.starts[1:], len(texts.text)]) - np.arange(len(texts.text))
+        free = chats.merged | self._before_any_turn(chats)
+        since_reply = np.arange(len(to_end)) - latest(texts.in_reply)
+        free |= (to_end == 1) & (texts.text == self.facts.eos_id) & (since_reply == _TAIL)
+        finished = chats.sums(texts.in_reply & texts.closed & (to_end <= _TAIL + 1)) > 0
+        cut_short = ~finished | (to_end[chats.starts] >= self.longest)
+        lost_its_last = chats.spread(cut_short & ~labelled)
+        unfinished_opening = (to_end < len(texts.opening)) & ~texts.in_reply
+        for convention, fit in self.fits.items():
+            wrong = ~(chat.replies(texts, chats.scored, convention) | free)
+            if convention.last_reply:
+                wrong &= ~lost_its_last
+            if convention.opening > 1:
+                wrong &= ~unfinished_opening
+            if tokens := int(np.count_nonzero(wrong)):
+                fit.tokens += tokens
+                fit.conversations += int(np.logical_or.reduceat(wrong, chats.starts).sum())
+                fit.first = fit.first or self._failure(batch, chats, wrong)
+
+    def _before_any_turn(self, chats: Chats) -> Mask:
+        """A row that was cut from a longer text may begin within a reply, or within its opening."""
+        texts = chats.conversations
+        fragment = chats.spread(texts.text[chats.starts] != self.first_token)
+        start = latest(texts.firsts)
+        unopened = latest(texts.before_reply > 0) < start
+        unclosed = latest(np.roll(texts.closed, 2)) < start + 2  # with the newline after it
+        closes_first = chats.spread(chats.sums(texts.closed & unopened) > 0)
+        no_turn = chats.spread(chats.sums(texts.opened) == 0)
+        return np.asarray(fragment & unopened & unclosed & (closes_first | no_turn))
+
+    def _failure(self, batch: Batch, chats: Chats, wrong: Mask) -> Finding:
+        texts, index = chats.conversations, int(wrong.argmax())
+        if chats.scored[index]:
+            complaint = "a token outside the replies is scored"
+        elif not texts.in_reply[index]:
+            complaint = "a token that other conversations score is not scored"
+        else:
+            complaint = (
+                f"a reply's {'end of turn' if texts.closed[index] else 'token'} is not scored"
+            )
+        row, column = batch.slot_of(int(chats.slots[index]))
+        own = latest(texts.firsts) == latest(texts.firsts)[index]
+        near = own & (abs(np.arange(len(own)) - index) <= _AROUND)
+        ids, marks = texts.text[near], {"expected": chats.scored ^ wrong, "scored": chats.scored}
+        message = f"At position {column} of {batch.place(row)}, {complaint}."
+        if tokenizer := self.facts.tokenizer:
+            return failed(message, *(tokenizer.passage(ids, m[near], n) for n, m in marks.items()))
+        rows = {name: np.where(marked[near], "#", ".") for name, marked in marks.items()}
+        before = int(near[:index].sum())
+        return failed(message, excerpt({"ids": ids} | rows, before, offset=column - before))
+
+    def untried(self, claim: Claim) -> str:
+        if self.facts.tokenizer is None:
+            return "If these are chats, declare `tokenizer=`, or `reply=`."
+        if self.facts.tokenizer.has_template:
+            return "The chat template does not show how a reply opens and closes. Declare `reply=`."
+        return "The tokenizer has no chat template. If these are chats, declare `reply=`."
+
+    def finding(self, claim: Claim) -> Finding:
+        if not self.reply:
+            return skipped(self.untried(claim))
+        if not self.replies:
+            return self._without_replies(list(self.reply[0]))
+        fits = {c: fit for c, fit in self.fits.items() if self.several_replies or not c.last_reply}
+        if fits[everything := Convention(everything=True)].conversations > self.conversations / 2:
+            del fits[everything]  # or it would be the nearest to any mask that scores too much
+        convention = min(fits, key=lambda each: (fits[each].conversations, fits[each].tokens))
+        fit, count = fits[convention], f"{self.conversations:,} conversations"
+        if fit.first:
+            note = f"{fit.conversations:,} of {count} have such a token, {fit.tokens:,} in all."
+            return fit.first.plus(note=note)
+        if self.replies >= FEWEST_ROWS and self.closed < self.replies / 2:
+            return failed(
+                f"Only {self.closed:,} of {self.replies:,} replies have their end of turn "
+                f"{list(self.reply[1])}. It is missing or not scored, or the rows are cut short."
+            )
+        held = f"Held on {self.replies:,} replies in {count}."
+        departures = zip(chat.replies.variants, convention, Convention(), strict=True)
+        names = [name for name, value, plain in departures if value != plain]
+        others = "".join(f" {chat.replies.variants[name]}" for name in names[1:])
+        return variant(names[0], held + others) if names else passed(held)
+
+    def _without_replies(self, opening: list[int]) -> Finding:
+        tokenizer = self.facts.tokenizer
+        shown = repr(tokenizer.decode(opening)) if tokenizer else opening
+        missing = f"No row holds a reply's opening, {shown}."
+        if self.facts.reply:
+            return failed(missing, notes=["Its ids may differ in context: take them from a row."])
+        if not self.unscored:
+            return skipped(f"{missing} All is scored, as in plain text.")
+        return inconclusive(f"{missing} If the rows use another template, declare `reply=`.")

@@ -1,0 +1,111 @@
+"""Batches of an encoder-decoder: corrupted spans, or pairs of source and target."""
+
+from itertools import islice
+
+import numpy as np
+
+from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.probes.data.batches.batch import Batch
+from redkey_properties.probes.data.batches.facts import Facts
+from redkey_properties.probes.data.batches.records import real_tokens
+from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally, failure
+from redkey_properties.probes.data.returned import differ_in_shape, first_broken
+from redkey_properties.probes.data.span_exact import decoder_input_failure
+from redkey_spec.claim import Claim
+from redkey_spec.claims import seq2seq, span
+from redkey_spec.subjects.data import UNSCORED
+
+_TO_ADD = {
+    "padding": "Declare pad_id, if the targets are padded.",
+    "eos": "Declare eos_id: the targets are too few to tell it.",
+    "sentinels": "Declare sentinel_ids.",
+    "decoder_input": "Record decoder_input_ids, unless the model makes them itself.",
+}
+_NO_END = "The targets end in no one token, so no EOS is scored. The model does not learn to stop."
+
+
+class SpanTally(Tally):
+    CLAIMS = span.output, span.eos, span.sentinels, span.decoder_input
+
+    def inspect(self, batch: Batch) -> None:
+        record = batch.record
+        self.tried.add(span.output)
+        facts, sentinels = self.facts, np.array(self.facts.sentinel_ids, np.int64)
+        pad_id = None if facts.pad_id == facts.eos_id else facts.pad_id
+        real = real_tokens(record.inputs, record.keep, pad_id)
+        for row, labels in enumerate(record.labels):
+            given = None if record.decoder_inputs is None else record.decoder_inputs[row]
+            target = labels[(labels != UNSCORED) & (labels != pad_id)]
+            example = span.Example(record.inputs[row, real[row]], target, sentinels, facts.eos_id)
+            shown = {"source": example.source, "target": target}
+            findings: dict[Claim, Finding | None] = {}
+            if facts.eos_id is not None:
+                # Texts are often packed with an EOS between them, so only the end is looked at.
+                ends = islice(span.eos(example, example.source_ends), 1)
+                findings[span.eos] = first_broken(ends, shown)
+            cut_short = findings.get(span.eos) and len(target) == len(labels)
+            if len(sentinels) and not cut_short:
+                findings[span.sentinels] = first_broken(span.sentinels(example), shown)
+            if given is not None:
+                findings[span.decoder_input] = decoder_input_failure(given, target, None)
+            self.tried |= findings.keys()
+            for claim, finding in findings.items():
+                if finding:
+                    self.failures.setdefault(claim, finding.plus(note=f"In {batch.place(row)}."))
+
+    def untried(self, claim: Claim) -> str:
+        return _TO_ADD[claim.id.partition(".")[2]]
+
+    def finding(self, claim: Claim) -> Finding:
+        if claim is span.eos and self.facts.eos_id is None and self.rows >= FEWEST_ROWS:
+            return failed(_NO_END)
+        if claim is span.sentinels and len(self.facts.sentinel_ids) and claim not in self.tried:
+            return inconclusive("Every target lacks its EOS, and may have been cut short.")
+        return super().finding(claim)
+
+
+class PairsTally(Tally):
+    CLAIMS = seq2seq.output, seq2seq.padding, seq2seq.eos, seq2seq.decoder_input
+
+    def __init__(self, facts: Facts, head: list[Batch]) -> None:
+        super().__init__(facts, head)
+        # A target as long as the longest of the first ones may have been cut short.
+        self.longest = max((int(b.record.scored.sum(axis=1).max()) for b in head), default=0)
+        self.targets = self.cut_short = 0
+        self.unended: Finding | None = None  # the first of those that has no EOS
+
+    def inspect(self, batch: Batch) -> None:
+        facts, record = self.facts, batch.record
+        labels, lengths = record.labels, record.scored.sum(axis=1)
+        if not seq2seq.output(record.inputs.clip(0), labels, facts.vocab_size):  # none ABSENT
+            differ_in_shape(inputs=record.inputs, labels=labels)
+        self.tried.add(seq2seq.output)
+        self.targets += int((lengths > 0).sum())
+        if facts.pad_id is not None:
+            holds = seq2seq.padding(labels, facts.pad_id, facts.eos_id)
+            self.require(seq2seq.padding, batch, holds, f"padding ({facts.pad_id}) is scored")
+        if facts.eos_id is not None:
+            last = record.scored & (record.scored.cumsum(axis=1) == lengths[:, None])
+            unended = last & ~seq2seq.eos(labels, facts.eos_id)[:, None]
+            long = (lengths >= self.longest)[:, None]
+            complaint = f"the target ends without a scored EOS ({facts.eos_id})"
+            self.require(seq2seq.eos, batch, ~unended | long, complaint)
+            self.cut_short += int((unended & long).sum())
+            if unended.any() and not self.unended:
+                self.unended = failure(batch, ~unended, complaint)
+        if record.decoder_inputs is not None:
+            holds = seq2seq.decoder_input(record.decoder_inputs, labels)
+            complaint = "the decoder's input is not the label before it"
+            self.require(seq2seq.decoder_input, batch, holds, complaint)
+
+    def untried(self, claim: Claim) -> str:
+        return _TO_ADD[claim.id.partition(".")[2]]
+
+    def finding(self, claim: Claim) -> Finding:
+        if claim is not seq2seq.output and not self.targets:
+            return inconclusive("No label is scored.")
+        if claim is seq2seq.eos and self.facts.eos_id is None and self.targets >= FEWEST_ROWS:
+            return failed(_NO_END)
+        if claim is seq2seq.eos and self.unended and self.cut_short > self.targets / 2:
+            return self.unended.plus(note="Most targets do. Are they cut after EOS is added?")
+        return super().finding(claim)
