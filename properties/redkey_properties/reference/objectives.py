@@ -14,6 +14,7 @@ from numpy.random import Generator
 from redkey_impl.objectives import Flags, Ids, denoising, masking, pairs, spans
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.objectives.next_token import decoder_input, next_token_batch
+from redkey_impl.objectives.packing import flatten
 from redkey_spec.subjects.base import Function, Subject
 from redkey_spec.subjects.data import (
     Denoiser,
@@ -37,6 +38,7 @@ def reference_objectives() -> list[Subject]:
     return [
         masker(name="reference masking"),
         pair_sampler(name="reference sentence pairs"),
+        batcher(flatten, name="reference padding-free batches", shifts=False),
         batcher(name="reference next-token batches", loss=loss()),
         corrupter(name="reference span corruption"),
         denoiser(name="reference denoising"),

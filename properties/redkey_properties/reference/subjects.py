@@ -1,5 +1,6 @@
 """All that `redkey check` tries when it is given no target."""
 
+from redkey_properties.reference.batches import reference_batches
 from redkey_properties.reference.features import reference_features
 from redkey_properties.reference.figures import reference_figures
 from redkey_properties.reference.learners import reference_learners
@@ -15,4 +16,5 @@ def reference_subjects() -> list[Subject]:
         *reference_objectives(),
         *reference_learners(),
         *reference_features(),
+        *reference_batches(),
     ]

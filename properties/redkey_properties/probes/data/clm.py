@@ -1,4 +1,4 @@
-"""Next-token batches, in any released convention: left or right padding, with or without BOS."""
+"""Next-token batches, in any released convention: padded on either side or packed, with BOS or not."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ from redkey_properties.probes.data.returned import (
     with_unscored,
 )
 from redkey_properties.probes.data.runner import DataRunner, try_cases
+from redkey_properties.probes.data.unpacking import Packed
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
 from redkey_spec.inputs import Ids, Mask
@@ -39,6 +40,7 @@ class Collated:
     inputs: Ids  # [B,T]
     labels: Ids  # [B,T]
     starts: Ids  # [B,1], the column of each row's first token
+    packed: Packed | None = None  # what the batcher returned, if the rows had to be taken apart
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -98,26 +100,34 @@ class Collated:
         if len(self.rows) > _LISTED:
             lengths += ", ..."
         message = f"With rows of {lengths} tokens, at position {column} of row {row}, {found}."
-        return failed(message, excerpt(shown, column), notes=[note])
+        apart = "The batcher packed the rows. They are shown apart." if self.packed else ""
+        return failed(message, excerpt(shown, column), notes=[note, apart])
 
 
 def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Collated:
     subject = context.subject
     rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
-    inputs, labels = parts(context.call("collate", rows), "inputs", "labels")
+    returned = context.call("collate", rows)
+    inputs, labels = parts(returned, "inputs", "labels")
     inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
         labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=subject.ignore_label)
     if not clm.output(inputs, labels, subject.vocab_size, subject.ignore_label):
         reject({"inputs": inputs}, {"labels": labels}, subject.vocab_size, subject.ignore_label)
     labels = with_unscored(labels, subject.ignore_label)
-    if len(inputs) != len(rows) or not inputs.size:
-        malformed(f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}.")
-    ordinary = ~np.isin(inputs, list(subject.reserved_ids))
-    found = [np.append(row[at], subject.eos_id) for row, at in zip(inputs, ordinary, strict=True)]
+    special, packed = list(subject.reserved_ids), None
+    found = [np.append(row[~np.isin(row, special)], subject.eos_id) for row in inputs]
     if sorted(map(np.ndarray.tobytes, found)) == sorted(map(np.ndarray.tobytes, rows)):
         rows = found  # a batcher may sort its rows
-    return Collated(subject, rows, inputs, labels, ordinary.argmax(axis=1)[:, None])
+    elif packed := Packed.find(subject, rows, returned, inputs, labels):
+        rows, (inputs, labels) = packed.rows, packed.apart()
+    elif len(inputs) != len(rows) or not inputs.size:
+        malformed(
+            f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}, and do not "
+            "hold each of them whole."
+        )
+    starts = np.isin(inputs, special, invert=True).argmax(axis=1)[:, None]
+    return Collated(subject, rows, inputs, labels, starts, packed)
 
 
 def _planned(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
