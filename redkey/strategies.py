@@ -73,7 +73,10 @@ class _Space:
         self.ordinary = np.delete(np.arange(vocab_size), _reserved(subject))
         self.opening, self.closing = _ends(subject)
         least = 2 if isinstance(subject, SpanCorrupter) else 1  # a token to hide, and one to keep
-        self.shortest = max(min_length, len(self.opening) + least + len(self.closing))
+        layout = len(self.opening) + least + len(self.closing)
+        self.in_pairs = isinstance(subject, Masker) and subject.only_pairs
+        layout += 2 * self.in_pairs  # another token, and its SEP
+        self.shortest = max(min_length, getattr(subject, "min_length", 1), layout)
         longest = max(_USUAL_LENGTH, self.shortest) if max_length is None else max_length
         self.longest = min(longest, getattr(subject, "max_length", longest))
         if self.shortest > self.longest:
@@ -119,6 +122,8 @@ def _row(draw: st.DrawFn, space: _Space, length: int, sides: tuple[str, ...]) ->
     end, tokens, slots = start + length - padding, space.ordinary[index], np.arange(length)
     tokens[start : start + len(space.opening)] = space.opening
     tokens[end - len(space.closing) : end] = space.closing
+    if space.in_pairs:
+        tokens[draw(st.integers(start + len(space.opening) + 1, end - 3))] = space.subject.sep_id
     return tokens, (start <= slots) & (slots < end)
 
 

@@ -17,12 +17,18 @@ from redkey_properties.engine.registry import named
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.base import Function, Subject
 from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import Masker, NextTokenBatcher
+from redkey_spec.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
 from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.subjects.port import Port
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
-_FUNCTIONS = {*EncoderDecoder.CALLS, "gradients", "train", "tied"}  # which a subject may lack
+_FUNCTIONS = {
+    *EncoderDecoder.CALLS,
+    "gradients",
+    "train",
+    "tied",
+    "accumulate",
+}  # which a subject may lack
 _ARRAYS = ("ids", "source", "target", "labels", "logits")  # arguments that may be given as lists
 
 
@@ -135,6 +141,9 @@ class NumpySubject:
             keep = offered.pop("keep", offered.pop("source_keep", implied["source_keep"]))
             offered["keep" if subject.accepts(name, "keep") else "source_keep"] = keep
             return dict.fromkeys(subject.CALLS[name].offered, keep)
+        if isinstance(subject, Loss) and subject.total_name:
+            for other_name in offered.keys() & TOTAL_NAMES:
+                offered[subject.total_name] = offered.pop(other_name)
         if ids is None or ids.ndim != 2:
             return implied
         keep = np.ones(ids.shape, bool)
@@ -150,6 +159,9 @@ class NumpySubject:
         if isinstance(subject, Masker):
             is_word = keep & ~np.isin(ids, list(subject.reserved_ids))
             implied["words"] = np.where(is_word, positions, -1)
+            if subject.only_pairs:
+                ends = ids == subject.sep_id
+                implied["segments"] = (keep & (ends.cumsum(axis=1) > ends)).astype(np.int64)
         return implied | {"prefix": 0}
 
     def _keywords(

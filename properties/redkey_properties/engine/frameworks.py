@@ -17,9 +17,9 @@ from redkey_spec.subjects.signatures import is_torchscript, layers, unwrapped
 
 
 def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
-    """A fresh copy of an array, or of a list of arrays, in the subject's framework."""
-    if isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value):
-        return [hand_over(item, arrays, device) for item in value]
+    """A fresh copy of an array, or of a list of arrays or their tuples, in that framework."""
+    if type(value) in (list, tuple) and all(isinstance(item, np.ndarray | tuple) for item in value):
+        return type(value)(hand_over(item, arrays, device) for item in value)
     if not isinstance(value, np.ndarray):
         return value
     fresh = np.array(value, order="C")

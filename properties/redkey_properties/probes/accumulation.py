@@ -1,7 +1,10 @@
 """The gradient that a training loop accumulates, held against that of the whole batch."""
 
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import compress
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +26,8 @@ from redkey_spec.subjects.models import EncoderDecoder
 
 _SLOTS = 8  # in a row, that may be scored
 _DRAWN = 2, 8, 100  # batches, in each profile
-# A large weight's gradient is added up into this many numbers, so that several copies of a real
-# model's fit in memory. It is prime, so that no column is summed: a softmax makes such sums 0.
+# The gradients are added up into this many numbers, so that several copies of a real model's fit
+# in memory. It is prime, so that no column is summed: a softmax makes such sums 0.
 _FOLDED = 65_521
 _MIXED = PRECISIONS["bfloat16"]  # what a loop may compute in, though `forward` does not
 
@@ -46,23 +49,30 @@ def accumulated(context: ProbeContext[Learner]) -> Finding:
     precision = runner_of(context).precision
     accumulate, tolerance = partial(_accumulate, context), precision.ceiling
     gaps: list[float] = []
+    wholes: list[Floats] = []
 
     def test(case: _Case) -> Finding | None:
         batches, counts = _micro_batches(context, case)
-        over_parts, whole, _ = gradients.accumulated(accumulate, batches)
+        in_parts, whole, _ = gradients.accumulated(accumulate, batches)
         given = f"micro-batches with {counts} scored tokens"
         empty = "" if all(counts) else "A micro-batch without labels should add nothing."
-        if not np.isfinite(over_parts).all() or not np.isfinite(whole).all():
-            return failed(f"On {given}, the gradient is not finite.", notes=[empty])
-        if not whole.any():
-            return failed(f"On one batch with {sum(counts)} scored tokens, every gradient is 0.")
-        gaps.append(gap := _gap(over_parts, whole))
+        if not np.isfinite(whole).all() or not whole.any():
+            what = "0" if np.isfinite(whole).all() else "not finite"
+            return failed(f"On one batch with {sum(counts)} scored tokens, the gradient is {what}.")
+        if not np.isfinite(in_parts).all():
+            return failed(f"Over {given}, the gradient is not finite.", notes=[empty])
+        wholes.append(whole)
+        gaps.append(gap := _gap(in_parts, whole))
         if gap <= tolerance:
             return None
-        _require_repeatable(context, batches, over_parts, tolerance)
-        alone = [accumulate([batch]) for batch, count in zip(batches, counts, strict=True) if count]
+        if (again := _gap(accumulate(batches), in_parts)) > max(tolerance, gap / 10):
+            return failed(
+                f"Two calls on the same micro-batches gave gradients that are {again:.1%} apart.",
+                notes=["Clear the gradients first, take no step, and turn dropout off."],
+            )
+        alone = [accumulate([batch]) for batch in compress(batches, counts)]
         # What is far off may be named despite the rounding of mixed precision.
-        cause = _cause(over_parts, whole, alone, max(tolerance, min(gap / 10, _MIXED.ceiling)))
+        cause = _cause(in_parts, whole, alone, min(gap / 5, _MIXED.ceiling))
         if not cause and gap <= _MIXED.ceiling:
             return None
         return failed(
@@ -77,6 +87,8 @@ def accumulated(context: ProbeContext[Learner]) -> Finding:
     finding = try_cases(context, cases, _PLANNED, test, held, context.effort(*_DRAWN))
     if not finding.verdict.held:
         return finding
+    if max(_gap(whole, wholes[0]) for whole in wholes) <= _MIXED.ceiling:
+        return failed("accumulate returned much the same for every batch, so it is no gradient.")
     if max(gaps) > tolerance:
         return inconclusive(
             f"The gradients differ by up to {max(gaps):.1e}, which is too much for "
@@ -84,6 +96,29 @@ def accumulated(context: ProbeContext[Learner]) -> Finding:
             "or declare the model's precision."
         )
     return finding.adding(f"The gradients differed by at most {max(gaps):.0e}.")
+
+
+def _gap(one: Floats, other: Floats) -> float:
+    return float(np.linalg.norm(one - other) / np.linalg.norm(other))
+
+
+def _cause(in_parts: Floats, whole: Floats, alone: list[Floats], tolerance: float) -> str:
+    """`alone` has the gradient of each micro-batch with labels, as a batch of its own."""
+
+    def is_a_multiple(of: Floats) -> bool:
+        return _gap(of * (in_parts @ of) / (of @ of), in_parts) <= tolerance
+
+    if is_a_multiple(whole):
+        return f"It is off by {constant_factor(in_parts @ whole / (whole @ whole))}."
+    if len(alone) > 1 and is_a_multiple(np.sum(alone, axis=0)):
+        return (
+            "It is a mean of means: each micro-batch weighs the same, however many tokens it "
+            "scores. Divide each one's sum by the scored tokens of all."
+        )
+    for which, gradient in ("first", alone[0]), ("last", alone[-1]):
+        if is_a_multiple(gradient):
+            return f"Only the {which} micro-batch counts."
+    return ""
 
 
 def _micro_batches(
@@ -105,14 +140,27 @@ def _micro_batches(
 
 
 def _accumulate(context: ProbeContext[Learner], batches: Sequence[MicroBatch]) -> Floats:
-    """All gradients as one vector, in which each weight keeps its place from call to call."""
+    """All gradients, folded into one vector. A weight's name decides where it begins."""
     returned = context.call("accumulate", list(batches))
-    sizes = context.cached(_weight_sizes)
-    found = {key: _folded(item) for key, item in _items(returned) if item is not None}
-    if not found:
-        raise Stop(failed(f"accumulate should return gradients, but returned {brief(returned)}."))
-    for key, values in found.items():
-        if sizes.setdefault(key, len(values)) != len(values):
-            raise Stop(failed("accumulate should return the weights' gradients: theirs is a size that no batch changes."))
-    # A weight that no token reached, such as an idle expert's, has no gradient.
-    return np.concatenate([found.get(key, np.zeros(size)) for key, size in sizes.items()])
+    folded, size = np.zeros(_FOLDED), 0
+    for name, gradient in _gradients("", returned):
+        numbers = as_numbers(gradient).ravel()
+        start = zlib.crc32(name.encode()) % _FOLDED
+        padded = np.pad(numbers, (start, -(start + len(numbers)) % _FOLDED))
+        folded += padded.reshape(-1, _FOLDED).sum(axis=0)
+        size += len(numbers)
+    if size < 2:
+        wanted = "the weights' gradients, in a list or a dict"
+        raise Stop(failed(f"accumulate should return {wanted}, but returned {brief(returned)}."))
+    return folded
+
+
+def _gradients(name: str, item: Any) -> Iterator[tuple[str, Any]]:
+    """They may be nested, as JAX's are. A weight that is frozen, or an idle expert's, has None."""
+    if isinstance(item, list | tuple) and not all(isinstance(each, Real) for each in item):
+        item = dict(enumerate(item))
+    if isinstance(item, Mapping):
+        for key, inner in item.items():
+            yield from _gradients(f"{name}.{key}", inner)
+    elif item is not None:
+        yield name, item

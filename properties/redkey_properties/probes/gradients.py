@@ -52,15 +52,17 @@ class TrainingBatch(NamedTuple):
         return Rows({label: values[row].tolist() for label, values in rows.items()}, (slot,))
 
 
-def _runner(context: ProbeContext[Learner]) -> ModelRunner:
+def runner_of(context: ProbeContext[Learner]) -> ModelRunner:
     return ModelRunner(context.for_subject(context.subject.model))
 
 
-def _batch(context: ProbeContext[Learner], rng: np.random.Generator, chosen: Mask) -> TrainingBatch:
+def training_batch(
+    context: ProbeContext[Learner], rng: np.random.Generator, chosen: Mask
+) -> TrainingBatch:
     """Ordinary tokens, scored at the `chosen` logits. A loss that shifts needs one token more."""
     learner = context.subject
     scored = np.pad(chosen, [(0, 0), (0, int(learner.shifts))])
-    source, ids, targets = _runner(context).tokens(rng, (3, *scored.shape))
+    source, ids, targets = runner_of(context).tokens(rng, (3, *scored.shape))
     labels = np.where(scored, targets, learner.model.ignore_label)
     return TrainingBatch(source[:, :5], ids, np.roll(labels, learner.shifts, axis=1), scored)
 
@@ -71,7 +73,7 @@ def _planned(context: ProbeContext[Learner], choose: Choice) -> Iterator[Trainin
     for turn, length in enumerate(context.effort(*_LENGTHS)):
         shape = 1 + turn % 3, min(length, learner.model.max_length) - learner.shifts
         for chosen in choose(*shape):
-            yield _batch(context, context.rng, np.broadcast_to(chosen, shape))
+            yield training_batch(context, context.rng, np.broadcast_to(chosen, shape))
 
 
 def _search(
@@ -92,7 +94,7 @@ def _search(
         share = draw(st.integers(0, most_percent)) / 100
         rng = np.random.default_rng(draw(st.integers(0, 2**16)))
         chosen = (np.arange(slots) == column) | (rng.random((rows, slots)) < share)
-        return _batch(context, rng, chosen)
+        return training_batch(context, rng, chosen)
 
     scoring = batches().filter(lambda batch: batch.scored.any())
     found = falsify(context, scoring, test, context.effort(*_DRAWN), _SHRINKS, explicit=planned)
@@ -113,13 +115,13 @@ def _gradient_sizes(context: ProbeContext[Learner], batch: TrainingBatch) -> tup
             raise Stop(failed(f"The gradient of the {what} is not finite."))
         return np.pad(abs(values).max(axis=-1, initial=0), [(0, 0), (0, length - values.shape[1])])
 
-    vectors, logits = map(_numbers, returned)
+    vectors, logits = map(as_numbers, returned)
     # A loss that shifts has no use for the last logits, so they may have been cut off.
     used = length - context.subject.shifts
     return sizes(vectors, "token vectors", length), sizes(logits, "logits", used)
 
 
-def _numbers(value: Any) -> Floats:
+def as_numbers(value: Any) -> Floats:
     """An array of no dimensions stands for whatever is not an array of numbers."""
     try:
         return frameworks.to_numpy(value).astype(np.float64)
@@ -210,7 +212,7 @@ def no_future(context: ProbeContext[Learner]) -> Finding:
         return (np.arange(slots) == cut for cut in sorted(cuts[: context.effort(4, 7, 16)]))
 
     # Attention gives exact zeros, but a convolution by FFT rounds every token into every other.
-    precision, exact = _runner(context).precision, PRECISIONS["float32"].floor
+    precision, exact = runner_of(context).precision, PRECISIONS["float32"].floor
     rounding = max(_ROUNDINGS * precision.rounding, exact)
     later, largest = 0, 0.0
 
@@ -265,7 +267,7 @@ class Snapshot(NamedTuple):
 
 
 def _outputs(context: ProbeContext[Learner]) -> Floats:
-    runner = _runner(context)
+    runner = runner_of(context)
     return runner.raw(runner.build_inputs(runner.small_case(8)))
 
 
@@ -276,7 +278,7 @@ def _snapshot(context: ProbeContext[Learner]) -> Snapshot:
         if claim.id in gradients.VISIBILITY:
             subject_run.result(claim)
     tied = context.call("tied") if learner.tied else None
-    tables = [_numbers(table) for table in tied] if isinstance(tied, tuple | list) else []
+    tables = [as_numbers(table) for table in tied] if isinstance(tied, tuple | list) else []
     return Snapshot(_outputs(context), tables, subject_run.results)
 
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import AnyModel, TextToText, tiny_model
-from redkey_impl.training.gradients import traced_loss
+from redkey_impl.training.gradients import loss_and_gradient, traced_loss
 from redkey_impl.training.loop import train
 from redkey_impl.training.traced_ops import TracedOps
 from redkey_properties.reference.models import as_subject
+from redkey_spec.claims.gradients import MicroBatch
 from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.subjects.learner import Learner
 
 
@@ -47,6 +49,25 @@ class ReferenceLearner:
         for name, weight in self.model.weights.items():
             np.copyto(weight, trained.weights[name])
 
+    def weight_gradient(self, ids: Ids, labels: Ids, source: Ids | None = None) -> Array:
+        def loss(model: AnyModel, _: None) -> Array:
+            return self.loss(self.logits(model, ids, source), labels)
+
+        return loss_and_gradient(self.model, loss, None)[1]
+
+    def scored(self, labels: Ids) -> int:
+        return int((labels != UNSCORED).sum())
+
+    def accumulate(self, batches: list[MicroBatch]) -> Array:
+        """The loss is a mean, so each micro-batch weighs as much as it has scored tokens."""
+        counts = [self.scored(batch[1]) for batch in batches]
+        weighted = (
+            count * self.weight_gradient(*batch)
+            for batch, count in zip(batches, counts, strict=True)
+            if count
+        )
+        return sum(weighted) / sum(counts)
+
     def tied(self) -> tuple[Array, Array]:
         weights = self.model.weights
         return weights["tokens"], weights["tokens" if self.model.config.tied else "lm.table"]
@@ -70,6 +91,8 @@ def reference_learners() -> list[Subject]:
     """A tiny model of each architecture."""
     families = "bert", "gpt2", "t5"
     models = {name: tiny_model(name, ops=TracedOps(), layers=1, max_length=16) for name in families}
+    learners = {name: ReferenceLearner(model) for name, model in models.items()}
     return [
-        ReferenceLearner(model).as_learner(f"{name} in training") for name, model in models.items()
+        learner.as_learner(f"{name} in training", accumulate=learner.accumulate)
+        for name, learner in learners.items()
     ]

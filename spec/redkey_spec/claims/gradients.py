@@ -4,12 +4,13 @@ In these rules `of_vectors` and `of_logits` are [B,T]: the size of the largest g
 token vector, and in each position's logits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from redkey_spec.claim import claim
-from redkey_spec.inputs import Floats, Mask
+from redkey_spec.inputs import Floats, Ids, Mask
+from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 from redkey_spec.visibility import reads
 
@@ -19,6 +20,7 @@ VISIBILITY = (
     *("cross.whole_source", "causal.window", "bidirectional.window"),
 )
 Verdicts = Mapping[str, Verdict]  # by id: the claims of visibility, and those that they rest on
+MicroBatch = tuple[Ids, ...]  # ids and labels [B,T], and an encoder-decoder's source [B,S]
 
 
 @claim("gradients.only_scored", source="BERT, section 3.1")
@@ -39,6 +41,21 @@ def no_future(of_vectors: Floats, predicting: int, rounding: float) -> Mask:
     """No gradient flows from a decoder's prediction to a later token."""
     visible = reads(predicting, np.arange(of_vectors.shape[1]), causal=True)  # [T]
     return np.asarray(visible | (of_vectors <= rounding * of_vectors.max()))
+
+
+@claim(
+    "gradients.accumulated",
+    source="GPT, section 3.1, equation 1",
+    rests_on=["gradients.only_scored"],
+)
+def accumulated(
+    accumulate: Callable[[Sequence[MicroBatch]], Floats], batches: Sequence[MicroBatch]
+) -> Same:
+    """The gradient that is accumulated over micro-batches is the whole batch's, however many
+    tokens each of them scores.
+    """
+    whole = tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
+    return Same(accumulate(batches), accumulate([whole]))
 
 
 def table_gap(one: Floats, other: Floats) -> float:

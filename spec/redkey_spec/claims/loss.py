@@ -163,11 +163,25 @@ def micro_batches(score: Score, batch: Batch, cuts: Sequence[int]) -> Same:
     return Same(batch.value, added)
 
 
+@claim(
+    "loss.no_labels",
+    source=_LIKELIHOOD,
+    rests_on=["loss.micro_batches"],
+    despite=["loss.cross_entropy"],
+)
+def no_labels(value: Number) -> bool:
+    """A micro-batch without a scored label adds nothing: its loss is 0, and not NaN.
+
+    It is told the denominator of a whole batch that has some.
+    """
+    return bool(value == 0)
+
+
 @claim("loss.own_logits", source=_LIKELIHOOD, rests_on=["determinism.repeats"])
 def own_logits(value: Number, logits: Floats, labels: Ids, shifts: bool) -> Same:
     """A model's own loss is the cross-entropy of its own logits.
 
-    A decoder shifts its labels. An encoder does not, nor does an encoder-decoder, whose decoder is
-    given them `span.teacher_forced`.
+    Unless declared otherwise, a decoder `shifts` its labels and an encoder does not. An
+    encoder-decoder never does: its decoder is given them `span.teacher_forced`.
     """
     return cross_entropy(Batch(logits, labels, shifts, "mean", value))

@@ -1,7 +1,7 @@
 """The code that makes training examples and scores them, as subjects."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from redkey_spec.subjects.keywords import (
     require_flag,
     require_free_label,
     require_label,
+    require_lengths,
     require_masking,
     require_noise,
 )
@@ -19,7 +20,18 @@ UNSCORED = -100
 RATE = 0.15
 SPLIT = (0.8, 0.1, 0.1)  # the mask token, a random token, unchanged
 REDUCTIONS = ("mean", "sum", "row_mean")
+TOTAL_NAMES = (
+    "total",
+    "num_items_in_batch",
+)  # of the whole batch's denominator: ours, transformers'
 _BOTH = Implied("both")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaskAdapter:
+    """A function of redkey's own that writes unscored labels. Its `Masker` tells it which."""
+
+    ignore_label: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +51,9 @@ class Masker(TokenSubject):
     rate: float = RATE
     split: Sequence[float] = SPLIT
     max_predictions: int | None = None
+    min_length: int = 1
     max_length: int = 1024
+    only_pairs: bool = False  # whether every row must be two sentences
     padding: str = _BOTH
     ignore_label: int = UNSCORED
 
@@ -49,8 +63,26 @@ class Masker(TokenSubject):
         super().__post_init__()
         require_masking(self)
         require_free_label(self, self.ignore_label)
-        self.require_whole("max_length", 1 + (self.cls_id is not None) + (self.sep_id is not None))
+        require_flag(self, "only_pairs")
+        self.require(
+            self.sep_id is not None or not self.only_pairs,
+            "only_pairs=True needs sep_id, the token that ends each sentence.",
+        )
+        self.require_whole("max_length", self._smallest_layout)
+        require_lengths(self)
         self.require_choice("padding", ("right", "left", "both"))
+        if isinstance(self.mask, MaskAdapter):
+            object.__setattr__(self, "mask", replace(self.mask, ignore_label=self.ignore_label))
+
+    @property
+    def _smallest_layout(self) -> int:
+        sentence = 1 + (self.sep_id is not None)
+        return (self.cls_id is not None) + sentence * (2 if self.only_pairs else 1)
+
+    @property
+    def shortest(self) -> int:
+        """The fewest tokens in a row that it is sent, without the padding."""
+        return max(self.min_length, self._smallest_layout)
 
     @property
     def knows_padding(self) -> bool:
@@ -95,7 +127,7 @@ class PairSampler(TokenSubject):
 class SpanCorrupter(TokenSubject):
     """T5's span corruption: `corrupt(ids[T]) -> (source, target)`, where `ids` has no end token.
 
-    It may return the decoder's input as a third item. `max_length` bounds `ids`.
+    It may return the decoder's input as a third item. The two lengths bound `ids`.
     """
 
     corrupt: Function
@@ -103,6 +135,7 @@ class SpanCorrupter(TokenSubject):
     sentinel_ids: Sequence[int]  # in order of use
     eos_id: int
     max_length: int
+    min_length: int = 1
     density: float = RATE
     mean_span: float | None = 3.0  # None promises no length
     pad_id: int | None = None
@@ -114,6 +147,7 @@ class SpanCorrupter(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 2)
+        require_lengths(self)
         require_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
         require_free_label(self, self.ignore_label)
         sentinels = {int(token) for token in self.sentinel_ids}
@@ -121,6 +155,10 @@ class SpanCorrupter(TokenSubject):
             len(self.sentinel_ids) == len(sentinels - {self.eos_id}) > 0,
             "sentinel_ids must list at least one id, none twice, and not eos_id.",
         )
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 2)  # a token to remove, and one to keep
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +173,7 @@ class Denoiser(TokenSubject):
     _: KW_ONLY
     mask_id: int
     max_length: int
+    min_length: int = 1
     bos_id: int | None = None
     eos_id: int | None = None
     stop_id: int | None = None
@@ -147,12 +186,22 @@ class Denoiser(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 8)
+        require_lengths(self)
+        ends = (self.bos_id is not None) + (self.eos_id is not None)
+        self.require(
+            self.min_length <= self.vocab_size - len(self.reserved_ids) + ends,
+            "min_length is more than the vocabulary can fill: no word of a text is drawn twice.",
+        )
         require_noise(self, self.density, self.mean_span)
         require_flag(self, "shuffles")
         self.require(
             self.stop_id is not None or not self.shuffles,
             "shuffles=True needs stop_id, the token that ends a sentence.",
         )
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 4)  # two words, between BOS and EOS
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +220,7 @@ class Loss(Subject):
     vocab_size: int | None = None  # for a loss that takes only one V
     precision: str | None = None
 
-    CALLS: ClassVar = {"loss": Call(("logits", "labels"), ("total", "keep"))}
+    CALLS: ClassVar = {"loss": Call(("logits", "labels"), (*TOTAL_NAMES, "keep"))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -179,9 +228,15 @@ class Loss(Subject):
         require_label(self, self.ignore_label)
         self.require_choice("reduction", REDUCTIONS)
         if self.vocab_size is not None:
-            self.require_whole("vocab_size", 3)
+            # Two classes must be left to tell apart.
+            self.require_whole("vocab_size", 3 if self.ignore_label in (0, 1) else 2)
         if self.precision is not None:
             self.require_choice("precision", PRECISIONS)
+
+    @property
+    def total_name(self) -> str:
+        """What the function calls the whole batch's denominator. Empty if it takes none."""
+        return next((name for name in TOTAL_NAMES if self.accepts("loss", name)), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,6 +253,7 @@ class NextTokenBatcher(TokenSubject):
     shifts: bool
     loss: Loss | Function | None = None
     bos_id: int | None = None
+    min_length: int = 1
     max_length: int = 1024
     ignore_label: int = UNSCORED
 
@@ -208,7 +264,12 @@ class NextTokenBatcher(TokenSubject):
         require_flag(self, "shifts")
         require_free_label(self, self.ignore_label)
         self.require_whole("max_length", 2)
+        require_lengths(self)
         _ = self.paired_loss  # refuses what is no loss
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 2)  # a token, and EOS
 
     @property
     def paired_loss(self) -> Loss | None:

@@ -23,6 +23,15 @@ def require_masking(subject: Any) -> None:
         subject.require_whole("max_predictions", 1)
 
 
+def require_lengths(subject: Any) -> None:
+    """Of a subject with a `min_length` and a `max_length`."""
+    subject.require_whole("min_length", 1)
+    subject.require(
+        subject.min_length <= subject.max_length,
+        f"min_length is {subject.min_length}, which is above max_length, {subject.max_length}.",
+    )
+
+
 def require_noise(subject: Subject, density: float, mean_span: float) -> None:
     require_share(subject, "density", density)
     subject.require(

@@ -15,6 +15,9 @@ class Learner(Subject):
     [B,T,D] and to the logits [B,T,V]. `train(ids, labels)` takes one step, in place. `tied()`
     returns the two tables that are meant to be one. For an encoder-decoder, `ids` is the decoder's
     input, and the first two functions name `source` too.
+
+    `accumulate(batches)` returns the weights' gradients over a list of micro-batches, and takes no
+    step. Each is `(ids, labels)`, or for an encoder-decoder `(ids, labels, source)`.
     """
 
     model: Model
@@ -23,6 +26,7 @@ class Learner(Subject):
     gradients: Function | None = None
     train: Function | None = None
     tied: Function | None = None
+    accumulate: Function | None = None
     arrays: str = ""  # by default, the model's
 
     LEARNS: ClassVar = True
@@ -30,6 +34,7 @@ class Learner(Subject):
         "gradients": Call(("ids", "labels"), ("source",)),
         "train": Call(("ids", "labels"), ("source",)),
         "tied": Call(()),
+        "accumulate": Call(("batches",)),
     }
 
     def __post_init__(self) -> None:
@@ -43,8 +48,10 @@ class Learner(Subject):
         self.require(
             isinstance(self.shifts, bool), f"shifts is True or False, not {self.shifts!r}."
         )
-        self.require(bool(self.extras.keys() - {"tied"}), "give it `gradients=`, `train=` or both.")
-        for function in sorted(self.extras.keys() - {"tied"}):
+        self.require(
+            bool(self.extras.keys() - {"tied"}), "give it `gradients=`, `train=` or `accumulate=`."
+        )
+        for function in sorted(self.extras.keys() & {"gradients", "train"}):
             self.require(
                 self.accepts(function, "source") == isinstance(self.model, EncoderDecoder),
                 f"{function} must take `source` if the model is an EncoderDecoder, and only then.",

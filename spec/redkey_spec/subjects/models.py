@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.base import Call, Function, Implied, TokenSubject
+from redkey_spec.subjects.keywords import require_flag
 
 _ROW = ("keep", "positions", "segments", "documents")
 
@@ -30,6 +31,7 @@ class Model(TokenSubject):
     parameters: Mapping[str, Any] | None = None
     config: Any = None
     loss: Function | None = None  # the model's own training loss, to hold against its logits
+    shifts: bool = False  # whether that scores the logits at t against the label at t + 1
     ignore_label: int = -100
     against: "Model | None" = None  # its original, whose numbers it should give
 
@@ -37,6 +39,7 @@ class Model(TokenSubject):
         super().__post_init__()
         self.require_whole("max_length", 2)
         self.require_choice("padding", ("right", "left", "both"))
+        require_flag(self, "shifts")
         for keyword, least in (("window", 1), ("chunk", 2), ("layers", 1)):
             if getattr(self, keyword) is not None:
                 self.require_whole(keyword, least)
@@ -94,6 +97,8 @@ class Writer(Model):
 class Decoder(Writer):
     """A causal model: `forward(ids[B,T]) -> [B,T,D]`, logits or hidden states."""
 
+    shifts: bool = True
+
     CALLS: ClassVar = {
         "forward": Call(("ids",), (*_ROW, "prefix")),
         "step": Call(("ids", "state"), (*_ROW, "prefix")),
@@ -128,4 +133,8 @@ class EncoderDecoder(Writer):
         self.require(
             self.start_id is not None or not self.fixed_start,
             "fixed_start needs start_id, the token that every target begins with.",
+        )
+        self.require(
+            not self.shifts,
+            "shifts can't be True: its loss shifts the decoder's input, and not the labels.",
         )

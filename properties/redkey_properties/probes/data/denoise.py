@@ -4,13 +4,18 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from hypothesis import strategies as st
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.statistics import clumped, judge, pooled
-from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
+from redkey_properties.probes.data.drawing import (
+    advice_on_error,
+    drawn_lengths,
+    edge_lengths,
+    nearest_length,
+    spread_lengths,
+)
 from redkey_properties.probes.data.returned import (
     excerpt,
     first_broken,
@@ -23,7 +28,7 @@ from redkey_spec.claims import denoise
 from redkey_spec.inputs import Ids
 from redkey_spec.subjects.data import Denoiser
 
-_SHORTEST, _USUAL = 4, 512  # tokens; longer texts are sent only at a few lengths
+_USUAL = 512  # tokens; longer texts are sent only at a few lengths
 _ALIKE = 200  # texts of one length, to see how much the count varies
 
 
@@ -54,7 +59,9 @@ def _noise(context: ProbeContext[Denoiser], length: int) -> Noised:
         cuts = [0, *ends[ends < size - 1].tolist(), size]
         body[np.array(cuts[1:]) - 1] = subject.stop_id
     ids = np.array([*opening, *body, *closing])
-    source, target = parts(context.call("denoise", ids), "source", "target")
+    with advice_on_error(len(ids)):
+        returned = context.call("denoise", ids)
+    source, target = parts(returned, "source", "target")
     source, target = whole_numbers(source, "source", 1), whole_numbers(target, "target", 1)
     if not denoise.output(source, target, subject.vocab_size):
         reject({"source": source, "target": target}, {}, subject.vocab_size, None)
@@ -65,17 +72,13 @@ def _noise(context: ProbeContext[Denoiser], length: int) -> Noised:
 
 
 def _planned(context: ProbeContext[Denoiser]) -> list[int]:
-    limit = context.subject.max_length
-    usual = min(limit, _USUAL)
-    long = spread_lengths(context, usual // 2, usual, context.effort(200, 400, 3000))
-    return edge_lengths(context, _SHORTEST, limit) * 2 + long
+    subject, calls = context.subject, context.effort(200, 400, 3000)
+    usual = nearest_length(subject, _USUAL)
+    long = spread_lengths(context, nearest_length(subject, usual // 2), usual, calls)
+    return edge_lengths(context, subject.shortest, subject.max_length) * 2 + long
 
 
-NOISING = DataRunner[int, Noised](
-    _noise,
-    _planned,
-    lambda subject, longest: st.integers(_SHORTEST, min(longest, subject.max_length)),
-)
+NOISING = DataRunner[int, Noised](_noise, _planned, drawn_lengths)
 
 
 @probe(denoise.output, Denoiser)
@@ -136,7 +139,7 @@ def density(context: ProbeContext[Denoiser]) -> Finding:
         return finding
 
     # Spans overlap by chance, so what that costs must vary among texts of one length.
-    again = [_noise(context, min(context.subject.max_length, _USUAL)) for _ in range(_ALIKE)]
+    again = [_noise(context, nearest_length(context.subject, _USUAL)) for _ in range(_ALIKE)]
     counts, words = np.array([e.removed for e in again]), sum(map(len, again[0].sentences))
     cost = (rate - overlapping) * words
     # Its variance is about its mean where spans are sparse, and a quarter of that at a rate of 1.

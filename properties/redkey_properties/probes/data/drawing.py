@@ -1,14 +1,49 @@
 """Lengths and text to send to a data subject."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
 
 import numpy as np
+from hypothesis import strategies as st
 
 from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Stop
 from redkey_spec.inputs import Ids
 
 LONGEST_COMMON = 4096  # longer rows are sent only at the subject's limit itself
 _EXTREME = 0.1  # the share of a text that is the two lowest and two highest ids
+_SHORT = 16  # tokens, below which an exception may be due to the length
+
+
+class TakesLengths(Protocol):
+    @property
+    def shortest(self) -> int: ...
+
+    @property
+    def max_length(self) -> int: ...
+
+
+def nearest_length(subject: TakesLengths, length: int) -> int:
+    """The nearest that the subject takes."""
+    return min(max(length, subject.shortest), subject.max_length)
+
+
+def drawn_lengths(subject: TakesLengths, longest: int) -> st.SearchStrategy[int]:
+    """Up to `longest`. If the subject takes none so short, up to that many above its shortest."""
+    if longest < subject.shortest:
+        longest += subject.shortest
+    return st.integers(subject.shortest, min(longest, subject.max_length))
+
+
+@contextmanager
+def advice_on_error(length: int, further: str = "") -> Iterator[None]:
+    """Around a call with a row of this length: say what to declare, if it is not valid input."""
+    try:
+        yield
+    except Stop as stop:
+        short = "If it takes no rows so short, declare min_length." if length < _SHORT else ""
+        raise Stop(stop.finding.plus(note=short).plus(note=further)) from None
 
 
 def compiles(context: ProbeContext[Any]) -> bool:
@@ -29,8 +64,8 @@ def spread_lengths(
     context: ProbeContext[Any], shortest: int, longest: int, count: int
 ) -> list[int]:
     """Random lengths, about as many in each doubling."""
-    longest = min(longest, LONGEST_COMMON)
     shortest = min(shortest, longest)
+    longest = max(min(longest, LONGEST_COMMON), shortest)
     logs = context.rng.uniform(np.log(shortest), np.log(longest + 1), count)
     if compiles(context):
         logs = np.resize(np.quantile(logs, [0.1, 0.4, 0.7, 0.9]), count)

@@ -9,10 +9,13 @@ from hypothesis import strategies as st
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive
-from redkey_properties.engine.registry import named, probe
+from redkey_properties.engine.registry import probe
+from redkey_properties.probes.data.loss_causes import find_cause
 from redkey_properties.probes.data.loss_sample import (
+    DRAWN,
     EVERY_ROW_SCORED,
     SCORING,
+    SMALL_CASES,
     LossCase,
     Scored,
     Unscored,
@@ -29,8 +32,8 @@ from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 from redkey_spec.subjects.data import UNSCORED, Loss
 
-_DRAWN = 2, 6, 200  # in each profile, for the claims that take several calls a case
-_SMALL = cases_of(st.integers(2, 4), st.integers(1, 7), st.integers(2, 33))
+_SHIFTED = 12  # labels in a row, from which the loss's alignment is read
+_SHIFTED_AMONG_FEW = 400  # and no fewer than this over the number of classes
 
 
 def _moved(batch: Scored, relation: Same, what: str) -> Finding | None:
@@ -83,11 +86,12 @@ def shift(context: ProbeContext[Loss]) -> Finding:
         return finding if finding and finding.verdict.broken else None
 
     # Rows so long, and classes so many, that labels seldom fit another alignment by chance.
-    planned = LossCase(1, 12, 101)
-    cases = cases_of(st.integers(1, 2), st.integers(12, 16), st.integers(101, 128), [Unscored.NONE])
+    length = max(_SHIFTED, _SHIFTED_AMONG_FEW // (context.subject.vocab_size or 101))
+    planned, lengths = LossCase(1, length, 101), st.integers(length, length + 4)
+    cases = cases_of(st.integers(1, 2), lengths, st.integers(101, 128), [Unscored.NONE])
     held = f"{lowest(shifts)}, of 4 alignments in 2 batches."
     return test(planned) or try_cases(
-        context, cases, [planned], failure, held, context.effort(*_DRAWN)
+        context, cases, [planned], failure, held, context.effort(*DRAWN)
     )
 
 
@@ -97,13 +101,24 @@ def rows(context: ProbeContext[Loss]) -> Finding:
         case, order = drawn
         batch = score(context, *draw(context, case._replace(confidence=4)))
         relation = loss.rows(scorer(context), batch, order)
-        return _moved(batch, relation, f"Putting the rows in the order {order}")
+        finding = _moved(batch, relation, f"Putting the rows in the order {order}")
+        if finding and (cause := context.cached(find_cause)):
+            logits, labels = batch.logits[order], batch.labels[order]
+            reordered = replace(batch, logits=logits, labels=labels, value=relation.other)
+            if cause.explains(batch) and cause.explains(reordered):
+                return inconclusive(
+                    "The order of the rows matters, but only as it weights them: "
+                    f"see {loss.denominator.id}."
+                )
+        return finding
 
     orders = [1, 0, 2], [0, 2, 1]
     planned = [(LossCase(3, 3, 11, at), order) for at in EVERY_ROW_SCORED * 2 for order in orders]
-    cases = _SMALL.flatmap(lambda case: st.tuples(st.just(case), st.permutations(range(case.rows))))
+    cases = SMALL_CASES.flatmap(
+        lambda case: st.tuples(st.just(case), st.permutations(range(case.rows)))
+    )
     held = f"The order of the rows moved nothing, in {len(planned)} batches."
-    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
+    return try_cases(context, cases, planned, test, held, context.effort(*DRAWN))
 
 
 @probe(loss.unscored, Loss)
@@ -153,7 +168,7 @@ def every_target(context: ProbeContext[Loss]) -> Finding:
     few = cases_of(st.integers(1, 2), st.integers(1, 3), st.integers(64, 512))
     cases = st.tuples(few, st.integers(0, 2**17), st.integers(0, 5))
     held = f"Each of {len(planned)} labels counted, at the first, middle and last positions."
-    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
+    return try_cases(context, cases, planned, test, held, context.effort(*DRAWN))
 
 
 def _other_denominators(batch: Scored) -> dict[str, Same]:
@@ -163,7 +178,7 @@ def _other_denominators(batch: Scored) -> dict[str, Same]:
     values = {
         'the mean over scored tokens (reduction="mean")': total / scored,
         'the sum (reduction="sum")': total,
-        'the mean of row means (reduction="row_mean")': row_means.mean(),
+        'a mean of means, over the rows (reduction="row_mean")': row_means.mean(),
         "the sum over the number of rows": total / rows,
         "the sum over all positions, scored or not": total / (rows * length),
         "the sum over all shifted positions, scored or not": total / max(rows * length - rows, 1),
@@ -188,9 +203,12 @@ def denominator(context: ProbeContext[Loss]) -> Finding:
     if not wrong:
         return finding
     others = [_other_denominators(batch) for batch in wrong]
+    smallest = min(wrong, key=lambda batch: batch.logits.size)
     for name in others[0]:
         if all(batch.agree(values[name]) for batch, values in zip(wrong, others, strict=True)):
-            return _wrong(min(wrong, key=lambda batch: batch.logits.size), f"It is {name}.")
+            return _wrong(smallest, f"It is {name}.")
+    if (cause := context.cached(find_cause)) and cause.parts:
+        return _wrong(smallest, cause.note)
     return _own_terms_add_up(context) or inconclusive(
         f"No denominator explains the values: see {loss.cross_entropy.id}."
     )
@@ -226,7 +244,12 @@ def _is_right(context: ProbeContext[Loss], batch: Scored, relation: Same) -> boo
 @probe(loss.cross_entropy, Loss)
 def cross_entropy(context: ProbeContext[Loss]) -> Finding:
     def test(batch: Scored) -> Finding | None:
-        return None if _is_right(context, batch, loss.cross_entropy(batch)) else _wrong(batch)
+        if _is_right(context, batch, loss.cross_entropy(batch)):
+            return None
+        if np.isnan(batch.value) and not batch.scored.any(axis=1).all():
+            return _wrong(batch, "Some rows have no label. A mean over those alone is 0 / 0.")
+        cause = context.cached(find_cause)
+        return _wrong(batch, cause.note if cause else "")
 
     if not context.known_to_fail(loss.denominator):
         return SCORING.check(context, test)
@@ -290,36 +313,7 @@ def stable(context: ProbeContext[Loss]) -> Finding:
     held = (
         f"Held with logits moved up and down in 7 ways, by {len(planned)} amounts to {largest:,}."
     )
-    finding = try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))
+    finding = try_cases(context, cases, planned, test, held, context.effort(*DRAWN))
     if finding.verdict.held and not exact(plain):
         return inconclusive("The loss stays finite, but is wrong on ordinary logits already.")
     return finding
-
-
-def _can_accumulate(subject: Loss) -> str:
-    return "" if subject.reduction == "sum" else named("loss", "total")(subject)
-
-
-@probe(loss.micro_batches, Loss, needs=_can_accumulate)
-def micro_batches(context: ProbeContext[Loss]) -> Finding:
-    def test(drawn: tuple[LossCase, list[int]]) -> Finding | None:
-        batch = score(context, *draw(context, drawn[0]))
-        cuts = sorted(cut for cut in drawn[1] if cut < len(batch.labels))
-        if not context.known_to_fail(loss.cross_entropy):  # the true value is free of rounding
-            batch = replace(batch, value=loss.cross_entropy(batch).other)
-        whole, added, _ = loss.micro_batches(scorer(context), batch, cuts)
-        if batch.agree(Same(added, whole)) or not np.isfinite(whole):
-            return None
-        sizes = np.diff([0, *cuts, len(batch.labels)]).tolist()
-        given = "" if batch.reduction == "sum" else f", given total={batch.total},"
-        return failed(
-            f"Micro-batches of {sizes} rows{given} add up to {added:.6g}. "
-            f"The whole batch's loss is {whole:.6g}.",
-            *batch.evidence,
-        )
-
-    all_cuts: list[list[int]] = [[], [1], [2], [1, 2, 3]]
-    planned = [(LossCase(4, 7, 11, at), cuts) for at in EVERY_ROW_SCORED for cuts in all_cuts]
-    cases = st.tuples(_SMALL, st.lists(st.integers(1, 3), unique=True))
-    held = f"Held for {len(planned)} batches, each cut into 1 to 4 micro-batches."
-    return try_cases(context, cases, planned, test, held, context.effort(*_DRAWN))

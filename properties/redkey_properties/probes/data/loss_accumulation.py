@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed
-from redkey_properties.engine.registry import named, probe
+from redkey_properties.engine.registry import probe
 from redkey_properties.probes.data.loss_causes import constant_factor, fit_factor
 from redkey_properties.probes.data.loss_sample import (
     DRAWN,
@@ -25,12 +25,12 @@ from redkey_spec.claims import loss
 from redkey_spec.relations import Same
 from redkey_spec.subjects.data import UNSCORED, Loss
 
-Cut = tuple[LossCase, list[int]]  # a batch, and the rows at which a new micro-batch starts
+_Split = tuple[LossCase, list[int]]  # a batch, and the rows at which a new micro-batch starts
 
 
 def _can_accumulate(subject: Loss) -> str:
     adds_up = subject.reduction == "sum" or subject.total_name
-    return "" if adds_up else named("loss", "total")(subject)
+    return "" if adds_up else "Let `loss` take a `total` or `num_items_in_batch` argument."
 
 
 def _given(subject: Loss, total: int | None) -> str:
@@ -53,11 +53,11 @@ def micro_batches(context: ProbeContext[Loss]) -> Finding:
         if (fit := fit_factor(batches, wholes)) and fit.factor != 1:
             return f"They are off by {constant_factor(fit.factor)}."
         means = [_sum_of_means(batch, cut[1]) for batch, cut in zip(batches, planned, strict=True)]
-        if fit_factor(batches, means):
+        if context.subject.reduction != "sum" and fit_factor(batches, means):
             return "Each micro-batch is divided by its own count, which makes a mean of means."
         return ""
 
-    def test(drawn: Cut) -> Finding | None:
+    def test(drawn: _Split) -> Finding | None:
         case = drawn[0]
         cuts = sorted(cut for cut in drawn[1] if cut < case.rows)
         batch, whole = add_up(case, cuts)
@@ -79,8 +79,9 @@ def micro_batches(context: ProbeContext[Loss]) -> Finding:
 
 
 def _sum_of_means(batch: Scored, cuts: list[int]) -> float:
-    sums, counts = (np.add.reduceat(values, [0, *cuts]) for values in batch.by_row)
-    return float((sums / counts).sum())
+    parts = zip(np.split(batch.logits, cuts), np.split(batch.labels, cuts), strict=True)
+    alone = (replace(batch, logits=logits, labels=labels) for logits, labels in parts)
+    return sum(float(loss.cross_entropy(part).other) for part in alone)
 
 
 def _can_take_no_labels(subject: Loss) -> str:
@@ -100,9 +101,9 @@ def no_labels(context: ProbeContext[Loss]) -> Finding:
         logits, labels = draw(context, case)
         labels[:, min(left, subject.shifts) :] = UNSCORED
         total = None if subject.reduction == "sum" else others
-        if loss.no_labels(scorer(context), logits, labels, total):
-            return None
         batch = score(context, logits, labels, total=total)
+        if loss.no_labels(batch.value):
+            return None
         mean_first = "Is a mean taken first, and weighted afterwards? That mean is 0 / 0."
         return failed(
             f"A micro-batch without a scored label{_given(subject, total)} has the loss "
@@ -112,7 +113,9 @@ def no_labels(context: ProbeContext[Loss]) -> Finding:
         )
 
     sizes = (1, 1, 2), (2, 3, 11), (4, 7, 11)
-    planned = [(LossCase(*size), total, left) for size in sizes for total, left in ((1, 0), (40, 1))]
+    planned = [
+        (LossCase(*size), total, left) for size in sizes for total, left in ((1, 0), (40, 1))
+    ]
     cases = st.tuples(SMALL_CASES, st.integers(1, 10_000), st.integers(0, 1))
     held = f"Each of {len(planned)} micro-batches without a scored label added exactly 0."
     return try_cases(context, cases, planned, test, held, context.effort(*DRAWN))

@@ -1,4 +1,4 @@
-"""Naming what is wrong with an accumulated loss: a mean of means, or a constant factor."""
+"""Naming what is wrong with a loss that is taken in parts: a mean of means, or a constant factor."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -15,22 +15,27 @@ from redkey_spec.relations import Same
 from redkey_spec.subjects.data import Loss
 
 _MOST_STEPS = 64  # into which a batch of any size may be cut
+_BLOCKS = [2**power for power in range(4, 15)]  # positions that are scored at once, to save memory
 _NEAR = 0.01  # relative; a factor is named after a round number that is this near
 
-# Ways to make one loss of micro-batches, given the mean, the scored tokens and the rows of each.
-_WAYS: dict[str, Callable[[Floats, Floats, Ids], float]] = {
-    "a mean of means, over {}": lambda means, tokens, rows: means.mean(),
-    "a mean of means, over {}, each weighted by its rows and not by its scored tokens": (
-        lambda means, tokens, rows: means @ rows / rows.sum()
+Cut = Callable[[Ids, Ids], Ids]  # from each position's row and column [B,T], its part [B,T]
+Way = Callable[[Floats, Ids, Ids], float]  # from each part's mean, scored tokens and size, one loss
+
+_WAYS: dict[str, Way] = {
+    "a mean of means, over {}": lambda means, tokens, sizes: means.mean(),
+    "a mean of means, over {}, each weighted by its size and not by its scored tokens": (
+        lambda means, tokens, sizes: means @ sizes / sizes.sum()
     ),
     "a sum of means, over {}, which weighs tokens as a mean of means does": (
-        lambda means, tokens, rows: means.sum()
+        lambda means, tokens, sizes: means.sum()
     ),
     "a mean of means, over {}, that is divided by their number twice": (
-        lambda means, tokens, rows: means.mean() / len(means)
+        lambda means, tokens, sizes: means.mean() / len(means)
     ),
     "off by a constant factor at each batch size: it is added up rightly over {}, and then "
-    "divided by their number": lambda means, tokens, rows: means @ tokens / tokens.sum() / len(means),
+    "divided by their number": (
+        lambda means, tokens, sizes: means @ tokens / tokens.sum() / len(means)
+    ),
 }
 
 
@@ -38,12 +43,18 @@ _WAYS: dict[str, Callable[[Floats, Floats, Ids], float]] = {
 class Cause:
     """A formula that gives a wrong loss's values, on batches with a label in every row."""
 
-    accumulation: str  # in words; empty if only the factor is wrong
+    parts: str  # how it is made of parts, in words; empty if only the factor is wrong
     formula: Callable[[Scored], float]
     factor: float
 
     def explains(self, batch: Scored) -> bool:
-        return batch.agree(Same(batch.value / self.factor, np.asarray(self.formula(batch))))
+        return batch.agree(Same(np.float64(batch.value) / self.factor, self.formula(batch)))
+
+    @property
+    def note(self) -> str:
+        if not self.parts:
+            return f"It is off by {constant_factor(self.factor)}."
+        return f"It is {self.parts}{'' if self.factor == 1 else f', times {self.factor:.3g}'}."
 
 
 class Fit(NamedTuple):
@@ -55,14 +66,14 @@ def fit_factor(batches: Iterable[Scored], due: Iterable[float]) -> Fit | None:
     """The one number by which each batch's value differs from what is `due`, if there is one."""
     low, high, ratios = -np.inf, np.inf, []
     for batch, value in zip(batches, due, strict=True):
-        ratios.append(ratio := batch.value / value)
+        ratios.append(ratio := np.divide(batch.value, value))
         slack = abs(ratio * batch.tolerance(value) / value)
         low, high = max(low, ratio - slack), min(high, ratio + slack)
         if not np.isfinite(ratio) or low > high:
             return None
     factor = 1.0 if low <= 1 <= high else float(np.median(ratios))
     # Rounded, so that of two formulas with the same values the earlier is named.
-    return Fit(round(abs(np.divide(ratios, factor) - 1).mean(), 9), factor) if factor else None
+    return Fit(round(abs(np.divide(ratios, factor) - 1).mean(), 5), factor) if factor else None
 
 
 def constant_factor(factor: float) -> str:
@@ -72,7 +83,7 @@ def constant_factor(factor: float) -> str:
         return abs(factor - value) <= _NEAR * abs(factor)
 
     if (steps := round(1 / factor)) > 1 and near(1 / steps):
-        return f"a constant factor of 1/{steps}, as from dividing by the accumulation steps twice"
+        return f"a constant factor of 1/{steps}, as from a needless division by accumulation steps"
     if (steps := round(factor)) > 1 and near(steps):
         return f"a constant factor of {steps}, as from multiplying by the steps or the devices"
     if near(1 / np.log(2)):
@@ -87,22 +98,22 @@ def find_cause(context: ProbeContext[Loss]) -> Cause | None:
         for batch in SCORING.sample(context)
         if np.isfinite(batch.value) and batch.scored.any(axis=1).all()
     ]
-    if all(batch.agree(loss.cross_entropy(batch)) for batch in sample):
+    # Those that are wrong tell formulas apart, so they come first and end most attempts at once.
+    sample.sort(key=_is_right)
+    if not sample or _is_right(sample[0]):
         return None
     if fit := fit_factor(sample, map(_right_value, sample)):
-        return Cause("", _right_value, fit.factor)
-    single_rows = [batch for batch in sample if len(batch.labels) == 1]
-    if not single_rows or not fit_factor(single_rows, map(_right_value, single_rows)):
+        return Cause("", _right_value, fit.factor) if fit.factor != 1 else None
+    single = [batch for batch in sample if batch.labels.size == 1 + batch.shifts]
+    if not single or not fit_factor(single, map(_right_value, single)):
         return None  # the terms themselves are wrong
 
-    # Tall batches tell formulas apart, so they come first and end most attempts at once.
-    sample.sort(key=lambda batch: -len(batch.labels))
     fits = []
-    for micro_batches, cut in _cuts(len(sample[0].labels)):
+    for parts, cut in _cuts(max(len(batch.labels) for batch in sample), context.subject.shifts):
         for words, way in _WAYS.items():
-            formula = partial(_accumulated, cut=cut, way=way)
+            formula = partial(_in_parts, cut=cut, way=way)
             if fit := fit_factor(sample, map(formula, sample)):
-                fits.append((fit.misfit, Cause(words.format(micro_batches), formula, fit.factor)))
+                fits.append((fit.misfit, Cause(words.format(parts), formula, fit.factor)))
     return min(fits, key=lambda fit: fit[0])[1] if fits else None
 
 
@@ -110,34 +121,47 @@ def _right_value(batch: Scored) -> float:
     return float(loss.cross_entropy(batch).other)
 
 
-def _cuts(most_rows: int) -> Iterator[tuple[str, Callable[[int], Ids]]]:
-    """Ways to cut a batch: in words, and as the number of each row's micro-batch."""
+def _is_right(batch: Scored) -> bool:
+    return batch.agree(loss.cross_entropy(batch))
 
-    def by_size(size: int, rows: int) -> Ids:
-        return np.arange(rows) // size
 
-    def evenly(steps: int, rows: int) -> Ids:  # as numpy.array_split does
-        return np.sort(np.arange(rows) % steps)
+def _cuts(most_rows: int, shifts: bool) -> Iterator[tuple[str, Cut]]:
+    """The usual ways to cut a batch, each with its parts in words."""
 
-    def in_chunks(steps: int, rows: int) -> Ids:  # as torch.chunk does
-        return by_size(-(-rows // steps), rows)
+    def by_rows(size: int, row: Ids, _: Ids) -> Ids:
+        return row // size
 
-    def in_turns(steps: int, rows: int) -> Ids:  # as a distributed sampler does
-        return np.arange(rows) % steps
+    def evenly(steps: int, row: Ids, _: Ids) -> Ids:  # as numpy.array_split does
+        return np.sort(row % steps, axis=0)
 
-    yield "the rows", partial(by_size, 1)
+    def rounding_up(steps: int, row: Ids, _: Ids) -> Ids:  # as torch.chunk does
+        return row // -(-len(row) // steps)
+
+    def in_turns(steps: int, row: Ids, _: Ids) -> Ids:  # as a distributed sampler does
+        return row % steps
+
+    def by_columns(size: int, _: Ids, column: Ids) -> Ids:
+        return column // size
+
+    def flattened(size: int, dropped: int, row: Ids, column: Ids) -> Ids:
+        return np.asarray((row * (row.shape[1] - dropped) + column) // size)
+
+    yield "the rows", partial(by_rows, 1)
     for size in range(2, most_rows):
-        yield f"micro-batches of {size} rows", partial(by_size, size)
+        yield f"micro-batches of {size} rows", partial(by_rows, size)
     for steps in range(2, min(most_rows, _MOST_STEPS + 1)):
         yield f"{steps} micro-batches", partial(evenly, steps)
-        yield f"{steps} micro-batches", partial(in_chunks, steps)
+        yield f"{steps} micro-batches", partial(rounding_up, steps)
         yield f"{steps} micro-batches that take the rows in turns", partial(in_turns, steps)
+    for size in _BLOCKS:
+        yield f"blocks of {size:,} columns", partial(by_columns, size)
+        for dropped in range(1 + shifts):  # a shift may cut off the last column, or only ignore it
+            yield f"chunks of {size:,} positions", partial(flattened, size, dropped)
 
 
-def _accumulated(
-    batch: Scored, cut: Callable[[int], Ids], way: Callable[[Floats, Floats, Ids], float]
-) -> float:
-    sums, counts = batch.by_row
-    part = cut(len(sums))  # [B]
-    tokens = np.bincount(part, counts)
-    return float(way(np.bincount(part, sums) / tokens, tokens, np.bincount(part)))
+def _in_parts(batch: Scored, cut: Cut, way: Way) -> float:
+    row, column = np.indices(batch.shape)
+    part = cut(row, column).ravel()
+    sums, tokens = (np.bincount(part, values.ravel()) for values in (batch.terms, batch.scored))
+    used = tokens > 0
+    return float(way(sums[used] / tokens[used], tokens[used], np.bincount(part)[used]))

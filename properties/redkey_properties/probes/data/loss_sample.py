@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,12 +20,13 @@ from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats, Ids
 from redkey_spec.precision import PRECISIONS, Precision
 from redkey_spec.relations import Different, Same
-from redkey_spec.subjects.data import UNSCORED, Loss
+from redkey_spec.subjects.data import TOTAL_NAMES, UNSCORED, Loss
 from redkey_spec.tokens import ahead
 
 Logits = NDArray[np.float32]
 Sizes = st.SearchStrategy[int]
 WIDE = 1024  # classes, beyond which only a few positions are affordable
+DRAWN = 2, 6, 200  # cases in each profile, for the claims that take several calls a case
 _DENOMINATOR_SLACK = 4e-5  # BERT adds 1e-5 to its denominator
 
 
@@ -61,12 +63,19 @@ class Scored(loss.Batch):
         }
         return {condition for condition, present in conditions.items() if present}
 
-    def agree(self, relation: Same | Different) -> bool:
-        """Whether two losses of this batch are one up to rounding, which the logits' size sets."""
+    @cached_property
+    def _largest_logit(self) -> float:
+        return float(np.abs(self.logits).max())
+
+    def tolerance(self, value: loss.Number) -> float:
+        """How far rounding may move such a loss of this batch. The logits' size sets that."""
         rounding = self.precision.rounding * (1 if self.precision.coarse else 4)
-        scale = np.abs(self.logits).max() * (self.scored.sum() if self.reduction == "sum" else 1)
-        tolerance = (_DENOMINATOR_SLACK + 3 * rounding) * abs(relation.other) + rounding * scale
-        return bool(abs(relation.one - relation.other) <= tolerance)
+        scale = self._largest_logit * (self.scored.sum() if self.reduction == "sum" else 1)
+        return float((_DENOMINATOR_SLACK + 3 * rounding) * abs(value) + rounding * scale)
+
+    def agree(self, relation: Same | Different) -> bool:
+        """Whether two losses of this batch are one, up to rounding."""
+        return bool(abs(relation.one - relation.other) <= self.tolerance(relation.other))
 
     @property
     def evidence(self) -> list[Rows]:
@@ -97,10 +106,12 @@ def _call(
 ) -> Any:
     """Unscored labels are handed over as `ignore_label`, by default the subject's own."""
     subject, keep = context.subject, labels != UNSCORED
-    if total is None and subject.extras["loss"].get("total"):
+    if total is None and any(map(subject.extras["loss"].get, TOTAL_NAMES)):
         total = loss.Batch(logits, labels, subject.shifts, subject.reduction, None).total
     theirs = np.where(keep, labels, subject.ignore_label if ignore_label is None else ignore_label)
-    return context.call("loss", logits, theirs, total=total, keep=keep)
+    # transformers' Trainer passes a tensor, and code that is written for it may rely on that.
+    items = np.array(total) if total is not None and subject.arrays == "torch" else total
+    return context.call("loss", logits, theirs, total=total, num_items_in_batch=items, keep=keep)
 
 
 def score(context: ProbeContext[Loss], logits: Floats, labels: Ids, **how: int | None) -> Scored:
@@ -151,7 +162,8 @@ def draw(
         Unscored.SCATTERED: (column != anchor) & (rng.random(shape) < 0.6),
     }.get(case.unscored, np.zeros(shape, bool))
     if case.unscored is Unscored.WHOLE_ROWS and subject.reduction != "row_mean":
-        unscored[rng.permutation(rows)[: rows // 2]] = True
+        # Neighbours, so that a loss that cuts the batch itself meets a part without labels.
+        unscored[(rng.integers(rows) + np.arange(rows // 2)) % rows] = True
     unscored[:, :-1] |= only_last
     labels[unscored] = UNSCORED
 
@@ -184,7 +196,8 @@ def _planned(context: ProbeContext[Loss]) -> list[LossCase]:
         lengths = spread_lengths(context, 1, 300, context.effort(4, 16, 200))
         sizes += [(int(rng.integers(1, 9)), n, int(rng.integers(2, 70))) for n in lengths]
     cases = [LossCase(*size, where, rng.choice([0, 4])) for size in sizes for where in Unscored]
-    return cases + [LossCase(*size, where) for size in large for where in EVERY_ROW_SCORED[:2]]
+    cases += [LossCase(*size, where) for size in large for where in EVERY_ROW_SCORED[:2]]
+    return cases + [LossCase(*size, Unscored.WHOLE_ROWS) for size in large if size[0] > 100]
 
 
 def _cases(subject: Loss, longest: int) -> st.SearchStrategy[LossCase]:
@@ -199,6 +212,7 @@ def cases_of(
     return drawn.map(lambda fields: LossCase(*fields))
 
 
+SMALL_CASES = cases_of(st.integers(2, 4), st.integers(1, 7), st.integers(2, 33))
 SCORING = DataRunner[LossCase, Scored](
     lambda context, case: score(context, *draw(context, case)), _planned, _cases
 )

@@ -38,7 +38,15 @@ def labels(context: ProbeContext[Masker]) -> Finding:
         note = "Were the labels copied after the masking?" if copied else ""
         return failure(batch, wrong, "the label is {label}, but the token was {id}", note)
 
-    return MASKING.check(context, test)
+    finding = MASKING.check(context, test)
+    if not finding.verdict.broken:
+        return finding
+    wrong = [each.labels[~mlm.labels(each.ids, each.labels)] for each in MASKING.sample(context)]
+    if len(strays := np.unique(np.concatenate(wrong))) == 1:
+        return finding.plus(
+            note=f"If {strays[0]} means unscored, declare ignore_label={strays[0]}."
+        )
+    return finding
 
 
 @probe(mlm.specials, Masker)

@@ -9,7 +9,13 @@ from hypothesis import strategies as st
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths
+from redkey_properties.probes.data.drawing import (
+    advice_on_error,
+    drawn_lengths,
+    edge_lengths,
+    nearest_length,
+    spread_lengths,
+)
 from redkey_properties.probes.data.returned import parts, reject, whole_numbers, with_unscored
 from redkey_properties.probes.data.runner import DataRunner
 from redkey_spec.claims import mlm
@@ -93,13 +99,13 @@ def make_batch(context: ProbeContext[Masker], case: MaskCase) -> Batch:
     can_pad = subject.pad_id is not None if keep is None else keep or not case.bare
     lengths = np.full((rows, 1), length)
     if case.padding != "none" and can_pad:
-        lengths = rng.integers(_shortest(subject), length + 1, (rows, 1))
+        lengths = rng.integers(subject.shortest, length + 1, (rows, 1))
     left = rng.random((rows, 1)) < {"left": 1, "both": 0.5}.get(case.padding, 0)
     place = column - left * (length - lengths)  # [B,T], within the row
     real = (place >= 0) & (place < lengths)
 
     first = opening & (place == 0)
-    divided = case.pairs & closing & (lengths >= opening + 4)
+    divided = (case.pairs or subject.only_pairs) & closing & (lengths >= opening + 4)
     middle = np.where(divided, rng.integers(opening + 1, (lengths - 2).clip(opening + 2)), length)
     separator = closing & real & ((place == lengths - 1) | (place == middle))
     ordinary = real & ~first & ~separator
@@ -128,16 +134,16 @@ def mask(context: ProbeContext[Masker], batch: Batch) -> Masked:
     offered = {"keep": batch.real, "words": batch.words, "segments": batch.segments}
     named = subject.extras["mask"].items()
     given = {name: offered[name] for name, needed in named if needed or not batch.case.bare}
-    inputs, labels = parts(context.call("mask", batch.ids, **given), "inputs", "labels")
+    single = subject.sep_id is not None and not batch.segments.any(axis=1).all()
+    pairs = "If it takes only sentence pairs, declare only_pairs=True." if single else ""
+    with advice_on_error(batch.real.sum(axis=1).min(), pairs):
+        returned = context.call("mask", batch.ids, **given)
+    inputs, labels = parts(returned, "inputs", "labels")
     inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     facts = subject.vocab_size, subject.ignore_label
     if not mlm.output(batch.ids, inputs, labels, *facts):
         reject({"ids": batch.ids, "inputs": inputs}, {"labels": labels}, *facts)
     return Masked(**vars(batch), inputs=inputs, labels=with_unscored(labels, subject.ignore_label))
-
-
-def _shortest(subject: Masker) -> int:
-    return 1 + (subject.cls_id is not None) + (subject.sep_id is not None)
 
 
 def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
@@ -159,20 +165,20 @@ def _layouts(subject: Masker) -> list[tuple[str, bool, bool, bool]]:
 
 def _planned(context: ProbeContext[Masker]) -> list[MaskCase]:
     subject, rng = context.subject, context.rng
-    shortest, layouts = _shortest(subject), _layouts(subject)
+    shortest, layouts = subject.shortest, _layouts(subject)
     longest = subject.max_length
     edges = edge_lengths(context, shortest, longest)
     sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 65 * 65)]
     # Many short rows, for their own rates; then long ones, which are cheaper by the token.
     calls = context.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
     sizes += [(min(4096 // n + 1, 300), n) for n in spread_lengths(context, shortest, longest, 40)]
-    for length in spread_lengths(context, min(48, longest), longest, calls):
+    for length in spread_lengths(context, nearest_length(subject, 48), longest, calls):
         sizes.append((min(5000 // length + 1, 500), length))
     return [MaskCase(rows, n, *layouts[rng.integers(len(layouts))]) for rows, n in sizes]
 
 
 def _cases(subject: Masker, longest: int) -> st.SearchStrategy[MaskCase]:
-    lengths = st.integers(_shortest(subject), min(longest, subject.max_length))
+    lengths = drawn_lengths(subject, longest)
     sizes = st.tuples(st.integers(1, 4), lengths, st.sampled_from(_layouts(subject)))
     return sizes.map(lambda drawn: MaskCase(drawn[0], drawn[1], *drawn[2]))
 
@@ -205,7 +211,7 @@ def independent_sample(context: ProbeContext[Masker], of_hiding: bool = False) -
 def _without_repeats(context: ProbeContext[Masker], of_hiding: bool) -> list[Masked]:
     """Rows of one shape that share their draws are equal, so all but the first can be dropped."""
     subject = context.subject
-    case = MaskCase(48, min(512, subject.max_length))
+    case = MaskCase(48, nearest_length(subject, 512))
     if min(subject.rate * case.length, subject.max_predictions or np.inf) < _FEWEST_SELECTED:
         raise Stop(inconclusive("Masks repeat, and the rows are too short to tell which are new."))
     seen, batches = set(), []

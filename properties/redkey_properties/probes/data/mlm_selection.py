@@ -17,6 +17,7 @@ from redkey_properties.engine.statistics import (
     series,
 )
 from redkey_properties.probes.data.counts import Histogram, recognise
+from redkey_properties.probes.data.drawing import nearest_length
 from redkey_properties.probes.data.mlm_exact import failure
 from redkey_properties.probes.data.mlm_sample import (
     MASKING,
@@ -46,8 +47,9 @@ _ABOVE_A_FLOOR = 7  # words due to a row, which is then empty less than once in 
 @probe(mlm.independent, Masker)
 def independent(context: ProbeContext[Masker]) -> Finding:
     require_labels_in_place(context)
-    same = make_batch(context, MaskCase(8, min(96, context.subject.max_length)))
-    same.ids[1] = same.ids[0]
+    same = make_batch(context, MaskCase(8, nearest_length(context.subject, 96)))
+    for rows in (same.ids, same.ordinary, same.word_starts, same.segments):
+        rows[1] = rows[0]
     again = [mask(context, same) for _ in range(context.effort(40, 140, 600))]
     # However short the rows, a mask that could have been another recurs at most every other time.
     first = again[0].selected

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from hypothesis import strategies as st
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, skipped, variant
 from redkey_properties.engine.registry import probe
-from redkey_properties.probes.data.drawing import edge_lengths, spread_lengths, text
+from redkey_properties.probes.data.drawing import (
+    advice_on_error,
+    drawn_lengths,
+    edge_lengths,
+    nearest_length,
+    spread_lengths,
+    text,
+)
 from redkey_properties.probes.data.returned import (
     excerpt,
     first_broken,
@@ -64,7 +70,9 @@ class Corrupted(span.Example):
 def corrupt(context: ProbeContext[SpanCorrupter], ids: Ids) -> Corrupted:
     subject = context.subject
     names = "source", "target", "decoder input"
-    returned = zip(names, parts(context.call("corrupt", ids), *names, optional=1), strict=False)
+    with advice_on_error(len(ids)):
+        value = context.call("corrupt", ids)
+    returned = zip(names, parts(value, *names, optional=1), strict=False)
     inputs = {name: whole_numbers(row, name, 1) for name, row in returned}
     target, facts = inputs.pop("target"), (subject.vocab_size, subject.ignore_label)
     if not span.output(inputs.values(), target, *facts):
@@ -87,24 +95,25 @@ def _without_padding(row: Ids, subject: SpanCorrupter) -> Ids:
 
 
 def _planned(context: ProbeContext[SpanCorrupter]) -> list[int]:
-    subject, limit = context.subject, context.subject.max_length
-    calls, usual = context.effort(150, 600, 4000), min(limit, 640)
+    subject = context.subject
+    shortest, limit = subject.shortest, subject.max_length
+    calls, usual = context.effort(150, 600, 4000), nearest_length(subject, 640)
     # Sentinels run out first for the closing one, within a span or so of this length.
     per_span = (subject.mean_span or 1) / subject.density
     last = (len(subject.sentinel_ids) + np.arange(-2, 3, 0.5)) * per_span
     return [
-        *edge_lengths(context, 2, limit),
-        *spread_lengths(context, 2, usual, calls),
-        *spread_lengths(context, usual // 2 + 1, usual, calls),
+        *edge_lengths(context, shortest, limit),
+        *spread_lengths(context, shortest, usual, calls),
+        *spread_lengths(context, nearest_length(subject, usual // 2 + 1), usual, calls),
         *spread_lengths(context, usual, limit, calls // 20),
-        *(int(length) for length in last if 2 <= length <= limit),
+        *(int(length) for length in last if shortest <= length <= limit),
     ]
 
 
 CORRUPTING = DataRunner[int, Corrupted](
     lambda context, length: corrupt(context, text(context, length)),
     _planned,
-    lambda subject, longest: st.integers(2, min(longest, subject.max_length)),
+    drawn_lengths,
 )
 
 

@@ -18,7 +18,7 @@ from redkey_properties.engine.statistics import (
     series,
 )
 from redkey_properties.probes.data.counts import Histogram, is_fixed, recognise
-from redkey_properties.probes.data.drawing import text
+from redkey_properties.probes.data.drawing import nearest_length, text
 from redkey_properties.probes.data.repeats import Repeats
 from redkey_properties.probes.data.returned import between
 from redkey_properties.probes.data.span_exact import CORRUPTING, Corrupted, corrupt
@@ -53,7 +53,8 @@ def _sample(context: ProbeContext[SpanCorrupter]) -> list[Corrupted]:
 @probe(span.random, SpanCorrupter)
 def random(context: ProbeContext[SpanCorrupter]) -> Finding:
     examples = _sample(context)
-    ids = text(context, min(max(len(example.ids) for example in examples), _REPEATED_TEXT))
+    longest = max(len(example.ids) for example in examples)
+    ids = text(context, nearest_length(context.subject, min(longest, _REPEATED_TEXT)))
     again = [corrupt(context, ids) for _ in range(_GROUP * context.effort(12, 24, 100))]
     again = [example for example in again if not example.rebuild_failure]
     if not again:

@@ -69,7 +69,7 @@ def _own_loss(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> float:
 
 def _compare(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> bool:
     """Stop the probe if the loss is wrong. Returns whether a wrong shift would have shown."""
-    shifts, logits = isinstance(runner.model, Decoder), runner.raw(inputs)
+    shifts, logits = runner.model.shifts, runner.raw(inputs)
     value, expected, _ = loss.own_logits(_own_loss(runner, inputs, labels), logits, labels, shifts)
     tolerance = (_SUM_ROUNDING + 4 * runner.precision.rounding) * (abs(expected) + 1)
     length = labels.shape[1]
@@ -87,16 +87,28 @@ def _compare(runner: ModelRunner, inputs: ModelInputs, labels: Ids) -> bool:
             f"{expected:.6g}.",
             show(inputs),
             Rows({f"labels[{index}]": row for index, row in enumerate(theirs.tolist())}),
-            notes=[shift_found(fitting[0], None)] if len(fitting) == 1 else [],
+            notes=[_shift_advice(runner.model, fitting)],
         )
     )
+
+
+def _shift_advice(model: Model, fitting: list[int]) -> str:
+    """`fitting` are the other shifts that would give the model's loss."""
+    if isinstance(model, Decoder) and 0 in fitting:
+        return (
+            f"{shift_found(0, None)} If your batches shift them, as nanoGPT's do, declare "
+            "shifts=False. If not, the model learns to copy its input."
+        )
+    if isinstance(model, Decoder) and 1 in fitting:
+        return f"{shift_found(1, model.shifts)} Shifted batches would be shifted twice."
+    return shift_found(fitting[0], None) if len(fitting) == 1 else ""
 
 
 def _favourites(runner: ModelRunner) -> tuple[ModelInputs, Ids]:
     """Labels that each position favours more than the others do: a wrong shift costs the most."""
     model, ordinary = runner.model, runner.context.ordinary_ids
     inputs, labels = _example(runner, _PLANNED[1])
-    shifts = isinstance(model, Decoder)
+    shifts = model.shifts
     logits = runner.raw(inputs)[..., ordinary]  # [B,T,V]
     for slot in range(labels.shape[1] - shifts):
         lead = np.nan_to_num(logits[:, slot] - logits.mean(axis=1), nan=-np.inf)  # [B,V]
@@ -120,6 +132,8 @@ def _example(runner: ModelRunner, case: _Case) -> tuple[ModelInputs, Ids]:
     inputs = runner.build_inputs(runner.small_case(case.length, case.rows, case.draw))
     inputs = replace(inputs, segments=0 * inputs.segments)  # `loss` is told of no segments
     labels = inputs.ids.copy()
+    if isinstance(runner.model, Decoder) and not runner.model.shifts:  # they come shifted
+        labels = np.roll(labels, -1, axis=1)
     if runner.first_free:  # the start token is no label
         labels[:, 0] = inputs.source[:, 0]
     labels[0, max(labels.shape[1] - case.unscored, 2) :] = UNSCORED

@@ -1,5 +1,6 @@
 """Training that sends gradient astray, or that changes more than the weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -11,9 +12,11 @@ from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import T5, AnyModel, Bart, Bert, Gpt
 from redkey_impl.training.gradients import traced_loss
 from redkey_impl.training.traced_ops import TracedOps
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.learners import ReferenceLearner
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.models.kit import Masked, Rule, tiny, to_subject
+from redkey_spec.claims.gradients import MicroBatch
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.data import UNSCORED
 
@@ -29,6 +32,9 @@ def _traced(kind: type[AnyModel], **changes: Any) -> AnyModel:
 class _Shifting(ReferenceLearner):
     def loss(self, logits: Array, labels: Ids) -> Array:
         return traced_loss(logits[:, :-1], labels[:, 1:])
+
+    def scored(self, labels: Ids) -> int:
+        return super().scored(labels[:, 1:])
 
 
 @dataclass
@@ -223,3 +229,110 @@ def learner_that_accumulates() -> Subject:
             learner.train(ids, labels)
 
     return learner.as_learner(train=train)
+
+
+def _accumulating(learner: ReferenceLearner, **facts: Any) -> Subject:
+    """With no other function, so that only its accumulation is tried."""
+    alone = {"accumulate": learner.accumulate, "gradients": None, "train": None}
+    return learner.as_learner(**alone | facts)
+
+
+def _weighing(
+    weights: Callable[[Ids], Array], rounded: Callable[[Array], Array] = np.asarray, **declared: Any
+) -> Subject:
+    """The gradient of each micro-batch's mean is multiplied by `weights(their scored tokens)`."""
+    learner = ReferenceLearner(_traced(Gpt, layers=1))
+
+    def accumulate(batches: list[MicroBatch]) -> Array:
+        counts = np.array([learner.scored(labels) for _, labels in batches])
+        parts = zip(batches, counts, weights(counts), strict=True)
+        return sum(rounded(w * learner.weight_gradient(*batch)) for batch, n, w in parts if n)
+
+    return _accumulating(
+        learner, accumulate=accumulate, model=to_subject(learner.model, **declared)
+    )
+
+
+def _equally(counts: Ids) -> Array:
+    return np.full(len(counts), 1 / len(counts))
+
+
+def _by_tokens(counts: Ids) -> Array:
+    return counts / counts.sum()
+
+
+@fault("gradients.accumulated")
+def accumulates_a_mean_of_means() -> Subject:
+    """Each micro-batch's mean is divided by the number of steps."""
+    return _weighing(_equally)
+
+
+@fault("gradients.accumulated")
+def accumulates_a_mean_of_means_in_bfloat16() -> Subject:
+    """The same, where rounding is expected."""
+    return _weighing(_equally, round_to_bfloat16, precision="bfloat16")
+
+
+@fault("gradients.accumulated")
+def accumulates_a_mean_of_means_in_mixed_precision() -> Subject:
+    """The same, with rounding that is not declared."""
+    return _weighing(_equally, round_to_bfloat16)
+
+
+@fault("gradients.accumulated")
+def accumulation_divided_by_steps_too() -> Subject:
+    """The loss is divided by all the scored tokens, and the loop divides by its steps as well."""
+    return _weighing(lambda counts: _by_tokens(counts) / len(counts))
+
+
+@fault("gradients.accumulated")
+def gradients_cleared_in_the_loop() -> Subject:
+    """Each micro-batch wipes out the gradient of the one before."""
+    return _weighing(lambda counts: _by_tokens(counts) * np.eye(len(counts))[-1])
+
+
+@fault("gradients.accumulated")
+def empty_micro_batch_counted_as_one_token() -> Subject:
+    """Each count is raised to 1 against a division by 0, and then they are added up."""
+    return _weighing(lambda counts: counts / counts.clip(1).sum())
+
+
+@fault("gradients.accumulated")
+def empty_micro_batch_poisons_the_gradient() -> Subject:
+    """A micro-batch without labels is weighted by 0, but its own gradient is 0 / 0."""
+    learner = ReferenceLearner(_traced(Bert, layers=1))
+
+    def accumulate(batches: list[MicroBatch]) -> Array:
+        counts = np.array([learner.scored(labels) for _, labels in batches])
+        return learner.accumulate(batches) * np.prod(counts / counts)
+
+    return _accumulating(learner, accumulate=accumulate)
+
+
+@fault("gradients.accumulated")
+def micro_batches_weighted_before_the_shift() -> Subject:
+    """Each micro-batch is weighted by its labels, with the first ones, which the shift drops."""
+
+    class CountingAll(_Shifting):
+        def scored(self, labels: Ids) -> int:
+            return ReferenceLearner.scored(self, labels)
+
+    return _accumulating(CountingAll(_traced(Gpt, layers=1)), shifts=True)
+
+
+@honest
+def accumulates_shifted_labels() -> Subject:
+    """The loss shifts, and the loop counts the labels that are left."""
+    return _accumulating(_Shifting(_traced(Gpt, layers=1)), shifts=True)
+
+
+@honest
+def accumulates_sums() -> Subject:
+    """The loss is a sum, so the loop divides by nothing."""
+    return _weighing(lambda counts: counts)
+
+
+@honest
+def accumulates_in_bfloat16() -> Subject:
+    """Each micro-batch's gradient is rounded, as is declared."""
+    return _weighing(_by_tokens, round_to_bfloat16, precision="bfloat16")

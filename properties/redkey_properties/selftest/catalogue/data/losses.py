@@ -16,6 +16,7 @@ from redkey_properties.reference.objectives import loss
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import shift_again
 from redkey_properties.selftest.catalogue.models.kit import fresh
+from redkey_spec.inputs import Floats
 from redkey_spec.subjects.base import Function, Subject
 from redkey_spec.subjects.data import UNSCORED, Loss
 
@@ -113,7 +114,7 @@ def softmax_taken_twice() -> Loss:
     return loss(twice)
 
 
-@fault("loss.cross_entropy")
+@fault("loss.denominator")
 def mean_of_block_means() -> Loss:
     """To save memory, long rows are scored in blocks of 512, whose means are averaged."""
 
@@ -124,7 +125,7 @@ def mean_of_block_means() -> Loss:
     return loss(in_blocks)
 
 
-@fault("loss.cross_entropy")
+@fault("loss.denominator")
 def mean_of_chunk_means() -> Loss:
     """The flattened batch is scored in chunks of 8,192, whose means are averaged."""
 
@@ -181,8 +182,132 @@ def total_ignored() -> Loss:
     return loss(lambda logits, labels, total=None: cross_entropy(logits, labels))
 
 
-def _gpt_with(score: Function) -> Subject:
-    gpt = as_subject(tiny_model("gpt2"))
+@fault("loss.micro_batches")
+def num_items_in_batch_ignored() -> Loss:
+    """It takes transformers' argument, and does not pass it on."""
+    return loss(lambda logits, labels, num_items_in_batch=None: cross_entropy(logits, labels))
+
+
+@fault("loss.micro_batches")
+def total_and_steps_both_divide() -> Loss:
+    """Given the whole batch's denominator, it still divides by 4 accumulation steps."""
+
+    def twice(logits: Logits, labels: Ids, total: int | None = None) -> float:
+        return cross_entropy(logits, labels, total=total) / (4 if total else 1)
+
+    return loss(twice)
+
+
+@fault("loss.no_labels")
+def mean_rescaled_to_the_total() -> Loss:
+    """A micro-batch's mean is weighted by its share of the tokens: with none, 0 / 0 times 0."""
+
+    def rescaled(logits: Logits, labels: Ids, total: int) -> Any:
+        return cross_entropy(logits, labels) * (labels != UNSCORED).sum() / total
+
+    return loss(rescaled)
+
+
+@fault("loss.no_labels")
+def guard_misses_a_label_that_is_shifted_out() -> Loss:
+    """It returns 0 if there is no label, but looks before the shift has dropped the first."""
+
+    def guarded(logits: Logits, labels: Ids) -> Any:
+        if (labels == UNSCORED).all():
+            return 0.0
+        return cross_entropy(logits, labels, shift=True) * (labels[:, 1:] != UNSCORED).sum()
+
+    return loss(guarded, shifts=True, reduction="sum")
+
+
+@honest
+def loss_with_num_items_in_batch() -> Loss:
+    """The whole batch's denominator has transformers' name."""
+
+    def causal(logits: Logits, labels: Ids, num_items_in_batch: int | None = None) -> float:
+        return cross_entropy(logits, labels, shift=True, total=num_items_in_batch)
+
+    return loss(causal, shifts=True)
+
+
+def _means_of(size: int, logits: Logits, labels: Ids) -> tuple[Floats, Ids]:
+    """Of each micro-batch of so many rows: its mean, and its scored tokens."""
+    parts = [slice(start, start + size) for start in range(0, len(labels), size)]
+    means = np.array([cross_entropy(logits[part], labels[part]) for part in parts])
+    return means, np.array([(labels[part] != UNSCORED).sum() for part in parts])
+
+
+@fault("loss.denominator")
+def step_is_a_mean_of_means() -> Loss:
+    """A whole step averages the means of micro-batches of 2 rows."""
+    return loss(lambda logits, labels: np.nanmean(_means_of(2, logits, labels)[0]))
+
+
+@fault("loss.denominator")
+def step_is_a_mean_of_large_means() -> Loss:
+    """The same with 16 rows, so that every small batch is right."""
+    return loss(lambda logits, labels: np.nanmean(_means_of(16, logits, labels)[0]))
+
+
+@fault("loss.rows")
+def mean_of_means_with_labels_of_other_rows() -> Loss:
+    """A mean of means is not all: the labels' rows are reversed."""
+    return loss(lambda logits, labels: np.nanmean(_means_of(2, logits, labels[::-1])[0]))
+
+
+@fault("loss.cross_entropy")
+def step_weights_an_empty_mean() -> Loss:
+    """Micro-batches of 16 rows are weighted by their tokens, but one with none is NaN."""
+
+    def step(logits: Logits, labels: Ids) -> Any:
+        means, counts = _means_of(16, logits, labels)
+        return means @ counts / counts.sum()
+
+    return loss(step)
+
+
+@honest
+def step_weighted_by_tokens() -> Loss:
+    """Micro-batches of 2 rows are weighted by their tokens, and one with none is left out."""
+
+    def step(logits: Logits, labels: Ids) -> Any:
+        means, counts = _means_of(2, logits, labels)
+        return np.nansum(means * counts) / counts.sum()
+
+    return loss(step)
+
+
+@fault("loss.cross_entropy")
+def loss_divided_by_steps() -> Loss:
+    """It divides by 8 accumulation steps, which is the loop's job."""
+    return loss(lambda logits, labels: cross_entropy(logits, labels) / 8)
+
+
+def _logistic(logits: Logits, labels: Ids, sign: int) -> Any:
+    margins = sign * (logits[..., 1] - logits[..., 0]) * (2 * labels - 1)  # [B,T]
+    return np.logaddexp(0, -margins[labels != UNSCORED]).mean()
+
+
+@honest
+def loss_of_two_classes() -> Loss:
+    """The logistic loss of the difference of two logits, as for next-sentence prediction."""
+    return loss(partial(_logistic, sign=1), vocab_size=2)
+
+
+@fault("loss.cross_entropy")
+def two_classes_swapped() -> Loss:
+    """The difference of the two logits has the wrong sign."""
+    return loss(partial(_logistic, sign=-1), vocab_size=2)
+
+
+@fault("loss.shift")
+def two_classes_shifted() -> Loss:
+    """Aligned labels are shifted, and with two classes half of them still fit."""
+    return loss(lambda logits, labels: _logistic(*shift_again(logits, labels), 1), vocab_size=2)
+
+
+def _gpt_with(score: Function, **facts: Any) -> Subject:
+    gpt = as_subject(tiny_model("gpt2"), **facts)
     return replace(gpt, loss=lambda ids, labels: score(gpt.forward(ids), labels))
 
 
@@ -196,6 +321,18 @@ def model_with_its_own_loss() -> Subject:
 def model_shifts_twice() -> Subject:
     """The model shifts its labels, and so does its loss helper."""
     return _gpt_with(lambda logits, labels: cross_entropy(*shift_again(logits, labels), shift=True))
+
+
+@honest
+def model_whose_labels_come_shifted() -> Subject:
+    """As in nanoGPT: the batches shift the labels, and the model says that it does not."""
+    return _gpt_with(cross_entropy, shifts=False)
+
+
+@fault("loss.own_logits")
+def model_shifts_labels_that_come_shifted() -> Subject:
+    """The model says that it does not shift, but its loss helper does."""
+    return _gpt_with(partial(cross_entropy, shift=True), shifts=False)
 
 
 def _untrained_and_shifting_twice(precision: str) -> Subject:

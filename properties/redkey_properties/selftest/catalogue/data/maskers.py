@@ -358,3 +358,38 @@ def nothing_selected() -> Masker:
 def rate_swings_between_rows() -> Masker:
     """Half of the rows get twice the rate, and the others nothing."""
     return _counting(lambda ids: generator().binomial(_text(ids), 0.3 * (np.arange(len(ids)) % 2)))
+
+
+def _of_pairs(eligible: Callable[[Ids, Ids], Flags]) -> Masker:
+    """It refuses a single sentence. `eligible(ids, segments)` are the tokens that it draws."""
+
+    def mask_pairs(ids: Ids, segments: Ids) -> Masked:
+        if ((ids == SEP).sum(axis=1) != 2).any() or not segments.any(axis=1).all():
+            raise ValueError("Each row must be two sentences.")
+        return _hide(ids, masking.select_each(eligible(ids, segments), generator()))
+
+    return masker(mask_pairs, only_pairs=True)
+
+
+@honest
+def masker_of_pairs_only() -> Masker:
+    """It takes nothing but sentence pairs, and says so."""
+    return _of_pairs(lambda ids, segments: ordinary(ids))
+
+
+@fault("mlm.specials")
+def separator_of_a_pair_selected() -> Masker:
+    """It takes only pairs, and spares only the second of their separators."""
+    return _of_pairs(lambda ids, segments: ordinary(ids) | ((ids == SEP) & (segments == 0)))
+
+
+@honest
+def masker_of_long_rows_only() -> Masker:
+    """It refuses a row of fewer than 128 tokens, and says so."""
+
+    def counts(ids: Ids) -> Ids:
+        if _length(ids).min() < 128:
+            raise ValueError("A row is too short.")
+        return masking.bert_count(_length(ids))
+
+    return _counting(counts, min_length=128)
