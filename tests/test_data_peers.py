@@ -1,5 +1,7 @@
 """Other people's collators, losses and loaders."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -48,6 +50,23 @@ def test_the_cross_entropy_of_torch(torch, dtype, smoothing):
         return criterion(logits, labels.flatten()).item()
 
     assert redkey.check(redkey.Loss(loss, shifts=False, arrays="torch")).ok == (not smoothing)
+
+
+@pytest.mark.usefixtures("torch")
+def test_the_causal_loss_of_transformers_adds_up():
+    from transformers.loss.loss_utils import ForCausalLMLoss
+
+    loss = partial(ForCausalLMLoss, vocab_size=50)
+    found = verdicts(redkey.Loss(loss, shifts=True, vocab_size=50, arrays="torch"))
+    assert set(found.values()) == {"pass"}
+
+
+def test_num_items_in_batch_is_a_tensor_as_in_the_trainer(torch):
+    def loss(logits, labels, num_items_in_batch):
+        summed = torch.nn.functional.cross_entropy(logits.mT, labels, reduction="sum")
+        return summed / num_items_in_batch.to(summed.device)
+
+    assert set(verdicts(redkey.Loss(loss, shifts=False, arrays="torch")).values()) == {"pass"}
 
 
 @pytest.mark.usefixtures("torch")

@@ -263,6 +263,25 @@ def test_data_subjects_and_ports_conform_through_a_program():
     assert passed >= {"mlm", "nsp", "clm", "span", "denoise", "loss", "numerics"}
 
 
+@pytest.mark.slow
+def test_losses_and_accumulation_through_a_program():
+    due = {
+        ("loss_with_num_items_in_batch", "loss.no_labels"): "pass",
+        ("num_items_in_batch_ignored", "loss.micro_batches"): "fail",
+        ("loss_of_two_classes", "loss.shift"): "pass",
+        ("model_whose_labels_come_shifted", "loss.own_logits"): "pass",
+        ("accumulates_shifted_labels", "gradients.accumulated"): "pass",
+        ("accumulates_a_mean_of_means", "gradients.accumulated"): "fail",
+        ("masker_of_pairs_only", "mlm.output"): "pass",
+        ("masker_of_long_rows_only", "mlm.output"): "pass",
+    }
+    names, claims = zip(*due, strict=True)
+    program = [sys.executable, Path(__file__).parent / "reference_program.py", *names]
+    report = redkey.check(redkey.from_process(program), profile="quick", claims=claims)
+    found = {(result.subject, result.claim): result.verdict for result in report.results}
+    assert {key: found[key] for key in due} == due
+
+
 def check_example(folder, old="", new="", **options):
     if not shutil.which("node"):
         pytest.skip("needs node")

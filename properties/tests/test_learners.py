@@ -7,6 +7,7 @@ import pytest
 
 from redkey_impl.models import tiny_model
 from redkey_impl.training.traced_ops import TracedOps
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.learners import ReferenceLearner, reference_learners
@@ -29,12 +30,12 @@ def verdicts(subject, *claims):
 @pytest.mark.slow
 def test_the_reference_passes_every_claim_that_applies():
     found = [list(verdicts(subject).values()) for subject in reference_learners()]
-    assert found == [["pass", "skipped", "pass", "pass"], ["pass"] * 4, ["pass"] * 4]
+    assert found == [["pass", "skipped", *["pass"] * 3], ["pass"] * 5, ["pass"] * 5]
 
 
 def test_training_that_changes_nothing_fails():
     found = verdicts(learner(gradients=None, train=lambda ids, labels: None))
-    assert list(found.values()) == ["skipped", "skipped", "inconclusive", "fail"]
+    assert list(found.values()) == [*["skipped"] * 3, "inconclusive", "fail"]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,42 @@ def test_a_leak_is_found_in_more_rows_than_are_planned():
 
     run = SubjectRun(learner(gradients=gradients), Options())
     assert run.result(claims.no_future).verdict == "fail"
+
+
+def accumulated(change):
+    """The result for the reference, whose gradient is passed through `change`."""
+    sound = ReferenceLearner(tiny_model("gpt2", ops=TracedOps(), layers=1, max_length=8))
+    subject = sound.as_learner(
+        gradients=None, accumulate=lambda batches: change(sound.accumulate(batches))
+    )
+    return SubjectRun(subject, Options(profile="quick")).result(claims.accumulated)
+
+
+def never_cleared():
+    earlier = []
+    return lambda gradient: earlier.append(gradient) or sum(earlier)
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "said"),
+    [
+        (lambda g: {"a": [g[:9].tolist(), None], "b": (g[9:],)}, "pass", "differed by at most"),
+        (
+            lambda g: round_to_bfloat16(g + 1e-3 * g[::-1] * np.random.rand()),
+            "inconclusive",
+            "mixed",
+        ),
+        (lambda g: None, "fail", "should return the weights' gradients"),
+        (lambda g: g.sum(), "fail", "should return the weights' gradients"),
+        (lambda g: 0 * g, "fail", "the gradient is 0"),
+        (lambda g: 1 + 1e-4 * g, "fail", "it is no gradient"),
+        (never_cleared(), "fail", "Two calls on the same micro-batches"),
+    ],
+    ids=["nested", "rounded", "None", "a loss", "zeros", "weights", "never cleared"],
+)
+def test_what_accumulate_returns_is_read_with_care(change, verdict, said):
+    result = accumulated(change)
+    assert (result.verdict, said in result.message) == (verdict, True), result.message
 
 
 @pytest.mark.parametrize(
@@ -122,7 +159,42 @@ def test_a_torch_model_is_judged_rightly(copied):
         train=train,
         tied=lambda: (model.transformer.wte.weight, model.lm_head.weight),
     )
-    assert list(verdicts(subject).values()) == ["pass", "pass", ("pass", "fail")[copied], "pass"]
+    tied = "fail" if copied else "pass"
+    assert list(verdicts(subject).values()) == ["pass", "pass", "skipped", tied, "pass"]
     assert (
         verdicts(replace(subject, shifts=False), "gradients.only_scored")["only_scored"] == "fail"
     )
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(
+    ("loop", "verdict", "said"),
+    [
+        ("right", "pass", ""),
+        ("autocast", "inconclusive", ""),
+        ("means", "fail", "a mean of means"),
+        ("means in autocast", "fail", "a mean of means"),
+        ("steps too", "fail", "a constant factor of 1/2"),
+    ],
+)
+def test_a_torch_loop_that_accumulates(loop, verdict, said):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"vocab_size": 50, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).eval()
+
+    def accumulate(batches):
+        model.zero_grad()
+        total = sum((labels[:, 1:] != -100).sum() for _, labels in batches)
+        for ids, labels in batches:
+            with torch.autocast("cpu", enabled="autocast" in loop):
+                items = None if "means" in loop else total
+                loss = model(ids, labels=labels, num_items_in_batch=items).loss
+            (loss if loop in ("right", "autocast") else loss / len(batches)).backward()
+        return [weight.grad for weight in model.parameters()]
+
+    decoder = Decoder(lambda ids: model(ids), vocab_size=50, max_length=16, arrays="torch")
+    run = SubjectRun(Learner(decoder, shifts=True, accumulate=accumulate), Options(0, "quick"))
+    result = run.result(claims.accumulated)
+    assert result.verdict == verdict, result.message
+    assert said in " ".join(result.notes)

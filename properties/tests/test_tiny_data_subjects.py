@@ -70,7 +70,7 @@ def pair_samplers(draw):
 def losses(draw):
     shifts, reduction = draw(st.booleans()), draw(st.sampled_from(REDUCTIONS))
     function = partial(cross_entropy, shift=shifts, reduction=reduction)
-    return toy.loss(function, shifts, reduction=reduction, vocab_size=draw(above(3)))
+    return toy.loss(function, shifts, reduction=reduction, vocab_size=draw(above(2)))
 
 
 @st.composite
@@ -145,6 +145,9 @@ class Shifting(ReferenceLearner):
     def loss(self, logits, labels):
         return traced_loss(logits[:, :-1], labels[:, 1:])
 
+    def scored(self, labels):
+        return super().scored(labels[:, 1:])
+
 
 @st.composite
 def models(draw, families=("bert", "gpt2", "t5")):
@@ -155,7 +158,8 @@ def models(draw, families=("bert", "gpt2", "t5")):
 @st.composite
 def learners(draw):
     shifts = draw(st.booleans())
-    return (Shifting if shifts else ReferenceLearner)(draw(models())).as_learner(shifts=shifts)
+    learner = (Shifting if shifts else ReferenceLearner)(draw(models()))
+    return learner.as_learner(shifts=shifts, accumulate=learner.accumulate)
 
 
 @st.composite

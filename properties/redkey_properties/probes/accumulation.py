@@ -47,7 +47,7 @@ _PLANNED = (
 @probe(gradients.accumulated, Learner, needs=declared("accumulate"))
 def accumulated(context: ProbeContext[Learner]) -> Finding:
     precision = runner_of(context).precision
-    accumulate, tolerance = partial(_accumulate, context), precision.ceiling
+    accumulate = partial(_accumulate, context)
     gaps: list[float] = []
     wholes: list[Floats] = []
 
@@ -63,18 +63,15 @@ def accumulated(context: ProbeContext[Learner]) -> Finding:
             return failed(f"Over {given}, the gradient is not finite.", notes=[empty])
         wholes.append(whole)
         gaps.append(gap := _gap(in_parts, whole))
-        if gap <= tolerance:
+        if gap <= max(precision.ceiling, _MIXED.ceiling):
             return None
-        if (again := _gap(accumulate(batches), in_parts)) > max(tolerance, gap / 10):
+        if (again := _gap(accumulate(batches), in_parts)) > gap / 2:
             return failed(
                 f"Two calls on the same micro-batches gave gradients that are {again:.1%} apart.",
                 notes=["Clear the gradients first, take no step, and turn dropout off."],
             )
         alone = [accumulate([batch]) for batch in compress(batches, counts)]
-        # What is far off may be named despite the rounding of mixed precision.
         cause = _cause(in_parts, whole, alone, min(gap / 5, _MIXED.ceiling))
-        if not cause and gap <= _MIXED.ceiling:
-            return None
         return failed(
             f"Over {given}, the accumulated gradient is {gap:.1%} off that of the same rows as "
             "one batch.",
@@ -89,7 +86,7 @@ def accumulated(context: ProbeContext[Learner]) -> Finding:
         return finding
     if max(_gap(whole, wholes[0]) for whole in wholes) <= _MIXED.ceiling:
         return failed("accumulate returned much the same for every batch, so it is no gradient.")
-    if max(gaps) > tolerance:
+    if max(gaps) > precision.ceiling:
         return inconclusive(
             f"The gradients differ by up to {max(gaps):.1e}, which is too much for "
             f"{precision.name}, but may be the rounding of mixed precision. Accumulate in float32, "

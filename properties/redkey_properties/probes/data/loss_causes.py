@@ -1,4 +1,4 @@
-"""Naming what is wrong with a loss that is taken in parts: a mean of means, or a constant factor."""
+"""What is wrong with a loss that is taken in parts: a mean of means, or a constant factor."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass

@@ -191,13 +191,13 @@ def _planned(context: ProbeContext[Loss]) -> list[LossCase]:
     if context.subject.vocab_size is None:
         large.append((4, 4100, 3))  # just past 2^14 positions
     if _is_wide(context.subject):
-        sizes, large = sizes[:4], []
+        sizes, large = sizes[:4], [(17, 2, 2)]  # just past a micro-batch of 16
     elif not compiles(context):
         lengths = spread_lengths(context, 1, 300, context.effort(4, 16, 200))
         sizes += [(int(rng.integers(1, 9)), n, int(rng.integers(2, 70))) for n in lengths]
     cases = [LossCase(*size, where, rng.choice([0, 4])) for size in sizes for where in Unscored]
     cases += [LossCase(*size, where) for size in large for where in EVERY_ROW_SCORED[:2]]
-    return cases + [LossCase(*size, Unscored.WHOLE_ROWS) for size in large if size[0] > 100]
+    return cases + [LossCase(*size, Unscored.WHOLE_ROWS) for size in large if size[0] > 16]
 
 
 def _cases(subject: Loss, longest: int) -> st.SearchStrategy[LossCase]:

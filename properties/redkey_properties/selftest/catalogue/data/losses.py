@@ -285,7 +285,8 @@ def loss_divided_by_steps() -> Loss:
 
 def _logistic(logits: Logits, labels: Ids, sign: int) -> Any:
     margins = sign * (logits[..., 1] - logits[..., 0]) * (2 * labels - 1)  # [B,T]
-    return np.logaddexp(0, -margins[labels != UNSCORED]).mean()
+    scored = labels != UNSCORED
+    return np.logaddexp(0, -margins[scored]).sum() / scored.sum()
 
 
 @honest
