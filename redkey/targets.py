@@ -158,8 +158,8 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
         return [*recorded.every_split(Path(target), **how.declared)]
     if Path(target).is_dir():
         raise UsageError(
-            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin, and a data set a "
-            "state.json or .parquet files. For a checkpoint, write hf:FOLDER or ref:FOLDER."
+            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin, and a data set "
+            "a state.json or .parquet files. For a checkpoint, write hf:FOLDER or ref:FOLDER."
         )
     suffixes = f"A file of batches ends in {', '.join(recorded.SUFFIXES)}."
     raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}. {suffixes}")

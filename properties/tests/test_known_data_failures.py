@@ -10,8 +10,8 @@ from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference import objectives as toy
-from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.reference.batches import texts
+from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.claims import CLAIMS
 from redkey_spec.subjects.batches import Batches
 

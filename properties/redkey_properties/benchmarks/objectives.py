@@ -10,8 +10,8 @@ import numpy as np
 from redkey_impl.objectives.masking import mask_tokens
 from redkey_properties.benchmarks.measure import Group
 from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
-from redkey_properties.reference.objectives import masker
 from redkey_properties.reference.batches import masked_batches
+from redkey_properties.reference.objectives import masker
 from redkey_spec.errors import import_optional
 from redkey_spec.subjects.batches import Batches
 from redkey_spec.subjects.data import Masker

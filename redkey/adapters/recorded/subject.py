@@ -35,7 +35,7 @@ def is_recording(path: Path) -> bool:
 
 
 def recorded_batches(path: str | PathLike[str], **facts: Any) -> Batches:
-    """A file or a folder as a subject. `facts` are keywords of `Batches`, for what it can't tell."""
+    """A file or a folder as a subject. `facts` are keywords of `Batches`."""
     path = Path(path)
     if splits := _splits(path):
         raise UsageError(f"{path} has the splits {', '.join(splits)}. Name one: {path / splits[0]}")

@@ -1,4 +1,4 @@
-"""A column's values as whole numbers, however a file stores them. A `ValueError` names the cause."""
+"""A column's values as whole numbers, however a file stores them. A `ValueError` says why not."""
 
 from collections.abc import Callable
 from typing import Any

@@ -82,7 +82,7 @@ class Convention(NamedTuple):
 @claim(
     "chat.replies",
     source="Llama 2, section 3.1",
-    rests_on=["clm.eos", "clm.padding", "packed.labels"],
+    rests_on=["clm.eos", "clm.padding", "packed.labels", "stream.scored"],
     variants={
         "everything": "Every token is scored, the prompts too, as in pre-training.",
         "last_reply": "Only a conversation's last reply is scored.",

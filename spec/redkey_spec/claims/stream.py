@@ -12,13 +12,12 @@ from redkey_spec.claim import claim
 from redkey_spec.inputs import Ids, Mask
 
 _LIKELIHOOD = "GPT, section 3.1 (the objective sums over scored tokens)"
-_WELL_FORMED = ["mlm.output", "clm.output", "span.output", "seq2seq.output"]
 
 NEARLY_ALL = 0.99
 STALLED = 0.4  # of the rows: two workers that each yield the whole data set repeat half of them
 
 
-@claim("stream.scored", source=_LIKELIHOOD, rests_on=_WELL_FORMED)
+@claim("stream.scored", source=_LIKELIHOOD, rests_on=["packed.positions"])
 def scored(rows: int, unlabelled: int) -> bool:
     """Most rows have a label, early in the stream and late.
 
@@ -48,7 +47,7 @@ def varied(labels: Counter[int], rows: Counter[Hashable]) -> bool:
 @claim(
     "stream.start",
     source="The tokenizers of RoBERTa, BART and Llama",
-    rests_on=_WELL_FORMED,
+    rests_on=["packed.edges"],
     variants={
         "concatenated": "Documents are joined and cut into windows, so a row may begin in the "
         "middle of one."

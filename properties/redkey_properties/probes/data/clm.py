@@ -1,4 +1,4 @@
-"""Next-token batches, in any released convention: padded on either side or packed, with BOS or not."""
+"""Next-token batches, in any released convention: padded or packed, with or without BOS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,15 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.data import loss_sample
-from redkey_properties.probes.data.drawing import compiles, edge_lengths, spread_lengths, text
+from redkey_properties.probes.data.drawing import (
+    advice_on_error,
+    compiles,
+    drawn_lengths,
+    edge_lengths,
+    nearest_length,
+    spread_lengths,
+    text,
+)
 from redkey_properties.probes.data.returned import (
     excerpt,
     malformed,
@@ -106,8 +114,10 @@ class Collated:
 
 def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Collated:
     subject = context.subject
+    lengths = [nearest_length(subject, length) for length in lengths]
     rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
-    returned = context.call("collate", rows)
+    with advice_on_error(min(lengths)):
+        returned = context.call("collate", rows)
     inputs, labels = parts(returned, "inputs", "labels")
     inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
@@ -131,19 +141,19 @@ def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Col
 
 
 def _planned(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
-    limit, rng = context.subject.max_length, context.rng
+    shortest, limit, rng = context.subject.shortest, context.subject.max_length, context.rng
     cases = []
-    for length in edge_lengths(context, 2, limit):
-        cases += [[length], [length, length], [length, max(length - 1, 2)], [2, length]]
+    for length in edge_lengths(context, shortest, limit):
+        cases += [[length], [length, length], [length, length - 1], [shortest, length]]
     calls = 8 if compiles(context) else context.effort(30, 120, 1000)
-    for length in spread_lengths(context, 2, limit, calls):
+    for length in spread_lengths(context, shortest, limit, calls):
         rows = rng.choice([3, 8, min(length, 64), 4096 // length % 300 + 1])
-        cases.append(rng.integers(2, length + 1, 3 if compiles(context) else rows).tolist())
+        cases.append(rng.integers(shortest, length + 1, 3 if compiles(context) else rows).tolist())
     return cases
 
 
 def _lengths(subject: NextTokenBatcher, longest: int) -> st.SearchStrategy[list[int]]:
-    return st.lists(st.integers(2, min(longest, subject.max_length)), min_size=1, max_size=4)
+    return st.lists(drawn_lengths(subject, longest), min_size=1, max_size=4)
 
 
 COLLATING = DataRunner[list[int], Collated](_collate, _planned, _lengths)
@@ -255,7 +265,7 @@ def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
     reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
 
     def test(lengths: list[int]) -> Finding | None:
-        batch = _collate(context, [min(length, subject.max_length) for length in lengths])
+        batch = _collate(context, [length + subject.shortest - 2 for length in lengths])
         shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
         targets = ahead(batch.labels, not subject.shifts, shape[1])
         logits = loss_sample.favour(loss_sample.random_logits(context, shape), targets, _CONFIDENCE)
@@ -268,8 +278,8 @@ def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
         other = any(case.agree(clm.with_loss(each, not subject.shifts)) for each in declared)
         who = "both shift" if subject.shifts else "both leave it to the other to shift"
         return failed(
-            f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
-            f"cross-entropy is {relations[0].other:.6g}.",
+            f"With row lengths {batch.lengths[:, 0].tolist()} the loss is {case.value:.6g}, but "
+            f"the next-token cross-entropy is {relations[0].other:.6g}.",
             excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
             notes=[f"The batcher and the loss {who} the labels." if other else ""],
         )

@@ -49,7 +49,9 @@ class Layout:
     @property
     def restarts(self) -> bool:
         """Positions that count on through a line make it plain concatenation."""
-        return any((marked[self.real] & ~self.firsts).any() for marked in self.record.edges.values())
+        return any(
+            (marked[self.real] & ~self.firsts).any() for marked in self.record.edges.values()
+        )
 
     def failure(self, holds: Mask, complaint: str) -> Finding | None:
         if holds.all():

@@ -63,8 +63,14 @@ class Packed:
     @cached_property
     def ends(self) -> Ids:
         """Just after each row's last input, which is its EOS unless that was left out."""
-        whole = self.places + [len(row) for row in self.rows]
-        return np.minimum(whole, np.r_[self.begins[1:], self.inputs.size])
+        subject, inputs, labels = self.subject, self.inputs.ravel(), self.labels.ravel()
+        following = np.r_[self.begins[1:], inputs.size]
+        last = np.minimum(self.places + [len(row) for row in self.rows], following) - 1
+        # Where the pad is EOS too, one that predicts nothing and that no row follows is padding.
+        joined = (last + 1 == following) & (following % self.inputs.shape[1] > 0)
+        idle = subject.shifts & (labels[last] == UNSCORED) & ~joined
+        padding = (inputs[last] == subject.pad_id) & (idle | (subject.pad_id != subject.eos_id))
+        return np.asarray(last + 1 - padding)
 
     @property
     def real(self) -> Mask:

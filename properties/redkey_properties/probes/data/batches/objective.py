@@ -45,7 +45,7 @@ def _declared(subject: Batches) -> str | None:
 
 
 def _own_lengths(head: list[Record], pad_id: int | None) -> bool:
-    """Whether the labels are texts of their own: scored from the start, and not the inputs' length."""
+    """Whether the labels are texts of their own: scored from the start, to another length."""
     opening = np.concatenate([record.scored[:, 0] for record in head])
     apart = np.concatenate(
         [

@@ -73,10 +73,8 @@ def _head(records: Iterator[Record]) -> tuple[list[Record], Stop | None]:
     try:
         for record in records:
             head.append(record)
-            tokens, labelled = (
-                tokens + record.inputs.size,
-                labelled + record.scored.any(axis=1).sum(),
-            )
+            tokens += record.inputs.size
+            labelled += int(record.scored.any(axis=1).sum())
             if tokens >= (_HEAD if labelled >= FEWEST_ROWS else _LONGEST_HEAD):
                 break
     except Stop as stop:

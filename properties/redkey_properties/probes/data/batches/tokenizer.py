@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from os import PathLike, fspath
-from os.path import commonprefix
 from typing import Any, Self
 
 import numpy as np
@@ -107,7 +106,8 @@ def _shortened(text: str) -> str:
 
 
 def _common_start(one: list[int], other: list[int]) -> list[int]:
-    return list(commonprefix([one, other]))
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
+    return [token for token, _ in alike]
 
 
 def _common_end(one: list[int], other: list[int]) -> list[int]:

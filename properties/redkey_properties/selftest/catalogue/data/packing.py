@@ -89,10 +89,13 @@ def packed_offsets_late() -> Batches:
     return _recorded(_offsets_late)
 
 
-@fault("packed.edges", "stream")
-def packed_edges_at_fixed_steps() -> Batches:
-    """The positions restart every 32 tokens, wherever the documents end."""
-    return subject(b | {"position_ids": _running(b)["position_ids"] % 32} for b in _only())
+@fault("packed.edges")
+def packed_lengths_sorted_alone() -> Batches:
+    """The documents' lengths were sorted to pack them, and the documents were not."""
+    return subject(
+        batch | {"cu_seq_lens": np.cumsum([0, *np.sort(np.diff(batch["cu_seq_lens"]))])}
+        for batch in _only("cu_seq_lens")
+    )
 
 
 @fault("packed.labels")

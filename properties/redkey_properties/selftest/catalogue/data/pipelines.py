@@ -14,7 +14,16 @@ from redkey_properties.reference.batches import (
     texts,
     windows,
 )
-from redkey_properties.reference.objectives import CLS, EOS, PAD, SENTINELS, VOCAB_SIZE, collate, corrupt, mask
+from redkey_properties.reference.objectives import (
+    CLS,
+    EOS,
+    PAD,
+    SENTINELS,
+    VOCAB_SIZE,
+    collate,
+    corrupt,
+    mask,
+)
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
 from redkey_spec.subjects.batches import Batches

@@ -65,7 +65,7 @@ class LearningTally(Tally):
         self.sequences: Counter[Hashable] = Counter()
         self.examples: dict[str, list[Evidence]] = {}  # a row with labels, and one without
         self.windows = True  # whether every row is full, as those cut from one long text are
-        self.starts_inside = False
+        self.starts_inside = self.packed = False
         self.unopened: Finding | None = None  # the first row without the start token
 
     def inspect(self, batch: Batch) -> None:
@@ -80,6 +80,7 @@ class LearningTally(Tally):
             tokens, labels = (
                 np.bincount(documents[at], minlength=count) for at in (real | scored, scored)
             )
+        self.packed |= len(labels) > len(real)
         unlabelled = labels == 0
         if self.facts.objective == "mlm":
             unlabelled &= (tokens == 0) | ((1 - self.facts.rate) ** tokens < _BY_CHANCE)
@@ -141,10 +142,11 @@ class LearningTally(Tally):
     def _scored(self) -> Finding:
         parts = self.history.parts()
         whole, early, late = parts.values()
-        lines = [f"{'':14}{'rows':>12}  tokens scored  rows without a label"]
+        rows = "documents" if self.packed else "rows"
+        lines = [f"{'':14}{rows:>12}  tokens scored  without a label"]
         lines += (
             f"{name:14}{part['rows']:12,}  {_share(part, 'scored', 'tokens'):>13}  "
-            f"{_share(part, 'unlabelled', 'rows'):>20}"
+            f"{_share(part, 'unlabelled', 'rows'):>15}"
             for name, part in parts.items()
         )
         table, without = Text("\n".join(lines)), self.examples.get("without", [])
@@ -154,7 +156,7 @@ class LearningTally(Tally):
             enough = part is whole or part["rows"] >= FEWEST_ROWS
             if enough and not stream.scored(part["rows"], part["unlabelled"]):
                 where = "" if part is whole else f" in the {name} of the stream"
-                found = f"{part['unlabelled']:,} of {part['rows']:,} rows have no label{where}."
+                found = f"{part['unlabelled']:,} of {part['rows']:,} {rows} have no label{where}."
                 note = "Are they cut short before the text that is scored?"
                 return failed(found, table, *without, notes=[note])
 
@@ -164,7 +166,7 @@ class LearningTally(Tally):
 
         return passed(
             f"Of {whole['tokens']:,} tokens, {over_time('scored', 'tokens')} are scored. "
-            f"Of {whole['rows']:,} rows, {over_time('unlabelled', 'rows')} have no label.",
+            f"Of {whole['rows']:,} {rows}, {over_time('unlabelled', 'rows')} have no label.",
             *self.examples.get("with", []),
         )
 

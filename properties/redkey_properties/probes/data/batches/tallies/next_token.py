@@ -34,12 +34,8 @@ class NextTokenTally(Tally):
 
     def inspect(self, batch: Batch) -> None:
         facts, record, shifts = self.facts, batch.record, self.shifts
-        inputs, labels, scored, width = (
-            record.inputs,
-            record.labels,
-            record.scored,
-            batch.text.shape[1],
-        )
+        inputs, labels, scored = record.inputs, record.labels, record.scored
+        width = inputs.shape[1]
         if not clm.output(inputs.clip(0), labels, facts.vocab_size, UNSCORED):  # none ABSENT
             differ_in_shape(inputs=inputs, labels=labels)
         self.tried.add(clm.output)
@@ -135,10 +131,11 @@ class NextTokenTally(Tally):
         if len(self.ends) < FEWEST_ROWS // 2:
             return skipped("Too few rows end in a label that could be their first input.")
         firsts, lasts = self.ends.T
-        found = f"The last label is the first input in {(firsts == lasts).sum():,} of {len(firsts):,} rows."
+        equal = firsts == lasts
+        found = f"The last label is the first input in {equal.sum():,} of {len(equal):,} rows."
         if clm.no_wrap(firsts, lasts) or not self.wrapped:
             return passed(found)
-        if self.facts.eos_id is None and not np.ptp(firsts[firsts == lasts]):
-            token = firsts[firsts == lasts][0]
+        if self.facts.eos_id is None and not np.ptp(firsts[equal]):
+            token = firsts[equal][0]
             return inconclusive(f"{found} It is always {token}, which may be EOS. Declare eos_id.")
         return self.wrapped.plus(note=f"{found} Rolling the inputs by one does that.")

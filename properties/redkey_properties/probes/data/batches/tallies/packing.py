@@ -118,11 +118,9 @@ class PackingTally(Tally):
             return finding
         if claim is packed.labels:
             # A document's own last label may be the next one's first token by chance.
-            wrong, note = self.crossing > self.scored / 2, f"It is so at {self.crossing:,} edges."
+            count, wrong = self.crossing, self.crossing > self.scored / 2
         else:
-            many = self.astray >= _FEWEST_EDGES and self.eos_inside >= self.judged / 2
-            wrong, note = (
-                many and self.astray > self.judged / 2,
-                f"It is so at {self.astray:,} edges.",
-            )
-        return first.plus(note=note) if wrong else finding
+            count = self.astray
+            usually_ended = self.eos_inside >= self.judged / 2
+            wrong = usually_ended and count >= _FEWEST_EDGES and count > self.judged / 2
+        return first.plus(note=f"It is so at {count:,} edges.") if wrong else finding
