@@ -75,7 +75,7 @@ def aligned_left(table: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def marked_text(passage: Passage, width: int) -> list[str]:
-    """Newlines are spelt out, as it matters whether they are scored. So are the text's own marks."""
+    """Newlines are spelt out, as it matters if they are scored. So are the text's own marks."""
     escapes = {ord(mark): ascii(mark)[1:-1] for mark in (_OPEN, _CLOSE)}
     pieces = (printable(piece).translate(escapes) for piece in passage.pieces)
     pairs = zip(pieces, passage.scored, strict=False)
