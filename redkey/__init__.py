@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from redkey.adapters.hf.subject import from_transformers as from_transformers
     from redkey.adapters.onnx.subject import from_onnx as from_onnx
     from redkey.adapters.process.subject import from_process as from_process
-    from redkey.adapters.recorded import recorded_batches as recorded_batches
+    from redkey.adapters.recorded.subject import recorded_batches as recorded_batches
     from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
     from redkey.own.claims import claim as claim
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
-    from redkey_spec.subjects.data import Batches as Batches
+    from redkey_spec.subjects.batches import Batches as Batches
     from redkey_spec.subjects.data import Denoiser as Denoiser
     from redkey_spec.subjects.data import Loss as Loss
     from redkey_spec.subjects.data import Masker as Masker
@@ -47,15 +47,16 @@ _HOMES = {
     "redkey.adapters.hf.subject": "from_transformers",
     "redkey.adapters.onnx.subject": "from_onnx",
     "redkey.adapters.process.subject": "from_process",
-    "redkey.adapters.recorded": "recorded_batches",
+    "redkey.adapters.recorded.subject": "recorded_batches",
     "redkey.adapters.reference": "reference",
     "redkey.api": "check",
     "redkey.own.claims": "claim",
     "redkey.pytest_cases": "tests",
     "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
+    "redkey_spec.subjects.batches": "Batches",
     "redkey_spec.subjects.data": (
-        "Batches Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
+        "Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
     ),
     "redkey_spec.errors": "UsageError",
     "redkey_spec.subjects.learner": "Learner",

@@ -1,20 +1,37 @@
 """The code that makes training examples and scores them, as subjects."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
-from numbers import Integral, Real
 from typing import Any, ClassVar
 
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.base import Call, Function, Implied, Subject, TokenSubject
+from redkey_spec.subjects.keywords import (
+    require_flag,
+    require_free_label,
+    require_label,
+    require_lengths,
+    require_masking,
+    require_noise,
+)
 
 UNSCORED = -100
 RATE = 0.15
 SPLIT = (0.8, 0.1, 0.1)  # the mask token, a random token, unchanged
 REDUCTIONS = ("mean", "sum", "row_mean")
+TOTAL_NAMES = (
+    "total",
+    "num_items_in_batch",
+)  # of the whole batch's denominator: ours, transformers'
 _BOTH = Implied("both")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class MaskAdapter:
+    """A function of redkey's own that writes unscored labels. Its `Masker` tells it which."""
+
+    ignore_label: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +51,9 @@ class Masker(TokenSubject):
     rate: float = RATE
     split: Sequence[float] = SPLIT
     max_predictions: int | None = None
+    min_length: int = 1
     max_length: int = 1024
+    only_pairs: bool = False  # whether every row must be two sentences
     padding: str = _BOTH
     ignore_label: int = UNSCORED
 
@@ -42,10 +61,28 @@ class Masker(TokenSubject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_masking(self)
-        _require_free_label(self, self.ignore_label)
-        self.require_whole("max_length", 1 + (self.cls_id is not None) + (self.sep_id is not None))
+        require_masking(self)
+        require_free_label(self, self.ignore_label)
+        require_flag(self, "only_pairs")
+        self.require(
+            self.sep_id is not None or not self.only_pairs,
+            "only_pairs=True needs sep_id, the token that ends each sentence.",
+        )
+        self.require_whole("max_length", self._smallest_layout)
+        require_lengths(self)
         self.require_choice("padding", ("right", "left", "both"))
+        if isinstance(self.mask, MaskAdapter):
+            object.__setattr__(self, "mask", replace(self.mask, ignore_label=self.ignore_label))
+
+    @property
+    def _smallest_layout(self) -> int:
+        sentence = 1 + (self.sep_id is not None)
+        return (self.cls_id is not None) + sentence * (2 if self.only_pairs else 1)
+
+    @property
+    def shortest(self) -> int:
+        """The fewest tokens in a row that it is sent, without the padding."""
+        return max(self.min_length, self._smallest_layout)
 
     @property
     def knows_padding(self) -> bool:
@@ -77,7 +114,7 @@ class PairSampler(TokenSubject):
         super().__post_init__()
         self.require_whole("max_length", 8)
         self.require(self.is_next in (0, 1), f"is_next must be 0 or 1, not {self.is_next!r}.")
-        _require_flag(self, "lone_document")
+        require_flag(self, "lone_document")
         self.require_choice("negatives", ("random", "swapped"))
 
     def pairs(self, documents: list[list[list[int]]]) -> Any:
@@ -90,7 +127,7 @@ class PairSampler(TokenSubject):
 class SpanCorrupter(TokenSubject):
     """T5's span corruption: `corrupt(ids[T]) -> (source, target)`, where `ids` has no end token.
 
-    It may return the decoder's input as a third item. `max_length` bounds `ids`.
+    It may return the decoder's input as a third item. The two lengths bound `ids`.
     """
 
     corrupt: Function
@@ -98,6 +135,7 @@ class SpanCorrupter(TokenSubject):
     sentinel_ids: Sequence[int]  # in order of use
     eos_id: int
     max_length: int
+    min_length: int = 1
     density: float = RATE
     mean_span: float | None = 3.0  # None promises no length
     pad_id: int | None = None
@@ -109,13 +147,18 @@ class SpanCorrupter(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 2)
-        _require_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
-        _require_free_label(self, self.ignore_label)
+        require_lengths(self)
+        require_noise(self, self.density, 1 if self.mean_span is None else self.mean_span)
+        require_free_label(self, self.ignore_label)
         sentinels = {int(token) for token in self.sentinel_ids}
         self.require(
             len(self.sentinel_ids) == len(sentinels - {self.eos_id}) > 0,
             "sentinel_ids must list at least one id, none twice, and not eos_id.",
         )
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 2)  # a token to remove, and one to keep
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +173,7 @@ class Denoiser(TokenSubject):
     _: KW_ONLY
     mask_id: int
     max_length: int
+    min_length: int = 1
     bos_id: int | None = None
     eos_id: int | None = None
     stop_id: int | None = None
@@ -142,12 +186,22 @@ class Denoiser(TokenSubject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_length", 8)
-        _require_noise(self, self.density, self.mean_span)
-        _require_flag(self, "shuffles")
+        require_lengths(self)
+        ends = (self.bos_id is not None) + (self.eos_id is not None)
+        self.require(
+            self.min_length <= self.vocab_size - len(self.reserved_ids) + ends,
+            "min_length is more than the vocabulary can fill: no word of a text is drawn twice.",
+        )
+        require_noise(self, self.density, self.mean_span)
+        require_flag(self, "shuffles")
         self.require(
             self.stop_id is not None or not self.shuffles,
             "shuffles=True needs stop_id, the token that ends a sentence.",
         )
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 4)  # two words, between BOS and EOS
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,17 +220,23 @@ class Loss(Subject):
     vocab_size: int | None = None  # for a loss that takes only one V
     precision: str | None = None
 
-    CALLS: ClassVar = {"loss": Call(("logits", "labels"), ("total", "keep"))}
+    CALLS: ClassVar = {"loss": Call(("logits", "labels"), (*TOTAL_NAMES, "keep"))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_flag(self, "shifts")
-        _require_label(self, self.ignore_label)
+        require_flag(self, "shifts")
+        require_label(self, self.ignore_label)
         self.require_choice("reduction", REDUCTIONS)
         if self.vocab_size is not None:
-            self.require_whole("vocab_size", 3)
+            # Two classes must be left to tell apart.
+            self.require_whole("vocab_size", 3 if self.ignore_label in (0, 1) else 2)
         if self.precision is not None:
             self.require_choice("precision", PRECISIONS)
+
+    @property
+    def total_name(self) -> str:
+        """What the function calls the whole batch's denominator. Empty if it takes none."""
+        return next((name for name in TOTAL_NAMES if self.accepts("loss", name)), "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +253,7 @@ class NextTokenBatcher(TokenSubject):
     shifts: bool
     loss: Loss | Function | None = None
     bos_id: int | None = None
+    min_length: int = 1
     max_length: int = 1024
     ignore_label: int = UNSCORED
 
@@ -200,10 +261,15 @@ class NextTokenBatcher(TokenSubject):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_flag(self, "shifts")
-        _require_free_label(self, self.ignore_label)
+        require_flag(self, "shifts")
+        require_free_label(self, self.ignore_label)
         self.require_whole("max_length", 2)
+        require_lengths(self)
         _ = self.paired_loss  # refuses what is no loss
+
+    @property
+    def shortest(self) -> int:
+        return max(self.min_length, 2)  # a token, and EOS
 
     @property
     def paired_loss(self) -> Loss | None:
@@ -213,105 +279,3 @@ class NextTokenBatcher(TokenSubject):
         return Loss(
             self.loss, shifts=not self.shifts, ignore_label=self.ignore_label, arrays=self.arrays
         )
-
-
-@dataclass(frozen=True, eq=False)
-class Batches(Subject):
-    """What a pipeline really yields: dicts, or tuples `(inputs, labels)`. They are read once.
-
-    A fact that is left out is inferred from the first batches, where they can tell it.
-    """
-
-    batches: Iterable[Any]
-    _: KW_ONLY
-    objective: str | None = None  # "mlm", "clm" or "span"
-    vocab_size: int | None = None
-    mask_id: int | None = None
-    cls_id: int | None = None
-    sep_id: int | None = None
-    pad_id: int | None = None
-    eos_id: int | None = None
-    sentinel_ids: Sequence[int] = ()
-    shifts: bool | None = None
-    rate: float = RATE
-    split: Sequence[float] = SPLIT
-    max_predictions: int | None = None
-    whole_words: bool = False
-    ignore_label: int = UNSCORED
-
-    CALLS: ClassVar = {"start": Call(()), "draw": Call(("stream",))}
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require(
-            isinstance(self.batches, Iterable) and not isinstance(self.batches, str | dict),
-            f"batches must be an iterable of batches, not {self.batches!r:.60}. Put a single "
-            "batch in a list, and open a file with redkey.recorded_batches(path).",
-        )
-        _require_masking(self)
-        _require_label(self, self.ignore_label)
-        _require_flag(self, "whole_words")
-        if self.shifts is not None:
-            _require_flag(self, "shifts")
-        if self.objective is not None:
-            self.require_choice("objective", ("mlm", "clm", "span"))
-        if self.vocab_size is not None:
-            self.require_whole("vocab_size", 2)
-        self.require(isinstance(self.sentinel_ids, Iterable), "sentinel_ids must be a list of ids.")
-        ids = self.mask_id, self.cls_id, self.sep_id, self.pad_id, self.eos_id
-        for token in (*ids, *self.sentinel_ids, *self.special_ids):
-            known = isinstance(token, Integral) and 0 <= int(token) < (self.vocab_size or math.inf)
-            self.require(token is None or known, f"{token!r} is not an id of the vocabulary.")
-
-    def start(self) -> Iterator[Any]:
-        return iter(self.batches)
-
-    def draw(self, stream: Iterator[Any]) -> list[Any]:
-        """The next batch in a list, which is empty at the end."""
-        return list(islice(stream, 1))
-
-
-def _require_masking(subject: Masker | Batches) -> None:
-    _require_share(subject, "rate", subject.rate)
-    shares = list(subject.split) if isinstance(subject.split, Iterable) else []
-    subject.require(
-        len(shares) == 3
-        and all(isinstance(share, Real) and share >= 0 for share in shares)
-        and math.isclose(sum(shares), 1, abs_tol=1e-6),
-        "split must be three shares that sum to 1 (the mask token, a random token, unchanged), "
-        f"such as {SPLIT}, not {subject.split!r}.",
-    )
-    if subject.max_predictions is not None:
-        subject.require_whole("max_predictions", 1)
-
-
-def _require_noise(subject: Subject, density: float, mean_span: float) -> None:
-    _require_share(subject, "density", density)
-    subject.require(
-        isinstance(mean_span, Real) and 1 <= mean_span < math.inf,
-        f"mean_span must be a number of at least 1, not {mean_span!r}.",
-    )
-
-
-def _require_share(subject: Subject, keyword: str, value: float) -> None:
-    subject.require(
-        isinstance(value, Real) and 0 < value <= 1,
-        f"{keyword} must be above 0 and at most 1, such as 0.15, not {value!r}.",
-    )
-
-
-def _require_flag(subject: Subject, keyword: str) -> None:
-    value = getattr(subject, keyword)
-    subject.require(value in (True, False), f"{keyword} must be True or False, not {value!r}.")
-
-
-def _require_label(subject: Subject, label: Any) -> None:
-    subject.require(isinstance(label, Integral), f"ignore_label must be whole, not {label!r}.")
-
-
-def _require_free_label(subject: TokenSubject, label: int) -> None:
-    _require_label(subject, label)
-    subject.require(
-        label in subject.reserved_ids or not 0 <= label < subject.vocab_size,
-        f"ignore_label is {label}, which is also an ordinary token. Add it to special_ids.",
-    )

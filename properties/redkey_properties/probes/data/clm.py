@@ -1,4 +1,4 @@
-"""Next-token batches, in any released convention: left or right padding, with or without BOS."""
+"""Next-token batches, in any released convention: padded or packed, with or without BOS."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,15 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.data import loss_sample
-from redkey_properties.probes.data.drawing import compiles, edge_lengths, spread_lengths, text
+from redkey_properties.probes.data.drawing import (
+    advice_on_error,
+    compiles,
+    drawn_lengths,
+    edge_lengths,
+    nearest_length,
+    spread_lengths,
+    text,
+)
 from redkey_properties.probes.data.returned import (
     excerpt,
     malformed,
@@ -21,6 +29,7 @@ from redkey_properties.probes.data.returned import (
     with_unscored,
 )
 from redkey_properties.probes.data.runner import DataRunner, try_cases
+from redkey_properties.probes.data.unpacking import Packed
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
 from redkey_spec.inputs import Ids, Mask
@@ -39,6 +48,7 @@ class Collated:
     inputs: Ids  # [B,T]
     labels: Ids  # [B,T]
     starts: Ids  # [B,1], the column of each row's first token
+    packed: Packed | None = None  # what the batcher returned, if the rows had to be taken apart
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -98,42 +108,52 @@ class Collated:
         if len(self.rows) > _LISTED:
             lengths += ", ..."
         message = f"With rows of {lengths} tokens, at position {column} of row {row}, {found}."
-        return failed(message, excerpt(shown, column), notes=[note])
+        apart = "The batcher packed the rows. They are shown apart." if self.packed else ""
+        return failed(message, excerpt(shown, column), notes=[note, apart])
 
 
 def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Collated:
     subject = context.subject
+    lengths = [nearest_length(subject, length) for length in lengths]
     rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
-    inputs, labels = parts(context.call("collate", rows), "inputs", "labels")
+    with advice_on_error(min(lengths)):
+        returned = context.call("collate", rows)
+    inputs, labels = parts(returned, "inputs", "labels")
     inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
         labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=subject.ignore_label)
     if not clm.output(inputs, labels, subject.vocab_size, subject.ignore_label):
         reject({"inputs": inputs}, {"labels": labels}, subject.vocab_size, subject.ignore_label)
     labels = with_unscored(labels, subject.ignore_label)
-    if len(inputs) != len(rows) or not inputs.size:
-        malformed(f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}.")
-    ordinary = ~np.isin(inputs, list(subject.reserved_ids))
-    found = [np.append(row[at], subject.eos_id) for row, at in zip(inputs, ordinary, strict=True)]
+    special, packed = list(subject.reserved_ids), None
+    found = [np.append(row[~np.isin(row, special)], subject.eos_id) for row in inputs]
     if sorted(map(np.ndarray.tobytes, found)) == sorted(map(np.ndarray.tobytes, rows)):
         rows = found  # a batcher may sort its rows
-    return Collated(subject, rows, inputs, labels, ordinary.argmax(axis=1)[:, None])
+    elif packed := Packed.find(subject, rows, returned, inputs, labels):
+        rows, (inputs, labels) = packed.rows, packed.apart()
+    elif len(inputs) != len(rows) or not inputs.size:
+        malformed(
+            f"It was given {len(rows)} rows, but the inputs are {list(inputs.shape)}, and do not "
+            "hold each of them whole."
+        )
+    starts = np.isin(inputs, special, invert=True).argmax(axis=1)[:, None]
+    return Collated(subject, rows, inputs, labels, starts, packed)
 
 
 def _planned(context: ProbeContext[NextTokenBatcher]) -> list[list[int]]:
-    limit, rng = context.subject.max_length, context.rng
+    shortest, limit, rng = context.subject.shortest, context.subject.max_length, context.rng
     cases = []
-    for length in edge_lengths(context, 2, limit):
-        cases += [[length], [length, length], [length, max(length - 1, 2)], [2, length]]
+    for length in edge_lengths(context, shortest, limit):
+        cases += [[length], [length, length], [length, length - 1], [shortest, length]]
     calls = 8 if compiles(context) else context.effort(30, 120, 1000)
-    for length in spread_lengths(context, 2, limit, calls):
+    for length in spread_lengths(context, shortest, limit, calls):
         rows = rng.choice([3, 8, min(length, 64), 4096 // length % 300 + 1])
-        cases.append(rng.integers(2, length + 1, 3 if compiles(context) else rows).tolist())
+        cases.append(rng.integers(shortest, length + 1, 3 if compiles(context) else rows).tolist())
     return cases
 
 
 def _lengths(subject: NextTokenBatcher, longest: int) -> st.SearchStrategy[list[int]]:
-    return st.lists(st.integers(2, min(longest, subject.max_length)), min_size=1, max_size=4)
+    return st.lists(drawn_lengths(subject, longest), min_size=1, max_size=4)
 
 
 COLLATING = DataRunner[list[int], Collated](_collate, _planned, _lengths)
@@ -245,7 +265,7 @@ def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
     reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
 
     def test(lengths: list[int]) -> Finding | None:
-        batch = _collate(context, [min(length, subject.max_length) for length in lengths])
+        batch = _collate(context, [length + subject.shortest - 2 for length in lengths])
         shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
         targets = ahead(batch.labels, not subject.shifts, shape[1])
         logits = loss_sample.favour(loss_sample.random_logits(context, shape), targets, _CONFIDENCE)
@@ -258,8 +278,8 @@ def with_loss(context: ProbeContext[NextTokenBatcher]) -> Finding:
         other = any(case.agree(clm.with_loss(each, not subject.shifts)) for each in declared)
         who = "both shift" if subject.shifts else "both leave it to the other to shift"
         return failed(
-            f"With row lengths {lengths} the loss is {case.value:.6g}, but the next-token "
-            f"cross-entropy is {relations[0].other:.6g}.",
+            f"With row lengths {batch.lengths[:, 0].tolist()} the loss is {case.value:.6g}, but "
+            f"the next-token cross-entropy is {relations[0].other:.6g}.",
             excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
             notes=[f"The batcher and the loss {who} the labels." if other else ""],
         )
