@@ -126,12 +126,18 @@ def shapes_of(tensors: Tensors) -> Shapes:
     return {name: tuple(tensor.shape) for name, tensor in tensors.items()}
 
 
-def filled(model: Any, weights: Tensors) -> Any:
-    """The model, sharing these weights. It need not use them all."""
+def filled(model: Any, weights: Tensors, or_nan: bool = False) -> Any:
+    """The model, sharing these weights. It need not use them all.
+
+    With `or_nan`, a missing weight spoils only the outputs that depend on it.
+    """
     for name, tensor in stored(model).items():
-        if name not in weights or weights[name].shape != tensor.shape:
+        if name in weights and weights[name].shape == tensor.shape:
+            tensor.data = weights[name]
+        elif or_nan and tensor.is_floating_point():
+            tensor.data = torch.tensor(torch.nan).expand(tensor.shape)
+        else:
             raise LookupError(f"No weight fits {name}.")
-        tensor.data = weights[name]
     return model
 
 

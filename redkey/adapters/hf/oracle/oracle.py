@@ -13,7 +13,7 @@ import torch
 from redkey.adapters.hf.calls import OneStack, TwoStacks
 from redkey.adapters.hf.oracle import causes
 from redkey.adapters.hf.oracle.arithmetic import computing_in
-from redkey.adapters.hf.oracle.blueprint import Blueprint, Setting, Tensors, quietly, stored
+from redkey.adapters.hf.oracle.blueprint import Blueprint, Setting, Tensors, filled, quietly, stored
 from redkey.adapters.hf.oracle.causes.cause import Alteration
 from redkey.adapters.hf.oracle.parts import Part, parts_of
 from redkey.adapters.hf.subject import from_transformers
@@ -64,7 +64,7 @@ class TransformersOracle(Oracle):
         """The model is one that the blueprint built. `longest` limits its rows."""
         self.blueprint, self._plain, self._longest = blueprint, _Build(model), longest
         self.weights: Tensors = {name: tensor.detach() for name, tensor in stored(model).items()}
-        self._by_any_name = model.state_dict()
+        self._as_built = model.state_dict()  # a pass may change a model's weights, as RWKV's does
         self._shared = {tensor.untyped_storage().data_ptr() for tensor in self.weights.values()}
         self._changed = lru_cache(_MOST_BUILDS)(self._build_with)
 
@@ -173,13 +173,13 @@ class TransformersOracle(Oracle):
 
     def save(self, folder: Path) -> None:
         with quietly():
-            self._plain.model.save_pretrained(folder, state_dict=dict(self._by_any_name))
+            self._plain.model.save_pretrained(folder, state_dict=dict(self._as_built))
 
     def _build_with(self, settings: tuple[Setting, ...]) -> _Build:
         changed = self.blueprint.changed(settings)
         if json.loads(changed.text) == json.loads(self.blueprint.text):
             return self._plain
-        return _Build(changed.holding(self._by_any_name))
+        return _Build(filled(changed.empty(), self.weights, or_nan=True))
 
     def _run(
         self,

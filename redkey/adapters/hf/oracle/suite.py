@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from redkey.adapters.hf.oracle import family
-from redkey.adapters.hf.oracle.blueprint import Blueprint, shapes_of
+from redkey.adapters.hf.oracle.blueprint import Blueprint
 from redkey.adapters.hf.oracle.causes.settings import as_if, in_words
 from redkey.adapters.hf.oracle.options import SHAPE, Option, options_of, with_changes
 from redkey.adapters.hf.oracle.oracle import TransformersOracle
@@ -132,11 +132,9 @@ class TransformersSuite(CheckpointSuite):
                 return
             name = f"{first.path}-{first.value}" if first.path.endswith("rope_type") else first.path
             about = in_words(option.changes[:1] if name != first.path else option.changes)
-            # Otherwise a port that ignored the option would miss a tensor, or a tensor's shape.
-            can_ignore = shapes_of(self.oracle.weights).items() <= shapes_of(oracle.weights).items()
             yield replace(
                 self._checkpoint(name, about, oracle, SHAPE),
-                ignored=(as_if(option.undone),) if can_ignore else (),
+                ignored=(as_if(option.undone),),
                 may_refuse=option.rare,
             )
 
