@@ -107,6 +107,12 @@ def port_that_always_ties() -> Subject:
     return planted("gpt2", wiring.tied_head())
 
 
+@fault("numerics.values")
+def port_with_tiled_key_heads() -> Subject:
+    """A port of Llama tiles its heads of keys and values, where it should repeat each."""
+    return planted("llama", attention.grouping(attention.TILED))
+
+
 def _in_format(family: str, precision: str, *faults: Fault) -> Port:
     return planted(family, *faults, ops=EMULATIONS[precision](), precision=precision)
 

@@ -202,9 +202,10 @@ def head_count(model: AnyModel, at: At, choice: tuple[str, bool]) -> AnyModel:
     return in_parts(model, at, score_scale=lambda plain: plain() * factor)
 
 
+TILED = "they are tiled (0, 1, 0, 1), but should be repeated (0, 0, 1, 1)"
 # Each gives the key head that each query head reads, from the numbers of the latter.
 _GROUPINGS: dict[str, Callable[[Ids, int], Ids]] = {
-    "they are tiled (0, 1, 0, 1), but should be repeated (0, 0, 1, 1)": np.mod,
+    TILED: np.mod,
     "every query head reads the first one": lambda heads, _: 0 * heads,
     "a query head's number is divided by the number of groups, not by their size": (
         lambda heads, groups: np.minimum(heads // groups, groups - 1)
