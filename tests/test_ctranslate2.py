@@ -96,14 +96,14 @@ def test_a_folder_conforms(convert, family, kind, length, claims):
     subject = subject_of(folder := convert(family)[0])
     assert (type(subject), subject.vocab_size, subject.max_length) == (kind, VOCAB, length)
     assert subject.precision is None
-    assert subject.reserved_ids >= {1, 2, 3}
+    assert subject.reserved_ids >= {1, 3, 0 if family == "t5" else 2}  # T5 starts with its pad
     assert passed(str(folder)) >= {"batch.alone", "padding.alone", *claims}
 
 
-@pytest.mark.parametrize("quantization", ["float16", "int8"])
-def test_a_smaller_format_conforms(convert, quantization):
+@pytest.mark.parametrize(("quantization", "precision"), [("float16",) * 2, ("int8", "int8-rows")])
+def test_a_smaller_format_conforms(convert, quantization, precision):
     subject = subject_of(convert("llama", quantization)[0], max_length=LENGTH)
-    assert (subject.precision, subject.max_length) == (quantization, LENGTH)
+    assert (subject.precision, subject.max_length) == (precision, LENGTH)
     assert "causal.no_future" in passed(subject)
 
 

@@ -3,6 +3,7 @@
 They are called in this process, since a new one would import torch again for every checkpoint.
 """
 
+import gc
 import json
 import logging
 import warnings
@@ -40,18 +41,31 @@ def to_gguf(folder, outtype="ALL_F32"):
             self.gguf_writer.add_vocab_size(self.hparams["vocab_size"])
             self.gguf_writer.add_token_type_count(self.hparams.get("type_vocab_size", 1))
 
-    # For these it knows only published tokenizers, by a hash. Ids need none.
-    chosen = WithoutTokenizer if family in ("bert", "roberta", "gpt2") else converter
+    # Other than SentencePiece's, it knows only published tokenizers, by a hash. Ids need none.
+    has_one = (folder / "tokenizer.model").exists() and family not in ("bert", "roberta", "gpt2")
+    chosen = converter if has_one else WithoutTokenizer
     path = folder / f"{outtype}.gguf"
     with redirect_stderr(StringIO()):  # its progress bar
         chosen(folder, gguf.LlamaFileType[outtype], path, eager=True).write()
     return path
 
 
+def quantise(path, kind):
+    """What llama-quantize does, for a kind such as Q4_K_M."""
+    import llama_cpp
+
+    options, output = llama_cpp.llama_model_quantize_default_params(), path.with_stem(kind)
+    options.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    if llama_cpp.llama_model_quantize(bytes(path), bytes(output), options):
+        raise RuntimeError(f"llama.cpp can't quantise {path} to {kind}")
+    return output
+
+
 def to_ctranslate2(folder, quantization=None):
     """What ct2-transformers-converter does."""
     from ctranslate2.converters import TransformersConverter
 
+    gc.freeze()  # it collects after each layer, which would walk through all of torch's objects
     output = Path(folder, f"ctranslate2-{quantization}")
     TransformersConverter(str(folder)).convert(str(output), quantization=quantization)
     return output

@@ -32,8 +32,10 @@ def write_tokenizer(folder: Path, outline: Outline) -> None:
             "unk_token": words[roles["unk"]],
         },
     }
-    # A role that is left out would get its family's usual token, as one id more.
-    settings: dict[str, str | None] = {f"{role}_token": None for role in _ROLES}
+    # A role that is left out would get its family's usual token, as one id more. Some engines load
+    # nothing without a first and a last token, so the unknown word stands in for those.
+    settings: dict[str, str | None] = {"pad_token": None}
+    settings |= dict.fromkeys(("bos_token", "eos_token"), words[roles["unk"]])
     settings |= {f"{role}_token": words[token] for role, token in roles.items()}
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
