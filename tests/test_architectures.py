@@ -1,0 +1,173 @@
+"""Ports of architectures that the reference does not have, with transformers as the oracle."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import redkey
+
+pytestmark = pytest.mark.peer
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+SMALL = {
+    "vocab_size": 50,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+
+
+def loader(head="CausalLM", change=lambda model: None, **settings):
+    auto = getattr(transformers, f"AutoModelFor{head}" if head else "AutoModel")
+
+    def load(folder):
+        model = auto.from_pretrained(folder, **settings).requires_grad_(False)
+        change(model)
+        return lambda ids, keep: model(ids, attention_mask=keep)
+
+    return load
+
+
+def check(load, family, claims="numerics", **keywords):
+    port = redkey.Port(load, family=family, arrays="torch", **keywords)
+    return redkey.check(port, claims=claims, profile="quick").results
+
+
+def covered_and_not(options):
+    assert options.verdict == "pass", options.message
+    return options.message.partition("Not covered")[::2]
+
+
+def test_an_honest_port_passes_every_claim_and_lists_only_options_that_matter():
+    results = {result.claim: result for result in check(loader(), "olmo2", claims=())}
+    others = {claim for claim, result in results.items() if result.verdict != "pass"}
+    assert others == {"numerics.extremes", "positions.given"}
+    assert {results[claim].verdict for claim in others} == {"skipped"}
+    covered, uncovered = covered_and_not(results["numerics.options"])
+    for option in ("rms_norm_eps", "rope_theta", "num_key_value_heads", "tie_word_embeddings"):
+        assert option in covered
+    assert "attention_dropout" not in covered
+    assert not uncovered
+
+
+def test_hidden_states_do_not_cover_the_options_of_the_head():
+    """Cohere ties its head by default, and OLMo 2 does not."""
+    for family, of_head in {"cohere": "logit_scale", "olmo2": "tie_word_embeddings"}.items():
+        covered, uncovered = covered_and_not(check(loader(head=""), family)[1])
+        assert "hidden_act" in covered
+        assert of_head in uncovered
+        assert "tie_word_embeddings" not in covered
+
+
+@pytest.mark.parametrize(
+    ("family", "head", "dtype"),
+    [("olmoe", "CausalLM", "bfloat16"), ("distilbert", "MaskedLM", "float16")],
+)
+def test_half_precision_passes_and_says_what_it_hides(family, head, dtype):
+    values, options, _ = check(loader(head, dtype=dtype), family)
+    assert values.verdict == "pass", values.message
+    assert f"In {dtype}, a fault that moves outputs by less than" in values.message
+    assert options.verdict == "pass", options.message
+
+
+def test_a_gross_fault_does_not_hide_in_half_precision():
+    values, *_ = check(loader(dtype="bfloat16", hidden_act="relu"), "olmo2", "numerics.values")
+    assert values.verdict == "fail"
+    assert values.message.startswith("The activation is ReLU.")
+
+
+def test_class_logits_are_recognised_and_compared():
+    def abs_for_relu(model):
+        model.pre_classifier.register_forward_hook(lambda _, __, y: y.abs())
+
+    honest, *_ = check(loader("SequenceClassification"), "distilbert", "numerics.values")
+    assert honest.verdict == "pass", honest.message
+    assert "rows of checkpoints" in honest.message
+    faulty, *_ = check(
+        loader("SequenceClassification", abs_for_relu), "distilbert", "numerics.values"
+    )
+    assert faulty.verdict == "fail"
+
+
+def test_a_decoder_may_label_rows_or_tokens():
+    for task, head in {"classify": "SequenceClassification", "tag": "TokenClassification"}.items():
+        values, *_ = check(loader(head), "phi", "numerics.values", task=task)
+        assert values.verdict == "pass", values.message
+
+
+def test_a_port_of_one_size_or_one_checkpoint(tmp_path):
+    config = transformers.Olmo2Config(**SMALL, eos_token_id=2)
+    torch.manual_seed(0)
+    transformers.Olmo2ForCausalLM(config).save_pretrained(tmp_path)
+    for only in ({"config": config.to_dict()}, {"checkpoint": tmp_path}):
+        assert [r.verdict for r in check(loader(), "olmo2", **only)] == ["pass", *["skipped"] * 2]
+        values, *_ = check(loader(hidden_act="relu"), "olmo2", **only)
+        assert values.message.startswith("The activation is ReLU.")
+        with pytest.raises(redkey.UsageError, match=r"family is 'olmo', but .* of a olmo2 model"):
+            check(loader(), "olmo", **only)
+
+
+def test_a_departure_from_an_original_is_named_too():
+    def subject(**settings):
+        torch.manual_seed(0)
+        config = transformers.GraniteConfig(**SMALL, initializer_range=0.2, **settings)
+        return redkey.from_transformers(transformers.GraniteForCausalLM(config).eval())
+
+    original = subject(residual_multiplier=0.22)
+    report = redkey.check(subject(), against=original, claims="numerics", profile="quick")
+    assert "It behaves as if `residual_multiplier` were 1." in " ".join(report.results[0].notes)
+
+
+@pytest.mark.parametrize("name", ["umt6", "Olmo2", "lama"])
+def test_an_unknown_family_is_offered_no_near_one(name):
+    def message(family):
+        with pytest.raises(redkey.UsageError, match="there is no family") as raised:
+            redkey.Port(loader(), family=family)
+        return str(raised.value).replace(repr(family), "")
+
+    assert message(name) == message("nothing like any")
+
+
+@pytest.mark.parametrize("family", ["vit", "wav2vec2"])
+def test_a_family_that_reads_no_text_is_refused(family):
+    with pytest.raises(
+        redkey.UsageError, match=f"{family} (does not read text|reads input_values)"
+    ):
+        check(loader(), family)
+
+
+def test_exported_cases_hold_for_transformers_and_not_for_t5(shell, tmp_path):
+    done = shell("redkey", "export", "umt5", "--out", "cases")
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "cases"
+    cases = json.loads((folder / "cases.json").read_text())["cases"]
+    assert {"ordinary", "long", "layer_norm_epsilon"} <= {case["checkpoint"] for case in cases}
+
+    def holds(case, kind):
+        tensors = {name: torch.tensor(x) for name, x in load_file(folder / case["file"]).items()}
+        keep = tensors.get("keep", torch.ones_like(tensors["target"], dtype=bool))
+        model = kind.from_pretrained(folder / case["checkpoint"]).requires_grad_(False)
+        logits = model(tensors["source"], tensors.get("source_keep"), tensors["target"]).logits
+        actual, expected = logits[keep].numpy(), tensors["logits"][keep].numpy()
+        distance = np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+        return distance <= case["tolerance"]["logits"]["float32"]
+
+    assert [c["file"] for c in cases if not holds(c, transformers.AutoModelForSeq2SeqLM)] == []
+    assert not holds(cases[0], transformers.T5ForConditionalGeneration)
+
+
+@pytest.mark.slow
+def test_the_survey_checks_architectures_as_their_own_ports(shell, tmp_path):
+    only = ("--only=masked/albert", "--only=causal/bart")
+    done = shell("redkey", "survey", "--as-ports", "-n1", "--json=run.json", *only)
+    assert done.returncode == 0, done.stdout + done.stderr
+    run = json.loads((tmp_path / "run.json").read_text())
+    passed = [result for result in run["results"] if result["verdict"] == "pass"]
+    assert [result["claim"] for result in passed] == ["numerics.values", "numerics.options"]
+    assert passed[0]["again"].endswith("--as-ports")
+    assert [row["architecture"] for row in run["tables"]["unreached"]] == ["causal/bart"]
