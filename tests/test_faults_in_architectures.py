@@ -45,7 +45,9 @@ def each(pattern, change):
 
 
 def setting(pattern, name, value):
-    return each(pattern, lambda part: setattr(part, name, value(part) if callable(value) else value))
+    return each(
+        pattern, lambda part: setattr(part, name, value(part) if callable(value) else value)
+    )
 
 
 def computing(pattern, function):
@@ -135,6 +137,19 @@ def raw_probabilities(router):
     router.register_forward_hook(unnormalised)
 
 
+def transposed(linear):
+    linear.weight.copy_(linear.weight.T.clone())
+
+
+def gate_for_up(mlp):
+    mlp.gate_proj, mlp.up_proj = mlp.up_proj, mlp.gate_proj
+
+
+def first_rows_doubled(linear):
+    linear.weight[:16] *= 2
+    linear.bias[:16] *= 2
+
+
 def zeroed(pattern, name):
     return each(pattern, lambda part: (w := getattr(part, name)) is None or w.zero_())
 
@@ -143,134 +158,259 @@ TILED = rewritten("repeat_kv", lambda _, x, repeats: x.repeat(1, repeats, 1, 1))
 NO_WINDOW = configured(lambda config: setattr(config, "sliding_window", None))
 NO_HEAD_NORMS = computing("[qk]_norm", lambda _, x: x)
 SCALE_BY_HEAD_WIDTH = setting("self_attn", "scaling", lambda part: part.head_dim**-0.5)
-UNEXPLAINED = "This is unexplained"
 
-# Each with the words that must name it.
-FAULTS = {
-    "bloom, slopes in reverse": (rewritten("build_alibi_tensor", slopes_in_reverse), UNEXPLAINED),
+# Each with the whole of its diagnosis, so that a wrong place fails too.
+NAMED = {
     "cohere, Llama's rotation": (
         rewritten("apply_rotary_pos_emb", rotation_by_halves),
-        "it pairs the two halves, and should pair neighbouring channels",
+        "The rotary layout is wrong: it pairs the two halves, and should pair neighbouring "
+        "channels (interleaved).",
     ),
-    "cohere, no logit scale": (setting("^", "logit_scale", 1.0), "`logit_scale` were 1"),
+    "cohere, no logit scale": (
+        setting("^", "logit_scale", 1.0),
+        "It behaves as if `logit_scale` were 1.",
+    ),
     "deepseek_v3, no correction bias": (
         zeroed(r"mlp\.gate", "e_score_correction_bias"),
-        "`e_score_correction_bias` is left out",
+        "`e_score_correction_bias` is left out.",
     ),
     "deepseek_v3, no shared experts": (
         computing("shared_experts", lambda _, x: 0 * x),
-        "nothing is added in `mlp.shared_experts`",
+        "Nothing is added in `mlp.shared_experts`.",
     ),
     "deepseek_v3, no routed scale": (
         setting(r"mlp\.gate", "routed_scaling_factor", 1.0),
-        "`routed_scaling_factor` were 1",
+        "It behaves as if `routed_scaling_factor` were 1.",
     ),
-    "distilbert, torch's epsilon": (setting("[nN]orm", "eps", 1e-5), "epsilon is 1e-05."),
+    "distilbert, torch's epsilon": (
+        setting("[nN]orm", "eps", 1e-5),
+        "The norm's epsilon is 1e-05.",
+    ),
+    "electra, ReLU in the second layer": (
+        computing(r"1\.intermediate.intermediate_act_fn", lambda _, x: x.relu()),
+        "The activation is ReLU in the second layer.",
+    ),
+    "exaone4, gate swapped in one layer": (
+        each(r"1\.mlp", gate_for_up),
+        "The gate and the up projection are swapped in the second layer.",
+    ),
+    "falcon, transposed": (
+        each(r"self_attention\.dense", transposed),
+        "The weight is transposed in `self_attention.dense`.",
+    ),
     "gemma, unscaled embeddings": (
         computing("embed_tokens", lambda table, ids: table.weight[ids]),
-        "token embeddings are 0.1",
+        "The token embeddings are sqrt(width) times too small.",
     ),
     "gemma, exact GELU": (
         computing("act_fn", lambda _, x: torch.nn.functional.gelu(x)),
-        "activation is erf GELU",
+        "The activation is erf GELU.",
     ),
     "gemma3_text, Llama's norm": (
         computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight),
-        "multiplies by the weight, and should by 1 + weight",
+        "The norm multiplies by the weight, and should by 1 + weight.",
     ),
     "gemma3_text, one base": (
         configured(one_base),
-        "`rope_parameters.sliding_attention.rope_theta` were 1e+06",
+        "It behaves as if `rope_parameters.sliding_attention.rope_theta` were 1e+06, not 10000.",
     ),
-    "gemma3_text, scale by the head width": (SCALE_BY_HEAD_WIDTH, "`query_pre_attn_scalar` were 16"),
+    "gemma3_text, scale by the head width": (
+        SCALE_BY_HEAD_WIDTH,
+        "The attention scale is 1/sqrt(head width).",
+    ),
+    "glm4, no norm after attention": (
+        computing("post_self_attn_layernorm", lambda _, x: x),
+        "Normalisation is skipped in `post_self_attn_layernorm`.",
+    ),
     "gpt_neox, whole heads rotated": (
         configured(lambda config: config.rope_parameters.update(partial_rotary_factor=1.0)),
-        "`rope_parameters.partial_rotary_factor` were 1",
+        "It behaves as if `rope_parameters.partial_rotary_factor` were 1.",
     ),
-    "gpt_neox, GPT-2's split": (each(r"\.attention", split_in_thirds), "is read as all queries"),
+    "gpt_neox, GPT-2's split": (
+        each(r"\.attention", split_in_thirds),
+        "The fused projection in `attention.query_key_value` is read as all queries, all keys "
+        "and all values; it holds the three head by head.",
+    ),
     "gpt_neox, sub-layers in turn": (
         setting(r"layers\.\d", "use_parallel_residual", False),
-        "`use_parallel_residual` were false",
+        "It behaves as if `use_parallel_residual` were false.",
     ),
     "gpt_oss, no sinks": (
         each("self_attn", lambda part: part.sinks.fill_(-torch.inf)),
-        "`sinks` is left out",
+        "`sinks` is left out.",
     ),
     "gpt_oss, window one too wide": (
         configured(lambda config: setattr(config, "sliding_window", config.sliding_window + 1)),
-        "`sliding_window` were 13",
+        "It behaves as if `sliding_window` were 13.",
+    ),
+    "gptj, no final norm": (
+        computing("ln_f", lambda _, x: x),
+        "Normalisation is skipped in `transformer.ln_f`.",
     ),
     "granite, no residual multiplier": (
         setting(r"layers\.\d", "residual_multiplier", 1.0),
-        "`residual_multiplier` were 1",
+        "It behaves as if `residual_multiplier` were 1.",
     ),
-    "granite, tiled groups": (TILED, "head h reads group h % groups"),
+    "granite, tiled groups": (
+        TILED,
+        "Heads are mapped to the wrong keys and values: head h reads group h % groups, and "
+        "should read h // (heads / groups).",
+    ),
     "m2m_100, unscaled embeddings": (
         setting("embed_tokens", "embed_scale", 1.0),
-        "`scale_embedding` were false",
+        "It behaves as if `scale_embedding` were false. Or, which these checkpoints can't tell "
+        "from it: the token embeddings are sqrt(width) times too small.",
     ),
-    "mamba, no skip connection": (zeroed("mixer", "D"), UNEXPLAINED),
+    "marian, cross-attention unscaled": (
+        setting("encoder_attn", "scaling", 1.0),
+        "The attention scale is 1 (no scaling) in `encoder_attn`.",
+    ),
     "modernbert, every layer global": (
         configured(lambda config: setattr(config, "local_attention", 10**4)),
-        "`local_attention` were longer than any row",
+        "It behaves as if `local_attention` were longer than any row.",
+    ),
+    "mt5, scaled in the decoder": (
+        setting(r"decoder.*Attention", "scaling", lambda part: part.key_value_proj_dim**-0.5),
+        "The attention scale is 1/sqrt(head width) in the decoder.",
+    ),
+    "nemotron, ReLU not squared": (
+        computing("act_fn", lambda _, x: x.relu()),
+        "The activation is ReLU.",
     ),
     "olmo, no clipping": (
         configured(lambda config: setattr(config, "clip_qkv", None)),
-        "`clip_qkv` were null",
+        "It behaves as if `clip_qkv` were null.",
     ),
     "olmo2, another model's base": (
         configured(lambda config: config.rope_parameters.update(rope_theta=500_000.0)),
-        "`rope_parameters.rope_theta` were 500000",
+        "It behaves as if `rope_parameters.rope_theta` were 500000, not 10000.",
     ),
-    "opt, no offset": (each("embed_positions", positions_from_zero), "positions are off by -2"),
-    "phi3, up before gate": (computing("mlp", up_before_gate), "gate and the up projection are"),
-    "phi3, no window": (NO_WINDOW, "`sliding_window` were null"),
-    "qwen2_moe, shared expert not gated": (
-        computing("shared_expert_gate", lambda _, x: torch.full_like(x[:, :1], torch.inf)),
-        UNEXPLAINED,
+    "olmo2, no key norm in the first layer": (
+        computing(r"0\.self_attn.k_norm", lambda _, x: x),
+        "Normalisation is skipped in `self_attn.k_norm` of the first layer.",
     ),
+    "olmoe, one expert": (
+        setting(r"mlp\.gate", "top_k", 1),
+        "It behaves as if `num_experts_per_tok` were 1.",
+    ),
+    "opt, no offset": (
+        each("embed_positions", positions_from_zero),
+        "The position offset is wrong: positions are off by -2.",
+    ),
+    "pegasus, epsilon in the encoder": (
+        setting(r"encoder\..*norm", "eps", 1e-6),
+        "The norm's epsilon is 1e-06 in the encoder.",
+    ),
+    "phi, no bias in the head": (zeroed("lm_head", "bias"), "`bias` is left out in `lm_head`."),
+    "phi3, up before gate": (
+        computing("mlp", up_before_gate),
+        "The gate and the up projection are swapped.",
+    ),
+    "phi3, no window": (NO_WINDOW, "It behaves as if `sliding_window` were null."),
     "qwen3_moe, never renormalised": (
         setting(r"mlp\.gate", "norm_topk_prob", False),
         "It behaves as if `norm_topk_prob` were false.",
     ),
     "qwen3_moe, no norms of heads": (
         NO_HEAD_NORMS,
-        "skipped in `self_attn.q_norm` and `self_attn.k_norm`",
+        "Normalisation is skipped in `self_attn.q_norm` and `self_attn.k_norm`.",
     ),
-    "smollm3, every layer rotated": (setting("self_attn", "use_rope", 1), "`no_rope_layers` were"),
+    "smollm3, every layer rotated": (
+        setting("self_attn", "use_rope", 1),
+        "It behaves as if `no_rope_layers` were [1, 1].",
+    ),
     "stablelm, RMS norms": (
         computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight + norm.bias),
-        "an RMS norm, which",
+        "This is an RMS norm, which does not subtract the mean; the checkpoint has LayerNorm.",
     ),
     "starcoder2, keys not rotated": (
         rewritten("apply_rotary_pos_emb", lambda plain, q, k, *rest: (plain(q, k, *rest)[0], k)),
-        "only the queries are rotated",
+        "Only the queries are rotated, and not the keys.",
     ),
-    "umt5, loaded as T5": (as_t5, "later layers use the first layer's table"),
+    "umt5, loaded as T5": (
+        as_t5,
+        "Later layers use the first layer's table in "
+        "`layer.0.SelfAttention.relative_attention_bias`; each has its own.",
+    ),
     # The reference is the oracle of these.
-    "gemma2, scale by the head width": (SCALE_BY_HEAD_WIDTH, "query_pre_attn_scalar"),
-    "gemma2, no cap on scores": (setting("self_attn", "attn_logit_softcapping", None), "cap"),
-    "llama, Meta's rotation": (rewritten("apply_rotary_pos_emb", rotation_by_pairs), "rotary"),
-    "mistral, no window": (NO_WINDOW, "window"),
-    "mistral, tiled groups": (TILED, "group"),
-    "mixtral, not renormalised": (each(r"mlp\.gate", raw_probabilities), "renormalised"),
-    "qwen2, no biases": (zeroed("[qkv]_proj", "bias"), "bias"),
-    "qwen3, no norms of heads": (NO_HEAD_NORMS, "norm"),
+    "gemma2, scale by the head width": (
+        SCALE_BY_HEAD_WIDTH,
+        "The attention scale is 1/sqrt(head width); the checkpoint asks for "
+        "1/sqrt(`query_pre_attn_scalar`).",
+    ),
+    "gemma2, no cap on scores": (
+        setting("self_attn", "attn_logit_softcapping", None),
+        "The cap on attention scores is ignored (see `attn_logit_softcapping`).",
+    ),
+    "llama, Meta's rotation": (
+        rewritten("apply_rotary_pos_emb", rotation_by_pairs),
+        "The rotary layout is interleaved: it pairs neighbouring features, but the checkpoint "
+        "pairs the two halves of a head.",
+    ),
+    "mistral, no window": (
+        NO_WINDOW,
+        "The sliding window is ignored: every layer reads the whole past (see `sliding_window`).",
+    ),
+    "mistral, tiled groups": (
+        TILED,
+        "Key and value heads are mapped to the wrong query heads: they are tiled (0, 1, 0, 1), "
+        "but should be repeated (0, 0, 1, 1).",
+    ),
+    "mixtral, not renormalised": (
+        each(r"mlp\.gate", raw_probabilities),
+        "The experts' weights are not renormalised: the softmax is over all experts, and not "
+        "the chosen alone.",
+    ),
+    "qwen2, no biases": (zeroed("[qkv]_proj", "bias"), "The bias is missing in every dense layer."),
+    "qwen3, no norms of heads": (
+        NO_HEAD_NORMS,
+        "Normalisation is skipped in the query and key norms.",
+    ),
 }
-BY_DEFAULT = [
+# No known cause is one of these, though several come close.
+UNEXPLAINED = {
+    "bloom, slopes in reverse": rewritten("build_alibi_tensor", slopes_in_reverse),
+    "granite, values damped": computing("v_proj", lambda part, x: 0.97 * x @ part.weight.T),
+    "mamba, no skip connection": zeroed("mixer", "D"),
+    "modernbert, logits capped": computing(
+        "^decoder", lambda part, x: 30 * ((x @ part.weight.T + part.bias) / 30).tanh()
+    ),
+    "phi, one head's scores doubled": each("q_proj", first_rows_doubled),
+    "qwen2_moe, shared expert not gated": computing(
+        "shared_expert_gate", lambda _, x: torch.full_like(x[:, :1], torch.inf)
+    ),
+}
+BY_DEFAULT = {
     "cohere, Llama's rotation",
+    "deepseek_v3, no correction bias",
     "gpt_neox, GPT-2's split",
-    "granite, no residual multiplier",
+    "olmo2, no key norm in the first layer",
+    "phi, one head's scores doubled",
+    "qwen3_moe, never renormalised",
     "umt5, loaded as T5",
-]
+}
 
 
-@pytest.mark.parametrize("name", FAULTS if os.environ.get("REDKEY_ALL_FAULTS") else BY_DEFAULT)
-def test_a_fault_is_caught_and_gets_its_own_name_or_none(name):
-    fault, words = FAULTS[name]
+def chosen(faults):
+    return [name for name in faults if name in BY_DEFAULT or os.environ.get("REDKEY_ALL_FAULTS")]
+
+
+def failure(name, fault):
     subject = port(name.partition(",")[0], fault)
     results = redkey.check(subject, claims="numerics", profile="quick").results
     (alarm,) = (result for result in results if result.verdict.broken)
     assert alarm.verdict == "fail"
-    assert words.lower() in alarm.message.lower()
-    assert "Also," not in alarm.message
+    return alarm.message
+
+
+@pytest.mark.parametrize("name", chosen(NAMED))
+def test_a_known_fault_is_named_and_placed(name):
+    fault, diagnosis = NAMED[name]
+    assert failure(name, fault).partition(" With that in")[0] == diagnosis
+
+
+@pytest.mark.parametrize("name", chosen(UNEXPLAINED))
+def test_an_unknown_fault_is_caught_and_not_named(name):
+    message = failure(name, UNEXPLAINED[name])
+    assert message.startswith("Outputs are")
+    assert "This is unexplained" in message
