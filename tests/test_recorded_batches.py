@@ -60,7 +60,7 @@ def as_positions(row):
 @pytest.fixture(scope="module")
 def clean():
     verdicts, _ = found = essence(redkey.Batches(BATCHES))
-    assert list(verdicts.values()) == ["pass"] * 6
+    assert list(verdicts.values()) == ["pass"] * 10
     return found
 
 

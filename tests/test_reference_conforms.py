@@ -6,6 +6,7 @@ import pytest
 
 import redkey
 from redkey_properties.engine.registry import probes_for
+from redkey_properties.reference.batches import reference_batches
 from redkey_properties.reference.subjects import reference_subjects
 from redkey_spec.claims import CLAIMS
 
@@ -14,10 +15,14 @@ conforms = redkey.tests(strict=True)
 
 @cache
 def first_to_offer():
-    """By claim: the test of the first subject that offers what the claim needs."""
+    """By claim: the test of the first subject that offers what the claim needs.
+
+    Which claims some batches can try is known only once they are read.
+    """
     return {
         claim.id: f"{subject.name}-{claim.id}"
         for subject in reversed(reference_subjects())
+        if not isinstance(subject, redkey.Batches)
         for claim, probe in probes_for(subject).items()
         if claim.id in CLAIMS and not probe.skip_reason(subject)
     }
@@ -25,7 +30,8 @@ def first_to_offer():
 
 def test_every_claim_has_a_subject_on_which_it_may_not_be_skipped():
     [every] = conforms.pytestmark
-    assert set(first_to_offer()) == set(CLAIMS)
+    of_batches = {r.claim for r in redkey.check(*reference_batches()).results if r.verdict.held}
+    assert set(first_to_offer()) | of_batches == set(CLAIMS)
     assert set(first_to_offer().values()) <= {test.id for test in every.args[1]}
 
 

@@ -106,7 +106,7 @@ def test_nested_arrays_count_once_and_buffers_not_at_all():
 @pytest.mark.parametrize(
     "config",
     [
-        {"model_type": "llama"},
+        {"model_type": "falcon"},
         {"model_type": "gpt2", "add_cross_attention": True},
         {"model_type": "t5", "architectures": ["T5EncoderModel"]},
         {"n_layer": 2},

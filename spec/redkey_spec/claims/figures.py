@@ -78,6 +78,13 @@ def presets(shapes_of: Callable[[str], Shapes]) -> Figure:
         "flan-t5-small": (76_961_152, 77e6),
         "bart-base": (139_420_416, 140e6),
         "bart-large": (406_291_456, 400e6),
+        "smollm2-135m": (134_515_008, 135e6),
+        "llama3-8b": (8_030_261_248, 8e9),
+        "mistral-7b": (7_241_732_096, 7.3e9),
+        "qwen2.5-7b": (7_615_616_512, 7.61e9),
+        "qwen3-8b": (8_190_735_360, 8.2e9),
+        "gemma2-9b": (9_241_705_984, 9e9),
+        "mixtral-8x7b": (46_702_792_704, 46.7e9),
     }
     expected = {name: exact for name, (exact, _) in exact_and_published.items()}
     measured = {name: _size(shapes_of(name), "") for name in expected}

@@ -45,8 +45,10 @@ def _declared(subject: Batches) -> str | None:
 
 
 def _own_lengths(head: list[Record], pad_id: int | None) -> bool:
-    """Whether the labels are texts of their own: scored from the start, to another length."""
-    opening = np.concatenate([record.scored[:, 0] for record in head])
+    """Whether the labels are texts of their own: one run from the start, to another length."""
+    opening = np.concatenate(
+        [r.scored[:, 0] & (r.scored[:, 1:] <= r.scored[:, :-1]).all(axis=1) for r in head]
+    )
     apart = np.concatenate(
         [
             abs(r.scored.sum(axis=1) - real_tokens(r.inputs, r.keep, pad_id).sum(axis=1))

@@ -12,11 +12,13 @@ from redkey_properties.probes.data.batches.columns import SCORING_MASKS
 from redkey_properties.probes.data.returned import (
     between,
     malformed,
+    reject,
     require_ids,
     same_shape,
     whole_numbers,
     with_unscored,
 )
+from redkey_spec.claims import seq2seq
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED
 
@@ -53,12 +55,12 @@ def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
 
 
 def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
-    def ids(part: str, filler: int, ignore_label: int | None = None) -> Ids:
+    def ids(part: str, filler: int, ignore: int | None = None, limit: int | None = None) -> Ids:
         values, present = _rectangle(found[part])
         name = part.replace("_", " ")
         values = whole_numbers(values, name, 2)
-        require_ids(values, name, vocab_size, ignore_label)
-        ours = values if ignore_label is None else with_unscored(values, ignore_label)
+        require_ids(values, name, limit, ignore)
+        ours = values if ignore is None else with_unscored(values, ignore)
         return np.where(present, ours, filler)
 
     inputs = ids("inputs", ABSENT)
@@ -68,8 +70,8 @@ def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
         labels, masks = ids("labels", UNSCORED, ignore_label), SCORING_MASKS[:1]
     else:
         labels, masks = np.where(True if keep is None else keep, inputs, UNSCORED), SCORING_MASKS
-    if len(inputs) != len(labels):
-        same_shape(inputs=inputs, labels=labels)
+    if not seq2seq.output(inputs.clip(0), labels, vocab_size):  # every objective asks this much
+        reject({"inputs": inputs.clip(0)}, {"labels": labels}, vocab_size, UNSCORED)
     if "masked_lm_positions" in found:
         labels = _scattered(found, ids("masked_lm_positions", 0), labels, inputs.shape)
     for name in masks:
@@ -77,8 +79,9 @@ def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
             scored = _rectangle(found[name])[0] != 0
             same_shape(labels=labels, **{name: scored})
             labels = np.where(scored, labels, UNSCORED)
-    decoder_inputs = ids("decoder_inputs", ABSENT) if "decoder_inputs" in found else None
-    if decoder_inputs is not None:
+    decoder_inputs = None
+    if "decoder_inputs" in found:
+        decoder_inputs = ids("decoder_inputs", ABSENT, limit=vocab_size)
         same_shape(labels=labels, decoder_inputs=decoder_inputs)
     positions = _per_token(found, "position_ids", inputs)
     starts = {} if positions is None else {"position_ids": edges.from_positions(positions)}

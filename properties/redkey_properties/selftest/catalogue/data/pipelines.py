@@ -195,6 +195,15 @@ def pair_padding_scored() -> Batches:
 
 
 @fault("seq2seq.eos")
+def pair_eos_taken_for_padding() -> Batches:
+    """EOS is the pad too, and the labels are ignored by their id."""
+    batches = (
+        b | {"labels": np.where(b["labels"] == EOS, UNSCORED, b["labels"])} for b in pair_batches(10)
+    )
+    return Batches(batches, eos_id=EOS)
+
+
+@fault("seq2seq.eos")
 def pair_eos_unscored() -> Batches:
     """The targets were tokenised without special tokens."""
     return Batches(

@@ -25,6 +25,7 @@ _BLOCKS = 256  # of rows, each twice as long when they run out
 _KEYS = 1024  # among which the rows' labels are spread, so that their count stays small
 _BY_CHANCE = 0.1  # a masker may leave a row without a label this often, if the row is short
 _FEWEST_REPEATS = 8  # batches: a few may come from a data set of one batch
+_REMAINDERS = 0.05  # of the windows may be short: the last of each text that was cut up
 _SHOWN = 256  # tokens that are decoded on each side of a first label
 
 
@@ -64,7 +65,8 @@ class LearningTally(Tally):
         self.labels: Counter[int] = Counter()
         self.sequences: Counter[Hashable] = Counter()
         self.examples: dict[str, list[Evidence]] = {}  # a row with labels, and one without
-        self.windows = True  # whether every row is full, as those cut from one long text are
+        self.longest = max((int(batch.real.sum(axis=1).max()) for batch in head), default=0)
+        self.short_rows = 0
         self.starts_inside = self.packed = False
         self.unopened: Finding | None = None  # the first row without the start token
 
@@ -119,7 +121,7 @@ class LearningTally(Tally):
         self.require(stream.start, batch, opened | batch.row_firsts[real], complaint)
         if not opened.all() and not self.unopened:
             self.unopened = failure(batch, opened, complaint)
-        self.windows &= bool(real[:-1].all())  # the very last may be shorter
+        self.short_rows += int((real.sum(axis=1) < self.longest).sum())
         self.starts_inside |= bool(((batch.text == bos_id) & real & ~batch.row_firsts).any())
 
     def untried(self, claim: Claim) -> str:
@@ -135,7 +137,7 @@ class LearningTally(Tally):
             return judged.get(claim.id, self._varied)()
         if claim in self.failures or not self.unopened:
             return super().finding(claim)
-        if self.windows and self.starts_inside:
+        if self.starts_inside and self.short_rows <= 1 + _REMAINDERS * self.rows:
             return variant("concatenated", f"{self.held_on} The start token stands within rows.")
         return self.unopened
 

@@ -9,7 +9,7 @@ from redkey_properties.probes.data.batches.batch import Batch
 from redkey_properties.probes.data.batches.facts import Facts
 from redkey_properties.probes.data.batches.records import real_tokens
 from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally, failure
-from redkey_properties.probes.data.returned import differ_in_shape, first_broken
+from redkey_properties.probes.data.returned import first_broken
 from redkey_properties.probes.data.span_exact import decoder_input_failure
 from redkey_spec.claim import Claim
 from redkey_spec.claims import seq2seq, span
@@ -77,9 +77,7 @@ class PairsTally(Tally):
     def inspect(self, batch: Batch) -> None:
         facts, record = self.facts, batch.record
         labels, lengths = record.labels, record.scored.sum(axis=1)
-        if not seq2seq.output(record.inputs.clip(0), labels, facts.vocab_size):  # none ABSENT
-            differ_in_shape(inputs=record.inputs, labels=labels)
-        self.tried.add(seq2seq.output)
+        self.tried.add(seq2seq.output)  # when the batch was read
         self.targets += int((lengths > 0).sum())
         if facts.pad_id is not None:
             holds = seq2seq.padding(labels, facts.pad_id, facts.eos_id)
