@@ -107,7 +107,9 @@ def test_the_loaders_of_trl_pass_until_they_are_sabotaged(loader, tokenizer, nam
     real = loader(name)
     assert redkey.check(redkey.Batches(real)).ok
     found = results(real, tokenizer=tokenizer)
-    assert [r.message for r in found.values() if not r.verdict.held and r.verdict != "skipped"] == []
+    assert [
+        r.message for r in found.values() if not r.verdict.held and r.verdict != "skipped"
+    ] == []
     assert (found["chat.replies"].variant or found["chat.replies"].verdict) == LOADERS[name][2]
 
     batches, eos = list(real), tokenizer.eos_token_id
@@ -164,7 +166,11 @@ def test_the_flattening_collator(flattening, tokenizer, sabotage, claims):
 
 @pytest.mark.parametrize(
     ("options", "end", "claims"),
-    [({}, [1], []), ({"label_pad_token_id": 0}, [1], ["seq2seq.padding"]), ({}, [], ["seq2seq.eos"])],
+    [
+        ({}, [1], []),
+        ({"label_pad_token_id": 0}, [1], ["seq2seq.padding"]),
+        ({}, [], ["seq2seq.eos"]),
+    ],
 )
 def test_the_seq2seq_collator(transformers, options, end, claims):
     tokenizer = transformers.ByT5Tokenizer()

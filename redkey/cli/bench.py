@@ -3,6 +3,7 @@
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def command(
+    context: typer.Context,
     targets: Annotated[
         list[str] | None,
         typer.Argument(metavar="[TARGET]...", help="Subjects to time, as for `redkey check`."),
@@ -55,13 +57,17 @@ def command(
     """Time the reference and the suite, each side in its own process. By default, tiny models."""
     from redkey.environment import recorded
     from redkey.targets import file_of
+    from redkey_properties.benchmarks.groups import tiny_groups
     from redkey_properties.benchmarks.measure import Record, measure
     from redkey_properties.benchmarks.summary import summarise
     from redkey_reports.measurements.speed import show
 
     inputs = [file_of(target) for target in [*(targets or []), *filter(None, [against])]]
     destination = Destination(json, report, ("benchmarks", "ratios", "notes"), inputs)
-    groups = _groups(targets or [], against, checkpoint or [], peers, growth, data)
+    groups = _groups(targets or [], against, checkpoint or [], peers, growth)
+    if data:
+        groups = [*_data_groups(Path(context.with_resource(TemporaryDirectory()))), *groups]
+    groups = groups or tiny_groups()
     queue = [(turn, group) for turn in range(turns) for group in groups if group.paired or not turn]
     samples: list[Record] = []
     problems: dict[str, str] = {}  # the first group that each one stopped
@@ -96,12 +102,11 @@ def _groups(
     checkpoints: list[str],
     peers: bool,
     growth: bool,
-    data: bool,
 ) -> list["Group"]:
     from redkey.adapters.hub import locate
     from redkey.targets import load
     from redkey_impl.checkpoints.inventory import take_inventory
-    from redkey_properties.benchmarks import groups, objectives
+    from redkey_properties.benchmarks import groups
     from redkey_properties.benchmarks.work import Side
 
     if peers and not checkpoints:
@@ -110,7 +115,7 @@ def _groups(
         raise UsageError('--peers needs transformers. In a clone of redkey: pip install ".[hf]"')
     if against is not None and not targets:
         raise UsageError("--against needs a TARGET to hold against it.")
-    chosen = objectives.data_groups() if data else []
+    chosen = []
     for target in targets:
         if against is not None:
             side = Side("subject", f"{target} against {against}", partial(_held, target, against))
@@ -126,7 +131,14 @@ def _groups(
         if peers and graph:
             side = Side("onnxruntime", name, partial(load, str(graph)))
             chosen += groups.call_groups(side, growth)
-    return chosen or groups.tiny_groups()
+    return chosen
+
+
+def _data_groups(folder: Path) -> list["Group"]:
+    from redkey.adapters.recorded.subject import recorded_batches
+    from redkey_properties.benchmarks.objectives import data_groups, parquet_groups
+
+    return [*data_groups(), *parquet_groups(folder, recorded_batches)]
 
 
 def _held(target: str, original: str) -> list["Subject"]:

@@ -1,8 +1,9 @@
 """Timings of the data side: masking itself, checking a masker, and checking a stream of batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import numpy as np
 from redkey_impl.objectives.masking import mask_tokens
 from redkey_properties.benchmarks.measure import Group
 from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
-from redkey_properties.reference.batches import masked_batches
-from redkey_properties.reference.objectives import masker
+from redkey_properties.reference.batches import REPLY, masked_batches, packed_chats
+from redkey_properties.reference.objectives import CLS, EOS, masker
 from redkey_spec.errors import import_optional
 from redkey_spec.subjects.batches import Batches
 from redkey_spec.subjects.data import Masker
@@ -36,6 +37,31 @@ def data_groups() -> list[Group]:
         *(Group(f"verdict: {s.name}", [partial(alone, s)], paired=True) for s in maskers),
         *(Group("a stream of batches", [partial(alone, side)]) for side in streams),
     ]
+
+
+def parquet_groups(folder: Path, read: Callable[..., Batches]) -> list[Group]:
+    """The files are written here, so that the timed process only reads them."""
+    groups = []
+    for tokens in _STREAMS if find_spec("pyarrow") else ():
+        path = folder / f"{tokens}.parquet"
+        _save_packed_chats(path, tokens)
+        load = partial(read, path, reply=REPLY, bos_id=CLS, eos_id=EOS)
+        side = Side("reference", f"packed chats in Parquet, {tokens:,} tokens", load)
+        groups.append(Group("a file of batches", [partial(verdicts, side, alone=True)]))
+    return groups
+
+
+def _save_packed_chats(path: Path, tokens: int) -> None:
+    """As one row group, which is pyarrow's default and the hardest to stream."""
+    columns: dict[str, list[Any]] = {"input_ids": [], "labels": [], "position_ids": []}
+    rows = packed_chats(tokens)  # more than enough
+    while tokens > 0:
+        row = next(rows)
+        for name, column in columns.items():
+            column.append(row[name][0])
+        tokens -= row["input_ids"].size
+    table = import_optional("pyarrow", "arrow").table(columns)
+    import_optional("pyarrow.parquet", "arrow").write_table(table, path)
 
 
 def bert_tokenizer() -> Any:

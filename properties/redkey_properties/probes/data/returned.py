@@ -67,7 +67,10 @@ def require_ids(
 
 
 def reject(
-    ids: Mapping[str, Ids], labels: Mapping[str, Ids], vocab_size: int | None, ignore_label: int | None
+    ids: Mapping[str, Ids],
+    labels: Mapping[str, Ids],
+    vocab_size: int | None,
+    ignore_label: int | None,
 ) -> NoReturn:
     """Say why the rule of an `output` claim does not hold: a stray id, or else the shapes."""
     for name, array in ids.items():

@@ -198,7 +198,8 @@ def pair_padding_scored() -> Batches:
 def pair_eos_taken_for_padding() -> Batches:
     """EOS is the pad too, and the labels are ignored by their id."""
     batches = (
-        b | {"labels": np.where(b["labels"] == EOS, UNSCORED, b["labels"])} for b in pair_batches(10)
+        b | {"labels": np.where(b["labels"] == EOS, UNSCORED, b["labels"])}
+        for b in pair_batches(10)
     )
     return Batches(batches, eos_id=EOS)
 
