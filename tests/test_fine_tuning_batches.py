@@ -86,8 +86,8 @@ def test_the_shares_are_reported_early_and_late():
 def test_a_passing_run_shows_one_row_as_text():
     report = redkey.check(redkey.Batches(CHATS, reply=REPLY, tokenizer=Tokenizer()))
     assert report.ok
-    assert re.search(r"assistant\\n⟦( <b>\d+)+<end>⟧\\n", " ".join(str(report).split()))
-    assert re.search(r"<mark>( &lt;b&gt;\d+)+&lt;end&gt;</mark>", to_html(report))
+    assert re.search(r"assistant\\n⟦ <b>[^⟧\\]+<end>⟧\\n", " ".join(str(report).split()))
+    assert re.search(r"<mark> &lt;b&gt;[^<↵]+&lt;end&gt;</mark>", to_html(report))
 
 
 def test_a_failure_shows_both_masks_as_text():
@@ -161,7 +161,7 @@ def test_a_json_array_reads_as_lines_do(tmp_path, clean, indent):
 def test_a_json_array_has_a_limit(tmp_path, monkeypatch):
     monkeypatch.setattr("redkey.adapters.recorded.json_rows.LARGEST_ARRAY", 1000)
     (tmp_path / "a.json").write_text(json.dumps(ROWS))
-    with pytest.raises(redkey.UsageError, match="1,000 characters. Save it as JSON Lines"):
+    with pytest.raises(redkey.UsageError, match=r"1,000 characters\. Save it as JSON Lines"):
         redkey.recorded_batches(tmp_path / "a.json")
 
 

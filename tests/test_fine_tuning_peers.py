@@ -8,7 +8,7 @@ import redkey
 pytestmark = pytest.mark.peer
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-WORDS = "the a red blue door opens slowly and we walk 12 miles, then rest. Why? héllo 你好".split()
+TEXT = "the a red blue door opens slowly and we walk 12 miles, then rest. Why? héllo 你好"
 # SmolLM2's own template does not mark the replies, which `assistant_only_loss` needs.
 MARKED = (
     "{% for turn in messages %}{{ '<|im_start|>' + turn.role + '\\n' }}"
@@ -21,7 +21,7 @@ MARKED = (
 
 def sentences(count, seed=0):
     rng = np.random.default_rng(seed)
-    return [" ".join(rng.choice(WORDS, rng.integers(2, 20))) for _ in range(count)]
+    return [" ".join(rng.choice(TEXT.split(), rng.integers(2, 20))) for _ in range(count)]
 
 
 def conversations(count=120):
