@@ -133,6 +133,8 @@ def compare(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Comp
 
 
 def _evident_precision(context: ProbeContext[Port]) -> str:
+    if told := ordinary_model(context).precision:
+        return told
     checkpoint = suite_for(context).ordinary()
     inputs = {name: array[:, :8] for name, array in checkpoint.inputs(()).items()}
     returned = calls.call_forward(context.for_subject(ordinary_model(context)), inputs, bare=True)

@@ -87,10 +87,12 @@ def loaded(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Itera
 
 
 def _load(context: ProbeContext[Port], folder: Path, outline: Outline) -> Model:
-    returned = context.call("load", str(folder))
-    forward = returned.forward if isinstance(returned, Model) else returned
+    port, forward = context.subject, context.call("load", str(folder))
+    if isinstance(forward, Model):  # such as a file's, which tells how it rounds
+        port = replace(port, precision=port.precision or forward.precision)
+        forward = forward.forward
     try:
-        return _as_model(context.subject, forward, outline)
+        return _as_model(port, forward, outline)
     except UsageError as error:
         raise Stop(errored(f"load must return a forward function. {error}")) from None
 
