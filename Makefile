@@ -32,9 +32,12 @@ test-lowest:
 	$(call PYTEST,.venv-lowest) -m "not slow and not peer and not engine"
 
 # Real engines, as docs/engines.md tells. It needs micromamba, and CI leaves it out.
+ENGINES = REDKEY_PEERS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(1)/bin/python -m pytest -q -m engine tests/test_engines.py
+
 engines: .venv-llama/installed .venv-optimum/installed
-	REDKEY_PEERS=1 .venv-llama/bin/python -m pytest -q -m engine tests examples/engines -k "not optimum"
-	REDKEY_PEERS=1 .venv-optimum/bin/python -m pytest -q -m engine examples/engines -k optimum
+	$(call ENGINES,.venv-llama) tests/test_gguf.py -k "not optimum"
+	$(call ENGINES,.venv-optimum) -k optimum
 
 docs: .venv/installed
 	.venv/bin/redkey spec --markdown > docs/claims.md
@@ -59,7 +62,7 @@ BESIDE_PEERS = $(PYTHON) -m venv --clear $(1) && \
 # source has the same C interface as this build, and holds the converter too.
 .venv-llama/installed: | .venv-peers/installed
 	$(call BESIDE_PEERS,.venv-llama)
-	.venv-llama/bin/pip install -q diskcache gguf==0.19.0 sentencepiece
+	.venv-llama/bin/pip install -q ctranslate2==4.9.5 diskcache gguf==0.19.0 sentencepiece
 	micromamba create -q -y -p $(CURDIR)/.venv-llama/conda -c conda-forge "llama.cpp=9222=cpu*"
 	.venv-llama/bin/pip download -q --no-deps -d .venv-llama llama-cpp-python==0.3.24
 	mkdir .venv-llama/source

@@ -1,12 +1,17 @@
 """Settings for the project's own tests."""
 
 import os
+import platform
 
 import hypothesis
 import pytest
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")
+
+# Or else CTranslate2's int8 would overflow on some processors (docs/engines.md).
+if platform.machine() in ("x86_64", "AMD64"):
+    os.environ.setdefault("CT2_USE_MKL", "1")
 
 
 @pytest.hookimpl(wrapper=True)

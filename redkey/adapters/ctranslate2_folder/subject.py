@@ -1,8 +1,9 @@
 """A CTranslate2 folder as a subject. Its facts come from its files, and from declarations."""
 
 import logging
+import os
+import warnings
 from collections import Counter
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from redkey.adapters.ctranslate2_folder.models import EncoderModel, GeneratorMod
 from redkey.adapters.formats import Formats
 from redkey.adapters.kinds import declared_kind
 from redkey_impl.checkpoints.files import read_json
-from redkey_spec.errors import UsageError, import_optional
+from redkey_spec.errors import Caution, UsageError, import_optional
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 # For each specification: its kind, and the class of CTranslate2 that runs it.
@@ -22,11 +23,12 @@ _KINDS: dict[str, tuple[type[Model], str]] = {
 }
 _UNBOUNDED_LENGTH = 512  # without a table of positions there is no end, and the files tell none
 _DEFAULT_TOKENS = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "decoder_start": "<s>"}
+_PROCESSOR = Path("/proc/cpuinfo")
 
 Variables = dict[str, Variable]
 
 
-def from_ctranslate2(folder: str | PathLike[str], /, **declared: Any) -> Model:
+def from_ctranslate2(folder: str | os.PathLike[str], /, **declared: Any) -> Model:
     """`declared` takes `kind` and the subject's keywords, and overrides what the files say."""
     folder = Path(folder)
     specification, variables = read_model(folder / "model.bin")
@@ -41,6 +43,12 @@ def from_ctranslate2(folder: str | PathLike[str], /, **declared: Any) -> Model:
     config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     source, tokens = _vocabularies(folder, kind)
     engine = _load(folder, runner)
+    if engine.compute_type.startswith("int8") and _int8_overflows():
+        advice = (
+            "On this processor CTranslate2's int8 products overflow, so a sound folder may depart "
+            "from its original. Set CT2_USE_MKL=1, here and wherever the model runs."
+        )
+        warnings.warn(Caution(advice), stacklevel=2)
 
     vocab_size = declared.get("vocab_size", min(len(source), len(tokens)))
     limit = vocab_size if isinstance(vocab_size, int) else 0  # the subject refuses anything else
@@ -96,6 +104,13 @@ def _load(folder: Path, runner: str) -> Any:
         ) from None
     finally:
         library.set_log_level(level)
+
+
+def _int8_overflows() -> bool:
+    """Without VNNI, oneDNN adds pairs of products in 16 bits. CTranslate2 takes MKL on Intel."""
+    processor = _PROCESSOR.read_text() if _PROCESSOR.is_file() else ""
+    mkl = os.environ.get("CT2_USE_MKL", str("GenuineIntel" in processor)).lower() in ("1", "true")
+    return "avx2" in processor and "vnni" not in processor and not mkl
 
 
 def _ambiguous(tokens: list[str]) -> list[int]:
