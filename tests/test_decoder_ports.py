@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,21 @@ from safetensors.numpy import load_file
 
 import redkey
 from redkey_impl import checkpoints
-from redkey_properties.probes.numerics.causes import attention, norms, rotary, routing, windows
+from redkey_impl.models import tiny_model
+from redkey_impl.ops import Ops
+from redkey_properties.probes.numerics.causes import (
+    attention,
+    caps,
+    norms,
+    rotary,
+    routing,
+    windows,
+    wiring,
+)
+from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.probes.numerics.export import export
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.presets import FAMILIES, tiny
 
@@ -104,14 +117,22 @@ def test_each_ignored_option_is_named_by_its_key():
     ("family", "fault", "words"),
     [
         ("llama", rotary.scaling_factor["llama3"](8.0), "llama3 is 8; the checkpoint asks for 4"),
+        ("llama", rotary.partial_rotation(0.5), "it turns 50% of each head's features"),
+        ("llama", norms.branch_factor(0.5), "output is multiplied by 0.5 before it joins"),
+        ("mistral", windows.no_window(), "The sliding window is ignored"),
+        ("mistral", windows.edge(1), "window is one token too wide"),
         ("mistral", windows.size(20.0), "window is 20 tokens; the checkpoint asks for 7"),
         ("qwen2", windows.pattern((True,)), "window is in every layer (see `layer_types`)"),
         ("qwen3", norms.epsilon(1e-5, r"(query|key)\.norm"), "1e-05 in the query and key norms"),
+        ("qwen3", norms.no_norm(None, r"key\.norm"), "is skipped in the key norms."),
+        ("gemma2", caps.no_score_cap(), "The cap on attention scores is ignored"),
+        ("gemma2", caps.no_logit_cap(), "The cap on the logits is ignored"),
         ("gemma2", attention.scale_rule(("", "1/sqrt(head width)")), "`query_pre_attn_scalar`"),
         ("mixtral", routing.shares(routing.NOT_RENORMALISED), "are not renormalised"),
+        ("mixtral", routing.number_chosen(2), "for a token is 2; the checkpoint asks for 3"),
     ],
 )
-def test_a_fault_in_an_option_is_named(family, fault, words):
+def test_a_fault_in_an_option_is_named_with_nothing_declared(family, fault, words):
     claims = ["numerics.values", "numerics.options"]
     results = redkey.check(planted(family, fault), claims=claims, profile="quick").results
     (alarm,) = (each for each in results if each.verdict == "fail")
@@ -129,6 +150,79 @@ def test_every_matrix_reads_whole_blocks(family, precision, block):
         assert not any(
             n % block for n in (config.width, config.inner_width, config.attention_width)
         )
+
+
+class InGroups(Ops):
+    """Another 4-bit scheme than the emulation's: 128 weights share a scale and a minimum."""
+
+    def linear(self, name, x, weight, bias):
+        groups = weight.T.reshape(-1, 128)
+        least, step = groups.min(1, keepdims=True), np.ptp(groups, axis=1, keepdims=True) / 15
+        rounded = least + step * np.round((groups - least) / np.maximum(step, 1e-30))
+        return super().linear(name, x, rounded.reshape(weight.T.shape).T, bias)
+
+
+@pytest.mark.slow
+def test_another_4_bit_scheme_passes_and_is_told_what_it_hides():
+    found = result(planted("qwen3", ops=InGroups(), precision="int4-weights"), "values")
+    assert found.verdict == "pass"
+    assert "an attention scale that is 2% off" in found.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "fault", "words"),
+    [
+        ("mixtral", wiring.gate_swapped(), "The gate and the linear half are swapped."),
+        ("llama", attention.scale_rule(("", "1/sqrt(width)")), "scale is 1/sqrt(width);"),
+        ("llama", attention.causal_edge(-1), "a position does not read itself."),
+    ],
+)
+def test_a_gross_fault_can_not_hide_in_4_bits(family, fault, words):
+    found = result(planted(family, fault, ops=InGroups(), precision="int4-weights"), "values")
+    assert (found.verdict, words in found.message) == ("fail", True)
+
+
+@pytest.mark.slow
+def test_4_bits_leave_no_room_for_a_wrong_name():
+    def clipped(plain, name, *arguments):  # much like a smaller attention scale
+        output = plain(name, *arguments)
+        return output.clip(-1, 1) if name.endswith(attention.ROLES) else output
+
+    ops = overriding(EMULATIONS["int4"](), linear=clipped)
+    message = result(planted("llama", ops=ops, precision="int4"), "values").message
+    assert "unexplained" in message
+    assert "it departs in self-attention." in message
+
+
+@pytest.mark.slow
+def test_2_bits_never_pass():
+    port = planted("llama", ops=EMULATIONS["int2"](), precision="int2")
+    results = redkey.check(port, claims="numerics", profile="quick").results
+    assert [each.verdict for each in results] == ["inconclusive"] * 3
+
+
+def test_a_near_tie_between_experts_is_no_fault(tmp_path):
+    """Unlike designed routers, these have near ties, and this port rounds unlike the emulation."""
+    checkpoints.save(tiny_model("mixtral", layers=1, experts=8), tmp_path)
+    ties = []
+
+    def load(folder):
+        exact = checkpoints.load(folder)
+        model = replace(exact, ops=EMULATIONS["tf32"]())
+
+        def forward(ids):
+            logits = model.forward(ids)
+            ties.append(abs(logits - exact.forward(ids)).max() > 0.1)
+            return logits
+
+        return forward
+
+    port = redkey.Port(load, family="mixtral", checkpoint=tmp_path, precision="float16")
+    for seed in range(6):
+        report = redkey.check(port, claims="numerics.values", profile="quick", seed=seed)
+        assert report.results[-1].verdict == "pass"
+    assert any(ties)
 
 
 def test_designed_routers_have_no_near_ties_and_use_every_expert(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.ops import Ops
 from redkey_impl.weights import round_to_bfloat16
+from redkey_spec.precision import PRECISIONS
 
 _BLOCK = 32  # weights that share a scale
 
@@ -118,6 +119,11 @@ def quantised(x: Array, bits: int) -> Array:
     blocks = x.reshape(-1, _BLOCK) if in_blocks else x
     step = np.abs(blocks).max(axis=-1, keepdims=True) / (2 ** (bits - 1) - 1)
     return (np.round(blocks / np.where(step > 0, step, 1)) * step).reshape(x.shape)
+
+
+def has_few_bits(precision: str | None) -> bool:
+    """Whether its weights have fewer than 8, and so round by as much as some gross faults."""
+    return precision is not None and 0 < PRECISIONS[precision].weight_bits < 8
 
 
 def _to_tf32(x: Array) -> Array:

@@ -192,6 +192,15 @@ def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
     return overriding(model, sublayer=sublayer)
 
 
+@cause(
+    "a sub-layer's output is multiplied by {value:g} before it joins the residual{where}",
+    parts=SUBLAYERS,
+    fit_range=FitRange([0.5], np.geomspace(1 / 16, 4, 7).tolist()),
+)
+def branch_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
+    return in_ops(model, at, residual=lambda plain, x, branch: plain(x, branch * factor))
+
+
 @cause("the residual connection is missing{where}", parts=SUBLAYERS)
 def no_residual(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, residual=lambda _, x, branch: branch)

@@ -10,6 +10,7 @@ from redkey_properties.probes.numerics.harness.comparison import Comparison, com
 from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.oracles.oracle import real_tokens
 from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
+from redkey_properties.reference.rounding import has_few_bits
 from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 from redkey_spec.subjects.port import Port
@@ -37,6 +38,8 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
             return []
         if departs(*live, scores=False):
             return [f"{words}, even with all queries zero"]
+        if has_few_bits(comparison.precision):  # their rounding may have covered what was left
+            return [words]
         if np.isfinite(comparison.residual):
             return [f"{words}, in its scores"]
         return [f"{words}, in its scores (its softmax may not subtract the largest)"]
@@ -60,8 +63,8 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
             found += attention(words, cross) or sublayers("encoder", "the encoder's ", cross)
     except Stop:  # a port need not take matrices of zeros: quantising one divides by zero
         return ""
-    if not found:
-        return "Each kind of sub-layer agrees when the others are switched off."
+    if not found:  # in a coarse format, rounding may have covered each part's share
+        return "" if coarse else "Each kind of sub-layer agrees when the others are switched off."
     return f"With the other parts switched off, it departs in {'; and in '.join(found)}."
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from redkey_properties.probes.numerics.diagnosis.fitting import FaultFitter, amended, fitted
 from redkey_properties.probes.numerics.faults import LATER_LAYERS, LAYERS, Fault, FaultSet
 from redkey_properties.probes.numerics.harness.comparison import Comparison
+from redkey_properties.reference.rounding import has_few_bits
 from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
@@ -24,6 +25,8 @@ CLEAR_GAIN = 5 * MARGIN  # what a cause must gain to be worth placing exactly
 # A faint departure is easily brought within the allowance, so a cause must shrink the worst one
 # this many times, or else down to the ratio that two sound roundings reach.
 SHRINKAGE, SOUND_RATIO = 32, 1.6
+# The rounding of few bits varies little, and 1.6 times it would leave room for another fault.
+SOUND_RATIO_OF_FEW_BITS = 1.25
 FAINTEST = 1e-3  # of the worst departure: a fit on a fainter one would miss the main cause
 LEAST_SIZE = 1e-3  # of the oracle's outputs: all smaller ones count as 0
 MUCH_WORSE = 4  # a departure this many times the first one's shows something that it does not
@@ -53,10 +56,11 @@ class Diagnosis:
     def words(self) -> str:
         """The cause, and its proof."""
         worst = max(self.search.comparisons, key=lambda comparison: comparison.ratio)
+        doubt = " So few bits may leave room for a fault of like effect." * self.search.few_bits
         return (
             f"{self.cause} With that in {worst.oracle.NAME} too, the residual falls from "
             f"{worst.residual:.1e} to {self.residual(worst):.1e} "
-            f"({worst.precision} noise: {worst.noise:.1e})."
+            f"({worst.precision} noise: {worst.noise:.1e}).{doubt}"
         )
 
 
@@ -81,11 +85,13 @@ class _Search:
         self.oracle = self.comparisons[0].oracle
         self.config, self.stacks = self.oracle.config, self.oracle.outline.stacks
         precision = PRECISIONS[comparisons[0].precision]
-        self.coarse, self.few_bits = precision.lossy, 0 < precision.weight_bits < 8
+        self.coarse, self.few_bits = precision.lossy, has_few_bits(precision.name)
         self.allowance = comparisons[0].allowance
         worst = max(comparison.ratio for comparison in comparisons)
-        self.limit = float(np.clip(worst / SHRINKAGE, SOUND_RATIO, self.allowance))
+        sound = SOUND_RATIO_OF_FEW_BITS if self.few_bits else SOUND_RATIO
+        self.limit = float(np.clip(worst / SHRINKAGE, sound, self.allowance))
         self.output = cache(lambda comparison, faults: comparison.expected.with_faults(faults))
+        self.noise = cache(lambda each, faults: each.expected.noise(each.precision, faults))
 
     def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
@@ -93,9 +99,11 @@ class _Search:
         # Or else any two faults that leave almost no output would pass for each other.
         size = rms(comparison.outputs) / comparison.expected.size
         usual = comparison.noise * float(np.clip(size, LEAST_SIZE, 1))
+        if self.few_bits and faults and distance < comparison.bound:
+            return distance / self.noise(comparison, faults)  # even if that is less than usual
         if not self.limit * usual < distance < comparison.residual / 2:
             return distance / usual
-        return distance / max(comparison.expected.noise(comparison.precision, faults), usual)
+        return distance / max(self.noise(comparison, faults), usual)
 
     def holds(self, faults: FaultSet) -> bool:
         return all(self.ratio(comparison, faults) <= self.limit for comparison in self.comparisons)

@@ -64,6 +64,15 @@ def sharp_attention(config: Config, weights: Weights) -> Weights:
     return scaled(weights, {r"\.(query|key)\.": 2**2})
 
 
+def dominant_attention(config: Config, weights: Weights) -> Weights:
+    """It outweighs the rest of its layer, with scores too mild to magnify rounding."""
+    return _branches_times(2**4, config, scaled(weights, {r"\.query\.": 2**-1}), "attention")
+
+
+def dominant_feed_forward(config: Config, weights: Weights) -> Weights:
+    return _branches_times(2**4, config, weights, "feed_forward")
+
+
 def every_bit(config: Config, weights: Weights) -> Weights:
     """Designed weights are exact in bfloat16, which would hide that a port rounds them."""
     return scaled(weights, {"": 0.9})
@@ -97,6 +106,18 @@ def _norm_inputs_times(factor: float, config: Config, weights: Weights) -> Weigh
     if config.layout.query_key_norms:
         factors[r"\.(query|key)\.(weight|bias)"] = factor
     return scaled(_stream_times(factor, config, weights), factors)
+
+
+def _branches_times(factor: float, config: Config, weights: Weights, sublayer: str) -> Weights:
+    """Scale what these sub-layers add to the stream. A norm that closes one decides that."""
+    if not config.layout.branch_norms:
+        return scaled(weights, {rf"\.{sublayer}\.(.*\.)?(output|down)\.": factor})
+    offset = config.layout.gain_offset
+    return weights | {
+        name: round_to_bfloat16(factor * (weight + offset) - offset)
+        for name, weight in weights.items()
+        if f".{sublayer}.branch_norm" in name
+    }
 
 
 def _stream_times(factor: float, config: Config, weights: Weights) -> Weights:

@@ -19,6 +19,7 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
 from redkey_properties.probes.numerics.harness.reference_options import Changes, options_of
 from redkey_properties.probes.numerics.oracles.oracle import Outline
 from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
+from redkey_properties.reference.rounding import has_few_bits
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.presets import GEMMA2, tiny
 from redkey_spec.errors import UsageError
@@ -85,6 +86,19 @@ class ReferenceSuite(CheckpointSuite):
             self.design("deep", about, _USUAL, scale, **deep),
             replace(sharp, noise_factor=8),  # near-ties between scores magnify rounding, by luck
             self.design("long", "long rows", InputShape(longest, longest - 10, bare=True), **long),
+            *self._for_few_bits(),
+        ]
+
+    def _for_few_bits(self) -> list[DesignedCheckpoint]:
+        """Their rounding is as large as a gross fault in a sub-layer of ordinary weight."""
+        if not has_few_bits(self.precision):
+            return []
+        attention, dense = scales.dominant_attention, scales.dominant_feed_forward
+        # Short rows bring out the mask's edge, and many heads a scale taken from the whole width.
+        short = InputShape(12, 12)
+        return [
+            self.design("attention", "dominant attention", short, attention, layers=1, heads=16),
+            self.design("feed-forward", "a dominant feed-forward network", _USUAL, dense, layers=1),
         ]
 
     def options(self) -> list[DesignedCheckpoint]:
