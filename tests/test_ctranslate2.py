@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import redkey
+from redkey.adapters.ctranslate2_folder import subject as adapter
 from redkey.targets import Loading, load
 
 pytestmark = pytest.mark.peer
@@ -104,7 +105,46 @@ def test_a_folder_conforms(convert, family, kind, length, claims):
 def test_a_smaller_format_conforms(convert, quantization, precision):
     subject = subject_of(convert("llama", quantization)[0], max_length=LENGTH)
     assert (subject.precision, subject.max_length) == (precision, LENGTH)
-    assert "causal.no_future" in passed(subject)
+    original = f"hf:{convert('llama', quantization)[0].parent}"
+    assert passed(subject, against=original) >= {"causal.no_future", "numerics.original"}
+
+
+@pytest.mark.parametrize("quantization", [None, "int8"])
+def test_a_folder_with_another_activation_fails_against_its_checkpoint(
+    convert, quantization, tmp_path
+):
+    folder, _ = convert("llama", quantization)
+    original = shutil.copytree(folder.parent, tmp_path / "original")
+    config = json.loads((original / "config.json").read_text())
+    (original / "config.json").write_text(json.dumps(config | {"hidden_act": "relu"}))
+    options = {"against": f"hf:{original}", "claims": "numerics", "profile": "quick"}
+    (result,) = redkey.check(str(folder), **options).results
+    assert result.verdict == "fail"
+    assert "silu" in " ".join(result.notes).lower()
+
+
+@pytest.mark.parametrize(
+    ("processor", "mkl", "warned"),
+    [
+        ("AuthenticAMD avx2", None, True),
+        ("AuthenticAMD avx2", "1", False),
+        ("AuthenticAMD avx2 avx512_vnni", None, False),
+        ("GenuineIntel avx2", None, False),
+        ("GenuineIntel avx2", "0", True),
+    ],
+)
+def test_a_processor_on_which_int8_overflows_is_warned_of(
+    convert, processor, mkl, warned, tmp_path, monkeypatch, recwarn
+):
+    folder, _ = convert("llama", "int8")
+    subject_of(folder)  # the library reads its variable once, and must do so before it is changed
+    (tmp_path / "cpuinfo").write_text(processor)
+    monkeypatch.setattr(adapter, "_PROCESSOR", tmp_path / "cpuinfo")
+    monkeypatch.delenv("CT2_USE_MKL", raising=False)
+    if mkl:
+        monkeypatch.setenv("CT2_USE_MKL", mkl)
+    subject_of(folder)
+    assert any("CT2_USE_MKL=1" in str(warning.message) for warning in recwarn) == warned
 
 
 def test_loading_prints_nothing(convert, capfd):
