@@ -7,6 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import redkey
+from redkey.survey.architectures import ports
 
 pytestmark = pytest.mark.peer
 
@@ -53,6 +54,14 @@ def test_an_honest_port_passes_every_claim_and_lists_only_options_that_matter():
         assert option in covered
     assert "attention_dropout" not in covered
     assert not uncovered
+
+
+@pytest.mark.parametrize("architecture", ["causal/xglm", "causal/qwen2_moe", "causal/mllama"])
+def test_an_unusual_architecture_is_its_own_port(architecture):
+    """One offsets its positions itself, one zeroes an unused window, and one also reads images."""
+    port, _ = ports(architecture)
+    results = redkey.check(port, claims="numerics", profile="quick").results
+    assert [result.verdict for result in results] == ["pass", "pass", "skipped"]
 
 
 def test_hidden_states_do_not_cover_the_options_of_the_head():

@@ -70,11 +70,13 @@ def ports(architecture: str) -> list[Port]:
 
     transformers = import_optional("transformers", "hf")
     head, model_type = architecture.split("/")
-    auto = getattr(transformers, _AUTOS[head])
+    class_name = classes_of(_AUTOS[head])[model_type]
 
     def load(folder: str, attention: str | None) -> Function:
+        # No auto class takes the checkpoint of a multimodal family's text model alone.
         with quietly():
-            model = auto.from_pretrained(folder, dtype="float32", attn_implementation=attention)
+            kind = getattr(transformers, class_name)
+            model = kind.from_pretrained(folder, dtype="float32", attn_implementation=attention)
         return from_transformers(model).forward
 
     def port(way: str, attention: str | None) -> Port:
@@ -87,7 +89,7 @@ def ports(architecture: str) -> list[Port]:
             # A family stands for its usual head. Another is a port of one configuration.
             if usual_head(default_config(model_type, causal=False)) != _AUTOS[head]:
                 config = shrunk(default_config(model_type, causal=head == "causal")).to_dict()
-                config["architectures"] = [classes_of(_AUTOS[head])[model_type]]
+                config["architectures"] = [class_name]
             return [port("default", None), port("eager", "eager")]
     except Exception as error:  # each architecture refuses in its own way
         raise Unreached(gist(error)) from None

@@ -96,7 +96,9 @@ def stated(config: Any, kinds: tuple[type, ...] = (int,)) -> Settings:
             return False
 
     for key in [key for key, value in settings.items() if type(value) in kinds]:
-        if defaults.get(key) is None and derived(key):
+        # A class may overwrite a setting with 0 while its switch is off.
+        zeroed = type(settings[key]) is int and settings[key] == 0 != defaults.get(key)
+        if (defaults.get(key) is None or zeroed) and derived(key):
             del settings[key]
     return settings
 

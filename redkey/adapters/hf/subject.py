@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -133,8 +134,8 @@ def _held_by(wrapper: Any) -> Any:
     inner = unwrapped(wrapper)
     if isinstance(inner, pretrained):
         return inner
-    signature = signature_of(inner)
-    if hasattr(inner, "modules") and signature and takes_any_keyword(signature):
+    takes = signature_of(inner)
+    if hasattr(inner, "modules") and takes and takes_any_keyword(takes):
         held = [module for module in inner.modules() if isinstance(module, pretrained)]
         if held and set(held) <= set(held[0].modules()):  # one model, and its own parts
             return held[0]
@@ -203,8 +204,14 @@ def _position_tables(model: Any) -> list[Any]:
 
 def _first_position(model: Any) -> int:
     """RoBERTa and its kin keep a row of the table for padding, and start after it."""
-    rows = (getattr(table, "padding_idx", None) for table in _position_tables(model))
+    tables = (table for table in _position_tables(model) if not _adds_its_offset(table))
+    rows = (getattr(table, "padding_idx", None) for table in tables)
     return next((row + 1 for row in rows if row is not None), 0)
+
+
+def _adds_its_offset(table: Any) -> bool:
+    """As XGLM's does. One that reads the ids counts from them, and takes position ids as given."""
+    return hasattr(table, "offset") and "input_ids" not in signature(table.forward).parameters
 
 
 def _max_length(config: Any, calls: Calls) -> int:

@@ -58,7 +58,7 @@ class _InOneType(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name in _LOOKUPS:
             return self.look_up(function, args, kwargs)
         if name in _IN_PLACE or (name[-1] == "_" and name[-2] != "_"):
-            self._own(args[0])
+            self._own(args[0] if args else kwargs.get("tensor"))  # torch.nn.init names it
         args = [self.cast(item) for item in args]
         if name in _TO_WHOLE or (name == "to" and args[-1] is torch.int64):
             # A bucket's edge is a logarithm that is whole, and float64 may fall just short of it.

@@ -125,7 +125,9 @@ def other_values(field: Field, model_class: Any, block: int) -> list[Any]:
         return [value / 8 if value >= 4 else value / 2, value * 2.0] if value else [0.5]
     if isinstance(value, int):
         # A limit beyond the end of a row must come within it.
-        return [2 * value, min(value // 2, 16) or 3] if value > 0 else [8 if value else 1]
+        if value > 0:
+            return [2 * value, min(value // 2, 16) or 3]
+        return [8 if value or "window" in field.key else 1]
     if isinstance(value, tuple):
         by_layer = not any(type(entry) is float for entry in value)  # and not a range
         return [value[::-1]] if by_layer and value[::-1] != value else []
