@@ -118,7 +118,7 @@ def test_each_ignored_option_is_named_by_its_key():
     [
         ("llama", rotary.scaling_factor["llama3"](8.0), "llama3 is 8; the checkpoint asks for 4"),
         ("llama", rotary.partial_rotation(0.5), "it turns 50% of each head's features"),
-        ("llama", norms.branch_factor(0.5), "output is multiplied by 0.5 before it joins"),
+        ("llama", norms.branch_factor(0.5), "adds 0.5 times what it should to the residual."),
         ("mistral", windows.no_window(), "The sliding window is ignored"),
         ("mistral", windows.edge(1), "window is one token too wide"),
         ("mistral", windows.size(20.0), "window is 20 tokens; the checkpoint asks for 7"),

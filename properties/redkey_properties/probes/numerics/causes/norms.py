@@ -193,7 +193,7 @@ def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
 
 
 @cause(
-    "a sub-layer's output is multiplied by {value:g} before it joins the residual{where}",
+    "a sub-layer adds {value:g} times what it should to the residual{where}",
     parts=SUBLAYERS,
     fit_range=FitRange([0.5], np.geomspace(1 / 16, 4, 7).tolist()),
 )
