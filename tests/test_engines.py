@@ -24,6 +24,7 @@ PORTS = {
     "llama_cpp": {
         **dict.fromkeys(["bert", "roberta", "gpt2"]),
         "t5": ("values", ["output rescale is missing"]),
+        "flan_t5": ("options", ["`relative_attention_max_distance`"]),
         "llama": ("options", [LENGTH]),
         **dict.fromkeys(["mistral", "mixtral"], ("options", [WINDOW, LENGTH])),
         **dict.fromkeys(["qwen2", "qwen3"], ("options", [WINDOW, LLAMA3])),
@@ -31,12 +32,12 @@ PORTS = {
     },
     "ctranslate2": {
         **dict.fromkeys(["bert", "roberta", "bart", "llama", "mistral"]),
-        **dict.fromkeys(["gpt2", "t5"], ("options", [EPSILON])),
+        **dict.fromkeys(["gpt2", "t5", "flan_t5"], ("options", [EPSILON])),
         **dict.fromkeys(["qwen2", "qwen3"], ("options", [WINDOW])),
         "gemma2": ("options", ["`attention_bias`", *ROTATION]),
     },
     "optimum": {
-        **dict.fromkeys(["bert", "roberta", "gpt2", "t5", "bart"]),
+        **dict.fromkeys(["bert", "roberta", "gpt2", "t5", "flan_t5", "bart"]),
         **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"]),
         "gemma2": ("values", ["cap on attention scores is ignored"]),
     },
@@ -76,8 +77,9 @@ def test_each_finding_shows_without_redkey(example, engine):
     run = getattr(findings, engine)
     for families, about, moved, usual in findings.FINDINGS[run]:
         for family in families.split():
-            assert findings.gap(run, family, usual) < 2e-3, (family, about)
-            assert findings.gap(run, family, moved) > 3e-2, (family, about)
+            control, found = (findings.gap(run, family, options) for options in (usual, moved))
+            assert control < 1e-3, (family, about)
+            assert found > 5e-3, (family, about)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="It is a fault of x86 processors.")

@@ -16,4 +16,4 @@ def load(folder):
 bert, roberta, gpt2 = map(port, ["bert", "roberta", "gpt2"])
 llama, mistral, qwen2, qwen3, gemma2 = map(port, ["llama", "mistral", "qwen2", "qwen3", "gemma2"])
 # A Translator puts the first token of a target in place itself.
-t5, bart = (port(family, fixed_start=True) for family in ["t5", "bart"])
+t5, flan_t5, bart = (port(family, fixed_start=True) for family in ["t5", "flan-t5", "bart"])

@@ -77,7 +77,7 @@ def llama3(length):
 WINDOW = {"sliding_window": 7}
 QWEN_WINDOW = WINDOW | {"use_sliding_window": True, "max_window_layers": 0}
 UNTIED = {"tie_word_embeddings": False}
-CAP = "attn_logit_softcapping"
+CAP, DISTANCE = "attn_logit_softcapping", "relative_attention_max_distance"
 GEMMA2_ROTATION = [
     Finding("gemma2", "rope_theta", {"rope_theta": 100.0}),
     Finding("gemma2", "linear scaling", scaling("linear")),
@@ -89,6 +89,7 @@ PATTERN = WINDOW | {"layer_types": ["full_attention", "sliding_attention"]}
 FINDINGS = {
     llama_cpp: [
         Finding("t5", "the tied head's rescale", {}, UNTIED),
+        Finding("t5", DISTANCE, UNTIED | {DISTANCE: 20}, UNTIED),
         Finding("mistral mixtral", "sliding_window", WINDOW),
         Finding("qwen2 qwen3", "sliding_window", QWEN_WINDOW),
         Finding("llama mistral mixtral", "llama3's original length", llama3(32), llama3(8192)),

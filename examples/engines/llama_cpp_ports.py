@@ -13,5 +13,6 @@ def load(folder):
     return redkey.from_gguf(to_gguf(folder))
 
 
-bert, roberta, gpt2, t5, gemma2 = map(port, ["bert", "roberta", "gpt2", "t5", "gemma2"])
+bert, roberta, gpt2, t5, flan_t5 = map(port, ["bert", "roberta", "gpt2", "t5", "flan-t5"])
+gemma2 = port("gemma2")
 llama, mistral, mixtral, qwen2, qwen3 = map(port, ["llama", "mistral", "mixtral", "qwen2", "qwen3"])

@@ -13,5 +13,6 @@ def load(folder):
     return redkey.from_onnx(to_onnx(folder))
 
 
-bert, roberta, gpt2, t5, bart = map(port, ["bert", "roberta", "gpt2", "t5", "bart"])
+bert, roberta, gpt2 = map(port, ["bert", "roberta", "gpt2"])
+t5, flan_t5, bart = map(port, ["t5", "flan-t5", "bart"])
 llama, mistral, qwen2, qwen3, gemma2 = map(port, ["llama", "mistral", "qwen2", "qwen3", "gemma2"])
