@@ -19,6 +19,7 @@ with frameworks.seeded(0):
     CHATS = [padded(rows) for rows in reference.chats(12)]
     PACKED = list(reference.packed_chats(40))
     PAIRS = list(reference.pair_batches(6))
+    UNPADDED = [{"input_ids": a, "labels": b} for rows in reference.chats(4) for a, b in rows]
     WINDOWS = list(reference.windows(10, start=[CLS]))
 ROWS = [
     {key: row[key][0].tolist() for key in ("input_ids", "labels", "position_ids")} for row in PACKED
@@ -145,6 +146,35 @@ def test_rows_without_labels_need_a_mask_or_a_collator():
         redkey.check(redkey.Batches({"input_ids": batch["input_ids"]} for batch in CHATS))
 
 
+def test_ragged_rows_need_no_attention_mask():
+    rows = [
+        {"input_ids": r["input_ids"], "completion_mask": np.array(r["labels"]) >= 0}
+        for r in UNPADDED
+    ]
+    assert results(redkey.Batches(rows, **FACTS))["chat.replies"].verdict == "pass"
+
+
+@pytest.mark.parametrize("change", [lambda labels: labels[:-1], lambda labels: [*labels, EOS]])
+def test_a_row_with_another_number_of_labels_is_named(change):
+    rows = [*UNPADDED[:40], UNPADDED[40] | {"labels": change(UNPADDED[40]["labels"])}, *UNPADDED]
+    found = results(redkey.Batches(rows, **FACTS))
+    assert [claim for claim in found if found[claim].verdict.broken] == ["clm.output"]
+    assert "labels in row 41" in found["clm.output"].message
+
+
+def test_a_full_stop_is_not_taken_for_eos():
+    def sentence():
+        return [*RNG.integers(10, 500, RNG.integers(3, 20)).tolist(), 9]
+
+    rows = [{"input_ids": [*sentence(), EOS], "labels": sentence()} for _ in range(100)]
+    assert failures(rows) == ["seq2seq.eos"]
+    assert failures([row | {"labels": [*row["labels"], EOS]} for row in rows]) == []
+
+
+def test_a_passing_run_shows_its_guesses():
+    assert "loss must not shift" in " ".join(str(redkey.check(redkey.Batches(WINDOWS))).split())
+
+
 @pytest.fixture(scope="module")
 def clean():
     verdicts, _ = found = essence(redkey.Batches(ROWS, **FACTS))
@@ -221,6 +251,7 @@ def test_each_split_is_a_subject(tmp_path, datasets):
     [
         ({"input_ids": "text", "labels": "text"}, "row 1: .*list of numbers"),
         ({"input_ids": [1, None], "labels": [1, 2]}, "row 1: .*whole numbers"),
+        ({"input_ids": [1, 2], "labels": None}, "row 1: the labels .* not None"),
         ({"text": "not tokenised"}, "Tokenise"),
     ],
 )

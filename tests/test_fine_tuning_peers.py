@@ -1,5 +1,7 @@
 """The loaders of TRL and the collators of transformers, as they are and sabotaged."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -44,6 +46,11 @@ LOADERS = {
     "plain": ("chats", {}, "everything"),
     "packed": ("chats", {"packing": True}, "everything"),
     "wrapped": ("chats", {"packing": True, "packing_strategy": "wrapped"}, "everything"),
+    "split": (
+        "chats",
+        {"packing": True, "packing_strategy": "bfd_split", "max_length": 96},
+        "everything",
+    ),
     "padding-free": ("chats", {"padding_free": True, "max_length": None}, "everything"),
     "completion-only": ("completions", {}, "last_reply"),
     "assistant-only": ("chats", {"assistant_only_loss": True}, "pass"),
@@ -131,6 +138,39 @@ def test_a_tokenizer_is_found_by_name_and_a_row_is_shown(loader):
     report = redkey.check(redkey.Batches(loader("assistant-only"), tokenizer=SMOL))
     assert report.ok
     assert "assistant\\n⟦" in str(report)
+
+
+def chat_rows(tokenizer, template, scored="assistant"):
+    """With the tokenizer that has this template. Only each last turn of one role is scored."""
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template, rows = template, []
+    for turns in conversations(40):
+        text = tokenizer.apply_chat_template(turns[:2], tokenize=False)
+        start = text.rindex(turns[scored == "assistant"]["content"])
+        end = text.index("<|im_end|>", start) + len("<|im_end|>")
+        encoded = tokenizer(text, return_offsets_mapping=True)
+        mask = [start <= first < end for first, _ in encoded["offset_mapping"]]
+        rows.append({"input_ids": encoded["input_ids"], "assistant_masks": mask})
+    return rows, tokenizer
+
+
+def test_two_newlines_may_be_one_token_only_at_the_end_of_a_prompt(tokenizer):
+    template = MARKED.replace("role + '\\n'", "role + '\\n\\n'").replace("ant\\n", "ant\\n\\n")
+    assert template.count("\\n\\n") == 2
+    rows, tokenizer = chat_rows(tokenizer, template)
+    assert results(rows, tokenizer=tokenizer)["chat.replies"].verdict == "pass"
+
+
+def test_chats_whose_replies_are_not_found_are_not_ok(tokenizer):
+    rows, _ = chat_rows(tokenizer, MARKED.replace("+ turn.role +", "+ 'human' +"), scored="user")
+    assert failures(rows, tokenizer=tokenizer) == ["chat.replies"]
+    unreadable = MARKED.replace(
+        "{% generation %}{{ turn.content + '<|im_end|>' }}", "{% generation %}{{ turn.content }}"
+    )
+    rows, other = chat_rows(tokenizer, MARKED, scored="user")
+    other.chat_template = unreadable
+    assert "Declare `reply=`" in results(rows, tokenizer=other)["chat.replies"].message
+    assert failures(rows, tokenizer=other) == ["chat.replies"]
 
 
 @pytest.fixture

@@ -42,7 +42,10 @@ def _rows(batches: Iterable[Any], names: dict[str, str]) -> Iterator[Columns]:
             number += 1
             try:
                 pairs = zip(names, cells, strict=True)
-                yield columns({part: _numbers(part, cell) for part, cell in pairs if cell.is_valid})
+                given = (
+                    (p, cell) for p, cell in pairs if cell.is_valid or p in ("inputs", "labels")
+                )
+                yield columns({part: _numbers(part, cell) for part, cell in given})
             except ValueError as error:
                 raise ValueError(f"row {number}: {error}") from None
 

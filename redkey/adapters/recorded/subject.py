@@ -74,7 +74,7 @@ def _shards(folder: Path) -> list[Path]:
     if (folder / _STATE).is_file():
         entries = _listed(folder / _STATE, "_data_files")
         return [folder / str(e.get("filename") if isinstance(e, dict) else e) for e in entries]
-    return sorted(folder.glob("*.parquet"))
+    return sorted(folder.glob("*.parquet")) or sorted(folder.glob("data/*.parquet"))  # as on a hub
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ class Conversations:
 
     @cached_property
     def opened(self) -> Mask:
-        return ends_of(self.opening, self.text)
+        length_so_far = np.arange(len(self.text)) - latest(self.firsts) + 1
+        return ends_of(self.opening, self.text) & (length_so_far >= len(self.opening))
 
     @cached_property
     def closed(self) -> Mask:

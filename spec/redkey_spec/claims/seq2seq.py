@@ -24,11 +24,19 @@ def output(sources: Ids, labels: Ids, vocab_size: int | None) -> bool:
     "seq2seq.padding", source="transformers' DataCollatorForSeq2Seq", rests_on=["seq2seq.output"]
 )
 def padding(labels: Ids, pad_id: int, eos_id: int | None) -> Mask:
-    """A target's padding is not scored."""
+    """A target's padding is not scored, and the attention mask hides only the source's.
+
+    See also `hides_only_padding`.
+    """
     pads = labels == pad_id
     if pad_id == eos_id:  # the first of them ends the target
         pads &= ahead(labels, -1, labels.shape[1]) == eos_id
     return np.asarray(~pads)
+
+
+def hides_only_padding(sources: Ids, hidden: Mask, pad_id: int | None) -> Mask:
+    """If the pad is not known, it is at least one and the same token."""
+    return np.asarray(~hidden | (sources == (sources[hidden][0] if pad_id is None else pad_id)))
 
 
 @claim("seq2seq.eos", source="T5's released code", rests_on=["seq2seq.padding"])

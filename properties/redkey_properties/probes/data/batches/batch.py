@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
 from redkey_properties.probes.data.batches.facts import Facts
 from redkey_properties.probes.data.batches.records import ABSENT, Record, real_tokens
+from redkey_properties.probes.data.returned import malformed
 from redkey_spec.evidence import Passage
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED
@@ -98,6 +100,12 @@ class Batch:
         if not self.facts.shifts:
             return self.record.scored
         return after(self.record.labels == ahead(self.record.inputs, 1, self.text.shape[1]))
+
+    def reject_lengths(self) -> NoReturn:
+        inputs, labels = self.record.lengths
+        row = int((inputs != labels).argmax())
+        found = f"There are {inputs[row]} inputs and {labels[row]} labels in {self.place(row)}."
+        malformed(f"{found} Each input needs a label, if only one that means unscored.")
 
     def place(self, row: int) -> str:
         return f"row {self.rows_before + row + 1:,} (counted from 1 over all batches)"

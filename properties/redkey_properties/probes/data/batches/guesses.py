@@ -3,7 +3,7 @@
 import numpy as np
 
 from redkey_properties.probes.data.batches.records import ABSENT, Record, real_tokens
-from redkey_spec.inputs import Ids
+from redkey_spec.inputs import Ids, Mask
 from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
@@ -26,15 +26,21 @@ def targets(head: list[Record]) -> list[Ids]:
     return [row for row in rows if len(row)]
 
 
+def _telling(record: Record) -> Mask:
+    """The scored labels but for runs of one, which are padding that was scored."""
+    labels, width = record.labels, record.labels.shape[1]
+    return (
+        record.scored & (labels != ahead(labels, 1, width)) & (labels != ahead(labels, -1, width))
+    )
+
+
 def agreement(head: list[Record], steps: int) -> float:
     """The share of the scored labels that are the input so many steps ahead."""
-    hits = sum(
-        (
-            record.scored & (record.labels == ahead(record.inputs, steps, record.labels.shape[1]))
-        ).sum()
-        for record in head
-    )
-    return float(hits / max(sum(record.scored.sum() for record in head), 1))
+    hits = told = 0
+    for record in head:
+        inputs, telling = ahead(record.inputs, steps, record.labels.shape[1]), _telling(record)
+        hits, told = hits + (telling & (record.labels == inputs)).sum(), told + telling.sum()
+    return float(hits / max(told, 1))
 
 
 def shifts(head: list[Record]) -> bool:
@@ -45,8 +51,7 @@ def mask_id(head: list[Record], changed_only: bool = False) -> int | None:
     """The usual input where the label differs from it; else the usual scored input."""
     changed, scored = [], []
     for record in head:
-        # A run of one label is padding that was scored.
-        at = record.scored & (record.labels != np.roll(record.labels, 1, axis=1))
+        at = _telling(record) & (True if record.keep is None else record.keep)
         scored.append(record.inputs[at])
         changed.append(record.inputs[at & (record.inputs != record.labels)])
     guess = usual(changed, 0.4)
@@ -89,7 +94,18 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
     last = usual([row[-1:] for row in rows])
     padded = sum(len(row) > 1 and row[-1] == row[-2] == pad for row in rows) > _RARE * len(rows)
     unpadded = usual([row[row != pad][-1:] for row in rows])
-    return pad, unpadded if unpadded is not None and (padded or last is None) else last
+    end = unpadded if unpadded is not None and (padded or last is None) else last
+    # Targets without EOS may all end in a full stop. The sources have that too, before their EOS.
+    sources = [
+        row[real]
+        for record in head
+        for row, real in zip(
+            record.inputs, real_tokens(record.inputs, record.keep, pad), strict=True
+        )
+    ]
+    of_sources = usual([row[-1:] for row in sources])
+    is_a_word = end != pad and np.mean([end in row for row in sources] or [0]) > 1 / 2
+    return pad, of_sources if is_a_word and of_sources is not None else end
 
 
 def boundaries(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:

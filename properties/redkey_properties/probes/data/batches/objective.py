@@ -6,6 +6,7 @@ from redkey_properties.probes.data.batches import guesses
 from redkey_properties.probes.data.batches.guesses import NEARLY_ALWAYS, usual
 from redkey_properties.probes.data.batches.records import Record, real_tokens
 from redkey_spec.subjects.batches import Batches
+from redkey_spec.subjects.data import UNSCORED
 
 _RELATED = 0.5  # of the labels are inputs, at one shift: far more than two texts share by chance
 _COPIED = 0.98  # more than even a corrected text shares with its source
@@ -22,7 +23,7 @@ def objective_of(subject: Batches, head: list[Record]) -> str | None:
     steps = max(agreement, key=agreement.__getitem__)
     decoded = any(record.decoder_inputs is not None for record in head)
     aligned = all(record.aligned for record in head)
-    if not decoded and not aligned and agreement[steps] > _COPIED:
+    if not decoded and not aligned and (agreement[steps] > _COPIED or _end_the_inputs(head)):
         return "clm"
     if decoded or not aligned or (agreement[steps] < _RELATED and _own_lengths(head, pad_id)):
         ends = guesses.target_ends(head, pad_id)[1] is not None or subject.eos_id is not None
@@ -56,6 +57,19 @@ def _own_lengths(head: list[Record], pad_id: int | None) -> bool:
         ]
     )
     return bool(opening.mean() > NEARLY_ALWAYS and (apart > 1).mean() > 1 - NEARLY_ALWAYS)
+
+
+def _end_the_inputs(head: list[Record]) -> bool:
+    """Whether each row's labels are its last inputs: a reply's, without any for its prompt."""
+    rows = (
+        (inputs[real], labels[labels != UNSCORED])
+        for r in head
+        for inputs, labels, real in zip(
+            r.inputs, r.labels, real_tokens(r.inputs, r.keep, None), strict=True
+        )
+    )
+    ends = [np.array_equal(inputs[-len(labels) :], labels) for inputs, labels in rows]
+    return bool(np.mean(ends) > NEARLY_ALWAYS)
 
 
 def _has_sentinels(head: list[Record]) -> bool:

@@ -34,10 +34,11 @@ class Record(NamedTuple):
     decoder_inputs: Ids | None
     positions: Ids | None
     edges: dict[str, Mask]  # by column: where it says that documents begin
+    lengths: Ids  # [2,B]: of each row's inputs and labels, as they were given
 
     @property
     def aligned(self) -> bool:
-        return self.inputs.shape == self.labels.shape
+        return bool((self.lengths[0] == self.lengths[1]).all())
 
     @property
     def scored(self) -> Mask:
@@ -55,11 +56,14 @@ def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
 
 
 def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
+    widths: dict[str, Ids] = {}  # by part: the length of each row
+
     def ids(part: str, filler: int, ignore: int | None = None, limit: int | None = None) -> Ids:
         values, present = _rectangle(found[part])
         name = part.replace("_", " ")
         values = whole_numbers(values, name, 2)
         require_ids(values, name, limit, ignore)
+        widths[part] = np.broadcast_to(present, values.shape).sum(axis=1)
         ours = values if ignore is None else with_unscored(values, ignore)
         return np.where(present, ours, filler)
 
@@ -69,7 +73,8 @@ def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
     if "labels" in found:
         labels, masks = ids("labels", UNSCORED, ignore_label), SCORING_MASKS[:1]
     else:
-        labels, masks = np.where(True if keep is None else keep, inputs, UNSCORED), SCORING_MASKS
+        real = inputs != ABSENT if keep is None else keep
+        labels, masks = np.where(real, inputs, UNSCORED), SCORING_MASKS
     if not seq2seq.output(inputs.clip(0), labels, vocab_size):  # every objective asks this much
         reject({"inputs": inputs.clip(0)}, {"labels": labels}, vocab_size, UNSCORED)
     if "masked_lm_positions" in found:
@@ -87,9 +92,10 @@ def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
     starts = {} if positions is None else {"position_ids": edges.from_positions(positions)}
     if attention is not None and attention.max(initial=0) > 1:  # it numbers the documents
         starts["attention_mask"] = edges.from_numbers(attention)
-    return Record(
-        inputs, labels, keep, decoder_inputs, positions, starts | _edges(found, inputs, keep)
-    )
+    starts |= _edges(found, inputs, keep)
+    listed = "labels" in found and "masked_lm_positions" not in found
+    lengths = np.array([widths["inputs"], widths["labels" if listed else "inputs"]])
+    return Record(inputs, labels, keep, decoder_inputs, positions, starts, lengths)
 
 
 def _scattered(found: Columns, positions: Ids, listed: Ids, shape: tuple[int, ...]) -> Ids:

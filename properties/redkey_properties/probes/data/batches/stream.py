@@ -20,6 +20,7 @@ from redkey_properties.probes.data.batches.tallies.packing import PackingTally
 from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally
 from redkey_properties.probes.data.batches.tallies.two_sided import PairsTally, SpanTally
 from redkey_properties.probes.data.batches.tokenizer import Tokenizer
+from redkey_spec.claims import stream
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.batches import OBJECTIVES, Batches
 
@@ -48,8 +49,8 @@ class _Outcome:
 
 def _drawn(context: ProbeContext[Batches]) -> Iterator[Any]:
     try:
-        stream = context.call("start")
-        while drawn := context.call("draw", stream):
+        batches = context.call("start")
+        while drawn := context.call("draw", batches):
             yield drawn[0]
     except Stop as stop:
         if isinstance(stop.__context__, UsageError):  # a damaged file is no verdict
@@ -92,7 +93,11 @@ def _read_all(context: ProbeContext[Batches]) -> _Outcome:
     facts = facts_of(subject, tokenizer, head)
     if stop and not facts.objective:  # some claim must carry the failure
         facts = replace(facts, objective=OBJECTIVES[0])
-    first = [Batch(record, facts) for record in head if record.aligned or facts.objective != "clm"]
+    first = [
+        Batch(record, facts)
+        for record in head
+        if record.aligned or facts.objective not in ("clm", "mlm")
+    ]
     tallies = [kind(facts, first) for kind in _TALLIES[facts.objective]]
     try:
         for record in chain(head, records):
@@ -120,9 +125,10 @@ def decide(context: ProbeContext[Batches]) -> Finding:
     guessed = ", ".join(f"{name}={value}" for name, value in facts.guessed.items())
     if guessed and finding.verdict.broken:
         return finding.plus(note=f"Inferred: {guessed}. If one is wrong, declare it.")
-    return (
-        finding.adding(f"Inferred: {guessed}.") if guessed and claim is first.CLAIMS[0] else finding
-    )
+    if guessed and claim in (first.CLAIMS[0], stream.scored):  # a passing run shows the latter
+        duty = " So the loss must not shift the labels." * bool(facts.guessed.get("shifts"))
+        return finding.adding(f"Inferred: {guessed}.{duty}")
+    return finding
 
 
 for _kind in {kind for kinds in _TALLIES.values() for kind in kinds}:

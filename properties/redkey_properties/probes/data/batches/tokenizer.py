@@ -54,8 +54,22 @@ class Tokenizer:
         """Many have one that they never add."""
         if (bos := self.special("bos")) is None:
             return None
-        ids = self._rendered(_QUESTIONS[0]) if of_chats else self.inner.encode(_QUESTIONS[0])
-        return bos if ids[:1] == [bos] else None
+        ids = self._exchange if of_chats else self.inner.encode(_QUESTIONS[0])
+        return bos if ids[:1] == [bos] and bos not in ids[1:] else None  # or it opens each turn
+
+    @cached_property
+    def chat_tokens(self) -> list[int]:
+        """The added tokens of the chat template that no plain text has."""
+        added = set(getattr(self.inner, "added_tokens_decoder", ())) & set(self._exchange)
+        marks = added - {self.special("eos"), self.start_token(of_chats=True)}
+        return [token for token in marks if self.decode([token]).strip()]
+
+    @cached_property
+    def _exchange(self) -> list[int]:
+        try:
+            return self._rendered(_QUESTIONS[0], _ANSWERS[0]) if self.has_template else []
+        except Exception:  # a template may raise whatever it likes
+            return []
 
     @property
     def has_template(self) -> bool:
@@ -76,7 +90,11 @@ class Tokenizer:
         except Exception:  # a template may raise whatever it likes
             return None
         begins = len(_common_start(whole, other_answer))
-        opening = whole[len(_common_start(asked, whole)) : len(_common_start(prompted, whole))]
+        # The prompt's last newlines may be one token, and two before a word.
+        prompt, prompt_ends = self.decode(prompted), len(_common_start(prompted, whole))
+        while prompt_ends < begins and prompt.startswith(self.decode(whole[: prompt_ends + 1])):
+            prompt_ends += 1
+        opening = whole[len(_common_start(asked, whole)) : prompt_ends]
         # Without a prompt for the reply, it opens with whatever closes the question.
         opening = opening or whole[len(whole) - len(_common_end(whole, other_question)) : begins]
         closing = _common_start(_common_end(whole, other_answer), _common_end(*longer))

@@ -1,6 +1,7 @@
 """Fine-tuning on conversations, in padded rows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -166,6 +167,45 @@ def opening_mask_reaches_the_prompt() -> Batches:
 def newline_mask_reaches_the_prompt() -> Batches:
     """The newline is scored, and the start of the next turn."""
     return _scoring(lambda _, replies: replies | np.roll(replies, 1) | np.roll(replies, 2))
+
+
+@fault("chat.replies")
+def some_replies_never_end() -> Batches:
+    """One of several data sets was formatted without the end of turn."""
+    return subject(map(padded, changed(lambda ids, labels: (ids[:-2], labels[:-2]), share=0.2)))
+
+
+def _windows(rows: Iterable[list[Chat]]) -> Batches:
+    ids, labels = (np.concatenate(side) for side in zip(*chain(*rows), strict=True))
+    starts = generator().permutation(range(0, len(ids), 64))
+    return subject({"input_ids": ids[at:][:64], "labels": labels[at:][:64]} for at in starts)
+
+
+def _only_the_last(ids: Ids, labels: Ids) -> Chat:
+    return ids, np.where(_last_turn(ids), labels, UNSCORED)
+
+
+@honest
+def last_replies_in_windows() -> Batches:
+    """Prompts and completions are joined, cut anywhere and shuffled."""
+    return _windows(changed(_only_the_last))
+
+
+@fault("chat.replies")
+def last_replies_in_windows_begin_late() -> Batches:
+    """Where the conversations end is not known, but a reply is still scored whole."""
+
+    def late(ids: Ids, labels: Ids) -> Chat:
+        return _only_the_last(ids, np.where(np.roll(labels, 1) == UNSCORED, UNSCORED, labels))
+
+    return _windows(changed(late))
+
+
+@fault("clm.output")
+def labels_of_the_reply_alone() -> Batches:
+    """The prompt has none, so they could be taken for a target of their own."""
+    rows = (_only_the_last(ids[:-1], labels[:-1]) for ids, labels in chain(*chats(_BATCHES)))
+    return Batches((ids, labels[labels != UNSCORED]) for ids, labels in rows)
 
 
 @fault("clm.eos")

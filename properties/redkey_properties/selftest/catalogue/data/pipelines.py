@@ -194,6 +194,23 @@ def pair_padding_scored() -> Batches:
     return Batches(b | {"labels": b["labels"].clip(PAD)} for b in pair_batches(10))
 
 
+@fault("seq2seq.padding")
+def pair_padding_scored_at_one_width() -> Batches:
+    """Both sides are padded to the length limit, so most labels are the input."""
+
+    def widened(ids: Ids) -> Ids:
+        return np.pad(ids, ((0, 0), (0, 256 - ids.shape[1])))
+
+    sides = ((b["input_ids"], b["labels"].clip(PAD)) for b in pair_batches(5))
+    return Batches((widened(sources), widened(labels)) for sources, labels in sides)
+
+
+@fault("seq2seq.padding")
+def pair_source_mask_inverted() -> Batches:
+    """It is true for padding, as torch's key_padding_mask is."""
+    return Batches(b | {"attention_mask": ~b["attention_mask"]} for b in pair_batches(10))
+
+
 @fault("seq2seq.eos")
 def pair_eos_taken_for_padding() -> Batches:
     """EOS is the pad too, and the labels are ignored by their id."""

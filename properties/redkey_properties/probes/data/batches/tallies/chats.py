@@ -1,5 +1,6 @@
 """Conversations: which convention their labels follow, and where they leave it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from redkey_properties.engine.findings import (
     Finding,
+    errored,
     failed,
     inconclusive,
     passed,
@@ -16,7 +18,7 @@ from redkey_properties.engine.findings import (
 from redkey_properties.probes.data.batches.batch import Batch
 from redkey_properties.probes.data.batches.facts import Facts
 from redkey_properties.probes.data.batches.guesses import usual
-from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally
+from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally, failure
 from redkey_properties.probes.data.returned import excerpt
 from redkey_spec.claim import Claim
 from redkey_spec.claims import chat
@@ -24,6 +26,7 @@ from redkey_spec.claims.chat import Convention, Conversations, ends_of, latest
 from redkey_spec.inputs import Ids, Mask
 
 _AROUND = 16  # tokens that are shown on each side of a wrong one
+_RARE = 0.02  # of the replies may lack their end for a reason that the rows do not show
 _TAIL = 2  # tokens after a conversation's last reply: a newline, and an EOS
 
 
@@ -49,6 +52,11 @@ class Chats:
         return np.repeat(values, np.diff(self.starts, append=len(self.scored)))
 
 
+def _place_in_reply(texts: Conversations) -> Ids:
+    """From 1, and 0 outside the replies."""
+    return np.arange(len(texts.text)) - latest(~texts.in_reply)
+
+
 @dataclass
 class Fit:
     """Of one convention."""
@@ -65,11 +73,17 @@ class ChatTally(Tally):
         super().__init__(facts, head)
         self.reply = facts.reply or (facts.tokenizer and facts.tokenizer.reply)
         self.conversations = self.replies = self.closed = self.unscored = 0
+        self.unended = 0  # replies without an end of turn, though they were not cut short
+        self.first_unended: Finding | None = None
+        self.has_chat_tokens = False
         self.several_replies = False  # whether a conversation with labels had more than one
         first = [chats for batch in head if (chats := self._chats(batch))]
         texts = [each.conversations for each in first]
         self.first_token = usual([each.text[each.firsts] for each in texts], least=1)
         self.longest = max((int(c.sums(c.scored | True).max()) for c in first), default=0)
+        self.longest_reply = max((int(_place_in_reply(each).max()) for each in texts), default=0)
+        # Windows that were cut from joined conversations do not show where one ends.
+        self.joined = self.first_token is None and not any(batch.edges.any() for batch in head)
         opening = self.reply[0] if self.reply else []
         newlines = dict.fromkeys([None, self._newline(texts)])
         options = product((False, True), range(len(opening) + 1), newlines)
@@ -109,13 +123,15 @@ class ChatTally(Tally):
         return merged
 
     def inspect(self, batch: Batch) -> None:
+        self.unscored += int((batch.real & ~batch.predicted & ~batch.firsts).sum())
+        if tokenizer := self.facts.tokenizer:
+            self.has_chat_tokens |= bool(np.isin(batch.text, tokenizer.chat_tokens).any())
         if not (chats := self._chats(batch)):
             return
         texts = chats.conversations
         self.conversations += len(chats.starts)
         self.replies += int(texts.opened.sum())
         self.closed += int((texts.in_reply & texts.closed).sum())
-        self.unscored += int((~chats.scored & ~texts.firsts).sum())
         labelled = chats.sums(chats.scored & ~texts.firsts) > 0
         self.several_replies |= bool((labelled & (chats.sums(texts.opened) > 1)).any())
 
@@ -127,16 +143,32 @@ class ChatTally(Tally):
         cut_short = ~finished | (to_end[chats.starts] >= self.longest)
         lost_its_last = chats.spread(cut_short & ~labelled)
         unfinished_opening = (to_end < len(texts.opening)) & ~texts.in_reply
+        self._inspect_ends(batch, chats, to_end == 1)
+        turns = np.cumsum(texts.firsts | (texts.before_reply == len(texts.opening)))
+        unscored_turn = np.bincount(turns, chats.scored & ~texts.firsts)[turns] == 0
         for convention, fit in self.fits.items():
-            wrong = ~(chat.replies(texts, chats.scored, convention) | free)
+            told = convention._replace(last_reply=False) if self.joined else convention
+            wrong = ~(chat.replies(texts, chats.scored, told) | free)
             if convention.last_reply:
-                wrong &= ~lost_its_last
+                wrong &= ~(unscored_turn if self.joined else lost_its_last)
             if convention.opening > 1:
                 wrong &= ~unfinished_opening
             if tokens := int(np.count_nonzero(wrong)):
                 fit.tokens += tokens
                 fit.conversations += int(np.logical_or.reduceat(wrong, chats.starts).sum())
                 fit.first = fit.first or self._failure(batch, chats, wrong)
+
+    def _inspect_ends(self, batch: Batch, chats: Chats, lasts: Mask) -> None:
+        """A limit on a conversation, a reply or a row may have cut one short."""
+        texts, real = chats.conversations, batch.real
+        lengths = np.arange(len(lasts)) - latest(texts.firsts) + 1
+        fills_its_row = (np.nonzero(real)[1] == real.shape[1] - 1)[chats.slots]
+        cut = (lengths >= self.longest) | (_place_in_reply(texts) >= self.longest_reply - 1)
+        unended = lasts & texts.in_reply & ~texts.closed & ~(cut | fills_its_row)
+        self.unended += int(unended.sum())
+        if unended.any() and not self.first_unended:
+            holds = ~np.isin(np.arange(real.sum()), chats.slots[unended])
+            self.first_unended = failure(batch, holds, "a reply ends without its end of turn")
 
     def _before_any_turn(self, chats: Chats) -> Mask:
         """A row that was cut from a longer text may begin within a reply, or within its opening."""
@@ -178,10 +210,12 @@ class ChatTally(Tally):
         return "The tokenizer has no chat template. If these are chats, declare `reply=`."
 
     def finding(self, claim: Claim) -> Finding:
+        if not self.reply and self.has_chat_tokens and self.unscored:
+            return errored(f"The rows are chats with a mask. {self.untried(claim)}")
         if not self.reply:
             return skipped(self.untried(claim))
         if not self.replies:
-            return self._without_replies(list(self.reply[0]))
+            return self._without_replies(self.reply[0])
         fits = {c: fit for c, fit in self.fits.items() if self.several_replies or not c.last_reply}
         if fits[everything := Convention(everything=True)].conversations > self.conversations / 2:
             del fits[everything]  # or it would be the nearest to any mask that scores too much
@@ -192,21 +226,38 @@ class ChatTally(Tally):
             return fit.first.plus(note=note)
         if self.replies >= FEWEST_ROWS and self.closed < self.replies / 2:
             return failed(
-                f"Only {self.closed:,} of {self.replies:,} replies have their end of turn "
-                f"{list(self.reply[1])}. It is missing or not scored, or the rows are cut short."
+                f"Only {self.closed:,} of {self.replies:,} replies have their end of turn, "
+                f"{self._shown(self.reply[1])}. It is missing or not scored, or they are cut short."
+            )
+        if self.first_unended and self.unended > max(_RARE * self.replies, 2):
+            note = f"{self.unended:,} of {self.replies:,} do, and are too short to have been cut."
+            return self.first_unended.plus(note=note)
+        if convention.last_reply and self.joined:
+            return inconclusive(
+                "Each reply is scored whole or not at all. The rows don't show where a "
+                "conversation ends, and so whether the scored replies are the last ones."
             )
         held = f"Held on {self.replies:,} replies in {count}."
+        if self.closed < self.replies:
+            held += f" {self.replies - self.closed:,} of them stop before their end of turn."
         departures = zip(chat.replies.variants, convention, Convention(), strict=True)
         names = [name for name, value, plain in departures if value != plain]
         others = "".join(f" {chat.replies.variants[name]}" for name in names[1:])
         return variant(names[0], held + others) if names else passed(held)
 
-    def _without_replies(self, opening: list[int]) -> Finding:
+    def _shown(self, ids: Sequence[int]) -> str:
         tokenizer = self.facts.tokenizer
-        shown = repr(tokenizer.decode(opening)) if tokenizer else opening
-        missing = f"No row holds a reply's opening, {shown}."
+        return repr(tokenizer.decode(list(ids)) if tokenizer else list(ids))
+
+    def _without_replies(self, opening: Sequence[int]) -> Finding:
+        missing = f"No row holds a reply's opening, {self._shown(opening)}."
         if self.facts.reply:
             return failed(missing, notes=["Its ids may differ in context: take them from a row."])
+        if self.has_chat_tokens:
+            note = (
+                "Yet they hold the template's tokens. If their roles are others, declare `reply=`."
+            )
+            return failed(missing, notes=[note])
         if not self.unscored:
             return skipped(f"{missing} All is scored, as in plain text.")
         return inconclusive(f"{missing} If the rows use another template, declare `reply=`.")

@@ -15,7 +15,6 @@ from redkey_properties.probes.data.mlm_selection import (
     selection_rate,
 )
 from redkey_properties.probes.data.repeats import Repeats
-from redkey_properties.probes.data.returned import differ_in_shape
 from redkey_spec.claim import Claim
 from redkey_spec.claims import mlm
 from redkey_spec.subjects.data import UNSCORED
@@ -43,8 +42,8 @@ class MaskedTally(Tally):
     def inspect(self, batch: Batch) -> None:
         record = batch.record
         inputs, labels, ids = record.inputs, record.labels, record.inputs.clip(0)  # none ABSENT
-        if not mlm.output(ids, ids, labels, self.facts.vocab_size, UNSCORED):
-            differ_in_shape(inputs=inputs, labels=labels)
+        if not (record.aligned and mlm.output(ids, ids, labels, self.facts.vocab_size, UNSCORED)):
+            batch.reject_lengths()
         mask_id, selected, originals = self.facts.mask_id, record.scored, record.originals
         self.tried.add(mlm.output)
         real = batch.real

@@ -9,7 +9,6 @@ from redkey_properties.probes.data.batches.batch import Batch, after
 from redkey_properties.probes.data.batches.facts import Facts
 from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally, failure
 from redkey_properties.probes.data.clm import MOSTLY, shift_found
-from redkey_properties.probes.data.returned import differ_in_shape
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
 from redkey_spec.inputs import Ids
@@ -36,8 +35,9 @@ class NextTokenTally(Tally):
         facts, record, shifts = self.facts, batch.record, self.shifts
         inputs, labels, scored = record.inputs, record.labels, record.scored
         width = inputs.shape[1]
-        if not clm.output(inputs.clip(0), labels, facts.vocab_size, UNSCORED):  # none ABSENT
-            differ_in_shape(inputs=inputs, labels=labels)
+        ids = inputs.clip(0)  # none ABSENT
+        if not (record.aligned and clm.output(ids, labels, facts.vocab_size, UNSCORED)):
+            batch.reject_lengths()
         self.tried.add(clm.output)
         real, text = batch.real, np.where(batch.real, inputs, UNSCORED)
         self.scored += int((scored & real).sum())

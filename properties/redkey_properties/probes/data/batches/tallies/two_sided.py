@@ -7,9 +7,9 @@ import numpy as np
 from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.probes.data.batches.batch import Batch
 from redkey_properties.probes.data.batches.facts import Facts
-from redkey_properties.probes.data.batches.records import real_tokens
+from redkey_properties.probes.data.batches.records import ABSENT, real_tokens
 from redkey_properties.probes.data.batches.tallies.tally import FEWEST_ROWS, Tally, failure
-from redkey_properties.probes.data.returned import first_broken
+from redkey_properties.probes.data.returned import excerpt, first_broken
 from redkey_properties.probes.data.span_exact import decoder_input_failure
 from redkey_spec.claim import Claim
 from redkey_spec.claims import seq2seq, span
@@ -82,6 +82,15 @@ class PairsTally(Tally):
         if facts.pad_id is not None:
             holds = seq2seq.padding(labels, facts.pad_id, facts.eos_id)
             self.require(seq2seq.padding, batch, holds, f"padding ({facts.pad_id}) is scored")
+        if record.keep is not None and (hidden := ~record.keep & (record.inputs != ABSENT)).any():
+            holds = seq2seq.hides_only_padding(record.inputs, hidden, facts.pad_id)
+            if not holds.all() and seq2seq.padding not in self.failures:
+                row, column = np.argwhere(~holds)[0].tolist()
+                rows = {"source": record.inputs[row], "mask": record.keep[row].astype(int)}
+                place = f"At position {column} of {batch.place(row)}"
+                message = f"{place}, the attention mask hides a token that is not padding."
+                self.failures[seq2seq.padding] = failed(message, excerpt(rows, column))
+            self.tried.add(seq2seq.padding)
         if facts.eos_id is not None:
             last = record.scored & (record.scored.cumsum(axis=1) == lengths[:, None])
             unended = last & ~seq2seq.eos(labels, facts.eos_id)[:, None]
