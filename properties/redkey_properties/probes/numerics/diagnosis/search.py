@@ -91,7 +91,9 @@ class _Search:
         sound = SOUND_RATIO_OF_FEW_BITS if self.few_bits else SOUND_RATIO
         self.limit = float(np.clip(worst / SHRINKAGE, sound, self.allowance))
         self.output = cache(lambda comparison, faults: comparison.expected.with_faults(faults))
-        self.noise = cache(lambda each, faults: each.expected.noise(each.precision, faults))
+        self.noise: Callable[[Comparison, FaultSet], float] = cache(
+            lambda comparison, faults: comparison.expected.noise(comparison.precision, faults)
+        )
 
     def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
@@ -100,7 +102,7 @@ class _Search:
         size = rms(comparison.outputs) / comparison.expected.size
         usual = comparison.noise * float(np.clip(size, LEAST_SIZE, 1))
         if self.few_bits and faults and distance < comparison.bound:
-            return distance / self.noise(comparison, faults)  # even if that is less than usual
+            return distance / self.noise(comparison, faults)  # even if less than usual
         if not self.limit * usual < distance < comparison.residual / 2:
             return distance / usual
         return distance / max(self.noise(comparison, faults), usual)
