@@ -53,7 +53,8 @@ class Gpt(Transformer):
         """Continue each row by `count` tokens: [B, count]. Rows may be padded on either side."""
         if keep is not None and self.config.window:  # which counts slots, so leave no gap
             order = np.argsort(keep, axis=1, kind="stable")
-            ids, keep = (np.take_along_axis(np.asarray(x), order, axis=1) for x in (ids, keep))
+            ids = np.take_along_axis(np.asarray(ids), order, axis=1)
+            keep = np.take_along_axis(np.asarray(keep), order, axis=1)
         return greedy(self, ids, count, keep)
 
     def classify(self, hidden: Array, keep: Mask | None = None) -> Array:

@@ -141,4 +141,5 @@ def tiny(family: str, **changes: Any) -> Config:
     heads = changes.get("heads", sizes["heads"])
     if base.layout.positions == "rotary":  # two heads of queries for each of keys
         sizes["key_heads"] = heads // 2 if heads in range(2, 2**12, 2) else 0
-    return replace(base, **sizes | {"vocab_size": 96, "max_length": max_length} | changes)
+    sizes |= {"vocab_size": 96, "max_length": max_length}
+    return replace(base, **sizes | changes)

@@ -107,14 +107,12 @@ def _of_matrices(base: Config) -> Iterator[Option]:
 def _of_windows(base: Config) -> Iterator[Option]:
     if "window" not in DIALECTS[base.family].keys:
         return
-    moved, usual = {"window": 7, "layers": 2}, base.window_pattern
+    moved: Changes = {"window": 7, "layers": 2}
     yield Option("window", "a window of 7 tokens", moved, windows.no_window(), not base.window)
     if base.family not in ("mistral", "mixtral"):  # theirs is in every layer
-        about, moved = (
-            "a window in the second layer only",
-            moved | {"window_pattern": (False, True)},
-        )
-        yield Option("window-pattern", about, moved, windows.pattern(usual), may_refuse=True)
+        about, ignored = "a window in the second layer only", windows.pattern(base.window_pattern)
+        moved = moved | {"window_pattern": (False, True)}
+        yield Option("window-pattern", about, moved, ignored, may_refuse=True)
 
 
 def _of_caps_and_experts(base: Config) -> Iterator[Option]:

@@ -113,7 +113,7 @@ def _branches_times(factor: float, config: Config, weights: Weights, sublayer: s
     if not config.layout.branch_norms:
         return scaled(weights, {rf"\.{sublayer}\.(.*\.)?(output|down)\.": factor})
     offset = config.layout.gain_offset
-    return weights | {
+    return dict(weights) | {
         name: round_to_bfloat16(factor * (weight + offset) - offset)
         for name, weight in weights.items()
         if f".{sublayer}.branch_norm" in name
@@ -125,7 +125,7 @@ def _stream_times(factor: float, config: Config, weights: Weights) -> Weights:
     factors = {_EMBEDDINGS: factor, r"\.(output|down)\.": factor, r"^lm\.bias": factor}
     if config.layout.pre_norm:
         offset, factor = config.layout.gain_offset, max(factor, _BELOW_ONE)
-        return scaled(weights, factors) | {
+        return dict(scaled(weights, factors)) | {
             name: round_to_bfloat16(factor * (weight + offset) - offset)
             for name, weight in weights.items()
             if "branch_norm" in name  # where there are such norms, they write the stream
