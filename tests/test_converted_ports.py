@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import redkey
@@ -44,3 +45,22 @@ def test_a_tokenizer_has_a_word_for_each_id_and_a_first_and_a_last(family, tmp_p
     # CTranslate2 gives no outputs for a source of these alone.
     drawn = {token for ids in checkpoint.inputs(()).values() for token in ids[:, 1:].flat}
     assert not drawn & {words[roles["bos_token"]], words[roles["eos_token"]]}
+
+
+@pytest.mark.parametrize(
+    ("faults", "verdict"), [([], "pass"), ([attention.scale_factor(1.3)], "fail")]
+)
+def test_int8_in_blocks_passes_and_hides_no_gross_fault(faults, verdict):
+    port = planted("llama", *faults, ops=EMULATIONS["int8-blocks"](), precision="int8-blocks")
+    (result,) = redkey.check(port, claims="numerics.values", profile="quick").results
+    assert result.verdict == verdict
+
+
+def test_a_large_feature_coarsens_only_its_own_block():
+    x = np.random.default_rng(0).normal(size=(4, 64))
+    x[:, 0] = 1000
+
+    def error(precision):
+        return abs(EMULATIONS[precision]().linear("", x, np.eye(64), None) - x)[:, 32:].max()
+
+    assert error("int8-blocks") < 0.02 < 1 < error("int8-rows")

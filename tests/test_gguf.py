@@ -47,7 +47,9 @@ def shapes_of(architecture):
             shapes |= projections(block, *QKV, "attn_output", *FFN, bias=True)
         else:
             for stack in ("enc.", "dec.")[: 1 + (architecture == "t5")]:
-                shapes |= norms(stack, "output_norm") | norms(stack + block, "attn_norm", "ffn_norm")
+                shapes |= norms(stack, "output_norm") | norms(
+                    stack + block, "attn_norm", "ffn_norm"
+                )
                 shapes |= projections(stack + block, *QKV, "attn_o", *FFN)
                 shapes |= {f"{stack}blk.0.attn_rel_b.weight": (BUCKETS, HEADS)}
             if architecture == "t5":
@@ -127,7 +129,7 @@ def test_a_file_conforms(path, architecture, kind, precision, claims):
 
 @pytest.mark.parametrize(
     ("matrices", "precision"),
-    [("F16", "float16"), ("BF16", "bfloat16"), ("Q8_0", "int8-rows"), ("Q4_0", "int4")],
+    [("F16", "float16"), ("BF16", "bfloat16"), ("Q8_0", "int8-blocks"), ("Q4_0", "int4")],
 )
 def test_a_smaller_format_conforms(path, matrices, precision):
     subject = subject_of(write(path, matrices=matrices))

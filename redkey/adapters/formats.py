@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Formats:
     weight_bits: frozenset[int] = frozenset()  # of the quantised weights
-    # What activations are rounded to, if not float32: "float16", "bfloat16" or "int8".
+    # What activations are rounded to, if not float32: "float16", "bfloat16", "int8", "int8-blocks".
     activations: frozenset[str] = frozenset()
     shared_scales: bool = False  # whether int8's scales may be taken from the whole batch
 
@@ -28,4 +28,6 @@ class Formats:
             return "int2"
         if bits < 8:
             return "int4" if self.activations else "int4-weights"
+        if "int8-blocks" in self.activations:
+            return "int8-blocks"
         return "int8-rows" if self.activations else "int8-weights"

@@ -47,8 +47,9 @@ PRECISIONS = {
         Precision("float16", 2**-11, floor=6e-3, ceiling=3e-2),
         Precision("bfloat16", 2**-8, floor=4e-2, ceiling=1e-1),
         _INT8,
-        # Each token has its own scales, as in llama.cpp's Q8_0 and in CTranslate2.
+        # Each token has its own scale, as in CTranslate2; or each 32 of its features, as in Q8_0.
         replace(_INT8, name="int8-rows", shared_scales=False, weight_bits=8),
+        replace(_INT8, name="int8-blocks", shared_scales=False, weight_bits=8),
         # Only the weights are quantised, and the arithmetic is float32's.
         replace(_FLOAT32, name="int8-weights", weight_bits=8),
         replace(_FLOAT32, name="int4-weights", weight_bits=4, allowance=_INT4.allowance),

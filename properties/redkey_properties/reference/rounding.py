@@ -113,9 +113,20 @@ class Int8Rows(QuantisedWeights):
         return super().linear(name, quantised(x, self.bits), weight, bias)
 
 
-def quantised(x: Array, bits: int) -> Array:
-    """With one scale for each row of 8 bits, and for each block of a row of fewer."""
-    in_blocks = bits < 8 and x.shape[-1] % _BLOCK == 0
+class Int8Blocks(Ops):
+    """The same with a scale for each block, so that a large feature coarsens only a few others."""
+
+    def embed(self, name: str, table: Array, ids: Ids) -> Array:
+        return quantised(table[ids], 8, in_blocks=True)
+
+    def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
+        x, rows = (quantised(each, 8, in_blocks=True) for each in (x, weight.T))
+        return super().linear(name, x, rows.T, bias)
+
+
+def quantised(x: Array, bits: int, in_blocks: bool = False) -> Array:
+    """With one scale for each row, or for each block of one. Fewer than 8 bits are in blocks."""
+    in_blocks = (in_blocks or bits < 8) and x.shape[-1] % _BLOCK == 0
     blocks = x.reshape(-1, _BLOCK) if in_blocks else x
     step = np.abs(blocks).max(axis=-1, keepdims=True) / (2 ** (bits - 1) - 1)
     return (np.round(blocks / np.where(step > 0, step, 1)) * step).reshape(x.shape)
@@ -144,6 +155,7 @@ EMULATIONS: dict[str, Callable[[], Ops]] = {
     "bfloat16": Bfloat16,
     "int8": Int8,
     "int8-rows": partial(Int8Rows, 8),
+    "int8-blocks": Int8Blocks,
     "int8-weights": partial(QuantisedWeights, 8),
     "int4-weights": partial(QuantisedWeights, 4),
     "int4": partial(QuantisedInBfloat16, 4),

@@ -66,7 +66,7 @@ class Header:
         weights, size = self._gguf.GGML_QUANT_SIZES[kind]  # of one block, whose size is in bytes
         if weights == 1:
             return Formats(activations=frozenset(_ACTIVATIONS.get(kind.name, [])))
-        return Formats(frozenset([8 * size // weights]), frozenset(["int8"]))
+        return Formats(frozenset([8 * size // weights]), frozenset(["int8-blocks"]))
 
     def _read(self, path: Path) -> Any:
         if not path.is_file():

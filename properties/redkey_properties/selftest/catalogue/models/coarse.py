@@ -33,7 +33,7 @@ from redkey_spec.subjects.base import Subject
 M = TypeVar("M", bound=AnyModel)
 Build = Callable[[str], Subject]
 
-_AS_INT4 = ("int8-rows", "int2")  # these claims treat them just as they treat int4
+_AS_INT4 = ("int8-rows", "int8-blocks", "int2")  # these claims treat them just as they treat int4
 _FORMATS = [name for name, each in PRECISIONS.items() if each.coarse and name not in _AS_INT4]
 
 
