@@ -126,7 +126,9 @@ def test_the_loaders_of_trl_pass_until_they_are_sabotaged(loader, tokenizer, nam
     assert failures(shifted, tokenizer=tokenizer, shifts=False) == ["clm.shift"]
     assert "stream.advances" in failures(batches[:1] * 20, tokenizer=tokenizer)
     if "position_ids" in batches[0] and name != "wrapped":
-        crossing = relabelled(batches, lambda b: b["labels"].where(b["position_ids"] > 0, 1))
+        crossing = relabelled(
+            batches, lambda b: b["labels"].where(b["position_ids"] > 0, b["input_ids"])
+        )
         assert set(failures(crossing, tokenizer=tokenizer)) & {"packed.labels", "clm.padding"}
     if "only" in name:
         labels = batches[3]["labels"]
