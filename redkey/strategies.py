@@ -122,7 +122,7 @@ def _row(draw: st.DrawFn, space: _Space, length: int, sides: tuple[str, ...]) ->
     end, tokens, slots = start + length - padding, space.ordinary[index], np.arange(length)
     tokens[start : start + len(space.opening)] = space.opening
     tokens[end - len(space.closing) : end] = space.closing
-    if space.in_pairs:
+    if space.in_pairs and isinstance(space.subject, Masker):
         tokens[draw(st.integers(start + len(space.opening) + 1, end - 3))] = space.subject.sep_id
     return tokens, (start <= slots) & (slots < end)
 

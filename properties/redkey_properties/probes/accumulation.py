@@ -106,7 +106,7 @@ def _cause(in_parts: Floats, whole: Floats, alone: list[Floats], tolerance: floa
         return _gap(of * (in_parts @ of) / (of @ of), in_parts) <= tolerance
 
     if is_a_multiple(whole):
-        return f"It is off by {constant_factor(in_parts @ whole / (whole @ whole))}."
+        return f"It is off by {constant_factor(float(in_parts @ whole / (whole @ whole)))}."
     if len(alone) > 1 and is_a_multiple(np.sum(alone, axis=0)):
         return (
             "It is a mean of means: each micro-batch weighs the same, however many tokens it "
@@ -124,7 +124,8 @@ def _micro_batches(
     """With the number of scored tokens in each."""
     learner, rng = context.subject, context.rng
     slots = min(_SLOTS, learner.model.max_length - learner.shifts)
-    batches, counts = [], []
+    batches: list[MicroBatch] = []
+    counts = []
     for count in case.counts:
         chosen = rng.permutation(case.rows * slots).reshape(case.rows, slots) < count
         source, ids, labels, _ = training_batch(context, rng, chosen)

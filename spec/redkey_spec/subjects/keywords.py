@@ -14,7 +14,7 @@ def require_masking(subject: Any) -> None:
     shares = list(subject.split) if isinstance(subject.split, Iterable) else []
     subject.require(
         len(shares) == 3
-        and all(isinstance(share, Real) and share >= 0 for share in shares)
+        and all(isinstance(share, Real) and float(share) >= 0 for share in shares)
         and math.isclose(sum(shares), 1, abs_tol=1e-6),
         "split must be three shares that sum to 1 (the mask token, a random token, unchanged), "
         f"such as (0.8, 0.1, 0.1), not {subject.split!r}.",

@@ -48,7 +48,7 @@ class Cause:
     factor: float
 
     def explains(self, batch: Scored) -> bool:
-        return batch.agree(Same(np.float64(batch.value) / self.factor, self.formula(batch)))
+        return batch.agree(Same(np.array(batch.value) / self.factor, np.array(self.formula(batch))))
 
     @property
     def note(self) -> str:

@@ -70,7 +70,9 @@ def _check(
     layouts = filter(None, map(Layout.of, COLLATING.sample(context)))
     if not any(map(applies, layouts)):
         return skipped("No column, such as position_ids, says that the rows are packed.")
-    return COLLATING.check(context, lambda batch: (found := Layout.of(batch)) and test(found))
+    return COLLATING.check(
+        context, lambda batch: test(found) if (found := Layout.of(batch)) else None
+    )
 
 
 @probe(packed.positions, NextTokenBatcher)

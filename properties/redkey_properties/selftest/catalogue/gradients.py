@@ -233,7 +233,7 @@ def learner_that_accumulates() -> Subject:
 
 def _accumulating(learner: ReferenceLearner, **facts: Any) -> Subject:
     """With no other function, so that only its accumulation is tried."""
-    alone = {"accumulate": learner.accumulate, "gradients": None, "train": None}
+    alone: dict[str, Any] = {"accumulate": learner.accumulate, "gradients": None, "train": None}
     return learner.as_learner(**alone | facts)
 
 

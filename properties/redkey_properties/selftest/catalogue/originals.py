@@ -21,10 +21,11 @@ _FORMATS = ("float16", "bfloat16", "int8", "int8-weights", "int4-weights", "int4
 
 def beside(model: AnyModel, original: AnyModel, opaque: bool = False, **facts: Any) -> Model:
     """An `opaque` original is known only by its functions, so its rounding can't be measured."""
-    hidden = {"parameters": None, "config": None}
+    hidden: dict[str, Any] = {"parameters": None, "config": None}
     against = as_subject(original, **hidden) if opaque else as_subject(original)
-    unwritten = {} if isinstance(model, Bert) else {"generate": None}  # which is not compared
-    return as_subject(model, against=against, **hidden | unwritten | facts)
+    if not isinstance(model, Bert):
+        facts = {"generate": None} | facts  # which is not compared
+    return as_subject(model, against=against, **hidden | facts)
 
 
 def configured(model: AnyModel, **changes: Any) -> AnyModel:

@@ -43,7 +43,8 @@ class Batch:
     @cached_property
     def _edges(self) -> Mask:
         """By any column, and in the padding too."""
-        return np.any([np.zeros(self.text.shape, bool), *self.record.edges.values()], axis=0)
+        marks = [np.zeros(self.text.shape, bool), *self.record.edges.values()]
+        return np.asarray(np.any(marks, axis=0))
 
     @cached_property
     def final_run(self) -> Mask:

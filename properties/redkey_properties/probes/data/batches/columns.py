@@ -29,7 +29,7 @@ _NAMES = {
     "document_ids": "document_ids doc_ids documents sequence_id",
 }
 # Without labels, these say which of the inputs are scored.
-SCORING_MASKS = ("loss_mask", "completion_mask", "assistant_masks")
+SCORING_MASKS: tuple[str, ...] = ("loss_mask", "completion_mask", "assistant_masks")
 
 
 def columns(batch: Any) -> dict[str, Any]:

@@ -54,7 +54,8 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
         pad_id, eos_id = guesses.target_ends(head, known["pad_id"])
         guessed |= fill(pad_id=pad_id, eos_id=eos_id)
     order = sorted(guessed, key=list(known).index)
-    return Facts(**known | {"tokenizer": tokenizer}, guessed={key: guessed[key] for key in order})
+    known["tokenizer"] = tokenizer
+    return Facts(**known, guessed={key: guessed[key] for key in order})
 
 
 def _unmasked(head: list[Record]) -> bool:

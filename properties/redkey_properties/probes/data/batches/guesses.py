@@ -29,9 +29,8 @@ def targets(head: list[Record]) -> list[Ids]:
 def _telling(record: Record) -> Mask:
     """The scored labels but for runs of one, which are padding that was scored."""
     labels, width = record.labels, record.labels.shape[1]
-    return (
-        record.scored & (labels != ahead(labels, 1, width)) & (labels != ahead(labels, -1, width))
-    )
+    in_a_run = (labels == ahead(labels, 1, width)) | (labels == ahead(labels, -1, width))
+    return np.asarray(record.scored & ~in_a_run)
 
 
 def agreement(head: list[Record], steps: int) -> float:
@@ -104,7 +103,7 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
         )
     ]
     of_sources = usual([row[-1:] for row in sources])
-    is_a_word = end != pad and np.mean([end in row for row in sources] or [0]) > 1 / 2
+    is_a_word = end != pad and sum(end in row for row in sources) > len(sources) / 2
     return pad, of_sources if is_a_word and of_sources is not None else end
 
 

@@ -35,7 +35,8 @@ def padded(rows: list[Chat], left: bool = False, pad_id: int = PAD) -> Batch:
 
 
 def subject(batches: Iterable[Any], **facts: Any) -> Batches:
-    return Batches(batches, **{"reply": REPLY, "bos_id": CLS, "eos_id": EOS} | facts)
+    usual: dict[str, Any] = {"reply": REPLY, "bos_id": CLS, "eos_id": EOS}
+    return Batches(batches, **usual | facts)
 
 
 def changed(change: Callable[[Ids, Ids], Chat], share: float = 1) -> Iterator[list[Chat]]:

@@ -304,7 +304,13 @@ def two_classes_swapped() -> Loss:
 @fault("loss.shift")
 def two_classes_shifted() -> Loss:
     """Aligned labels are shifted, and with two classes half of them still fit."""
-    return loss(lambda logits, labels: _logistic(*shift_again(logits, labels), 1), vocab_size=2)
+
+    def shifted(logits: Any, labels: Any) -> Any:
+        earlier: Any
+        earlier, later = shift_again(logits, labels)
+        return _logistic(earlier, later, 1)
+
+    return loss(shifted, vocab_size=2)
 
 
 def _gpt_with(score: Function, **facts: Any) -> Subject:

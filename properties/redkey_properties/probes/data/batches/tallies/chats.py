@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from redkey_properties.engine.findings import (
     Finding,
@@ -47,7 +49,7 @@ class Chats:
         """For each conversation."""
         return np.add.reduceat(marked, self.starts, dtype=np.int64)
 
-    def spread(self, values: Ids | Mask) -> Ids | Mask:
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """From each conversation to its tokens."""
         return np.repeat(values, np.diff(self.starts, append=len(self.scored)))
 
