@@ -4,9 +4,8 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
 
-from redkey.adapters.hf.shrink import shrunk
 from redkey.adapters.hf.subject import classes_of, from_transformers, usual_head
-from redkey.adapters.hf.tiny import default_config, gist, outline, tiny_subject
+from redkey.adapters.hf.tiny import default_config, gist, outline, tiny_config, tiny_subject
 from redkey_spec.errors import UsageError, import_optional, suggest
 from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Model
@@ -88,7 +87,8 @@ def ports(architecture: str) -> list[Port]:
             config = None
             # A family stands for its usual head. Another is a port of one configuration.
             if usual_head(default_config(model_type, causal=False)) != _AUTOS[head]:
-                config = shrunk(default_config(model_type, causal=head == "causal")).to_dict()
+                build = getattr(transformers, _AUTOS[head]).from_config
+                config = tiny_config(build, default_config(model_type, head == "causal")).to_dict()
                 config["architectures"] = [class_name]
             return [port("default", None), port("eager", "eager")]
     except Exception as error:  # each architecture refuses in its own way

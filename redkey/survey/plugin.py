@@ -52,6 +52,7 @@ class Architecture(pytest.Item):
             faulthandler.cancel_dump_traceback_later()
 
     def _examine(self) -> Run:
+        gc.collect()  # or the last architecture's models would be kept for good
         gc.freeze()  # or each collection goes through all of transformers again
         option = self.config.option
         options = Options(option.survey_seed, option.survey_profile)

@@ -204,6 +204,9 @@ def _position_tables(model: Any) -> list[Any]:
 
 def _first_position(model: Any) -> int:
     """RoBERTa and its kin keep a row of the table for padding, and start after it."""
+    usual = (ids for name, ids in model.named_buffers() if name.endswith("embeddings.position_ids"))
+    if start := next((int(ids.min()) for ids in usual if not ids.is_meta), 0):
+        return start  # Nystromformer's kin keep no such row, and still start later
     tables = (table for table in _position_tables(model) if not _adds_its_offset(table))
     rows = (getattr(table, "padding_idx", None) for table in tables)
     return next((row + 1 for row in rows if row is not None), 0)

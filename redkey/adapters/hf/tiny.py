@@ -55,11 +55,16 @@ def outline(build: Build, config: Any) -> Any:
         return build(deepcopy(config))
 
 
-def tiny_subject(build: Build, config: Any, name: str, **tokens: int) -> Model:
-    """The same configuration always gives the same weights."""
+def tiny_config(build: Build, config: Any) -> Any:
     config = shrunk(config)
     if (size := outline(build, config).num_parameters()) > LARGEST:
         raise UsageError(f"Shrunk as far as the rules go, it still has {size:,} parameters.")
+    return config
+
+
+def tiny_subject(build: Build, config: Any, name: str, **tokens: int) -> Model:
+    """The same configuration always gives the same weights."""
+    config = tiny_config(build, config)
     with frameworks.seeded(0), frameworks.no_gradients():
         model = build(config).float().eval()
         for module in model.modules():

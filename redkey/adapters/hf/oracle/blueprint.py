@@ -69,6 +69,11 @@ class Blueprint:
         with quietly():
             return self.config_class(**json.loads(self.text))
 
+    @cached_property
+    def survives_saving(self) -> bool:
+        """Whether its configuration reads back as it was written."""
+        return bool(json.loads(json.dumps(self.config().to_dict())) == json.loads(self.text))
+
     def changed(self, changes: Iterable[Setting]) -> Self:
         settings = deepcopy(self.settings)
         for path, value in changes:

@@ -29,7 +29,11 @@ def tiny_blueprint(family: str, task: str, block: int, repeats: int = 1) -> Blue
         if not hasattr(config.get_text_config(decoder=True), "vocab_size"):
             raise UsageError(f"Port: {family} does not read text, as it has no vocab_size.")
         auto = getattr(transformers, usual_head(config) or "AutoModel")
-        return _blueprint(shrunk(config, block, repeats), auto, task, tiny.LARGEST * block // 32)
+        config = shrunk(config, block, repeats)
+        text = config.get_text_config(decoder=True)
+        if text.vocab_size == getattr(text, "hidden_size", None):
+            text.vocab_size += block  # or logits would look like hidden states
+        return _blueprint(config, auto, task, tiny.LARGEST * block // 32)
 
 
 def given_blueprint(family: str, task: str, settings: Mapping[str, Any]) -> Blueprint:

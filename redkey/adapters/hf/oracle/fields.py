@@ -17,11 +17,11 @@ from redkey.adapters.hf.oracle.blueprint import ABSENT, Blueprint, Setting
 from redkey.adapters.hf.oracle.parts import OTHER_MEDIA
 from redkey.adapters.hf.shrink import INNER_WIDTHS, Settings
 
-# What every checkpoint states anew, or what says which outputs to return.
+# What every checkpoint states anew, or what says which outputs to return and how to round.
 _NO_OPTION = re.compile(
     r".*(vocab_size|(token|bos|eos|pad|unk|mask|lang)_(id|index))|.*max_.*position_embeddings"
     r"|.*_positions|max_seq_len|num_hidden_layers|(n|num)_layers?|use_cache|type"
-    r"|output_(router_logits|attentions|past)"
+    r"|output_(router_logits|attentions|past)|.*dtype"
 )
 OF_TRAINING = re.compile(r"drop|init|loss|jitter|noise|summary_|_std")
 _COMMON = {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}

@@ -138,6 +138,8 @@ class _Trial:
             oracle = with_changes(self.base.blueprint, changes, self.weights, seed=0)
             self.weights = {**oracle.weights, **self.weights}
             outputs = oracle.outputs(self.inputs, self.logits, precision="float32")
+            if self.base.blueprint.survives_saving and not oracle.blueprint.survives_saving:
+                return None
         except Exception:  # each architecture refuses in its own way
             return None
         fits = self._odd_widths(oracle) <= self._odd_widths(self.base)

@@ -37,7 +37,9 @@ class _Build:
         kind: type[OneStack | TwoStacks] = TwoStacks if self.two_stacks else OneStack
         self.whole, self.body = kind(model), kind(model.base_model)
         self.with_states = kind(model, wrapper=partial(model, output_hidden_states=True))
-        self.has_head = model.base_model is not model or model.get_output_embeddings() is not None
+        head = model.get_output_embeddings()
+        self.has_head = model.base_model is not model or head is not None
+        self._head_in_body = any(module is head for module in model.base_model.modules())
         self._parts: list[Part] = []
 
     def parts(self, stacks: Collection[str]) -> list[Part]:
@@ -49,7 +51,7 @@ class _Build:
 
     def run(self, inputs: dict[str, Any], logits: bool) -> Any:
         """[B,T,D], or [B,labels]."""
-        if self.has_head and not logits and self.body.model is self.model:  # it names no body
+        if self._head_in_body and not logits:
             return self.with_states.forward(**inputs)[self.states_key("decoder")][-1]
         output = (self.whole if logits else self.body).forward(**inputs)
         return output if isinstance(output, torch.Tensor) else output[0]
