@@ -137,7 +137,7 @@ QWEN_WINDOW = {"sliding_window": 7, "use_sliding_window": True, "max_window_laye
     [
         ("mistral", "ALL_F32", {"sliding_window": 7}, "sliding_window"),
         ("mistral", "Q4_0", {"sliding_window": 7}, "sliding_window"),
-        ("gemma2", "Q8_0", {"query_pre_attn_scalar": 160}, "query_pre_attn_scalar"),
+        ("gemma2", "Q8_0", {"query_pre_attn_scalar": 160}, "1/sqrt(head width)"),
         ("t5", "MOSTLY_F16", {}, "8 times the original's"),
         ("qwen3", "int8", QWEN_WINDOW, "sliding_window"),
     ],
