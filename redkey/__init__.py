@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
+    from redkey_spec.subjects.attention import Attention as Attention
     from redkey_spec.subjects.batches import Batches as Batches
     from redkey_spec.subjects.data import Denoiser as Denoiser
     from redkey_spec.subjects.data import Loss as Loss
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from redkey_spec.subjects.models import Encoder as Encoder
     from redkey_spec.subjects.models import EncoderDecoder as EncoderDecoder
     from redkey_spec.subjects.port import Port as Port
+    from redkey_spec.subjects.sampler import Sampler as Sampler
 
 _HOMES = {
     "redkey.adapters.ctranslate2_folder.subject": "from_ctranslate2",
@@ -54,6 +56,7 @@ _HOMES = {
     "redkey.pytest_cases": "tests",
     "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
+    "redkey_spec.subjects.attention": "Attention",
     "redkey_spec.subjects.batches": "Batches",
     "redkey_spec.subjects.data": (
         "Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
@@ -62,6 +65,7 @@ _HOMES = {
     "redkey_spec.subjects.learner": "Learner",
     "redkey_spec.subjects.models": "Decoder Encoder EncoderDecoder",
     "redkey_spec.subjects.port": "Port",
+    "redkey_spec.subjects.sampler": "Sampler",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

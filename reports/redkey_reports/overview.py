@@ -34,7 +34,7 @@ def own_grids(results: Iterable[Result]) -> dict[str, Grid]:
     return {
         result.topic: item
         for result in results
-        if result.topic in DEFINING_TOPICS and result.verdict is Verdict.PASS
+        if result.topic in (*DEFINING_TOPICS, "attention") and result.verdict is Verdict.PASS
         for item in result.evidence
         if isinstance(item, Grid)
     }

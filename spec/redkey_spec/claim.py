@@ -17,6 +17,7 @@ TOPICS = (
     "figures",
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
     *("positions", "segments", "cache", "generation", "parameters", "numerics"),
+    *("attention", "sampling"),
     *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "stream", "packed", "chat"),
     *("loss", "gradients"),
 )

@@ -67,15 +67,15 @@ class Tf32(Ops):
     """Only the factors of a matrix product are rounded, to 10 bits."""
 
     def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
-        return super().linear(name, _to_tf32(x), _to_tf32(weight), bias)
+        return super().linear(name, to_tf32(x), to_tf32(weight), bias)
 
     def scores(self, name: str, queries: Array, keys: Array, bias: Array | None) -> Array:
-        return super().scores(name, _to_tf32(queries), _to_tf32(keys), bias)
+        return super().scores(name, to_tf32(queries), to_tf32(keys), bias)
 
     def attend(
         self, name: str, queries: Array, keys: Array, values: Array, visible: Mask, bias: Array
     ) -> Array:
-        return _to_tf32(self.attention_map(name, queries, keys, visible, bias)) @ _to_tf32(values)
+        return to_tf32(self.attention_map(name, queries, keys, visible, bias)) @ to_tf32(values)
 
 
 class Int8(Ops):
@@ -126,7 +126,7 @@ def has_few_bits(precision: str | None) -> bool:
     return precision is not None and 0 < PRECISIONS[precision].weight_bits < 8
 
 
-def _to_tf32(x: Array) -> Array:
+def to_tf32(x: Array) -> Array:
     bits = np.asarray(x, np.float32).view(np.uint32)
     return ((bits + 0x1000) & 0xFFFFE000).view(np.float32)
 

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from redkey.adapters.process import wire
 from redkey.child_process import Child
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects import batches, data, learner, models, port
+from redkey_spec.subjects import attention, batches, data, learner, models, port, sampler
 from redkey_spec.subjects.base import Subject
 
 Command = str | Sequence[str | Path]
@@ -26,6 +26,7 @@ _KINDS: dict[str, type[Subject]] = {
     kind.__name__: kind
     for kind in (
         *(models.Decoder, models.Encoder, models.EncoderDecoder, learner.Learner, port.Port),
+        *(attention.Attention, sampler.Sampler),
         *(batches.Batches, data.Denoiser, data.Loss, data.Masker, data.NextTokenBatcher),
         *(data.PairSampler, data.SpanCorrupter),
     )

@@ -1,0 +1,181 @@
+"""The shapes that are tried, and the inputs that are made for them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.probes.attention.noise import ROUNDINGS
+from redkey_spec.attention_equation import AttentionInputs, visible
+from redkey_spec.inputs import Floats, Mask
+from redkey_spec.subjects.attention import Attention
+
+FAR = 1000.0  # a score whose exponential overflows even float64
+SLOPES = (
+    "level",
+    "rising",
+    "falling",
+)  # the largest score is anywhere, in the last tile or the first
+EXTREMES = "above", "below", "leap up", "leap down"
+PADDINGS = "left", "right", "middle", "holes"
+
+_TILES = 16, 32, 64, 128, 256, 512, 1024, 2048
+_LONGEST, _LONGEST_CACHE = 2048, 2**17  # unless a max_length is declared, and even then
+_SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
+_SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
+_HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
+_LOUD = 4  # times as large are the keys and values that `keep` hides
+
+
+@dataclass(frozen=True)
+class AttentionCase:
+    queries: int
+    keys: int
+    width: int
+    rows: int = 1
+    heads: int = 1
+    group: int = 1  # query heads that share a key head
+    scores: str = "level"  # one of SLOPES or of EXTREMES
+    size: float = _SPREAD  # of the scores
+    padding: str = ""
+    bias: bool = False
+    scale: float | None = None  # in units of 1 / sqrt(W)
+    seed: int = 0
+
+    def __str__(self) -> str:
+        query = [self.rows, self.heads, self.queries, self.width]
+        key = [self.rows, self.heads // self.group, self.keys, self.width]
+        parts = [f"query{query}", f"key{key}"]
+        parts += [f"keep ({self.padding} hidden)"] * bool(self.padding) + ["a bias"] * self.bias
+        parts += [f"scale={self.scale / math.sqrt(self.width):.4g}"] if self.scale else []
+        scores = {
+            "above": f"scores near {self.size:,.0f}",
+            "below": f"scores near -{self.size:,.0f}",
+            "leap up": f"scores that leap from -{self.size:,.0f} to {self.size:,.0f}",
+            "leap down": f"scores that leap from {self.size:,.0f} to -{self.size:,.0f}",
+        }
+        return ", ".join(parts + ([scores[self.scores]] if self.scores in scores else []))
+
+    def suits(self, subject: Attention) -> bool:
+        """Whether the subject takes it, and every query has a key to read."""
+        queries, keys = self.queries, self.keys
+        if max(queries, keys) > longest(subject) or queries * keys > _LARGEST:
+            return False
+        if queries <= keys:
+            return queries == keys or not subject.equal_lengths
+        return not subject.equal_lengths and bool(visible(subject, queries, keys).any(axis=1).all())
+
+    def smaller(self, subject: Attention) -> Iterator[Self]:
+        """The boldest steps come first."""
+        yield replace(self, rows=1, heads=1, group=1, width=min(subject.head_widths))
+        for keys in _towards(self.keys):
+            yield replace(self, queries=min(self.queries, keys), keys=keys)
+        yield from (replace(self, queries=queries) for queries in _towards(self.queries))
+        yield from (replace(self, rows=rows) for rows in _towards(self.rows))
+        for heads, group in (1, 1), (2, 1), (2, 2), (4, 2):
+            if heads < self.heads and group <= self.group:
+                yield replace(self, heads=heads, group=group)
+        yield from (replace(self, width=w) for w in sorted(subject.head_widths) if w < self.width)
+
+
+def _towards(number: int) -> list[int]:
+    """Smaller ones: 1, 2, and then ever nearer."""
+    nearer = (number - (number >> halvings) for halvings in range(1, number.bit_length()))
+    return [each for each in dict.fromkeys([1, 2, *nearer]) if each < number]
+
+
+def longest(subject: Attention) -> int:
+    return subject.max_length or max(_LONGEST, 2 * (subject.window or 0))
+
+
+def planned(context: ProbeContext[Attention], large: bool) -> list[AttentionCase]:
+    """The smallest come first. Without `large`, only those that cost little."""
+    subject, most = context.subject, min(longest(context.subject), _LONGEST_CACHE)
+    *tiles, beyond = _TILES[: context.effort(5, 7, 8)]
+    lengths = [(1, 1), (1, 2), (2, 2), (3, 3), (4, 4), (5, 2), (2, 5), (9, 9), (1, most), (7, most)]
+    for tile in tiles:
+        lengths += [(tile + 1, tile + 1), (tile, tile), (1, tile + 1), (tile + 1, 2 * tile + 3)]
+        if subject.arrays != "jax":  # which compiles anew for each shape
+            lengths += [(tile - 1, tile - 1), (1, tile), (3, 3 * tile - 1), (tile + 3, tile - 5)]
+    lengths.append((min(most, beyond + 1),) * 2)
+    if window := subject.window:
+        lengths += [(1, window), (3, window + 4), (1, min(2 * window + 1, most))]
+        needs_square = subject.equal_lengths or subject.align == "start"
+        lengths += [(min(window + 2, most),) * 2] * (needs_square or window <= beyond)
+
+    widths, cases = sorted(subject.head_widths), []
+    for index, (queries, keys) in enumerate(sorted(set(lengths), key=lambda n: (n[0] * n[1], n))):
+        case = AttentionCase(queries, keys, widths[0], seed=index)
+        if queries * keys <= _SMALL and keys <= _LONGEST:
+            width, (rows, heads) = widths[index % len(widths)], [(2, 3), (3, 2), (1, 2)][index % 3]
+            cases.append(replace(case, width=width, rows=rows, heads=heads))
+        elif large or queries < _TILES[0]:
+            cases.append(case)
+    cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]
+    cases.append(AttentionCase(2, 2, widths[0], rows=17, heads=33))
+    return [case for case in cases if case.suits(subject)]
+
+
+def drawn(subject: Attention) -> st.SearchStrategy[AttentionCase]:
+    @st.composite
+    def case(draw: st.DrawFn) -> AttentionCase:
+        lengths = st.integers(1, min(longest(subject), 200))
+        queries, keys = draw(lengths), draw(lengths)
+        width = draw(st.sampled_from(sorted(subject.head_widths)))
+        rows, heads = draw(st.integers(1, 2)), draw(st.integers(1, 3))
+        found = AttentionCase(queries, keys, width, rows, heads, seed=draw(st.integers(0, 999)))
+        return found if found.suits(subject) else replace(found, queries=keys)
+
+    return case()
+
+
+def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> AttentionInputs:
+    """In float64, with values that the subject's precision holds exactly."""
+    rng = np.random.default_rng([seed, case.seed])
+    query = rng.standard_normal((case.rows, case.heads, case.queries, case.width))
+    shape = case.rows, case.heads // case.group, case.keys, case.width
+    key, value = rng.standard_normal((2, *shape))
+    # The first feature alone sets a score of 1 where the query's and the key's are both `unit`.
+    unit = case.width**0.25
+    if case.scores in EXTREMES:
+        query[...] = 0
+        query[..., 0] = unit * math.sqrt(case.size)
+        key[..., 0] = unit * math.sqrt(case.size) * _levels(case, rng)
+    else:
+        query *= case.size
+        if case.scores != "level":
+            query[..., 0] = unit if case.scores == "rising" else -unit
+            key[..., 0] = unit * np.linspace(-_SLOPE, _SLOPE, case.keys)
+    keep = _keep(subject, case, rng) if case.padding else None
+    if keep is not None and case.scores not in EXTREMES:
+        key, value = (np.where(keep[:, None, :, None], x, _LOUD * x) for x in (key, value))
+    rounded = ROUNDINGS[subject.precision]
+    bias = rounded(rng.normal(0, _SPREAD, (*query.shape[:3], case.keys))) if case.bias else None
+    scale = case.scale and case.scale / math.sqrt(case.width)
+    return AttentionInputs(rounded(query), rounded(key), rounded(value), keep, bias, scale)
+
+
+def _levels(case: AttentionCase, rng: np.random.Generator) -> Floats:
+    """[S]. Two scores tie exactly or are far apart, so that no precision blurs the answer."""
+    later = np.arange(case.keys) >= case.keys * 3 // 4
+    signs = {"above": 1, "below": -1, "leap up": 2 * later - 1, "leap down": 1 - 2 * later}
+    return np.asarray(signs[case.scores] * rng.choice([1, 1.0625], case.keys))
+
+
+def _keep(subject: Attention, case: AttentionCase, rng: np.random.Generator) -> Mask:
+    """[B,S]"""
+    place = (np.arange(case.keys) + 0.5) / case.keys
+    order = {
+        "left": place,
+        "right": 1 - place,
+        "middle": abs(2 * place - 1),
+        "holes": rng.permutation(place),
+    }
+    keep = order[case.padding] >= np.resize(_HIDDEN_SHARES, case.rows)[:, None]
+    for readable in visible(subject, case.queries, case.keys):
+        keep[~(keep & readable).any(axis=1), np.flatnonzero(readable)[-1]] = True
+    return np.asarray(keep)

@@ -1,0 +1,133 @@
+"""Naming a failure's cause. One is named only if it gives the subject's outputs on several inputs."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from redkey_properties.engine.findings import Stop
+from redkey_properties.probes.attention import causes
+from redkey_properties.probes.attention.cases import EXTREMES, FAR, AttentionCase, longest
+from redkey_properties.probes.attention.causes import Causes, Equation
+from redkey_properties.probes.attention.noise import ROUNDINGS, departure_of_output
+from redkey_properties.probes.attention.runner import AttentionRunner
+from redkey_spec.attention_equation import AttentionInputs, attention
+from redkey_spec.inputs import Floats
+from redkey_spec.precision import PRECISIONS
+from redkey_spec.relations import Same
+from redkey_spec.subjects.attention import Attention
+
+_TILES = [4, 8, 16, 32, 64, 128, 256, 512]
+_LENGTHS = (3, 3), (5, 37), (70, 70), (40, 150)  # on which a cause must hold too
+_UNRELATED = 0.5  # the correlation, at most, of two departures that are rounding
+
+
+class Sample(NamedTuple):
+    inputs: AttentionInputs
+    outputs: Floats
+
+
+def likely_cause(runner: AttentionRunner, smallest: AttentionCase, first: AttentionCase) -> str:
+    """Empty if none fits."""
+    subject, samples = runner.subject, _samples(runner, smallest, first)
+    if not samples or _fits(attention, subject, samples):
+        return ""
+    # A window or a tile of any size first shows on about that many keys.
+    near = [smallest.keys - 1, smallest.keys, smallest.queries - 1]
+    tiles = list(dict.fromkeys([*_TILES, *(size for size in near if size > min(_TILES))]))
+    known = chain(
+        causes.of_the_mask(subject, near),
+        causes.of_the_arguments(subject),
+        causes.of_the_scale(subject),
+        causes.of_the_softmax(),
+        causes.of_the_tiles(tiles),
+        _fitted(subject, samples[-1]),
+    )
+    named = (said for said, equation in known if _fits(equation, subject, samples))
+    return next(named, "") or _coarser_precision(runner, samples)
+
+
+def _samples(
+    runner: AttentionRunner, smallest: AttentionCase, first: AttentionCase
+) -> list[Sample]:
+    """The last has ordinary scores."""
+    subject, widths = runner.subject, sorted(runner.subject.head_widths)
+    cases = [smallest, first]
+    wider = replace(first, rows=2, heads=max(min(first.heads, 8), 2), size=AttentionCase.size)
+    # A cap's mistakes show only on scores beyond it.
+    kinds = EXTREMES if first.scores in EXTREMES or subject.softcap else ()
+    cases += [replace(wider, queries=9, keys=9, scores=kind, size=FAR) for kind in kinds]
+    for index, (queries, keys) in enumerate(_LENGTHS):
+        keys, width = min(keys, longest(subject)), widths[-index % len(widths)]
+        queries = keys if subject.equal_lengths else min(queries, keys)
+        cases.append(replace(wider, queries=queries, keys=keys, width=width, scores="level"))
+    samples = []
+    for case in cases:
+        if case.suits(subject):
+            with suppress(Stop):
+                inputs = runner.inputs(case)
+                samples.append(Sample(inputs, runner.attend(inputs)))
+    return samples
+
+
+def _fits(
+    equation: Equation, subject: Attention, samples: list[Sample], precision: str = ""
+) -> bool:
+    """Where the mistake gives NaN, a kernel may have a guard that gives 0."""
+
+    def fits(inputs: AttentionInputs, outputs: Floats) -> bool:
+        predicted = equation(subject, inputs)
+        undefined = ~np.isfinite(predicted) & (~np.isfinite(outputs) | (outputs == 0))
+        same = Same(np.where(undefined, 0, outputs), np.where(undefined, 0, predicted))
+        return not departure_of_output(same, subject, inputs, precision)
+
+    return all(fits(*sample) for sample in samples)
+
+
+def _fitted(subject: Attention, sample: Sample) -> Causes:
+    """The causes that have a number, which is fitted to one sample."""
+
+    def best(equation: Callable[[float], Equation], least: float, most: float) -> float:
+        def loss(exponent: float) -> float:
+            predicted = equation(math.exp(exponent))(subject, sample.inputs)
+            return float(np.nan_to_num(np.mean((predicted - sample.outputs) ** 2), nan=np.inf))
+
+        bounds, options = (math.log(least), math.log(most)), {"xatol": 1e-8}
+        return math.exp(minimize_scalar(loss, bounds=bounds, options=options).x)
+
+    def scaled(factor: float) -> Equation:
+        return causes.with_scale(lambda inputs: factor * inputs.scale_in_force)
+
+    def capped(cap: float) -> Equation:
+        return lambda subject, inputs: attention(replace(subject, softcap=cap), inputs)
+
+    factor = best(scaled, 1 / 30, 30)
+    yield f"the scale is {factor:.3g} times what it should be", scaled(factor)
+    fixed = factor * sample.inputs.scale_in_force
+    yield f"the scale is {fixed:.3g} whatever the width", causes.with_scale(lambda _: fixed)
+    cap = best(capped, 1, 1000)
+    yield f"the scores have a soft cap of {cap:.3g}", capped(cap)
+
+
+def _coarser_precision(runner: AttentionRunner, samples: list[Sample]) -> str:
+    """A departure is rounding if it is of that size, and is another on slightly other inputs."""
+    subject, (inputs, outputs) = runner.subject, samples[-1]
+    for precision in "float16", "bfloat16":
+        step = PRECISIONS[precision].rounding
+        if step > PRECISIONS[subject.precision].rounding and _fits(
+            attention, subject, samples, precision
+        ):
+            rng, rounded = runner.context.rng, ROUNDINGS[subject.precision]
+            parts = {name: getattr(inputs, name) for name in ("query", "key", "value")}
+            moved = {n: rounded(x * rng.normal(1, 4 * step, x.shape)) for n, x in parts.items()}
+            nearby = replace(inputs, **moved)  # type: ignore[arg-type]
+            one = outputs - attention(subject, inputs)
+            other = runner.attend(nearby) - attention(subject, nearby)
+            if np.corrcoef(one.ravel(), other.ravel())[0, 1] < _UNRELATED:
+                return f'it rounds inside, as {precision} does. If so meant, declare precision="{precision}"'
+    return ""

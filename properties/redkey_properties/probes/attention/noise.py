@@ -1,0 +1,78 @@
+"""Telling a departure from rounding, vector by vector."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.reference.rounding import to_tf32
+from redkey_spec.attention_equation import AttentionInputs, Rounding, attention
+from redkey_spec.inputs import Floats
+from redkey_spec.precision import PRECISIONS
+from redkey_spec.relations import Same
+from redkey_spec.subjects.attention import Attention
+
+# Each returns float64. A float64 subject is allowed float32's rounding, as elsewhere.
+ROUNDINGS: dict[str, Rounding] = {
+    "float64": lambda x: x.astype(np.float32).astype(float),
+    "float32": lambda x: x.astype(np.float32).astype(float),
+    "tf32": lambda x: to_tf32(x).astype(float),
+    "float16": lambda x: x.astype(np.float16).astype(float),
+    "bfloat16": lambda x: round_to_bfloat16(x).astype(float),
+}
+_MOST_NOISE = 0.5  # an output that is further off is another output, however coarse the format
+
+
+class Departure(NamedTuple):
+    """Of the vector that is furthest off."""
+
+    size: float  # relative, and infinite for NaN
+    allowed: float
+    at: tuple[int, ...]
+
+    def __str__(self) -> str:
+        if math.isinf(self.size):
+            return "is not finite"
+        return f"is off by {self.size:.1e} of its size (rounding allows {self.allowed:.1e})"
+
+
+def distances(same: Same, least: float) -> Floats:
+    """A vector that happens to be short is measured against `least`."""
+
+    def lengths(vectors: Floats) -> Floats:
+        return np.sqrt(np.mean(vectors**2, axis=-1))
+
+    found = lengths(same.one - same.other) / np.maximum(lengths(same.other), least)
+    return np.nan_to_num(found, nan=np.inf, posinf=np.inf)
+
+
+def departure(
+    same: Same,
+    precision: str,
+    terms: int,
+    noise: Callable[[Rounding], Same] | None = None,
+    least: float | None = None,
+) -> Departure | None:
+    """`noise` holds the equation in a precision against the exact one. A sum has `terms` terms."""
+    # A mean of many values of size 1 is this short by chance alone.
+    least = least or 2 / math.sqrt(terms + 3)
+    found, facts = distances(same, least), PRECISIONS[precision]
+    allowed = max(facts.floor, facts.allowance * PRECISIONS["float32"].rounding * math.sqrt(terms))
+    if found.max() > allowed and noise:
+        emulated = distances(noise(ROUNDINGS[precision]), least).max()
+        allowed = min(max(allowed, facts.allowance * emulated), _MOST_NOISE)
+    if found.max() <= allowed:
+        return None
+    at = np.unravel_index(found.argmax(), found.shape)
+    return Departure(float(found.max()), allowed, tuple(map(int, at)))
+
+
+def departure_of_output(
+    same: Same, subject: Attention, inputs: AttentionInputs, precision: str = ""
+) -> Departure | None:
+    def noise(rounded: Rounding) -> Same:
+        return Same(attention(subject, inputs, rounded), attention(subject, inputs))
+
+    return departure(same, precision or subject.precision, inputs.key.shape[2], noise)

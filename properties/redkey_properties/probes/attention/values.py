@@ -1,0 +1,173 @@
+"""The equation, on the inputs that hide each kind of fault."""
+
+from dataclasses import replace
+
+from redkey_properties.engine.context import ProbeContext
+from redkey_properties.engine.findings import Finding, failed, variant
+from redkey_properties.engine.registry import declared, named, probe
+from redkey_properties.probes.attention.cases import (
+    EXTREMES,
+    FAR,
+    PADDINGS,
+    SLOPES,
+    AttentionCase,
+)
+from redkey_properties.probes.attention.causes import with_capped_bias
+from redkey_properties.probes.attention.noise import Departure, departure, departure_of_output
+from redkey_properties.probes.attention.runner import AttentionRunner
+from redkey_properties.probes.attention.search import Search, Test, Vary
+from redkey_spec.attention_equation import AttentionInputs
+from redkey_spec.claim import CallableClaim
+from redkey_spec.claims import attention
+from redkey_spec.evidence import Rows
+from redkey_spec.inputs import Floats
+from redkey_spec.relations import Same
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.attention import Attention
+
+Rule = CallableClaim[[Attention, AttentionInputs, Floats], Same]
+
+_SHOWN = 6  # features of a vector
+_FARTHER = 20_000.0  # a score that outweighs a mask of -10,000
+_GROUPINGS = (4, 2), (6, 3), (3, 3), (6, 2), (8, 4)  # query heads, and how many share a key head
+
+
+def failure(case: AttentionCase, same: Same, found: Departure, what: str = "") -> Finding:
+    row, head, place = found.at
+    vectors = {"expected": same.other[found.at], "measured": same.one[found.at]}
+    return failed(
+        f"On {case}, {what or 'the output of query'} {place} (row {row}, head {head}) {found}.",
+        Rows({name: [f"{x:.6g}" for x in vector[:_SHOWN]] for name, vector in vectors.items()}),
+    )
+
+
+def with_features(subject: Attention, shape: AttentionCase) -> AttentionCase:
+    """Groups and padding in some of the cases, where the subject takes them."""
+    if subject.grouped and shape.seed % 3 == 0:
+        shape = _grouped(shape)
+    if subject.accepts("attend", "keep") and shape.seed % 2:
+        shape = replace(shape, padding=PADDINGS[shape.seed // 2 % len(PADDINGS)])
+    return shape
+
+
+def _grouped(shape: AttentionCase) -> AttentionCase:
+    heads, group = _GROUPINGS[shape.seed % len(_GROUPINGS)]
+    return replace(shape, rows=min(shape.rows, 2), heads=heads, group=group)
+
+
+def _agrees(runner: AttentionRunner, rule: Rule) -> Test:
+    def test(case: AttentionCase) -> Finding | None:
+        inputs = runner.inputs(case)
+        same = rule(runner.subject, inputs, runner.attend(inputs))
+        found = departure_of_output(same, runner.subject, inputs)
+        return found and failure(case, same, found)
+
+    return test
+
+
+def _check(context: ProbeContext[Attention], rule: Rule, vary: Vary, **options: bool) -> Finding:
+    runner = AttentionRunner(context)
+    return Search(runner, _agrees(runner, rule), vary, **options).run()
+
+
+@probe(attention.normalised, Attention)
+def normalised(context: ProbeContext[Attention]) -> Finding:
+    runner = AttentionRunner(context)
+
+    def sums_to_one(case: AttentionCase) -> Finding | None:
+        inputs = runner.inputs(case)
+        common = inputs.value[:, :, :1]  # [B,H,1,W]
+        outputs = runner.attend(replace(inputs, value=common.repeat(case.keys, axis=2)))
+        same = attention.normalised(outputs, common)
+        found = departure(same, runner.subject.precision, case.keys, least=1)
+        return found and failure(case, same, found).adding("All keys have one value.")
+
+    return Search(runner, sums_to_one, lambda c: [replace(c, scores=SLOPES[c.seed % 3])]).run()
+
+
+@probe(attention.values, Attention)
+def values(context: ProbeContext[Attention]) -> Finding:
+    def slopes(shape: AttentionCase) -> list[AttentionCase]:
+        is_cheap = shape.heads > 1 or shape.queries == 1
+        return [replace(shape, scores=each) for each in (SLOPES if is_cheap else ["level"])]
+
+    return _check(context, attention.values, slopes, large=True)
+
+
+@probe(attention.softcap, Attention, needs=declared("softcap"))
+def softcap(context: ProbeContext[Attention]) -> Finding:
+    cap = context.subject.softcap or 0
+
+    def near_and_beyond(shape: AttentionCase) -> list[AttentionCase]:
+        beyond = replace(shape, scores=EXTREMES[shape.seed % 4], size=max(FAR, 20 * cap))
+        return [beyond, replace(shape, size=cap / 2)]
+
+    return _check(context, attention.softcap, near_and_beyond)
+
+
+def _is_grouped(subject: Attention) -> str:
+    return "" if subject.grouped else "Declare grouped=True, if it takes fewer key heads."
+
+
+@probe(attention.groups, Attention, needs=_is_grouped)
+def groups(context: ProbeContext[Attention]) -> Finding:
+    return _check(context, attention.groups, lambda shape: [_grouped(shape)])
+
+
+@probe(attention.padding, Attention, needs=named("attend", "keep"))
+def padding(context: ProbeContext[Attention]) -> Finding:
+    def paddings(shape: AttentionCase) -> list[AttentionCase]:
+        shape = with_features(context.subject, shape)
+        other = PADDINGS[1 + shape.seed % 3]
+        return [replace(shape, padding=each) for each in ("left", other)]
+
+    return _check(context, attention.padding, paddings)
+
+
+@probe(attention.bias, Attention, needs=named("attend", "bias"))
+def bias(context: ProbeContext[Attention]) -> Finding:
+    runner, subject = AttentionRunner(context), context.subject
+
+    def biased(shape: AttentionCase) -> list[AttentionCase]:
+        return [replace(with_features(subject, shape), bias=True)]
+
+    def agrees_if_capped(case: AttentionCase) -> Finding | None:
+        inputs = runner.inputs(case)
+        same = Same(runner.attend(inputs), with_capped_bias(subject, inputs))
+        found = departure_of_output(same, subject, inputs)
+        return found and failure(case, same, found)
+
+    finding = _check(context, attention.bias, biased)
+    if finding.verdict is Verdict.FAIL and subject.softcap:
+        other = Search(runner, agrees_if_capped, biased, explains=False).run()
+        return variant("capped", other.message) if other.verdict.held else finding
+    return finding
+
+
+@probe(attention.scale, Attention, needs=named("attend", "scale"))
+def scale(context: ProbeContext[Attention]) -> Finding:
+    def scaled(shape: AttentionCase) -> list[AttentionCase]:
+        shape = with_features(context.subject, shape)
+        return [replace(shape, scale=0.37 if shape.seed % 4 else 1.7)]
+
+    return _check(context, attention.scale, scaled)
+
+
+@probe(attention.extremes, Attention)
+def extremes(context: ProbeContext[Attention]) -> Finding:
+    subject = context.subject
+
+    def of_size(size: float, count: int) -> Vary:
+        def cases(shape: AttentionCase) -> list[AttentionCase]:
+            kinds = (EXTREMES * 2)[shape.seed % 4 :][:count]
+            return [replace(with_features(subject, shape), scores=k, size=size) for k in kinds]
+
+        return cases
+
+    finding = _check(context, attention.extremes, of_size(FAR, 4))
+    if not finding.verdict.held or subject.precision == "float16":  # whose range ends too soon
+        return finding
+    farther = _check(context, attention.extremes, of_size(_FARTHER, 1), explains=False)
+    if farther.verdict is Verdict.FAIL:
+        return variant("limited_range", f"{finding.message} {farther.message}")
+    return finding if farther.verdict.held else farther

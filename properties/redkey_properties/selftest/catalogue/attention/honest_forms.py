@@ -1,0 +1,87 @@
+"""Right attention functions, in forms that could be mistaken for wrong ones."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Mask
+from redkey_properties.reference.attention import attention_of
+from redkey_properties.reference.rounding import Bfloat16, Float16, Tf32
+from redkey_properties.selftest.catalogue import honest
+from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
+from redkey_spec.subjects.attention import Attention
+
+
+@honest
+def attention_tiles_backwards() -> Attention:
+    """From the last key, in tiles of 48 and with a window."""
+    kernel = changed(tiles=lambda kernel, keys: Kernel.tiles(kernel, keys)[::-1])
+    return kernel(window=100, tile=48).subject()
+
+
+@honest
+def attention_by_powers_of_two() -> Attention:
+    """With torch's alignment, and a window to both sides."""
+    kernel = changed(exp=lambda _, x: np.exp2(x * math.log2(math.e)))
+    return kernel(causal=False, window=17, align="start").subject()
+
+
+@honest
+def attention_summed_in_bfloat16() -> Attention:
+    """The running sum and output are rounded after each tile."""
+
+    def add(kernel: Kernel, old: Array, rescale: Array, part: Array) -> Array:
+        return kernel.stored(kernel.stored(old * rescale) + kernel.stored(part))
+
+    return changed(add_to_total=add, add_to_output=add)(precision="bfloat16").subject()
+
+
+@honest
+def attention_eager_in_bfloat16() -> Attention:
+    """The scores are rounded too."""
+    facts = {"causal": True, "precision": "bfloat16", "softcap": 50.0, "max_length": 300}
+    return attention_of(Bfloat16(), **facts)
+
+
+@honest
+def attention_eager_in_float16() -> Attention:
+    """The same with three more bits."""
+    subject = attention_of(Float16(), causal=False, precision="float16", max_length=300)
+    return replace(subject, attend=lambda *x: subject.attend(*(a.astype(np.float32) for a in x)))
+
+
+@honest
+def attention_in_tf32() -> Attention:
+    """Only the factors of its products are rounded."""
+    return attention_of(Tf32(), causal=True, precision="tf32", max_length=300)
+
+
+@honest
+def attention_with_a_finite_mask() -> Attention:
+    """It adds -10,000, as the released BERT does."""
+    return changed(hidden=lambda _, x, readable: np.where(readable, x, x - 1e4))().subject()
+
+
+@honest
+def attention_caps_its_bias() -> Attention:
+    """The bias is added first."""
+
+    def biased(_: Kernel, capped: Array, bias: Array) -> Array:
+        return 30 * np.tanh(np.arctanh(capped / 30) + bias / 30)
+
+    return changed(biased=biased)(softcap=30.0).subject(max_length=200)
+
+
+@honest
+def attention_of_few_shapes() -> Attention:
+    """It refuses all others, and needs every argument."""
+    kernel = Kernel(precision="float16", align="start")
+
+    def attend(q: Array, k: Array, v: Array, keep: Mask, bias: Array, scale: float) -> Array:
+        if q.shape != k.shape or q.shape[-1] not in (32, 64) or q.dtype != np.float16:
+            raise ValueError("unsupported")
+        return kernel.attend(q, k, v, keep, bias + 0, scale + 0)
+
+    facts = {"head_widths": [32, 64], "equal_lengths": True, "grouped": False, "max_length": 300}
+    return replace(kernel.subject(**facts), attend=attend)

@@ -1,0 +1,95 @@
+"""Attention in float64: softmax(cap(scale * query . key) + bias) @ value, over the visible keys.
+
+Each intermediate result passes through `rounded`, which shows what a coarser precision may do.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from redkey_spec.inputs import Floats, Mask
+from redkey_spec.subjects.attention import Attention
+from redkey_spec.visibility import reads
+
+Rounding = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class AttentionInputs:
+    query: Floats  # [B,H,T,W]
+    key: Floats  # [B,G,S,W]
+    value: Floats  # [B,G,S,W]
+    keep: Mask | None = None  # [B,S]
+    bias: Floats | None = None  # [B,H,T,S]
+    scale: float | None = None
+
+    @property
+    def scale_in_force(self) -> float:
+        return 1 / math.sqrt(self.query.shape[-1]) if self.scale is None else self.scale
+
+    def by_query_head(self, keys_or_values: Floats) -> Floats:
+        """[B,G,S,W] -> [B,H,S,W]. Query head h reads key head h // (H / G)."""
+        return keys_or_values.repeat(self.query.shape[1] // self.key.shape[1], axis=1)
+
+
+def exact(x: Floats) -> Floats:
+    return x
+
+
+def visible(subject: Attention, queries: int, keys: int) -> Mask:
+    """[T,S]"""
+    positions = np.arange(queries)[:, None] + (keys - queries if subject.align == "end" else 0)
+    return reads(positions, np.arange(keys), causal=subject.causal, window=subject.window)
+
+
+def capped_products(subject: Attention, inputs: AttentionInputs, rounded: Rounding) -> Floats:
+    """[B,H,T,S]"""
+    query = rounded(inputs.query * inputs.scale_in_force)
+    products, cap = rounded(query @ inputs.by_query_head(inputs.key).mT), subject.softcap
+    return rounded(cap * rounded(np.tanh(products / cap))) if cap else products
+
+
+def scores(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:
+    """[B,H,T,S], and minus infinity where a key is hidden."""
+    found = capped_products(subject, inputs, rounded)
+    if inputs.bias is not None:
+        found = rounded(found + inputs.bias)
+    readable = visible(subject, *found.shape[2:])
+    if inputs.keep is not None:
+        readable = readable & inputs.keep[:, None, None, :]
+    return np.where(readable, found, -np.inf)
+
+
+def softmax(scores: Floats) -> Floats:
+    powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
+def attention(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:
+    """[B,H,T,W]"""
+    weights = rounded(softmax(scores(subject, inputs, rounded)))
+    return rounded(weights @ inputs.by_query_head(inputs.value))
+
+
+def derivatives(
+    subject: Attention, inputs: AttentionInputs, of_output: Floats, rounded: Rounding = exact
+) -> list[Floats]:
+    """The gradients of the query, the key and the value, from that of the output [B,H,T,W]."""
+    key, value = map(inputs.by_query_head, (inputs.key, inputs.value))
+    weights = rounded(softmax(scores(subject, inputs, rounded)))  # [B,H,T,S]
+    mean = (of_output * rounded(weights @ value)).sum(axis=-1, keepdims=True)
+    of_scores = rounded(weights * (rounded(of_output @ value.mT) - mean))
+    if subject.softcap:
+        capped = capped_products(subject, inputs, rounded)
+        of_scores = of_scores * (1 - (capped / subject.softcap) ** 2)
+    of_products = rounded(of_scores * inputs.scale_in_force)
+
+    def by_key_head(gradient: Floats) -> Floats:
+        """[B,H,S,W] -> [B,G,S,W]"""
+        grouped = gradient.reshape(*inputs.key.shape[:2], -1, *gradient.shape[2:])
+        return rounded(rounded(grouped).sum(axis=2))
+
+    of_key, of_value = of_products.mT @ inputs.query, weights.mT @ of_output
+    return [rounded(of_products @ key), by_key_head(of_key), by_key_head(of_value)]

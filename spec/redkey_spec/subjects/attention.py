@@ -1,0 +1,60 @@
+"""A bare attention function, as a subject."""
+
+import math
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral, Real
+from typing import ClassVar
+
+from redkey_spec.subjects.base import Call, Function, Subject
+from redkey_spec.subjects.keywords import require_flag
+
+_PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"
+
+
+@dataclass(frozen=True, eq=False)
+class Attention(Subject):
+    """`attend(query[B,H,T,W], key[B,G,S,W], value[B,G,S,W]) -> [B,H,T,W]`.
+
+    It may also name `keep` (bool [B,S]), `bias` ([B,H,T,S]) and `scale` (a number).
+    """
+
+    attend: Function
+    _: KW_ONLY
+    causal: bool
+    max_length: int | None = None
+    grouped: bool = False  # whether G may be less than H
+    window: int | None = None
+    softcap: float | None = None
+    align: str = "end"  # the queries are the last T of the S positions, or the first
+    head_widths: Collection[int] = (4, 7, 16, 24, 64, 80, 128)
+    equal_lengths: bool = False
+    precision: str = "float32"
+    gradients: bool = False
+
+    CALLS: ClassVar = {"attend": Call(("query", "key", "value"), ("keep", "bias", "scale"))}
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag in "causal", "grouped", "equal_lengths", "gradients":
+            require_flag(self, flag)
+        self.require_choice("align", ("end", "start"))
+        self.require_choice("precision", _PRECISIONS)
+        if self.max_length is not None:
+            self.require_whole("max_length", 2)
+        if self.window is not None:
+            self.require_whole("window", 2)
+        self.require(
+            self.softcap is None
+            or (isinstance(self.softcap, Real) and 0 < self.softcap < math.inf),
+            f"softcap must be a number above 0, or None, not {self.softcap!r}.",
+        )
+        widths = list(self.head_widths) if isinstance(self.head_widths, Collection) else []
+        self.require(
+            bool(widths) and all(isinstance(width, Integral) and width > 1 for width in widths),
+            f"head_widths must be a list of widths, such as [64, 128], not {self.head_widths!r}.",
+        )
+        self.require(
+            not self.gradients or self.arrays != "numpy",
+            'gradients=True needs arrays="torch" or arrays="jax", which can differentiate.',
+        )
