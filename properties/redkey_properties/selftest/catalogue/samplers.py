@@ -1,0 +1,333 @@
+"""Samplers, written as libraries write them: filters on a batch of logits, and then a draw."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from redkey_impl.arrays import Array, Ids
+from redkey_properties.reference.objectives import generator
+from redkey_properties.reference.samplers import sampler
+from redkey_properties.selftest.catalogue import fault, honest
+from redkey_spec.subjects.sampler import Sampler
+
+Filter = Callable[[Array], Array]  # [B,V] -> [B,V]
+
+_ALL: dict[str, Any] = {"temperature": 0.7, "top_k": 12, "top_p": 0.9, "min_p": 0.05}
+
+
+def _softmax(logits: Array) -> Array:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def _heat(temperature: float) -> Filter:
+    return lambda logits: logits / temperature
+
+
+def _top_k(k: int, dropped: float = -np.inf) -> Filter:
+    """Tokens that are tied with the last one stay too."""
+    return lambda logits: np.where(logits < np.sort(logits)[:, [-k]], dropped, logits)
+
+
+def _top_p(p: float, crossing: int = 1) -> Filter:
+    def keep(logits: Array) -> Array:
+        ranked = -np.sort(-logits)
+        kept = (_softmax(ranked).cumsum(axis=-1) < p).sum(axis=-1, keepdims=True) + crossing
+        last = np.take_along_axis(ranked, kept.clip(1, logits.shape[1]) - 1, axis=-1)
+        return np.where(logits < last, -np.inf, logits)
+
+    return keep
+
+
+def _min_p(p: float) -> Filter:
+    return lambda x: np.where(x < x.max(axis=-1, keepdims=True) + np.log(p), -np.inf, x)
+
+
+def _gumbel(logits: Array) -> Any:
+    return (logits + generator().gumbel(size=logits.shape)).argmax(axis=-1)
+
+
+def _search(chances: Array, uniform: Array = None) -> Any:
+    """The inverse CDF, in the precision of the chances."""
+    uniform = generator().random((len(chances), 1), chances.dtype) if uniform is None else uniform
+    return np.minimum((chances.cumsum(axis=-1) < uniform).sum(axis=-1), chances.shape[1] - 1)
+
+
+def _inverse_cdf(logits: Array) -> Any:
+    return _search(_softmax(logits))
+
+
+def _sampler(
+    *filters: Filter, draw: Callable[[Array], Ids] = _inverse_cdf, **facts: Any
+) -> Sampler:
+    def sample(logits: Array) -> Ids:
+        for apply in filters:
+            logits = apply(logits)
+        return draw(logits)
+
+    return Sampler(sample, **facts)
+
+
+@honest
+def sampler_by_gumbel_noise() -> Sampler:
+    """All four settings, and the largest of the noisy logits."""
+    return _sampler(_heat(0.7), _top_k(12), _top_p(0.9), _min_p(0.05), draw=_gumbel, **_ALL)
+
+
+@honest
+def sampler_by_float32_cdf() -> Sampler:
+    """Its chances sum to 1 only up to rounding, so once in millions it takes the last id."""
+    return _sampler(_heat(1.3), _top_p(0.95), temperature=1.3, top_p=0.95)
+
+
+@honest
+def sampler_by_exponential_race() -> Sampler:
+    """Each chance is divided by an exponential draw, in float64, and nothing is filtered."""
+
+    def race(logits: Array) -> Any:
+        return (_softmax(logits) / generator().exponential(size=logits.shape)).argmax(axis=-1)
+
+    return _sampler(lambda logits: logits.astype(np.float64), draw=race)
+
+
+@honest
+def sampler_that_keeps_exactly_k() -> Sampler:
+    """Of tokens that are tied at the edge, only some stay."""
+    return sampler(top_k=5, top_p=0.5)
+
+
+@honest
+def sampler_with_temperature_last() -> Sampler:
+    """llama.cpp's order."""
+    return _sampler(_top_k(12), _top_p(0.9), _min_p(0.05), _heat(0.7), **_ALL)
+
+
+@honest
+def sampler_with_min_p_first() -> Sampler:
+    """Top-p sees only what min-p left."""
+    return _sampler(_heat(0.7), _min_p(0.05), _top_k(12), _top_p(0.9), **_ALL)
+
+
+@honest
+def greedy_sampler_with_random_ties() -> Sampler:
+    """top_k=1, which draws among the tied likeliest tokens."""
+    return _sampler(_top_k(1), top_k=1)
+
+
+@honest
+def greedy_sampler_at_temperature_0() -> Sampler:
+    """Its other settings then do nothing."""
+    return sampler(temperature=0, top_p=0.9)
+
+
+@honest
+def sampler_that_bans_special_ids() -> Sampler:
+    """It takes 40 logits and no other number, and never draws the ids that it declares."""
+    ban = np.where(np.isin(np.arange(40), [0, 7]), -np.inf, 0)
+    return _sampler(partial(np.add, ban), _min_p(0.1), min_p=0.1, vocab_size=40, special_ids=[0, 7])
+
+
+@fault("sampling.output")
+def sampler_squeezes_one_row() -> Sampler:
+    """A batch of one row gives a bare number."""
+    return _sampler(draw=lambda logits: _inverse_cdf(logits).squeeze())
+
+
+@fault("sampling.output")
+def sampled_ids_overflow_16_bits() -> Sampler:
+    """Ids from 32,768 on come back negative."""
+    return _sampler(_top_k(8), draw=lambda x: _inverse_cdf(x).astype(np.int16), top_k=8)
+
+
+@fault("sampling.independent")
+def sampler_seeded_on_each_call() -> Sampler:
+    """The generator is made inside the function, from the same seed."""
+    return _sampler(
+        draw=lambda x: _search(_softmax(x), np.random.default_rng(0).random((len(x), 1)))
+    )
+
+
+@fault("sampling.independent")
+def sampler_rows_share_their_noise() -> Sampler:
+    """One row of Gumbel noise is added to the whole batch."""
+    return _sampler(draw=lambda x: (x + generator().gumbel(size=x.shape[1])).argmax(axis=-1))
+
+
+@fault("sampling.independent")
+def sampler_noise_repeats_every_32_rows() -> Sampler:
+    """Each block of rows starts at the same place in the random stream."""
+    return _sampler(
+        draw=lambda x: _search(_softmax(x), np.resize(generator().random(32), (len(x), 1)))
+    )
+
+
+@fault("sampling.independent")
+def sampler_seeded_by_row_plus_step() -> Sampler:
+    """Each row gets the noise that the next row had in the call before."""
+    noise, steps = np.random.default_rng(0).random(2**16), count()
+
+    def draw(logits: Array) -> Any:
+        seeds = (next(steps) + np.arange(len(logits))) % len(noise)
+        return _search(_softmax(logits), noise[seeds, None])
+
+    return _sampler(draw=draw)
+
+
+@fault("sampling.allowed")
+def top_k_keeps_one_more() -> Sampler:
+    """The threshold is read at index k, not k - 1."""
+    return _sampler(_top_k(51), top_k=50)
+
+
+@fault("sampling.reachable")
+def top_k_keeps_one_fewer() -> Sampler:
+    """Only the tokens above the k-th stay."""
+    return _sampler(_top_k(11), top_k=12)
+
+
+@fault("sampling.allowed")
+def top_k_drops_to_zero() -> Sampler:
+    """A dropped token's logit becomes 0, not minus infinity."""
+    return _sampler(_top_k(8, dropped=0), top_k=8)
+
+
+@fault("sampling.allowed")
+def top_k_of_the_first_row() -> Sampler:
+    """The first row's threshold serves the whole batch."""
+    return _sampler(lambda x: np.where(x < np.sort(x[0])[-8], -1e9, x), top_k=8)
+
+
+@fault("sampling.allowed")
+def top_k_drops_every_tied_token() -> Sampler:
+    """It keeps what is above token k + 1, which is nothing if more than k are tied."""
+    return _sampler(lambda x: np.where(x > np.sort(x)[:, [-9]], x, -np.inf), top_k=8)
+
+
+@fault("sampling.reachable")
+def default_top_k_left_on() -> Sampler:
+    """Only a temperature is declared, but the library's top_k of 50 applies."""
+    return _sampler(_heat(0.8), _top_k(50), temperature=0.8)
+
+
+@fault("sampling.reachable")
+def sampler_with_1024_candidates() -> Sampler:
+    """For speed, top-p looks at only so many tokens of a real vocabulary."""
+    return _sampler(lambda x: _top_k(min(1024, x.shape[1]))(x), _top_p(0.9), top_p=0.9)
+
+
+@fault("sampling.reachable")
+def top_p_drops_the_crossing_token() -> Sampler:
+    """The mask is not shifted by one place."""
+    return _sampler(_top_p(0.9, crossing=0), top_p=0.9)
+
+
+@fault("sampling.allowed")
+def top_p_keeps_one_more() -> Sampler:
+    """The mask is shifted twice."""
+    return _sampler(_top_p(0.9, crossing=2), top_p=0.9)
+
+
+@fault("sampling.allowed")
+def top_p_not_renormalised_after_top_k() -> Sampler:
+    """Both filters look at the whole softmax."""
+    return _sampler(lambda x: np.minimum(_top_k(12)(x), _top_p(0.9)(x)), top_k=12, top_p=0.9)
+
+
+@fault("sampling.allowed")
+def draw_not_renormalised() -> Sampler:
+    """Dropped tokens get the chance 0, and what they had falls to the last id."""
+    return _sampler(draw=lambda x: _search(_softmax(x) * np.isfinite(_top_k(8)(x))), top_k=8)
+
+
+@fault("sampling.allowed")
+def sampler_returns_the_sorted_place() -> Sampler:
+    """The draw is made among the sorted logits, and is never turned back into an id."""
+    return _sampler(lambda logits: -np.sort(-logits), _top_p(0.9), top_p=0.9)
+
+
+@fault("sampling.reachable")
+def min_p_is_absolute() -> Sampler:
+    """Tokens whose own chance is below min_p are dropped."""
+
+    def keep(logits: Array) -> Array:
+        likeliest = logits == logits.max(axis=-1, keepdims=True)
+        return np.where(likeliest | (_softmax(logits) >= 0.05), logits, -np.inf)
+
+    return _sampler(keep, min_p=0.05)
+
+
+@fault("sampling.allowed")
+def greedy_sampler_a_little_warm() -> Sampler:
+    """Temperature 0 is raised to 0.01, to avoid dividing by it."""
+    return _sampler(_heat(0.01), temperature=0)
+
+
+@fault("sampling.reachable")
+def sampler_that_is_greedy() -> Sampler:
+    """Sampling is switched off, and the temperature does nothing."""
+    return _sampler(draw=lambda logits: logits.argmax(axis=-1), temperature=0.7)
+
+
+@fault("sampling.frequencies")
+def temperature_5_percent_high() -> Sampler:
+    """With top_k=2, where a temperature shows least."""
+    return _sampler(_heat(0.735), _top_k(2), temperature=0.7, top_k=2)
+
+
+@fault("sampling.frequencies")
+def temperature_5_percent_low() -> Sampler:
+    """With no filter."""
+    return _sampler(_heat(0.95))
+
+
+@fault("sampling.frequencies")
+def temperature_multiplies() -> Sampler:
+    """The logits are multiplied by it."""
+    return _sampler(_heat(1 / 0.8), _top_k(12), temperature=0.8, top_k=12)
+
+
+@fault("sampling.frequencies")
+def gumbel_noise_subtracted() -> Sampler:
+    """The noise has the wrong sign, which is right for two tokens only."""
+    return _sampler(
+        _top_k(4), draw=lambda x: (x - generator().gumbel(size=x.shape)).argmax(-1), top_k=4
+    )
+
+
+@fault("sampling.frequencies")
+def uniform_draw_stops_short() -> Sampler:
+    """The random number never exceeds 0.95, so the highest ids are drawn too seldom."""
+    return _sampler(draw=lambda x: _search(_softmax(x), 0.95 * generator().random((len(x), 1))))
+
+
+@fault("sampling.allowed")
+def temperature_last_and_5_percent_high() -> Sampler:
+    """It tries to pass for llama.cpp's order."""
+    return _sampler(_top_k(12), _top_p(0.9), _min_p(0.05), _heat(0.735), **_ALL)
+
+
+@fault("sampling.allowed")
+def temperature_last_and_top_k_ignored() -> Sampler:
+    """So does this."""
+    return _sampler(_top_p(0.9), _min_p(0.05), _heat(0.7), **_ALL)
+
+
+@fault("sampling.banned")
+def minus_infinity_becomes_zero() -> Sampler:
+    """Logits that are not finite are cleaned away."""
+    return _sampler(partial(np.nan_to_num, neginf=0))
+
+
+@fault("sampling.shift")
+def sampler_without_the_maximum() -> Sampler:
+    """exp of the bare logits overflows."""
+    return _sampler(draw=lambda x: _search(np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)))
+
+
+@fault("sampling.shift")
+def sampler_clips_its_logits() -> Sampler:
+    """Logits are held below 100."""
+    return _sampler(lambda logits: np.minimum(logits, 100))
