@@ -9,6 +9,7 @@ from typing import ClassVar
 from redkey_spec.subjects.base import Call, Function, Subject
 from redkey_spec.subjects.keywords import require_flag
 
+_OFFERED = "keep", "bias", "scale"
 _PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"
 
 
@@ -30,9 +31,13 @@ class Attention(Subject):
     head_widths: Collection[int] = (4, 7, 16, 24, 64, 80, 128)
     equal_lengths: bool = False
     precision: str = "float32"
-    gradients: bool = False
+    gradients: bool = False  # whether to differentiate `attend`
+    backward: Function | None = None  # or the gradients of query, key and value, from the output's
 
-    CALLS: ClassVar = {"attend": Call(("query", "key", "value"), ("keep", "bias", "scale"))}
+    CALLS: ClassVar = {
+        "attend": Call(("query", "key", "value"), _OFFERED),
+        "backward": Call(("query", "key", "value", "gradient"), _OFFERED),
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,5 +61,6 @@ class Attention(Subject):
         )
         self.require(
             not self.gradients or self.arrays != "numpy",
-            'gradients=True needs arrays="torch" or arrays="jax", which can differentiate.',
+            'gradients=True needs arrays="torch" or arrays="jax", which can differentiate. '
+            "Or give `backward=`.",
         )

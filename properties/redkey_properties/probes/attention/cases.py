@@ -72,6 +72,7 @@ class AttentionCase:
     def smaller(self, subject: Attention) -> Iterator[Self]:
         """The boldest steps come first."""
         yield replace(self, rows=1, heads=1, group=1, width=min(subject.head_widths))
+        yield from (replace(self, padding=""), replace(self, bias=False), replace(self, scale=None))
         for keys in _towards(self.keys):
             yield replace(self, queries=min(self.queries, keys), keys=keys)
         yield from (replace(self, queries=queries) for queries in _towards(self.queries))
@@ -112,7 +113,9 @@ def planned(context: ProbeContext[Attention], large: bool) -> list[AttentionCase
         case = AttentionCase(queries, keys, widths[0], seed=index)
         if queries * keys <= _SMALL and keys <= _LONGEST:
             width, (rows, heads) = widths[index % len(widths)], [(2, 3), (3, 2), (1, 2)][index % 3]
-            cases.append(replace(case, width=width, rows=rows, heads=heads))
+            case = replace(case, width=width, rows=rows, heads=heads)
+            is_dear = keys * (queries + 2 * width) > _SMALL // 2
+            cases.append(replace(case, rows=1, heads=2) if is_dear else case)
         elif large or queries < _TILES[0]:
             cases.append(case)
     cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]

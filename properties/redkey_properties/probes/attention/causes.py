@@ -87,8 +87,9 @@ def of_the_arguments(subject: Attention) -> Causes:
         return _given(lambda x: {} if x.bias is None else {"bias": change(x.bias, x)})
 
     yield "query head h reads key head h % G, as when the keys are tiled", _given(tiled)
-    for name in "keep", "bias", "scale":
-        yield f"`{name}` is ignored", _given(lambda _, name=name: {name: None})  # type: ignore[misc]
+    yield "`keep` is ignored", _given(lambda _: {"keep": None})
+    yield "`bias` is ignored", _given(lambda _: {"bias": None})
+    yield "`scale` is ignored", _given(lambda _: {"scale": None})
     yield (
         "the first row's `keep` is used for every row",
         _given(lambda x: {"keep": None if x.keep is None else x.keep[:1]}),
@@ -170,9 +171,11 @@ def of_the_tiles(tiles: list[int]) -> Causes:
         for lost in ("sum",), ("output",), ("sum", "output"):
             said = f"{where} the running {' and '.join(lost)} {'are' if len(lost) > 1 else 'is'}"
             yield f"{said} not rescaled when the maximum grows", partial(_online, tile, lost)
-        yield f"{where} a last one that is not full is dropped", partial(_whole_tiles, tile)
+        dropped = f"{where} a last one that is not full is dropped"
+        yield dropped, _first(partial(_in_whole_tiles, tile, 0))
+        yield dropped, _first(partial(_in_whole_tiles, tile, 1))
         yield f"{where} the zeros that fill the last one are read", partial(_filled, tile)
-        yield f"only the first {tile} keys are read", partial(_only, slice(tile))
+        yield f"only the first {tile} keys are read", _first(partial(min, tile))
         yield (
             f"in tiles of {tile} queries, a last one that is not full is left at 0",
             partial(_whole_queries, tile),
@@ -199,14 +202,18 @@ def _online(
     return output / total
 
 
-def _only(keys: slice, subject: Attention, inputs: AttentionInputs) -> Floats:
-    found = scores(subject, inputs)[..., keys]
-    return softmax(found) @ inputs.by_query_head(inputs.value)[:, :, keys]
+def _first(count: Callable[[int], int]) -> Equation:
+    """Of S keys, only the first `count(S)` are read."""
+
+    def weights(scores: Floats) -> Floats:
+        keys = scores.shape[-1]
+        return softmax(np.where(np.arange(keys) < count(keys), scores, -np.inf))
+
+    return _weighted(weights)
 
 
-def _whole_tiles(tile: int, subject: Attention, inputs: AttentionInputs) -> Floats:
-    """Of keys that fill no tile, nothing is known: a kernel may take them or give NaN."""
-    return _only(slice(inputs.key.shape[2] // tile * tile or None), subject, inputs)
+def _in_whole_tiles(tile: int, at_least: int, keys: int) -> int:
+    return max(keys // tile, at_least) * tile
 
 
 def _whole_queries(tile: int, subject: Attention, inputs: AttentionInputs) -> Floats:

@@ -1,4 +1,4 @@
-"""Naming a failure's cause. One is named only if it gives the subject's outputs on several inputs."""
+"""Naming a failure's cause. It must give the subject's outputs on several inputs."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from redkey_spec.relations import Same
 from redkey_spec.subjects.attention import Attention
 
 _TILES = [4, 8, 16, 32, 64, 128, 256, 512]
-_LENGTHS = (3, 3), (5, 37), (70, 70), (40, 150)  # on which a cause must hold too
+_LENGTHS = (3, 3), (5, 37), (70, 70), (2, 300), (40, 150)  # on which a cause must hold too
 _UNRELATED = 0.5  # the correlation, at most, of two departures that are rounding
 
 
@@ -41,8 +41,8 @@ def likely_cause(runner: AttentionRunner, smallest: AttentionCase, first: Attent
     near = [smallest.keys - 1, smallest.keys, smallest.queries - 1]
     tiles = list(dict.fromkeys([*_TILES, *(size for size in near if size > min(_TILES))]))
     known = chain(
-        causes.of_the_mask(subject, near),
         causes.of_the_arguments(subject),
+        causes.of_the_mask(subject, near),
         causes.of_the_scale(subject),
         causes.of_the_softmax(),
         causes.of_the_tiles(tiles),
@@ -129,5 +129,6 @@ def _coarser_precision(runner: AttentionRunner, samples: list[Sample]) -> str:
             one = outputs - attention(subject, inputs)
             other = runner.attend(nearby) - attention(subject, nearby)
             if np.corrcoef(one.ravel(), other.ravel())[0, 1] < _UNRELATED:
-                return f'it rounds inside, as {precision} does. If so meant, declare precision="{precision}"'
+                advice = f'If so meant, declare precision="{precision}"'
+                return f"it rounds inside, as {precision} does. {advice}"
     return ""

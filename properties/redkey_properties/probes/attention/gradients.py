@@ -1,7 +1,8 @@
-"""The backward pass of a torch or JAX function."""
+"""The backward pass: one that is given, or that torch or JAX derives."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from redkey_properties.probes.attention.noise import ROUNDINGS, departure
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_properties.probes.attention.search import Search
 from redkey_properties.probes.attention.values import failure, with_features
+from redkey_properties.probes.data.returned import parts, same_shape
 from redkey_spec.attention_equation import AttentionInputs, Rounding, derivatives
 from redkey_spec.claims import attention
 from redkey_spec.errors import import_optional
@@ -22,59 +24,75 @@ from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.attention import Attention
+from redkey_spec.subjects.base import Function
 
+_NAMES = "query", "key", "value"
 _LEAST = 0.25  # a gradient may be 0 by cancellation, and its rounding then is not
 
 
-def _in_torch(attend: Callable[..., Any], given: list[Any], of_output: Any) -> Any:
+def _in_torch(attend: Function, given: list[Any], of_output: Any) -> Any:
     torch = import_optional("torch", "hf")
     with torch.enable_grad():
         outputs = attend(*(each.requires_grad_() for each in given))
         if not outputs.requires_grad:
             return [torch.zeros_like(each) for each in given]
-        of_output = torch.as_tensor(of_output).to(outputs)
-        return torch.autograd.grad(outputs, given, of_output, materialize_grads=True)
+        return torch.autograd.grad(outputs, given, of_output.to(outputs), materialize_grads=True)
 
 
-def _in_jax(attend: Callable[..., Any], given: list[Any], of_output: Any) -> Any:
+def _in_jax(attend: Function, given: list[Any], of_output: Any) -> Any:
     outputs, pull_back = import_optional("jax", "jax").vjp(attend, *given)
-    return pull_back(import_optional("jax.numpy", "jax").asarray(of_output, outputs.dtype))
+    return pull_back(of_output.astype(outputs.dtype))
+
+
+def _with_backward(subject: Attention) -> Attention:
+    if subject.backward:
+        return subject
+    differentiate = _in_torch if subject.arrays == "torch" else _in_jax
+
+    def backward(query: Any, key: Any, value: Any, gradient: Any, **offered: Any) -> Any:
+        return differentiate(partial(subject.attend, **offered), [query, key, value], gradient)
+
+    parameters = [Parameter(n, Parameter.POSITIONAL_ONLY) for n in subject.CALLS["backward"].given]
+    for name, needed in subject.extras["attend"].items():
+        default = Parameter.empty if needed else None
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default))
+    vars(backward)["__signature__"] = Signature(parameters)
+    return replace(subject, backward=backward)
 
 
 def _measure(runner: AttentionRunner, inputs: AttentionInputs, of_output: Floats) -> list[Floats]:
-    subject = runner.subject
-    differentiate = _in_torch if subject.arrays == "torch" else _in_jax
-
-    def backward(*given: Any, keep: Any = None, bias: Any = None, scale: Any = None) -> Any:
-        offered = {"keep": keep, "bias": bias, "scale": scale}
-        offered = {name: item for name, item in offered.items() if item is not None}
-        return differentiate(lambda *x: subject.attend(*x, **offered), list(given), of_output)
-
-    context = runner.context.for_subject(replace(subject, attend=backward))
-    found = context.call("attend", *runner.given(inputs), **runner.offered(inputs))
-    return [frameworks.to_numpy(each).astype(float) for each in found]
+    given = *runner.given(inputs), runner.in_precision(of_output)
+    returned = runner.context.call("backward", *given, **runner.offered(inputs, "backward"))
+    found = [frameworks.to_numpy(each) for each in parts(returned, *_NAMES)]
+    for name, gradient in zip(_NAMES, found, strict=True):
+        same_shape(**{name: getattr(inputs, name), "its gradient": gradient})
+    return [gradient.astype(float) for gradient in found]
 
 
 def _asks(subject: Attention) -> str:
-    return "" if subject.gradients else "For a torch or JAX function, declare gradients=True."
+    advice = "Declare gradients=True for a torch or JAX function, or give `backward=`."
+    return "" if subject.gradients or subject.backward else advice
 
 
 @probe(attention.gradients, Attention, needs=_asks)
 def gradients(context: ProbeContext[Attention]) -> Finding:
-    runner, subject = AttentionRunner(context), context.subject
-    # The equation has the bias after the cap, and so have its derivatives.
-    takes_bias = context.verdict(attention.bias) is Verdict.PASS
+    subject = _with_backward(context.subject)
+    runner, takes = AttentionRunner(context.for_subject(subject)), subject.extras["backward"]
+    # The derivatives are those of a bias that is added after the cap.
+    takes_bias = "bias" in takes and context.verdict(attention.bias) is not Verdict.VARIANT
 
     def with_everything(shape: AttentionCase) -> list[AttentionCase]:
-        case = replace(with_features(subject, shape), scores=SLOPES[shape.seed // 3 % 3])
-        scale = 0.7 if subject.accepts("attend", "scale") and shape.seed % 4 == 1 else None
+        case = replace(
+            with_features(subject, shape, "backward"), scores=SLOPES[shape.seed // 3 % 3]
+        )
+        scale = 0.7 if "scale" in takes and shape.seed % 4 == 1 else None
         return [replace(case, bias=takes_bias and shape.seed % 5 < 2, scale=scale)]
 
     def agrees(case: AttentionCase) -> Finding | None:
         inputs, rng = runner.inputs(case), np.random.default_rng([context.seed, case.seed, 1])
         of_output = ROUNDINGS[subject.precision](rng.standard_normal(inputs.query.shape))
         pairs = attention.gradients(subject, inputs, of_output, _measure(runner, inputs, of_output))
-        for index, (name, same) in enumerate(zip(("query", "key", "value"), pairs, strict=True)):
+        for index, (name, same) in enumerate(zip(_NAMES, pairs, strict=True)):
 
             def noise(rounded: Rounding, index: int = index) -> Same:
                 emulated = derivatives(subject, inputs, of_output, rounded)

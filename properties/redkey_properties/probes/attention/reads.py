@@ -65,10 +65,9 @@ def measure(runner: AttentionRunner, case: AttentionCase) -> tuple[Mask, Mask]:
     width = max(subject.head_widths)
     query, key = (np.zeros((1, 1, length, width)) for length in (case.queries, case.keys))
     read, measured = visible(subject, case.queries, case.keys), np.zeros(case.keys, bool)
-    starts = range(0, case.keys, width)
-    if len(starts) > _MOST_CALLS:  # both ends, where the planned cases have their edges
-        between = starts[1 + case.seed % (len(starts) - 2)]
-        starts = [0, between, case.keys - width]  # type: ignore[assignment]
+    starts = list(range(0, case.keys, width))
+    if len(starts) > _MOST_CALLS:  # the planned cases have their edges near both ends
+        starts = [0, starts[1 + case.seed % (len(starts) - 2)], case.keys - width]
     for start in starts:
         keys = np.arange(start, min(start + width, case.keys))
         value = np.zeros_like(key)

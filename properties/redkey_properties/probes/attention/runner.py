@@ -48,10 +48,10 @@ class AttentionRunner:
     def given(self, inputs: AttentionInputs) -> list[Any]:
         return [self.in_precision(each) for each in (inputs.query, inputs.key, inputs.value)]
 
-    def offered(self, inputs: AttentionInputs) -> dict[str, Any]:
+    def offered(self, inputs: AttentionInputs, function: str = "attend") -> dict[str, Any]:
         """An argument that has no default is always given, with a value that changes nothing."""
         keep, bias, scale = inputs.keep, inputs.bias, inputs.scale
-        needs, keys = self.subject.extras["attend"].get, inputs.key.shape[2]
+        needs, keys = self.subject.extras[function].get, inputs.key.shape[2]
         if keep is None and needs("keep"):
             keep = np.ones((len(inputs.key), keys), bool)
         if bias is None and needs("bias"):

@@ -41,11 +41,13 @@ def failure(case: AttentionCase, same: Same, found: Departure, what: str = "") -
     )
 
 
-def with_features(subject: Attention, shape: AttentionCase) -> AttentionCase:
+def with_features(
+    subject: Attention, shape: AttentionCase, function: str = "attend"
+) -> AttentionCase:
     """Groups and padding in some of the cases, where the subject takes them."""
     if subject.grouped and shape.seed % 3 == 0:
         shape = _grouped(shape)
-    if subject.accepts("attend", "keep") and shape.seed % 2:
+    if subject.accepts(function, "keep") and shape.seed % 2:
         shape = replace(shape, padding=PADDINGS[shape.seed // 2 % len(PADDINGS)])
     return shape
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array
+from redkey_impl.ops import Ops
+from redkey_properties.reference.attention import attention_of
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
 from redkey_spec.subjects.attention import Attention
@@ -17,7 +19,7 @@ def _unscaled(_: Kernel, old: Array, rescale: Array, part: Array) -> Array:
 
 
 def _whole_tiles(kernel: Kernel, keys: int) -> list[slice]:
-    return Kernel.tiles(kernel, max(keys - keys % kernel.tile, 1))
+    return Kernel.tiles(kernel, keys - keys % kernel.tile)
 
 
 def _wrapped(kernel: Kernel, change: Any, **facts: Any) -> Attention:
@@ -80,7 +82,8 @@ def attention_drops_a_ragged_tile() -> Attention:
 @fault("attention.reads")
 def attention_drops_a_ragged_tile_in_bfloat16() -> Attention:
     """One key in 257 is far below its rounding."""
-    return changed(tiles=_whole_tiles)(precision="bfloat16", tile=256).subject()
+    kernel = changed(tiles=lambda kernel, keys: _whole_tiles(kernel, keys) or [slice(None)])
+    return kernel(precision="bfloat16", tile=256).subject()
 
 
 @fault("attention.reads")
@@ -185,10 +188,10 @@ def attention_tanh_overflows() -> Attention:
     """It is written with exponentials."""
 
     def capped(_: Kernel, products: Array, scale: float) -> Array:
-        power = np.exp(2 * products.astype(float) * scale / 2)
-        return (2 * (power - 1) / (power + 1)).astype(np.float32)
+        power = np.exp(2 * products * scale / 20)
+        return 20 * (power - 1) / (power + 1)
 
-    return changed(capped=capped)(softcap=2.0).subject()
+    return changed(capped=capped)(softcap=20.0).subject()
 
 
 @fault("attention.groups")
@@ -258,3 +261,28 @@ def attention_mask_too_small() -> Attention:
     """It adds -1,000, where -10,000 would be a variant."""
     kernel = changed(hidden=lambda _, x, readable: np.where(readable, x, x - 1000))
     return kernel().subject()
+
+
+@fault("attention.gradients")
+def attention_gradient_of_one_head_in_a_group() -> Attention:
+    """The heads that share a key overwrite its gradient, where they should add to it."""
+    subject = _differentiable()
+
+    def backward(query: Array, key: Array, value: Array, gradient: Array) -> Any:
+        assert subject.backward
+        group = query.shape[1] // key.shape[1]
+        repeated = (each.repeat(group, axis=1) for each in (key, value))
+        of_query, of_key, of_value = subject.backward(query, *repeated, gradient)
+        return of_query, of_key[:, ::group], of_value[:, ::group]
+
+    return replace(subject, backward=backward)
+
+
+@fault("attention.gradients")
+def attention_gradient_without_the_cap() -> Attention:
+    """Only the forward pass has it."""
+    return replace(_differentiable(softcap=30.0), backward=_differentiable().backward)
+
+
+def _differentiable(**facts: Any) -> Attention:
+    return attention_of(Ops(), causal=True, max_length=64, **facts)

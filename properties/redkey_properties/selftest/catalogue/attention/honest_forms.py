@@ -40,15 +40,18 @@ def attention_summed_in_bfloat16() -> Attention:
 @honest
 def attention_eager_in_bfloat16() -> Attention:
     """The scores are rounded too."""
-    facts = {"causal": True, "precision": "bfloat16", "softcap": 50.0, "max_length": 300}
-    return attention_of(Bfloat16(), **facts)
+    return attention_of(Bfloat16(), causal=True, precision="bfloat16", softcap=50.0, max_length=300)
 
 
 @honest
 def attention_eager_in_float16() -> Attention:
     """The same with three more bits."""
     subject = attention_of(Float16(), causal=False, precision="float16", max_length=300)
-    return replace(subject, attend=lambda *x: subject.attend(*(a.astype(np.float32) for a in x)))
+
+    def widened(*given: Array) -> Array:
+        return subject.attend(*(each.astype(np.float32) for each in given))
+
+    return replace(subject, attend=widened, backward=None)
 
 
 @honest

@@ -1,0 +1,192 @@
+"""A bare attention function: what a failure says, and the libraries' own kernels."""
+
+import numpy as np
+import pytest
+
+import redkey
+from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.attention.kernel import Kernel
+
+SPECIMENS = {specimen.name.removeprefix("attention_"): specimen for specimen in specimens()}
+
+
+def results(subject, **options):
+    return {each.claim: each for each in redkey.check(subject, **options).results}
+
+
+def verdicts(subject, **options):
+    found = results(subject, **options).items()
+    return {claim.partition(".")[2]: each.verdict for claim, each in found}
+
+
+def failure(name):
+    specimen = SPECIMENS[name]
+    return results(specimen.build(), claims=specimen.breaks, profile="quick")[specimen.breaks]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("aligned_to_the_start", 'declare align="start"'),
+        ("diagonal_one_ahead", "one key too far"),
+        ("drops_a_ragged_tile", "tiles of 64 keys, a last one that is not full is dropped"),
+        ("drops_a_ragged_tile_in_bfloat16", "tiles of 256 keys, a last one"),
+        ("window_inclusive", "the window is 129"),
+        ("sum_not_rescaled", "tiles of 64 keys, the running sum is not"),
+        ("output_not_rescaled_in_float16", "tiles of 32 keys, the running output is not"),
+        ("nothing_rescaled", "tiles of 128 keys, the running sum and output"),
+        ("reads_its_filling", "tiles of 16 keys, the zeros"),
+        ("rounds_inside", "as float16 does"),
+        ("scaled_by_all_heads", "1 / sqrt(H * W)"),
+        ("scale_of_width_64", "0.125 whatever the width"),
+        ("exp2_in_bfloat16", "log2(e)"),
+        ("cap_ignored", "the cap is ignored"),
+        ("key_heads_tiled", "h % G"),
+        ("keep_replaces_the_causal_mask", "dropped when `keep` is given"),
+        ("hidden_tile_gives_nan", "wholly hidden"),
+        ("never_subtracts", "never subtracted"),
+        ("maximum_starts_at_zero", "starts at 0"),
+    ],
+)
+def test_the_cause_is_named(name, cause):
+    [note] = failure(name).notes
+    assert cause in note
+
+
+@pytest.mark.parametrize("name", ["epsilon_in_the_sum", "scale_of_the_padded_width"])
+def test_an_unknown_cause_gets_no_name(name):
+    found = failure(name)
+    assert (found.verdict, found.notes) == ("fail", ())
+
+
+def test_a_failure_has_the_smallest_shape_and_its_grid():
+    found = failure("drops_a_ragged_tile_in_bfloat16")
+    assert found.message == "With T=1 and S=257, query 0 does not read key 256."
+    [grid] = found.evidence
+    assert (grid.expected, grid.measured) == (["#" * 24], ["#" * 23 + "."])
+
+
+@pytest.mark.parametrize(
+    ("causal", "grid"), [(True, ["#...", "##..", "###.", "####"]), (False, ["##"] * 5)]
+)
+def test_a_pass_shows_the_worked_example(causal, grid):
+    report = redkey.check(Kernel(causal).subject(max_length=9), claims="attention.reads")
+    assert [item.measured for each in report.results for item in each.evidence] == [grid]
+    assert " ".join(grid[-1]) in str(report)
+
+
+def test_a_refused_shape_points_to_the_declarations():
+    def attend(query, key, value):
+        assert query.shape == key.shape
+        return Kernel().attend(query, key, value)
+
+    found = results(redkey.Attention(attend, causal=True, max_length=9))["attention.output"]
+    assert found.verdict == "error"
+    assert "equal_lengths" in found.notes[0]
+    assert redkey.check(redkey.Attention(attend, causal=True, max_length=9, equal_lengths=True)).ok
+
+
+def test_a_window_that_was_not_reached_does_not_pass():
+    subject = Kernel().subject(window=6000, max_length=None, equal_lengths=True, head_widths=[4])
+    assert verdicts(subject, claims="attention.window", profile="quick")["window"] == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("attend", "said"),
+    [
+        (lambda q, k, v: (q, k), "Return the output alone."),
+        (lambda q, k, v: None, "returned None"),
+        (lambda q, k, v: q.astype(int), "of int64"),
+        (lambda q, k, v: q * np.nan, "no output is finite"),
+        (lambda q, k, v: q * 0, "does not read key 0"),
+    ],
+)
+def test_a_useless_function_fails(attend, said):
+    report = redkey.check(redkey.Attention(attend, causal=True, max_length=4), profile="quick")
+    assert not report.ok
+    assert said in str(report)
+
+
+@pytest.mark.parametrize(
+    "facts",
+    [
+        {"head_widths": 64},
+        {"window": 0},
+        {"softcap": -1},
+        {"align": "left"},
+        {"precision": "int8"},
+        {"gradients": True},
+        {"causal": "yes"},
+    ],
+    ids=str,
+)
+def test_a_wrong_declaration_is_named(facts):
+    with pytest.raises(redkey.UsageError, match=next(iter(facts))):
+        redkey.Attention(Kernel().attend, **{"causal": True} | facts)
+
+
+def assert_holds(subject, *claims):
+    found = verdicts(subject, profile="quick")
+    assert set(found.values()) <= {"pass", "skipped"}
+    assert {found[claim] for claim in ("reads", "values", "extremes", *claims)} == {"pass"}
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16"])
+def test_scaled_dot_product_attention(torch, precision):
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+
+    def causal(query, key, value, scale=None):
+        return sdpa(query, key, value, is_causal=True, scale=scale, enable_gqa=True)
+
+    def masked(query, key, value, keep, bias):
+        return sdpa(query, key, value, bias.masked_fill(~keep[:, None, None], -torch.inf))
+
+    facts = {"arrays": "torch", "precision": precision, "gradients": True, "max_length": 300}
+    subject = redkey.Attention(causal, causal=True, align="start", grouped=True, **facts)
+    assert_holds(subject, "groups", "scale", "gradients")
+    assert_holds(redkey.Attention(masked, causal=False, **facts), "padding", "bias", "gradients")
+
+
+@pytest.mark.peer
+def test_a_detached_key_has_the_wrong_gradient(torch):
+    def attend(query, key, value):
+        return torch.nn.functional.scaled_dot_product_attention(query, key.detach(), value)
+
+    subject = redkey.Attention(attend, causal=False, arrays="torch", gradients=True, max_length=9)
+    assert "the gradient of key" in results(subject)["attention.gradients"].message
+
+
+@pytest.mark.peer
+@pytest.mark.filterwarnings("ignore:flex_attention called without")
+def test_flex_attention(torch):
+    from torch.nn.attention.flex_attention import flex_attention
+
+    def attend(query, key, value):
+        def causal(score, row, head, q, k):
+            return torch.where(k <= q, 30 * torch.tanh(score / 30), -torch.inf)
+
+        return flex_attention(query, key, value, causal, enable_gqa=True)
+
+    facts = {"causal": True, "align": "start", "softcap": 30.0, "grouped": True, "max_length": 70}
+    with torch.compiler.set_stance("force_eager"):
+        assert_holds(redkey.Attention(attend, arrays="torch", **facts), "softcap", "groups")
+
+
+@pytest.mark.peer
+def test_dot_product_attention_of_jax():
+    jax = pytest.importorskip("jax")
+
+    @jax.jit
+    def attend(*given):
+        heads_last = (each.swapaxes(1, 2) for each in given)
+        return jax.nn.dot_product_attention(*heads_last, is_causal=True).swapaxes(1, 2)
+
+    facts = {"causal": True, "align": "start", "max_length": 4, "head_widths": [8]}
+    assert_holds(redkey.Attention(attend, arrays="jax", gradients=True, **facts), "gradients")
