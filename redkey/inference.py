@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +15,12 @@ from redkey.adapters.vocabulary import load_tokenizer
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Array
 from redkey_impl.checkpoints.files import read_json
+from redkey_impl.models.decoding import Choose, greedy
 from redkey_impl.ops import Ops
+from redkey_impl.sampling import sample
 from redkey_spec.configs.config import Config
 from redkey_spec.errors import UsageError, suggest
+from redkey_spec.subjects.sampler import Sampler
 
 Answer = list[dict[str, Any]]
 
@@ -36,6 +40,7 @@ class Query:
     second: str | None
     encoding: Any
     count: int  # the most tokens to write
+    choose: Choose  # each of them
 
     @property
     def ids(self) -> Array:
@@ -149,12 +154,12 @@ def _sentence_modules(folder: Path) -> set[str]:
 
 
 def write(query: Query) -> Answer:
-    """Greedily, up to the end token or the model's last position."""
+    """Up to the end token or the model's last position."""
     config, continuing = query.model.config, len(query.model.config.stacks) == 1
     prompt = query.encoding.ids if continuing else []
     room = config.max_length - max(len(prompt) - 1, 0)
     count = min(query.count, room) if config.layout.positions == "table" else query.count
-    new = query.model.generate(query.ids, count)[0].tolist()
+    new = query.model.generate(query.ids, count, choose=query.choose)[0].tolist()
     endings = config.eos_id, *config.other_eos_ids
     new = list(takewhile(lambda token: token not in endings, new))
     new = [token for token in new if token != query.tokenizer.token_to_id("<s>")]
@@ -190,17 +195,34 @@ def require_known(task: str | None) -> None:
         raise UsageError(f"There is no task {task!r}. {suggest(task, TASKS)}")
 
 
+def chooser(seed: int, **settings: Any) -> Choose:
+    """Greedy, unless one of a sampler's settings is given."""
+    given = {keyword: value for keyword, value in settings.items() if value is not None}
+    if not given:
+        return greedy
+    choose = partial(sample, rng=np.random.default_rng(seed), **given)
+    return Sampler(choose, **given).sample  # which refuses a setting that is out of range
+
+
 def run(
-    folder: Path, text: str, second: str | None = None, task: str | None = None, count: int = 32
+    folder: Path,
+    text: str,
+    second: str | None = None,
+    task: str | None = None,
+    count: int = 32,
+    choose: Choose = greedy,
 ) -> Answer:
     """Do `task`, or else the one that the checkpoint's head is for."""
     require_known(task)
     if any("\ud800" <= character <= "\udfff" for character in text + (second or "")):
         raise UsageError("The text is not valid Unicode. Pass it as UTF-8.")
     tokenizer, model = load_tokenizer(folder), checkpoints.load(folder)
-    query = Query(folder, model, tokenizer, text, second, tokenizer.encode(text, second), count)
+    encoding = tokenizer.encode(text, second)
+    query = Query(folder, model, tokenizer, text, second, encoding, count, choose)
     name = _choose(query, task)
     chosen = TASKS[name]
+    if choose is not greedy and chosen.run is not write:
+        raise UsageError(f"The task {name} writes no text, so leave out the sampling options.")
     if (1 if second is None else 2) not in chosen.texts:
         raise UsageError(f"The task {name} takes {chosen.pair if second is None else 'one text'}.")
     limit = model.config.max_length if model.config.layout.positions == "table" else LONGEST_SOURCE

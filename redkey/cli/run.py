@@ -20,6 +20,20 @@ def command(
         ),
     ] = None,
     tokens: Annotated[int, typer.Option(min=1, max=8192, help="The most tokens to write.")] = 32,
+    temperature: Annotated[
+        float | None, typer.Option(help="Sample, with the logits divided by this.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(help="Sample from so many of the likeliest tokens.")
+    ] = None,
+    top_p: Annotated[
+        float | None, typer.Option(help="Sample from the likeliest tokens that hold this share.")
+    ] = None,
+    min_p: Annotated[
+        float | None,
+        typer.Option(help="Sample from the tokens with this share of the likeliest one's chance."),
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="The seed for sampling.")] = 0,
     as_json: Annotated[bool, typer.Option("--as-json", help="Print JSON records.")] = False,
 ) -> None:
     """Run a checkpoint on a text with the NumPy reference."""
@@ -27,7 +41,8 @@ def command(
     from redkey.adapters import hub
 
     inference.require_known(task)
-    answer = inference.run(hub.locate(checkpoint), text, second, task, tokens)
+    choose = inference.chooser(seed, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    answer = inference.run(hub.locate(checkpoint), text, second, task, tokens, choose)
     if as_json:
         print(json.dumps(answer))
     else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models.blocks import Cache, Source, Trace, Transformer
-from redkey_impl.models.greedy import greedy
+from redkey_impl.models.decoding import Choose, greedy, write
 
 
 class TextToText(Transformer):
@@ -57,7 +57,9 @@ class TextToText(Transformer):
         hidden, cache = self.run("decoder", ids, keep, positions, cache=state)
         return self.head(hidden), cache
 
-    def generate(self, source: Ids, count: int, source_keep: Mask | None = None) -> Ids:
+    def generate(
+        self, source: Ids, count: int, source_keep: Mask | None = None, *, choose: Choose = greedy
+    ) -> Ids:
         """The first `count` tokens after the start token: [B, count]"""
         start = np.full((len(source), 1), self.config.start_id or 0)
-        return greedy(self, start, count, cache=self.read(source, source_keep))
+        return write(self, choose, start, count, cache=self.read(source, source_keep))

@@ -12,7 +12,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import rotary
 from redkey_impl.models.blocks import Cache, Context, Transformer
-from redkey_impl.models.greedy import greedy, last_real
+from redkey_impl.models.decoding import Choose, greedy, last_real, write
 
 
 class Gpt(Transformer):
@@ -49,12 +49,14 @@ class Gpt(Transformer):
         hidden, cache = self.run("decoder", ids, keep, positions, cache=state, **options)
         return self.head(hidden), cache
 
-    def generate(self, ids: Ids, count: int, keep: Mask | None = None) -> Ids:
+    def generate(
+        self, ids: Ids, count: int, keep: Mask | None = None, *, choose: Choose = greedy
+    ) -> Ids:
         """Continue each row by `count` tokens: [B, count]. Rows may be padded on either side."""
         if keep is not None and self.config.window:  # which counts slots, so leave no gap
             order = np.argsort(keep, axis=1, kind="stable")
             ids, keep = (np.take_along_axis(np.asarray(x), order, axis=1) for x in (ids, keep))
-        return greedy(self, ids, count, keep)
+        return write(self, choose, ids, count, keep)
 
     def classify(self, hidden: Array, keep: Mask | None = None) -> Array:
         """[B, labels], from the last real token: the only one that has read the whole row."""

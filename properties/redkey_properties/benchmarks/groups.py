@@ -9,6 +9,7 @@ from redkey_properties.benchmarks.measure import Group
 from redkey_properties.benchmarks.start import start
 from redkey_properties.benchmarks.work import Side, Sizes, calls, verdicts
 from redkey_properties.reference.objectives import masker
+from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.selftest.catalogue import ports
 
 
@@ -23,6 +24,7 @@ def tiny_groups() -> list[Group]:
     checked = [
         tiny["gpt2"],
         Side("reference", "masker", masker),
+        Side("reference", "sampler", reference_sampler),
         Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),
         Side("reference", "tiny llama port, named", ports.port_with_tiled_key_heads),
         # The worst case: every single cause and pair is tried, in vain.

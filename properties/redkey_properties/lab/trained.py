@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel, build
-from redkey_impl.models.greedy import last_real
+from redkey_impl.models.decoding import last_real
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.ops import Ops
 from redkey_impl.training.gradients import traced_loss

@@ -15,9 +15,17 @@ from redkey_properties.probes.models.harness.generation import (
     declared_with_start,
     generation_checker,
 )
+from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import SearchSpace
 from redkey_spec.claims import generation
+from redkey_spec.inputs import ModelInputs
 from redkey_spec.subjects.models import Writer
+
+_REPEATS = 12  # of a failing call, to see whether it writes something else
+_SAMPLES = (
+    "Likely cause: generate samples, since the same prompt gave different texts. Turn sampling "
+    "off here, and check the function that draws a token with `redkey.Sampler`."
+)
 
 
 def _writes_greedily(checker: GenerationChecker, space: SearchSpace) -> Finding:
@@ -29,16 +37,25 @@ def _writes_greedily(checker: GenerationChecker, space: SearchSpace) -> Finding:
     limits = (safe_length(x.length) + 1 for x in failing if x.length > 4 or plain.may_trigger(x))
     longest = min([checker.model.max_length, *limits])
 
-    def test(case: InputCase) -> Finding | None:
+    def task(case: InputCase) -> tuple[ModelInputs, int]:
         prompts = checker.prompts(case)
         room = longest - prompts.ids.shape[1]
-        count = min(max(runner.rounds(replace(case, length=1, source=0)), 3), room)
+        return prompts, min(max(runner.rounds(replace(case, length=1, source=0)), 3), room)
+
+    def test(case: InputCase) -> Finding | None:
+        prompts, count = task(case)
         rows = checker.write(prompts, count)
         faults = (checker.fault(prompts, row, text, count) for row, text in enumerate(rows))
         return next(filter(None, faults), None)
 
+    def explain(_: ModelRunner, case: InputCase, finding: Finding) -> Finding:
+        first = checker.write(*task(case))
+        if any(checker.write(*task(case)) != first for _ in range(_REPEATS)):
+            return replace(finding, notes=(_SAMPLES,))
+        return finding
+
     space = replace(space, up_to=longest if runner.has_source else longest - 1)
-    finding = find_counterexample(runner, space, test)
+    finding = find_counterexample(runner, space, test, explain)
     if longest < min(FEWEST_TOKENS, checker.model.max_length) and not finding.verdict.broken:
         return inconclusive(f"It rests on {next(iter(runner.context.avoided)).id}, which failed.")
     return finding

@@ -33,6 +33,7 @@ _WIDE = 66_000  # beyond 16-bit ids; a few such rows are sent if the vocabulary 
 MOST_LOGITS, _SIZE = (1e8, 3e8, 3e9), (0.25, 1, 4)
 _CHEAP_DRAWS, _CHEAP_LOGITS = 20_000, 2e6  # a sample is filled up to the lesser of these
 _FEW, _SOME, _MOST_DRAWS = 24, 100, 120_000  # from one design
+_DRAWS_FOR_SHARE = 50_000  # show 2 points in a share, where the temperature is out of reach
 _EDGE_DRAWS = 6  # of the token at an edge, on average, so that it shows 997 times in 1,000
 _RAREST_EDGE = 1e-3
 # An error of 5% in the temperature is to move a share by 10 standard errors; the test needs 8.5.
@@ -119,9 +120,12 @@ class Designer:
         candidates = [np.array([0, -self.temperature])]
         for count in {min(4**power, most) for power in range(11)} - {0}:
             leads = [(log(count) + extra) * self.temperature for extra in (-1, 0, 0.5, 1, 2.4)]
-            spread = 0.5 * self.flat(count) * self.temperature
+            spread = 0.5 * self.flat(count) * self.fine
             if self.min_p:
                 leads.append((-log(self.min_p) - _MARGIN) * unit(self.steps, "min_p") + spread[-1])
+            if self.top_p < 1:  # the leader must stay short of p, or it alone is kept
+                odds = (_log_odds(part * self.top_p) for part in (0.5, 0.9))
+                leads += [(log(count) + each) * unit(self.steps, "top_p") for each in odds]
             candidates += [np.append(0, spread - lead) for lead in leads if lead > 0]
 
         def information(logits: Floats) -> float:
@@ -129,7 +133,8 @@ class Designer:
             return change**2 / (chance * (1 - chance)) if chance < 1 else 0
 
         best = max(candidates, key=information)
-        draws = min(_INFORMATION / information(best), _MOST_DRAWS) if information(best) else _SOME
+        draws = _INFORMATION / information(best) if information(best) else _SOME
+        draws = draws if draws <= _MOST_DRAWS else _DRAWS_FOR_SHARE
         return replace(self.design("one leading token", best), draws=ceil(draws))
 
     def for_independence(self) -> Design:

@@ -107,7 +107,7 @@ class Sample:
 
     def _frequencies(self) -> Finding:
         expected = [self.expected[tally] for tally in self.finite]
-        if not any(due.possible > 1 and due.sure for due in expected):
+        if not any(due.sure > 1 for due in expected):
             return skipped(NO_CHOICE)
         main, *details = (
             test for tally in self.finite for test in counts.by_rank(tally, self.expected[tally])

@@ -1,13 +1,26 @@
-"""Greedy decoding: pick the likeliest token, append it, and go on from the cache."""
+"""Decoding: choose a token, append it, and go on from the cache."""
+
+from collections.abc import Callable
 
 import numpy as np
 
-from redkey_impl.arrays import Ids, Mask
+from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models.blocks import Cache, Transformer
 
+Choose = Callable[[Array], Ids]  # logits [B, V] -> [B]
 
-def greedy(
-    model: Transformer, ids: Ids, count: int, keep: Mask | None = None, cache: Cache | None = None
+
+def greedy(logits: Array) -> Ids:
+    return np.asarray(logits.argmax(axis=-1))
+
+
+def write(
+    model: Transformer,
+    choose: Choose,
+    ids: Ids,
+    count: int,
+    keep: Mask | None = None,
+    cache: Cache | None = None,
 ) -> Ids:
     """The next `count` ids of each row. After its EOS, a row is filled with pad, or else EOS."""
     eos, pad = model.config.eos_id, model.config.pad_id
@@ -18,7 +31,7 @@ def greedy(
     last = last_real(keep)
     for index in range(count):
         hidden, cache = model.run("decoder", ids, keep, cache=cache)
-        chosen = model.logits(hidden[rows, last]).argmax(axis=-1)
+        chosen = choose(model.logits(hidden[rows, last]))
         written[:, index] = np.where(finished, filler, chosen)
         finished |= np.isin(chosen, endings)
         if finished.all():
