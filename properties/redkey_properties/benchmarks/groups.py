@@ -11,6 +11,8 @@ from redkey_properties.benchmarks.work import Side, Sizes, calls, verdicts
 from redkey_properties.reference.objectives import masker
 from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.selftest.catalogue import ports
+from redkey_properties.selftest.catalogue.attention.kernel import Kernel
+from redkey_spec.subjects.attention import Attention
 
 
 def tiny_groups() -> list[Group]:
@@ -24,6 +26,7 @@ def tiny_groups() -> list[Group]:
     checked = [
         tiny["gpt2"],
         Side("reference", "masker", masker),
+        Side("reference", "attention, with every feature", _tiled_attention),
         Side("reference", "sampler", reference_sampler),
         Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),
         Side("reference", "tiny llama port, named", ports.port_with_tiled_key_heads),
@@ -35,6 +38,10 @@ def tiny_groups() -> list[Group]:
         Group("their floor", floors, seconds=0.05),
         Group("the suite", [partial(verdicts, side) for side in checked]),
     ]
+
+
+def _tiled_attention() -> Attention:
+    return Kernel(window=100, softcap=30.0).subject(max_length=None)
 
 
 def checkpoint_groups(name: str, folder: Path, peers: bool, growth: bool) -> list[Group]:

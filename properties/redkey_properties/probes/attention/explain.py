@@ -24,6 +24,7 @@ from redkey_spec.subjects.attention import Attention
 
 _TILES = [4, 8, 16, 32, 64, 128, 256, 512]
 _LENGTHS = (3, 3), (5, 37), (70, 70), (2, 300), (40, 150)  # on which a cause must hold too
+_FAINTEST = 0.1  # of a precision's step: less is not its rounding
 _UNRELATED = 0.5  # the correlation, at most, of two departures that are rounding
 
 
@@ -128,7 +129,8 @@ def _coarser_precision(runner: AttentionRunner, samples: list[Sample]) -> str:
             nearby = replace(inputs, **moved)  # type: ignore[arg-type]
             one = outputs - attention(subject, inputs)
             other = runner.attend(nearby) - attention(subject, nearby)
-            if np.corrcoef(one.ravel(), other.ravel())[0, 1] < _UNRELATED:
+            is_felt = one.std() > _FAINTEST * step * outputs.std()
+            if is_felt and np.corrcoef(one.ravel(), other.ravel())[0, 1] < _UNRELATED:
                 advice = f'If so meant, declare precision="{precision}"'
                 return f"it rounds inside, as {precision} does. {advice}"
     return ""

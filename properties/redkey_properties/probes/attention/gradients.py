@@ -12,7 +12,7 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.attention.cases import SLOPES, AttentionCase
-from redkey_properties.probes.attention.noise import ROUNDINGS, departure
+from redkey_properties.probes.attention.noise import ROUNDINGS, departure, float32_noise
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_properties.probes.attention.search import Search
 from redkey_properties.probes.attention.values import failure, with_features
@@ -27,6 +27,7 @@ from redkey_spec.subjects.attention import Attention
 from redkey_spec.subjects.base import Function
 
 _NAMES = "query", "key", "value"
+_CANCELLATION = 16  # times the forward noise: a score's gradient is a difference of large sums
 _LEAST = 0.25  # a gradient may be 0 by cancellation, and its rounding then is not
 
 
@@ -98,9 +99,8 @@ def gradients(context: ProbeContext[Attention]) -> Finding:
                 emulated = derivatives(subject, inputs, of_output, rounded)
                 return Same(emulated[index], pairs[index].other)
 
-            # Each weight's gradient is a difference of two sums over the width.
-            terms = max(case.queries * case.group, case.keys) * case.width
-            if found := departure(same, subject.precision, terms, noise, _LEAST):
+            least_noise = _CANCELLATION * float32_noise(inputs)
+            if found := departure(same, subject.precision, least_noise, _LEAST, noise):
                 return failure(case, same, found, f"the gradient of {name}")
         return None
 

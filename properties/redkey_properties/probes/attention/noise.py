@@ -48,20 +48,27 @@ def distances(same: Same, least: float) -> Floats:
     return np.nan_to_num(found, nan=np.inf, posinf=np.inf)
 
 
+def float32_noise(inputs: AttentionInputs) -> float:
+    """What the order of operations may change: a score by its last bits, and a long sum by more."""
+    query, key = (np.linalg.norm(each, axis=-1).max() for each in (inputs.query, inputs.key))
+    largest_score = query * key * inputs.scale_in_force
+    return float(
+        PRECISIONS["float32"].rounding * max(largest_score, math.sqrt(inputs.key.shape[2]))
+    )
+
+
 def departure(
     same: Same,
     precision: str,
-    terms: int,
+    least_noise: float,
+    least_length: float,
     noise: Callable[[Rounding], Same] | None = None,
-    least: float | None = None,
 ) -> Departure | None:
-    """`noise` holds the equation in a precision against the exact one. A sum has `terms` terms."""
-    # A mean of many values of size 1 is this short by chance alone.
-    least = least or 2 / math.sqrt(terms + 3)
-    found, facts = distances(same, least), PRECISIONS[precision]
-    allowed = max(facts.floor, facts.allowance * PRECISIONS["float32"].rounding * math.sqrt(terms))
+    """`noise` holds the equation in a precision against the exact one."""
+    found, facts = distances(same, least_length), PRECISIONS[precision]
+    allowed = max(facts.floor, facts.allowance * least_noise)
     if found.max() > allowed and noise:
-        emulated = distances(noise(ROUNDINGS[precision]), least).max()
+        emulated = distances(noise(ROUNDINGS[precision]), least_length).max()
         allowed = min(max(allowed, facts.allowance * emulated), _MOST_NOISE)
     if found.max() <= allowed:
         return None
@@ -75,4 +82,5 @@ def departure_of_output(
     def noise(rounded: Rounding) -> Same:
         return Same(attention(subject, inputs, rounded), attention(subject, inputs))
 
-    return departure(same, precision or subject.precision, inputs.key.shape[2], noise)
+    by_chance = 2 / math.sqrt(inputs.key.shape[2] + 3)  # about the length of a mean of S values
+    return departure(same, precision or subject.precision, float32_noise(inputs), by_chance, noise)

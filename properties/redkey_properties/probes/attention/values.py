@@ -13,7 +13,12 @@ from redkey_properties.probes.attention.cases import (
     AttentionCase,
 )
 from redkey_properties.probes.attention.causes import with_capped_bias
-from redkey_properties.probes.attention.noise import Departure, departure, departure_of_output
+from redkey_properties.probes.attention.noise import (
+    Departure,
+    departure,
+    departure_of_output,
+    float32_noise,
+)
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_properties.probes.attention.search import Search, Test, Vary
 from redkey_spec.attention_equation import AttentionInputs
@@ -81,7 +86,7 @@ def normalised(context: ProbeContext[Attention]) -> Finding:
         common = inputs.value[:, :, :1]  # [B,H,1,W]
         outputs = runner.attend(replace(inputs, value=common.repeat(case.keys, axis=2)))
         same = attention.normalised(outputs, common)
-        found = departure(same, runner.subject.precision, case.keys, least=1)
+        found = departure(same, runner.subject.precision, float32_noise(inputs), least_length=1)
         return found and failure(case, same, found).adding("All keys have one value.")
 
     return Search(runner, sums_to_one, lambda c: [replace(c, scores=SLOPES[c.seed % 3])]).run()
