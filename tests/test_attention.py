@@ -1,5 +1,8 @@
 """A bare attention function: what a failure says, and the libraries' own kernels."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import redkey
 from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel
 
+PROGRAM = Path(__file__).with_name("reference_program.py")
 SPECIMENS = {specimen.name.removeprefix("attention_"): specimen for specimen in specimens()}
 
 
@@ -190,3 +194,11 @@ def test_dot_product_attention_of_jax():
 
     facts = {"causal": True, "align": "start", "max_length": 4, "head_widths": [8]}
     assert_holds(redkey.Attention(attend, arrays="jax", gradients=True, **facts), "gradients")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["attention_of_few_shapes", "attention_gradient_without_the_cap"])
+def test_the_protocol_changes_no_verdict(name):
+    [served] = redkey.from_process([sys.executable, PROGRAM, name])
+    local = SPECIMENS[name.removeprefix("attention_")].build()
+    assert verdicts(served, profile="quick") == verdicts(local, profile="quick")
