@@ -134,6 +134,7 @@ def test_what_only_resembles_another_temperature_is_not_called_one():
     assert failure("gumbel_noise_subtracted").notes == ()
 
 
+@pytest.mark.slow
 def test_a_generate_that_samples_is_told_so_and_no_other_is():
     assert "redkey.Sampler" in failure("sampling_left_on").notes[0]
     assert "Sampler" not in str(failure("repetition_penalty_left_on").notes)
@@ -197,20 +198,21 @@ def test_a_temperature_5_percent_off_is_caught(filters, factor):
 
 
 @pytest.mark.slow
-def test_a_large_vocabulary_gets_few_rows_and_still_shows_top_k_off_by_one():
+@pytest.mark.parametrize(("kept", "claim"), [(51, "allowed"), (49, "reachable")])
+def test_a_large_vocabulary_gets_few_rows_and_still_shows_top_k_off_by_one(kept, claim):
     rows = []
 
-    def one_more(logits):
+    def off_by_one(logits):
         rows.append(len(logits))
         # Leaving out the lowest logits first is far quicker than sorting them.
         rest = [np.flatnonzero(row > row.min() + 30) for row in logits]
         rest = [ids if len(ids) else np.arange(logits.shape[1]) for ids in rest]
         return [ids[draw(row[None, ids])[0]] for ids, row in zip(rest, logits, strict=True)]
 
-    draw = drawing(top_k=51)
-    subject = redkey.Sampler(one_more, top_k=50, vocab_size=150_000)
-    found = results(subject, claims=["sampling.allowed"])["allowed"]
-    assert "keeps 51 tokens" in found.notes[0]
+    draw = drawing(top_k=kept)
+    subject = redkey.Sampler(off_by_one, top_k=50, vocab_size=150_000)
+    found = results(subject, claims=[f"sampling.{claim}"])[claim]
+    assert f"keeps {kept} tokens" in found.notes[0]
     assert sum(rows) < 5_000
 
 

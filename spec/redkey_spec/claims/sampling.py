@@ -41,7 +41,7 @@ def top_k(logits: Floats, k: float) -> Floats:
 def top_p(logits: Floats, p: float) -> Floats:
     """Keep the likeliest tokens until they hold p, with the one that crosses it."""
     held = np.cumsum(np.sort(softmax(logits))[::-1])
-    return top_k(logits, np.count_nonzero(held < p) + 1)
+    return top_k(logits, int(np.sum(held < p)) + 1)
 
 
 def min_p(logits: Floats, p: float) -> Floats:
@@ -116,13 +116,13 @@ def allowed(counts: Ids, chances: Floats) -> Mask:
 
     `counts` [V] say how often each token was drawn from the same logits.
     """
-    return (counts == 0) | (chances > 0)
+    return np.asarray((counts == 0) | (chances > 0))
 
 
 @claim("sampling.reachable", source=_FILTERS, rests_on=["sampling.allowed"], variants=_OTHER_ORDER)
 def reachable(counts: Ids, chances: Floats) -> Mask:
     """Every token that the filters keep is drawn, given enough draws."""
-    return (counts > 0) | (chances == 0)
+    return np.asarray((counts > 0) | (chances == 0))
 
 
 @claim(
@@ -140,7 +140,7 @@ def frequencies(counts: Ids, chances: Floats, groups: Ids) -> Share:
 @claim("sampling.banned", source=_FILTERS, rests_on=["sampling.allowed"])
 def banned(counts: Ids, logits: Floats) -> Mask:
     """A token whose logit is minus infinity is never drawn."""
-    return (counts == 0) | (logits > -np.inf)
+    return np.asarray((counts == 0) | (logits > -np.inf))
 
 
 @claim("sampling.shift", source=_SOFTMAX, rests_on=["sampling.frequencies"])

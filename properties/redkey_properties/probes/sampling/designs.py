@@ -110,9 +110,8 @@ class Designer:
     def flat(self, count: int) -> Floats:
         """Nearly equal logits, of which those around top-k's edge are never tied."""
         ranks = np.arange(count)
-        return -ranks * min(2 * _MARGIN, 0.5 / count) - _MARGIN * (ranks - self.top_k + 2).clip(
-            0, 3
-        )
+        gaps = _MARGIN * (ranks - self.top_k + 2).clip(0, 3)
+        return np.asarray(-ranks * min(2 * _MARGIN, 0.5 / count) - gaps)
 
     def for_temperature(self) -> Design:
         """One token against many: the further it can lead them, the more its share tells."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain, repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, failed
@@ -15,6 +16,8 @@ from redkey_properties.probes.sampling.designs import Design
 from redkey_spec.claims import sampling
 from redkey_spec.inputs import Floats, Ids
 from redkey_spec.subjects.sampler import Sampler
+
+Ranks = NDArray[np.int32]
 
 _MOST_ROWS, _MOST_LOGITS = 1024, 2**22  # in one call
 _NARROW = 4096  # tokens, up to which rows are cheap
@@ -26,7 +29,7 @@ class Tally:
     """What was drawn from one design. A layout gives each id the rank of its logit."""
 
     design: Design
-    layouts: Ids  # [L,V]; rank N is the rest of the vocabulary
+    layouts: Ranks  # [L,V]; rank N is the rest of the vocabulary
     layout: Ids  # [draws]
     ids: Ids  # [draws]
 
@@ -61,7 +64,7 @@ def call(context: ProbeContext[Sampler], logits: Floats) -> Ids:
     return ids.astype(np.int64)
 
 
-def lay_out(context: ProbeContext[Sampler], design: Design) -> tuple[Ids, Floats]:
+def lay_out(context: ProbeContext[Sampler], design: Design) -> tuple[Ranks, Floats]:
     """Ranks and logits [L,V]: the likeliest token first, then last, and then shuffled."""
     count, special = len(design.logits), np.array(list(context.subject.special_ids), np.int64)
     ordinary = np.delete(np.arange(design.width), special)
