@@ -53,7 +53,7 @@ def attention_of(ops: Ops, **facts: Any) -> Attention:
     def backward(
         query: Array, key: Array, value: Array, gradient: Array, keep: Mask | None = None
     ) -> Any:
-        traced = autograd.make_vjp(lambda *given: attend(TracedOps(), *given, keep), (0, 1, 2))
+        traced = autograd.make_vjp(partial(attend, TracedOps(), keep=keep), (0, 1, 2))
         return traced(query, key, value)[0](gradient)
 
     forward = without_bias if "softcap" in facts else partial(attend, ops)

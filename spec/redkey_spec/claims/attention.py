@@ -34,7 +34,8 @@ def alone(attend: Attend, inputs: AttentionInputs, others: AttentionInputs, own:
     """
 
     def mixed(name: str) -> Floats:
-        return np.where(own[:, :, None, None], getattr(inputs, name), getattr(others, name))
+        kept, other = getattr(inputs, name), getattr(others, name)
+        return np.asarray(np.where(own[:, :, None, None], kept, other))
 
     changed = AttentionInputs(mixed("query"), mixed("key"), mixed("value"))
     return Same(attend(changed)[own], attend(inputs)[own], own)

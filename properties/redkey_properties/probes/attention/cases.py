@@ -26,6 +26,7 @@ PADDINGS = "left", "right", "middle", "holes"
 _TILES = 16, 32, 64, 128, 256, 512, 1024, 2048
 _LONGEST, _LONGEST_CACHE = 2048, 2**17  # unless a max_length is declared, and even then
 _SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
+_TALLEST = 257  # the square that every claim gets
 _SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
 _HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
 _LOUD = 4  # times as large are the keys and values that `keep` hides
@@ -116,7 +117,7 @@ def planned(context: ProbeContext[Attention], large: bool) -> list[AttentionCase
             case = replace(case, width=width, rows=rows, heads=heads)
             is_dear = keys * (queries + 2 * width) > _SMALL // 2
             cases.append(replace(case, rows=1, heads=2) if is_dear else case)
-        elif large or queries < _TILES[0]:
+        elif large or queries < _TILES[0] or queries == keys == _TALLEST:
             cases.append(case)
     cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]
     cases.append(AttentionCase(2, 2, widths[0], rows=17, heads=33))

@@ -98,8 +98,9 @@ def _fitted(subject: Attention, sample: Sample) -> Causes:
             predicted = equation(math.exp(exponent))(subject, sample.inputs)
             return float(np.nan_to_num(np.mean((predicted - sample.outputs) ** 2), nan=np.inf))
 
-        bounds, options = (math.log(least), math.log(most)), {"xatol": 1e-8}
-        return math.exp(minimize_scalar(loss, bounds=bounds, options=options).x)
+        bounds = math.log(least), math.log(most)
+        fit = minimize_scalar(loss, bounds=bounds, method="bounded", options={"xatol": 1e-8})
+        return math.exp(fit.x)
 
     def scaled(factor: float) -> Equation:
         return causes.with_scale(lambda inputs: factor * inputs.scale_in_force)

@@ -42,7 +42,7 @@ def distances(same: Same, least: float) -> Floats:
     """A vector that happens to be short is measured against `least`."""
 
     def lengths(vectors: Floats) -> Floats:
-        return np.sqrt(np.mean(vectors**2, axis=-1))
+        return np.asarray(np.sqrt(np.mean(vectors**2, axis=-1)))
 
     found = lengths(same.one - same.other) / np.maximum(lengths(same.other), least)
     return np.nan_to_num(found, nan=np.inf, posinf=np.inf)

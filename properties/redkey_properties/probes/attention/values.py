@@ -1,6 +1,7 @@
 """The equation, on the inputs that hide each kind of fault."""
 
 from dataclasses import replace
+from typing import Any
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, variant
@@ -72,7 +73,7 @@ def _agrees(runner: AttentionRunner, rule: Rule) -> Test:
     return test
 
 
-def _check(context: ProbeContext[Attention], rule: Rule, vary: Vary, **options: bool) -> Finding:
+def _check(context: ProbeContext[Attention], rule: Rule, vary: Vary, **options: Any) -> Finding:
     runner = AttentionRunner(context)
     return Search(runner, _agrees(runner, rule), vary, **options).run()
 

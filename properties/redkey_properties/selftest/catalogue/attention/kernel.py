@@ -22,7 +22,8 @@ class Kernel:
 
     def subject(self, **facts: Any) -> Attention:
         own = {name: value for name, value in vars(self).items() if name != "tile"}
-        return Attention(self.attend, **own | {"grouped": True, "max_length": 600} | facts)
+        own |= {"grouped": True, "max_length": 600}
+        return Attention(self.attend, **own | facts)
 
     def attend(
         self,
