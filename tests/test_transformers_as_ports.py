@@ -298,8 +298,8 @@ UNKNOWN = {
         "it departs in the feed-forward network",
     ),
     "gpt2, logits capped": (after("lm_head", lambda y: 30 * (y / 30).tanh()), "after the last"),
-    "t5, values damped": (
-        after(r"encoder.*\.v", lambda y: y * 0.99),
+    "t5, values clipped": (
+        after(r"encoder.*\.v", lambda y: y.clamp(max=2)),
         "the encoder's self-attention, even with all queries zero",
     ),
 }

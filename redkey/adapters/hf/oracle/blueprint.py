@@ -156,6 +156,7 @@ def is_learnt(tensor: Any) -> bool:
 def _underived(config: Any) -> Settings:
     settings = stated(config, (int, list, str, bool))
     for key in config.sub_configs:
-        if hasattr(part := getattr(config, key, None), "sub_configs"):
+        part: Any = getattr(config, key, None)
+        if hasattr(part, "sub_configs"):
             settings[key] = _underived(part) | {"model_type": part.model_type}
     return settings

@@ -34,6 +34,7 @@ _READ_BY_ALL: Settings = {"head_dim": None, "tie_word_embeddings": None}
 _READ_WITH_DEFAULT = re.compile(
     r'getattr\((?:self\.)?config, "([a-z]\w+)", (True|False|-?[\d.]+|"\w+")\)'
 )
+_USUAL_ENTRIES = {"rope_theta": 10_000.0}  # the entries of a dict declare no default
 _EPSILON = 1e-3  # larger than any usual one, and large enough to show
 
 
@@ -96,7 +97,7 @@ def _entries(entries: dict[str, Any], path: str) -> Iterator[Field]:
         if isinstance(value, dict):
             yield from _entries(value, f"{path}.{key}")
         elif not _NO_OPTION.fullmatch(str(key)):
-            yield Field(f"{path}.{key}", _hashable(value))
+            yield Field(f"{path}.{key}", _hashable(value), default=_USUAL_ENTRIES.get(key))
 
 
 def _hashable(value: Any) -> Any:
@@ -113,8 +114,8 @@ def other_values(field: Field, model_class: Any, block: int) -> list[Any]:
     if value is None:
         members = dict.fromkeys(re.findall(rf'"(\w+)" in \S*{field.key}\b', source))
         lists = [tuple(members)] if members else []
-        by_type = {"dict": [], "list": lists, "tuple": lists, "bool": [True, False], "str": words}
-        by_type |= {"float": [0.5], "int": [8, block]}
+        by_type: dict[str, list[Any]] = {"dict": [], "list": lists, "tuple": lists}
+        by_type |= {"bool": [True, False], "str": words, "float": [0.5], "int": [8, block]}
         return next((by_type[kind] for kind in by_type if kind in field.annotation), [])
     if isinstance(value, bool):
         return [not value]

@@ -1,9 +1,10 @@
 """The options of an architecture: the settings that turn out to move its outputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +99,7 @@ def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
     pairs = next((len(table) for table in tables if table is not None), 0)
     stretched = {"factor": 4.0, "original_max_position_embeddings": 64}
     short, long = (tuple(1 + step * pair for pair in range(pairs)) for step in (0.25, 0.5))
-    scalings = {
+    scalings: dict[str, Mapping[str, Any]] = {
         "linear": {"factor": 4.0},
         "llama3": stretched | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
         "yarn": stretched,

@@ -147,12 +147,12 @@ class TransformersOracle(Oracle):
         return np.full((count, outline.head_width if logits else outline.width), np.nan)
 
     def states(self, inputs: Arguments, precision: str = "") -> dict[str, Array]:
-        stacks, states = self.outline.stacks, {}
+        states: dict[str, Any] = {}
         normed, bare = (
             self._hidden_states(build, inputs, precision)
             for build in (self._plain, self._changed((_BEFORE_FINAL_NORM,)))
         )
-        for stack, depth in stacks.items():
+        for stack, depth in self.outline.stacks.items():
             key = self._plain.states_key(stack)
             if len(bare.get(key) or ()) == depth + 1:
                 names = [f"{stack}.{layer}" for layer in ("embeddings", *range(depth), "last")]

@@ -1,7 +1,7 @@
 """The checkpoints for a port of any text architecture of transformers."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -41,8 +41,8 @@ _WIDENING = (
 _NARROWING = r"\.(down_proj|mlp\.c_proj|fc2|fc_out|w2|wo|dense_4h_to_h|\d\.output\.dense)\b"
 _MERGING = r"\.(o|o_proj|out_proj|out_lin|attn\.c_proj|attention\.(output\.)?dense)\."
 _TINY = {f"{_TABLES}|{_SCORES}|{_NARROWING}|{_MERGING}": 2**-7}
-_HUGE = {_WIDENING: 2**3, _NARROWING: 2**3}
-_SHARP = {_SCORES: 2**2}
+_HUGE = {_WIDENING: 2.0**3, _NARROWING: 2.0**3}
+_SHARP = {_SCORES: 2.0**2}
 
 
 def suite_of_port(port: Port, seed: int, thorough: bool) -> "TransformersSuite":
@@ -52,7 +52,7 @@ def suite_of_port(port: Port, seed: int, thorough: bool) -> "TransformersSuite":
     if folder:
         with family.as_usage_error(f"{folder} does not run on text alone", "Check its files."):
             oracle = TransformersOracle.like(family.own_model(name, os.fspath(folder))).tried()
-    elif port.config is not None:
+    elif isinstance(port.config, Mapping):
         with family.as_usage_error(f"config gives no {name} model of text", "Correct it."):
             oracle = _designed(family.given_blueprint(name, port.task, port.config), seed, _LONGEST)
     else:

@@ -61,7 +61,8 @@ def _first_load(context: ProbeContext[Port]) -> tuple[CheckpointSuite, Model]:
 def _gives_class_logits(context: ProbeContext[Model], checkpoint: DesignedCheckpoint) -> bool:
     outline, inputs = checkpoint.outline, checkpoint.inputs(())
     with suppress(Stop):  # the claims will meet this again, on a smaller input
-        shape = getattr(frameworks.unwrap(call_forward(context, inputs, bare=True)), "shape", ())
+        output = frameworks.unwrap(call_forward(context, inputs, bare=True))
+        shape: tuple[int, ...] = getattr(output, "shape", ())
         length = next(iter(inputs.values())).shape[1]
         others = (outline.vocab_size, outline.width, length)  # one output, or one id for each
         return len(outline.stacks) == 1 and len(shape) == 2 and shape[1] not in others

@@ -30,10 +30,9 @@ class _Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if name == "softmax":
             self.change = self.in_values
         elif name in PRODUCTS:
-            *rest, left, right = (
-                *args,
-                *(kwargs.pop(k) for k in ("batch1", "batch2") if k in kwargs),
-            )
+            named = [kwargs.pop(key) for key in ("batch1", "batch2") if key in kwargs]
+            operands: list[Any] = [*args, *named]
+            *rest, left, right = operands
             if right.dim() > 2 and left.shape[-1] > 1:  # neither a weight nor rotary angles
                 left, right = self.change(left, right)
             args = *rest, left, right

@@ -163,7 +163,7 @@ def fused_layout(part: Part, in_thirds: bool, parts: Sequence[Part]) -> Undo:
 
 
 def _is_square(part: Part) -> bool:
-    shape = getattr(weight_of(part), "shape", ())
+    shape: Sequence[int] = getattr(weight_of(part), "shape", ())
     return len(shape) == 2 and shape[0] == shape[1]
 
 
