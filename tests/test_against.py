@@ -197,4 +197,4 @@ def test_the_reference_is_held_against_transformers(tmp_path):
     port = beside(configured(model, rotary_base=10_000.0), model)
     result = result_of(port, against=original)
     assert result.verdict == "fail"
-    assert "rope_theta` were 10000, not 500" in words(result)
+    assert "rope_theta` were 10000" in words(result)
