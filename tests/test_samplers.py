@@ -111,7 +111,10 @@ def test_a_malformed_answer_is_described(function, words):
         ("top_p_drops_the_crossing_token", "top_p drops the token that crosses p"),
         ("top_p_keeps_one_more", "top_p keeps one token too many"),
         ("top_p_not_renormalised_after_top_k", "the chances are not renormalised after top_k"),
-        ("draw_not_renormalised", "each stray draw is the last id"),
+        ("draw_not_renormalised", "the chances are not renormalised after filtering"),
+        ("top_k_of_64_for_50", "it has another top_k: the draws fit 6"),
+        ("top_p_of_95_for_90", "it has another top_p: the draws fit 0.9"),
+        ("sampler_with_softmax_twice", "the softmax is applied twice"),
         ("default_top_k_left_on", "it keeps only about 50 tokens"),
         ("min_p_is_absolute", "min_p is taken as a chance"),
         ("sampler_that_is_greedy", "it always takes the likeliest token"),
@@ -130,8 +133,16 @@ def test_a_usual_cause_is_named(name, cause):
     assert "; or" not in note
 
 
-def test_what_only_resembles_another_temperature_is_not_called_one():
-    assert failure("gumbel_noise_subtracted").notes == ()
+@pytest.mark.parametrize(
+    ("name", "notes"),
+    [
+        ("gumbel_noise_subtracted", ()),  # like another temperature
+        ("gumbel_noise_repeats_every_512_ids", ()),  # like a default top_k
+        ("uniform_draw_of_8_bits", ("Each stray draw is the first id.",)),  # like no renormalising
+    ],
+)
+def test_what_only_resembles_a_cause_is_not_called_one(name, notes):
+    assert failure(name).notes == notes
 
 
 @pytest.mark.slow

@@ -28,6 +28,7 @@ _MARGIN = 5 * SLACK  # how far inside or outside a filter its edge is put
 _FAR = 60  # below the designed tokens, the others have no chance that could ever show
 _USUAL_WIDTH = 80  # above the top-k that libraries apply unasked: 40, 50 or 64
 _WIDE = 66_000  # beyond 16-bit ids; a few such rows are sent if the vocabulary is not declared
+WHOLE_VOCABULARY = "a whole vocabulary"
 
 # By profile: the most logits in a sample, and its size beside the default one's.
 MOST_LOGITS, _SIZE = (1e8, 3e8, 3e9), (0.25, 1, 4)
@@ -36,6 +37,8 @@ _FEW, _SOME, _MOST_DRAWS = 24, 100, 120_000  # from one design
 _DRAWS_FOR_SHARE = 50_000  # show 2 points in a share, where the temperature is out of reach
 _EDGE_DRAWS = 6  # of the token at an edge, on average, so that it shows 997 times in 1,000
 _RAREST_EDGE = 1e-3
+_TAIL_DRAWS = _SOME, _SOME, 4 * _SOME  # by profile; with more, the tail can lie deeper
+_DUE_TO_EACH = 25  # of those draws, to the leader and to its tail, so that neither can go missing
 # An error of 5% in the temperature is to move a share by 10 standard errors; the test needs 8.5.
 _INFORMATION = (10 / 0.05) ** 2
 
@@ -65,6 +68,7 @@ def plan(context: ProbeContext[Sampler], steps: Steps) -> list[Design]:
         replace(first, draws=max(int(min(size * first.draws, left)), _FEW)),
         *(replace(design, draws=max(int(factor * design.draws), _FEW)) for design in others),
         *designer.wide(),
+        *designer.long_tail(context.effort(*_TAIL_DRAWS)),
     ]
 
 
@@ -113,10 +117,8 @@ class Designer:
         gaps = _MARGIN * (ranks - self.top_k + 2).clip(0, 3)
         return np.asarray(-ranks * min(2 * _MARGIN, 0.5 / count) - gaps)
 
-    def for_temperature(self) -> Design:
-        """One token against many: the further it can lead them, the more its share tells."""
-        most = int(min(self.top_k, self.room)) - 1
-        candidates = [np.array([0, -self.temperature])]
+    def leading(self, most: int) -> Iterator[Floats]:
+        """One token ahead of up to `most` others, by leads that the filters may allow."""
         for count in {min(4**power, most) for power in range(11)} - {0}:
             leads = [(log(count) + extra) * self.temperature for extra in (-1, 0, 0.5, 1, 2.4)]
             spread = 0.5 * self.flat(count) * self.fine
@@ -125,7 +127,12 @@ class Designer:
             if self.top_p < 1:  # the leader must stay short of p, or it alone is kept
                 odds = (_log_odds(part * self.top_p) for part in (0.5, 0.9))
                 leads += [(log(count) + each) * unit(self.steps, "top_p") for each in odds]
-            candidates += [np.append(0, spread - lead) for lead in leads if lead > 0]
+            yield from (np.append(0, spread - lead) for lead in leads if lead > 0)
+
+    def for_temperature(self) -> Design:
+        """One token against many: the further it can lead them, the more its share tells."""
+        most = int(min(self.top_k, self.room)) - 1
+        candidates = [np.array([0, -self.temperature]), *self.leading(most)]
 
         def information(logits: Floats) -> float:
             chance, change = sensitivity(logits, self.steps)
@@ -163,9 +170,24 @@ class Designer:
         """For what only a real vocabulary shows: a hidden limit on the candidates or on the ids."""
         width = self.subject.vocab_size or max(_WIDE, self.width)
         count = width - (self.width - self.room)
-        for name, tokens, draws in ("a whole vocabulary", count, 40), ("two tokens", 2, 12):
+        for name, tokens, draws in (WHOLE_VOCABULARY, count, 40), ("two tokens", 2, 12):
             design = self.design(name, self.flat(tokens) * self.fine, count)
             yield replace(design, width=width, draws=draws)
+
+    def long_tail(self, draws: int) -> Iterator[Design]:
+        """A leader, and tokens so far below it that only their number gives them weight.
+
+        Coarse noise and a cut of rare tokens show here. If the vocabulary or top-k is declared, the
+        first design has as long a tail as there can be.
+        """
+        if self.subject.vocab_size or self.top_k < inf:
+            return
+        longer = (logits for logits in self.leading(_WIDE - 1) if len(logits) > self.width)
+        for logits in sorted(longer, key=lambda logits: logits[1]):  # the deepest tail first
+            chance, _ = sensitivity(logits, self.steps)
+            if min(chance, 1 - chance) * draws >= _DUE_TO_EACH:
+                yield replace(self.design("a leader and a long tail", logits, _WIDE), draws=draws)
+                return
 
     def _at_top_p(self, count: int) -> Iterator[Design]:
         """The first tokens are lifted until they hold p of what top-k leaves."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from math import ceil, inf
 
 import numpy as np
@@ -18,7 +19,13 @@ from redkey_properties.engine.findings import (
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.statistics import BinomialTest, judge
 from redkey_properties.probes.sampling import causes, counts
-from redkey_properties.probes.sampling.designs import MOST_LOGITS, Design, plan, sensitivity
+from redkey_properties.probes.sampling.designs import (
+    MOST_LOGITS,
+    WHOLE_VOCABULARY,
+    Design,
+    plan,
+    sensitivity,
+)
 from redkey_properties.probes.sampling.draws import Tally, draw
 from redkey_properties.probes.sampling.expected import Expected, Steps, expect, finest_unit
 from redkey_properties.probes.sampling.independence import NO_CHOICE, has_a_choice
@@ -32,6 +39,7 @@ from redkey_spec.subjects.sampler import Sampler
 _SHOWN = 8  # ranks of a counterexample
 _SECOND_LOOK = 10  # times a design's draws, after a stray draw that rounding could explain
 _MOST_AGAIN = 200_000  # draws, in a second look
+_DRAWS_FOR_EDGE = 200  # tell a filter's sharp edge from draws that only thin out with the rank
 # For a pass, the sample must show a temperature this far off, or else a share.
 _GROSS_TEMPERATURE, _GROSS_SHARE = 0.25, 0.02
 _SHIFT = 800  # beyond the range of exp, even in float64
@@ -65,6 +73,11 @@ class Sample:
     def evidence(self) -> list[Tally]:
         """All that an explanation must fit."""
         return [*self.finite, *self.second_looks]
+
+    def likely_cause(self) -> str:
+        whole = next(it.design for it in self.tallies if it.design.name == WHOLE_VOCABULARY)
+        more = cache(lambda: _again(self.context, whole, _DRAWS_FOR_EDGE))
+        return causes.likely_cause(self.steps, self.evidence, more)
 
     def _allowed(self) -> Finding:
         return no_strays(self.context, self.finite, self.steps, counts.strays, self.second_looks)
@@ -214,7 +227,7 @@ def _finding(context: ProbeContext[Sampler]) -> Finding:
     sample = context.cached(_sample)
     finding = sample.findings[context.claim]
     if finding.verdict is Verdict.FAIL:
-        return finding.plus(note=causes.likely_cause(sample.steps, sample.evidence))
+        return finding.plus(note=sample.likely_cause())
     if sample.steps == sampling.declared_steps(context.subject):
         return finding
     order = f"Its draws follow the order {causes.in_words(sample.steps)}, and were held to that."

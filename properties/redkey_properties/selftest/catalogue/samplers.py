@@ -218,6 +218,60 @@ def sampler_with_1024_candidates() -> Sampler:
     return _sampler(lambda x: _top_k(min(1024, x.shape[1]))(x), _top_p(0.9), top_p=0.9)
 
 
+@fault("sampling.frequencies")
+def sampler_cuts_its_tail() -> Sampler:
+    """Logits more than 10 below the largest are dropped, though together they can weigh much."""
+    return _sampler(_min_p(np.exp(-10)))
+
+
+@fault("sampling.reachable")
+def gumbel_noise_from_float16() -> Sampler:
+    """Among thousands of uniform numbers, some round to 1, and their noise beats any logit."""
+
+    def draw(logits: Array) -> Any:
+        uniform = generator().random(logits.shape, np.float32).astype(np.float16).astype(np.float32)
+        return (logits - np.log(1e-20 - np.log(uniform + 1e-20))).argmax(axis=-1)
+
+    return _sampler(draw=draw)
+
+
+@fault("sampling.reachable")
+def gumbel_noise_repeats_every_512_ids() -> Sampler:
+    """Each tile of the vocabulary starts at the same place in the random stream."""
+
+    def draw(logits: Array) -> Any:
+        noise = generator().gumbel(size=(len(logits), min(logits.shape[1], 512)))
+        return (logits + noise[:, np.arange(logits.shape[1]) % 512]).argmax(axis=-1)
+
+    return _sampler(draw=draw)
+
+
+@fault("sampling.allowed")
+def top_k_of_64_for_50() -> Sampler:
+    """The library's default is used, not the declared value."""
+    return _sampler(lambda x: _top_k(min(64, x.shape[1]))(x), top_k=50)
+
+
+@fault("sampling.allowed")
+def top_p_of_95_for_90() -> Sampler:
+    """The library's default is used, not the declared value."""
+    return _sampler(_top_p(0.95), top_p=0.9)
+
+
+@fault("sampling.allowed")
+def sampler_with_softmax_twice() -> Sampler:
+    """A draw that expects logits is given chances."""
+    return _sampler(_heat(0.7), _softmax, temperature=0.7)
+
+
+@fault("sampling.allowed")
+def uniform_draw_of_8_bits() -> Sampler:
+    """Once in 256 draws it is 0, and the search ends at the first id."""
+    return _sampler(
+        draw=lambda x: _search(_softmax(x), generator().integers(256, size=(len(x), 1)) / 256)
+    )
+
+
 @fault("sampling.reachable")
 def top_p_drops_the_crossing_token() -> Sampler:
     """The mask is not shifted by one place."""
