@@ -1,7 +1,9 @@
 """Sending designs to a sampler, and counting what it draws."""
 
+import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, repeat
 
@@ -48,8 +50,7 @@ def call(context: ProbeContext[Sampler], logits: Floats) -> Ids:
     try:
         returned = context.call("sample", logits)
     except Stop as stop:
-        advice = "" if context.subject.vocab_size else "If it takes only one V, declare vocab_size."
-        raise Stop(stop.finding.plus(note=advice)) from None
+        raise Stop(stop.finding.plus(note=_advice(context, logits, stop.finding.message))) from None
     try:
         ids = to_numpy(returned)
     except (TypeError, ValueError, RuntimeError):
@@ -62,6 +63,17 @@ def call(context: ProbeContext[Sampler], logits: Floats) -> Ids:
             found = f", not {ids[~holds][0]}" if np.ndim(holds) else ""
             raise Stop(failed(f"{clause}{found}, for logits{list(logits.shape)}."))
     return ids.astype(np.int64)
+
+
+def _advice(context: ProbeContext[Sampler], logits: Floats, error: str) -> str:
+    """For a sampler that raised on these logits."""
+    subject = context.subject
+    of_type = "TypeError" in error or "AttributeError" in error
+    if of_type and subject.arrays == "numpy" and "torch" in sys.modules:
+        with suppress(Stop):
+            context.for_subject(replace(subject, arrays="torch")).call("sample", logits)
+            return 'It takes these logits as a torch tensor. Declare arrays="torch".'
+    return "" if subject.vocab_size else "If it takes only one V, declare vocab_size."
 
 
 def lay_out(context: ProbeContext[Sampler], design: Design) -> tuple[Ranks, Floats]:
