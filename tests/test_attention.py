@@ -8,7 +8,7 @@ import pytest
 
 import redkey
 from redkey_properties.selftest.catalogue import specimens
-from redkey_properties.selftest.catalogue.attention.kernel import Kernel
+from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
 
 PROGRAM = Path(__file__).with_name("reference_program.py")
 SPECIMENS = {specimen.name.removeprefix("attention_"): specimen for specimen in specimens()}
@@ -49,6 +49,8 @@ def failure(name):
         ("key_heads_tiled", "h % G"),
         ("keep_replaces_the_causal_mask", "dropped when `keep` is given"),
         ("hidden_tile_gives_nan", "wholly hidden"),
+        ("bias_in_base_two", "the bias lacks the factor log2(e)"),
+        ("with_dropout", "dropout"),
         ("never_subtracts", "never subtracted"),
         ("maximum_starts_at_zero", "starts at 0"),
     ],
@@ -89,6 +91,27 @@ def test_a_refused_shape_points_to_the_declarations():
     assert found.verdict == "error"
     assert "equal_lengths" in found.notes[0]
     assert redkey.check(redkey.Attention(attend, causal=True, max_length=9, equal_lengths=True)).ok
+
+
+def test_a_function_of_tensors_is_told_to_declare_its_arrays():
+    subject = redkey.Attention(lambda q, k, v: (q @ k.mT).softmax(-1) @ v, causal=False)
+    [note] = results(subject, claims="attention.output")["attention.output"].notes
+    assert 'arrays="torch"' in note
+    assert "head_widths" not in note
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"hidden": lambda _, x, readable: np.where(readable, x, x - 1e4)},
+        {"capped": lambda kernel, x, scale: kernel.stored(x).astype(np.float32) * scale},
+    ],
+    ids=["a mask of -10,000", "a product that overflows"],
+)
+def test_a_limited_range_shows_in_float16(step):
+    subject = changed(**step)(precision="float16").subject(max_length=4, head_widths=[64])
+    found = results(subject, claims="attention.extremes", profile="quick")["attention.extremes"]
+    assert found.variant == "limited_range"
 
 
 def test_a_window_that_was_not_reached_does_not_pass():

@@ -31,7 +31,8 @@ class AttentionInputs:
 
     def by_query_head(self, keys_or_values: Floats) -> Floats:
         """[B,G,S,W] -> [B,H,S,W]. Query head h reads key head h // (H / G)."""
-        return keys_or_values.repeat(self.query.shape[1] // self.key.shape[1], axis=1)
+        group = self.query.shape[1] // self.key.shape[1]
+        return keys_or_values.repeat(group, axis=1) if group > 1 else keys_or_values
 
 
 def exact(x: Floats) -> Floats:
@@ -48,7 +49,7 @@ def capped_products(subject: Attention, inputs: AttentionInputs, rounded: Roundi
     """[B,H,T,S]"""
     query = rounded(inputs.query * inputs.scale_in_force)
     products, cap = rounded(query @ inputs.by_query_head(inputs.key).mT), subject.softcap
-    return rounded(cap * rounded(np.tanh(products / cap))) if cap else products
+    return rounded(cap * rounded(np.tanh(rounded(products / cap)))) if cap else products
 
 
 def scores(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:

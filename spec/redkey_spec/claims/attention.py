@@ -28,7 +28,7 @@ def output(outputs: Floats, inputs: AttentionInputs) -> bool:
 
 @claim("attention.alone", source="Transformer, section 3.2.2", rests_on=["attention.output"])
 def alone(attend: Attend, inputs: AttentionInputs, others: AttentionInputs, own: Mask) -> Same:
-    """Rows and heads don't mix: a head's output depends only on its own inputs, in its own row.
+    """A head's output depends only on its own inputs: not on chance, or on other rows or heads.
 
     `own` is [B,H], and marks the heads that keep their inputs.
     """
@@ -118,7 +118,8 @@ def scale(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
     rests_on=_FEATURES,
     variants={
         "limited_range": "It holds for scores of 1,000 but not of 20,000, as with the mask of "
-        "-10,000 in the released BERT and GPT."
+        "-10,000 in the released BERT and GPT, or a product that overflows float16 before it is "
+        "scaled."
     },
 )
 def extremes(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:

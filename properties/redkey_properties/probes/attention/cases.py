@@ -29,6 +29,8 @@ _SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
 _TALLEST = 257  # the square that every claim gets
 _SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
 _HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
+_TAIL = 3.5  # a sink outweighs all other keys together by this exponent, so they get 3%
+_TAIL_SPREAD, _TAIL_VALUE = 0.5, 8.0  # the deviation of their scores, and the mean of their values
 _LOUD = 4  # times as large are the keys and values that `keep` hides
 
 
@@ -40,7 +42,7 @@ class AttentionCase:
     rows: int = 1
     heads: int = 1
     group: int = 1  # query heads that share a key head
-    scores: str = "level"  # one of SLOPES or of EXTREMES
+    scores: str = "level"  # one of SLOPES or of EXTREMES, or "tied" or "sink"
     size: float = _SPREAD  # of the scores
     padding: str = ""
     bias: bool = False
@@ -58,6 +60,8 @@ class AttentionCase:
             "below": f"scores near -{self.size:,.0f}",
             "leap up": f"scores that leap from -{self.size:,.0f} to {self.size:,.0f}",
             "leap down": f"scores that leap from {self.size:,.0f} to -{self.size:,.0f}",
+            "tied": f"scores of {self.size:,g}",
+            "sink": "one score far above all others",
         }
         return ", ".join(parts + ([scores[self.scores]] if self.scores in scores else []))
 
@@ -145,7 +149,9 @@ def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> Attentio
     key, value = rng.standard_normal((2, *shape))
     # The first feature alone sets a score of 1 where the query's and the key's are both `unit`.
     unit = case.width**0.25
-    if case.scores in EXTREMES:
+    if case.scores == "sink":
+        _add_sink(subject, query, key, value)
+    elif case.scores in (*EXTREMES, "tied"):
         query[...] = 0
         query[..., 0] = unit * math.sqrt(case.size)
         key[..., 0] = unit * math.sqrt(case.size) * _levels(case, rng)
@@ -163,8 +169,20 @@ def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> Attentio
     return AttentionInputs(rounded(query), rounded(key), rounded(value), keep, bias, scale)
 
 
+def _add_sink(subject: Attention, query: Floats, key: Floats, value: Floats) -> None:
+    """One key has nearly all weight and a value of 0, so that the many small weights show."""
+    read = np.flatnonzero(visible(subject, query.shape[2], key.shape[2])[-1])
+    unit = query.shape[-1] ** 0.25
+    query *= _TAIL_SPREAD
+    query[..., 0], key[..., 0] = unit, -unit * (math.log(len(read)) + _TAIL)
+    value += _TAIL_VALUE
+    key[:, :, read[0]] = value[:, :, read[0]] = 0
+
+
 def _levels(case: AttentionCase, rng: np.random.Generator) -> Floats:
     """[S]. Two scores tie exactly or are far apart, so that no precision blurs the answer."""
+    if case.scores == "tied":
+        return np.ones(case.keys)
     later = np.arange(case.keys) >= case.keys * 3 // 4
     signs = {"above": 1, "below": -1, "leap up": 2 * later - 1, "leap down": 1 - 2 * later}
     return np.asarray(signs[case.scores] * rng.choice([1, 1.0625], case.keys))
@@ -180,6 +198,11 @@ def _keep(subject: Attention, case: AttentionCase, rng: np.random.Generator) -> 
         "holes": rng.permutation(place),
     }
     keep = order[case.padding] >= np.resize(_HIDDEN_SHARES, case.rows)[:, None]
-    for readable in visible(subject, case.queries, case.keys):
-        keep[~(keep & readable).any(axis=1), np.flatnonzero(readable)[-1]] = True
+    readable = visible(subject, case.queries, case.keys)  # [T,S]
+    for kept in keep:
+        has_a_key = (readable & kept).any(axis=1)
+        while not has_a_key.all():
+            last = np.flatnonzero(readable[has_a_key.argmin()])[-1]
+            kept[last] = True
+            has_a_key |= readable[:, last]
     return np.asarray(keep)

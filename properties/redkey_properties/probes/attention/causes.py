@@ -42,6 +42,10 @@ def with_scale(scale: Callable[[AttentionInputs], float]) -> Equation:
     return _given(lambda inputs: {"scale": scale(inputs)})
 
 
+def with_bias_times(factor: float) -> Equation:
+    return _given(lambda x: {} if x.bias is None else {"bias": factor * x.bias})
+
+
 def with_capped_bias(subject: Attention, inputs: AttentionInputs) -> Floats:
     uncapped, cap = scores(replace(subject, softcap=None), inputs), subject.softcap or math.inf
     capped = np.where(np.isinf(uncapped), -np.inf, cap * np.tanh(uncapped / cap))
@@ -95,6 +99,7 @@ def of_the_arguments(subject: Attention) -> Causes:
         _given(lambda x: {"keep": None if x.keep is None else x.keep[:1]}),
     )
     yield "the bias is scaled with the scores", bias(lambda bias, x: bias * x.scale_in_force)
+    yield "exp2 is used, and the bias lacks the factor log2(e)", with_bias_times(math.log(2))
     yield "the first row's bias is used for every row", bias(lambda bias, _: bias[:1])
     yield "the first head's bias is used for every head", bias(lambda bias, _: bias[:, :1])
     if subject.causal:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import Finding, Stop, failed
 from redkey_properties.probes.attention import causes
 from redkey_properties.probes.attention.cases import EXTREMES, FAR, AttentionCase, longest
 from redkey_properties.probes.attention.causes import Causes, Equation
-from redkey_properties.probes.attention.noise import ROUNDINGS, departure_of_output
+from redkey_properties.probes.attention.noise import ROUNDINGS, departure_of_output, difference
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_spec.attention_equation import AttentionInputs, attention
 from redkey_spec.inputs import Floats
@@ -24,6 +24,7 @@ from redkey_spec.subjects.attention import Attention
 
 _TILES = [4, 8, 16, 32, 64, 128, 256, 512]
 _LENGTHS = (3, 3), (5, 37), (70, 70), (2, 300), (40, 150)  # on which a cause must hold too
+_REPEATED = 64  # queries and keys, among whose weights even a rare dropout shows
 _FAINTEST = 0.1  # of a precision's step: less is not its rounding
 _UNRELATED = 0.5  # the correlation, at most, of two departures that are rounding
 
@@ -31,6 +32,21 @@ _UNRELATED = 0.5  # the correlation, at most, of two departures that are roundin
 class Sample(NamedTuple):
     inputs: AttentionInputs
     outputs: Floats
+
+
+def chance(runner: AttentionRunner, failing: AttentionCase) -> Finding | None:
+    """Whether it is random, which would fail any claim and make a search for a cause futile."""
+    subject = runner.subject
+    length = min(_REPEATED, longest(subject))
+    for case in failing, AttentionCase(length, length, failing.width, rows=2, heads=2):
+        with suppress(Stop):
+            inputs = runner.inputs(case)
+            if found := difference(runner.attend(inputs), runner.attend(inputs), subject, inputs):
+                return failed(
+                    f"On {case}, two identical calls differ: an output {found}.",
+                    notes=["Is dropout left on? If not, look for a race or unwritten memory."],
+                )
+    return None
 
 
 def likely_cause(runner: AttentionRunner, smallest: AttentionCase, first: AttentionCase) -> str:
@@ -60,9 +76,11 @@ def _samples(
     subject, widths = runner.subject, sorted(runner.subject.head_widths)
     cases = [smallest, first]
     wider = replace(first, rows=2, heads=max(min(first.heads, 8), 2), size=AttentionCase.size)
-    # A cap's mistakes show only on scores beyond it.
+    # A cap's mistakes show only on scores near it or beyond it.
     kinds = EXTREMES if first.scores in EXTREMES or subject.softcap else ()
     cases += [replace(wider, queries=9, keys=9, scores=kind, size=FAR) for kind in kinds]
+    if subject.softcap:
+        cases.append(replace(wider, queries=9, keys=9, scores="level", size=subject.softcap / 2))
     for index, (queries, keys) in enumerate(_LENGTHS):
         keys, width = min(keys, longest(subject)), widths[-index % len(widths)]
         queries = keys if subject.equal_lengths else min(queries, keys)
@@ -108,6 +126,9 @@ def _fitted(subject: Attention, sample: Sample) -> Causes:
     def capped(cap: float) -> Equation:
         return lambda subject, inputs: attention(replace(subject, softcap=cap), inputs)
 
+    if sample.inputs.bias is not None:
+        factor = best(causes.with_bias_times, 1 / 30, 30)
+        yield f"the bias is {factor:.3g} times what it should be", causes.with_bias_times(factor)
     factor = best(scaled, 1 / 30, 30)
     yield f"the scale is {factor:.3g} times what it should be", scaled(factor)
     fixed = factor * sample.inputs.scale_in_force

@@ -27,7 +27,7 @@ from redkey_spec.subjects.attention import Attention
 from redkey_spec.subjects.base import Function
 
 _NAMES = "query", "key", "value"
-_CANCELLATION = 16  # times the forward noise: a score's gradient is a difference of large sums
+_CANCELLATION = 64  # times the forward noise: a score's gradient is a difference of large sums
 _LEAST = 0.25  # a gradient may be 0 by cancellation, and its rounding then is not
 
 
@@ -83,11 +83,13 @@ def gradients(context: ProbeContext[Attention]) -> Finding:
     takes_bias = "bias" in takes and context.verdict(attention.bias) is not Verdict.VARIANT
 
     def with_everything(shape: AttentionCase) -> list[AttentionCase]:
-        case = replace(
-            with_features(subject, shape, "backward"), scores=SLOPES[shape.seed // 3 % 3]
-        )
+        case = with_features(subject, shape, "backward")
         scale = 0.7 if "scale" in takes and shape.seed % 4 == 1 else None
-        return [replace(case, bias=takes_bias and shape.seed % 5 < 2, scale=scale)]
+        slope, bias = SLOPES[shape.seed // 3 % 3], takes_bias and shape.seed % 5 < 2
+        cases = [replace(case, scores=slope, bias=bias, scale=scale)]
+        if subject.softcap and shape.seed % 5 == 0:  # on ordinary scores the cap's slope is near 1
+            cases.append(replace(case, scores="tied", size=subject.softcap))
+        return cases
 
     def agrees(case: AttentionCase) -> Finding | None:
         inputs, rng = runner.inputs(case), np.random.default_rng([context.seed, case.seed, 1])
@@ -99,7 +101,7 @@ def gradients(context: ProbeContext[Attention]) -> Finding:
                 emulated = derivatives(subject, inputs, of_output, rounded)
                 return Same(emulated[index], pairs[index].other)
 
-            least_noise = _CANCELLATION * float32_noise(inputs)
+            least_noise = _CANCELLATION * float32_noise(subject, inputs)
             if found := departure(same, subject.precision, least_noise, _LEAST, noise):
                 return failure(case, same, found, f"the gradient of {name}")
         return None

@@ -22,7 +22,11 @@ ROUNDINGS: dict[str, Rounding] = {
     "float16": lambda x: x.astype(np.float16).astype(float),
     "bfloat16": lambda x: round_to_bfloat16(x).astype(float),
 }
-_MOST_NOISE = 0.5  # an output that is further off is another output, however coarse the format
+_MOST_NOISE = 0.5  # an output that is further off is another output
+_MARGIN = 2  # unless the emulation is itself that far off, within this factor
+# One emulation may round luckily. Each of these factors shifts the format's grid, and keeps ties.
+_GRIDS = 2 ** -(np.arange(8) / 8)
+_TANH = 4  # roundings of 1 by which a tanh may be off, even near 0, as 2 * sigmoid(2x) - 1 is
 
 
 class Departure(NamedTuple):
@@ -48,10 +52,10 @@ def distances(same: Same, least: float) -> Floats:
     return np.nan_to_num(found, nan=np.inf, posinf=np.inf)
 
 
-def float32_noise(inputs: AttentionInputs) -> float:
+def float32_noise(subject: Attention, inputs: AttentionInputs) -> float:
     """What the order of operations may change: a score by its last bits, and a long sum by more."""
     query, key = (np.linalg.norm(each, axis=-1).max() for each in (inputs.query, inputs.key))
-    largest_score = query * key * inputs.scale_in_force
+    largest_score = max(query * key * inputs.scale_in_force, _TANH * (subject.softcap or 0))
     return float(
         PRECISIONS["float32"].rounding * max(largest_score, math.sqrt(inputs.key.shape[2]))
     )
@@ -67,13 +71,20 @@ def departure(
     """`noise` holds the equation in a precision against the exact one."""
     found, facts = distances(same, least_length), PRECISIONS[precision]
     allowed = max(facts.floor, facts.allowance * least_noise)
-    if found.max() > allowed and noise:
-        emulated = distances(noise(ROUNDINGS[precision]), least_length).max()
-        allowed = min(max(allowed, facts.allowance * emulated), _MOST_NOISE)
+    for grid in _GRIDS if facts.coarse and np.isfinite(found.max()) else _GRIDS[:1]:
+        if noise and found.max() > allowed:
+            emulated = distances(noise(_shifted(ROUNDINGS[precision], grid)), least_length).max()
+            if math.isfinite(emulated):
+                ceiling = max(_MOST_NOISE, _MARGIN * emulated)
+                allowed = max(allowed, min(facts.allowance * emulated, ceiling))
     if found.max() <= allowed:
         return None
     at = np.unravel_index(found.argmax(), found.shape)
     return Departure(float(found.max()), allowed, tuple(map(int, at)))
+
+
+def _shifted(rounded: Rounding, grid: float) -> Rounding:
+    return lambda x: rounded(x * grid) / grid
 
 
 def departure_of_output(
@@ -83,4 +94,14 @@ def departure_of_output(
         return Same(attention(subject, inputs, rounded), attention(subject, inputs))
 
     by_chance = 2 / math.sqrt(inputs.key.shape[2] + 3)  # about the length of a mean of S values
-    return departure(same, precision or subject.precision, float32_noise(inputs), by_chance, noise)
+    least_noise = float32_noise(subject, inputs)
+    return departure(same, precision or subject.precision, least_noise, by_chance, noise)
+
+
+def difference(
+    one: Floats, other: Floats, subject: Attention, inputs: AttentionInputs
+) -> Departure | None:
+    """Of two of the subject's own outputs. NaN in the `other` is for the claims on values."""
+    known = np.isfinite(other)
+    same = Same(np.where(known, one, 0), np.where(known, other, 0))
+    return departure_of_output(same, subject, inputs)

@@ -8,7 +8,7 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.probes.attention.cases import AttentionCase, longest
-from redkey_properties.probes.attention.noise import departure_of_output
+from redkey_properties.probes.attention.noise import difference
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_properties.probes.attention.search import Search
 from redkey_spec.attention_equation import AttentionInputs, visible
@@ -16,7 +16,6 @@ from redkey_spec.claim import CallableClaim
 from redkey_spec.claims import attention
 from redkey_spec.evidence import Grid
 from redkey_spec.inputs import Mask
-from redkey_spec.relations import Same
 from redkey_spec.subjects.attention import Attention
 
 _NOTHING = 1e-30  # a fast exponential may stop at the smallest normal number, and not at 0
@@ -47,9 +46,7 @@ def alone(context: ProbeContext[Attention]) -> Finding:
             if not index.any():
                 continue
             same = attention.alone(runner.attend, inputs, others, (index + case.seed) % 2 == 0)
-            known = np.isfinite(same.other)  # NaN on its own inputs is for the later claims
-            same = Same(*(np.where(known, each, 0) for each in (same.one, same.other)))
-            if found := departure_of_output(same, runner.subject, inputs):
+            if found := difference(same.one, same.other, runner.subject, inputs):
                 return failed(f"On {case}, after a change to the other {what}, an output {found}.")
         return None
 

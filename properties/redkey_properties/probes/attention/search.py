@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from redkey_properties.engine.findings import Finding, Stop, passed
 from redkey_properties.engine.search import falsify
 from redkey_properties.probes.attention.cases import AttentionCase, drawn, planned
-from redkey_properties.probes.attention.explain import likely_cause
+from redkey_properties.probes.attention.explain import chance, likely_cause
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_spec.results import Verdict
 
@@ -15,6 +15,7 @@ Vary = Callable[[AttentionCase], Iterable[AttentionCase]]  # the cases to try on
 
 _MOST_SHRINKS = 200  # calls
 _LIMITS = "If it takes only some shapes, declare head_widths, equal_lengths or max_length."
+_ARRAYS = 'It was given NumPy arrays. If it takes others, declare arrays="torch" or arrays="jax".'
 
 
 @dataclass
@@ -35,9 +36,11 @@ class Search:
         if found is None:
             return passed(self._how_hard())
         first = self.tried[-1]
+        if found[1].verdict is Verdict.FAIL and (random := chance(self.runner, first)):
+            return random
         smallest, finding = self._shrink(first, found[1])
         if finding.verdict is Verdict.ERROR:
-            return finding.plus(note=f"On {smallest}. {_LIMITS}")
+            return finding.plus(note=f"On {smallest}. {self._advice(finding)}")
         cause = likely_cause(self.runner, smallest, first) if self.explains else ""
         return finding.plus(note=cause and f"Likely cause: {cause}.")
 
@@ -63,6 +66,12 @@ class Search:
             if again and again.verdict is finding.verdict:
                 case, finding, waiting = smaller, again, smaller.smaller(subject)
         return case, finding
+
+    def _advice(self, error: Finding) -> str:
+        """If the very first call raises, the arrays may be at fault rather than their shape."""
+        if self.runner.subject.arrays != "numpy" or len(self.tried) > 1:
+            return _LIMITS
+        return _ARRAYS if "ndarray" in error.message else f"{_ARRAYS} {_LIMITS}"
 
     def _how_hard(self) -> str:
         queries, keys = (max(getattr(c, side) for c in self.tried) for side in ("queries", "keys"))

@@ -12,6 +12,7 @@ from redkey_properties.probes.attention.cases import (
     PADDINGS,
     SLOPES,
     AttentionCase,
+    longest,
 )
 from redkey_properties.probes.attention.causes import with_capped_bias
 from redkey_properties.probes.attention.noise import (
@@ -35,6 +36,8 @@ Rule = CallableClaim[[Attention, AttentionInputs, Floats], Same]
 
 _SHOWN = 6  # features of a vector
 _FARTHER = 20_000.0  # a score that outweighs a mask of -10,000
+_BEYOND = 100  # times the cap, where a tanh that is made of exponentials overflows float32
+_MANY = 256  # keys, whose weights may each be tiny and yet add up
 _GROUPINGS = (4, 2), (6, 3), (3, 3), (6, 2), (8, 4)  # query heads, and how many share a key head
 
 
@@ -87,7 +90,8 @@ def normalised(context: ProbeContext[Attention]) -> Finding:
         common = inputs.value[:, :, :1]  # [B,H,1,W]
         outputs = runner.attend(replace(inputs, value=common.repeat(case.keys, axis=2)))
         same = attention.normalised(outputs, common)
-        found = departure(same, runner.subject.precision, float32_noise(inputs), least_length=1)
+        least_noise = float32_noise(runner.subject, inputs)
+        found = departure(same, runner.subject.precision, least_noise, least_length=1)
         return found and failure(case, same, found).adding("All keys have one value.")
 
     return Search(runner, sums_to_one, lambda c: [replace(c, scores=SLOPES[c.seed % 3])]).run()
@@ -99,7 +103,10 @@ def values(context: ProbeContext[Attention]) -> Finding:
         is_cheap = shape.heads > 1 or shape.queries == 1
         return [replace(shape, scores=each) for each in (SLOPES if is_cheap else ["level"])]
 
-    return _check(context, attention.values, slopes, large=True)
+    finding = _check(context, attention.values, slopes, large=True)
+    if finding.verdict.held and context.subject.precision == "float64":
+        return finding.adding("It was allowed float32's rounding.")
+    return finding
 
 
 @probe(attention.softcap, Attention, needs=declared("softcap"))
@@ -107,7 +114,7 @@ def softcap(context: ProbeContext[Attention]) -> Finding:
     cap = context.subject.softcap or 0
 
     def near_and_beyond(shape: AttentionCase) -> list[AttentionCase]:
-        beyond = replace(shape, scores=EXTREMES[shape.seed % 4], size=max(FAR, 20 * cap))
+        beyond = replace(shape, scores=EXTREMES[shape.seed % 4], size=max(FAR, _BEYOND * cap))
         return [beyond, replace(shape, size=cap / 2)]
 
     return _check(context, attention.softcap, near_and_beyond)
@@ -165,17 +172,18 @@ def scale(context: ProbeContext[Attention]) -> Finding:
 def extremes(context: ProbeContext[Attention]) -> Finding:
     subject = context.subject
 
-    def of_size(size: float, count: int) -> Vary:
-        def cases(shape: AttentionCase) -> list[AttentionCase]:
-            kinds = (EXTREMES * 2)[shape.seed % 4 :][:count]
-            return [replace(with_features(subject, shape), scores=k, size=size) for k in kinds]
+    def of_size(shape: AttentionCase, size: float, count: int) -> list[AttentionCase]:
+        kinds = (EXTREMES * 2)[shape.seed % 4 :][:count]
+        return [replace(with_features(subject, shape), scores=k, size=size) for k in kinds]
 
-        return cases
+    def far(shape: AttentionCase) -> list[AttentionCase]:
+        sinks = [replace(shape, scores="sink")] * (shape.keys >= min(_MANY, longest(subject)))
+        return of_size(shape, FAR, 4) + sinks
 
-    finding = _check(context, attention.extremes, of_size(FAR, 4))
-    if not finding.verdict.held or subject.precision == "float16":  # whose range ends too soon
+    finding = _check(context, attention.extremes, far)
+    if not finding.verdict.held:
         return finding
-    farther = _check(context, attention.extremes, of_size(_FARTHER, 1), explains=False)
+    farther = _check(context, attention.extremes, lambda c: of_size(c, _FARTHER, 1), explains=False)
     if farther.verdict is Verdict.FAIL:
         return variant("limited_range", f"{finding.message} {farther.message}")
     return finding if farther.verdict.held else farther

@@ -54,6 +54,13 @@ def attention_maximum_over_all_heads() -> Attention:
     return kernel().subject()
 
 
+@fault("attention.alone")
+def attention_with_dropout() -> Attention:
+    """A tenth of the weights are dropped."""
+    kernel = changed(exp=lambda _, x: np.exp(x) * (np.random.random(x.shape) > 0.1))
+    return kernel().subject()
+
+
 @fault("attention.reads")
 def attention_aligned_to_the_start() -> Attention:
     """As with torch's is_causal after a cache."""
@@ -188,10 +195,10 @@ def attention_tanh_overflows() -> Attention:
     """It is written with exponentials."""
 
     def capped(_: Kernel, products: Array, scale: float) -> Array:
-        power = np.exp(2 * products * scale / 20)
-        return 20 * (power - 1) / (power + 1)
+        power = np.exp(2 * products * scale / 50)
+        return 50 * (power - 1) / (power + 1)
 
-    return changed(capped=capped)(softcap=20.0).subject()
+    return changed(capped=capped)(softcap=50.0).subject()
 
 
 @fault("attention.groups")
@@ -223,6 +230,12 @@ def attention_hidden_tile_gives_nan() -> Attention:
 def attention_bias_of_the_first_head() -> Attention:
     """With a cap, where another order would be a variant."""
     return changed(biased=lambda _, scores, bias: scores + bias[:, :1])(softcap=30.0).subject()
+
+
+@fault("attention.bias")
+def attention_bias_in_base_two() -> Attention:
+    """Only the products get the factor log2(e) that exp2 needs."""
+    return changed(biased=lambda _, scores, bias: scores + bias * math.log(2))().subject()
 
 
 @fault("attention.scale")
@@ -263,6 +276,12 @@ def attention_mask_too_small() -> Attention:
     return kernel().subject()
 
 
+@fault("attention.extremes")
+def attention_small_weights_dropped_in_bfloat16() -> Attention:
+    """Each is below its rounding, but together they count."""
+    return changed(exp=lambda _, x: np.exp(x) * (x > -8))(precision="bfloat16").subject()
+
+
 @fault("attention.gradients")
 def attention_gradient_of_one_head_in_a_group() -> Attention:
     """The heads that share a key overwrite its gradient, where they should add to it."""
@@ -282,6 +301,13 @@ def attention_gradient_of_one_head_in_a_group() -> Attention:
 def attention_gradient_without_the_cap() -> Attention:
     """Only the forward pass has it."""
     return replace(_differentiable(softcap=30.0), backward=_differentiable().backward)
+
+
+@fault("attention.gradients")
+def attention_gradient_without_the_cap_in_bfloat16() -> Attention:
+    """On ordinary scores that is below its rounding."""
+    subject = _differentiable(softcap=50.0, precision="bfloat16")
+    return replace(subject, backward=_differentiable().backward)
 
 
 def _differentiable(**facts: Any) -> Attention:

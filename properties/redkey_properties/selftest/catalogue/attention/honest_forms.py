@@ -44,6 +44,24 @@ def attention_eager_in_bfloat16() -> Attention:
 
 
 @honest
+def attention_capped_step_by_step_in_bfloat16() -> Attention:
+    """Each step of the cap is rounded, as in transformers' Gemma 2."""
+
+    def capped(kernel: Kernel, products: Array, scale: float) -> Array:
+        stored = kernel.stored
+        return stored(50 * stored(np.tanh(stored(stored(stored(products) * scale) / 50))))
+
+    return changed(capped=capped)(softcap=50.0, precision="bfloat16").subject(max_length=300)
+
+
+@honest
+def attention_tanh_by_sigmoid() -> Attention:
+    """As in Triton. Even near 0 it is off by the rounding of 1."""
+    kernel = changed(capped=lambda _, x, scale: 50 * (2 / (1 + np.exp(-2 * x * scale / 50)) - 1))
+    return kernel(softcap=50.0).subject(max_length=300)
+
+
+@honest
 def attention_eager_in_float16() -> Attention:
     """The same with three more bits."""
     subject = attention_of(Float16(), causal=False, precision="float16", max_length=300)
