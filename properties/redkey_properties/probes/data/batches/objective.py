@@ -28,8 +28,8 @@ def objective_of(subject: Batches, head: list[Record]) -> str | None:
     if decoded or not aligned or (agreement[steps] < _RELATED and _own_lengths(head, pad_id)):
         ends = guesses.target_ends(head, pad_id)[1] is not None or subject.eos_id is not None
         return ("span" if _has_sentinels(head) else "seq2seq") if ends or decoded else None
-    # In text that repeats its tokens every shift agrees, so one must stand out.
-    if steps and agreement[steps] - min(agreement.values()) > _RELATED:
+    # In text that repeats its tokens most shifts agree, so one must stand out.
+    if steps and agreement[steps] - np.median([*agreement.values()]) > _RELATED:
         return "clm"
     if guesses.mask_id(head, changed_only=True) is not None or _scattered(head, pad_id):
         return "mlm"
