@@ -37,7 +37,7 @@ def decoder(toy_code):
 def test_a_pass_says_what_was_tried_and_how_alike_the_predictions_are():
     result = result_of(originals.tuned_beside_plain())
     assert result.verdict == "pass"
-    for part in ("padding", "In cached steps", "KL divergence", "tokens (100%)"):
+    for part in ("Padded rows had up to", "In cached steps", "KL divergence", "tokens (100%)"):
         assert part in result.message
 
 
@@ -74,6 +74,24 @@ def test_a_cache_that_departs_is_told_from_a_forward_that_does():
     result = result_of(beside(model, model, step=configured(model, rotary_base=100.0).step))
     assert result.verdict == "fail"
     assert "in cached steps" in result.message
+
+
+def test_a_departure_in_steps_starts_where_it_first_shows():
+    original = tiny_model("mistral", layers=1, window=20)
+    result = result_of(beside(original, original, step=configured(original, window=0).step))
+    assert "the departure starts at position 20 " in words(result)
+    assert "look at steps of several" in words(result_of(originals.chunk_at_one_position()))
+
+
+def test_a_step_that_refuses_several_tokens_is_given_one():
+    model = tiny_model("gpt2", layers=1)
+
+    def step(ids, state):
+        assert state is None or ids.shape[1] == 1
+        return model.step(ids, state)
+
+    result = result_of(beside(model, model, step=step))
+    assert (result.verdict, "steps of one token only" in result.message) == ("pass", True)
 
 
 def test_a_padding_fault_of_the_originals_own_is_not_the_models():

@@ -26,7 +26,8 @@ from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.probes.numerics.export import export
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
 from redkey_properties.reference.rounding import EMULATIONS
-from redkey_properties.selftest.catalogue.ports import planted
+from redkey_properties.selftest.catalogue import ports
+from redkey_properties.selftest.catalogue.ports import around, planted
 from redkey_spec.configs.presets import FAMILIES, tiny
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples/llama_port.py"))
@@ -125,6 +126,8 @@ def test_each_ignored_option_is_named_by_its_key():
         ("qwen2", windows.pattern((True,)), "window is in every layer (see `layer_types`)"),
         ("qwen3", norms.epsilon(1e-5, r"(query|key)\.norm"), "1e-05 in the query and key norms"),
         ("qwen3", norms.no_norm(None, r"key\.norm"), "is skipped in the key norms."),
+        ("qwen3", norms.head_norms_swapped(), "gains of the query and key norms are swapped."),
+        ("gemma2", wiring.rounded_embedding_scale("bfloat16"), "is rounded to bfloat16."),
         ("gemma2", caps.no_score_cap(), "The cap on attention scores is ignored"),
         ("gemma2", caps.no_logit_cap(), "The cap on the logits is ignored"),
         ("gemma2", attention.scale_rule(("", "1/sqrt(head width)")), "`query_pre_attn_scalar`"),
@@ -138,6 +141,55 @@ def test_a_fault_in_an_option_is_named_with_nothing_declared(family, fault, word
     (alarm,) = (each for each in results if each.verdict == "fail")
     assert words in alarm.message
     assert "Also," not in alarm.message
+
+
+def test_a_pair_of_causes_never_raises():
+    checkpoint = ReferenceSuite("qwen3", 0).ordinary()
+    oracle, inputs = checkpoint.oracle, checkpoint.inputs(())
+    pair = rotary.values_rotated(), norms.norm_after_rotation()
+    assert np.isfinite(oracle.outputs(inputs, True, pair)).all()
+    impossible = rotary.values_rotated(), norms.norm_placement("nowhere")
+    assert np.isnan(oracle.outputs(inputs, True, impossible)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("port", "words"),
+    [
+        (ports.port_whose_padding_replaces_its_window, "It departs only in a batch with padding"),
+        (ports.port_whose_steps_ignore_the_window, "It departs only in cached steps"),
+    ],
+)
+def test_a_fault_of_one_path_is_said_to_be_so(port, words):
+    assert result(port(), "options").message.startswith(words)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rows", "claim", "words"),
+    [
+        (lambda ids: min(len(ids), 8), "values", "unexplained"),
+        (lambda ids: 1 if ids.size > 550 else len(ids), "extremes", "at ordinary scores too"),
+    ],
+)
+def test_a_fault_of_large_batches_is_blamed_on_no_part(rows, claim, words):
+    def forward(model, ids, keep):  # the later rows repeat the first ones
+        return model.forward(ids, keep)[np.arange(len(ids)) % rows(ids)]
+
+    message = result(around("llama", forward), claim).message
+    assert words in message
+    assert message.endswith("only in a batch: each row agrees when it is run alone.")
+
+
+@pytest.mark.slow
+def test_a_scale_that_the_last_norm_undoes_is_still_traced_to_the_embeddings():
+    def forward(model, ids, keep):
+        scaled = overriding(
+            model, embed=lambda plain, *given: plain(*given) * (1 + ids[..., None] % 2)
+        )
+        return scaled.forward(ids, keep)
+
+    assert "look at the embeddings" in result(around("llama", forward), "values").message
 
 
 @pytest.mark.parametrize("family", FAMILIES)

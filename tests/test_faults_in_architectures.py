@@ -409,6 +409,16 @@ def test_a_known_fault_is_named_and_placed(name):
     assert failure(name, fault).partition(" With that in")[0] == diagnosis
 
 
+@pytest.mark.slow
+def test_longrope_is_tried_past_its_switch():
+    def always_short(config):
+        if "short_factor" in (parameters := config.rope_parameters):
+            parameters["long_factor"] = parameters["short_factor"]
+
+    message = failure("phi3", configured(always_short))
+    assert message.startswith("It behaves as if `rope_parameters.long_factor` were its `short_")
+
+
 @pytest.mark.parametrize("name", chosen(UNEXPLAINED))
 def test_an_unknown_fault_is_caught_and_not_named(name):
     message = failure(name, UNEXPLAINED[name])

@@ -88,6 +88,18 @@ def test_load_must_return_a_forward(returned):
     assert "load must return a forward function" in result.message
 
 
+@pytest.mark.peer
+def test_a_subject_that_load_returns_gets_its_own_kind_of_arrays():
+    pytest.importorskip("torch")
+
+    def load(folder):
+        forward = plain(folder)
+        facts = {"vocab_size": 9, "max_length": 9, "arrays": "torch"}
+        return redkey.Decoder(lambda ids: forward(ids.numpy()), **facts)
+
+    assert verdicts(redkey.Port(load, family="gpt2"), "output.shape") == {"output.shape": "pass"}
+
+
 def test_a_port_of_one_size_gets_only_that():
     size, seen = tiny("gpt2", width=16, layers=1), set()
 

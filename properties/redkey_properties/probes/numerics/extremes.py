@@ -18,20 +18,26 @@ from redkey_properties.engine.findings import (
 )
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.numerics.causes.rotary import is_rotary
-from redkey_properties.probes.numerics.findings import how_far, listed
+from redkey_properties.probes.numerics.findings import clues, how_far, listed
 from redkey_properties.probes.numerics.harness.calls import call_forward, outputs_of
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.probes.numerics.harness.comparison import Comparison, compare
-from redkey_properties.probes.numerics.harness.extreme_scores import far_below_zero, further
+from redkey_properties.probes.numerics.harness.extreme_scores import (
+    ExtremeCheckpoint,
+    far_below_zero,
+    further,
+)
 from redkey_properties.probes.numerics.harness.loading import loaded, suite_for
 from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
-from redkey_properties.probes.numerics.masks import agrees, finite_mask
+from redkey_properties.probes.numerics.masks import agrees, finite_mask, mask_matters
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, real_tokens
 from redkey_properties.probes.numerics.values import compare_all, compare_values
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.port import Port
+
+_LIKE_SIZE = 30  # two departures within this factor may be one fault's
 
 
 def _lacks_designed_scores(port: Port) -> str:
@@ -52,12 +58,12 @@ def extremes(context: ProbeContext[Port]) -> Finding:
             f"Rounding to {first.precision} could hide a lost head. Check a finer build."
         )
     checkpoints = further(suite, first.precision)
-    others, refusals = compare_all(context, checkpoints)
+    others, refusals = compare_all(context, checkpoints, steps=False)
     comparisons = [first, *others]
     departing = [comparison for comparison in comparisons if not agrees(comparison)]
     for comparison in departing:
         if not np.isfinite(comparison.residual):
-            return failed(f"Outputs are not finite on {comparison.checkpoint.title}.")
+            return _at_ordinary_scores(context, comparison) or failed(how_far(comparison))
     if context.verdict(numerics.values) is Verdict.FAIL:
         precision = _precision_that_covers(context.cached(compare_values)[0])
         comparisons = [comparison.judged_in(precision) for comparison in comparisons]
@@ -67,7 +73,10 @@ def extremes(context: ProbeContext[Port]) -> Finding:
         raise Stop(refusals[0])
     pair = None if departing else _with_other_hidden_tokens(context, checkpoints[-1])
     if departing or (pair and not numerics.mask_holds(*pair)):
-        return _departure_at_extremes(departing or comparisons[-1:], comparisons, refusals)
+        finding = _at_ordinary_scores(context, departing[0]) if departing else None
+        return finding or _departure_at_extremes(
+            departing or comparisons[-1:], comparisons, refusals
+        )
 
     length = real_tokens(first.expected.inputs).shape[1]
     held = (
@@ -104,6 +113,21 @@ def _precision_that_covers(values: Sequence[Comparison]) -> str:
     )
 
 
+def _at_ordinary_scores(context: ProbeContext[Port], extreme: Comparison) -> Finding | None:
+    """These batches are the largest, so a fault may show here that is not about the scores."""
+    assert isinstance(extreme.checkpoint, ExtremeCheckpoint)
+    controls, _ = compare_all(context, [extreme.checkpoint.control()], steps=False)
+    if not controls:
+        return None
+    control = controls[0].judged_in(extreme.precision)
+    # A faint fault of another kind must not take the blame.
+    if not control.departs or control.residual < extreme.residual / _LIKE_SIZE:
+        return None
+    rows, length = real_tokens(control.expected.inputs).shape
+    words = f"It departs at ordinary scores too, on the same {rows} rows of {length} tokens."
+    return failed(" ".join([words, how_far(control), *clues(context, control)]))
+
+
 def _departure_at_extremes(
     departing: Sequence[Comparison], comparisons: Sequence[Comparison], refusals: Sequence[Finding]
 ) -> Finding:
@@ -117,8 +141,9 @@ def _departure_at_extremes(
             f"The reference gives the same outputs if {mask}.",
         )
     first, agreeing = departing[0], [each for each in comparisons if each not in departing]
+    tried = all(map(mask_matters, departing))
     return failed(
-        f"{how_far(first)} No finite mask that was tried explains it.",
+        how_far(first) + " No finite mask that was tried explains it." * tried,
         notes=[
             f"It also departs with: {listed(departing[1:])}." if departing[1:] else "",
             f"It agrees with: {listed(agreeing)}." if agreeing else "",

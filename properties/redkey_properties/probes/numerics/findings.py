@@ -7,6 +7,7 @@ import numpy as np
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed, variant
 from redkey_properties.probes.numerics.diagnosis import locating
+from redkey_properties.probes.numerics.diagnosis.batching import common_condition
 from redkey_properties.probes.numerics.diagnosis.search import Diagnosis, diagnose
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.probes.numerics.harness.comparison import Comparison
@@ -24,6 +25,8 @@ def listed(comparisons: Iterable[Comparison]) -> str:
 
 
 def how_far(comparison: Comparison) -> str:
+    if not np.isfinite(comparison.residual):
+        return f"Outputs are not finite on {comparison.checkpoint.title}."
     return (
         f"Outputs are {comparison.residual:.1e} from {comparison.oracle.NAME} on "
         f"{comparison.checkpoint.title}; {comparison.precision} noise is {comparison.noise:.1e}."
@@ -39,6 +42,8 @@ def agreement(comparisons: Sequence[Comparison], remarks: str = "") -> Finding:
     count = sum(len(comparison.outputs) for comparison in telling)
     logits, pooled = worst.expected.logits, worst.checkpoint.outline.pooled
     outputs = "Logits" if logits else "Hidden states (the head was not tried)"
+    if stepped := sum(comparison.steps is not None for comparison in telling):
+        remarks = f" Cached steps agree too, on {stepped} of them.{remarks}"
     return passed(
         f"{outputs} are within {worst.ratio:.1f} times {worst.precision} rounding "
         f"({worst.allowance} is allowed) of {worst.oracle.NAME}, over {count:,} "
@@ -90,8 +95,19 @@ def unresolved_faults(comparisons: Sequence[Comparison]) -> str:
 
 def departure(context: ProbeContext[Port], comparisons: Sequence[Comparison]) -> Finding:
     if diagnosis := diagnose(comparisons):
-        return failed(diagnosis.words, _table(comparisons, diagnosis))
+        condition = common_condition(context, (each for each in comparisons if each.departs))
+        return failed(f"{condition} {diagnosis.words}".lstrip(), _table(comparisons, diagnosis))
     return _located(context, comparisons).plus(_table(comparisons))
+
+
+def departure_in_steps(steps: Sequence[Comparison]) -> Finding:
+    """The known causes are faults of a whole pass, so none is searched for."""
+    departing = [comparison for comparison in steps if comparison.departs]
+    return failed(
+        f"It departs only in cached steps: look at `step`. {how_far(departing[0])}",
+        _table(steps),
+        notes=[f"It shows only with: {listed(departing)}." if len(departing) < len(steps) else ""],
+    )
 
 
 def departures_by_option(
@@ -113,9 +129,11 @@ def departures_by_option(
         searched.append(rest[0])
         diagnoses += filter(None, [diagnose([rest[0], *agreeing])])
 
-    sentences, notes = [diagnosis.words for diagnosis in diagnoses], []
-    if len(diagnoses) > 1:
-        sentences = list(dict.fromkeys(diagnosis.cause for diagnosis in diagnoses))
+    def in_words(diagnosis: Diagnosis) -> str:
+        condition = common_condition(context, filter(diagnosis.explains, departing))
+        return f"{condition} {diagnosis.cause if diagnoses[1:] else diagnosis.words}".lstrip()
+
+    sentences, notes = list(dict.fromkeys(map(in_words, diagnoses))), []
     if unexplained := left():
         located = _located(context, [*unexplained, *agreeing])
         sentences, notes = [*sentences, located.message], [*located.notes]
@@ -127,12 +145,18 @@ def _located(context: ProbeContext[Port], comparisons: Sequence[Comparison]) -> 
     departing = [comparison for comparison in comparisons if comparison.departs]
     worst = max(comparison.ratio for comparison in departing)
     clearest = next(each for each in departing if each.ratio >= _CLEAR * worst)
-    clues = locating.departing_parts(context, clearest), locating.first_departure(clearest)
-    message = " ".join(filter(None, (_unexplained(clearest), *clues)))
+    message = " ".join([_unexplained(clearest), *clues(context, clearest)])
     advice = _coarser_format(departing, len(comparisons))
     if advice and locating.is_systematic(context, departing[0]):
         advice = "Unlike rounding noise, the same error returns when the weights are perturbed."
     return failed(message, notes=[advice])
+
+
+def clues(context: ProbeContext[Port], comparison: Comparison) -> list[str]:
+    """Sentences on where a departure comes from."""
+    condition = common_condition(context, [comparison])
+    parts = locating.departing_parts(context, comparison, in_a_batch=bool(condition))
+    return [*filter(None, (condition, parts, locating.first_departure(comparison)))]
 
 
 def _unexplained(comparison: Comparison) -> str:

@@ -35,7 +35,7 @@ def agrees(comparison: Comparison, mask: Sequence[Fault] = ()) -> bool:
 def finite_mask(departing: Sequence[Comparison], comparisons: Sequence[Comparison]) -> str:
     """In words, a finite mask with which the reference agrees on every checkpoint, if any."""
     config = comparisons[0].oracle.config
-    if not all(map(_mask_matters, departing)):
+    if not all(map(mask_matters, departing)):
         return ""
     departing_first = dict.fromkeys([*reversed(departing), *comparisons])
     for mask in _masks(config):
@@ -44,7 +44,7 @@ def finite_mask(departing: Sequence[Comparison], comparisons: Sequence[Compariso
     return ""
 
 
-def _mask_matters(comparison: Comparison) -> bool:
+def mask_matters(comparison: Comparison) -> bool:
     """Whether even the weakest of the masks changes the output. If not, none need be tried."""
     reference = comparison.expected
     weakest = (reference.with_faults([form(max(_CONSTANTS))]) for form in _FORMS)

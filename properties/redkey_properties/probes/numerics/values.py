@@ -31,11 +31,13 @@ Rule = Callable[[Array, Array, float, float], bool]
 _SHORTEST_DRAWN = 8
 
 
-def compare_all(context: ProbeContext[Port], checkpoints: Sequence[DesignedCheckpoint]) -> Outcomes:
+def compare_all(
+    context: ProbeContext[Port], checkpoints: Sequence[DesignedCheckpoint], steps: bool = True
+) -> Outcomes:
     comparisons, refusals = [], []
     for checkpoint in checkpoints:
         try:
-            comparisons.append(compare(context, checkpoint))
+            comparisons.append(compare(context, checkpoint, steps))
         except Stop as stop:
             refusals.append(stop.finding)
     return comparisons, refusals
@@ -50,6 +52,10 @@ def _all_hold(rule: Rule, comparisons: Sequence[Comparison]) -> bool:
     return all(rule(c.outputs, c.expected.exact, c.noise, c.allowance) for c in comparisons)
 
 
+def _steps(comparisons: Sequence[Comparison]) -> list[Comparison]:
+    return [comparison.steps for comparison in comparisons if comparison.steps]
+
+
 def _with_refusal(finding: Finding, refusals: Sequence[Finding]) -> Finding:
     return finding.plus(note=refusals[0].message) if refusals else finding
 
@@ -59,6 +65,8 @@ def values(context: ProbeContext[Port]) -> Finding:
     planned, refusals = context.cached(compare_values)
     if not _all_hold(numerics.values, planned):
         return _with_refusal(findings.departure(context, planned), refusals)
+    if not _all_hold(numerics.values, _steps(planned)):
+        return _with_refusal(findings.departure_in_steps(_steps(planned)), refusals)
     if refusals:
         return refusals[0]
     drawn, finding = _on_drawn_shapes(context, planned)
@@ -120,4 +128,6 @@ def options(context: ProbeContext[Port]) -> Finding:
     if not _all_hold(numerics.options, comparisons):
         earlier, _ = context.cached(compare_values)
         return _with_refusal(findings.departures_by_option(context, comparisons, earlier), refusals)
+    if not _all_hold(numerics.options, _steps(comparisons)):
+        return _with_refusal(findings.departure_in_steps(_steps(comparisons)), refusals)
     return refusals[0] if refusals else findings.covered_options(comparisons, refused)

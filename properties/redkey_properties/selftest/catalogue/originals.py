@@ -12,6 +12,7 @@ from redkey_impl.ops import Ops
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
+from redkey_properties.selftest.catalogue.ports import windowless_if_padded
 from redkey_spec.claims import numerics
 from redkey_spec.subjects.models import Model
 
@@ -101,6 +102,47 @@ def log_probabilities_for_logits() -> Model:
         return np.asarray(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
 
     return beside(original, original, forward=forward, step=None)
+
+
+@fault(_CLAIM)
+def chunk_at_one_position() -> Model:
+    """In a step of several tokens after a cache, all of them get the first one's position."""
+    original = tiny_model("llama", layers=1)
+    assert isinstance(original, Gpt)
+
+    def step(ids: Ids, state: Any, positions: Ids) -> Any:
+        positions = positions if state is None else positions[:, :1].repeat(ids.shape[1], axis=1)
+        return original.step(ids, state, None, positions)
+
+    return beside(original, original, step=step)
+
+
+@fault(_CLAIM)
+def originals_window_dropped_if_padded() -> Model:
+    """The original reads 140 tokens back, and so does the port unless the batch has padding."""
+    original = tiny_model("mistral", layers=1, max_length=160, window=140)
+    assert isinstance(original, Gpt)
+
+    def forward(ids: Ids, keep: Mask | None = None) -> Array:
+        return windowless_if_padded(original, ids, keep)
+
+    return beside(original, original, opaque=True, forward=forward, step=None, padding="right")
+
+
+class _LastFullTileLost(Ops):
+    """The last of several tiles of 128 keys is read only if it is ragged."""
+
+    def hide(self, name: str, scores: Array, visible: Mask) -> Array:
+        keys = scores.shape[-1]
+        lost = 128 if keys > 128 and keys % 128 == 0 else 0
+        return super().hide(name, scores, visible & (np.arange(keys) < keys - lost))
+
+
+@fault(_CLAIM)
+def full_tile_lost() -> Model:
+    """The last tile of keys is lost if the row ends just where that tile does."""
+    original = tiny_model("llama", layers=1, max_length=300)
+    return beside(replace(original, ops=_LastFullTileLost()), original, opaque=True, step=None)
 
 
 @honest

@@ -1,13 +1,14 @@
 """Ports: the reference behind a loader, with the diagnosis's own causes planted in it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from redkey_impl import checkpoints
-from redkey_impl.arrays import Array, Mask
-from redkey_impl.models import AnyModel
+from redkey_impl.arrays import Array, Ids, Mask
+from redkey_impl.models import AnyModel, Gpt
 from redkey_impl.ops import Ops
 from redkey_properties.probes.numerics.causes import (
     altered,
@@ -23,16 +24,40 @@ from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.base import Subject
+from redkey_spec.subjects.base import Function, Subject
+from redkey_spec.subjects.models import Writer
 from redkey_spec.subjects.port import Port
 
 
 def planted(family: str, *faults: Fault, ops: Ops | None = None, **facts: Any) -> Port:
     def load(folder: str) -> Subject:
         model: AnyModel = replace(checkpoints.load(folder), ops=ops or Ops())
-        return as_subject(altered(model, faults))
+        subject = as_subject(altered(model, faults))
+        return replace(subject, step=None) if isinstance(subject, Writer) else subject
 
     return Port(load, family=family, **facts)
+
+
+def with_steps(family: str, *faults: Fault, precision: str = "float32") -> Port:
+    """Its `load` returns a model with `step`, and only that has the faults."""
+
+    def load(folder: str) -> Subject:
+        model: AnyModel = replace(checkpoints.load(folder), ops=EMULATIONS[precision]())
+        sound = as_subject(model).forward
+        return as_subject(altered(model, faults), forward=sound, precision=precision)
+
+    return Port(load, family=family)
+
+
+def around(family: str, forward: Callable[[Gpt, Ids, Mask | None], Array]) -> Port:
+    """A port of a decoder, with a fault that is in how the reference is called."""
+
+    def load(folder: str) -> Function:
+        model = checkpoints.load(folder)
+        assert isinstance(model, Gpt)
+        return lambda ids, keep=None: forward(model, ids, keep)
+
+    return Port(load, family=family)
 
 
 @honest
@@ -111,6 +136,64 @@ def port_that_always_ties() -> Subject:
 def port_with_tiled_key_heads() -> Subject:
     """A port of Llama tiles its heads of keys and values, where it should repeat each."""
     return planted("llama", attention.grouping(attention.TILED))
+
+
+@fault("numerics.values")
+def port_with_swapped_head_norms() -> Subject:
+    """A port of Qwen3 gives its queries the keys' gain, and its keys the queries'."""
+    return planted("qwen3", norms.head_norms_swapped())
+
+
+@fault("numerics.values")
+def port_with_a_rounded_embedding_scale() -> Subject:
+    """A port of Gemma 2 computes in float32, but holds the root of the width in bfloat16."""
+    return planted("gemma2", wiring.rounded_embedding_scale("bfloat16"))
+
+
+@fault("numerics.values")
+def port_without_the_first_embedding() -> Subject:
+    """A port of Llama takes the id 0 for padding, and zeroes its embedding."""
+
+    def forward(model: Gpt, ids: Ids, keep: Mask | None) -> Array:
+        table = model.weights["tokens"].copy()
+        table[0] = 0
+        return replace(model, weights={**model.weights, "tokens": table}).forward(ids, keep)
+
+    return around("llama", forward)
+
+
+class _EmptyTail(Ops):
+    def softmax(self, name: str, x: Array) -> Array:
+        return super().softmax(name, x) * (1 if x.shape[-1] % 128 else np.nan)
+
+
+@fault("numerics.values")
+def port_with_an_empty_last_tile() -> Subject:
+    """A port of Llama normalises an empty last tile of 128 keys if the row has no ragged one."""
+    return planted("llama", ops=_EmptyTail())
+
+
+def windowless_if_padded(model: Gpt, ids: Ids, keep: Mask | None) -> Array:
+    window = model.config.window if keep is None or keep.all() else 0
+    return replace(model, config=replace(model.config, window=window)).forward(ids, keep)
+
+
+@fault("numerics.options")
+def port_whose_padding_replaces_its_window() -> Subject:
+    """A port of Mistral builds its mask from the padding, if there is any, or else the window."""
+    return around("mistral", windowless_if_padded)
+
+
+@honest
+def port_with_steps() -> Subject:
+    """A port of BART in bfloat16 that is right in cached steps too."""
+    return with_steps("bart", precision="bfloat16")
+
+
+@fault("numerics.options")
+def port_whose_steps_ignore_the_window() -> Subject:
+    """A port of Mistral has the window in one pass, but its cached steps read the whole past."""
+    return with_steps("mistral", windows.no_window())
 
 
 def _in_format(family: str, precision: str, *faults: Fault) -> Port:

@@ -24,6 +24,13 @@ Shapes = dict[str, tuple[int, ...]]
 ABSENT = ...  # as a value: the key is left out, and the class derives it
 
 
+@dataclass(frozen=True)
+class SameAs:
+    """The value of the key beside a setting's own. Where there is none, nothing changes."""
+
+    key: str
+
+
 class Setting(NamedTuple):
     path: str  # a key of config.json, with dots if it is nested
     value: Any  # hashable, so a list is a tuple
@@ -83,6 +90,8 @@ class Blueprint:
                 owner, current = owner[name], current[name]
             if value is ABSENT:
                 owner.pop(key, None)
+            elif isinstance(value, SameAs):
+                owner |= {key: owner[value.key]} if value.key in owner else {}
             elif isinstance(value, tuple):  # a pattern of layers repeats in a deeper model
                 length = max(len(value), len(current.get(key) or ()))
                 owner[key] = list(islice(cycle(value), length))

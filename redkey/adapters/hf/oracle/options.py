@@ -1,15 +1,18 @@
 """The options of an architecture: the settings that turn out to move its outputs."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from redkey.adapters.hf.oracle.blueprint import (
     Blueprint,
+    SameAs,
     Setting,
     Tensors,
     filled,
@@ -27,6 +30,9 @@ Changes = tuple[Setting, ...]
 
 SHAPE = InputShape(40, 40)  # longer than the windows and chunks of a tiny model, even doubled
 _MOST_SCALINGS = 3  # so longrope is tried where another kind is refused, or is the default
+_ORIGINAL = "original_max_position_embeddings"
+# Less than half of SHAPE, so that each row is past it, with its padding or without.
+_EARLY_SWITCH = 16
 _MOVED = 3e-5  # summing in another order moves float32 outputs less than this
 
 
@@ -35,6 +41,7 @@ class Option:
     changes: Changes  # the option first, and then any that it needs
     undone: Setting  # what ignoring it amounts to
     rare: bool = True
+    about: str = ""  # if its changes are too many to list
 
 
 def with_changes(
@@ -68,7 +75,8 @@ def options_of(blueprint: Blueprint, block: int) -> list[Option]:
         elif taken := next((each for each in settings if trial.is_inert((each,))), None):
             inert[taken] = field
     scalings = (option for option in _rotary_scalings(trial) if trial.moves(option.changes))
-    return [*found, *_dependent(trial, found, inert), *islice(scalings, _MOST_SCALINGS)]
+    found += [*_dependent(trial, found, inert), *islice(scalings, _MOST_SCALINGS)]
+    return [*found, *_past_longropes_switch(trial, found)]
 
 
 def _dependent(
@@ -97,7 +105,7 @@ def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
     field = next((field for field in kinds if "full" in field.path), kinds[0])
     tables = (getattr(part.module, "inv_freq", None) for part in trial.base.parts)
     pairs = next((len(table) for table in tables if table is not None), 0)
-    stretched = {"factor": 4.0, "original_max_position_embeddings": 64}
+    stretched = {"factor": 4.0, _ORIGINAL: 64}
     short, long = (tuple(1 + step * pair for pair in range(pairs)) for step in (0.25, 0.5))
     scalings: dict[str, Mapping[str, Any]] = {
         "linear": {"factor": 4.0},
@@ -110,6 +118,30 @@ def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
         if kind != field.value:
             needed = (Setting(owner + key, value) for key, value in keys.items())
             yield Option((Setting(field.path, kind), *needed), field.as_it_is)
+
+
+def _past_longropes_switch(trial: "_Trial", found: Sequence[Option]) -> Iterator[Option]:
+    """LongRoPE takes `long_factor` only for a row that is longer than its original length."""
+    blueprint = trial.base.blueprint
+    own = [(field.as_it_is,) for field in fields_of(blueprint)]
+    for changes in (*own, *(option.changes for option in found)):
+        path, kind = changes[0]
+        if not path.endswith("rope_type") or kind != "longrope":
+            continue
+        owner = path.removesuffix("rope_type")
+        settings = json.loads(blueprint.changed(changes).text)
+        short = reduce(getitem, f"{owner}short_factor".split("."), settings)
+        long = Setting(f"{owner}long_factor", tuple(factor * 4.0 for factor in short))
+        undone = Setting(long.path, SameAs("short_factor"))
+        # Phi-3 states that length beside its rotary parameters too, and that one counts.
+        outer = owner.partition("rope_parameters")[0]
+        beside = reduce(getitem, outer.split(".")[:-1], settings)
+        places = [owner, outer] if _ORIGINAL in beside else [owner]
+        needed = [each for each in changes if each.path != long.path]
+        needed += [Setting(place + _ORIGINAL, _EARLY_SWITCH) for place in places]
+        if trial.moves((long, *needed), *needed, undone):
+            about = f"longrope's `long_factor`, on rows past `{_ORIGINAL}`"
+            yield Option((long, *needed), undone, about=about)
 
 
 class _Trial:

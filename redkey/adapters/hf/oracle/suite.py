@@ -20,6 +20,7 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
+    whole_tiles,
 )
 from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.oracles.oracle import Outline
@@ -106,6 +107,7 @@ class TransformersSuite(CheckpointSuite):
         tiny = self._scaled("tiny", "tiny activations", _TINY)
         if ordinary.outline.large:
             return [replace(ordinary, shape=InputShape(140, 150)), tiny]
+        tiles = whole_tiles(ordinary.outline.max_length)
         return [
             ordinary,
             tiny,
@@ -115,6 +117,7 @@ class TransformersSuite(CheckpointSuite):
             # Near-ties between scores magnify rounding, by luck.
             replace(self._scaled("sharp", "sharp attention", _SHARP), noise_factor=8),
             long,
+            self._checkpoint("tiles", f"rows of exactly {tiles.length} tokens", self.oracle, tiles),
         ]
 
     def options(self) -> list[DesignedCheckpoint]:
@@ -133,7 +136,7 @@ class TransformersSuite(CheckpointSuite):
             name = f"{first.path}-{first.value}" if first.path.endswith("rope_type") else first.path
             about = in_words(option.changes[:1] if name != first.path else option.changes)
             yield replace(
-                self._checkpoint(name, about, oracle, SHAPE),
+                self._checkpoint(name, option.about or about, oracle, SHAPE),
                 ignored=(as_if(option.undone),),
                 may_refuse=option.rare,
             )

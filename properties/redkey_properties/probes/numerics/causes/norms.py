@@ -13,6 +13,7 @@ from redkey_properties.probes.numerics.causes.cause import (
     in_parts,
     key_of,
     overriding,
+    renamed,
 )
 from redkey_properties.probes.numerics.faults import At, FitRange
 from redkey_spec.configs.config import Config
@@ -139,9 +140,19 @@ def no_gain_offset(model: AnyModel, at: At, _: None) -> AnyModel:
 def norm_after_rotation(model: AnyModel, at: At, _: None) -> AnyModel:
     def rotate(plain: Any, name: str, *arguments: Any) -> Any:
         turned = plain(name, *arguments)
-        return plain.__self__.norm(f"{name}.norm", turned) if at(name) else turned
+        has_norm = at(name) and not name.endswith("value")  # another fault may rotate values
+        return plain.__self__.norm(f"{name}.norm", turned) if has_norm else turned
 
     return overriding(in_parts(model, at, head_norm=lambda _, heads: heads), rotate=rotate)
+
+
+@cause(
+    "the gains of the query and key norms are swapped{where}",
+    applies=lambda config: config.layout.query_key_norms,
+)
+def head_norms_swapped(model: AnyModel, at: At, _: None) -> AnyModel:
+    swaps = {"query": "key", "key": "query"}
+    return renamed(model, lambda name: at(name) and ".norm." in name, swaps)
 
 
 @cause("the norm's bias is missing{where}", parts=NORMS, applies=_has_layer_norm)

@@ -160,6 +160,16 @@ def embedding_scale(model: AnyModel, at: At, on: bool) -> AnyModel:
     )
 
 
+@cause(
+    "the embeddings' scale, sqrt(width), is rounded to {value}{where}",
+    choices=lambda _: _ROUNDINGS,
+    applies=lambda config: config.scale_embeddings,
+)
+def rounded_embedding_scale(model: AnyModel, at: At, name: str) -> AnyModel:
+    scale = np.sqrt(np.array([model.config.width], np.float32))
+    return _tokens_times(model, at, (_ROUNDINGS[name](scale) / scale).item())
+
+
 _FACTORS = FitRange([1.5], np.geomspace(1 / 16, 16, 9).tolist())
 
 

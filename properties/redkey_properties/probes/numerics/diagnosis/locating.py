@@ -17,18 +17,27 @@ from redkey_spec.subjects.port import Port
 
 # A sub-layer whose last projection is zero adds nothing, unless it overflows before that.
 _SWITCHES = r"\.(query|up|gate|output|down)\."
+_FAINT = 2**-9  # a norm undoes a wrong scale of the embeddings, unless its epsilon outweighs them
+_SHARED = (
+    "One fault in what they share would do that: the norms, the residual, the matrix products "
+    "or the embeddings' scale."
+)
 PERTURBATION = 0.05  # of each weight: more than a step of int8, and little to the model
 _ALIKE = 0.5  # a correlation halfway between that of fresh noise and that of one error twice
 
 
-def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
-    """Give the port the same checkpoint with all but one kind of sub-layer switched off."""
+def departing_parts(context: ProbeContext[Port], comparison: Comparison, in_a_batch: bool) -> str:
+    """Give the port the same checkpoint with all but one kind of sub-layer switched off.
+
+    If the departure shows only `in_a_batch`, one that outlasts them all may be in no part.
+    """
     checkpoint, coarse = comparison.checkpoint, PRECISIONS[comparison.precision].lossy
     if checkpoint.folder or not isinstance(checkpoint.oracle, ReferenceOracle):
         return ""
 
-    def departs(*live: str, scores: bool = True) -> bool:
+    def departs(*live: str, scores: bool = True, tokens: float = 1) -> bool:
         off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": float(scores)}
+        off["^tokens$"] = tokens
         part = compare(context, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
         # With less to round, the emulation may round less than an honest port of its kind does.
         return part.departs and not (coarse and part.residual <= comparison.bound)
@@ -50,7 +59,9 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
         return [*found, f"{owner or 'the '}feed-forward network"] if dense else found
 
     try:
-        if departs():
+        if departs() or (not coarse and departs(tokens=_FAINT)):
+            if in_a_batch:
+                return ""
             head = ", the head" if comparison.expected.logits else ""
             return (
                 "It departs even with attention and the feed-forward networks switched off: "
@@ -65,7 +76,8 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison) -> str:
         return ""
     if not found:  # in a coarse format, rounding may have covered each part's share
         return "" if coarse else "Each kind of sub-layer agrees when the others are switched off."
-    return f"With the other parts switched off, it departs in {'; and in '.join(found)}."
+    words = f"With the other parts switched off, it departs in {'; and in '.join(found)}."
+    return f"{words} {_SHARED}" if len(found) > 1 else words
 
 
 def is_systematic(context: ProbeContext[Port], comparison: Comparison) -> bool:

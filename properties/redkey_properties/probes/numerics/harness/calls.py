@@ -1,5 +1,8 @@
-"""Calling a port's `forward` on a checkpoint's inputs, and reading what it returns."""
+"""Calling a port's functions on a checkpoint's inputs, and reading what they return."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -15,16 +18,63 @@ from redkey_spec.subjects.models import Model
 
 def call_forward(context: ProbeContext[Model], inputs: Arguments, bare: bool = False) -> Any:
     """Offer `forward` the inputs, and a neutral value for whatever else it names."""
+    named, completed = context.subject.extras["forward"], _completed(inputs)
+    offers = {name: completed[name] for name in named if named[name] or not bare}
+    given = (inputs[name] for name in context.subject.CALLS["forward"].given)
+    return context.call("forward", *given, **offers)
+
+
+def _completed(inputs: Arguments) -> dict[str, Any]:
     keep = real_tokens(inputs)
     zeros = np.zeros(keep.shape, np.int64)
     neutral = {"keep": keep, "segments": zeros, "documents": zeros, "prefix": 0}
     neutral["positions"] = zeros + np.arange(keep.shape[1])
     if "source" in inputs:
         neutral["source_keep"] = np.ones(inputs["source"].shape, bool)
-    named = context.subject.extras["forward"]
-    offers = {name: (neutral | inputs)[name] for name in named if named[name] or not bare}
-    given = (inputs[name] for name in context.subject.CALLS["forward"].given)
-    return context.call("forward", *given, **offers)
+    return neutral | inputs
+
+
+def stepped_outputs(context: ProbeContext[Model], inputs: Arguments) -> Array | None:
+    """[real tokens, D] from `step`: half of each row, two single tokens, and then the rest.
+
+    None if there is no `step` that can be told all of the inputs.
+    """
+    named, length = context.subject.extras.get("step"), real_tokens(inputs).shape[1]
+    if named is None or not inputs.keys() & {"source_keep", "segments"} <= named.keys():
+        return None
+    half = max(length // 2, 1)
+    singles = range(half, length)
+    # A step may take only one new token, and `keep` only for the new ones.
+    keeps = (True, False) if named.get("keep") else (True,)
+    *others, last = product((singles[:3], singles), keeps)
+    for starts, whole_keep in others:
+        with suppress(Stop):
+            return _stepped(context, inputs, starts, whole_keep)
+    return _stepped(context, inputs, *last)
+
+
+def _stepped(
+    context: ProbeContext[Model], inputs: Arguments, starts: Sequence[int], whole_keep: bool
+) -> Array:
+    """Padding is fed as ordinary tokens: it is on the right, where no real token reads it."""
+    keep, named = real_tokens(inputs), context.subject.extras["step"]
+    completed = _completed(inputs) | {"keep": np.ones_like(keep)}
+    wanted = [name for name in named if named[name] or (name in inputs and name != "keep")]
+    *source, ids = (inputs[name] for name in context.subject.CALLS["forward"].given)
+    state, pieces = None, []
+    for start, end in pairwise([0, *starts, keep.shape[1]]):
+        slots = dict.fromkeys(("positions", "segments", "documents"), slice(start, end))
+        slots["keep"] = slice(0 if whole_keep else start, end)
+        offers = {n: completed[n][:, slots[n]] if n in slots else completed[n] for n in wanted}
+        returned = context.call("step", *source, ids[:, start:end], state, **offers)
+        if not isinstance(returned, tuple | list) or len(returned) != 2:
+            kind = type(returned).__name__
+            raise Stop(failed(f"step returned a {kind}, not the pair (outputs, state)."))
+        pieces.append(read_outputs(returned[0], "step", len(ids), end - start))
+        state = returned[1]
+    if len({piece.shape[2] for piece in pieces}) > 1:
+        raise Stop(failed("step's outputs change their width from one call to the next."))
+    return np.asarray(np.concatenate(pieces, axis=1)[keep], np.float64)
 
 
 def outputs_of(returned: Any, inputs: Arguments, outline: Outline) -> Array:

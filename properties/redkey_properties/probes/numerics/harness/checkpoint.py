@@ -17,6 +17,7 @@ from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, 
 LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little about another's
 _LEAST_POOLED_ROWS = 24  # likewise, where a whole row gives only a few logits
 _REAL_SHARE = 0.75  # of a padded batch, whose rows run from full to half
+_LARGEST_TILE = 256
 
 
 class InputShape(NamedTuple):
@@ -24,6 +25,12 @@ class InputShape(NamedTuple):
     source: int = 19
     bare: bool = False  # no padding, and no argument that `forward` can do without
     rows: int = 1  # at least
+
+
+def whole_tiles(max_length: int) -> InputShape:
+    """Rows that end with a full tile, of any usual size that fits in them."""
+    length = 2 ** (min(max_length, _LARGEST_TILE).bit_length() - 1)
+    return InputShape(length, length, bare=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +64,7 @@ class DesignedCheckpoint:
         outline, rng = self.outline, np.random.default_rng(self.seed)
         named = () if self.shape.bare else {*named} & {*outline.arguments}
         pad_id = outline.pad_id or 0
-        reserved = [*special_ids, *outline.reserved_ids, pad_id]
-        ordinary = np.setdiff1d(range(outline.vocab_size), reserved)
+        ordinary = np.setdiff1d(range(outline.vocab_size), [*special_ids, *outline.reserved_ids])
         length, source = (min(size, outline.max_length) for size in self.shape[:2])
         rows = max(math.ceil(LEAST_TOKENS / (_REAL_SHARE * length)), self.shape.rows)
         if outline.pooled:
@@ -66,6 +72,8 @@ class DesignedCheckpoint:
 
         def tokens(name: str, keep_name: str, length: int) -> Arguments:
             ids = rng.choice(ordinary, (rows, length))
+            # A table is most often wrong at its ends. The first row has no padding.
+            ids[0, [length // 3, 2 * length // 3]] = ordinary[[0, -1]]
             if keep_name not in named:
                 return {name: ids}
             keep = np.arange(length) < np.linspace(length, length / 2, rows)[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.engine.findings import Stop, failed, inconclusive
 from redkey_properties.probes.models.harness.model_runner import precision_of
 from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.probes.numerics.harness import calls
@@ -69,6 +69,7 @@ class Comparison:
     noise: float
     # For each stack, its hidden states, if the subject gave them.
     states: dict[str, list[Array]] = field(default_factory=dict)
+    steps: "Comparison | None" = None  # of its outputs in cached steps, if those were taken
 
     @property
     def checkpoint(self) -> DesignedCheckpoint:
@@ -126,10 +127,13 @@ class Comparison:
         return replace(self, expected=expected, outputs=self.outputs[rows == row])
 
 
-def compare(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Comparison:
+def compare(
+    context: ProbeContext[Port], checkpoint: DesignedCheckpoint, steps: bool = False
+) -> Comparison:
+    """With `steps`, a port that agrees in one pass is also run in cached steps, if it can be."""
     precision = context.subject.precision or context.cached(_evident_precision)
     with loaded(context, checkpoint) as model:
-        return compare_loaded(context.for_subject(model), checkpoint, precision)
+        return compare_loaded(context.for_subject(model), checkpoint, precision, steps)
 
 
 def _evident_precision(context: ProbeContext[Port]) -> str:
@@ -144,14 +148,29 @@ def _evident_precision(context: ProbeContext[Port]) -> str:
 
 
 def compare_loaded(
-    context: ProbeContext[Model], checkpoint: DesignedCheckpoint, precision: str
+    context: ProbeContext[Model],
+    checkpoint: DesignedCheckpoint,
+    precision: str,
+    steps: bool = False,
 ) -> Comparison:
     tried: list[Comparison] = []
     for draw in range(_DRAWS_IF_ROUTED if checkpoint.outline.routed else 1):
-        tried.append(_compare(context, replace(checkpoint, seed=checkpoint.seed + draw), precision))
-        if not tried[-1].departs or not np.isfinite(tried[-1].residual):
+        one = _compare(context, replace(checkpoint, seed=checkpoint.seed + draw), precision)
+        tried.append(_with_steps(context, one) if steps and not one.departs else one)
+        last = tried[-1].steps or one
+        if not last.departs or not np.isfinite(last.residual):
             return tried[-1]
     return min(tried, key=lambda comparison: comparison.ratio)
+
+
+def _with_steps(context: ProbeContext[Model], comparison: Comparison) -> Comparison:
+    pooled = comparison.checkpoint.outline.pooled
+    outputs = None if pooled else calls.stepped_outputs(context, comparison.expected.inputs)
+    if outputs is None:
+        return comparison
+    if (width := outputs.shape[1]) != (usual := comparison.outputs.shape[1]):
+        raise Stop(failed(f"step's outputs are {width} wide, and forward's {usual}."))
+    return replace(comparison, steps=replace(comparison, outputs=outputs, states={}))
 
 
 def _compare(

@@ -21,7 +21,7 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
 )
 from redkey_properties.probes.numerics.harness.scales import scaled
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
-from redkey_properties.probes.numerics.oracles.oracle import Arguments
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle
 from redkey_spec.claims.numerics import rms
 from redkey_spec.configs.config import Config
 from redkey_spec.precision import PRECISIONS
@@ -45,6 +45,15 @@ _ONE_TILE = InputShape(16, 16, rows=32)
 class ExtremeCheckpoint(DesignedCheckpoint):
     near_ties: bool = False  # whether rounding decides which key some queries read
     one_source_token: bool = False
+    plain: Oracle | None = None  # its model before the scores were changed
+
+    def control(self) -> "ExtremeCheckpoint":
+        """The same batch, at ordinary scores."""
+        assert self.plain is not None
+        about, least_noise = "ordinary scores", DesignedCheckpoint.least_noise
+        return replace(
+            self, name="control", about=about, oracle=self.plain, least_noise=least_noise
+        )
 
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Padding holds ordinary tokens. A decoder has none: its causal mask would hide it too."""
@@ -122,10 +131,13 @@ def _design(
         return change(config, scaled(weights, {r"\.positions$": _FAINT}))
 
     sizes: dict[str, Any] = {"layers": 1, "heads": 2, "width": 24, "max_length": 300}
-    plain = suite.design(name, about, shape, scale, **sizes)
+    extreme = suite.design(name, about, shape, scale, **sizes)
     # A port may hold a row's log-sum-exp in float32, which rounds even where scores are equal.
     least_noise = score * PRECISIONS["float32"].rounding
-    return ExtremeCheckpoint(**vars(replace(plain, least_noise=least_noise)), **traits)
+    plain = suite.design(name, about, shape, **sizes).oracle
+    return ExtremeCheckpoint(
+        **vars(replace(extreme, least_noise=least_noise)), plain=plain, **traits
+    )
 
 
 def _shifted(shifts: Sequence[int], config: Config, weights: Weights) -> Weights:

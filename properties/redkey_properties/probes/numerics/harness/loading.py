@@ -22,7 +22,7 @@ from redkey_spec.claim import Claim
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
 from redkey_spec.subjects.port import Port
 
 _WEIGHTS_STREAM = "designs"  # one for all claims, so that they see the same checkpoints
@@ -48,7 +48,9 @@ def _first_load(context: ProbeContext[Port]) -> tuple[CheckpointSuite, Model]:
 
     def load(port: Port) -> tuple[CheckpointSuite, Model]:
         suite = suite_of(port, seed, context.options.profile == "thorough")
-        return suite, context.cleanup.enter_context(loaded(context, suite.ordinary()))
+        model = context.cleanup.enter_context(loaded(context, suite.ordinary()))
+        # The black-box claims of a port are about its `forward`.
+        return suite, replace(model, step=None) if isinstance(model, Writer) else model
 
     port = context.subject
     suite, model = load(port)
@@ -89,11 +91,15 @@ def loaded(context: ProbeContext[Port], checkpoint: DesignedCheckpoint) -> Itera
 
 def _load(context: ProbeContext[Port], folder: Path, outline: Outline) -> Model:
     port, forward = context.subject, context.call("load", str(folder))
+    step = None
     if isinstance(forward, Model):  # such as a file's, which tells how it rounds
-        port = replace(port, precision=port.precision or forward.precision)
+        arrays = port.arrays if forward.arrays == "numpy" else forward.arrays
+        port = replace(port, precision=port.precision or forward.precision, arrays=arrays)
+        if isinstance(forward, Writer) and isinstance(forward, _KINDS[tuple(outline.stacks)]):
+            step = forward.step
         forward = forward.forward
     try:
-        return _as_model(port, forward, outline)
+        return _as_model(port, forward, outline, step)
     except UsageError as error:
         raise Stop(errored(f"load must return a forward function. {error}")) from None
 
@@ -110,8 +116,12 @@ def _naming(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
     return finding.plus(note=advice)
 
 
-def _as_model(port: Port, forward: Function, outline: Outline) -> Model:
+def _as_model(
+    port: Port, forward: Function, outline: Outline, step: Function | None = None
+) -> Model:
     facts: dict[str, Any] = {"layers": max(outline.stacks.values()), **outline.reach}
+    if step:
+        facts["step"] = step
     if port.fixed_start:
         facts |= {"fixed_start": True, "start_id": outline.start_id or 0}
     model = _KINDS[tuple(outline.stacks)](

@@ -15,6 +15,7 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
+    whole_tiles,
 )
 from redkey_properties.probes.numerics.harness.reference_options import Changes, options_of
 from redkey_properties.probes.numerics.oracles.oracle import Outline
@@ -77,6 +78,7 @@ class ReferenceSuite(CheckpointSuite):
         if config.experts:  # its routers read the embeddings
             about, scale = "a deep stack", scales.unchanged
         sharp = self.design("sharp", "sharp attention", _USUAL, scales.sharp_attention, layers=1)
+        tiles = whole_tiles(self.size.max_length if self.size else longest)
         return [
             self.design("shallow", "a shallow stack", InputShape(16, 21, bare=True), layers=1),
             ordinary,
@@ -86,6 +88,7 @@ class ReferenceSuite(CheckpointSuite):
             self.design("deep", about, _USUAL, scale, **deep),
             replace(sharp, noise_factor=8),  # near-ties between scores magnify rounding, by luck
             self.design("long", "long rows", InputShape(longest, longest - 10, bare=True), **long),
+            self.design("tiles", f"rows of exactly {tiles.length} tokens", tiles, **long),
             *self._for_few_bits(),
         ]
 

@@ -90,8 +90,17 @@ class ReferenceOracle(Oracle):
     def outputs(
         self, inputs: Arguments, logits: bool, faults: Sequence[Fault] = (), precision: str = ""
     ) -> Array:
-        model, keep = altered(self._model_in(precision), faults), real_tokens(inputs)
-        hidden = model.hidden(**inputs)
+        model = self._model_in(precision)
+        try:
+            return self._outputs_of(altered(model, faults), inputs, logits)
+        except Exception:
+            if len(faults) < 2:
+                raise
+        # Each cause is written alone, so two may not go together. Then they explain nothing.
+        return np.full_like(self._outputs_of(model, inputs, logits), np.nan)
+
+    def _outputs_of(self, model: AnyModel, inputs: Arguments, logits: bool) -> Array:
+        hidden, keep = model.hidden(**inputs), real_tokens(inputs)
         if not logits:
             return hidden[keep]
         if not self.outline.pooled:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.probes.models.harness import stepping
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.evidence import show
@@ -17,6 +17,7 @@ from redkey_properties.probes.numerics.original.pair import Sample
 from redkey_properties.probes.numerics.original.tally import Tally
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, ModelInputs
+from redkey_spec.results import Verdict
 
 _GROSS = 100  # bounds: no rounding reaches so far, unless it tips a router
 _FAINT = 1 / 30  # of the largest gap: a near tie moves the later tokens less than this
@@ -24,7 +25,7 @@ _FAINT = 1 / 30  # of the largest gap: a near tie moves the later tokens less th
 # if they are not the same ones, and how many bounds make it clear.
 _REDRAWS, _MANY = {False: 2, True: 6}, {False: numerics.STRAY_SHARE, True: 1 / 4}
 _CLEAR = {False: 4, True: 2}
-_STEPS = 4  # single tokens after a prompt
+_CHUNK, _SINGLES = 3, 3  # tokens after a prompt: at once, and then one at a time
 _CONTEXTS, _CONTEXT_LENGTH = 6, 6  # the rows that a suspect token is put at the end of
 # Near ties that any run may meet, and further ones for each token, layer and unit of the bound.
 _FREE_TIES, _TIE_RATE = 2, 4
@@ -36,16 +37,33 @@ class DepartureTester:
         self.noise, self.tally, self.in_steps = noise, tally, in_steps
         self.pair, self.runner = noise.pair, noise.pair.subject
         self.lossy = noise.precision.lossy
+        self.in_chunks = in_steps and self._takes_chunks()
+
+    def _takes_chunks(self) -> bool:
+        """A step that refuses several tokens is `cache.chunks`' concern."""
+        inputs = self.inputs(self.runner.small_case(3))
+        try:
+            stepping.feed(self.runner, inputs, [1])
+        except Stop as stop:
+            return stop.finding.verdict is not Verdict.ERROR
+        return True
 
     def inputs(self, case: InputCase) -> ModelInputs:
         inputs = self.runner.build_inputs(case)
         return stepping.being_written(self.runner, inputs) if self.in_steps else inputs
 
     def sample(self, inputs: ModelInputs) -> Sample:
+        return self.pair.sample(inputs, self.starts(inputs), self.bound(inputs))
+
+    def starts(self, inputs: ModelInputs) -> list[int]:
+        """The slots at which its cached steps begin."""
+        if not self.in_steps:
+            return []
         length = inputs.ids.shape[1]
-        prompt = max(length - _STEPS, stepping.shortest_prompt(inputs))
-        starts = list(range(prompt, length)) if self.in_steps else []
-        return self.pair.sample(inputs, starts, self.bound(inputs))
+        prompt = max(length - _CHUNK - _SINGLES, stepping.shortest_prompt(inputs))
+        if not self.in_chunks or length - prompt < _CHUNK:
+            return list(range(prompt, length))
+        return [prompt, *range(max(length - _SINGLES, prompt + 2), length)]
 
     def bound(self, inputs: ModelInputs) -> float:
         return self.noise.bound(max(inputs.ids.shape[1], inputs.source.shape[1]))

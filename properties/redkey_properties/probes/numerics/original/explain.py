@@ -8,6 +8,7 @@ import numpy as np
 
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.probes.models.harness.cases import InputCase
+from redkey_properties.probes.numerics.diagnosis.batching import condition
 from redkey_properties.probes.numerics.diagnosis.search import diagnose
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.probes.numerics.harness.comparison import compare_loaded
@@ -22,17 +23,13 @@ _RUN = 4  # outputs in a row, most of which must depart in a lossy format: singl
 # The most parameters for which a cause is searched, by profile. That takes hundreds of passes.
 _SEARCHABLE = (20_000_000, 20_000_000, 2_000_000_000)
 _TELLING_LENGTH = 40  # of the row on which a departure is described, at least
+_CLEARLY = 8  # times less, to be explained: one barely beyond the bound comes within it by chance
 _ROUNDING_AT_MOST = 0.3  # a larger departure is not likely to be an undeclared format's
 
 
 def explained(tester: DepartureTester, case: InputCase, finding: Finding) -> Finding:
-    """A longer row tells more than the smallest, if it departs too."""
     noise, runner = tester.noise, tester.runner
-    length = min(max(2 * case.length, _TELLING_LENGTH), runner.budget.longest)
-    for telling in (replace(case, length=max(length, case.length)), case):
-        sample = tester.sample(tester.inputs(telling))
-        if sample.gaps.max() > tester.bound(sample.inputs):
-            break
+    sample = _telling_sample(tester, case)
     start, table = _along_the_row(sample, noise)
     finding = finding.plus(table, note=start)
     if noise.pair.are_logits:
@@ -40,7 +37,7 @@ def explained(tester: DepartureTester, case: InputCase, finding: Finding) -> Fin
         predictions.add(sample)
         finding = finding.plus(note=str(predictions))
     if tester.in_steps:
-        return finding.plus(note="One pass over the whole row agrees: look at the cache.")
+        return finding.plus(note=_about_the_steps(tester, sample))
     if cause := _other_form(sample, noise.bound(case.length)) or _diagnosis(noise, case):
         return finding.plus(note=cause)
     finding = finding.plus(note=_why_unexplained(noise))
@@ -50,6 +47,30 @@ def explained(tester: DepartureTester, case: InputCase, finding: Finding) -> Fin
         advice = "If it computes in half precision or is quantised, declare `precision=`."
         return finding.plus(note=advice)
     return finding
+
+
+def _telling_sample(tester: DepartureTester, case: InputCase) -> Sample:
+    """A longer row tells more than the smallest, if it departs too.
+
+    Not in cached steps: only a row's end is stepped, so the departure would seem to start there.
+    """
+    length = min(max(2 * case.length, _TELLING_LENGTH), tester.runner.budget.longest)
+    if length > case.length and not tester.in_steps:
+        sample = tester.sample(tester.inputs(replace(case, length=length)))
+        if sample.gaps.max() > tester.bound(sample.inputs):
+            return sample
+    return tester.sample(tester.inputs(case))
+
+
+def _about_the_steps(tester: DepartureTester, sample: Sample) -> str:
+    inputs, bound = sample.inputs, tester.bound(sample.inputs)
+    starts = tester.starts(inputs)
+    singles = list(range(starts[0], inputs.ids.shape[1])) if starts else []
+    if singles != starts:
+        gap = tester.pair.sample(inputs, singles, bound).gaps.max()
+        if gap <= min(bound, sample.gaps.max() / _CLEARLY):
+            return "One pass agrees, and so do steps of one token: look at steps of several."
+    return "One pass over the whole row agrees: look at the cache."
 
 
 def _along_the_row(sample: Sample, noise: Noise) -> tuple[str, Text]:
@@ -98,7 +119,8 @@ def _diagnosis(noise: Noise, case: InputCase) -> str:
     with suppress(Stop):
         comparisons = [compare_loaded(context, replace(own, shape=s), precision) for s in shapes]
         if any(each.departs for each in comparisons) and (diagnosis := diagnose(comparisons)):
-            return diagnosis.words
+            departing = next(each for each in comparisons if each.departs)
+            return f"{condition(context, departing)} {diagnosis.words}".lstrip()
     return ""
 
 
@@ -106,8 +128,7 @@ def _other_form(sample: Sample, bound: float) -> str:
     """The same outputs on another scale, which needs no look inside the original."""
     real = tuple(index[-MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
     ours, theirs = sample.outputs[real], sample.originals[real]
-    # A departure that is barely beyond the bound would fit these too.
-    limit = min(bound, distance(ours, theirs) / 8)
+    limit = min(bound, distance(ours, theirs) / _CLEARLY)
     factor = float(np.vdot(ours, theirs) / (np.vdot(theirs, theirs) or 1))
     if distance(ours, factor * theirs) <= limit * abs(factor):
         return f"The outputs are {factor:.4g} times the original's."

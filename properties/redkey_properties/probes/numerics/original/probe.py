@@ -6,10 +6,12 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.models.harness import stepping
+from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.counterexample import find_counterexample
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.noise import order_effect
 from redkey_properties.probes.models.harness.search_space import SearchSpace, wide_cases
+from redkey_properties.probes.numerics.harness.checkpoint import whole_tiles
 from redkey_properties.probes.numerics.original.departures import DepartureTester
 from redkey_properties.probes.numerics.original.explain import explained
 from redkey_properties.probes.numerics.original.noise import Noise
@@ -32,11 +34,15 @@ def original(context: ProbeContext[Model]) -> Finding:
     passes = _search(DepartureTester(noise, tally, in_steps=False), _space_of_passes(pair))
     if passes.verdict.broken:
         return passes
+    if tally.longest_padded:
+        passes = passes.adding(f"Padded rows had up to {tally.longest_padded:,} tokens.")
     if "step" in runner.model.extras:
-        steps = _search(DepartureTester(noise, tally, in_steps=True), _space_of_steps(runner))
+        tester = DepartureTester(noise, tally, in_steps=True)
+        steps = _search(tester, _space_of_steps(runner))
         if steps.verdict is not Verdict.PASS:
             return steps
-        passes = passes.adding(f"In cached steps: {steps.message[0].lower()}{steps.message[1:]}")
+        route = "In cached steps" if tester.in_chunks else "In cached steps of one token only"
+        passes = passes.adding(f"{route}: {steps.message[0].lower()}{steps.message[1:]}")
     if passes.verdict is not Verdict.PASS:
         return passes
     if noise.usual_bound >= noise.unrelated:
@@ -52,7 +58,15 @@ def _space_of_passes(pair: Pair) -> SearchSpace:
     runner = pair.subject
     paddings = ("none", *runner.sides)
     # Full blocks of a kernel, and a ragged one with padding, whatever the model's size.
-    edges = runner.small_case(64), replace(runner.small_case(35, 3), padding=paddings[-1])
+    full = whole_tiles(min(runner.budget.longest, 256 if runner.small else 128)).length
+    edges = [
+        runner.small_case(max(full, 64)),
+        replace(runner.small_case(35, 3), padding=paddings[-1]),
+    ]
+    if runner.small:  # a mask, or an expert's share, may go wrong only in a batch of long rows
+        length = min(runner.budget.longest, 259)
+        batch = InputCase(length, 3, paddings[-1], source=length * runner.has_source)
+        edges.append(replace(batch, fewest=length * 3 // 4))
     return SearchSpace(
         paddings,
         prefixes=(False, pair.both_take("prefix")),

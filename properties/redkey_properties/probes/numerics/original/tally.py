@@ -44,9 +44,12 @@ class Tally:
     def __init__(self, noise: Noise) -> None:
         self.noise, self.predictions = noise, Predictions(noise.pair.choices)
         self.gaps: list[float] = []
-        self.near_ties = 0
+        self.near_ties = self.longest_padded = 0
 
     def add(self, sample: Sample) -> None:
+        for keep in (sample.inputs.keep, sample.inputs.source_keep):
+            if not keep.all():
+                self.longest_padded = max(self.longest_padded, keep.shape[1])
         self.gaps += sample.gaps[sample.inputs.keep].tolist()
         if self.noise.pair.are_logits:
             self.predictions.add(sample)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from redkey.adapters.hf.oracle.blueprint import ABSENT, Blueprint, Setting, Tensors
+from redkey.adapters.hf.oracle.blueprint import ABSENT, Blueprint, SameAs, Setting, Tensors
 from redkey.adapters.hf.oracle.causes.cause import Alteration
 from redkey.adapters.hf.oracle.fields import OF_TRAINING, Field, fields_of
 from redkey_properties.probes.numerics.faults import At, Cause, FitRange
@@ -24,6 +24,8 @@ def _words(setting: Setting) -> str:
     path, value = setting
     if value is ABSENT:
         return f"it behaves as if `{path}` were not given"
+    if isinstance(value, SameAs):
+        return f"it behaves as if `{path}` were its `{value.key}`"
     if value == _UNLIMITED:
         return f"it behaves as if `{path}` were longer than any row"
     shown = f"{value:g}" if type(value) is float else json.dumps(value)
