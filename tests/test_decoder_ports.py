@@ -181,6 +181,10 @@ def test_a_fault_of_large_batches_is_blamed_on_no_part(rows, claim, words):
     assert message.endswith("only in a batch: each row agrees when it is run alone.")
 
 
+def test_a_nan_that_no_switch_stops_is_given_no_place():
+    assert result(ports.port_with_an_empty_last_tile(), "values").message.endswith("unexplained.")
+
+
 @pytest.mark.slow
 def test_a_scale_that_the_last_norm_undoes_is_still_traced_to_the_embeddings():
     def forward(model, ids, keep):

@@ -1,5 +1,7 @@
 """Where an unexplained departure comes from: which part, which layer, or mere rounding."""
 
+from functools import cache
+
 import numpy as np
 
 from redkey_impl.arrays import Array, Weights
@@ -35,17 +37,21 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison, in_a_ba
     if checkpoint.folder or not isinstance(checkpoint.oracle, ReferenceOracle):
         return ""
 
-    def departs(*live: str, scores: bool = True, tokens: float = 1) -> bool:
-        off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": float(scores)}
+    @cache
+    def narrowed(*live: str, scores: float = 1, tokens: float = 1) -> Comparison:
+        off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": scores}
         off["^tokens$"] = tokens
-        part = compare(context, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
+        return compare(context, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
+
+    def departs(*live: str, **changes: float) -> bool:
+        part = narrowed(*live, **changes)
         # With less to round, the emulation may round less than an honest port of its kind does.
         return part.departs and not (coarse and part.residual <= comparison.bound)
 
     def attention(words: str, *live: str) -> list[str]:
         if not departs(*live):
             return []
-        if departs(*live, scores=False):
+        if departs(*live, scores=0):
             return [f"{words}, even with all queries zero"]
         if has_few_bits(comparison.precision):  # their rounding may have covered what was left
             return [words]
@@ -59,6 +65,8 @@ def departing_parts(context: ProbeContext[Port], comparison: Comparison, in_a_ba
         return [*found, f"{owner or 'the '}feed-forward network"] if dense else found
 
     try:
+        if not np.isfinite(narrowed().residual):  # a NaN from any part outlasts a factor of 0
+            return ""
         if departs() or (not coarse and departs(tokens=_FAINT)):
             if in_a_batch:
                 return ""
