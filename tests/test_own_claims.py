@@ -370,6 +370,7 @@ def test_every_kind_of_subject_takes_and_gives_numpy(tensors):
             s.model.forward(ids),
         ],
         redkey.Port(lambda folder: twice, family="gpt2", arrays="jax"): lambda s: [s.load("")(ids)],
+        redkey.Port(lambda folder: model, family="gpt2"): lambda s: [s.load("")(ids)],
         redkey.Batches([{"labels": Tensor(2 * ids)}]): lambda s: [b["labels"] for b in s.batches],
     }
     for subject, use in uses.items():

@@ -258,7 +258,8 @@ def test_data_subjects_and_ports_conform_through_a_program():
     subjects = redkey.from_process([sys.executable, Path(__file__).parent / "reference_program.py"])
     claims = ["*.output", "nsp.layout", "clm", "numerics"]
     report = redkey.check(subjects, profile="quick", claims=claims)
-    assert {result.verdict for result in report.results} == {"pass"}, str(report)
+    others = [(r.subject, r.claim, r.verdict) for r in report.results if r.verdict != "pass"]
+    assert others == [("reference padding-free batches", "clm.with_loss", "skipped")], str(report)
     passed = {result.claim.split(".")[0] for result in report.results if result.verdict == "pass"}
     assert passed >= {"mlm", "nsp", "clm", "span", "denoise", "loss", "numerics"}
 

@@ -189,9 +189,11 @@ class NumpySubject:
         assert isinstance(self._subject, Port)
         loaded = self._call(self._subject.load, None, {"folder": str(folder)}, {})
         forward = loaded.forward if isinstance(loaded, Model) else loaded
+        has_own_arrays = isinstance(loaded, Model) and loaded.arrays != "numpy"
+        caller = NumpySubject(loaded, self._usage) if has_own_arrays else self
         device = frameworks.device_of(forward)
         return lambda *given, **keywords: _as_result(
-            self._call(forward, device, dict(enumerate(given)), keywords)
+            caller._call(forward, device, dict(enumerate(given)), keywords)
         )
 
     def _batches(self, subject: Batches) -> Iterator[Any]:

@@ -100,7 +100,7 @@ class SubjectRun:
             return inconclusive(f"It rests on {next(iter(avoided)).id}, which failed.")
         for below, verdict in verdicts.items():
             if verdict is finding.verdict is Verdict.ERROR:
-                return inconclusive(f"The subject raised here too, as in {below.id}.")
+                return inconclusive(f"It ended in an error, as {below.id} did.")
         return finding
 
     def context(self, claim: Claim, avoided: dict[Claim, Any]) -> ProbeContext[Any]:
