@@ -172,6 +172,7 @@ def test_a_run_without_an_original_says_so_last(toy, decoder):
     assert "not compared" not in " ".join(str(compared).split())
 
 
+@pytest.mark.slow
 def test_the_command_keeps_two_files_of_one_name_apart_and_repeats_a_failure(tmp_path, shell):
     for folder, factor in (("port", 1.01), ("original", 1)):
         (tmp_path / folder).mkdir()
@@ -191,6 +192,7 @@ def test_the_command_keeps_two_files_of_one_name_apart_and_repeats_a_failure(tmp
     assert "1.01 times the original's" in again.stdout
 
 
+@pytest.mark.slow
 def test_pytest_takes_an_original_as_an_option_and_as_a_keyword(project, shell):
     project(
         f"""

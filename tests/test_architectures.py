@@ -1,6 +1,7 @@
 """Ports of architectures that the reference does not have, with transformers as the oracle."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
@@ -157,10 +158,14 @@ def test_exported_cases_hold_for_transformers_and_not_for_t5(shell, tmp_path):
     cases = json.loads((folder / "cases.json").read_text())["cases"]
     assert {"ordinary", "long", "layer_norm_epsilon"} <= {case["checkpoint"] for case in cases}
 
+    @cache
+    def load(kind, checkpoint):
+        return kind.from_pretrained(folder / checkpoint).requires_grad_(False)
+
     def holds(case, kind):
         tensors = {name: torch.tensor(x) for name, x in load_file(folder / case["file"]).items()}
         keep = tensors.get("keep", torch.ones_like(tensors["target"], dtype=bool))
-        model = kind.from_pretrained(folder / case["checkpoint"]).requires_grad_(False)
+        model = load(kind, case["checkpoint"])
         logits = model(tensors["source"], tensors.get("source_keep"), tensors["target"]).logits
         actual, expected = logits[keep].numpy(), tensors["logits"][keep].numpy()
         distance = np.linalg.norm(actual - expected) / np.linalg.norm(expected)

@@ -19,6 +19,7 @@ def test_a_conforming_model_exits_0_and_the_unchecked_claims_are_counted(project
     assert {path.name for path in folder.iterdir()} <= {"model.py", "run.json", "__pycache__"}
 
 
+@pytest.mark.slow
 def test_the_printed_command_repeats_the_failure(project, shell):
     project()
     first = shell("redkey", "check", "model:leaky", "--seed", 7, "--profile", "quick")
@@ -29,6 +30,7 @@ def test_the_printed_command_repeats_the_failure(project, shell):
     assert failure[0] in again.stdout
 
 
+@pytest.mark.slow
 def test_a_known_failure_is_excused_and_an_unexpected_pass_reported(project, shell):
     (project() / "known.txt").write_text(
         "causal.no_future: being fixed\nbatch.independent: was broken\n"
@@ -52,6 +54,7 @@ def test_a_wrong_shape_is_one_failure_and_no_traceback(project, shell):
     assert "Traceback" not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [

@@ -15,6 +15,7 @@ from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.presets import FAMILIES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "told", "declared", "verdict"),
     [
@@ -42,11 +43,12 @@ def test_a_tokenizer_has_a_word_for_each_id_and_a_first_and_a_last(family, tmp_p
     words = json.loads(Path(tmp_path, "tokenizer.json").read_text())["model"]["vocab"]
     roles = json.loads(Path(tmp_path, "tokenizer_config.json").read_text())
     assert sorted(words.values()) == list(range(checkpoint.outline.vocab_size))
-    # CTranslate2 gives no outputs for a source of these alone.
+    # CTranslate2 gives no outputs for a source of these alone. GPT-1 has no special id.
     drawn = {token for ids in checkpoint.inputs(()).values() for token in ids[:, 1:].flat}
-    assert not drawn & {words[roles["bos_token"]], words[roles["eos_token"]]}
+    assert family == "gpt1" or not drawn & {words[roles["bos_token"]], words[roles["eos_token"]]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("faults", "verdict"), [([], "pass"), ([attention.scale_factor(1.3)], "fail")]
 )

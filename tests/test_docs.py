@@ -33,6 +33,7 @@ def distinct_examples():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("code", distinct_examples())
 def test_the_examples_run(code, shell, tmp_path):
     if needs_peer(code):

@@ -119,6 +119,7 @@ def fails(test):
     return False
 
 
+@pytest.mark.slow
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
 @given(run=RUNS, random=st.randoms(use_true_random=False))
 def test_the_tests_agree_with_the_library_in_any_order_and_worker(folder, run, random):

@@ -27,6 +27,7 @@ def test_a_failure_is_shrunk_and_has_the_promised_fields(toy_code):
     assert len(report.to_frame()) == len(report.results)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["good", "leaky"])
 def test_a_claim_gives_the_same_result_alone(toy_code, name):
     together = redkey.check(toy_code[name], seed=3, profile="quick").results

@@ -178,6 +178,7 @@ def test_quantised_embeddings_are_not_blamed_for_a_fault_elsewhere():
     assert "it departs in the feed-forward network." in found["values"].message
 
 
+@pytest.mark.slow
 def test_a_first_token_that_is_fixed_must_be_declared():
     sources = []
 
@@ -331,6 +332,7 @@ def test_hidden_states_give_the_first_layer_that_departs():
     assert "layer 1 (from 0)" in message
 
 
+@pytest.mark.slow
 def test_exported_cases_tell_a_right_port_from_a_wrong_one(shell, tmp_path):
     assert shell("redkey", "export", "bert", "--out", "cases").returncode == 0
     folder = tmp_path / "cases"

@@ -13,6 +13,7 @@ from redkey_properties.engine.options import Options
 from redkey_properties.selftest import power
 
 
+@pytest.mark.slow
 def test_it_prints_and_saves_each_judgement(tmp_path):
     saved = tmp_path / "power.json"
     options = "--only no_causal_mask --only plain_bert --seeds 2 --profile quick --jobs 2 --json"

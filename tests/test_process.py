@@ -292,6 +292,7 @@ def check_example(folder, old="", new="", **options):
     return redkey.check(redkey.from_process(["node", model]), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.peer
 def test_the_javascript_example_conforms(tmp_path):
     report = check_example(tmp_path, strict=True, profile="quick")
@@ -300,6 +301,7 @@ def test_the_javascript_example_conforms(tmp_path):
     assert passed >= {"causal", "cache", "mlm"}
 
 
+@pytest.mark.slow
 @pytest.mark.peer
 @pytest.mark.parametrize(
     ("old", "new", "claim"),

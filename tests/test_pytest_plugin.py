@@ -1,3 +1,6 @@
+import pytest
+
+
 def test_each_claim_of_a_target_is_one_test(project, shell):
     project("def test_mine(): assert False", "test_mine.py")
     project()
@@ -10,6 +13,7 @@ def test_each_claim_of_a_target_is_one_test(project, shell):
     assert "1 failed" in done.stdout  # the user's own test was not asked for
 
 
+@pytest.mark.slow
 def test_one_line_in_a_test_file_does_the_same(project, shell):
     code = """
         banned = decoder(lambda ids: np.where(np.arange(8) == 0, -np.inf, toy(ids)), name="banned")

@@ -103,6 +103,7 @@ def test_a_malformed_answer_is_described(function, words):
     assert words in " ".join([found.message, *found.notes])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [

@@ -58,6 +58,7 @@ def verdicts(*targets):
     return [result.verdict for result in redkey.check(*targets, **QUICK).results]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_folders_share_no_module_with_each_other_or_the_caller(layout, monkeypatch):
     write("right", 0, layout)
@@ -130,6 +131,7 @@ def test_subjects_are_named_after_their_variables(project):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("targets", "heading", "excused"),
     [

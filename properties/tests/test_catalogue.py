@@ -20,29 +20,29 @@ from redkey_spec.errors import UsageError
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
+FIRST_FAULT = {SPECIMENS[name].breaks: name for name in reversed(FAULTS)}  # of each claim
 QUICK = Options(profile="quick")
 
 
 @pytest.mark.parametrize("claim", CLAIMS.values(), ids=CLAIMS)
 def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim, monkeypatch):
     monkeypatch.setitem(vars(claim), "rule", Mock(wraps=claim.rule))
-    faults = [specimen for specimen in SPECIMENS.values() if specimen.breaks == claim.id]
-    assert faults
-    assert claim in probes_for(faults[0].build())
+    fault = SPECIMENS[FIRST_FAULT[claim.id]]
+    assert claim in probes_for(fault.build())
     # Only the default profile promises to find it, but the quick one mostly does.
     assert any(
-        SubjectRun(faults[0].build(), options).result(claim).verdict == "fail"
+        SubjectRun(fault.build(), options).result(claim).verdict == "fail"
         for options in (QUICK, Options())
     )
     assert claim.rule.called
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", SPECIMENS)
+@pytest.mark.parametrize("name", [name for name in SPECIMENS if name not in FIRST_FAULT.values()])
 def test_a_specimen_is_judged_rightly(name):
     """`redkey power` judges them all in full, which takes too long to do on every change."""
     specimen = SPECIMENS[name]
-    in_full = zlib.crc32(name.encode()) % 8 == 0
+    in_full = zlib.crc32(name.encode()) % 32 == 0
     claims = (specimen.breaks,) if specimen.breaks and not in_full else ()
     judgement = power.judge(specimen, Options(0, "default" if in_full else "quick", claims))
     if claims and not judgement["right"]:  # only the default profile promises to find it

@@ -17,6 +17,7 @@ from redkey_spec.errors import UsageError
 QUICK = Options(profile="quick")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ops", "precision"), [(None, None), (Bfloat16(), "bfloat16")])
 def test_every_target_begins_with_the_start_token(ops, precision):
     model, firsts = tiny(Bart, ops), set()
@@ -37,6 +38,7 @@ def test_every_target_begins_with_the_start_token(ops, precision):
     assert verdicts["causal.reads_past"] == verdicts["positions.order"] == "pass"
 
 
+@pytest.mark.slow
 def test_an_ignored_first_token_fails_unless_it_is_declared():
     subject = fixed_start.first_token_fixed()
     assert SubjectRun(subject, QUICK).result(causal.reads_past).verdict == "pass"
@@ -44,6 +46,7 @@ def test_an_ignored_first_token_fails_unless_it_is_declared():
     assert SubjectRun(undeclared, QUICK).result(causal.reads_past).verdict == "fail"
 
 
+@pytest.mark.slow
 def test_coarse_numbers_and_a_fixed_start_do_not_hide_a_decoder_without_a_past():
     model = scaled(tiny(Bart, Bfloat16()), "decoder.*.attention.output.weight", 0)
     subject = with_forward(model, model.forward, fixed_start=True, precision="bfloat16")

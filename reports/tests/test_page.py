@@ -101,6 +101,7 @@ def browse(tmp_path):
     return browse
 
 
+@pytest.mark.slow
 @pytest.mark.peer
 def test_filters_narrow_the_results_and_a_link_undoes_them(kept, browse):
     script = """
@@ -117,6 +118,7 @@ def test_filters_narrow_the_results_and_a_link_undoes_them(kept, browse):
     assert browse(kept, script) == [failed, failed[:1], 8, True]
 
 
+@pytest.mark.slow
 @pytest.mark.peer
 def test_the_page_fits_a_phone_and_follows_dark_mode(kept, browse):
     script = """
@@ -129,6 +131,7 @@ def test_the_page_fits_a_phone_and_follows_dark_mode(kept, browse):
     assert browse(kept, script, "--force-dark-mode", width=360) == [0, True]
 
 
+@pytest.mark.slow
 @pytest.mark.peer
 def test_a_survey_of_600_subjects_can_be_narrowed_to_its_failure(survey, browse):
     script = """
