@@ -50,8 +50,7 @@ def check(project, shell, code, *flags):
     ],
 )
 def test_trouble_on_some_inputs_is_an_error(project, shell, trouble, message):
-    options = "--timeout", 1, "--claim", "output"
-    done, results = check(project, shell, f"bad = when_long({trouble})", *options)
+    done, results = check(project, shell, f"bad = when_long({trouble})", "--timeout", 1)
     assert done.returncode == 1
     assert results["output.shape"]["verdict"] == "error"
     assert message in results["output.shape"]["message"]

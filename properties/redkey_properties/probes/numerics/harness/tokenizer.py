@@ -33,7 +33,7 @@ def write_tokenizer(folder: Path, outline: Outline) -> None:
         },
     }
     # A role that is left out would get its family's usual token, as one id more. Some engines load
-    # nothing without a first and a last token, so a special one stands in, or else the unknown word.
+    # nothing without a first and a last token, so a special one stands in, or else <unk>.
     settings: dict[str, str | None] = {"pad_token": None}
     settings |= dict.fromkeys(("bos_token", "eos_token"), words[next(iter(roles.values()))])
     settings |= {f"{role}_token": words[token] for role, token in roles.items()}
