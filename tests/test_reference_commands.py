@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -192,6 +193,15 @@ def test_bench_times_a_target_and_names_one_that_it_can_not(shell, project):
     assert timed(folder) == {("forward", "subject"), ("time to a verdict", "subject")}
     assert done.returncode == 2
     assert "model.py has no name 'gone'" in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's peak memory")
+def test_bench_shows_the_memory_of_a_verdict_with_an_original(shell, project):
+    project()
+    done = shell("redkey", "bench", "model.py:good", "--against", "model.py:good")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"Peak memory, in MB.*time to a verdict", done.stdout, re.DOTALL)
 
 
 @pytest.mark.peer

@@ -17,12 +17,15 @@ _CASE = ("work", "model", "batch", "length")
 def panels(records: list[Record]) -> Iterator[Panel]:
     if timed := _in_milliseconds(records):
         yield Panel(charts=list(_charts(timed)))
-        yield Panel("Milliseconds, by side", table=Table.of(_by_side(timed)))
+        yield Panel("Milliseconds, by side", table=Table.of(_by_side(timed, "ms")))
 
 
 def show(tables: dict[str, list[Record]], console: "Console") -> None:
     timed = _in_milliseconds(tables["benchmarks"])
-    show_table(_by_side(timed), console, "Milliseconds, the median of all rounds")
+    show_table(_by_side(timed, "ms"), console, "Milliseconds, the median of all rounds")
+    if peaks := measured(tables["benchmarks"], "peak_mb"):
+        console.print()
+        show_table(_by_side(peaks, "peak_mb"), console, "Peak memory, in MB")
     if "ratios" in tables:
         console.print()
         show_table(tables["ratios"], console, "The reference over each other side, turn by turn")
@@ -33,11 +36,11 @@ def _in_milliseconds(records: list[Record]) -> list[Record]:
     return [record | {"ms": 1000 * record["seconds"]} for record in timed if record["seconds"] > 0]
 
 
-def _by_side(timed: list[Record]) -> list[Record]:
+def _by_side(records: list[Record], value: str) -> list[Record]:
     """One record for each case, with a column for each side."""
     return [
-        {key: alike[0].get(key) for key in _CASE} | {cell(r.get("side")): r["ms"] for r in alike}
-        for alike in by(timed, *_CASE).values()
+        {key: alike[0].get(key) for key in _CASE} | {cell(r.get("side")): r[value] for r in alike}
+        for alike in by(records, *_CASE).values()
     ]
 
 
