@@ -104,7 +104,7 @@ def log_probabilities_for_logits() -> Model:
     return beside(original, original, forward=forward, step=None)
 
 
-@fault(_CLAIM)
+@fault(_CLAIM, "cache")  # its own full pass is right, so its steps differ from that too
 def chunk_at_one_position() -> Model:
     """In a step of several tokens after a cache, all of them get the first one's position."""
     original = tiny_model("llama", layers=1)
@@ -117,7 +117,7 @@ def chunk_at_one_position() -> Model:
     return beside(original, original, step=step)
 
 
-@fault(_CLAIM)
+@fault(_CLAIM, "causal", "padding")  # it also breaks the window that it declares
 def originals_window_dropped_if_padded() -> Model:
     """The original reads 140 tokens back, and so does the port unless the batch has padding."""
     original = tiny_model("mistral", layers=1, max_length=160, window=140)
