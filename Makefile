@@ -35,9 +35,10 @@ test-lowest:
 ENGINES = REDKEY_PEERS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(1)/bin/python -m pytest -q -m engine tests/test_engines.py
 
+# Optimum's older huggingface_hub lacks the pytest plugin that the peers' copy announces.
 engines: .venv-llama/installed .venv-optimum/installed
 	$(call ENGINES,.venv-llama) tests/test_gguf.py -k "not optimum"
-	$(call ENGINES,.venv-optimum) -k optimum
+	$(call ENGINES,.venv-optimum) -k optimum -p no:huggingface_hub
 
 docs: .venv/installed
 	.venv/bin/redkey spec --markdown > docs/claims.md
