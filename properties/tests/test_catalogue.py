@@ -13,9 +13,10 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.rounding import Bfloat16
 from redkey_properties.selftest import power
 from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.models.coarse import order_blind_decoder
 from redkey_properties.selftest.catalogue.models.kit import delayed, tiny, with_mixing
 from redkey_properties.selftest.usual_tests import usual_tests_fail
-from redkey_spec.claims import CLAIMS, causal
+from redkey_spec.claims import CLAIMS, causal, loss, positions
 from redkey_spec.errors import UsageError
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
@@ -58,6 +59,19 @@ def test_a_leak_below_the_rounding_of_bfloat16_never_passes():
         "fail",
         "inconclusive",
     )
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("precision", ["int8", "int8-rows", "int8-blocks"])
+def test_rounding_by_the_order_of_sums_hides_no_lack_of_positions(precision, seed):
+    run = SubjectRun(order_blind_decoder(precision), Options(seed))
+    assert run.result(positions.order).verdict == "fail"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_label_that_fits_by_chance_is_not_called_a_shift(seed):
+    run = SubjectRun(SPECIMENS["mean_of_means_with_labels_of_other_rows"].build(), Options(seed))
+    assert run.result(loss.rows).verdict == "fail"
 
 
 def test_every_specimen_is_described():

@@ -75,11 +75,13 @@ def shift(context: ProbeContext[Loss]) -> Finding:
             for steps in (0, 1, 2, -1)
         }
         best, second, *_, worst = sorted(losses, key=losses.__getitem__)
-        if not losses[second] - losses[best] > (losses[worst] - losses[best]) / 2:
-            return inconclusive("The loss favours no alignment of logits and labels.")
-        if loss.shift(losses, shifts):
+        stands_out = losses[second] - losses[best] > (losses[worst] - losses[best]) / 2
+        if stands_out and loss.shift(losses, shifts):
             return None
-        return failed(f"{lowest(best)}, but shifts={shifts} is declared.")
+        # One label that fits by chance stands out too, but does not beat predicting nothing.
+        if stands_out and losses[best] < value_of(0 * logits, labels):
+            return failed(f"{lowest(best)}, but shifts={shifts} is declared.")
+        return inconclusive("The loss favours no alignment of logits and labels.")
 
     def failure(case: LossCase) -> Finding | None:
         finding = test(case)

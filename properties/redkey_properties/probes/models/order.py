@@ -1,6 +1,8 @@
 """Probes for the signals that attention lacks by itself: order, positions and segments."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from redkey_properties.probes.models.harness.search_space import (
 )
 from redkey_spec.claims import positions, segments
 from redkey_spec.evidence import Rows
-from redkey_spec.inputs import ModelInputs
+from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.relations import Moved
 from redkey_spec.subjects.models import Decoder, Encoder, Model
 
@@ -74,6 +76,17 @@ def _twins(runner: ModelRunner, case: InputCase) -> list[int]:
     return twins
 
 
+def _any_effect(runner: ModelRunner, gaps: Callable[[int], Floats]) -> bool:
+    """Even a faint effect tips the rounding of more rows than the order of sums does.
+
+    `gaps(draw)` has one gap for each of `_ROWS` rows.
+    """
+    draws = runner.patience // 2
+    tipped = _TIPPED / runner.precision.rounding if runner.precision.coarse else 0
+    counts = accumulate((gaps(draw) > _BY_PLACE).sum() for draw in range(draws))
+    return any(count > tipped * draws * _ROWS for count in counts)
+
+
 def _ignores_order(runner: ModelRunner, case: InputCase, in_source: bool) -> Finding | None:
     length = case.source if in_source else case.length
     # Far away, a decoder's outputs show too little of one swap.
@@ -95,10 +108,12 @@ def _ignores_order(runner: ModelRunner, case: InputCase, in_source: bool) -> Fin
         return None
 
     swap = f"Swapping {'source tokens' if in_source else 'tokens'} {slot} and {slot + 1}"
-    # Even a faint effect tips the rounding of some number, in one row of many.
-    draws = (replace(case, rows=_ROWS).redrawn(draw) for draw in range(runner.patience // 2))
-    moves = (runner.movement(_swap(runner, drawn, in_source, slot)).any() for drawn in draws)
-    if runner.precision.coarse and any(moves):
+
+    def moves(draw: int) -> Floats:
+        drawn = replace(case, rows=_ROWS).redrawn(draw)
+        return np.asarray(runner.movement(_swap(runner, drawn, in_source, slot)).max(axis=1))
+
+    if runner.precision.coarse and _any_effect(runner, moves):
         return inconclusive(f"{swap} had no effect beyond {runner.precision.name} rounding.")
     before, after, *_ = _swap(runner, case, in_source, slot)
     outcome = "moved no later output" if runner.causal else "only swapped their outputs"
@@ -126,13 +141,12 @@ def _copies_are_alike(runner: ModelRunner) -> Finding | None:
         inputs.ids[:, -1], inputs.segments[:] = inputs.ids[:, 0], 0
         return inputs
 
-    draws, differing = runner.patience // 2, 0
-    tipped = _TIPPED / runner.precision.rounding if runner.precision.coarse else 0
-    for draw in range(draws):
+    def apart(draw: int) -> Floats:
         outputs = runner.run(with_copy(draw))
-        differing += (runner.gap(outputs[:, 0], outputs[:, -1]) > _BY_PLACE).sum()
-        if differing > tipped * draws * _ROWS:
-            return None
+        return runner.gap(outputs[:, 0], outputs[:, -1])
+
+    if _any_effect(runner, apart):
+        return None
     message = "The encoder gives one output for a token at the start of a row and at its end."
     return _order_blind(runner, message, show(with_copy(0).part([0]), marked=(0, case.length - 1)))
 
