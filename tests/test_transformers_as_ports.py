@@ -326,7 +326,7 @@ def test_an_honest_decoder_of_today_passes_in_bfloat16(family):
     assert "bfloat16 rounding" in results[0].message
 
 
-@pytest.mark.parametrize("family", ["bert", "gpt2", "t5", "bart"])
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family not in ROTARY])
 @pytest.mark.parametrize(
     ("dtype", "attention", "head"),
     [
@@ -337,6 +337,7 @@ def test_an_honest_decoder_of_today_passes_in_bfloat16(family):
     ],
 )
 def test_an_honest_model_passes_in_any_form(family, dtype, attention, head):
+    attention = "eager" if family == "gpt1" else attention  # it has no other
     subject = port(family, dtype=dtype, attention=attention, head=head)
     values, *others = redkey.check(subject, claims="numerics", profile="quick").results
     assert values.verdict == "pass", values.message
