@@ -114,9 +114,7 @@ def test_a_malformed_answer_is_described(function, words):
         ("top_p_not_renormalised_after_top_k", "the chances are not renormalised after top_k"),
         ("draw_not_renormalised", "the chances are not renormalised after filtering"),
         ("top_k_of_64_for_50", "it has another top_k: the draws fit 6"),
-        pytest.param(
-            "top_p_of_95_for_90", "it has another top_p: the draws fit 0.9", marks=pytest.mark.slow
-        ),
+        ("top_p_of_95_for_90", "it has another top_p: the draws fit 0.9"),
         ("sampler_with_softmax_twice", "the softmax is applied twice"),
         ("default_top_k_left_on", "it keeps only about 50 tokens"),
         ("min_p_is_absolute", "min_p is taken as a chance"),

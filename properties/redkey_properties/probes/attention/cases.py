@@ -15,11 +15,8 @@ from redkey_spec.inputs import Floats, Mask
 from redkey_spec.subjects.attention import Attention
 
 FAR = 1000.0  # a score whose exponential overflows even float64
-SLOPES = (
-    "level",
-    "rising",
-    "falling",
-)  # the largest score is anywhere, in the last tile or the first
+# The largest score is anywhere, in the last tile or in the first.
+SLOPES = "level", "rising", "falling"
 EXTREMES = "above", "below", "leap up", "leap down"
 PADDINGS = "left", "right", "middle", "holes"
 
@@ -53,8 +50,12 @@ class AttentionCase:
         query = [self.rows, self.heads, self.queries, self.width]
         key = [self.rows, self.heads // self.group, self.keys, self.width]
         parts = [f"query{query}", f"key{key}"]
-        parts += [f"keep ({self.padding} hidden)"] * bool(self.padding) + ["a bias"] * self.bias
-        parts += [f"scale={self.scale / math.sqrt(self.width):.4g}"] if self.scale else []
+        if self.padding:
+            parts.append(f"keep ({self.padding} hidden)")
+        if self.bias:
+            parts.append("a bias")
+        if self.scale:
+            parts.append(f"scale={self.scale / math.sqrt(self.width):.4g}")
         scores = {
             "above": f"scores near {self.size:,.0f}",
             "below": f"scores near -{self.size:,.0f}",

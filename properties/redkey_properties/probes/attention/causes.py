@@ -42,6 +42,10 @@ def with_scale(scale: Callable[[AttentionInputs], float]) -> Equation:
     return _given(lambda inputs: {"scale": scale(inputs)})
 
 
+def with_cap(cap: float) -> Equation:
+    return _declared(softcap=cap)
+
+
 def with_bias_times(factor: float) -> Equation:
     return _given(lambda x: {} if x.bias is None else {"bias": factor * x.bias})
 

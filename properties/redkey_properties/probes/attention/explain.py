@@ -123,9 +123,6 @@ def _fitted(subject: Attention, sample: Sample) -> Causes:
     def scaled(factor: float) -> Equation:
         return causes.with_scale(lambda inputs: factor * inputs.scale_in_force)
 
-    def capped(cap: float) -> Equation:
-        return lambda subject, inputs: attention(replace(subject, softcap=cap), inputs)
-
     if sample.inputs.bias is not None:
         factor = best(causes.with_bias_times, 1 / 30, 30)
         yield f"the bias is {factor:.3g} times what it should be", causes.with_bias_times(factor)
@@ -133,8 +130,8 @@ def _fitted(subject: Attention, sample: Sample) -> Causes:
     yield f"the scale is {factor:.3g} times what it should be", scaled(factor)
     fixed = factor * sample.inputs.scale_in_force
     yield f"the scale is {fixed:.3g} whatever the width", causes.with_scale(lambda _: fixed)
-    cap = best(capped, 1, 1000)
-    yield f"the scores have a soft cap of {cap:.3g}", capped(cap)
+    cap = best(causes.with_cap, 1, 1000)
+    yield f"the scores have a soft cap of {cap:.3g}", causes.with_cap(cap)
 
 
 def _coarser_precision(runner: AttentionRunner, samples: list[Sample]) -> str:

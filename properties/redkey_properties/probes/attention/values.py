@@ -1,5 +1,6 @@
 """The equation, on the inputs that hide each kind of fault."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,6 @@ from redkey_properties.probes.attention.noise import (
 from redkey_properties.probes.attention.runner import AttentionRunner
 from redkey_properties.probes.attention.search import Search, Test, Vary
 from redkey_spec.attention_equation import AttentionInputs
-from redkey_spec.claim import CallableClaim
 from redkey_spec.claims import attention
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats
@@ -32,7 +32,7 @@ from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.attention import Attention
 
-Rule = CallableClaim[[Attention, AttentionInputs, Floats], Same]
+Rule = Callable[[Attention, AttentionInputs, Floats], Same]
 
 _SHOWN = 6  # features of a vector
 _FARTHER = 20_000.0  # a score that outweighs a mask of -10,000
@@ -141,20 +141,17 @@ def padding(context: ProbeContext[Attention]) -> Finding:
 
 @probe(attention.bias, Attention, needs=named("attend", "bias"))
 def bias(context: ProbeContext[Attention]) -> Finding:
-    runner, subject = AttentionRunner(context), context.subject
+    subject = context.subject
 
     def biased(shape: AttentionCase) -> list[AttentionCase]:
         return [replace(with_features(subject, shape), bias=True)]
 
-    def agrees_if_capped(case: AttentionCase) -> Finding | None:
-        inputs = runner.inputs(case)
-        same = Same(runner.attend(inputs), with_capped_bias(subject, inputs))
-        found = departure_of_output(same, subject, inputs)
-        return found and failure(case, same, found)
+    def capped(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+        return Same(outputs, with_capped_bias(subject, inputs))
 
     finding = _check(context, attention.bias, biased)
     if finding.verdict is Verdict.FAIL and subject.softcap:
-        other = Search(runner, agrees_if_capped, biased, explains=False).run()
+        other = _check(context, capped, biased, explains=False)
         return variant("capped", other.message) if other.verdict.held else finding
     return finding
 

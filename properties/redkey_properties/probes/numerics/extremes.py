@@ -141,9 +141,11 @@ def _departure_at_extremes(
             f"The reference gives the same outputs if {mask}.",
         )
     first, agreeing = departing[0], [each for each in comparisons if each not in departing]
-    tried = all(map(mask_matters, departing))
+    message = how_far(first)
+    if all(map(mask_matters, departing)):
+        message += " No finite mask that was tried explains it."
     return failed(
-        how_far(first) + " No finite mask that was tried explains it." * tried,
+        message,
         notes=[
             f"It also departs with: {listed(departing[1:])}." if departing[1:] else "",
             f"It agrees with: {listed(agreeing)}." if agreeing else "",

@@ -126,7 +126,7 @@ def decide(context: ProbeContext[Batches]) -> Finding:
     if guessed and finding.verdict.broken:
         return finding.plus(note=f"Inferred: {guessed}. If one is wrong, declare it.")
     if guessed and claim in (first.CLAIMS[0], stream.scored):  # a passing run shows the latter
-        duty = " So the loss must not shift the labels." * bool(facts.guessed.get("shifts"))
+        duty = " So the loss must not shift the labels." if facts.guessed.get("shifts") else ""
         return finding.adding(f"Inferred: {guessed}.{duty}")
     return finding
 

@@ -17,7 +17,9 @@ from redkey_spec.subjects.port import Port
 
 _IN_A_BATCH = "It departs only in a batch: each row agrees when it is run alone."
 _WITH_PADDING = "It departs only in a batch with padding: each row agrees when it is run alone."
-_SHRINKAGE = 8  # a departure that is barely beyond the bound may come within it by chance
+# A departure is explained only if it gets so many times smaller: one that is barely beyond the
+# bound may come within it by chance.
+SHRINKAGE = 8
 
 
 def common_condition(context: ProbeContext[Port], departing: Iterable[Comparison]) -> str:
@@ -39,7 +41,7 @@ def condition(context: ProbeContext[Model], comparison: Comparison) -> str:
     checkpoint, inputs = comparison.checkpoint, comparison.expected.inputs
 
     def cures(other: Comparison) -> bool:
-        return not other.departs and other.residual < comparison.residual / _SHRINKAGE
+        return not other.departs and other.residual < comparison.residual / SHRINKAGE
 
     with suppress(Stop):
         if len(real_tokens(inputs)) == 1 or not cures(_row_by_row(context, comparison)):

@@ -56,7 +56,8 @@ class Diagnosis:
     def words(self) -> str:
         """The cause, and its proof."""
         worst = max(self.search.comparisons, key=lambda comparison: comparison.ratio)
-        doubt = " So few bits may leave room for a fault of like effect." * self.search.few_bits
+        few_bits = self.search.few_bits
+        doubt = " So few bits may leave room for a fault of like effect." if few_bits else ""
         return (
             f"{self.cause} With that in {worst.oracle.NAME} too, the residual falls from "
             f"{worst.residual:.1e} to {self.residual(worst):.1e} "

@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.probes.models.harness.cases import InputCase
-from redkey_properties.probes.numerics.diagnosis.batching import condition
+from redkey_properties.probes.numerics.diagnosis.batching import SHRINKAGE, condition
 from redkey_properties.probes.numerics.diagnosis.search import diagnose
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.probes.numerics.harness.comparison import compare_loaded
@@ -23,7 +23,6 @@ _RUN = 4  # outputs in a row, most of which must depart in a lossy format: singl
 # The most parameters for which a cause is searched, by profile. That takes hundreds of passes.
 _SEARCHABLE = (20_000_000, 20_000_000, 2_000_000_000)
 _TELLING_LENGTH = 40  # of the row on which a departure is described, at least
-_CLEARLY = 8  # times less, to be explained: one barely beyond the bound comes within it by chance
 _ROUNDING_AT_MOST = 0.3  # a larger departure is not likely to be an undeclared format's
 
 
@@ -68,7 +67,7 @@ def _about_the_steps(tester: DepartureTester, sample: Sample) -> str:
     singles = list(range(starts[0], inputs.ids.shape[1])) if starts else []
     if singles != starts:
         gap = tester.pair.sample(inputs, singles, bound).gaps.max()
-        if gap <= min(bound, sample.gaps.max() / _CLEARLY):
+        if gap <= min(bound, sample.gaps.max() / SHRINKAGE):
             return "One pass agrees, and so do steps of one token: look at steps of several."
     return "One pass over the whole row agrees: look at the cache."
 
@@ -128,7 +127,7 @@ def _other_form(sample: Sample, bound: float) -> str:
     """The same outputs on another scale, which needs no look inside the original."""
     real = tuple(index[-MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
     ours, theirs = sample.outputs[real], sample.originals[real]
-    limit = min(bound, distance(ours, theirs) / _CLEARLY)
+    limit = min(bound, distance(ours, theirs) / SHRINKAGE)
     factor = float(np.vdot(ours, theirs) / (np.vdot(theirs, theirs) or 1))
     if distance(ours, factor * theirs) <= limit * abs(factor):
         return f"The outputs are {factor:.4g} times the original's."
