@@ -1,4 +1,4 @@
-"""What a run records of where it ran."""
+"""The machine that a run has, and what the run records of it."""
 
 import os
 import platform
@@ -24,6 +24,11 @@ _PACKAGES = (
 def recorded(**fields: Any) -> Report:
     """A report of these fields, with this machine's versions and hardware."""
     return Report(versions=_versions(), hardware=_hardware(), **fields)
+
+
+def cores() -> int:
+    """Those that this process may use, which on a cluster are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _versions() -> dict[str, str]:

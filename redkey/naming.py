@@ -26,7 +26,7 @@ def names(found: Sequence[Identity]) -> list[str]:
         own = one.name
         if not one.address:
             return by_position
-        return own if own and uses[own] == 1 else _full_name(one)
+        return own if own and uses[own] == 1 else full_name(one)
 
     return _numbered(map(name, found, _by_position(found)))
 
@@ -46,7 +46,7 @@ def headings(found: Sequence[Identity], listed: Collection[str], partial: bool) 
     spellings = (
         by_position,
         names(found),
-        [_full_name(one) for one in found],
+        [full_name(one) for one in found],
         [one.address for one in found],
         [one.variable for one in found],
     )
@@ -61,7 +61,8 @@ def headings(found: Sequence[Identity], listed: Collection[str], partial: bool) 
     return meant
 
 
-def _full_name(one: Identity) -> str:
+def full_name(one: Identity) -> str:
+    """Such as `tiny (model.py:subject)`."""
     own = one.name
     return f"{own} ({one.address})" if own and own != one.address else one.address
 

@@ -122,3 +122,20 @@ def test_one_targets_default_dtype_does_not_reach_the_next(shell, project):
     project("import torch\ntorch.set_default_dtype(torch.float64)", "a.py")
     project("import torch\nassert torch.ones(1).dtype == torch.float32", "b.py")
     assert shell("redkey", "check", "a.py:good", "b.py:good", *QUICK, "--jobs", "1").returncode == 0
+
+
+def test_a_subject_that_no_chosen_claim_is_about_adds_no_row_and_stops_nothing(shell, project):
+    project(
+        """
+        del leaky
+        sampler = redkey.Sampler(lambda logits: logits.argmax(1), top_k=1, name="greedy")
+        miscounted = decoder(toy, parameters={"epsilon": 1e-5}, name="miscounted")
+        """,
+        "a.py",
+    )
+    folder = project("sampler = redkey.Sampler(lambda logits: logits.argmax(1), top_k=1)", "b.py")
+    chosen = ("--profile", "quick", "--claim", "sampling", "--json", "run.json")
+    done = shell("redkey", "check", "a.py", "b.py", *chosen, "--jobs", "1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    runs = by_target(redkey.Report.load(folder / "run.json"))
+    assert {target: run.ok for target, run in runs.items()} == {"a.py": True, "b.py": True}

@@ -79,6 +79,16 @@ def progress() -> "Progress":
     )
 
 
+def require_timeout(seconds: float) -> None:
+    if not seconds > 0:
+        raise UsageError(f"--timeout must be a positive number of seconds, not {seconds:g}.")
+
+
+def interrupt_when_cancelled() -> None:
+    """SIGTERM acts as Ctrl-C does, so that a cancelled job keeps its results."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 @contextmanager
 def until_interrupted() -> Iterator[None]:
     """A signal ends the block. A second is ignored: cut short, a pool would never shut down."""

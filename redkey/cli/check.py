@@ -1,7 +1,6 @@
 """`redkey check`."""
 
 import json
-import signal
 from contextlib import closing
 from functools import cache
 from itertools import chain
@@ -76,8 +75,7 @@ def command(
     from redkey_reports import terminal
     from redkey_spec.results import UNFINISHED
 
-    if not timeout > 0:
-        raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
+    _shared.require_timeout(timeout)
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
     plugins = plugin or []
     choices = {"strict": strict, "loading": loading, "plugins": plugins, "against": against}
@@ -89,7 +87,7 @@ def command(
 
     found = Gathered(targets or [], split(request, targets or []))
     stopped: BaseException | None = None
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    _shared.interrupt_when_cancelled()
     try:
         _gather(request, jobs, found)
     except (KeyboardInterrupt, UsageError) as error:

@@ -1,6 +1,5 @@
 """`redkey lab`."""
 
-import os
 from contextlib import closing
 from typing import Annotated
 
@@ -22,7 +21,7 @@ def command(
     report: _shared.ReportOption = None,
 ) -> None:
     """Train tiny models of the three families on the same tasks, and compare them fairly."""
-    from redkey.environment import recorded
+    from redkey.environment import cores, recorded
     from redkey_properties.lab.running import outcomes
     from redkey_properties.lab.studies import STUDIES
     from redkey_properties.lab.tables import tabulate
@@ -36,7 +35,7 @@ def command(
     destination = _shared.Destination(json_file, report, ("lab", "curves", "notes"))
 
     done = {}
-    jobs = jobs or os.cpu_count() or 1
+    jobs = jobs or cores()
     with _shared.until_interrupted(), _shared.progress() as bar:
         task = bar.add_task("models trained", total=len(due) * seeds)
         with closing(outcomes(due, seed, seeds, jobs, lambda n: bar.advance(task, n))) as each:

@@ -1,7 +1,5 @@
 """`redkey survey`."""
 
-import os
-import signal
 from typing import Annotated
 
 import typer
@@ -42,13 +40,13 @@ def command(
     ] = False,
 ) -> None:
     """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
+    from redkey.environment import cores
     from redkey.survey import summary
     from redkey.survey.architectures import architectures
     from redkey.survey.runner import Survey
     from redkey_properties.engine.options import Options
 
-    if not timeout > 0:
-        raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
+    _shared.require_timeout(timeout)
     if jobs == 0 and not tx:
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
     options = Options(seed, profile)
@@ -56,9 +54,9 @@ def command(
     import_optional("torch", "hf")
     names = architectures(only or [])
     if jobs is None:
-        jobs = 0 if tx else os.cpu_count() or 1
+        jobs = 0 if tx else cores()
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job keeps its results
+    _shared.interrupt_when_cancelled()
     with _shared.progress() as bar:
         task = bar.add_task("starting", total=len(names))
 

@@ -1,6 +1,5 @@
 """Runs the parts of a run side by side, each job with a worker of its own."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
@@ -8,6 +7,7 @@ from queue import SimpleQueue
 from threading import Lock, Thread
 
 from redkey.cases import Loaded
+from redkey.environment import cores
 from redkey.isolation.parts import Part
 from redkey.isolation.supervisor import Event, Supervisor
 from redkey.request import Request
@@ -24,7 +24,7 @@ def run_parts(
     """Each part's events, as they come. No worker outlives them."""
     if request.against is not None:  # or else each job would load the original
         jobs = 1
-    jobs = min(jobs or min(_cores(), _MOST_BY_DEFAULT), len(parts))
+    jobs = min(jobs or min(cores(), _MOST_BY_DEFAULT), len(parts))
     waiting, loading = deque(enumerate(parts)), Lock()
     events: SimpleQueue[Numbered | Exception | None] = SimpleQueue()
 
@@ -67,7 +67,3 @@ def _take_parts(
                 if isinstance(event, Loaded) and not event.large:
                     break
         yield from ((number, event) for event in events)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

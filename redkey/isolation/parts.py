@@ -105,7 +105,10 @@ class Gathered:
         entries = [(part, e) for part, loaded in self.loaded.items() for e in loaded.entries]
         entries.sort(key=position)
         names = naming.names([entry.identity for _, entry in entries])
-        return {
-            name: [replace(r, subject=name) for r in self.settled.get((part, entry.name), [])]
-            for name, (part, entry) in zip(names, entries, strict=True)
-        }
+        results = {}
+        for name, (part, entry) in zip(names, entries, strict=True):
+            if len(self.targets) > 1 and not entry.claims:  # no result will tell its target
+                name = naming.full_name(entry.identity)
+            settled = self.settled.get((part, entry.name), [])
+            results[name] = [replace(result, subject=name) for result in settled]
+        return results

@@ -57,9 +57,7 @@ class _Lost(Exception):
 class _Progress:
     """What outlasts a worker, of one part."""
 
-    loaded: bool = False
-    large: bool = False
-    entries: list[Entry] = field(default_factory=list)
+    loaded: Loaded | None = None
     unloaded: dict[str, str] = field(default_factory=dict)
     known: list[Result] = field(default_factory=list)
     due: dict[tuple[str, str], Entry] = field(default_factory=dict)  # by subject and claim
@@ -68,13 +66,12 @@ class _Progress:
     def record(self, event: Event) -> bool:
         """Whether it is news: a second worker must load the same subjects as the first."""
         if isinstance(event, Loaded) and self.loaded:
-            if event.entries != self.entries:
+            if event.entries != self.loaded.entries:
                 causes = "\n".join(event.unloaded.values())
                 raise UsageError(f"A second load gave other subjects.\n{causes}".strip())
             return False
         if isinstance(event, Loaded):
-            self.loaded, self.large = True, event.large
-            self.entries, self.unloaded = event.entries, event.unloaded
+            self.loaded, self.unloaded = event, event.unloaded
             self.due = {(e.name, claim): e for e in event.entries for claim in e.claims}
         elif isinstance(event, Result):
             self.known.append(event)
@@ -83,7 +80,7 @@ class _Progress:
 
     @property
     def finished(self) -> bool:
-        return self.loaded and not self.due
+        return self.loaded is not None and not self.due
 
     def losses(self, lost: _Lost) -> list[Result]:
         """The error, and if the subject is given up, its remaining claims."""
@@ -139,8 +136,8 @@ class Supervisor:
             if not (part.targets and self._among_others):
                 raise
             yield Refused(str(error))
-        if progress.large:  # libraries keep caches, so only the worker's end frees it for certain
-            self._dismiss()
+        if progress.loaded and progress.loaded.large:
+            self._dismiss()  # libraries keep caches, so only the worker's end frees it for certain
 
     def _run(self, part: Part, progress: _Progress) -> Iterator[Event]:
         while not progress.finished:
@@ -198,9 +195,10 @@ class _Worker:
                 raise message
             if isinstance(message, Importing | Trying):
                 self._begin(message)
+            elif isinstance(message, Loaded):
+                self._begin(Trying())
+                yield message
             else:
-                if isinstance(message, Loaded):
-                    self._begin(Trying())
                 yield message
             message = self._exchange(b"")
 

@@ -97,7 +97,10 @@ def serve(request: Request, among_others: bool, folder: str) -> None:
     show = warnings.showwarning
 
     def forward_cautions(message: Any, *rest: Any) -> None:
-        return channel.send(message) if type(message) is Caution else show(message, *rest)
+        if isinstance(message, Caution):
+            channel.send(Caution(str(message)))  # the supervisor can't import a user's subclass
+        else:
+            show(message, *rest)
 
     warnings.showwarning = forward_cautions  # type: ignore[assignment]
     loader = Loader(request.loading)
@@ -126,7 +129,7 @@ def _run(
         part.targets, loader, part.builder, channel.watch, announce, order.unloaded
     )
     gc.enable()
-    large = any(_is_large(case.subject_run.subject) for case in cases)
+    large = any(_is_large(case.subject_run.subject) for case in cases if case.claims)
     channel.send(replace(loaded, large=large))
     # This does not depend on the number of jobs, since the number of threads may change rounding.
     with one_thread() if among_others and not large else nullcontext():

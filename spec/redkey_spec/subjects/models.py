@@ -8,7 +8,7 @@ from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.base import Call, Function, Implied, TokenSubject
 from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.subjects.inference import Reading, infer
-from redkey_spec.subjects.keywords import require_flag
+from redkey_spec.subjects.keywords import require_flag, require_label
 
 _ROW = ("keep", "positions", "segments", "documents")
 _RIGHT, _NUMPY = Implied("right"), Implied("numpy")
@@ -49,6 +49,8 @@ class Model(TokenSubject):
         self.require_whole("max_length", 2)
         self.require_choice("padding", ("right", "left", "both"))
         require_flag(self, "shifts")
+        if self.loss is not None:
+            require_label(self, self.ignore_label)
         for keyword, least in (("window", 1), ("chunk", 2), ("layers", 1)):
             if getattr(self, keyword) is not None:
                 self.require_whole(keyword, least)

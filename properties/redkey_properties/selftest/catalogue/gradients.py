@@ -269,13 +269,13 @@ def accumulates_a_mean_of_means() -> Subject:
 
 @fault("gradients.accumulated")
 def accumulates_a_mean_of_means_in_bfloat16() -> Subject:
-    """The same, where rounding is expected."""
+    """Micro-batches are weighed equally, in bfloat16, where rounding is expected."""
     return _weighing(_equally, round_to_bfloat16, precision="bfloat16")
 
 
 @fault("gradients.accumulated")
 def accumulates_a_mean_of_means_in_mixed_precision() -> Subject:
-    """The same, with rounding that is not declared."""
+    """Micro-batches are weighed equally, with rounding that is not declared."""
     return _weighing(_equally, round_to_bfloat16)
 
 

@@ -63,7 +63,7 @@ def attention_tanh_by_sigmoid() -> Attention:
 
 @honest
 def attention_eager_in_float16() -> Attention:
-    """The same with three more bits."""
+    """Eager attention that rounds every step to float16."""
     subject = attention_of(Float16(), causal=False, precision="float16", max_length=300)
 
     def widened(*given: Array) -> Array:

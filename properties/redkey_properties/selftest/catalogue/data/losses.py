@@ -245,7 +245,7 @@ def step_is_a_mean_of_means() -> Loss:
 
 @fault("loss.denominator")
 def step_is_a_mean_of_large_means() -> Loss:
-    """The same with 16 rows, so that every small batch is right."""
+    """A step averages the means of micro-batches of 16 rows, so every small batch is right."""
     return loss(lambda logits, labels: np.nanmean(_means_of(16, logits, labels)[0]))
 
 
