@@ -37,6 +37,10 @@ def broken(subject, profile="quick"):
         (partial(toy.denoiser, stop_id=None), "needs stop_id"),
         (partial(toy.batcher, loss=3), "must be a function"),
         (partial(toy.loss, shifts="yes"), "True or False"),
+        (
+            partial(redkey.Decoder, abs, vocab_size=9, max_length=9, loss=max, ignore_label=None),
+            "ignore_label must be whole",
+        ),
         (partial(toy.loss, reduction="avg"), "Choose from: mean, sum, row_mean"),
         (partial(redkey.Batches, "train.npz"), "recorded_batches"),
         (partial(redkey.Batches, [], mask_id=9, vocab_size=5), "not an id"),

@@ -18,18 +18,13 @@ from redkey_spec.errors import UsageError
 from redkey_spec.subjects.base import Function, Subject
 from redkey_spec.subjects.batches import Batches
 from redkey_spec.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
+from redkey_spec.subjects.learner import Learner
 from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.subjects.modules import device_of
 from redkey_spec.subjects.port import Port
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
-_FUNCTIONS = {
-    *EncoderDecoder.CALLS,
-    "gradients",
-    "train",
-    "tied",
-    "accumulate",
-}  # which a subject may lack
+_FUNCTIONS = {*EncoderDecoder.CALLS, *Learner.CALLS}  # which a subject may lack
 _ARRAYS = ("ids", "source", "target", "labels", "logits")  # arguments that may be given as lists
 
 

@@ -1,4 +1,4 @@
-"""Checks of the keywords that several data subjects share."""
+"""Checks of the keywords that several subjects share."""
 
 import math
 from collections.abc import Iterable

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from redkey_spec.subjects.base import Call, Function, Subject
+from redkey_spec.subjects.keywords import require_flag
 from redkey_spec.subjects.models import EncoderDecoder, Model
 
 
@@ -45,9 +46,7 @@ class Learner(Subject):
         )
         object.__setattr__(self, "arrays", self.arrays or self.model.arrays)
         super().__post_init__()
-        self.require(
-            isinstance(self.shifts, bool), f"shifts is True or False, not {self.shifts!r}."
-        )
+        require_flag(self, "shifts")
         self.require(
             bool(self.extras.keys() - {"tied"}), "give it `gradients=`, `train=` or `accumulate=`."
         )

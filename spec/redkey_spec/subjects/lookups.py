@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
+from redkey_spec.subjects.modules import in_eval_mode
+
 
 class Table(NamedTuple):
     name: str
@@ -54,9 +56,7 @@ def leaving_no_trace(modules: Sequence[Any]) -> Iterator[None]:
     """No running statistic moves, no random number is used up, and nothing is compiled."""
     torch = sys.modules["torch"]
     with ExitStack() as stack:
-        for part in {part for module in modules for part in module.modules() if part.training}:
-            stack.callback(setattr, part, "training", True)
-            part.training = False
+        stack.enter_context(in_eval_mode(modules))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.random.fork_rng(devices=[]))
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):

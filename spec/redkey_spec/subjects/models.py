@@ -145,10 +145,7 @@ class EncoderDecoder(Writer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require(
-            isinstance(self.fixed_start, bool),
-            f"fixed_start must be True or False, not {self.fixed_start!r}.",
-        )
+        require_flag(self, "fixed_start")
         self.require(
             self.start_id is not None or not self.fixed_start,
             "fixed_start needs start_id, the token that every target begins with.",

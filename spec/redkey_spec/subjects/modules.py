@@ -2,8 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import CodeType, ModuleType
 from typing import Any
@@ -25,6 +25,19 @@ def torch_modules(function: Any) -> list[Any]:
     near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
     bare = (unwrapped(item) for item in near if isinstance(item, module))
     return list({id(item): item for item in bare}.values())
+
+
+@contextmanager
+def in_eval_mode(modules: Iterable[Any]) -> Iterator[None]:
+    """Afterwards, just the parts that were in training mode are so again."""
+    training = [part for module in modules for part in module.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
 
 def _referred_to(function: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from redkey_spec.subjects.base import Call, Function, Subject
 
 # Every draw costs a whole row of logits. The largest vocabularies in use are a quarter of this.
-LARGEST_VOCABULARY = 2**20
+_WIDEST_ROW = 2**20
 _TEMPERATURES = 1e-6, 1e6  # logits are sent in multiples of it, which float32 must hold
 
 
@@ -38,8 +38,8 @@ class Sampler(Subject):
         )
         self._require_filter(
             "top_k",
-            isinstance(self.top_k, Integral) and _within(self.top_k, 1, LARGEST_VOCABULARY),
-            f"a whole number from 1 to {LARGEST_VOCABULARY:,}",
+            isinstance(self.top_k, Integral) and _within(self.top_k, 1, _WIDEST_ROW),
+            f"a whole number from 1 to {_WIDEST_ROW:,}",
         )
         is_share = _within(self.top_p, 0, 1) and self.top_p != 0
         self._require_filter("top_p", is_share, "above 0 and at most 1")
@@ -63,8 +63,8 @@ class Sampler(Subject):
             return
         self.require_whole("vocab_size", 2)
         self.require(
-            self.vocab_size <= LARGEST_VOCABULARY,
-            f"vocab_size is {self.vocab_size:,}; the limit is {LARGEST_VOCABULARY:,}.",
+            self.vocab_size <= _WIDEST_ROW,
+            f"vocab_size is {self.vocab_size:,}; the limit is {_WIDEST_ROW:,}.",
         )
         for token in self.special_ids:
             self.require(

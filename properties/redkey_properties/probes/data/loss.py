@@ -66,9 +66,8 @@ def shift(context: ProbeContext[Loss]) -> Finding:
     shifts, value_of = context.subject.shifts, scorer(context)
 
     def lowest(steps: int) -> str:
-        return f"It is lowest when the logits at t predict the label at t{steps:+}".removesuffix(
-            "+0"
-        )
+        label = f"t{steps:+}" if steps else "t"
+        return f"It is lowest when the logits at t predict the label at {label}"
 
     def test(case: LossCase) -> Finding | None:
         logits, labels = draw(context, case)

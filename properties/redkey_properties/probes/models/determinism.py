@@ -1,7 +1,7 @@
 """Probes for whether a model is a function of its input alone."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from redkey_properties.engine.context import ProbeContext
@@ -26,9 +26,8 @@ from redkey_spec.claims import determinism
 from redkey_spec.inputs import ModelInputs
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.modules import torch_modules
+from redkey_spec.subjects.modules import in_eval_mode, torch_modules
 
 
 class _Drift:
@@ -77,25 +76,12 @@ def _cause_of_drift(runner: ModelRunner, case: InputCase | None) -> str:
     """What stops the drift, where it shows every time."""
     if case is None:
         return ""
-    with _in_eval_mode(runner.model.forward):
+    with in_eval_mode(torch_modules(runner.model.forward)):
         if not _Drift(runner).between_calls(case):
             return "Likely cause: training mode. The drift stops after model.eval()."
     if not _Drift(ModelRunner(runner.context, seeded=True, afresh=True)).between_calls(case):
         return "It draws random numbers: fixing the global generators stops the drift."
     return "Fixing the global random generators does not stop the drift."
-
-
-@contextmanager
-def _in_eval_mode(forward: Function) -> Iterator[None]:
-    parts = (part for module in torch_modules(forward) for part in module.modules())
-    training = [part for part in parts if part.training]
-    try:
-        for part in training:
-            part.training = False
-        yield
-    finally:
-        for part in training:
-            part.training = True
 
 
 @probe(determinism.no_trace, Model)

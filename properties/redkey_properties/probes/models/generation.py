@@ -95,10 +95,8 @@ def _avoids_repeats(checker: GenerationChecker) -> Finding | None:
 @probe(generation.batch, Writer, needs=declared_with_start("generate"))
 def solo(context: ProbeContext[Writer]) -> Finding:
     checker = generation_checker(context)
-    runner, told = (
-        checker.runner,
-        {"keep", "source_keep"} & context.subject.extras["generate"].keys(),
-    )
+    runner = checker.runner
+    told = {"keep", "source_keep"} & context.subject.extras["generate"].keys()
     sides = runner.writing_sides if told else []
     many = (runner.small_case(3, rows=24),) if runner.small else ()  # for what few prompts show
     space = SearchSpace((*sides, "none"), min_rows=2, always_try=many, budget_weight=1.5)

@@ -165,12 +165,10 @@ def padded_alone(context: ProbeContext[Model]) -> Finding:
         return TwoRoutes.of(runner, inputs, relations, routes, cause.strip)
 
     finding = check_agreement(runner, SearchSpace(runner.sides, budget_weight=2.5), compare)
+    if not finding.verdict.broken:
+        return finding
     # A token that goes unread only under padding is the padding's fault too. Otherwise it is not.
-    for claim in (
-        (bidirectional.both_sides, causal.reads_past, cross.whole_source)
-        if finding.verdict.broken
-        else ()
-    ):
+    for claim in bidirectional.both_sides, causal.reads_past, cross.whole_source:
         reading = context.finding(claim)
         smallest = reading.smallest or InputCase(0)
         apart = finding.smallest and not finding.smallest.may_trigger(smallest)
@@ -217,10 +215,8 @@ def document_alone(context: ProbeContext[Model]) -> Finding:
         inputs = runner.build_inputs(case)
         numbers = aimed_slots(runner, case, 0, int(inputs.documents[0, -1]))[:4]
         relations = packing.alone(runner.run, inputs, numbers)
-        routes, cause = (
-            "the packed row and that document alone",
-            partial(_cause_of_packing, runner, inputs),
-        )
+        routes = "the packed row and that document alone"
+        cause = partial(_cause_of_packing, runner, inputs)
         return TwoRoutes.of(runner, inputs, relations, routes, cause)
 
     finding = check_agreement(runner, SearchSpace(shortest=2, packings=(True,)), compare)

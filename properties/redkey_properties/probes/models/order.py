@@ -231,9 +231,8 @@ def segments_matter(context: ProbeContext[Model]) -> Finding:
 
     def test(case: InputCase) -> Finding | None:
         inputs = runner.build_inputs(replace(case, optional=(*case.optional, "segments")))
-        for slot in aimed_slots(runner, case, 1, case.length - 1)[
-            : max(runner.rounds(case) // 2, 1)
-        ]:
+        affordable = max(runner.rounds(case) // 2, 1)
+        for slot in aimed_slots(runner, case, 1, case.length - 1)[:affordable]:
             relation = segments.matter(inputs, slot)
             unmoved = noise.unmoved(runner, runner.movement(relation), relation.watched)[:, slot]
             if unmoved.any():

@@ -226,8 +226,7 @@ def unmatched_tensors(config: Config, tensors: Shapes) -> list[str]:
     if fused and 3 * config.attention_width != config.inner_width:
         expected = {
             name.replace(".query.", ".qkv."): (
-                *shape[:-1],
-                shape[-1] * (1 + 2 * (".query." in name)),
+                (*shape[:-1], 3 * shape[-1]) if ".query." in name else shape
             )
             for name, shape in expected.items()
             if not re.search(r"\.(key|value)\.", name)

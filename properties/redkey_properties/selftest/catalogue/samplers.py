@@ -365,7 +365,7 @@ def temperature_last_and_5_percent_high() -> Sampler:
 
 @fault("sampling.allowed")
 def temperature_last_and_top_k_ignored() -> Sampler:
-    """So does this."""
+    """It has llama.cpp's order, and no top-k."""
     return _sampler(_top_p(0.9), _min_p(0.05), _heat(0.7), **_ALL)
 
 

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from redkey.adapters.hf.oracle import family
 from redkey.adapters.hf.oracle.blueprint import Blueprint
 from redkey.adapters.hf.oracle.causes.settings import as_if, in_words
@@ -159,6 +157,4 @@ class TransformersSuite(CheckpointSuite):
     def _checkpoint(
         self, name: str, about: str, oracle: TransformersOracle, shape: InputShape
     ) -> DesignedCheckpoint:
-        # A stream for each name, so that one more checkpoint changes none of the others.
-        seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
-        return DesignedCheckpoint(name, about, oracle, seed, shape)
+        return DesignedCheckpoint(name, about, oracle, self.seed_for(name), shape)

@@ -24,7 +24,7 @@ CLOSE = np.log(10 * ALLOWANCE)  # a misfit at which a fit is worth holding again
 CLEAR_GAIN = 5 * MARGIN  # what a cause must gain to be worth placing exactly
 # A faint departure is easily brought within the allowance, so a cause must shrink the worst one
 # this many times, or else down to the ratio that two sound roundings reach.
-SHRINKAGE, SOUND_RATIO = 32, 1.6
+SHRINKAGE_OF_WORST, SOUND_RATIO = 32, 1.6
 # The rounding of few bits varies little, and 1.6 times it would leave room for another fault.
 SOUND_RATIO_OF_FEW_BITS = 1.25
 FAINTEST = 1e-3  # of the worst departure: a fit on a fainter one would miss the main cause
@@ -90,7 +90,7 @@ class _Search:
         self.allowance = comparisons[0].allowance
         worst = max(comparison.ratio for comparison in comparisons)
         sound = SOUND_RATIO_OF_FEW_BITS if self.few_bits else SOUND_RATIO
-        self.limit = float(np.clip(worst / SHRINKAGE, sound, self.allowance))
+        self.limit = float(np.clip(worst / SHRINKAGE_OF_WORST, sound, self.allowance))
         self.output = cache(lambda comparison, faults: comparison.expected.with_faults(faults))
         self.noise: Callable[[Comparison, FaultSet], float] = cache(
             lambda comparison, faults: comparison.expected.noise(comparison.precision, faults)

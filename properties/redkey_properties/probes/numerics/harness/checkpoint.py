@@ -104,6 +104,10 @@ class CheckpointSuite(ABC):
     family: str
     seed: int
 
+    def seed_for(self, name: str) -> int:
+        """A stream for each name, so that one more checkpoint changes none of the others."""
+        return int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
+
     @abstractmethod
     def outline(self) -> Outline:
         """Of a model of the port's kind. It is asked for before any claim is tried."""

@@ -4,8 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import designed_weights
@@ -127,8 +125,7 @@ class ReferenceSuite(CheckpointSuite):
         **changes: Any,
     ) -> DesignedCheckpoint:
         config = self.size or self._config(**changes)
-        # A stream for each name, so that one more checkpoint changes none of the others.
-        seed = int(np.random.default_rng([self.seed, *name.encode()]).integers(2**62))
+        seed = self.seed_for(name)
 
         def weights() -> Weights:
             # Where the family always scales its embeddings, they would outweigh all the rest.

@@ -44,13 +44,17 @@ class Chats:
     def starts(self) -> Ids:
         return np.flatnonzero(self.conversations.firsts)
 
+    @property
+    def lengths(self) -> Ids:
+        return np.diff(self.starts, append=len(self.scored))
+
     def sums(self, marked: Mask) -> Ids:
         """For each conversation."""
         return np.add.reduceat(marked, self.starts, dtype=np.int64)
 
     def spread(self, values: NDArray[Any]) -> NDArray[Any]:
         """From each conversation to its tokens."""
-        return np.repeat(values, np.diff(self.starts, append=len(self.scored)))
+        return np.repeat(values, self.lengths)
 
 
 def _place_in_reply(texts: Conversations) -> Ids:
@@ -81,7 +85,7 @@ class ChatTally(Tally):
         first = [chats for batch in head if (chats := self._chats(batch))]
         texts = [each.conversations for each in first]
         self.first_token = usual([each.text[each.firsts] for each in texts], least=1)
-        self.longest = max((int(c.sums(c.scored | True).max()) for c in first), default=0)
+        self.longest = max((int(chats.lengths.max()) for chats in first), default=0)
         self.longest_reply = max((int(_place_in_reply(each).max()) for each in texts), default=0)
         # Windows that were cut from joined conversations do not show where one ends.
         self.joined = self.first_token is None and not any(batch.edges.any() for batch in head)
