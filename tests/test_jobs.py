@@ -124,6 +124,30 @@ def test_one_targets_default_dtype_does_not_reach_the_next(shell, project):
     assert shell("redkey", "check", "a.py:good", "b.py:good", *QUICK, "--jobs", "1").returncode == 0
 
 
+@pytest.mark.peer
+def test_an_original_keeps_its_default_dtype_for_every_target(shell, project):
+    pytest.importorskip("torch")
+    project("", "a.py")
+    project("", "b.py")
+    project(
+        """
+        import torch
+
+        torch.set_default_dtype(torch.float64)
+
+        def in_double(ids):
+            assert torch.ones(1).dtype == torch.float64
+            return toy(ids)
+
+        original = decoder(in_double, name="original")
+        """,
+        "c.py",
+    )
+    against = "--against", "c.py:original", "--claim", "numerics"
+    done = shell("redkey", "check", "a.py:good", "b.py:good", *against)
+    assert done.returncode == 0, done.stdout
+
+
 def test_a_subject_that_no_chosen_claim_is_about_adds_no_row_and_stops_nothing(shell, project):
     project(
         """

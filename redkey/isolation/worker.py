@@ -112,7 +112,8 @@ def serve(request: Request, among_others: bool, folder: str) -> None:
         else:
             channel.send(Importing(""))  # so that a finaliser that hangs meets a deadline
             loader.forget()
-            reset_defaults()
+            if reset_defaults():  # an original that set them must set them again
+                loader = Loader(request.loading)
             channel.send(Done())
 
 

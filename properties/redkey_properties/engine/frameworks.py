@@ -55,12 +55,19 @@ def no_gradients() -> AbstractContextManager[Any]:
     return sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext()
 
 
-def reset_defaults() -> None:
-    """Undo what a script often sets for all of torch, and would thus set for the next target."""
-    if torch := sys.modules.get("torch"):
-        torch.set_default_dtype(torch.float32)
-        torch.set_default_device(None)
-        torch.set_grad_enabled(True)
+def reset_defaults() -> bool:
+    """Undo what a script often sets for all of torch, and would thus set for the next target.
+
+    Returns whether the default dtype or device had been changed.
+    """
+    torch = sys.modules.get("torch")
+    if not torch:
+        return False
+    found = torch.get_default_dtype(), torch.get_default_device().type
+    torch.set_default_dtype(torch.float32)
+    torch.set_default_device(None)
+    torch.set_grad_enabled(True)
+    return found != (torch.float32, "cpu")
 
 
 @contextmanager
