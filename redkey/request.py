@@ -18,6 +18,7 @@ from redkey.environment import recorded
 from redkey.originals import held_against, lack_of_models
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.python_targets import as_subjects
+from redkey.seeding import seeded_loading
 from redkey.targets import Found
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
@@ -96,7 +97,8 @@ class Request:
             elif item not in unloaded:
                 announce(item)
                 try:
-                    found += loader.load(item)
+                    with seeded_loading(self.options.seed):
+                        found += loader.load(item)
                 except UsageError as error:
                     unloaded[item] = str(error)
         if self.against is not None and found:
@@ -124,7 +126,8 @@ class Request:
         if target in lost:
             raise UsageError(lost[target])
         announce(target)
-        return loader.original(target)
+        with seeded_loading(self.options.seed):
+            return loader.original(target)
 
     def expected(self, own: Iterable[OwnClaim]) -> expectations.Expectations:
         """The known failures. Refuses any pattern, theirs or a chosen one, that names no claim."""
