@@ -17,9 +17,11 @@ from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey.own.claims import OwnClaim, collected
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_spec.errors import Caution, UsageError, suggest
+from redkey_spec.results import few
 from redkey_spec.subjects.base import Subject
 
 _RUNNING_FILES: dict[Path, ModuleType] = {}  # a file may name itself as a target
+_NO_MAIN = 'Code under `if __name__ == "__main__"` is not run.'
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,12 @@ class Imported:
         subjects = {key: item for key, item in items.items() if isinstance(item, Subject)}
         if not name and subjects:
             _warn_of_left_out(place, items, subjects.values())
+            self._warn_if_all_imported(place, subjects)
             return list(subjects.items())
         if not name:
             raise UsageError(
-                f"{place} defines no subject. Name a function that builds one: {place}:NAME"
+                f"{place} defines no subject. {_NO_MAIN} "
+                f"You may also name a function that builds one: {place}:NAME"
             )
         with self.scope.active():
             if not hasattr(self.module, name):
@@ -51,6 +55,19 @@ class Imported:
             return [(name, given[0])]
         variables = {subject: key for key, subject in reversed(subjects.items())}
         return [(variables.get(s, f"{name}[{index}]"), s) for index, s in enumerate(given)]
+
+    def _warn_if_all_imported(self, place: str, subjects: Mapping[str, Subject]) -> None:
+        """A submission that imports a starter's example would get that example's verdict."""
+        others = [module for module in self.scope.modules.values() if module is not self.module]
+        elsewhere = {
+            id(item) for module in others for item in getattr(module, "__dict__", {}).values()
+        }
+        if elsewhere.issuperset(map(id, subjects.values())):
+            advice = (
+                f"{place} has only subjects that it imports: {few(subjects)}. {_NO_MAIN} "
+                f"If they are the ones to check, name them as {place}:NAME."
+            )
+            warnings.warn(Caution(advice), stacklevel=2)
 
 
 def _warn_of_left_out(place: str, items: Mapping[str, Any], chosen: Collection[Subject]) -> None:

@@ -5,6 +5,7 @@ import os
 import py_compile
 import shlex
 import sys
+import warnings
 from pathlib import Path
 from types import ModuleType
 
@@ -205,3 +206,59 @@ def test_pytest_runs_the_other_targets_too(project, shell, workers):
     done = shell("pytest", "--redkey=", *options)
     assert done.returncode == 2
     assert "A target is empty" in done.stdout + done.stderr
+
+
+RANDOM_WEIGHTS = """
+import random
+import numpy as np
+import redkey
+
+{weights}
+subject = redkey.Decoder(lambda ids: table[ids[:, ::-1]], vocab_size=20, max_length=8)
+"""
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "table = np.random.rand(20, 8) + random.random()",
+        pytest.param("import torch; table = torch.rand(20, 8).numpy()", marks=pytest.mark.peer),
+    ],
+)
+def test_random_weights_follow_the_seed(shell, tmp_path, weights):
+    if "torch" in weights:
+        pytest.importorskip("torch")
+    record = "\nopen('drawn', 'a').write(f'{table.sum()}\\n')"
+    for name in ("a.py", "b.py"):  # the first imports torch, and the second finds it imported
+        (tmp_path / name).write_text(RANDOM_WEIGHTS.format(weights=weights + record))
+    shell("redkey", "check", "a.py", "b.py", "--claim", "output.shape", "--jobs", "1")
+    shell("redkey", "check", "a.py", "--claim", "output.shape", "--seed", "-1")
+    first, second, other_seed = (tmp_path / "drawn").read_text().split()
+    assert first == second != other_seed
+
+
+def test_a_file_that_only_imports_a_subject_gets_a_warning(project):
+    project(name="starter.py")
+    folder = project("from starter import good as example", "own.py")
+    (folder / "none.py").write_text("from starter import good")
+    with pytest.warns(Caution, match="has only subjects that it imports: good"):
+        redkey.check(folder / "none.py", claims="output.shape")
+    with warnings.catch_warnings(action="error", category=Caution):
+        redkey.check(folder / "own.py", f"{folder}/none.py:good", claims="output.shape")
+
+
+def test_a_target_is_not_handed_the_commands_arguments(shell, project):
+    project("import argparse; argparse.ArgumentParser().parse_args()")
+    assert shell("redkey", "check", "model.py:good", "--profile", "quick").returncode == 0
+
+
+@pytest.mark.peer
+def test_torch_is_not_left_seeded_by_a_target_that_imported_it(shell, project):
+    pytest.importorskip("torch")
+    folder = project("import torch; assert torch.initial_seed() == 7")
+    (folder / "script.py").write_text(
+        "import redkey; redkey.check('model.py:good', seed=7, claims='output.shape')\n"
+        "import torch; assert torch.initial_seed() != 7"
+    )
+    done = shell("script")
+    assert done.returncode == 0, done.stderr

@@ -177,7 +177,8 @@ class _Worker:
         self.cleanup.callback(self._child.stop)
         self._called_at = np.memmap(f"{folder}/{CALLED_AT}", float, "w+", shape=1)
         self._timeout = request.loading.timeout
-        self._greeting = pickle.dumps((sys.path, sys.argv))
+        # A target that parses its command line must not be handed ours.
+        self._greeting = pickle.dumps((sys.path, sys.argv[:1]))
         self._greeting += pickle.dumps((request, among_others, folder))
         self._doing: Importing | Trying = Importing("")
         self._since = time.monotonic()

@@ -133,7 +133,10 @@ def _cause_of_missing(runner: ModelRunner, case: InputCase) -> str:
     if not reads.diagonal().all():
         return "Likely cause: the outputs are shifted against the tokens, or a token is dropped."
     if (queries == keys).all():
-        return "Likely cause: nothing mixes positions; attention may run over the wrong axis."
+        return (
+            "Likely cause: nothing mixes positions; attention may run over the wrong axis. "
+            "If its weights start at zero, randomise or train them first."
+        )
     if not runner.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."
     chunk = int(reads[:, 0].sum())
