@@ -30,6 +30,7 @@ def check(
         if unloaded:
             raise UsageError("\n".join(unloaded.values()))
         results = [result for case in cases for result in case.results()]
-        return request.report([case.name for case in cases], results)
+        entries = [case.entry for case in cases]
+        return request.report([e.reported_as(e.name, entries) for e in entries], results)
     finally:
         process.stop(case.subject_run.subject for case in cases)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
-from redkey.naming import Identity
+from redkey.naming import Identity, full_name
 from redkey.own.claims import collected
 from redkey_properties.engine.runner import SubjectRun
 from redkey_spec.claim import Claim
@@ -23,6 +23,13 @@ class Entry:
     reasons: dict[str, str]  # of its known failures, by claim id
     again: tuple[str, str]  # what repeats a claim: the text before its id, and after
     statements: dict[str, tuple[str, str]]  # with their sources, by claim id
+
+    def reported_as(self, name: str, entries: Sequence["Entry"]) -> str:
+        """Without claims it has no result to tie it to its target's row, so its name must."""
+        if self.claims or not self.identity.target:
+            return name
+        rows = {entry.identity.target for entry in entries if entry.claims}
+        return full_name(self.identity) if self.identity.target in rows and len(rows) > 1 else name
 
     def finish(self, result: Result) -> Result:
         """Say how to repeat a result, and mark it if it is a known failure."""

@@ -104,11 +104,11 @@ class Gathered:
 
         entries = [(part, e) for part, loaded in self.loaded.items() for e in loaded.entries]
         entries.sort(key=position)
-        names = naming.names([entry.identity for _, entry in entries])
+        every_entry = [entry for _, entry in entries]
+        names = naming.names([entry.identity for entry in every_entry])
         results = {}
         for name, (part, entry) in zip(names, entries, strict=True):
-            if len(self.targets) > 1 and not entry.claims:  # no result will tell its target
-                name = naming.full_name(entry.identity)
+            name = entry.reported_as(name, every_entry)
             settled = self.settled.get((part, entry.name), [])
             results[name] = [replace(result, subject=name) for result in settled]
         return results
