@@ -3,6 +3,7 @@
 import pytest
 
 import redkey
+from redkey_properties.engine.frameworks import reset_defaults
 from redkey_reports.targets import by_target, cause
 
 QUICK = ("--profile", "quick", "--claim", "causal.no_future", "--json", "run.json")
@@ -122,6 +123,16 @@ def test_one_targets_default_dtype_does_not_reach_the_next(shell, project):
     project("import torch\ntorch.set_default_dtype(torch.float64)", "a.py")
     project("import torch\nassert torch.ones(1).dtype == torch.float32", "b.py")
     assert shell("redkey", "check", "a.py:good", "b.py:good", *QUICK, "--jobs", "1").returncode == 0
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("device", ["meta", "cuda"])
+def test_a_default_device_is_put_back_even_if_the_machine_lacks_it(device):
+    torch = pytest.importorskip("torch")
+    torch.set_default_device(device)
+    assert reset_defaults()
+    assert torch.ones(1).device.type == "cpu"
+    assert not reset_defaults()
 
 
 @pytest.mark.peer

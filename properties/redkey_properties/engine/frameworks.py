@@ -63,11 +63,13 @@ def reset_defaults() -> bool:
     torch = sys.modules.get("torch")
     if not torch:
         return False
-    found = torch.get_default_dtype(), torch.get_default_device().type
+    # A default device is a torch function mode. Asking for the device raises if it is absent.
+    has_device = torch.overrides.has_torch_function([torch.empty(0, device="cpu")])
+    changed = has_device or torch.get_default_dtype() != torch.float32
     torch.set_default_dtype(torch.float32)
     torch.set_default_device(None)
     torch.set_grad_enabled(True)
-    return found != (torch.float32, "cpu")
+    return bool(changed)
 
 
 @contextmanager
