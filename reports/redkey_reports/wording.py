@@ -1,11 +1,13 @@
 """Words and numbers, as every output shows them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
 from redkey_spec.results import DEFINING_TOPICS, Result, Run, Verdict, few
+
+_MOST_COVERAGES = 3  # in the closing line
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -39,7 +41,7 @@ def label(result: Result) -> str:
 
 def remarks(result: Result) -> list[str]:
     """All that is said after the evidence."""
-    said = list(result.notes)
+    said = [*result.notes, *filter(None, [result.coverage])]
     if result.variant:
         meaning = variant_meaning(result)
         said.append(f"Variant {result.variant}" + (f": {meaning}" if meaning else "."))
@@ -111,12 +113,24 @@ def uncompared(results: Iterable[Result], option: str = "--against TARGET") -> s
     )
 
 
+def coverage(results: Sequence[Result]) -> list[str]:
+    """A sentence on each subject of which only a part was tried, as far as a line can hold them."""
+    alone = len({result.subject for result in results}) == 1
+    said = dict.fromkeys(
+        printable(r.coverage if alone else f"{r.subject}: {r.coverage}")
+        for r in results
+        if r.coverage
+    )
+    more = len(said) - _MOST_COVERAGES
+    return [*list(said)[:_MOST_COVERAGES], *([f"-v gives {more:,} more."] if more > 0 else [])]
+
+
 def caveats(run: Run) -> list[str]:
     """What the verdict does not cover."""
     untried = nothing_to_try(run.untried) if run.untried else ""
     failing = {result.subject for result in run.results if result.alarming}  # which says enough
     others = [result for result in run.results if result.subject not in failing]
-    return list(filter(None, (untried, doubts(others), uncompared(others))))
+    return list(filter(None, (untried, doubts(others), *coverage(others), uncompared(others))))
 
 
 def closing_line(run: Run) -> str:

@@ -12,6 +12,8 @@ from redkey_spec.evidence import Evidence
 _FORM_TOPICS = ("output", "determinism")
 # What makes a model a decoder, an encoder or an encoder-decoder.
 DEFINING_TOPICS = ("causal", "bidirectional", "cross")
+# Giving an original or a port asks for this comparison, so nothing else can stand in for it.
+_COMPARISONS = ("numerics.original", "numerics.values")
 # Begins the message of a failure that is shown to lie in how the subject was plugged in.
 SLIP = "A slip in the adapter"
 # Stands in `unloaded` for each of several targets that an interrupted run left unfinished.
@@ -53,6 +55,7 @@ class Result:
     expected: str = ""  # the reason given, if the user listed this as a known failure
     statement: str = ""  # the claim, with the figures that this subject declares
     source: str = ""
+    coverage: str = ""  # if only a part of the subject could be tried: a sentence that says which
 
     @property
     def topic(self) -> str:
@@ -72,6 +75,11 @@ class Result:
         """It held, and is about more than form."""
         about_form = self.topic in _FORM_TOPICS or self.claim.endswith(".output")
         return self.verdict.held and not about_form
+
+    @property
+    def is_undecided_comparison(self) -> bool:
+        undecided = self.verdict is Verdict.INCONCLUSIVE and not self.expected
+        return undecided and self.claim in _COMPARISONS
 
     @property
     def unexpected_pass(self) -> bool:
@@ -116,6 +124,8 @@ class Run:
             return "the run was interrupted"
         if self.strict and self.counts[Verdict.INCONCLUSIVE]:
             return "a claim is inconclusive, and the run is strict"
+        if any(result.is_undecided_comparison for result in self.results):
+            return "the comparison of numbers is undecided"
         if unearned := self.unearned:
             alone = not self.untried and len({result.subject for result in self.results}) == 1
             whose = "" if alone else f" for {few(unearned)}"

@@ -17,6 +17,7 @@ class Finding:
     variant: str = ""
     # The smallest input that breaks the claim, if it is known to hold on those that are smaller.
     smallest: Any = None
+    coverage: str = ""  # as a result's
 
     def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
         notes = (*self.notes, note) if note else self.notes

@@ -66,6 +66,7 @@ class SubjectRun:
                 found.variant,
                 statement=claim.statement_for(self.subject) if applies else claim.statement,
                 source=claim.source,
+                coverage=found.coverage,
             )
             if all(selected.id in self.results for selected in self.claims):
                 self._cleanup.close()
