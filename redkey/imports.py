@@ -11,6 +11,8 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, Sou
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from redkey.seeding import seeded_file
+
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 # These may lie in a target's folder, but the running program is made of them.
 _RUNNING = {
@@ -25,6 +27,10 @@ class SourceLoader(SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         return self.source_to_code(self.get_data(self.path), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        with seeded_file(self.path):
+            super().exec_module(module)
 
 
 class ImportScope:

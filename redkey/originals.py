@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import wraps
+from os.path import realpath
 from typing import Any
 
-from redkey.targets import Found
+from redkey.targets import Found, source_of
 from redkey_spec.errors import UsageError
 from redkey_spec.results import few
 from redkey_spec.subjects.base import Function
@@ -14,15 +15,42 @@ from redkey_spec.subjects.models import Model
 from redkey_spec.subjects.port import Port
 
 
-def held_against(found: Sequence[Found], originals: Sequence[Found]) -> list[Found]:
-    """`originals` is what the user named. Other subjects, such as a collator, stay as they are."""
+def held_against(
+    found: Sequence[Found], originals: Sequence[Found]
+) -> tuple[list[Found], dict[str, str]]:
+    """The subjects, each model with the original; and why any target is refused.
+
+    The original is not held against itself. It may stand among its target's other models.
+    """
     original = _the_model(originals)
-    return [
+    compared = [one for one in found if isinstance(one.subject, Model) and not _is(one, original)]
+    idle = {one.target for one in found if _is(one, original)} - {one.target for one in compared}
+    refused = {
+        target or "The subject": f"{target or 'The subject'} is the original itself, so there is "
+        "nothing to compare. Name another model as the original, or none."
+        for target in idle
+    }
+    held = [
         replace(one, subject=replace(one.subject, against=_callable_from(one, original)))
-        if isinstance(one.subject, Model)
+        if isinstance(one.subject, Model) and one in compared
         else one
         for one in found
+        if one.target not in idle
     ]
+    return held, refused
+
+
+def _is(one: Found, original: Found) -> bool:
+    """Whether it is the same model, however its target was spelt."""
+    if not (one.target and original.target and isinstance(one.subject, Model)):
+        return one.subject is original.subject
+    return _place(one) == _place(original)
+
+
+def _place(one: Found) -> tuple[str, str, str]:
+    source = source_of(one.target or "")
+    scheme = next((each for each in ("hf:", "ref:") if source.startswith(each)), "")
+    return scheme, realpath(source.removeprefix(scheme)), one.variable
 
 
 def lack_of_models(found: Sequence[Found]) -> UsageError | None:
@@ -45,10 +73,10 @@ def _the_model(originals: Sequence[Found]) -> Found:
 
 
 def _callable_from(caller: Found, original: Found) -> Model:
-    """It is called while the subject's imports are in force, and may need its own."""
+    """It is called while the subject's modules and settings are in force, and needs its own."""
     model = original.subject
     assert isinstance(model, Model)
-    if original.scope in (None, caller.scope):
+    if original.settings in (None, caller.settings):
         return model
     functions: dict[str, Any] = {
         name: _within(original.active, getattr(model, name)) for name in model.extras

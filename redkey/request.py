@@ -97,12 +97,13 @@ class Request:
             elif item not in unloaded:
                 announce(item)
                 try:
-                    with seeded_loading(self.options.seed):
+                    with seeded_loading(self.options.seed, item, self.against is not None):
                         found += loader.load(item)
                 except UsageError as error:
                     unloaded[item] = str(error)
         if self.against is not None and found:
-            found = held_against(found, self._originals(loader, announce, unloaded))
+            found, refused = held_against(found, self._originals(loader, announce, unloaded))
+            unloaded |= refused
         own = [*in_force(), *(claim for one in found for claim in one.claims)]
         try:
             expected = expected if ready_made else self.expected(own)
@@ -126,7 +127,7 @@ class Request:
         if target in lost:
             raise UsageError(lost[target])
         announce(target)
-        with seeded_loading(self.options.seed):
+        with seeded_loading(self.options.seed, target, compared=True):
             return loader.original(target)
 
     def expected(self, own: Iterable[OwnClaim]) -> expectations.Expectations:

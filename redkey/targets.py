@@ -1,8 +1,8 @@
 """From what the user names on the command line to subjects."""
 
 import atexit
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from redkey.imports import ImportScope
 from redkey.naming import Identity
 from redkey.own.claims import OwnClaim, collected
 from redkey.python_targets import Imported, import_place, refusing_failure
+from redkey.settings import Settings
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.subjects.base import Subject
 
@@ -42,6 +43,7 @@ class Found:
     variable: str = ""
     scope: ImportScope | None = None
     claims: tuple[OwnClaim, ...] = ()  # those that its target defines
+    settings: Settings | None = None
 
     @property
     def identity(self) -> Identity:
@@ -50,9 +52,12 @@ class Found:
         kind = type(self.subject).__name__
         return Identity(self.subject.name, kind, self.target, self.variable, address)
 
-    def active(self) -> AbstractContextManager[None]:
-        """The subject must be called within this, as it may import its neighbours only then."""
-        return self.scope.active() if self.scope else nullcontext()
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """The subject must be called within this, which has its target's modules and settings."""
+        settings = self.settings.active() if self.settings else nullcontext()
+        with settings, self.scope.active() if self.scope else nullcontext():
+            yield
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class Loader:
 
     how: Loading
     _imported: dict[str, Imported] = field(default_factory=dict)
+    _settings: dict[str, Settings] = field(default_factory=dict)  # of each import
     _originals: dict[str, list[Found]] = field(default_factory=dict)
 
     def reference(self, builder: int | None = None) -> list[Found]:
@@ -73,8 +79,10 @@ class Loader:
     def load(self, target: str) -> list[Found]:
         if not target.strip():
             raise UsageError(EMPTY)
-        with refusing_failure(target):
-            return self._load(target)
+        if (source := source_of(target)) not in self._imported:
+            self._settings[source] = Settings()
+        with refusing_failure(target), self._settings[source].active():
+            return [replace(one, settings=self._settings[source]) for one in self._load(target)]
 
     def original(self, target: str) -> list[Found]:
         """What is declared is the subject's: its precision, say, is not the original's."""

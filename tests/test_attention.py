@@ -114,6 +114,14 @@ def test_a_limited_range_shows_in_float16(step):
     assert found.variant == "limited_range"
 
 
+@pytest.mark.parametrize("mask", [1e5, 1e9, 1e30, np.inf])
+def test_scores_are_swept_to_the_limit_of_the_format(mask):
+    kernel = changed(hidden=lambda _, x, readable: np.where(readable, x, -mask))
+    subject = kernel().subject(max_length=4, head_widths=[64])
+    found = results(subject, claims="attention.extremes", profile="quick")["attention.extremes"]
+    assert found.verdict == ("pass" if mask == np.inf else "variant")
+
+
 def test_a_window_that_was_not_reached_does_not_pass():
     subject = Kernel().subject(window=6000, max_length=None, equal_lengths=True, head_widths=[4])
     assert verdicts(subject, claims="attention.window", profile="quick")["window"] == "inconclusive"

@@ -3,7 +3,7 @@
 import pytest
 
 import redkey
-from redkey_properties.engine.frameworks import reset_defaults
+from redkey.settings import Settings
 from redkey_reports.targets import by_target, cause
 
 QUICK = ("--profile", "quick", "--claim", "causal.no_future", "--json", "run.json")
@@ -129,10 +129,9 @@ def test_one_targets_default_dtype_does_not_reach_the_next(shell, project):
 @pytest.mark.parametrize("device", ["meta", "cuda"])
 def test_a_default_device_is_put_back_even_if_the_machine_lacks_it(device):
     torch = pytest.importorskip("torch")
-    torch.set_default_device(device)
-    assert reset_defaults()
+    with Settings().active():
+        torch.set_default_device(device)
     assert torch.ones(1).device.type == "cpu"
-    assert not reset_defaults()
 
 
 @pytest.mark.peer

@@ -178,7 +178,7 @@ def test_one_stray_draw_is_put_down_to_rounding_and_said_but_one_in_500_is_not()
 
         return results(redkey.Sampler(function, top_k=1), claims=["sampling.allowed"])["allowed"]
 
-    once = straying(lambda draws: draws == 100)
+    once = straying(lambda draws: draws == 1000)
     assert (once.verdict, "1 of them strayed" in once.message) == ("pass", True)
     assert straying(lambda draws: draws % 500 == 0).verdict == "fail"
 

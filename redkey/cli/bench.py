@@ -152,5 +152,7 @@ def _held(target: str, original: str) -> list["Subject"]:
     loader = Loader(Loading())
     if lack := lack_of_models(found := loader.load(target)):
         raise lack
-    subjects = keep_active(held_against(found, loader.original(original)))
-    return [subject for subject in subjects if isinstance(subject, Model)]
+    held, refused = held_against(found, loader.original(original))
+    if refused:
+        raise UsageError(refused[target])
+    return [subject for subject in keep_active(held) if isinstance(subject, Model)]

@@ -18,7 +18,7 @@ import numpy as np
 from redkey.isolation.parts import Part
 from redkey.request import Request
 from redkey.targets import Loader
-from redkey_properties.engine.frameworks import one_thread, reset_defaults
+from redkey_properties.engine.frameworks import one_thread
 from redkey_properties.probes.models.harness.budget import SMALL, size_of
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError
@@ -112,8 +112,6 @@ def serve(request: Request, among_others: bool, folder: str) -> None:
         else:
             channel.send(Importing(""))  # so that a finaliser that hangs meets a deadline
             loader.forget()
-            if reset_defaults():  # an original that set them must set them again
-                loader = Loader(request.loading)
             channel.send(Done())
 
 

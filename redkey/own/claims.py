@@ -102,7 +102,7 @@ def claim(
         own = OwnClaim(id, sentence, rule, source, beneath, kinds=kinds, origin=_origin())
         _require_free_id(own, in_force())
         _DEFINED[-1][id] = own
-        probe(own, *kinds)(decide)
+        probe(own, *kinds, as_given=True)(decide)
         return own
 
     warning = Caution(f"The claim {id} decorates nothing, so it is not tried. Is its @ missing?")

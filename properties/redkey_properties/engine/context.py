@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from redkey_properties.engine import frameworks
+from redkey_properties.engine import compiling, frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored
 from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
@@ -96,7 +96,7 @@ class ProbeContext(Generic[S_co]):
         keywords = {key: frameworks.hand_over(item, *place) for key, item in offered.items()}
         mode = nullcontext() if self.subject.LEARNS else frameworks.no_gradients()
         try:
-            with self.watch(), mode:
+            with self.watch(), mode, compiling.every_shape():
                 return target(*arguments, **keywords)
         except KeyboardInterrupt:
             raise

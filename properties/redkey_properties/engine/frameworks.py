@@ -55,23 +55,6 @@ def no_gradients() -> AbstractContextManager[Any]:
     return sys.modules["torch"].no_grad() if "torch" in sys.modules else nullcontext()
 
 
-def reset_defaults() -> bool:
-    """Undo what a script often sets for all of torch, and would thus set for the next target.
-
-    Returns whether the default dtype or device had been changed.
-    """
-    torch = sys.modules.get("torch")
-    if not torch:
-        return False
-    # A default device is a torch function mode. Asking for the device raises if it is absent.
-    has_device = torch.overrides.has_torch_function([torch.empty(0, device="cpu")])
-    changed = has_device or torch.get_default_dtype() != torch.float32
-    torch.set_default_dtype(torch.float32)
-    torch.set_default_device(None)
-    torch.set_grad_enabled(True)
-    return bool(changed)
-
-
 @contextmanager
 def one_thread() -> Iterator[None]:
     """More threads only slow small products down, and could round them differently."""
@@ -87,18 +70,34 @@ def one_thread() -> Iterator[None]:
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed the global generators of random, NumPy and torch, and put them back afterwards."""
-    torch = sys.modules.get("torch")
-    generators = [torch.default_generator, *torch.cuda.default_generators] if torch else []
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    torch_states = [generator.get_state() for generator in generators]
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    for generator in generators:
-        generator.manual_seed(seed)
     try:
-        yield
+        with seeded_torch(seed):
+            yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        for generator, state in zip(generators, torch_states, strict=True):
-            generator.set_state(state)
+
+
+@contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """On every device. None is started for this: that takes seconds, and memory."""
+    torch: Any = sys.modules.get("torch")
+    if not hasattr(torch, "default_generator"):
+        yield
+        return
+    with ExitStack() as restore:
+        for device in (each for each in (torch.cuda, torch.xpu) if each.is_available()):
+            if device.is_initialized():
+                restore.callback(device.set_rng_state_all, device.get_rng_state_all())
+            else:  # it has no state yet, and takes the last seed that it was given when it starts
+                restore.callback(device.manual_seed_all, torch.initial_seed())
+            device.manual_seed_all(seed)
+        if torch.backends.mps.is_available():
+            restore.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
+            torch.mps.manual_seed(seed)
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -22,6 +22,7 @@ SkipReason = Callable[[Any], str]
 class Probe(NamedTuple):
     run: Callable[[ProbeContext[Any]], Finding]
     skip_reason: SkipReason
+    as_given: bool = False  # whether it is about these very weights, with any that are all zero
 
 
 # Weak, so that a target's own claim is freed with the target, and its model with it.
@@ -30,12 +31,13 @@ _DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Probe]]] = {}
 
 
 def probe(
-    claim: Claim, *kinds: type[Subject], needs: SkipReason = lambda _: ""
+    claim: Claim, *kinds: type[Subject], needs: SkipReason = lambda _: "", as_given: bool = False
 ) -> Callable[[P], P]:
     """Make the decorated function the probe of `claim` for these kinds of subject."""
 
     def register(function: P) -> P:
-        _PROBES.setdefault(claim, {}).update(dict.fromkeys(kinds, Probe(function, needs)))
+        found = Probe(function, needs, as_given)
+        _PROBES.setdefault(claim, {}).update(dict.fromkeys(kinds, found))
         return function
 
     return register

@@ -3,17 +3,18 @@
 import traceback
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties.engine import compiling, frameworks
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.zeros import Zeros
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError
@@ -45,7 +46,7 @@ class SubjectRun:
         self._probes = probes_for(subject)
         self._findings: dict[Claim, Finding] = {}
         self._measurements: dict[object, Any] = {}
-        self._cleanup = ExitStack()
+        self._cleanup, self._started = ExitStack(), False
         # The selected claims that apply to this kind of subject.
         self.claims = [claim for claim in registry.select(options.claims) if claim in self._probes]
 
@@ -54,6 +55,10 @@ class SubjectRun:
 
     def result(self, claim: Claim) -> Result:
         if claim.id not in self.results:
+            if not self._started:
+                self._started = True
+                compiling.forget()
+                self._cleanup.callback(compiling.forget)
             found = self._findings[claim] = self._decide(claim)
             applies = claim in self._probes
             self.results[claim.id] = Result(
@@ -124,7 +129,19 @@ class SubjectRun:
             cleanup=self._cleanup,
         )
 
+    @cached_property
+    def _zeros(self) -> Zeros:
+        return Zeros.of(self.subject)
+
     def _try(self, context: ProbeContext[Any]) -> Finding:
+        """Weights are filled for one claim at a time, since the user's code runs in between."""
+        if self._probes[context.claim].as_given or not self._zeros:
+            return self._run_probe(context)
+        with self._zeros.filled():
+            finding = self._run_probe(context)
+        return finding.plus(note=f"While claims were tried, {self._zeros} had random values.")
+
+    def _run_probe(self, context: ProbeContext[Any]) -> Finding:
         try:
             # Probes judge NaN and overflow themselves, and the subject may change folder.
             with frameworks.seeded(context.seed), np.errstate(all="ignore"), chdir(Path.cwd()):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
 from redkey_spec.subjects.base import Implied
@@ -29,6 +30,8 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         "parameters": model.weights,
         "config": config,
     }
+    if config.labels and not isinstance(model, TextToText):
+        declared["task_head"] = partial(_task_head, model)
     if isinstance(model, Bert):
         if config.segments < 2:  # RoBERTa has one segment, so it can't be told of a second
             declared["forward"] = lambda ids, keep=None, positions=None: model.forward(
@@ -55,6 +58,18 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
             source, ids, state, source_keep, keep
         )
     return EncoderDecoder(**declared | facts)
+
+
+def _task_head(model: Bert | Gpt, ids: Ids, keep: Mask | None = None) -> Array:
+    hidden = model.hidden(ids, keep)  # [B,T,D]
+    if model.config.task != "classify":
+        return model.linear("task", hidden)
+    if isinstance(model, Gpt):
+        scores = model.classify(hidden, keep)
+    else:  # from each row's first real token
+        first = 0 if keep is None else keep.argmax(axis=1)
+        scores = model.classify(hidden[np.arange(len(ids)), first][:, None])
+    return scores[:, None].repeat(ids.shape[1], axis=1)
 
 
 def against_plain_ops(model: Any, subject_of: Callable[[Any], Model]) -> Model:

@@ -9,9 +9,10 @@ from typing import Any
 
 from redkey.adapters.hf.collator import collator_subject
 from redkey.adapters.hf.kind import HEADS, classes_of, usual_head
+from redkey.adapters.hf.peft import Adapter, adapter_at
 from redkey.adapters.hf.subject import from_transformers, known_config
 from redkey.adapters.hf.tiny import from_config, gist, outline, tiny_subject
-from redkey.adapters.hf.weights import no_conversion, require_safetensors
+from redkey.adapters.hf.weights import fetch, no_conversion, require_safetensors
 from redkey.adapters.hub import local_folder
 from redkey_spec.configs.config_json import MOST_LABELS
 from redkey_spec.errors import Caution, UsageError, import_optional
@@ -30,17 +31,23 @@ def load(
     import_optional("torch", "hf")
     transformers = import_optional("transformers", "hf")
     with explained(checkpoint):
-        settings = transformers.PreTrainedConfig.get_config_dict(place)[0]
-        _refuse_unknown(checkpoint, settings, trust_code)
+        adapter = adapter_at(place)
+    base = adapter.base if adapter else place
+    with explained(f"{base}, the base of {checkpoint}" if adapter else checkpoint):
+        settings = transformers.PreTrainedConfig.get_config_dict(base)[0]
+        _refuse_unknown(base if adapter else checkpoint, settings, trust_code)
         refuse_huge(settings)
-        config = transformers.AutoConfig.from_pretrained(place, trust_remote_code=trust_code)
+        config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=trust_code)
         if tiny:
             return [_tiny(name, config, trust_code, declared)]
-        model = pretrained(place, config, trust_code)
-    tokenizer = _tokenizer(place, trust_code)
-    # Counted by the file's own words: transformers rewrites some, such as Flan-T5's tying.
-    counted = known_config(settings, model)
-    subject = from_transformers(model, tokenizer, name=name, config=counted, **declared)
+        model = pretrained(base, config, trust_code, adapter)
+    if adapter:
+        with explained(checkpoint):
+            model = adapter.added_to(model)
+    else:  # counted by the file's own words: transformers rewrites some, such as Flan-T5's tying
+        declared = {"config": known_config(settings, model), **declared}
+    tokenizer = _tokenizer(place, trust_code, base)
+    subject = from_transformers(model, tokenizer, name=name, **declared)
     if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
         return [subject, collator_subject(tokenizer, name=f"{name} collator")]
     return [subject]
@@ -99,8 +106,12 @@ def _tiny(name: str, config: Any, trust_code: bool, declared: dict[str, Any]) ->
         ) from None
 
 
-def pretrained(place: str, config: Any, trust_code: bool) -> Any:
+def pretrained(place: str, config: Any, trust_code: bool, adapter: Adapter | None = None) -> Any:
     builder, options = builder_of(config, trust_code)
+    if adapter and adapter.auto:
+        adapter.configure(config)
+        builder = getattr(import_optional("transformers", "hf"), adapter.auto)
+        options = {"trust_remote_code": trust_code}
     size = outline(from_config(builder, **options), config).num_parameters()
     quantised = hasattr(config, "quantization_config")
     if 2 * size > _memory() and not quantised:
@@ -114,9 +125,10 @@ def pretrained(place: str, config: Any, trust_code: bool) -> Any:
         dtype="auto" if quantised or 8 * size > _memory() else "float32",
         use_safetensors=True,  # a pickle can run code
         output_loading_info=True,
+        **({"config": config} if adapter else {}),
         **options,
     )
-    if missing := sorted(loading["missing_keys"]):
+    if missing := sorted(k for k in loading["missing_keys"] if not (adapter and adapter.holds(k))):
         advice = f"{place} lacks {len(missing)} weights, such as {missing[0]}. They are random."
         warnings.warn(Caution(advice), stacklevel=2)
     for weight in model.parameters():  # many files are misaligned, and their products are slower
@@ -132,7 +144,9 @@ def _memory() -> float:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
-def _tokenizer(place: str, trust_code: bool) -> Any:
+def _tokenizer(place: str, trust_code: bool, base: str) -> Any:
+    """An adapter has one of its own, or else its base's."""
+    place = place if place == base or fetch(place, "tokenizer_config.json") else base
     auto = import_optional("transformers", "hf").AutoTokenizer
     try:
         tokenizer = auto.from_pretrained(place, trust_remote_code=trust_code)

@@ -7,9 +7,12 @@ from typing import Any
 
 from redkey.adapters.hf.auxiliary import has_auxiliary_loss
 from redkey.adapters.hf.calls import Calls, OneStack, TwoStacks
+from redkey.adapters.hf.heads import TaskHead
 from redkey.adapters.hf.kind import has_language_head, has_loss_of, kind_of
+from redkey.adapters.hf.peft import base_parameters, virtual_tokens
 from redkey.adapters.hf.reach import reach_of
 from redkey.adapters.vocabulary import valid_ids
+from redkey_properties.engine.frameworks import unwrap
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.errors import UsageError, import_optional
@@ -32,9 +35,10 @@ _POSITION_TABLE = re.compile(r"(^|\.)(wpe|embed_positions|positions?_embed\w*|po
 def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Model:
     """A transformers model as an `Encoder`, a `Decoder` or an `EncoderDecoder`.
 
-    Its outputs are logits, or hidden states if it has no language head. The tokenizer tells the
-    special ids. `keywords` add to what is declared, or replace it; `kind` is "encoder" or
-    "decoder". A model in a wrapper, such as torch.compile's, is called through that wrapper.
+    Its outputs are logits, or hidden states if it has no language head. A task's head is held
+    against an original's. The tokenizer tells the special ids. `keywords` add to what is declared,
+    or replace it; `kind` is "encoder" or "decoder". A model in a wrapper, such as torch.compile's,
+    is called through that wrapper.
     """
     outermost, model = model, _held_by(model)
     wrapper = None if outermost is model else outermost
@@ -45,7 +49,10 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     tokens = _tokens(model, tokenizer, config.vocab_size)
     tokens |= {key: keywords[key] for key in tokens.keys() & keywords.keys()}  # `generate` too
     # A wrapper can't be asked to run the body alone, so there a task's head runs too.
-    below_head = wrapper is not None and not has_head and model.base_model is not model
+    has_task = not has_head and model.base_model is not model
+    if has_task and type(wrapper).__module__.startswith("peft."):  # its layers are in the body
+        wrapper = None
+    below_head = wrapper is not None and has_task
     if (
         below_head
         and kind is not Encoder
@@ -74,8 +81,11 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         tokens["pad_id"] = None
     can_step = not below_head and calls.cache_name and calls.returns(calls.cache_name)
     has_loss = has_head and calls.takes("labels") and has_loss_of(model, kind)
+    head = TaskHead(model, calls.first_position, calls.tokens, outermost)
+    task_head = head.of_two_stacks if kind is EncoderDecoder else head.of_one_stack
     methods = {
         "forward": calls.forward,
+        "task_head": task_head if has_task else None,
         "encode": calls.encode if isinstance(calls, TwoStacks) else None,
         "step": calls.step if can_step else None,
         "generate": calls.generate if has_head and model.can_generate() else None,
@@ -89,13 +99,34 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         "vocab_size": config.vocab_size,
         "max_length": _max_length(config, calls),
         "padding": Implied("right" if counts_slots else "both"),
-        "parameters": dict(model.named_parameters()),
+        "parameters": base_parameters(model),
         "config": known_config(model.config.to_dict(), model),
         **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
         **reach_of(model, kind),
         **{name: calls.offer(method, extras) for name in kind.CALLS if (method := methods[name])},
     }
+    if prompt := virtual_tokens(unwrapped(outermost)):
+        facts = _behind_a_prompt(facts, calls, prompt, kind)
     return kind(**facts | keywords)
+
+
+def _behind_a_prompt(
+    facts: dict[str, Any], calls: Any, prompt: int, kind: type[Model]
+) -> dict[str, Any]:
+    """PEFT's virtual tokens have slots in the cache, positions and losses of their own."""
+
+    def forward(ids: Any, keep: Any = None) -> Any:
+        return unwrap(calls.forward(ids, keep))[:, -ids.shape[1] :]
+
+    if not has_language_head(calls.model):
+        raise UsageError(
+            "A model with PEFT's prompt or prefix tuning is checked only with a language head."
+        )
+    functions = dict.fromkeys(kind.CALLS) | {"forward": facts["forward"]}
+    if kind is not EncoderDecoder:
+        functions["forward"] = forward
+    limits = {"max_length": facts["max_length"] - prompt, "padding": Implied("right")}
+    return facts | functions | limits | {"chunk": None}
 
 
 def known_config(settings: Mapping[str, Any], model: Any) -> Config | None:

@@ -11,18 +11,15 @@ from redkey_impl.checkpoints.files import INDEX, WEIGHTS
 from redkey_spec.errors import UsageError, import_optional
 
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
-_ADAPTER = "adapter_model.safetensors"
+ADAPTER = "adapter_model.safetensors"
 
 
 def require_safetensors(place: str, config: Any) -> None:
     """Where it finds none on the hub, transformers asks for a pull request that adds them."""
     named = getattr(config, "transformers_weights", None)
-    has_peft = import_optional("transformers", "hf").utils.is_peft_available()
-    if has_peft and (adapter := _fetch(place, "adapter_config.json")):
-        _require_one_of(place, [_ADAPTER])
-        if not Path(place).is_dir():  # transformers then takes the other weights from the base
-            place = json.loads(adapter.read_bytes())["base_model_name_or_path"]
-    _require_one_of(place, [named] if named else [WEIGHTS, INDEX])
+    if fetch(place, "adapter_config.json"):
+        require_one_of(place, [ADAPTER])
+    require_one_of(place, [named] if named else [WEIGHTS, INDEX])
 
 
 @contextmanager
@@ -39,9 +36,9 @@ def no_conversion() -> Iterator[None]:
             os.environ[_NO_CONVERSION] = before
 
 
-def _require_one_of(place: str, names: list[str]) -> None:
+def require_one_of(place: str, names: list[str]) -> None:
     _refuse_pickles(place, [name.removesuffix(".index.json") for name in names])
-    found = next(filter(None, (_fetch(place, name) for name in names)), None)
+    found = next(filter(None, (fetch(place, name) for name in names)), None)
     if found is None:
         raise _refusal(f"No {names[0]} of {place} is at hand.")
     if found.suffix == ".json":
@@ -62,7 +59,7 @@ def _refusal(problem: str) -> UsageError:
     )
 
 
-def _fetch(place: str, name: str) -> Path | None:
+def fetch(place: str, name: str) -> Path | None:
     cached_file = import_optional("transformers", "hf").utils.cached_file
     found = cached_file(place, name, _raise_exceptions_for_missing_entries=False)
     return Path(found) if found else None

@@ -51,7 +51,7 @@ class Graph:
                 f"onnxruntime can't load {path} ({cause:.400}). Export or download it again, "
                 "with any file of external data beside it."
             ) from None
-        self.path = path
+        self.path, self._file = path, path.resolve()
         self.inputs = dict(map(_slot, self._session.get_inputs()))
         self.outputs = dict(map(_slot, self._session.get_outputs()))
 
@@ -65,6 +65,7 @@ class Graph:
         )
         tables = Tables(nodes, weights)
         self.rows_read_by = tables.rows_by_index()
+        self._table_read_by = tables.names_by_index()
         self.positions = tables.positions()
         self.fused = [_fused(node) for node in nodes if node.op_type == "GroupQueryAttention"]
 
@@ -73,6 +74,17 @@ class Graph:
         """The widest window of the fused attentions, if each has one."""
         windows = [attention.window for attention in self.fused]
         return max(windows) if windows and min(windows) > 0 else None
+
+    def table(self, index: str) -> NDArray[Any] | None:
+        """The matrix in which an input is looked up, read anew since it may be large."""
+        onnx, name = import_optional("onnx", "onnx"), self._table_read_by.get(index)
+        graphs = _with_branches(onnx.load(self._file, load_external_data=False).graph)
+        for weight in (w for part in graphs for w in part.initializer if w.name == name):
+            stored = onnx.numpy_helper.to_array(weight, str(self._file.parent))
+            # Unsigned bytes lie around a zero point, which is also their median.
+            zero = np.median(stored) if stored.dtype == np.uint8 else 0
+            return np.asarray(stored.astype(np.float32) - np.float32(zero))
+        return None
 
     def run(self, outputs: list[str], offers: Mapping[str, ArrayLike]) -> list[NDArray[Any]]:
         """Feed each input its offer, in the type that it takes."""

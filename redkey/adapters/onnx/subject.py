@@ -1,5 +1,6 @@
 """An ONNX file as a subject. Its facts come from the graph, the files beside it and the user."""
 
+from functools import partial
 from inspect import Parameter, Signature
 from os import PathLike
 from pathlib import Path
@@ -33,6 +34,7 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
     facts |= _ids(model, settings, declared["vocab_size"])
     formats = model.graph.formats
     facts["precision"] = (formats | model.encoder.formats if model.encoder else formats).precision
+    facts["token_table"] = partial(model.graph.table, model.roles["ids"])
     facts |= reach_of(model.graph, settings, kind)
     if model.graph.fused and model.presents:
         facts["batched_chunks"] = False

@@ -37,6 +37,9 @@ class Tables:
         sizes = ((index, self._weights[table].dims[0]) for table, index in self._lookups)
         return dict(sorted(sizes, reverse=True))
 
+    def names_by_index(self) -> dict[str, str]:
+        return {index: table for table, index in self._lookups}
+
     def positions(self) -> Positions | None:
         if rows := self.rows_by_index().get("position_ids"):
             return Positions(rows, 0)

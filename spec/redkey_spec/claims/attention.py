@@ -117,9 +117,9 @@ def scale(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
     source="FlashAttention, section 3.1",
     rests_on=_FEATURES,
     variants={
-        "limited_range": "It holds for scores of 1,000 but not of 20,000, as with the mask of "
-        "-10,000 in the released BERT and GPT, or a product that overflows float16 before it is "
-        "scaled."
+        "limited_range": "It holds for scores of 1,000, but not for all that its format can hold, "
+        "as with the mask of -10,000 in the released BERT and GPT, or a product that overflows "
+        "float16 before it is scaled."
     },
 )
 def extremes(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:

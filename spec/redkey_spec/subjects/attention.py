@@ -6,11 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_spec.subjects.base import Call, Function, Subject
+from redkey_spec.subjects.base import Call, Function, Implied, Subject
 from redkey_spec.subjects.keywords import require_flag
 
 _OFFERED = "keep", "bias", "scale"
 _PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"
+_FLOAT32 = Implied("float32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Attention(Subject):
     align: str = "end"  # the queries are the last T of the S positions, or the first
     head_widths: Collection[int] = (4, 7, 16, 24, 64, 80, 128)
     equal_lengths: bool = False
-    precision: str = "float32"
+    precision: str = _FLOAT32
     gradients: bool = False  # whether to differentiate `attend`
     backward: Function | None = None  # or the gradients of query, key and value, from the output's
 

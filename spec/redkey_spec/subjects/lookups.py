@@ -5,7 +5,7 @@ Names and sizes can't tell a table of tokens from one of positions. What is look
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from redkey_spec.subjects.modules import in_eval_mode
@@ -59,9 +59,15 @@ def leaving_no_trace(modules: Sequence[Any]) -> Iterator[None]:
         stack.enter_context(in_eval_mode(modules))
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(uncompiled())
         yield
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """What `torch.compile` wraps runs as it was written, and so can be watched."""
+    compiler = sys.modules["torch"].compiler
+    can = "torch._dynamo" in sys.modules and hasattr(compiler, "set_stance")
+    return compiler.set_stance("force_eager") if can else nullcontext()
 
 
 def _tables(modules: Sequence[Any]) -> Iterator[tuple[int, Table]]:

@@ -38,6 +38,9 @@ class Model(TokenSubject):
     shifts: bool = False  # whether that scores the logits at t against the label at t + 1
     ignore_label: int = UNSCORED
     against: "Model | None" = None  # its original, whose numbers it should give
+    # As `forward`, through the head of a task such as tagging. A row's answer is at each token.
+    task_head: Function | None = None
+    token_table: Function | None = None  # reads it, [V,D], where it is not among the weights
     inferred: tuple[Reading, ...] = ()  # not for users to give; a field, so that a copy keeps it
 
     def __post_init__(self) -> None:
@@ -91,6 +94,7 @@ class Encoder(Model):
 
     CALLS: ClassVar = {
         "forward": Call(("ids",), _ROW),
+        "task_head": Call(("ids",), _ROW),
         "loss": Call(("ids", "labels"), ("keep",)),
         "auxiliary_loss": Call(("ids",), ("keep",)),
     }
@@ -118,6 +122,7 @@ class Decoder(Writer):
 
     CALLS: ClassVar = {
         "forward": Call(("ids",), (*_ROW, "prefix")),
+        "task_head": Call(("ids",), (*_ROW, "prefix")),
         "step": Call(("ids", "state"), (*_ROW, "prefix")),
         "generate": Call(("ids", "count"), (*_ROW, "prefix")),
         "loss": Call(("ids", "labels"), ("keep",)),
@@ -136,6 +141,7 @@ class EncoderDecoder(Writer):
     # Where only the source is passed, `keep` is another name for `source_keep`.
     CALLS: ClassVar = {
         "forward": Call(("source", "target"), ("source_keep", "keep", "positions")),
+        "task_head": Call(("source", "target"), ("source_keep", "keep", "positions")),
         "encode": Call(("source",), ("source_keep", "keep")),
         "step": Call(("source", "ids", "state"), ("source_keep", "keep", "positions")),
         "generate": Call(("source", "count"), ("source_keep", "keep")),

@@ -19,12 +19,29 @@ def torch_modules(function: Any) -> list[Any]:
     if "torch" not in sys.modules:
         return []
     module = sys.modules["torch"].nn.Module
+    bare = (unwrapped(item) for item in _near(function) if isinstance(item, module))
+    return list({id(item): item for item in bare}.values())
+
+
+def compiles_statically(function: Any) -> bool:
+    """Whether it is seen to use `torch.compile(dynamic=False)`."""
+    if "torch._dynamo" not in sys.modules:
+        return False
+    parts = [part for module in torch_modules(function) for part in module.modules()]
+    near = [item for item in (*_near(function), *parts) if callable(item)]
+    near += [getattr(part, "_compiled_call_impl", None) for part in parts]
+    compiled = (getattr(item, "forward", item) for item in near)
+    contexts = (item for wrapper in compiled for item in _referred_to(wrapper))
+    context = sys.modules["torch._dynamo.eval_frame"].OptimizeContext
+    return any(getattr(c, "_dynamic", None) is False for c in contexts if isinstance(c, context))
+
+
+def _near(function: Any) -> list[Any]:
+    module = sys.modules["torch"].nn.Module
     near = [item for layer in layers(function) for item in _referred_to(layer)]
     near += [unwrapped(item) for item in near if callable(item)]
     holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
-    near += [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
-    bare = (unwrapped(item) for item in near if isinstance(item, module))
-    return list({id(item): item for item in bare}.values())
+    return near + [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
 
 
 @contextmanager
@@ -62,5 +79,6 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 
 def device_of(function: Any) -> Any:
+    """Where its inputs belong. Offloaded weights are nowhere, and their hooks move the inputs."""
     weights = (weight for module in torch_modules(function) for weight in module.parameters())
-    return next((weight.device for weight in weights), None)
+    return next((weight.device for weight in weights if not weight.is_meta), None)

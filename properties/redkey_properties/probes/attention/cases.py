@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 from hypothesis import strategies as st
 
+from redkey_properties.engine.compiling import compiles_each_shape
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.probes.attention.noise import ROUNDINGS
+from redkey_properties.probes.attention.noise import ROUNDINGS, TIED_BEYOND
 from redkey_spec.attention_equation import AttentionInputs, visible
 from redkey_spec.inputs import Floats, Mask
 from redkey_spec.subjects.attention import Attention
@@ -57,10 +58,10 @@ class AttentionCase:
         if self.scale:
             parts.append(f"scale={self.scale / math.sqrt(self.width):.4g}")
         scores = {
-            "above": f"scores near {self.size:,.0f}",
-            "below": f"scores near -{self.size:,.0f}",
-            "leap up": f"scores that leap from -{self.size:,.0f} to {self.size:,.0f}",
-            "leap down": f"scores that leap from {self.size:,.0f} to -{self.size:,.0f}",
+            "above": f"scores near {self.size:,.6g}",
+            "below": f"scores near -{self.size:,.6g}",
+            "leap up": f"scores that leap from -{self.size:,.6g} to {self.size:,.6g}",
+            "leap down": f"scores that leap from {self.size:,.6g} to -{self.size:,.6g}",
             "tied": f"scores of {self.size:,g}",
             "sink": "one score far above all others",
         }
@@ -104,9 +105,10 @@ def planned(context: ProbeContext[Attention], large: bool) -> list[AttentionCase
     subject, most = context.subject, min(longest(context.subject), _LONGEST_CACHE)
     *tiles, beyond = _TILES[: context.effort(5, 7, 8)]
     lengths = [(1, 1), (1, 2), (2, 2), (3, 3), (4, 4), (5, 2), (2, 5), (9, 9), (1, most), (7, most)]
+    few_shapes = compiles_each_shape(subject)
     for tile in tiles:
         lengths += [(tile + 1, tile + 1), (tile, tile), (1, tile + 1), (tile + 1, 2 * tile + 3)]
-        if subject.arrays != "jax":  # which compiles anew for each shape
+        if not few_shapes:
             lengths += [(tile - 1, tile - 1), (1, tile), (3, 3 * tile - 1), (tile + 3, tile - 5)]
     lengths.append((min(most, beyond + 1),) * 2)
     if window := subject.window:
@@ -153,9 +155,11 @@ def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> Attentio
     if case.scores == "sink":
         _add_sink(subject, query, key, value)
     elif case.scores in (*EXTREMES, "tied"):
+        root = unit * math.sqrt(case.size)
+        if case.size > TIED_BEYOND:  # a power of two is scaled exactly, in any order
+            root = 2.0 ** round(math.log2(root))
         query[...] = 0
-        query[..., 0] = unit * math.sqrt(case.size)
-        key[..., 0] = unit * math.sqrt(case.size) * _levels(case, rng)
+        query[..., 0], key[..., 0] = root, root * _levels(case, rng)
     else:
         query *= case.size
         if case.scores != "level":
@@ -186,7 +190,8 @@ def _levels(case: AttentionCase, rng: np.random.Generator) -> Floats:
         return np.ones(case.keys)
     later = np.arange(case.keys) >= case.keys * 3 // 4
     signs = {"above": 1, "below": -1, "leap up": 2 * later - 1, "leap down": 1 - 2 * later}
-    return np.asarray(signs[case.scores] * rng.choice([1, 1.0625], case.keys))
+    sizes = [1, 2 if case.size > TIED_BEYOND else 1.0625]
+    return np.asarray(signs[case.scores] * rng.choice(sizes, case.keys))
 
 
 def _keep(subject: Attention, case: AttentionCase, rng: np.random.Generator) -> Mask:

@@ -10,10 +10,9 @@ import numpy as np
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding
-from redkey_properties.engine.registry import probe
 from redkey_properties.probes.attention.cases import SLOPES, AttentionCase
 from redkey_properties.probes.attention.noise import ROUNDINGS, departure, float32_noise
-from redkey_properties.probes.attention.runner import AttentionRunner
+from redkey_properties.probes.attention.runner import AttentionRunner, attention_probe
 from redkey_properties.probes.attention.search import Search
 from redkey_properties.probes.attention.values import failure, with_features
 from redkey_properties.probes.data.returned import parts, same_shape
@@ -75,7 +74,7 @@ def _asks(subject: Attention) -> str:
     return "" if subject.gradients or subject.backward else advice
 
 
-@probe(attention.gradients, Attention, needs=_asks)
+@attention_probe(attention.gradients, needs=_asks)
 def gradients(context: ProbeContext[Attention]) -> Finding:
     subject = _with_backward(context.subject)
     runner, takes = AttentionRunner(context.for_subject(subject)), subject.extras["backward"]

@@ -26,6 +26,7 @@ _MOST_NOISE = 0.5  # an output that is further off is another output
 _MARGIN = 2  # unless the emulation is itself that far off, within this factor
 # One emulation may round luckily. Each of these factors shifts the format's grid, and keeps ties.
 _GRIDS = 2 ** -(np.arange(8) / 8)
+TIED_BEYOND = 1e5  # larger scores tie exactly or lie far apart, so their last bits change nothing
 _TANH = 4  # roundings of 1 by which a tanh may be off, even near 0, as 2 * sigmoid(2x) - 1 is
 
 
@@ -55,7 +56,8 @@ def distances(same: Same, least: float) -> Floats:
 def float32_noise(subject: Attention, inputs: AttentionInputs) -> float:
     """What the order of operations may change: a score by its last bits, and a long sum by more."""
     query, key = (np.linalg.norm(each, axis=-1).max() for each in (inputs.query, inputs.key))
-    largest_score = max(query * key * inputs.scale_in_force, _TANH * (subject.softcap or 0))
+    largest_product = min(query * key * inputs.scale_in_force, TIED_BEYOND)
+    largest_score = max(largest_product, _TANH * (subject.softcap or 0))
     return float(
         PRECISIONS["float32"].rounding * max(largest_score, math.sqrt(inputs.key.shape[2]))
     )

@@ -6,10 +6,10 @@ import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, inconclusive
-from redkey_properties.engine.registry import declared, probe
+from redkey_properties.engine.registry import declared
 from redkey_properties.probes.attention.cases import AttentionCase, longest
 from redkey_properties.probes.attention.noise import difference
-from redkey_properties.probes.attention.runner import AttentionRunner
+from redkey_properties.probes.attention.runner import AttentionRunner, attention_probe
 from redkey_properties.probes.attention.search import Search
 from redkey_spec.attention_equation import AttentionInputs, visible
 from redkey_spec.claim import CallableClaim
@@ -24,7 +24,7 @@ _SHOWN = 12, 24  # queries and keys
 _OTHERS = 200  # times as large are the other heads' queries, which would win a shared maximum
 
 
-@probe(attention.output, Attention)
+@attention_probe(attention.output)
 def output(context: ProbeContext[Attention]) -> Finding:
     runner = AttentionRunner(context)
 
@@ -34,7 +34,7 @@ def output(context: ProbeContext[Attention]) -> Finding:
     return Search(runner, returns, explains=False).run()
 
 
-@probe(attention.alone, Attention)
+@attention_probe(attention.alone)
 def alone(context: ProbeContext[Attention]) -> Finding:
     runner = AttentionRunner(context)
 
@@ -128,7 +128,7 @@ def _check_grids(
     return finding.plus(*shown[-1:] if subject.causal else shown[:1]), max(sides)
 
 
-@probe(attention.reads, Attention)
+@attention_probe(attention.reads)
 def reads(context: ProbeContext[Attention]) -> Finding:
     return _check_grids(context, attention.reads, context.subject.window or np.inf)[0]
 
@@ -139,7 +139,7 @@ def _has_window(subject: Attention) -> str:
     return declared("window")(subject)
 
 
-@probe(attention.window, Attention, needs=_has_window)
+@attention_probe(attention.window, needs=_has_window)
 def window(context: ProbeContext[Attention]) -> Finding:
     finding, tried = _check_grids(context, attention.window, np.inf)
     if finding.verdict.held and tried <= (context.subject.window or 0):

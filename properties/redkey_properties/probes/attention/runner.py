@@ -1,21 +1,29 @@
 """Calling an attention function, in its framework and its precision."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Stop, failed
-from redkey_properties.probes.attention.cases import AttentionCase, build_inputs
+from redkey_properties.engine.findings import Finding, Stop, failed
+from redkey_properties.engine.products import products_during
+from redkey_properties.engine.registry import SkipReason, probe
+from redkey_properties.probes.attention.cases import AttentionCase, build_inputs, planned
 from redkey_properties.probes.data.returned import brief
 from redkey_spec.attention_equation import AttentionInputs
+from redkey_spec.claim import Claim
 from redkey_spec.claims import attention
 from redkey_spec.errors import import_optional
 from redkey_spec.inputs import Floats
 from redkey_spec.subjects.attention import Attention
+from redkey_spec.subjects.base import Implied
 from redkey_spec.subjects.modules import device_of
+
+Trial = Callable[[ProbeContext[Attention]], Finding]
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,9 @@ class AttentionRunner:
         }
 
     def in_precision(self, array: Floats) -> Any:
-        """NumPy has no bfloat16, so there its values come in float32."""
+        """NumPy has no bfloat16, so there its values come in float32. Autocast takes that too."""
         precision, arrays = self.subject.precision, self.subject.arrays
+        precision = "float32" if isinstance(precision, Implied) else precision
         if precision != "bfloat16" or arrays == "numpy":
             return array.astype(precision if precision.startswith("float") else np.float32)
         device = device_of(self.subject.attend)
@@ -73,3 +82,23 @@ class AttentionRunner:
         if arrays == "torch":
             return tensor.bfloat16()
         return tensor.astype(import_optional("jax.numpy", "jax").bfloat16)
+
+
+def attention_probe(claim: Claim, needs: SkipReason = lambda _: "") -> Callable[[Trial], Trial]:
+    """As `probe`, with the subject in the precision that it really computes in."""
+
+    def register(trial: Trial) -> Trial:
+        probe(claim, Attention, needs=needs)(lambda c: trial(c.for_subject(c.cached(_as_it_runs))))
+        return trial
+
+    return register
+
+
+def _as_it_runs(context: ProbeContext[Attention]) -> Attention:
+    runner, subject = AttentionRunner(context), context.subject
+    if isinstance(subject.precision, Implied):
+        inputs = runner.inputs(planned(context, large=False)[-1])
+        with suppress(Stop):
+            setting = products_during(lambda: runner.attend(inputs)).setting
+            return replace(subject, precision=Implied(setting))
+    return subject

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from redkey_properties.engine.compiling import compiles_each_shape
 from redkey_properties.engine.findings import Finding, Stop, passed
 from redkey_properties.engine.search import falsify
 from redkey_properties.probes.attention.cases import AttentionCase, drawn, planned
@@ -29,7 +30,7 @@ class Search:
 
     def run(self) -> Finding:
         context, subject = self.runner.context, self.runner.subject
-        examples = 0 if subject.arrays == "jax" else context.effort(3, 10, 200)
+        examples = 0 if compiles_each_shape(subject) else context.effort(3, 10, 200)
         found = falsify(
             context, drawn(subject), self._try_shape, examples, 0, planned(context, self.large)
         )

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, failed, variant
-from redkey_properties.engine.registry import declared, named, probe
+from redkey_properties.engine.registry import declared, named
 from redkey_properties.probes.attention.cases import (
     EXTREMES,
     FAR,
@@ -22,7 +23,7 @@ from redkey_properties.probes.attention.noise import (
     departure_of_output,
     float32_noise,
 )
-from redkey_properties.probes.attention.runner import AttentionRunner
+from redkey_properties.probes.attention.runner import AttentionRunner, attention_probe
 from redkey_properties.probes.attention.search import Search, Test, Vary
 from redkey_spec.attention_equation import AttentionInputs
 from redkey_spec.claims import attention
@@ -35,8 +36,13 @@ from redkey_spec.subjects.attention import Attention
 Rule = Callable[[Attention, AttentionInputs, Floats], Same]
 
 _SHOWN = 6  # features of a vector
-_FARTHER = 20_000.0  # a score that outweighs a mask of -10,000
+_NEARER = 16.0, 128.0  # scores whose exponentials just overflow float16, and float32
+# Scores that outweigh the usual finite masks in turn. The last of each format leaves room for a
+# product that is not yet scaled, and for the difference of two.
+_FARTHER_IN_FLOAT16 = 20_000.0, 60_000.0
+_FARTHER = 20_000.0, 2e5, 2e7, 2e10, 2e20, 2e31, 1e36
 _BEYOND = 100  # times the cap, where a tanh that is made of exponentials overflows float32
+_FEW_PAIRS = 300  # of a query and a key
 _MANY = 256  # keys, whose weights may each be tiny and yet add up
 _GROUPINGS = (4, 2), (6, 3), (3, 3), (6, 2), (8, 4)  # query heads, and how many share a key head
 
@@ -81,7 +87,7 @@ def _check(context: ProbeContext[Attention], rule: Rule, vary: Vary, **options: 
     return Search(runner, _agrees(runner, rule), vary, **options).run()
 
 
-@probe(attention.normalised, Attention)
+@attention_probe(attention.normalised)
 def normalised(context: ProbeContext[Attention]) -> Finding:
     runner = AttentionRunner(context)
 
@@ -97,7 +103,7 @@ def normalised(context: ProbeContext[Attention]) -> Finding:
     return Search(runner, sums_to_one, lambda c: [replace(c, scores=SLOPES[c.seed % 3])]).run()
 
 
-@probe(attention.values, Attention)
+@attention_probe(attention.values)
 def values(context: ProbeContext[Attention]) -> Finding:
     def slopes(shape: AttentionCase) -> list[AttentionCase]:
         is_cheap = shape.heads > 1 or shape.queries == 1
@@ -109,7 +115,7 @@ def values(context: ProbeContext[Attention]) -> Finding:
     return finding
 
 
-@probe(attention.softcap, Attention, needs=declared("softcap"))
+@attention_probe(attention.softcap, needs=declared("softcap"))
 def softcap(context: ProbeContext[Attention]) -> Finding:
     cap = context.subject.softcap or 0
 
@@ -124,12 +130,12 @@ def _is_grouped(subject: Attention) -> str:
     return "" if subject.grouped else "Declare grouped=True, if it takes fewer key heads."
 
 
-@probe(attention.groups, Attention, needs=_is_grouped)
+@attention_probe(attention.groups, needs=_is_grouped)
 def groups(context: ProbeContext[Attention]) -> Finding:
     return _check(context, attention.groups, lambda shape: [_grouped(shape)])
 
 
-@probe(attention.padding, Attention, needs=named("attend", "keep"))
+@attention_probe(attention.padding, needs=named("attend", "keep"))
 def padding(context: ProbeContext[Attention]) -> Finding:
     def paddings(shape: AttentionCase) -> list[AttentionCase]:
         shape = with_features(context.subject, shape)
@@ -139,7 +145,7 @@ def padding(context: ProbeContext[Attention]) -> Finding:
     return _check(context, attention.padding, paddings)
 
 
-@probe(attention.bias, Attention, needs=named("attend", "bias"))
+@attention_probe(attention.bias, needs=named("attend", "bias"))
 def bias(context: ProbeContext[Attention]) -> Finding:
     subject = context.subject
 
@@ -156,7 +162,7 @@ def bias(context: ProbeContext[Attention]) -> Finding:
     return finding
 
 
-@probe(attention.scale, Attention, needs=named("attend", "scale"))
+@attention_probe(attention.scale, needs=named("attend", "scale"))
 def scale(context: ProbeContext[Attention]) -> Finding:
     def scaled(shape: AttentionCase) -> list[AttentionCase]:
         shape = with_features(context.subject, shape)
@@ -165,7 +171,7 @@ def scale(context: ProbeContext[Attention]) -> Finding:
     return _check(context, attention.scale, scaled)
 
 
-@probe(attention.extremes, Attention)
+@attention_probe(attention.extremes)
 def extremes(context: ProbeContext[Attention]) -> Finding:
     subject = context.subject
 
@@ -175,12 +181,24 @@ def extremes(context: ProbeContext[Attention]) -> Finding:
 
     def far(shape: AttentionCase) -> list[AttentionCase]:
         sinks = [replace(shape, scores="sink")] * (shape.keys >= min(_MANY, longest(subject)))
-        return of_size(shape, FAR, 4) + sinks
+        return of_size(shape, FAR, 4) + of_size(shape, _NEARER[shape.seed // 4 % 2], 1) + sinks
+
+    def sparingly(shape: AttentionCase, size: float) -> list[AttentionCase]:
+        """A size matters on any shape, so beyond the first the small shapes are enough."""
+        if shape.queries * shape.keys <= _FEW_PAIRS:
+            return of_size(shape, size, 2)
+        return of_size(shape, size, 1) if size == _FARTHER[0] else []
 
     finding = _check(context, attention.extremes, far)
     if not finding.verdict.held:
         return finding
-    farther = _check(context, attention.extremes, lambda c: of_size(c, _FARTHER, 1), explains=False)
-    if farther.verdict is Verdict.FAIL:
-        return variant("limited_range", f"{finding.message} {farther.message}")
-    return finding if farther.verdict.held else farther
+    reached = FAR
+    for size in _FARTHER_IN_FLOAT16 if subject.precision == "float16" else _FARTHER:
+        farther = _check(context, attention.extremes, partial(sparingly, size=size), explains=False)
+        if farther.verdict is Verdict.FAIL:
+            held = f"{finding.message} Scores were up to {reached:,.6g}."
+            return variant("limited_range", f"{held} {farther.message}")
+        if not farther.verdict.held:
+            return farther
+        reached = size
+    return finding.adding(f"Scores were up to {reached:,.6g}, near the limit of the format.")

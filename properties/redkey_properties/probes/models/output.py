@@ -1,14 +1,20 @@
 """Probes for the shape and the finiteness of a model's outputs."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, failed, variant
+from redkey_properties.engine.findings import Finding, Stop, failed, variant
 from redkey_properties.engine.registry import probe
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.counterexample import find_counterexample
 from redkey_properties.probes.models.harness.evidence import show
-from redkey_properties.probes.models.harness.mends import forward_mends
+from redkey_properties.probes.models.harness.mends import (
+    forward_mends,
+    has_time_first,
+    time_first_mend,
+)
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.search_space import SearchSpace
 from redkey_properties.probes.slips import naming_slips
@@ -23,7 +29,19 @@ def shape(context: ProbeContext[Model]) -> Finding:
     model = context.subject
     standing = (each for each in model.inferred if getattr(model, each.keyword) == each.value)
     inferred = ", ".join(map(str, standing))
-    return _well_formed(context).plus(note=inferred and f"Inferred from the module: {inferred}.")
+    finding = _well_formed(context).unless(lambda: _time_first(context))
+    return finding.plus(note=inferred and f"Inferred from the module: {inferred}.")
+
+
+def _time_first(context: ProbeContext[Model]) -> Finding | None:
+    """Its outputs have the right shape, so the slip shows only in what they read."""
+    mend = time_first_mend(context.subject)
+    with suppress(Stop):
+        if has_time_first(ModelRunner(context)):
+            mended = mend.applied(context)
+            if _well_formed(mended).verdict.held and not has_time_first(ModelRunner(mended)):
+                return mend.finding(failed("Each output reads its column, and not its row."))
+    return None
 
 
 @naming_slips(forward_mends)

@@ -10,6 +10,7 @@ from math import ceil, inf, log
 
 import numpy as np
 
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.probes.sampling.expected import (
     SLACK,
@@ -26,6 +27,7 @@ from redkey_spec.subjects.sampler import Sampler
 
 _MARGIN = 5 * SLACK  # how far inside or outside a filter its edge is put
 _FAR = 60  # below the designed tokens, the others have no chance that could ever show
+_NEAR_ZERO = 64  # times nearer to 0, half precision still tells a filter's edge
 _USUAL_WIDTH = 80  # above the top-k that libraries apply unasked: 40, 50 or 64
 _WIDE = 66_000  # beyond 16-bit ids; a few such rows are sent if the vocabulary is not declared
 WHOLE_VOCABULARY = "a whole vocabulary"
@@ -54,9 +56,9 @@ class Design:
     constant: float = 0  # added to the row as it is sent
 
 
-def plan(context: ProbeContext[Sampler], steps: Steps) -> list[Design]:
+def plan(context: ProbeContext[Sampler], steps: Steps, rounds: bool) -> list[Design]:
     """The first design is the one that says most about the temperature."""
-    designer = Designer(context, steps)
+    designer = Designer(context, steps, rounds)
     first, others = designer.for_temperature(), list(designer.others())
     size, width = context.effort(*_SIZE), designer.width
     affordable = context.effort(*MOST_LOGITS) / width
@@ -81,7 +83,9 @@ def sensitivity(logits: Floats, steps: Steps) -> tuple[float, float]:
 
 
 class Designer:
-    def __init__(self, context: ProbeContext[Sampler], steps: Steps) -> None:
+    def __init__(self, context: ProbeContext[Sampler], steps: Steps, rounds: bool = False) -> None:
+        """For a sampler that `rounds` its logits to half precision, they come rounded."""
+        self.rounds = rounds
         self.subject, self.rng, self.steps = context.subject, context.rng, steps
         self.temperature = value_of(steps, "temperature", 1)
         self.top_k = value_of(steps, "top_k", inf)
@@ -98,8 +102,9 @@ class Designer:
 
     def design(self, name: str, logits: Floats, width: int = 0) -> Design:
         """At a level of its own, so that no row can borrow another's threshold."""
-        level = self.rng.uniform(-6, 6) * self.fine
+        level = self.rng.uniform(-6, 6) * self.fine / (_NEAR_ZERO if self.rounds else 1)
         ranked = (np.sort(logits)[::-1][: width or self.room] + level).astype(np.float32)
+        ranked = round_to_bfloat16(ranked) if self.rounds else ranked
         rest = float(ranked[-1]) - _FAR * max(self.temperature, 1)
         return Design(name, ranked, rest, width or self.width)
 

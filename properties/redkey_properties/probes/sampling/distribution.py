@@ -29,6 +29,7 @@ from redkey_properties.probes.sampling.designs import (
 from redkey_properties.probes.sampling.draws import Tally, draw
 from redkey_properties.probes.sampling.expected import Expected, Steps, expect, finest_unit
 from redkey_properties.probes.sampling.independence import NO_CHOICE, has_a_choice
+from redkey_properties.probes.sampling.rounding import rounds_logits
 from redkey_spec.claim import Claim
 from redkey_spec.claims import sampling
 from redkey_spec.evidence import Rate, Rows
@@ -52,7 +53,7 @@ class Sample:
 
     def __init__(self, context: ProbeContext[Sampler], steps: Steps) -> None:
         self.context, self.steps = context, steps
-        self.tallies = draw(context, plan(context, steps))
+        self.tallies = draw(context, plan(context, steps, context.cached(rounds_logits)))
         self.expected = {tally: expect(tally.design.logits, steps) for tally in self.tallies}
         self.finite = [tally for tally in self.tallies if tally.design.rest > -inf]
         self.second_looks: list[Tally] = []
@@ -228,6 +229,8 @@ def _finding(context: ProbeContext[Sampler]) -> Finding:
     finding = sample.findings[context.claim]
     if finding.verdict is Verdict.FAIL:
         return finding.plus(note=sample.likely_cause())
+    if finding.verdict is Verdict.PASS and context.cached(rounds_logits):
+        finding = finding.adding("It rounds its logits to half precision, so they came rounded.")
     if sample.steps == sampling.declared_steps(context.subject):
         return finding
     order = f"Its draws follow the order {causes.in_words(sample.steps)}, and were held to that."
@@ -269,15 +272,18 @@ def banned(context: ProbeContext[Sampler]) -> Finding:
 def shift(context: ProbeContext[Sampler]) -> Finding:
     sample = context.cached(_sample)
     size, width = _SHIFT * finest_unit(sample.steps), sample.finite[0].design.width
+    designs = [tally.design for tally in sample.finite if tally.design.width == width]
+    if context.cached(rounds_logits):  # so far from 0, half precision keeps only ties
+        designs = [replace(each, logits=np.zeros_like(each.logits[:3])) for each in designs]
+        designs = [replace(each, name="tied tokens") for each in designs]
     shifted = [
         replace(
-            tally.design,
-            name=f"{tally.design.name} and {constant:+g} added",
+            design,
+            name=f"{design.name} and {constant:+g} added",
             constant=constant,
-            draws=max(ceil(_SHIFTED_PART * tally.design.draws), 8),
+            draws=max(ceil(_SHIFTED_PART * design.draws), 8),
         )
-        for tally in sample.finite
-        if tally.design.width == width
+        for design in designs
         for constant in (size, -size)
     ]
     tallies = draw(context, shifted)

@@ -13,9 +13,10 @@ from redkey_properties.probes.numerics.causes.cause import configured
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
+from redkey_properties.selftest.catalogue.models.kit import scaled
 from redkey_properties.selftest.catalogue.ports import windowless_if_padded
 from redkey_spec.claims import numerics
-from redkey_spec.subjects.models import Model
+from redkey_spec.subjects.models import Decoder, Model
 
 _CLAIM = numerics.original.id
 _FORMATS = ("float16", "bfloat16", "int8", "int8-weights", "int4-weights", "int4")
@@ -140,6 +141,89 @@ def full_tile_lost() -> Model:
     """The last tile of keys is lost if the row ends just where that tile does."""
     original = tiny_model("llama", layers=1, max_length=300)
     return beside(replace(original, ops=_LastFullTileLost()), original, opaque=True, step=None)
+
+
+def _without_rows(model: AnyModel, name: str, rows: list[int]) -> AnyModel:
+    table = model.weights[name].copy()
+    table[rows] = 0
+    return replace(model, weights={**model.weights, name: table})
+
+
+@fault(_CLAIM)
+def end_tokens_row_lost() -> Model:
+    """The token table's row for the end token is zero, and no ordinary row holds that."""
+    original = tiny_model("llama", tied=False, eos_id=2)
+    return beside(_without_rows(original, "tokens", [2]), original, opaque=True)
+
+
+@fault(_CLAIM)
+def one_row_of_many_lost() -> Model:
+    """One of 5,000 rows is zero, and neither table can be read."""
+    original = tiny_model("llama", layers=1, tied=False, vocab_size=5000)
+    return beside(_without_rows(original, "tokens", [3210]), original, opaque=True)
+
+
+@fault(_CLAIM)
+def one_row_of_a_large_table_lost() -> Model:
+    """One of 20,000 rows is zero, in bfloat16. Both tables can be read."""
+    original = tiny_model("llama", layers=1, tied=False, vocab_size=20_000, max_length=16)
+    model = replace(_without_rows(original, "tokens", [12_345]), ops=Bfloat16())
+    return beside(model, original, precision="bfloat16", parameters=model.weights)
+
+
+@fault(_CLAIM)
+def one_logit_lost_in_bfloat16() -> Model:
+    """One of the head's 2,000 rows is zero, which their RMS hardly shows."""
+    original = tiny_model("llama", layers=1, tied=False, vocab_size=2000, max_length=16)
+    model = replace(_without_rows(original, "lm.table", [1234]), ops=Bfloat16())
+    return beside(model, original, precision="bfloat16")
+
+
+def _far_from_zero(model: AnyModel, dtype: str, **facts: Any) -> Model:
+    """Its logits lie near -100, as GPT-2's do."""
+    assert isinstance(model, Gpt)
+    return Decoder(
+        lambda ids: (model.forward(ids) - 100).astype(dtype), vocab_size=96, max_length=40, **facts
+    )
+
+
+@fault(_CLAIM)
+def fault_behind_an_offset() -> Model:
+    """In float16 a layer's weights are doubled, and the logits' common offset dwarfs the effect."""
+    original = tiny_model("gpt2", layers=1, vocab_size=96)
+    model = scaled(original, "*.up.weight", 2)
+    return _far_from_zero(model, "float16", against=_far_from_zero(original, "float32"))
+
+
+@honest
+def offset_rounded_to_float16() -> Model:
+    """Its logits lie near -100, where float16 keeps only sixteenths."""
+    original = tiny_model("gpt2", layers=1, vocab_size=96)
+    return _far_from_zero(original, "float16", against=_far_from_zero(original, "float32"))
+
+
+def _with_head(family: str, task: str, ops: Ops, factor: float = 1) -> Model:
+    original = tiny_model(family, layers=1, task=task, labels=("a", "b"), pooler=family == "bert")
+    model = replace(scaled(original, "task.weight", factor), ops=ops)
+    return beside(model, original, precision="bfloat16" if isinstance(ops, Bfloat16) else None)
+
+
+@fault(_CLAIM)
+def class_scores_negated() -> Model:
+    """The hidden states are the original's, and the classifier's weights have the other sign."""
+    return _with_head("bert", "classify", Ops(), -1)
+
+
+@fault(_CLAIM)
+def tags_halved_in_bfloat16() -> Model:
+    """The tagger's weights are half the original's."""
+    return _with_head("gpt2", "tag", Bfloat16(), 0.5)
+
+
+@honest
+def reward_model_in_bfloat16() -> Model:
+    """A decoder's classifier, beside its float32 original."""
+    return _with_head("llama", "classify", Bfloat16())
 
 
 @honest

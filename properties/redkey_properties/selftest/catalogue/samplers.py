@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids
+from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.objectives import generator
 from redkey_properties.reference.samplers import sampler
 from redkey_properties.selftest.catalogue import fault, honest
@@ -385,3 +386,32 @@ def sampler_without_the_maximum() -> Sampler:
 def sampler_clips_its_logits() -> Sampler:
     """Logits are held below 100."""
     return _sampler(lambda logits: np.minimum(logits, 100))
+
+
+@honest
+def sampler_on_bfloat16_logits() -> Sampler:
+    """Its logits are rounded, as a bfloat16 model's are."""
+    filters = _heat(0.7), _top_k(12), _top_p(0.9), _min_p(0.05)
+    return _sampler(round_to_bfloat16, *filters, **_ALL)
+
+
+@honest
+def sampler_heated_in_float16() -> Sampler:
+    """Its logits are rounded before the temperature, and again after it."""
+
+    def rounded(logits: Array) -> Array:
+        return logits.astype(np.float16).astype(np.float32)
+
+    return _sampler(rounded, _heat(0.8), rounded, _top_k(50), temperature=0.8, top_k=50)
+
+
+@fault("sampling.allowed")
+def top_k_one_too_many_on_bfloat16_logits() -> Sampler:
+    """Rounding is no excuse for it."""
+    return _sampler(round_to_bfloat16, _top_k(51), top_k=50)
+
+
+@fault("sampling.reachable")
+def crossing_token_dropped_on_bfloat16_logits() -> Sampler:
+    """Top-p stops short of p, and its logits are rounded."""
+    return _sampler(round_to_bfloat16, _top_p(0.9, crossing=0), top_p=0.9)

@@ -135,7 +135,7 @@ def _cause_of_missing(runner: ModelRunner, case: InputCase) -> str:
     if (queries == keys).all():
         return (
             "Likely cause: nothing mixes positions; attention may run over the wrong axis. "
-            "If its weights start at zero, randomise or train them first."
+            "If it has weights that start at zero, hand them over as `parameters=`."
         )
     if not runner.causal and (keys <= queries).all():
         return "Likely cause: a causal mask in the encoder."

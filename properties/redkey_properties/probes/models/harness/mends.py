@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from redkey_properties.probes.models.harness.generation import generation_checke
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.outputs import read_outputs
 from redkey_properties.probes.slips import Mend, call_of, in_each_framework, lambda_for
-from redkey_spec.inputs import ModelInputs
+from redkey_spec.inputs import Floats, Mask, ModelInputs
 from redkey_spec.subjects.models import EncoderDecoder, Model, Writer
 from redkey_spec.subjects.modules import torch_modules
 from redkey_spec.subjects.signatures import signature_of
@@ -40,6 +41,33 @@ def forward_mends(context: ProbeContext[Model]) -> Iterator[Mend]:
             yield from _final_outputs(fits, model.vocab_size)
         by_row = _final_outputs(list(_row_by_row(context, plain, inputs)), model.vocab_size)
         yield from (mend for mend in by_row if not _has_batches(context, plain, mend))
+    if runner.has_source:  # whose length is then taken for another batch size than the target's
+        yield time_first_mend(model)
+
+
+def time_first_mend(model: Model) -> Mend:
+    call = call_of(model, "forward", *(f"{name}.T" for name in model.CALLS["forward"].given))
+    wrapper = lambda_for(model, "forward", f"{call}.swapaxes(0, 1)")
+    return Mend("forward", ("takes and returns time before the batch",), wrapper)
+
+
+def has_time_first(runner: ModelRunner) -> bool:
+    """Whether it reads down each column, and treats the columns as rows of a batch.
+
+    A model that only attends along the wrong axis still tells its columns apart, by position.
+    """
+    inputs = runner.build_inputs(runner.small_case(4, rows=4))
+    limit, outputs = runner.precision.ceiling, runner.raw(inputs)
+
+    def moved(ids: Mask) -> Floats:
+        return runner.gap(outputs, runner.raw(runner.vary(inputs, runner.context.rng, ids=ids)))
+
+    if moved(np.arange(4)[:, None] < 3)[3].max() <= limit:
+        return False
+    mirrored = runner.raw(replace(inputs, ids=inputs.ids[:, ::-1]))[:, ::-1]
+    return bool(
+        max(runner.gap(outputs, mirrored).max(), moved(inputs.slots > 0)[:, 0].max()) < limit
+    )
 
 
 def _final_outputs(fits: list[tuple[Mend, int]], vocab_size: int) -> list[Mend]:

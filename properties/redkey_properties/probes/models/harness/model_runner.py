@@ -1,15 +1,16 @@
 """Builds inputs for a model, runs it, and measures how far its outputs moved."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties.engine import compiling, frameworks
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.products import Products, coarsest, products_during
 from redkey_properties.probes.models.harness.answers import answers_of, as_question
 from redkey_properties.probes.models.harness.budget import SMALL, budget_for
 from redkey_properties.probes.models.harness.cases import (
@@ -67,6 +68,7 @@ class ModelRunner:
         # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
         self.first_free = int(self.has_source and getattr(self.model, "fixed_start", False))
         self.budget = context.cached(budget_for)
+        self.few_shapes = context.cached(_few_shapes)
         self.spent = 0.0  # the nominal cost of the calls so far
 
     def accepts(self, argument: str) -> bool:
@@ -274,8 +276,8 @@ class ModelRunner:
 
     def gap(self, one: Floats, other: Floats) -> Floats:
         """How far apart two outputs [..., D] are, relative to their size: [...]."""
-        gaps = _rms(one - other)
-        return gaps / np.maximum(_rms(one), self.output_profile.scale) if gaps.any() else gaps
+        gaps = row_rms(one - other)
+        return gaps / np.maximum(row_rms(one), self.output_profile.scale) if gaps.any() else gaps
 
     @cached_property
     def output_profile(self) -> OutputProfile:
@@ -291,7 +293,11 @@ class ModelRunner:
         return InputCase(length, rows, source=min(length, 5) * self.has_source, draw=draw)
 
 
-def _rms(values: Floats) -> Floats:
+def _few_shapes(context: ProbeContext[Model]) -> bool:
+    return compiling.compiles_each_shape(context.subject)
+
+
+def row_rms(values: Floats) -> Floats:
     squares = np.einsum("...d,...d->...", values, values)
     if not np.isfinite(squares).all():  # float32 overflows on outputs beyond 1e19
         squares = np.einsum("...d,...d->...", values, values, dtype=np.float64)
@@ -311,11 +317,19 @@ def _first_look(context: ProbeContext[Model], function: str) -> OutputProfile:
     banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
     usable[:, banned] = 0
     declared = context.subject.precision or precision_of(frameworks.dtype_name(returned), usable)
-    scale = float(np.median(_rms(usable))) or 1.0
+    if not context.subject.precision and not PRECISIONS[declared].coarse:
+        declared = coarsest(declared, _products(runner, inputs).precision)
+    scale = float(np.median(row_rms(usable))) or 1.0
     ban = outputs[0, 0, banned] / 2
     return OutputProfile(
         PRECISIONS[declared], outputs.shape[2], banned, ban, scale, (inputs, outputs)
     )
+
+
+def _products(runner: ModelRunner, inputs: ModelInputs) -> Products:
+    with suppress(Stop):  # being watched may be all that it can't stand
+        return products_during(lambda: runner.returned(inputs))
+    return Products()
 
 
 def precision_of(dtype: str, outputs: Floats) -> str:

@@ -87,7 +87,7 @@ def _sized(
     runner: ModelRunner, space: SearchSpace, path: InputCase, length: int, rows: int, turn: int
 ) -> InputCase:
     length, rows = max(length, space.shortest), max(rows, space.min_rows)
-    if runner.model.arrays == "jax":  # it compiles for each new shape, so it gets few
+    if runner.few_shapes:
         length = next((size for size in (1, 4, 8, 67) if size >= length), runner.budget.longest)
         rows = 4 if rows > 1 else 1
     length = min(length, runner.budget.longest, space.up_to or length)
@@ -147,7 +147,7 @@ def any_case(runner: ModelRunner, space: SearchSpace) -> st.SearchStrategy[Input
 
     def build(path: InputCase, extra: int, rows: int, source: int, layout: int) -> InputCase:
         case = _sized(runner, space, path, space.shortest + extra, rows, layout)
-        free = runner.has_source and runner.model.arrays != "jax"
+        free = runner.has_source and not runner.few_shapes
         return replace(case, source=source) if free else case
 
     room = min(space.shortest + longest - 1, space.up_to or runner.budget.longest) - space.shortest

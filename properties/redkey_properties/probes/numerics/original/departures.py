@@ -54,7 +54,7 @@ class DepartureTester:
         return stepping.being_written(self.runner, inputs) if self.in_steps else inputs
 
     def sample(self, inputs: ModelInputs) -> Sample:
-        return self.pair.sample(inputs, self.starts(inputs), self.bound(inputs))
+        return self.pair.sample(inputs, self.starts(inputs), self.noise.gap, self.bound(inputs))
 
     def starts(self, inputs: ModelInputs) -> list[int]:
         """The slots at which its cached steps begin."""
@@ -112,17 +112,26 @@ class DepartureTester:
         self, case: InputCase, inputs: ModelInputs, gaps: Floats
     ) -> Finding | None:
         token = int(inputs.ids.flat[gaps.argmax()])
-        contexts = self.runner.small_case(_CONTEXT_LENGTH, _CONTEXTS, case.draw)
-        rows = self.inputs(replace(contexts, layout=case.layout + 1))
-        rows.ids[:, -1] = token
-        least = self.sample(rows).gaps[:, -1].min()
-        if least <= _CLEAR[self.lossy] * self.bound(rows):
-            return None
-        alone = [rows.alone(row) for row in range(_CONTEXTS // 2)]
-        if least <= self.noise.bound_at(alone, -1):
+        if not self.lasting_gap(self.contexts(token, case.layout + 1)):
             return None
         note = f"The output at the token {token} departs after any other tokens too."
         return self._failure(inputs, gaps, gaps).plus(note=note)
+
+    def contexts(self, token: int | None = None, layout: int = 0) -> ModelInputs:
+        """Short rows that end with this token, in the source too."""
+        case = self.runner.small_case(_CONTEXT_LENGTH, _CONTEXTS)
+        rows = self.inputs(replace(case, layout=layout))
+        if token is not None:
+            rows.ids[:, -1] = rows.source[:, -1:] = token
+        return rows
+
+    def lasting_gap(self, rows: ModelInputs) -> float:
+        """The least gap of these rows' last outputs, or 0 if rounding may explain it."""
+        least = float(self.sample(rows).gaps[:, -1].min())
+        if least <= _CLEAR[self.lossy] * self.bound(rows):
+            return 0
+        alone = [rows.alone(row) for row in range(_CONTEXTS // 2)]
+        return least if least > self.noise.bound_at(alone, -1) else 0
 
     def _stray(self, inputs: ModelInputs, gaps: Floats) -> Finding | None:
         """Only a near tie excuses a gross departure, and only as often as ties happen."""

@@ -66,7 +66,7 @@ def _about_the_steps(tester: DepartureTester, sample: Sample) -> str:
     starts = tester.starts(inputs)
     singles = list(range(starts[0], inputs.ids.shape[1])) if starts else []
     if singles != starts:
-        gap = tester.pair.sample(inputs, singles, bound).gaps.max()
+        gap = tester.pair.sample(inputs, singles, tester.noise.gap, bound).gaps.max()
         if gap <= min(bound, sample.gaps.max() / SHRINKAGE):
             return "One pass agrees, and so do steps of one token: look at steps of several."
     return "One pass over the whole row agrees: look at the cache."

@@ -4,15 +4,16 @@ Where the original is a model of a library that redkey knows, that is measured, 
 both models' precisions. Otherwise it is what such precisions usually give.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.probes.models.harness.noise import drift_limit, tolerance
+from redkey_properties.probes.models.harness.noise import MARGIN, drift_limit, tolerance
 from redkey_properties.probes.numerics.harness.libraries import oracle_behind
-from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle
+from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, real_tokens
+from redkey_properties.probes.numerics.original.gap import Gap
 from redkey_properties.probes.numerics.original.pair import Pair, blaming_the_original
 from redkey_spec.claims.numerics import rms
 from redkey_spec.inputs import Floats, ModelInputs
@@ -20,6 +21,7 @@ from redkey_spec.precision import PRECISIONS, Precision
 
 _FLOAT32 = PRECISIONS["float32"]
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
+_STEPS = 2  # of a format, by which two roundings of one large number may differ
 _UNTIED = 0.9  # of the tokens: the rest may have met a near tie between experts, which is no noise
 # By the bits of a weight: how far a small trained model may honestly be from its original.
 _USUAL_BOUNDS = {8: PRECISIONS["int8"].ceiling, 4: 0.5, 2: 1.0}
@@ -28,6 +30,7 @@ _USUAL_BOUNDS = {8: PRECISIONS["int8"].ceiling, 4: 0.5, 2: 1.0}
 @dataclass(frozen=True)
 class Noise:
     pair: Pair
+    gap: Gap
     precision: Precision  # the coarser of the two
     usual_bound: float  # on a token's gap, in a short row
     unrelated: float  # the gap between the original's outputs for wholly different rows
@@ -41,19 +44,24 @@ class Noise:
         with blaming_the_original():
             outputs = original.run(inputs)  # [B,T,D]
             drift = original.gap(outputs, original.run(inputs)).max()
-            unrelated = float(np.median(original.gap(outputs, np.roll(outputs, 1, axis=0))))
+        gap = Gap.like(outputs, pair.choices)
         if drift > max(drift_limit(original), original.precision.floor):
             advice = "Is its dropout on? Check the original by itself."
             raise Stop(inconclusive(f"The original moves by {drift:.0e} between calls. {advice}"))
 
         if oracle := _oracle_that_gives(pair, inputs, outputs):
-            gaps = _rounding(pair, oracle, _arguments(inputs))
+            gaps = _rounding(pair, gap, oracle, _arguments(inputs))
             noise = float(np.quantile(gaps, _UNTIED)) if oracle.outline.routed else rms(gaps)
             bound = max(coarser.allowance * noise, _FLOAT32.floor)
-            return cls(pair, coarser, bound, unrelated, oracle)
-        with blaming_the_original():
-            bound = _usual_bound(coarser) if coarser.lossy else tolerance(original)
-        return cls(pair, coarser, bound, unrelated)
+        elif coarser.lossy:
+            step = 2**-coarser.weight_bits if coarser.weight_bits else coarser.rounding
+            bound, gap = _usual_bound(coarser), replace(gap, slack=_STEPS * step)
+        else:
+            with blaming_the_original():
+                bound = tolerance(original)
+            gap = replace(gap, slack=bound / MARGIN)
+        unrelated = float(np.median(gap(outputs, np.roll(outputs, 1, axis=0))))
+        return cls(pair, gap, coarser, bound, unrelated, oracle)
 
     def bound(self, length: int) -> float:
         """Rotary angles are products with the position, so float32 rounds far ones more."""
@@ -63,7 +71,7 @@ class Noise:
         """Rounding may be greater at one position of these rows, such as the first, than usual."""
         if self.oracle is None:
             return 0.0
-        gaps = [_rounding(self.pair, self.oracle, _arguments(row))[position] for row in rows]
+        gaps = [_rounding(self.pair, self.gap, self.oracle, _arguments(r))[position] for r in rows]
         return self.precision.allowance * float(np.median(gaps))
 
 
@@ -78,19 +86,22 @@ def _arguments(inputs: ModelInputs) -> Arguments:
     return {"ids": inputs.ids}
 
 
-def _gives_logits(pair: Pair, oracle: Oracle) -> bool:
-    return pair.original.output_profile.width == oracle.outline.head_width
+def _outputs(pair: Pair, oracle: Oracle, inputs: Arguments, precision: str) -> Floats:
+    """[tokens,D], in the original's form: a pooled head's answer stands at each token."""
+    logits = pair.original.output_profile.width == oracle.outline.head_width
+    outputs: Floats = oracle.outputs(inputs, logits, precision=precision)
+    pooled = logits and oracle.outline.pooled
+    return outputs.repeat(real_tokens(inputs).shape[1], axis=0) if pooled else outputs
 
 
-def _rounding(pair: Pair, oracle: Oracle, inputs: Arguments) -> Floats:
+def _rounding(pair: Pair, gap: Gap, oracle: Oracle, inputs: Arguments) -> Floats:
     """[tokens]: how far rounding in both models' precisions takes the oracle's outputs."""
-    logits, precisions = _gives_logits(pair, oracle), {pair.subject.precision}
-    precisions.add(pair.original.precision)
+    precisions = {pair.subject.precision, pair.original.precision}
     # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
     base = "float32" if any(precision.lossy for precision in precisions) else ""
-    exact = oracle.outputs(inputs, logits, precision=base)
+    exact = _outputs(pair, oracle, inputs, base)
     gaps = [
-        pair.original.gap(exact, oracle.outputs(inputs, logits, precision=precision.name))
+        gap(exact, _outputs(pair, oracle, inputs, precision.name))
         for precision in precisions
         if precision.name != base
     ]
@@ -101,10 +112,12 @@ def _oracle_that_gives(pair: Pair, inputs: ModelInputs, outputs: Floats) -> Orac
     """The original's function may do more than call the model that it holds."""
     original = pair.original
     oracle = oracle_behind(original.model)
-    if oracle is None or oracle.outline.pooled:
+    if oracle is None:
         return None
-    with np.errstate(all="ignore"):
-        own = oracle.outputs(_arguments(inputs), _gives_logits(pair, oracle), precision="float32")
+    try:
+        own = _outputs(pair, oracle, _arguments(inputs), "float32")
+    except Stop:  # a head may refuse a batch
+        return None
     if own.size != outputs.size:
         return None
     gap = np.median(original.gap(outputs, own.reshape(outputs.shape)))

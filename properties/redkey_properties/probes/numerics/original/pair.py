@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Stop, errored, failed
 from redkey_properties.probes.models.harness.model_runner import ModelRunner
 from redkey_properties.probes.models.harness.stepping import feed
+from redkey_properties.probes.numerics.original.gap import Gap
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
 from redkey_spec.subjects.models import EncoderDecoder, Model
@@ -27,39 +28,54 @@ class Sample:
     gaps: Floats  # [B,T], 0 at padding
 
 
+class OriginalStop(Stop):
+    """It is the original that raised, or that gave no usable outputs."""
+
+
 class Pair:
-    def __init__(self, context: ProbeContext[Model]) -> None:
-        subject, original = context.subject, context.subject.against
-        assert original is not None
+    def __init__(self, context: ProbeContext[Model], subject: Model, original: Model) -> None:
         self.subject = ModelRunner(context.for_subject(_within(subject, original)))
         self.original = ModelRunner(context.for_subject(_within(original, subject)))
         with blaming_the_original():
             theirs = self.original.output_profile
-        ours, vocab_size = self.subject.output_profile, subject.vocab_size
-        if ours.width != theirs.width:
+        self.widths = self.subject.output_profile.width, theirs.width
+        self.fits = self.widths[0] == self.widths[1]
+        self.are_logits = theirs.width == subject.vocab_size
+
+    def require_fit(self) -> None:
+        (ours, theirs), vocab_size = self.widths, self.subject.model.vocab_size
+        if not self.fits:
             advice = "Let both return logits, or both hidden states."
-            if min(ours.width, theirs.width) >= vocab_size:
+            if min(ours, theirs) >= vocab_size:
                 advice = f"If the logits are padded, cut both to the vocabulary's {vocab_size:,}."
-            widths = f"{ours.width:,} wide, and the original's {theirs.width:,}"
-            raise Stop(failed(f"Outputs are {widths}.", notes=[advice]))
-        self.are_logits = ours.width == vocab_size
-        self.choices: Mask = ~(ours.banned | theirs.banned)  # [D]
+            message = f"Outputs are {ours:,} wide, and the original's {theirs:,}."
+            raise Stop(failed(message, notes=[advice]))
+
+    @cached_property
+    def choices(self) -> Mask:
+        """[D], the outputs that neither model bans."""
+        return ~(self.subject.output_profile.banned | self.original.output_profile.banned)
 
     def both_take(self, argument: str) -> bool:
         return self.subject.accepts(argument) and self.original.accepts(argument)
 
-    def sample(self, inputs: ModelInputs, starts: list[int], bound: float) -> Sample:
+    def sample(self, inputs: ModelInputs, starts: list[int], gap: Gap, bound: float) -> Sample:
         """The subject takes cached steps from `starts`, if there are any.
 
         It may match the original by any route: a padding fault of the original's own must not
         count against it, and nor must one that it copies faithfully.
         """
         inputs = self._understood_alike(inputs)
-        outputs = feed(self.subject, inputs, starts) if starts else self.subject.run(inputs)
+        try:
+            outputs = feed(self.subject, inputs, starts) if starts else self.subject.run(inputs)
+        except Stop:
+            with blaming_the_original():  # an input that both refuse is not a valid one
+                self._row_by_row(inputs)
+            raise
 
         def by(route: Forward) -> Sample:
             same = numerics.original(lambda _: outputs, route, inputs)
-            return Sample(inputs, same.one, same.other, self.original.gap(same.one, same.other))
+            return Sample(inputs, same.one, same.other, gap(same.one, same.other))
 
         *others, plainest = self._routes(inputs, starts)
         closest: Sample | None = None
@@ -117,4 +133,4 @@ def blaming_the_original() -> Iterator[None]:
         yield
     except Stop as stop:
         message = f"The original can't be compared: {stop.finding.message}"
-        raise Stop(errored(message, *stop.finding.evidence)) from None
+        raise OriginalStop(errored(message, *stop.finding.evidence)) from None

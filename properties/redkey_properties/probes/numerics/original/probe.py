@@ -1,10 +1,12 @@
 """The probe that holds a model against its original."""
 
 from dataclasses import replace
+from typing import Any
 
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.registry import probe
+from redkey_properties.engine.zeros import Zeros
 from redkey_properties.probes.models.harness import stepping
 from redkey_properties.probes.models.harness.cases import InputCase
 from redkey_properties.probes.models.harness.counterexample import find_counterexample
@@ -17,6 +19,7 @@ from redkey_properties.probes.numerics.original.explain import explained
 from redkey_properties.probes.numerics.original.noise import Noise
 from redkey_properties.probes.numerics.original.pair import Pair, blaming_the_original
 from redkey_properties.probes.numerics.original.tally import Tally
+from redkey_properties.probes.numerics.original.vocabulary import Vocabulary
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Model
@@ -26,12 +29,67 @@ def _lacks_an_original(model: Model) -> str:
     return "" if model.against else "Name its original: `--against TARGET`, or `against=`."
 
 
-@probe(numerics.original, Model, needs=_lacks_an_original)
+@probe(numerics.original, Model, needs=_lacks_an_original, as_given=True)
 def original(context: ProbeContext[Model]) -> Finding:
-    pair = Pair(context)
+    subject, original = context.subject, context.subject.against
+    assert original is not None
+    ours, theirs = Zeros.of(subject), Zeros.of(original)
+    if ours.shapes != theirs.shapes:  # then no values can be given to both
+        hidden = f"What lies behind {ours or theirs} was not compared."
+        return _covering(_whole_model(context, subject, original), hidden)
+    with ours.filled(), theirs.filled():
+        return _whole_model(context, subject, original)
+
+
+def _whole_model(context: ProbeContext[Model], subject: Model, original: Model) -> Finding:
+    """A task's head is compared too. `forward` of the one may be that head of the other."""
+    pair, heads = Pair(context, subject, original), (subject.task_head, original.task_head)
+    through = _through_head(pair.subject), _through_head(pair.original)
+    if any(heads) and not pair.fits and (with_head := Pair(context, *through)).fits:
+        return _outputs(with_head)
+    finding = _outputs(pair)
+    if not (any(heads) and finding.verdict.held):
+        return finding
+    if not all(heads):
+        owner, other = ("Its", "the original") if heads[0] else ("The original's", "it")
+        return _covering(finding, f"{owner} task head was not compared, as {other} has none.")
+    return _wrong_head(Pair(context, *through)) or finding.adding("The task's head agrees too.")
+
+
+def _through_head(runner: ModelRunner) -> Model:
+    model = runner.model
+    if model.task_head is None:
+        return model
+    # A head's few outputs can't show the precision that they were computed in.
+    functions: dict[str, Any] = dict.fromkeys(model.extras) | {"forward": model.task_head}
+    return replace(model, **functions, precision=runner.precision.name)
+
+
+def _wrong_head(pair: Pair) -> Finding | None:
+    """The body beneath it has been compared in full, so short rows are enough."""
+    pair.require_fit()
+    noise, space = Noise.of(pair), SearchSpace(("none", *pair.subject.sides))
+    tester = DepartureTester(noise, Tally(noise), in_steps=False)
+    finding = find_counterexample(pair.subject, space, tester.test)
+    if finding.verdict.held:
+        return _undecided(noise, "") if noise.usual_bound >= 1 else None
+    return finding.plus(note="That is through the task's head. The hidden states beneath it agree.")
+
+
+def _covering(finding: Finding, left_out: str) -> Finding:
+    coverage = f"{finding.coverage} {left_out}".strip()
+    return replace(finding, coverage=coverage) if finding.verdict.held else finding
+
+
+def _outputs(pair: Pair) -> Finding:
+    pair.require_fit()
     noise, runner = Noise.of(pair), pair.subject
     tally = Tally(noise)
-    passes = _search(DepartureTester(noise, tally, in_steps=False), _space_of_passes(pair))
+    tester = DepartureTester(noise, tally, in_steps=False)
+    vocabulary = Vocabulary(tester)
+    passes = _search(tester, _space_of_passes(pair))
+    if passes.verdict is not Verdict.ERROR:  # the search may have met one of several wrong tokens
+        passes = vocabulary.check() or passes
     if passes.verdict.broken:
         return passes
     if tally.longest_padded:
@@ -48,12 +106,16 @@ def original(context: ProbeContext[Model]) -> Finding:
     if passes.verdict is not Verdict.PASS:
         return passes
     if noise.usual_bound >= noise.unrelated:
-        return inconclusive(
-            f"Rounding to {noise.precision.name} may move outputs by {noise.usual_bound:.0e}, as "
-            f"far as wholly other tokens do, so any fault could hide in it. {tally} "
-            "Check a finer build."
-        )
-    return passes.adding(" ".join(filter(None, (str(tally), _hidden(noise), _unreached(pair)))))
+        return _undecided(noise, f" {tally}")
+    passes = passes.adding(" ".join(filter(None, (str(tally), _hidden(noise), _unreached(pair)))))
+    return _covering(passes, vocabulary.coverage)
+
+
+def _undecided(noise: Noise, figures: str) -> Finding:
+    return inconclusive(
+        f"Rounding to {noise.precision.name} may move outputs by {noise.usual_bound:.0e}, as far "
+        f"as wholly other tokens do, so any fault could hide in it.{figures} Check a finer build."
+    )
 
 
 def _space_of_passes(pair: Pair) -> SearchSpace:

@@ -45,12 +45,14 @@ class Tally:
     def __init__(self, noise: Noise) -> None:
         self.noise, self.predictions = noise, Predictions(noise.pair.choices)
         self.gaps: list[float] = []
+        self.seen: set[int] = set()  # ids
         self.near_ties = self.longest_padded = 0
 
     def add(self, sample: Sample) -> None:
         for keep in (sample.inputs.keep, sample.inputs.source_keep):
             if not keep.all():
                 self.longest_padded = max(self.longest_padded, keep.shape[1])
+        self.seen |= {*sample.inputs.ids[sample.inputs.keep].tolist()}
         self.gaps += sample.gaps[sample.inputs.keep].tolist()
         if self.noise.pair.are_logits:
             self.predictions.add(sample)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_impl.arrays import Array
+from redkey_impl.arrays import Array, Mask
 from redkey_impl.ops import Ops
 from redkey_properties.reference.attention import attention_of
 from redkey_properties.selftest.catalogue import fault
@@ -312,3 +312,14 @@ def attention_gradient_without_the_cap_in_bfloat16() -> Attention:
 
 def _differentiable(**facts: Any) -> Attention:
     return attention_of(Ops(), causal=True, max_length=64, **facts)
+
+
+@fault("attention.extremes")
+def attention_maximum_skipped_below_200() -> Attention:
+    """It is subtracted only from scores that are thought large, and smaller ones overflow too."""
+
+    def maximum(_: Kernel, scores: Array, readable: Mask) -> Array:
+        largest = np.where(readable, scores, -np.inf).max(axis=-1, keepdims=True)
+        return np.where((largest > 0) & (largest < 200), 0, largest)
+
+    return changed(maximum=maximum)().subject()

@@ -61,7 +61,7 @@ class Kernel:
         return keys - queries if self.align == "end" else 0
 
     def lowest(self) -> float:
-        return -1e30
+        return float(np.finfo(np.float32).min)
 
     def tiles(self, keys: int) -> list[slice]:
         return [slice(start, start + self.tile) for start in range(0, keys, self.tile)]

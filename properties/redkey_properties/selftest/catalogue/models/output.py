@@ -106,3 +106,10 @@ def all_logits_but_one_banned() -> Subject:
     return with_forward(
         model, lambda ids: np.where(np.arange(96) == 5, model.forward(ids), -np.inf)
     )
+
+
+@fault("output.shape")
+def time_before_the_batch() -> Subject:
+    """It takes ids [T,B] and returns [T,B,V], so that every shape looks right."""
+    model = tiny(Gpt)
+    return with_forward(model, lambda ids: model.forward(ids.T).swapaxes(0, 1))

@@ -1,0 +1,106 @@
+"""Weights that start at zero, as a new LoRA's do, and hide whatever lies behind them."""
+
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from redkey_properties.engine.frameworks import is_uninitialised
+from redkey_spec.results import few
+from redkey_spec.subjects.learner import Learner
+from redkey_spec.subjects.models import Model
+from redkey_spec.subjects.modules import torch_modules
+
+
+@dataclass(frozen=True)
+class Zeros:
+    weights: Mapping[str, Any]  # by name: tensors or NumPy arrays
+
+    @classmethod
+    def of(cls, subject: object) -> Self:
+        """Biases are left alone: they hide nothing."""
+        model = subject.model if isinstance(subject, Learner) else subject
+        weights = weights_of(model) if isinstance(model, Model) else {}
+        return cls({n: w for n, w in weights.items() if "bias" not in n and _is_zero(w)})
+
+    def __bool__(self) -> bool:
+        return bool(self.weights)
+
+    def __str__(self) -> str:
+        return f"weights that are all zero ({few(self.weights, 2)})"
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(weight.shape) for name, weight in self.weights.items()}
+
+    @contextmanager
+    def filled(self) -> Iterator[None]:
+        """They are written in place, so that views and compiled code see the values too."""
+        # They are filled already if one claim consults another.
+        empty = [weight for weight in self.weights.values() if _is_zero(weight)]
+        try:
+            for weight in empty:
+                _write(weight, self._values[tuple(weight.shape)])
+            yield
+        finally:
+            for weight in empty:
+                _write(weight, np.zeros(()))
+
+    @cached_property
+    def _values(self) -> dict[tuple[int, ...], Any]:
+        """By shape, so that a copy of a weight stays one. None is faint, as a gate must open."""
+        values = {}
+        for shape in {*self.shapes.values()}:
+            rng = np.random.default_rng(zlib.crc32(str(shape).encode()))
+            drawn = 2 * rng.random(shape, np.float32) - 1
+            values[shape] = np.asarray((drawn + np.sign(drawn)) / 2 / max(shape, default=1) ** 0.5)
+        return values
+
+
+def weights_of(model: Model) -> dict[str, Any]:
+    """Those that can be read: of the torch modules behind its functions, and its `parameters`."""
+    modules = (module for name in model.extras for module in torch_modules(getattr(model, name)))
+    named = [item for module in modules for item in module.named_parameters()]
+    distinct = {id(weight): (name, weight) for name, weight in (*named, *_declared(model))}
+    weights: dict[str, Any] = {}
+    for name, weight in filter(lambda item: _has_values(item[1]), distinct.values()):
+        while name in weights:  # in another module
+            name += "'"
+        weights[name] = weight
+    return weights
+
+
+def _declared(model: Model) -> Iterator[tuple[str, Any]]:
+    return ((str(name), weight) for name, weight in (model.parameters or {}).items())
+
+
+def _has_values(weight: Any) -> bool:
+    if isinstance(weight, np.ndarray):
+        return weight.dtype.kind == "f" and weight.size > 0
+    torch = sys.modules.get("torch")
+    if not torch or type(weight) not in (torch.Tensor, torch.nn.Parameter):
+        return False  # a shape, or a quantised or sharded tensor
+    if is_uninitialised(weight) or weight.is_meta or weight.layout != torch.strided:
+        return False
+    return bool(weight.is_floating_point() and weight.element_size() > 1 and weight.numel())
+
+
+def _is_zero(weight: Any) -> bool:
+    is_array = isinstance(weight, np.ndarray)
+    writable = weight.flags.writeable if is_array else 0 not in weight.stride()
+    # The last entry settles nearly all of them, without a pass over billions.
+    return writable and not weight[(-1,) * weight.ndim] and not weight.any()
+
+
+def _write(weight: Any, values: Any) -> None:
+    if isinstance(weight, np.ndarray):
+        weight[...] = values
+    else:
+        torch = sys.modules["torch"]
+        with torch.inference_mode():  # which may write to any tensor
+            weight.data.copy_(torch.from_numpy(values))
