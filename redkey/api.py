@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from redkey import expectations
 from redkey.adapters import process
+from redkey.cases import names_in_one_run
 from redkey.request import Request, Subjects
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
@@ -30,7 +31,6 @@ def check(
         if unloaded:
             raise UsageError("\n".join(unloaded.values()))
         results = [result for case in cases for result in case.results()]
-        entries = [case.entry for case in cases]
-        return request.report([e.reported_as(e.name, entries) for e in entries], results)
+        return request.report(names_in_one_run([case.entry for case in cases]), results)
     finally:
         process.stop(case.subject_run.subject for case in cases)

@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from traceback import format_exception
 
-from redkey.naming import Identity, full_name
+from redkey.naming import Identity, full_name, names
 from redkey.own.claims import collected
 from redkey_properties.engine.runner import SubjectRun
 from redkey_spec.claim import Claim
@@ -32,13 +33,20 @@ class Entry:
         return full_name(self.identity) if self.identity.target in rows and len(rows) > 1 else name
 
     def finish(self, result: Result) -> Result:
-        """Say how to repeat a result, and mark it if it is a known failure."""
+        """Say where a result is from and how to repeat it, and mark it if it is a known failure."""
         if not result.statement:  # the supervisor made it, without the claim at hand
             statement, source = self.statements[result.claim]
             result = replace(result, statement=statement, source=source)
         before, after = self.again
         reason = self.reasons.get(result.claim, "")
-        return replace(result, again=f"{before}{result.claim}{after}", expected=reason)
+        again = f"{before}{result.claim}{after}"
+        return replace(result, again=again, expected=reason, target=self.identity.target or "")
+
+
+def names_in_one_run(entries: Sequence[Entry]) -> list[str]:
+    """Subjects that were loaded apart knew nothing of each other, so their names may clash."""
+    chosen = names([entry.identity for entry in entries])
+    return [entry.reported_as(name, entries) for name, entry in zip(chosen, entries, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -52,11 +60,29 @@ class Loaded:
     large: bool = False  # whether a model among them may fill the memory or all the cores
 
 
+class NothingLoaded(UsageError):
+    """The targets that loaded, if any, leave nothing to try."""
+
+    def __init__(self, unloaded: dict[str, str]) -> None:
+        super().__init__(unloaded)
+        self.unloaded = unloaded
+
+    def __str__(self) -> str:
+        return "\n".join(self.unloaded.values())
+
+
+def why_stopped(ending: BaseException) -> str:
+    """What a saved run says of what ended it early. An interruption needs no words."""
+    if isinstance(ending, KeyboardInterrupt):
+        return ""
+    return str(ending) if isinstance(ending, UsageError) else "".join(format_exception(ending))
+
+
 def report_misfits(parts: Sequence[Loaded], unloaded: dict[str, str]) -> None:
     """Raise or warn of those that every part has. A target that did not load may be the cause."""
     parts = [part for part in parts if part.entries]
     if unloaded and not any(entry.claims for part in parts for entry in part.entries):
-        raise UsageError("\n".join(unloaded.values()))
+        raise NothingLoaded(unloaded)
     for key, misfit in parts[0].misfits.items():
         if not unloaded and all(key in part.misfits for part in parts):
             if isinstance(misfit, UsageError):

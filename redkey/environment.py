@@ -3,6 +3,7 @@
 import os
 import platform
 from contextlib import suppress
+from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ _PACKAGES = (
 
 
 def recorded(**fields: Any) -> Report:
-    """A report of these fields, with this machine's versions and hardware."""
-    return Report(versions=_versions(), hardware=_hardware(), **fields)
+    """A report of these fields, with the time and this machine's versions and hardware."""
+    made = datetime.now().astimezone().isoformat(timespec="seconds")
+    return Report(made=made, versions=_versions(), hardware=_hardware(), **fields)
 
 
 def cores() -> int:

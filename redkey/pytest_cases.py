@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pytest
 
 from redkey import expectations, plugins
 from redkey.adapters import process
-from redkey.cases import Case
+from redkey.cases import Case, NothingLoaded
 from redkey.own.claims import OwnClaim, in_force
 from redkey.pytest_summary import NOTE, SUMMARY_LINE, WRONG_USE
 from redkey.request import Request, Subjects
@@ -34,7 +34,7 @@ def tests(
 ) -> Callable[..., None]:
     """A parametrised test. In a test file, write `test_model = redkey.tests(subject)`."""
     request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
-    suite = Suite(request, *request.load(subjects))
+    suite = Suite.of(request, subjects)
     every = [
         pytest.param(settle, id=f"{owner}-{name}")
         for owner, own in suite.tests().items()
@@ -48,7 +48,7 @@ def tests(
     return test
 
 
-@dataclass
+@dataclass(eq=False)
 class Suite:
     """Tests of which one fails just when the run is not ok, however xdist spreads them."""
 
@@ -59,17 +59,24 @@ class Suite:
     _reporters: dict[tuple[str, str], Claim] = field(default_factory=dict)
     _in_time: list[OwnClaim] = field(default_factory=in_force)
 
+    @classmethod
+    def of(cls, request: Request, subjects: Sequence[Subjects]) -> Self:
+        try:
+            return cls(request, *request.load(subjects))
+        except NothingLoaded as error:
+            return cls(request, [], error.unloaded)
+
     def tests(self) -> dict[str, dict[str, Test]]:
         """By subject or target, and then by name."""
         tests: dict[str, dict[str, Test]] = {
-            case.name: {claim.id: partial(self._settle, case, claim) for claim in case.claims}
+            case.name: {claim.id: ClaimTest(self, case, claim) for claim in case.claims}
             for case in self.cases
         }
         for target, message in self.unloaded.items():
-            tests.setdefault(target, {})["load"] = partial(_refuse, message)
+            tests.setdefault(target, {})["load"] = LoadTest(self, message)
         return tests
 
-    def _settle(self, case: Case, claim: Claim, node: pytest.Item) -> None:
+    def settle(self, case: Case, claim: Claim, node: pytest.Item) -> None:
         __tracebackhide__ = True
         try:
             result = case.result(claim)
@@ -86,7 +93,8 @@ class Suite:
         ]
         _annotate(node, result, beneath)
         failures = [describe(each) for each in (*beneath, result) if each.alarming]
-        if self.request.strict and result.verdict is Verdict.INCONCLUSIVE:
+        strict = self.request.strict and result.verdict is Verdict.INCONCLUSIVE
+        if strict or result.is_undecided_comparison:
             failures.append(describe(result))
         if failures or objection:
             pytest.fail("\n\n".join(failures) or objection, pytrace=False)
@@ -134,6 +142,34 @@ class Suite:
         return self.request.report([case.name for case in cases], results)
 
 
+@dataclass(frozen=True)
+class ClaimTest:
+    suite: Suite
+    case: Case
+    claim: Claim
+
+    def __call__(self, node: pytest.Item) -> None:
+        __tracebackhide__ = True
+        self.suite.settle(self.case, self.claim, node)
+
+
+@dataclass(frozen=True)
+class LoadTest:
+    suite: Suite
+    why: str
+
+    def __call__(self, node: pytest.Item) -> None:
+        __tracebackhide__ = True
+        _refuse(self.why, node)
+
+
+def ours(item: pytest.Item) -> ClaimTest | LoadTest | None:
+    """The test behind an item, if `--redkey` or `redkey.tests` made it."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    test = item.settle if isinstance(item, Item) else parameters.get("settle")
+    return test if isinstance(test, ClaimTest | LoadTest) else None
+
+
 def _annotate(node: pytest.Item, result: Result, beneath: list[Result]) -> None:
     """What pytest's outcomes can't say goes into its summary."""
     notes = [f"known failure of {b.claim}: {b.expected}" for b in beneath if b.expected]
@@ -142,13 +178,15 @@ def _annotate(node: pytest.Item, result: Result, beneath: list[Result]) -> None:
     if result.unexpected_pass:
         notes.append("unexpected pass: it is listed as a known failure")
     node.user_properties += [(NOTE, printable(note)) for note in notes]
-    caveats = wording.doubts([result]), wording.uncompared([result], "--redkey-against TARGET")
+    coverage = printable(f"{result.subject}: {result.coverage}") if result.coverage else ""
+    uncompared = wording.uncompared([result], "--redkey-against TARGET")
+    caveats = wording.doubts([result]), coverage, uncompared
     node.user_properties += [(SUMMARY_LINE, caveat) for caveat in caveats if caveat]
 
 
 def _refuse(message: str, node: pytest.Item) -> None:
     __tracebackhide__ = True
-    node.user_properties.append((WRONG_USE, True))
+    node.user_properties.append((WRONG_USE, message))
     pytest.fail(printable(message, keep="\n"), pytrace=False)
 
 
@@ -193,7 +231,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
             strict=option.redkey_strict,
             against=option.redkey_against,
         )
-        suite = Suite(request, *request.load(option.redkey))
+        suite = Suite.of(request, option.redkey)
     except UsageError as error:
         if not hasattr(session.config, "workerinput"):
             pytest.exit(printable(str(error), keep="\n"), returncode=2)

@@ -38,7 +38,7 @@ class Imported:
         subjects = {key: item for key, item in items.items() if isinstance(item, Subject)}
         if not name and subjects:
             _warn_of_left_out(place, items, subjects.values())
-            self._warn_if_all_imported(place, subjects)
+            self._refuse_if_all_imported(place, subjects)
             return list(subjects.items())
         if not name:
             raise UsageError(
@@ -56,18 +56,18 @@ class Imported:
         variables = {subject: key for key, subject in reversed(subjects.items())}
         return [(variables.get(s, f"{name}[{index}]"), s) for index, s in enumerate(given)]
 
-    def _warn_if_all_imported(self, place: str, subjects: Mapping[str, Subject]) -> None:
+    def _refuse_if_all_imported(self, place: str, subjects: Mapping[str, Subject]) -> None:
         """A submission that imports a starter's example would get that example's verdict."""
-        others = [module for module in self.scope.modules.values() if module is not self.module]
-        elsewhere = {
-            id(item) for module in others for item in getattr(module, "__dict__", {}).values()
-        }
+        modules = (*self.scope.modules.values(), *sys.modules.values())
+        others = (m for m in modules if isinstance(m, ModuleType) and m is not self.module)
+        # Asking a lazy module for its attributes in the usual way would import it.
+        spaces = (object.__getattribute__(module, "__dict__") for module in others)
+        elsewhere = {id(item) for space in spaces for item in list(space.values())}
         if elsewhere.issuperset(map(id, subjects.values())):
-            advice = (
+            raise UsageError(
                 f"{place} has only subjects that it imports: {few(subjects)}. {_NO_MAIN} "
                 f"If they are the ones to check, name them as {place}:NAME."
             )
-            warnings.warn(Caution(advice), stacklevel=2)
 
 
 def _warn_of_left_out(place: str, items: Mapping[str, Any], chosen: Collection[Subject]) -> None:

@@ -147,9 +147,9 @@ def test_the_command_and_pytest_agree_with_the_library(folder, shell, run, worke
     flags += ["strict"] if options["strict"] else []
     command = shell("redkey", "check", *targets, "--json=run.json", *(f"--{f}" for f in flags))
     flags = [*(f"--redkey={t}" for t in targets), *(f"--redkey-{flag}" for flag in flags)]
-    tests = shell("pytest", *flags, "-n", workers)
+    tests = shell("pytest", *flags, "--redkey-json=tests.json", "-n", workers)
     assert command.returncode == tests.returncode == status
     if report:
-        assert stored.dumps(Report.load("run.json")) == stored.dumps(report)
+        assert Report.load("run.json") == Report.load("tests.json") == report
         for caveat in ("are inconclusive for", "Nothing was left to try"):
             assert (caveat in tests.stdout) == (caveat in command.stdout.splitlines()[-1])

@@ -68,7 +68,7 @@ def test_the_terminal_the_page_and_the_notebook_have_the_figures(tmp_path):
     assert len(re.findall(r"(?<=  )#", shown)) == page.count('<td class="reads">') == pairs
     assert not any({"src", "href"} & attributes.keys() for _, attributes in elements(page))
     [(tag, frame)] = elements(redkey.explain("blue door .")._repr_html_())
-    assert (tag, frame["srcdoc"]) == ("iframe", page)
+    assert (tag, frame["srcdoc"]) == ("iframe", page.partition("<!-- seal")[0])
 
 
 def test_the_page_marks_the_evidence_and_the_row_that_predicts(tmp_path):

@@ -118,7 +118,13 @@ def fails_and_then_skips(subject):
         (two_bugs, "fail", "assert"),
         (flaky, "fail", "did not happen again"),
         (fails_and_then_skips, "fail", "the reason"),
-        (lambda s: s.forward([[1]]), "pass", "1 call of"),
+        (lambda s: [s.forward([[1]]) < 50, True], "pass", "1 call of"),
+        (lambda s: s.forward([[1]]), "error", "returned array"),
+        (lambda s: s.forward([[1]])[:0] < 50, "error", "returned array"),
+        (lambda s: 1, "error", "returned 1"),
+        (lambda s: "too large", "error", "returned 'too large'"),
+        (lambda s: {"bounded": False}, "error", "returned {"),
+        (for_all(strategies.ids, lambda s, ids: False), "error", "should return None"),
         (lambda s: False, "error", "returned False"),
         (lambda s: (False, "too large"), "error", "returned (False"),
         (lambda s: s.forward([[1]]) > 50, "error", "returned array"),
@@ -440,3 +446,17 @@ def test_padding_changes_nothing_in_the_reference(family):
 
     rule = for_all(lambda subject: strategies.padded_batches(subject, max_length=8), body)
     assert judge(rule, as_subject(tiny_model(family))).verdict == "pass"
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("framework", ["torch", "jax.numpy"])
+def test_a_returned_condition_is_read_in_any_framework(good, framework):
+    asarray = pytest.importorskip(framework).asarray
+
+    def verdict(condition):
+        return judge(lambda subject: condition(asarray(subject.forward([[1, 2]]))), good).verdict
+
+    assert verdict(lambda outputs: (outputs < 50).all()) == "pass"
+    assert verdict(lambda outputs: (outputs > 50).all()) == "error"
+    assert verdict(lambda outputs: outputs > 0) == "error"
+    assert verdict(lambda outputs: abs(outputs).max()) == "error"

@@ -1,4 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
+
+from redkey import Result, Verdict
+from redkey.pytest_cases import Suite
+from redkey.request import Request
 
 
 def test_each_claim_of_a_target_is_one_test(project, shell):
@@ -34,3 +40,11 @@ def test_a_target_that_cannot_be_loaded_is_one_message(shell, workers):
     assert "There is no file missing.py" in done.stdout + done.stderr
     assert "node down" not in done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
+
+
+def test_an_undecided_comparison_fails_its_test(toy_code):
+    suite = Suite.of(Request.of(0, "quick", "numerics", None), [toy_code["good"]])
+    undecided = Result("good", "numerics.original", Verdict.INCONCLUSIVE)
+    suite.cases[0].subject_run.results[undecided.claim] = undecided
+    with pytest.raises(pytest.fail.Exception, match="INCONCLUSIVE numerics"):
+        suite.tests()["good"]["numerics.original"](SimpleNamespace(user_properties=[]))

@@ -32,6 +32,9 @@ CHECKED_TODAY = {
     "javascript/model.js": ["javascript/model.js", "javascript/serve.js"],  # test_process.py
 }
 
+# Words of a released command that must now be written otherwise, as CHANGELOG.md says.
+UPGRADED = {"check model.py --json": "check model.py:subject --json"}  # it only imports its subject
+
 
 def frozen(release, name):
     return tomllib.loads((release / f"{name}.toml").read_text())
@@ -120,6 +123,9 @@ def test_documented_commands_end_as_they_did(run, files, shell, tmp_path, monkey
         (tmp_path / name).write_text(text)
     for variable, value in run.get("environment", {}).items():
         monkeypatch.setenv(variable, value)
-    done = shell(*shlex.split(run["command"]))
+    command = run["command"]
+    for then, now in UPGRADED.items():
+        command = command.replace(then, now)
+    done = shell(*shlex.split(command))
     assert done.returncode == run["status"], done.stdout + done.stderr
     assert "Traceback" not in done.stderr  # a crash ends with 1, as a broken claim does

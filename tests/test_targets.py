@@ -5,7 +5,6 @@ import os
 import py_compile
 import shlex
 import sys
-import warnings
 from pathlib import Path
 from types import ModuleType
 
@@ -237,14 +236,21 @@ def test_random_weights_follow_the_seed(shell, tmp_path, weights):
     assert first == second != other_seed
 
 
-def test_a_file_that_only_imports_a_subject_gets_a_warning(project):
-    project(name="starter.py")
+@pytest.mark.parametrize("where", [".", "site-packages"], ids=["beside it", "installed"])
+@pytest.mark.parametrize("what", ["good", "good as subject", "*"])
+def test_a_file_that_only_imports_subjects_is_refused(project, tmp_path, monkeypatch, where, what):
+    (tmp_path / where).mkdir(exist_ok=True)
+    monkeypatch.syspath_prepend(tmp_path / where)
+    project(name=f"{where}/starter.py")
     folder = project("from starter import good as example", "own.py")
-    (folder / "none.py").write_text("from starter import good")
-    with pytest.warns(Caution, match="has only subjects that it imports: good"):
-        redkey.check(folder / "none.py", claims="output.shape")
-    with warnings.catch_warnings(action="error", category=Caution):
-        redkey.check(folder / "own.py", f"{folder}/none.py:good", claims="output.shape")
+    (folder / "none.py").write_text(f"from starter import {what}\nclass Unwrapped: pass")
+    try:
+        with pytest.raises(redkey.UsageError, match="has only subjects that it imports"):
+            redkey.check(folder / "none.py", claims="output.shape")
+        named = f"{folder}/none.py:{'subject' if 'subject' in what else 'good'}"
+        assert len(redkey.check(folder / "own.py", named, claims="output.shape").results) == 4
+    finally:
+        sys.modules.pop("starter", None)
 
 
 def test_a_target_is_not_handed_the_commands_arguments(shell, project):

@@ -1,12 +1,10 @@
 """What the commands share: their consoles, their output options, progress and interruption."""
 
-import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +16,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-    from redkey_reports.report import Report
+    from redkey_reports.destination import Destination
+    from redkey_spec.results import Run
 
 JsonOption = Annotated[
     Path | None, typer.Option("--json", metavar="FILE", help="Save the run as JSON.")
@@ -58,8 +57,8 @@ def cautions_shown() -> Iterator[None]:
     """Warnings as plain lines, without the place in our code that gave them."""
     with warnings.catch_warnings(record=True, action="always", category=Caution) as caught:
         yield
-    for warning in caught:
-        complain(f"warning: {warning.message}")
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        complain(f"warning: {message}")
 
 
 def progress() -> "Progress":
@@ -108,45 +107,15 @@ def until_interrupted() -> Iterator[None]:
             signal.signal(ending, handler)
 
 
-@dataclass(frozen=True)
-class Destination:
-    """Where a run is saved. Make it before the work: it refuses a place that is not free."""
+def begin(destination: "Destination", run: "Run") -> None:
+    with cautions_shown():
+        destination.begin(run)
 
-    json: Path | None
-    folder: Path | None
-    tables: Sequence[str]  # the names of those that the run may have
-    inputs: Sequence[Path] = ()  # what the command reads
 
-    def __post_init__(self) -> None:
-        from redkey_reports import ownership
+def save(destination: "Destination", run: "Run") -> None:
+    from redkey_reports.wording import printable
 
-        places = []
-        if self.folder:
-            from redkey_reports.folder import file_names, require_free
-
-            names = file_names(self.tables)
-            require_free(self.folder, names)
-            places = [self.folder / name for name in names]
-        if self.json:
-            taken = [
-                place for place in (self.folder, *places) if place and place.name != "run.json"
-            ]
-            if self.json.resolve() in map(Path.resolve, taken):
-                raise UsageError(f"--json and --report would both write {self.json}.")
-            places.append(self.json)
-        for place in filter(os.path.isfile, places):
-            if any(place.samefile(read) for read in filter(os.path.isfile, self.inputs)):
-                raise UsageError(f"{place} is an input of this run. Save the run elsewhere.")
-        if self.json:
-            ownership.require_replaceable(self.json, ownership.RUN)
-
-    def save(self, report: "Report") -> None:
-        from redkey_reports import stored
-        from redkey_reports.files import write_whole
-
-        try:
-            if self.folder:  # first, as the earlier run.json tells which of its tables are ours
-                console().print(f"Report: {report.write(self.folder)}")
-        finally:
-            if self.json:  # not checked again: as /dev/stdout, it holds our summary by now
-                write_whole({self.json: stored.dumps(report)})
+    with cautions_shown():
+        page = destination.save(run)
+    if page:
+        print(printable(f"Report: {page}"))

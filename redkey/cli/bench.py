@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from redkey.cli._shared import Destination, JsonOption, ReportOption, complain, console, progress
+from redkey.cli._shared import JsonOption, ReportOption, complain, console, progress, save
 from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,6 +62,7 @@ def command(
     from redkey_properties.benchmarks.groups import tiny_groups
     from redkey_properties.benchmarks.measure import Record, measure
     from redkey_properties.benchmarks.summary import summarise
+    from redkey_reports.destination import Destination
     from redkey_reports.measurements.speed import show
 
     inputs = [file_of(target) for target in [*(targets or []), *filter(None, [against])]]
@@ -88,7 +89,7 @@ def command(
 
     if samples:
         tables = summarise(samples)
-        destination.save(recorded(tables=tables, complete=complete))  # before a pipe can close
+        save(destination, recorded(tables=tables, complete=complete))  # before a pipe can close
         out = console()
         out.width = out.width if out.is_terminal else 200  # a log has no edge to fold at
         show(tables, out)

@@ -3,7 +3,6 @@
 import json
 from contextlib import closing
 from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -73,7 +72,7 @@ def command(
     from redkey.request import Request
     from redkey.targets import Loading, file_of
     from redkey_reports import terminal
-    from redkey_spec.results import UNFINISHED
+    from redkey_reports.destination import Destination
 
     _shared.require_timeout(timeout)
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
@@ -83,32 +82,29 @@ def command(
     read = [*(targets or []), *plugins, *filter(None, [against])]
     inputs = [*map(file_of, read), *filter(None, [expect])]
     tables = ["results", "statistics", *(["verdicts"] if len(targets or []) > 1 else [])]
-    destination = _shared.Destination(json_file, report, tables, inputs)
+    destination = Destination(json_file, report, tables, inputs)
 
     found = Gathered(targets or [], split(request, targets or []))
-    stopped: BaseException | None = None
+    ending: BaseException | None = None
     _shared.interrupt_when_cancelled()
+    _shared.begin(destination, found.report(request, KeyboardInterrupt()))  # none is finished
     try:
         _gather(request, jobs, found)
-    except (KeyboardInterrupt, UsageError) as error:
-        if isinstance(error, UsageError) and not found.settled:
-            raise
-        stopped = error
-    by_subject = found.results()
-    finished, results = [] if stopped else list(by_subject), chain(*by_subject.values())
-    unfinished = dict.fromkeys(found.unfinished if len(found.targets) > 1 else (), UNFINISHED)
-    run = request.report(
-        finished, results, complete=not stopped, unloaded=found.unloaded | unfinished
-    )
+    except (KeyboardInterrupt, Exception) as error:
+        ending = error
+    run = found.report(request, ending)
+    if isinstance(ending, Exception) and not found.settled:  # there is nothing to show but that
+        _shared.save(destination, run)
+        raise ending
     try:
         terminal.show(run, _shared.console(), verbose=verbose)
     finally:  # a closed pipe must not lose the run
-        destination.save(run)
+        _shared.save(destination, run)
     for message in found.unloaded.values():
         _shared.complain(message)
-    if isinstance(stopped, UsageError):
-        raise stopped
-    raise typer.Exit(130 if stopped else 2 if run.unloaded else 0 if run.ok else 1)
+    if isinstance(ending, Exception):
+        raise ending
+    raise typer.Exit(130 if ending else 2 if run.unloaded else 0 if run.ok else 1)
 
 
 def _gather(request: "Request", jobs: int | None, found: "Gathered") -> None:

@@ -51,7 +51,8 @@ def command(
             f'If it is a word, put a space before it: " {option}".'
         )
     explanation = explain(" ".join(words or SENTENCE), hide=hide, span=span)
-    page = explanation.write(report) if report else None
+    with _shared.cautions_shown():
+        page = explanation.write(report) if report else None
     _shared.console().print(explanation)
     if page:
         print(f"\nReport: {printable(str(page))}")

@@ -25,6 +25,7 @@ def command(
     from redkey_properties.lab.running import outcomes
     from redkey_properties.lab.studies import STUDIES
     from redkey_properties.lab.tables import tabulate
+    from redkey_reports.destination import Destination
     from redkey_reports.measurements.lab import show
 
     for name in only or []:
@@ -32,7 +33,7 @@ def command(
             raise UsageError(f"There is no experiment {name!r}. {suggest(name, STUDIES)}")
     studies = {name: study for name, study in STUDIES.items() if not only or name in only}
     due = list(dict.fromkeys(e for study in studies.values() for e in study.designs.values()))
-    destination = _shared.Destination(json_file, report, ("lab", "curves", "notes"))
+    destination = Destination(json_file, report, ("lab", "curves", "notes"))
 
     done = {}
     jobs = jobs or cores()
@@ -46,7 +47,7 @@ def command(
     try:
         show(tables, _shared.console())
     finally:  # a closed pipe must not lose the run
-        destination.save(recorded(seed=seed, complete=complete, tables=tables))
+        _shared.save(destination, recorded(seed=seed, complete=complete, tables=tables))
     if not complete:
         _shared.complain(f"interrupted after {len(done)} of {len(due)} designs.")
         raise typer.Exit(130)

@@ -29,10 +29,12 @@ def command(
     """Test redkey itself on planted faults and correct variations. Exit status 1: it erred."""
     from redkey.environment import cores, recorded
     from redkey_properties.selftest import power
+    from redkey_reports.destination import Destination
     from redkey_reports.measurements.power import show
 
     chosen = power.choose(only or [], honest)
-    destination = _shared.Destination(json_file, report, ("power",))
+    destination = Destination(json_file, report, ("power",))
+    _shared.begin(destination, recorded(profile=profile))
 
     found: list[power.Judgement] = []
     due = seeds * len(chosen)
@@ -50,7 +52,8 @@ def command(
     try:
         show(records, _shared.console(), untripped)
     finally:  # a closed pipe must not lose the run
-        destination.save(recorded(profile=profile, complete=complete, tables={"power": records}))
+        run = recorded(profile=profile, complete=complete, tables={"power": records})
+        _shared.save(destination, run)
     if not complete:
         _shared.complain(f"interrupted after {len(found)} of {due} runs.")
         raise typer.Exit(130)

@@ -34,8 +34,9 @@ def command(
     ] = False,
 ) -> None:
     """Rebuild the report of saved runs, with their subjects side by side and what changed."""
+    from redkey.environment import recorded
     from redkey_reports import terminal
-    from redkey_reports.folder import file_names, require_free
+    from redkey_reports.destination import Destination
     from redkey_reports.merging import merge
     from redkey_reports.report import Report
     from redkey_reports.wording import closing_line, printable
@@ -43,7 +44,7 @@ def command(
     runs = runs or []
     if not runs and not reference:
         raise UsageError("Name a run that --json saved, or ask for --reference.")
-    require_free(out, file_names(_REFERENCE_TABLES if reference else ()))
+    destination = Destination(None, out, _REFERENCE_TABLES if reference else ())
     merged = (out / "run.json").resolve()
     if len(runs) + reference > 1 and any(
         path.resolve() in (merged, merged.parent) for path in runs
@@ -52,9 +53,11 @@ def command(
     stems_differ = len({path.stem for path in runs}) == len(runs)
     loaded = {path.stem if stems_differ else str(path): Report.load(path) for path in runs}
     if reference:
+        _shared.begin(destination, recorded())
         loaded |= {f"redkey {words[0]}": _run(words) for words in _ABOUT_THE_REFERENCE}
     report = Report(**vars(merge(loaded)))
-    page = report.write(out)
+    with _shared.cautions_shown():
+        page = report.write(out)
     terminal.show_changes(report, _shared.console())
     print(closing_line(report))
     print(printable(f"Wrote {page}"))

@@ -40,22 +40,24 @@ def command(
     ] = False,
 ) -> None:
     """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
-    from redkey.environment import cores
+    from redkey.environment import cores, recorded
     from redkey.survey import summary
     from redkey.survey.architectures import architectures
     from redkey.survey.runner import Survey
     from redkey_properties.engine.options import Options
+    from redkey_reports.destination import Destination
 
     _shared.require_timeout(timeout)
     if jobs == 0 and not tx:
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
     options = Options(seed, profile)
-    destination = _shared.Destination(json_file, report, ("results", "statistics", "unreached"))
+    destination = Destination(json_file, report, ("results", "statistics", "unreached"))
     import_optional("torch", "hf")
     names = architectures(only or [])
     if jobs is None:
         jobs = 0 if tx else cores()
 
+    _shared.begin(destination, recorded(seed=seed, profile=profile))
     _shared.interrupt_when_cancelled()
     with _shared.progress() as bar:
         task = bar.add_task("starting", total=len(names))
@@ -68,5 +70,5 @@ def command(
     try:
         summary.show(run, _shared.console())
     finally:  # a closed pipe must not lose the run
-        destination.save(run)
+        _shared.save(destination, run)
     raise typer.Exit(130 if not run.complete else 0 if run.ok else 1)

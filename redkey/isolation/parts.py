@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
-from redkey import naming
-from redkey.cases import Entry, Loaded, report_misfits
+from redkey.cases import Entry, Loaded, NothingLoaded, names_in_one_run, report_misfits, why_stopped
 from redkey.request import Request
 from redkey.targets import source_of
 from redkey_properties.reference.subjects import BUILDERS
+from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
-from redkey_spec.results import Result
+from redkey_spec.results import UNFINISHED, Result
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,19 @@ class Gathered:
 
         entries = [(part, e) for part, loaded in self.loaded.items() for e in loaded.entries]
         entries.sort(key=position)
-        every_entry = [entry for _, entry in entries]
-        names = naming.names([entry.identity for entry in every_entry])
+        names = names_in_one_run([entry for _, entry in entries])
         results = {}
         for name, (part, entry) in zip(names, entries, strict=True):
-            name = entry.reported_as(name, every_entry)
             settled = self.settled.get((part, entry.name), [])
             results[name] = [replace(result, subject=name) for result in settled]
         return results
+
+    def report(self, request: Request, ending: BaseException | None) -> Report:
+        """The run so far. `ending` is what cut it short."""
+        by_subject = self.results()
+        finished, results = [] if ending else list(by_subject), chain(*by_subject.values())
+        if ending is None or isinstance(ending, NothingLoaded):
+            return request.report(finished, results, unloaded=self.unloaded)
+        unloaded = self.unloaded | dict.fromkeys(self.unfinished, UNFINISHED)
+        stopped = why_stopped(ending)
+        return request.report(finished, results, unloaded=unloaded, complete=False, stopped=stopped)

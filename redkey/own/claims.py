@@ -62,9 +62,10 @@ def claim(
 ) -> Callable[[Callable[..., Any]], OwnClaim]:
     """Make the decorated function a claim, which every check tries beside redkey's own.
 
-    It is given the subject, and a seeded generator if it names `rng`. Returning is a pass, an
-    `AssertionError` a failure, and anything else an error. `applies_to` is a kind of subject, such
-    as `redkey.Decoder`, or several. If a claim that it `rests_on` fails, it is inconclusive.
+    It is given the subject, and a seeded generator if it names `rng`. Returning None or true is a
+    pass, an `AssertionError` a failure, and anything else an error. `applies_to` is a kind of
+    subject, such as `redkey.Decoder`, or several. If a claim that it `rests_on` fails, it is
+    inconclusive.
     """
 
     def require(holds: object, complaint: str) -> None:

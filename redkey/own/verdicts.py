@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from typing import Any
 from unittest import SkipTest
 
-import numpy as np
 import pytest
 from hypothesis.errors import FlakyFailure
 
@@ -60,19 +59,19 @@ def decide(context: ProbeContext[Any]) -> Finding:
     if examples.uncalled:
         name = examples.uncalled[0].__name__
         return errored(f"The claim defines `{name}` with @given, but never calls it. Add {name}().")
-    if _stands_for_an_assertion(returned):
+    if returned is not None and not _is_true(returned):
         return errored(f"The claim returned {returned!r:.60}, where it should assert.")
     on_examples = f"on {count(examples.held, 'example')}, " if examples.held else ""
     return passed(f"Held {on_examples}in {count(usage.calls, 'call')} of the subject.")
 
 
-def _stands_for_an_assertion(returned: object) -> bool:
-    """Returning is a pass, but not returning a condition that is false, or a test yet to run."""
-    if isinstance(returned, bool | np.bool_ | np.ndarray) and np.asarray(returned).dtype == bool:
-        return not np.all(returned)
+def _is_true(returned: Any) -> bool:
+    """Whether it is a condition that holds, or several. A number, such as a gap, is none."""
+    if callable(getattr(returned, "tolist", None)):  # of any framework, on any device
+        returned = returned.tolist()
     if isinstance(returned, tuple | list):
-        return any(map(_stands_for_an_assertion, returned))
-    return callable(returned) or isinstance(returned, Iterator)
+        return bool(returned) and all(map(_is_true, returned))
+    return returned is True
 
 
 def _broken(error: BaseException, usage: Usage) -> Finding:

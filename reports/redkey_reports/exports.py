@@ -41,10 +41,10 @@ def to_junit(run: Run) -> str:
             message = wording.nothing_to_try([subject])
             SubElement(_lone_case(root, run, subject, "claims"), "skipped", message=message)
     for target, why in run.unloaded.items():
-        case = _lone_case(root, run, target, "load")
-        message = printable(why.partition("\n")[0])
-        SubElement(case, "error", message=message).text = printable(why, keep="\n")
-    if run.objection and not run.unloaded and not any(r.alarming for r in run.results):
+        _add_error(_lone_case(root, run, target, "load"), why)
+    if run.stopped:
+        _add_error(_lone_case(root, run, "redkey", "finish"), run.stopped)
+    elif run.objection and not run.unloaded and not any(r.alarming for r in run.results):
         case = _lone_case(root, run, "redkey", "ok")
         SubElement(case, "failure", message=wording.conclusion(run))
     tags = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -68,6 +68,11 @@ def _lone_case(root: Element, run: Run, owner: str, name: str) -> Element:
     """A case that is no claim, in a suite of its own."""
     owner = printable(owner)
     return SubElement(_suite(root, run, owner), "testcase", classname=owner, name=name)
+
+
+def _add_error(case: Element, why: str) -> None:
+    message = printable(why.partition("\n")[0])
+    SubElement(case, "error", message=message).text = printable(why, keep="\n")
 
 
 def _case(result: Result) -> Element:

@@ -15,7 +15,7 @@ Location = str | os.PathLike[str]
 def require_writable(path: Location, *, folder: bool = False) -> None:
     """Refuse an output that could not be written, before long work. Nothing is left behind."""
     path = Path(path)
-    with _explaining(path):
+    with explaining(path):
         if path.exists() and path.is_dir() != folder:
             raise OSError("it is not a folder" if folder else "it is a folder")
         if not _is_stream(path):
@@ -30,7 +30,7 @@ def write_whole(files: Mapping[Path, str]) -> None:
     with ExitStack() as cleanup:
         for path, text in files.items():
             require_writable(path)
-            with _explaining(path):
+            with explaining(path):
                 draft = path
                 if not _is_stream(path):
                     target = path.resolve()  # a link keeps pointing at its file
@@ -39,7 +39,7 @@ def write_whole(files: Mapping[Path, str]) -> None:
                     cleanup.callback(draft.unlink, missing_ok=True)
                 draft.write_text(text, encoding="utf-8", newline="")
         for target, draft in drafts.items():
-            with _explaining(target):
+            with explaining(target):
                 draft.replace(target)
 
 
@@ -49,7 +49,7 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _explaining(path: Path) -> Iterator[None]:
+def explaining(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -15,7 +15,8 @@ from redkey_reports.tables import Table, every_table
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Run
 
-_ALWAYS = ("run.json", "index.html", "summary.md")
+_PAGES = ("index.html", "summary.md")
+_ALWAYS = ("run.json", *_PAGES)
 
 
 def file_names(tables: Iterable[str]) -> list[str]:
@@ -27,25 +28,43 @@ def file_names(tables: Iterable[str]) -> list[str]:
 def require_free(folder: Path, names: Iterable[str]) -> None:
     """Refuse a folder in which one of these files is somebody else's."""
     require_writable(folder, folder=True)
-    openings = _openings(_earlier_run(folder))
+    known = _written_before(folder)
     for name in names:
-        ownership.require_replaceable(folder / name, openings.get(name))
+        ownership.require_ours(folder / name, ownership.OPENINGS.get(name), known)
+
+
+def names_for(run: Run) -> list[str]:
+    return [*_ALWAYS, *_exports(run)]
+
+
+def holds_report(folder: Path) -> bool:
+    return any(ownership.has_contents(folder / name) for name in ownership.OPENINGS)
 
 
 def write_folder(run: Run, folder: Path) -> Path:
-    require_free(folder, [*_ALWAYS, *_exports(run)])
-    files = {
-        "run.json": stored.dumps(run),
+    """Returns the page's path. A file that is in the way stays, and the new one goes beside it."""
+    texts = {
+        "run.json": ownership.sealed_json(stored.dumps(run)),
         "index.html": to_html(run),
         "summary.md": to_markdown(run),
     }
-    files |= {name: export() for name, export in _exports(run).items()}
-    stale = _earlier_exports(folder) - set(files)
-    write_whole({folder / name: text for name, text in files.items()})
+    texts |= {name: export() for name, export in _exports(run).items()}
+    known = _written_before(folder)
+    for name, opening in ownership.OPENINGS.items():
+        ownership.set_aside_unsealed(folder / name, opening, known)
+    places = {name: ownership.free_place(folder / name, known) for name in texts}
+
+    left = {name for name, _ in known if (folder / name).is_file()}
+    left -= {place.name for place in places.values()}
+    stale = {name for name in left if ownership.is_unedited(folder / name, known)}
+    seal = {(places[name].name, ownership.digest(text)) for name, text in texts.items()}
+    seal |= {(name, digest) for name, digest in known if name in left - stale}
+    texts |= {name: ownership.sealed_page(texts[name], seal) for name in _PAGES}
+    write_whole({places[name]: text for name, text in texts.items()})
     for name in stale:  # left there, they would pass for this run's
         with suppress(OSError):
             (folder / name).unlink()
-    return folder / "index.html"
+    return places["index.html"]
 
 
 def _exports(run: Run) -> dict[str, Callable[[], str]]:
@@ -75,26 +94,13 @@ def _csv_names(tables: Iterable[str]) -> list[str]:
     return names
 
 
-def _earlier_run(folder: Path) -> Run | None:
+def _written_before(folder: Path) -> ownership.Seal:
+    """What the pages' seals list. Without any, the tables that the folder's run would give."""
+    pages = (page for name in _PAGES for page in folder.glob(name.replace(".", ".*")))
+    if sealed := {listed for page in pages for listed in ownership.seal_of(page)}:
+        return sealed
     with suppress(UsageError):
         if (folder / "run.json").is_file():
-            return stored.load(folder / "run.json")
-    return None
-
-
-def _openings(earlier: Run | None) -> dict[str, str]:
-    """How our files in a folder open. A table is known by its header."""
-    return ownership.OPENINGS | {
-        name: re.escape(to_csv(Table(table.columns, [])).rstrip()) + r"\r?\n"
-        for name, table in _csv_tables(earlier or Run()).items()
-        if table.columns
-    }
-
-
-def _earlier_exports(folder: Path) -> set[str]:
-    """What an earlier report left in the folder. A run file without its page is not one."""
-    earlier = _earlier_run(folder)
-    if earlier is None or not (folder / "index.html").is_file():
-        return set()
-    openings = _openings(earlier)
-    return {n for n in _exports(earlier) if ownership.is_ours(folder / n, openings.get(n))}
+            tables = _csv_tables(stored.load(folder / "run.json"))
+            return {(name, ownership.digest(to_csv(t))) for name, t in tables.items() if t.rows}
+    return set()

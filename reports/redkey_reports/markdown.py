@@ -13,7 +13,7 @@ from redkey_reports.summary import briefly
 from redkey_reports.tables import Table, grouped
 from redkey_reports.targets import by_target
 from redkey_reports.text import WIDTH, describe
-from redkey_spec.results import Result, Run, Verdict
+from redkey_spec.results import UNFINISHED, Result, Run, Verdict
 
 MOST_CHARACTERS = 60_000  # GitHub refuses a comment of more than 65,536
 _MOST_FAILURES = 10
@@ -38,10 +38,12 @@ def to_markdown(run: Run) -> str:
 def _blocks(run: Run) -> Iterator[str]:
     yield f"## redkey: {_inline(wording.headline(run))}"
     yield _inline(wording.closing_line(run))
+    if run.stopped:
+        yield _fenced(wording.printable(run.stopped, keep="\n"))
     if len(targets := by_target(run)) > MOST_IN_FULL:
         yield _table(roster(targets))
     for target, message in run.unloaded.items():
-        yield f"### Not loaded: {_inline(target)}"
+        yield f"### {'Unfinished' if message == UNFINISHED else 'Not loaded'}: {_inline(target)}"
         yield _fenced(wording.printable(message, keep="\n"))
     if figures := figures_as_text(run.results, WIDTH):
         yield f"### {FIGURES_TITLE}"

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from redkey_reports import ownership, stored, tables
-from redkey_reports.files import Location, write_whole
+from redkey_reports.files import Location
 from redkey_reports.summary import summarise
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.results import Run
@@ -23,14 +23,15 @@ class Report(Run):
         return cls(**vars(stored.load(path / "run.json" if path.is_dir() else path)))
 
     def save(self, path: Location) -> None:
-        """Write the run as JSON. Only an empty file or a saved run is replaced."""
-        ownership.require_replaceable(Path(path), ownership.RUN)
-        write_whole({Path(path): stored.dumps(self)})
+        """Write the run as JSON. Only an empty file or an unedited run is replaced."""
+        ownership.require_ours(Path(path), ownership.RUN)
+        stored.save(self, Path(path))
 
     def write(self, folder: Location) -> Path:
         """Write the page, Markdown, CSV tables, JUnit XML and JSON. Returns the page's path."""
-        from redkey_reports.folder import write_folder
+        from redkey_reports.folder import names_for, require_free, write_folder
 
+        require_free(Path(folder), names_for(self))
         return write_folder(self, Path(folder))
 
     def to_frame(self) -> "pd.DataFrame":

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import MISSING, fields, is_dataclass, replace
+from dataclasses import MISSING, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -11,6 +11,9 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from redkey_reports import ownership
+from redkey_reports.files import write_whole
+from redkey_reports.migration import migrated
 from redkey_reports.wording import is_judged
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.evidence import Evidence, Text
@@ -38,6 +41,13 @@ def dumps(run: Run) -> str:
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
+def save(run: Run, path: Path) -> None:
+    """A file that is in the way stays, and the run goes beside it."""
+    text = ownership.sealed_json(dumps(run))
+    ownership.set_aside_unsealed(path, ownership.RUN)
+    write_whole({ownership.free_place(path): text})
+
+
 def loads(text: str | bytes, name: str = "The text") -> Run:
     """The run that `text` stores. Keys that this version does not know are ignored."""
     try:
@@ -45,8 +55,7 @@ def loads(text: str | bytes, name: str = "The text") -> Run:
         stored = _expect(dict, document, "the top level").get("format")
         if _expect(int, stored, "format") == FORMAT:
             _expect(list, document.get("results"), "results")
-            run: Run = _read(Run, document, "")
-            return run if "untried" in document else _with_untried(run)
+            return migrated(_read(Run, document, ""), document)
         if stored < FORMAT:
             raise ValueError(f"there is no format {stored}")
     except (ValueError, OverflowError, RecursionError) as error:
@@ -57,13 +66,6 @@ def loads(text: str | bytes, name: str = "The text") -> Run:
     raise UsageError(
         f"{name} has format {stored}, and this redkey reads format {FORMAT}. Upgrade redkey."
     )
-
-
-def _with_untried(run: Run) -> Run:
-    """Where a file does not say, a subject with only skips is taken to have had no claim to try."""
-    tried = {result.subject for result in run.results if result.verdict is not Verdict.SKIPPED}
-    untried = dict.fromkeys(r.subject for r in run.results if r.subject not in tried)
-    return replace(run, untried=tuple(untried))
 
 
 def load(path: Path) -> Run:

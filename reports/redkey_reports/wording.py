@@ -1,13 +1,16 @@
 """Words and numbers, as every output shows them."""
 
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
 from redkey_spec.results import DEFINING_TOPICS, Result, Run, Verdict, few
 
-_MOST_COVERAGES = 3  # in the closing line
+# In the closing line.
+_MOST_COVERAGES = 3
+_MOST_VARIANTS = 4  # that are given with their claims
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -125,12 +128,23 @@ def coverage(results: Sequence[Result]) -> list[str]:
     return [*list(said)[:_MOST_COVERAGES], *([f"-v gives {more:,} more."] if more > 0 else [])]
 
 
+def variants(results: Iterable[Result]) -> str:
+    """A sentence that names every variant, however many subjects have it; empty if none has."""
+    found = dict.fromkeys((r.claim, r.variant) for r in results if r.verdict is Verdict.VARIANT)
+    if len(found) <= _MOST_VARIANTS:
+        names = [f"{claim} ({name})" if name else claim for claim, name in found]
+    else:
+        names = list(dict.fromkeys(name or claim for claim, name in found))
+    return printable(f"Variant{'s' * (len(names) > 1)}: {', '.join(names)}.") if names else ""
+
+
 def caveats(run: Run) -> list[str]:
     """What the verdict does not cover."""
     untried = nothing_to_try(run.untried) if run.untried else ""
     failing = {result.subject for result in run.results if result.alarming}  # which says enough
     others = [result for result in run.results if result.subject not in failing]
-    return list(filter(None, (untried, doubts(others), *coverage(others), uncompared(others))))
+    said = variants(run.results), untried, doubts(others), *coverage(others), uncompared(others)
+    return list(filter(None, said))
 
 
 def closing_line(run: Run) -> str:
@@ -163,9 +177,17 @@ def title(table: str) -> str:
     return titles.get(table, table[:1].upper() + table[1:])
 
 
+def when_made(run: Run) -> str:
+    if run.made:
+        return printable(f"Run on {run.made.replace('T', ' at ')}.")
+    now = datetime.now().astimezone().isoformat(timespec="seconds").replace("T", " at ")
+    return f"The run does not say when it was made. This page was written on {now}."
+
+
 def circumstances(run: Run) -> dict[str, str]:
-    """What is needed to repeat the run."""
-    facts = {"seed": str(run.seed), "profile": run.profile, **run.versions, **run.hardware}
+    """When the run was made, and what is needed to repeat it."""
+    facts = {"made": run.made} if run.made else {}
+    facts |= {"seed": str(run.seed), "profile": run.profile, **run.versions, **run.hardware}
     return {printable(key): printable(value) for key, value in facts.items()}
 
 

@@ -1,12 +1,16 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from redkey import cli
 from redkey_reports.matrix import matrices
 from redkey_reports.merging import merge
 from redkey_reports.report import Report
-from redkey_spec.results import Result, Verdict
+from redkey_reports.targets import by_target
+from redkey_spec.results import UNFINISHED, Result, Verdict
 
 
 def run_of(subject, **verdicts):
@@ -22,6 +26,67 @@ def test_the_later_result_stands_and_the_change_is_listed():
         *[("t.a", "now held"), ("t.b", "now broken")],
         *[("t.c", "not checked now"), ("t.d", "differs")],
     ]
+
+
+def file_run(target, verdict="pass", name=""):
+    """As `redkey check TARGET` saves it."""
+    if verdict == "unloaded":
+        return Report(unloaded={target: f"Can't load {target}: SyntaxError"})
+    if verdict == "interrupted":
+        return Report(unloaded={target: UNFINISHED}, complete=False)
+    subject = name or f"{target.partition(':')[0]}:subject"
+    return Report(results=(Result(subject, "t.a", Verdict(verdict), target=target),))
+
+
+def changes(run):
+    return [(change["subject"], change["change"]) for change in run.tables["changes"]]
+
+
+@pytest.mark.parametrize(
+    "earlier", ["model.py", "./model.py", "a/../model.py", "model.py:subject", "{}/model.py"]
+)
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        ("fail", "pass", "now held"),
+        ("unloaded", "pass", "now loads"),
+        ("unloaded", "fail", "now loads"),
+        ("interrupted", "pass", "now finished"),
+        ("pass", "unloaded", "stopped loading"),
+        ("interrupted", "unloaded", "stopped loading"),
+        ("fail", "interrupted", "interrupted"),
+        ("unloaded", "unloaded", None),
+    ],
+)
+def test_a_file_is_as_the_later_run_found_it_however_it_is_spelt(earlier, before, after, change):
+    later = file_run("./model.py", after)
+    merged = merge({"a": file_run(earlier.format(Path.cwd()), before), "b": later})
+    assert [word for _, word in changes(merged)] == ([change] if change else [])
+    assert vars(replace(merged, tables={})) == vars(later)
+
+
+def test_a_subject_is_followed_when_its_namesake_stops_loading():
+    a, b = (file_run(target, "fail", f"gpt ({target}:subject)") for target in ("a.py", "b.py"))
+    before = Report(results=(*a.results, *b.results, *file_run("c.py").results))
+    after = replace(file_run("./a.py", "pass", "gpt"), unloaded={"./b.py": "SyntaxError"})
+    merged = merge({"before": before, "after": after})
+    assert changes(merged) == [("./b.py", "stopped loading"), ("gpt", "now held")]
+    rows = {target: run.ok for target, run in by_target(merged).items()}
+    assert rows == {"./a.py": True, "./b.py": False, "c.py": True}
+
+
+@pytest.mark.parametrize("lack", ["unloaded", "interrupted"])
+@pytest.mark.parametrize("other", ["b.py:x", "a.py:y"])
+def test_another_target_s_pass_mends_nothing(lack, other):
+    assert not merge({"a": file_run("a.py:x", lack), "b": file_run(other)}).ok
+
+
+def test_an_interrupted_run_that_names_no_target_is_made_up_for_only_by_its_subjects():
+    for whole, other in (file_run("a.py"), file_run("b.py")), (run_of(s, a="pass") for s in "st"):
+        cut_short = replace(whole, complete=False)
+        assert merge({"a": cut_short, "b": whole}).ok
+        assert not merge({"a": whole, "b": cut_short}).ok
+        assert not merge({"a": cut_short, "b": other}).ok
 
 
 def test_nothing_changed_is_not_the_same_as_nothing_to_compare():

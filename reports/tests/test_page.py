@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
@@ -141,3 +142,8 @@ def test_a_survey_of_600_subjects_can_be_narrowed_to_its_failure(survey, browse)
         return [before.length, before[0], rows(), shown(".result").length];
     """
     assert browse(survey, script) == [600, "model 555", ["model 555"], 1]
+
+
+def test_a_page_says_when_its_run_was_made_or_else_when_it_was_written(kept):
+    assert "2001-02-03 at 04:05:06" in to_html(replace(kept, made="2001-02-03T04:05:06+00:00"))
+    assert re.search(r"written on \d{4}-\d\d-\d\d", to_html(kept))

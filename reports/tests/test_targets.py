@@ -1,22 +1,24 @@
 import csv
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
-import pytest
-
+from redkey_reports import stored
+from redkey_reports.exports import to_csv
 from redkey_reports.markdown import to_markdown
 from redkey_reports.page import to_html
 from redkey_reports.report import Report
 from redkey_reports.summary import summarise
 from redkey_reports.tables import verdicts
 from redkey_reports.wording import printable
-from redkey_spec.errors import UsageError
 from redkey_spec.results import Result, Verdict
 
 
 def result(target, verdict=Verdict.PASS, claim="a.b", subject="", message="Moved."):
     again = f"redkey check {shlex.quote(target)} --claim {claim} --seed 0"
-    return Result(subject or f"{target}:subject", claim, verdict, message, again=again)
+    return Result(
+        subject or f"{target}:subject", claim, verdict, message, again=again, target=target
+    )
 
 
 CLASS = Report(
@@ -77,14 +79,25 @@ def test_a_submission_s_text_stays_text(markup, tmp_path):
     assert row["target"] == row["cause"] == row["subjects"] == f"'{printable(markup)}"
 
 
-def test_only_our_own_table_is_replaced_or_removed(tmp_path):
+def test_a_table_that_only_an_earlier_run_had_is_removed_unless_it_was_edited(tmp_path):
     single, table = Report(results=CLASS.results[:1]), tmp_path / "verdicts.csv"
     for run in (CLASS, CLASS, single):
         run.write(tmp_path)
     assert not table.exists()
     CLASS.write(tmp_path)
     table.write_text("target,mark\n")
-    with pytest.raises(UsageError, match="did not write"):
-        CLASS.write(tmp_path)
     single.write(tmp_path)
     assert table.read_text() == "target,mark\n"
+
+
+def test_a_run_of_the_first_release_splits_as_that_release_split_it():
+    folder = Path(__file__).with_name("class-0.1.0")
+    run = Report.load(folder)
+    assert to_csv(verdicts(run)).splitlines() == (folder / "verdicts.csv").read_text().splitlines()
+    assert [result.target for result in run.results if result.is_slip] == ["my slip.py:slip"]
+    assert stored.loads(stored.dumps(run)).results == run.results
+
+
+def test_stored_fields_are_not_guessed_from_words():
+    lookalike = replace(result("a.py", Verdict.FAIL, message="A slip in the adapter"), target="")
+    assert stored.loads(stored.dumps(Report(results=(lookalike,)))).results == (lookalike,)

@@ -2,6 +2,7 @@ import io
 import re
 from dataclasses import replace
 
+import pytest
 from rich.console import Console
 
 from redkey_reports import terminal
@@ -153,4 +154,16 @@ def test_what_was_inferred_is_shown_once_on_a_pass():
 
 
 def test_an_interrupted_run_says_so_beside_its_failure(kept):
-    assert str(replace(kept, complete=False)).endswith("Some results are missing.")
+    assert "Some results are missing." in str(replace(kept, complete=False)).splitlines()[-1]
+
+
+@pytest.mark.parametrize("kinds", [1, 12])
+def test_the_last_line_names_every_variant_once(kinds):
+    results = [
+        Result(f"s{subject}", f"t.c{kind}", Verdict.VARIANT, variant=f"kind_{kind}_")
+        for subject in range(50)
+        for kind in range(kinds)
+    ]
+    line = str(Report(results=(*results, Result("s0", "t.x", Verdict.FAIL)))).splitlines()[-1]
+    assert [line.count(f"kind_{kind}_") for kind in range(kinds)] == [1] * kinds
+    assert len(line) < 200

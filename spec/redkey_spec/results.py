@@ -14,9 +14,7 @@ _FORM_TOPICS = ("output", "determinism")
 DEFINING_TOPICS = ("causal", "bidirectional", "cross")
 # Giving an original or a port asks for this comparison, so nothing else can stand in for it.
 _COMPARISONS = ("numerics.original", "numerics.values")
-# Begins the message of a failure that is shown to lie in how the subject was plugged in.
-SLIP = "A slip in the adapter"
-# Stands in `unloaded` for each of several targets that an interrupted run left unfinished.
+# Stands in `unloaded` for each target that a run which ended early left unfinished.
 UNFINISHED = "The run was interrupted before this target was checked in full."
 
 
@@ -56,6 +54,8 @@ class Result:
     statement: str = ""  # the claim, with the figures that this subject declares
     source: str = ""
     coverage: str = ""  # if only a part of the subject could be tried: a sentence that says which
+    target: str = ""  # as the user wrote it; empty for the reference and for a subject in code
+    is_slip: bool = False  # the failure is shown to lie in how the subject was plugged in
 
     @property
     def topic(self) -> str:
@@ -65,10 +65,6 @@ class Result:
     def alarming(self) -> bool:
         """Broken, and not known to be."""
         return self.verdict.broken and not self.expected
-
-    @property
-    def is_slip(self) -> bool:
-        return self.verdict.broken and self.message.startswith(SLIP)
 
     @property
     def earns_ok(self) -> bool:
@@ -94,7 +90,9 @@ class Run:
     seed: int = 0
     profile: str = "default"
     strict: bool = False
-    complete: bool = True  # false if the run was interrupted
+    made: str = field(default="", compare=False)  # when, in ISO 8601
+    complete: bool = True  # false if the run ended early
+    stopped: str = ""  # what ended it early, if not an interruption: wrong use, or a crash
     unloaded: dict[str, str] = field(default_factory=dict)  # why, by target
     untried: tuple[str, ...] = ()  # the subjects left with nothing to try, as by --claim
     versions: dict[str, str] = field(default_factory=dict)
@@ -121,7 +119,7 @@ class Run:
             slips = all(result.is_slip for result in alarming)
             return "an adapter needs mending" if slips else "a claim is broken"
         if self.unloaded or not self.complete:
-            return "the run was interrupted"
+            return "the run did not finish" if self.stopped else "the run was interrupted"
         if self.strict and self.counts[Verdict.INCONCLUSIVE]:
             return "a claim is inconclusive, and the run is strict"
         if any(result.is_undecided_comparison for result in self.results):

@@ -18,6 +18,7 @@ class Finding:
     # The smallest input that breaks the claim, if it is known to hold on those that are smaller.
     smallest: Any = None
     coverage: str = ""  # as a result's
+    is_slip: bool = False
 
     def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
         notes = (*self.notes, note) if note else self.notes

@@ -72,6 +72,7 @@ class SubjectRun:
                 statement=claim.statement_for(self.subject) if applies else claim.statement,
                 source=claim.source,
                 coverage=found.coverage,
+                is_slip=found.is_slip,
             )
             if all(selected.id in self.results for selected in self.claims):
                 self._cleanup.close()

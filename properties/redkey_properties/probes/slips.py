@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, failed
 from redkey_spec.evidence import Text
-from redkey_spec.results import SLIP
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.signatures import signature_of
 
@@ -47,12 +46,12 @@ class Mend(NamedTuple):
         if self.choices:
             advice = "Several outputs fit. Pick the model's final output, as no other is checked:"
             lines = [self._replace(wrapper=wrapper).line for wrapper in self.choices]
-        message = f"{SLIP}: {self.function} {' and '.join(self.habits)}. {advice}"
+        message = f"A slip in the adapter: {self.function} {' and '.join(self.habits)}. {advice}"
         name = called(self.function)
         what = "the function that you gave" if self.wrapped is None else "your torch module"
         legend = f"`{name}` stands for {what}." if self.wrapper else ""
         notes = [legend, f"As it is: {failure.message}"]
-        return failed(message, Text("\n".join(lines)), notes=notes)
+        return replace(failed(message, Text("\n".join(lines)), notes=notes), is_slip=True)
 
 
 def called(function: str) -> str:

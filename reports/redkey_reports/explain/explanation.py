@@ -38,14 +38,16 @@ class Explanation:
         self.objectives = objectives.objectives(choice)
 
     def write(self, folder: Location) -> Path:
-        """Write the page, and return its path. It replaces only an earlier explanation."""
+        """Write the page, and return its path. It replaces only an unedited explanation."""
         require_writable(folder, folder=True)
         path = Path(folder, "index.html")
-        ours = ownership.is_ours(path, ownership.OPENINGS[path.name])
-        if ours and not ownership.is_ours(path, _OPENING):
+        ours = ownership.opens_with(path, ownership.OPENINGS[path.name])
+        if ours and not ownership.opens_with(path, _OPENING):
             raise UsageError(f"{path} is the report of a run. Choose another folder.")
-        ownership.require_replaceable(path, _OPENING)
-        write_whole({path: self._page()})
+        ownership.require_ours(path, _OPENING)
+        ownership.set_aside_unsealed(path, _OPENING)
+        path, text = ownership.free_place(path), self._page()
+        write_whole({path: ownership.sealed_page(text, {(path.name, ownership.digest(text))})})
         return path
 
     def __rich__(self) -> Text:

@@ -11,6 +11,8 @@ from redkey_reports.tables import Record, Table, by
 from redkey_reports.wording import cell, count
 from redkey_spec.results import Run
 
+_WORSE = ("now broken", "stopped loading")  # the changes that are listed first
+
 
 def sections(run: Run) -> dict[str, list[Panel]]:
     """The panels for each table, by its name. A note goes with the table that it names."""
@@ -47,7 +49,7 @@ def _section(name: str, records: list[Record], notes: list[Record]) -> list[Pane
 def _changes(records: list[Record]) -> Panel:
     if not records:
         return Panel(notes=[UNCHANGED])
-    ordered = sorted(records, key=lambda record: record.get("change") != "now broken")
+    ordered = sorted(records, key=lambda record: record.get("change") not in _WORSE)
     totals = Counter(cell(record.get("change")) for record in ordered)
     return Panel(
         figures={change: cell(number) for change, number in totals.items()},
