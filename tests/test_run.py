@@ -4,6 +4,7 @@ Those without "transformers" in their name need only the `hub` extra: see `make 
 """
 
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -13,11 +14,11 @@ import pytest
 
 import redkey
 from redkey import inference
-from redkey.adapters.hub import Checkpoint
+from redkey.adapters.hub import Checkpoint, NotCached
+from redkey.inference import generation
 from redkey.inference.tokenizer import Tokenizer
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
-from redkey_spec.errors import Caution
 
 pytestmark = pytest.mark.peer
 
@@ -30,7 +31,7 @@ BYTE_LEVEL = {
     "vocab.json": {word: index for index, word in enumerate(BYTES)},
     "merges.txt": "#version: 0.2\na b\nĠ ab\n",
 }
-CONFIG, ADDED = "tokenizer_config.json", "added_tokens.json"
+CONFIG, ADDED, GENERATION = "tokenizer_config.json", "added_tokens.json", "generation_config.json"
 # A family, its files, a text and that text's tokens. A number stands for an added token.
 CASES = {
     "wordpiece": ("bert", {}, "Red keys café", "[CLS] red key ##s cafe [SEP]"),
@@ -256,13 +257,118 @@ def test_any_other_step_is_refused_by_name(files, words, tmp_path):
         inference.run(tmp_path, "red")
 
 
-def test_writing_ends_where_generation_config_says_and_names_what_it_leaves_out(tmp_path):
+def test_writing_ends_where_generation_config_says(tmp_path):
     model = make(tmp_path, "gpt2", vocab_size=len(BYTES), eos_id=None)
     [[first]] = model.generate(np.array([ids_of("gpt2", "ab")]), 1).tolist()
     assert inference.run(tmp_path, "ab", count=1) != [{"text": "ab"}]
-    write(tmp_path, {"generation_config.json": {"eos_token_id": [0, first], "num_beams": 4}})
-    with pytest.warns(Caution, match="num_beams=4"):
-        assert inference.run(tmp_path, "ab") == [{"text": "ab"}]
+    write(tmp_path, {GENERATION: {"eos_token_id": [0, first]}})
+    assert inference.run(tmp_path, "ab") == [{"text": "ab"}]
+
+
+def writer(folder, family, settings, name=GENERATION):
+    """A checkpoint whose ids are spelt as words, and a function that gives those it writes."""
+    words = {"vocab.txt": "\n".join(["[UNK]", "[CLS]", "[SEP]", *map(str, range(3, 24))])}
+    make(folder, family, words, vocab_size=24, eos_id=4, pad_id=0)
+    stored = json.loads((folder / "config.json").read_text())
+    ids = {key: stored.get(key) for key in ("eos_token_id", "decoder_start_token_id")}
+    write(folder, {name: (stored if name == "config.json" else ids) | settings})
+    return lambda text="5 6 5", **wishes: inference.run(folder, text, **wishes)[0]["text"]
+
+
+BEAMS = {"num_beams": 3, "eos_token_id": [4, 7, 9, 11, 13]}
+HONOURED = [
+    {"max_new_tokens": 5, "max_length": 9},
+    {"max_length": 9, "forced_eos_token_id": 4},
+    {"repetition_penalty": 1.7},
+    {"no_repeat_ngram_size": 1},
+    {"no_repeat_ngram_size": 2, "forced_bos_token_id": 8, "begin_suppress_tokens": [*range(9, 24)]},
+    {
+        "suppress_tokens": [*range(12, 24)],
+        "bad_words_ids": [[4], [8], *([n, n] for n in range(24))],
+    },
+    {"eos_token_id": [*range(8, 24)], "min_length": 9},
+    {"eos_token_id": [*range(8, 24)], "min_length": 9, "min_new_tokens": 2},
+    {"decoder_start_token_id": None, "bos_token_id": 12, "typical_p": 0.2, "temperature": 9.0},
+    {"do_sample": True, "top_k": 1, "repetition_penalty": 3.0},
+    {"num_beams": 4, "eos_token_id": 0},
+    BEAMS | {"length_penalty": 0.0},
+    BEAMS | {"length_penalty": 2.0},
+    BEAMS | {"length_penalty": 2.0, "early_stopping": True},
+    BEAMS | {"length_penalty": 2.0, "early_stopping": "never"},
+    BEAMS | {"repetition_penalty": 2.0, "renormalize_logits": True, "min_length": 12},
+    BEAMS | {"no_repeat_ngram_size": 2, "forced_bos_token_id": 8, "forced_eos_token_id": 4},
+]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "bart"])
+@pytest.mark.parametrize("settings", HONOURED, ids=lambda settings: "-".join(settings))
+def test_generation_settings_give_the_text_that_transformers_writes(family, settings, tmp_path):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    ours = writer(tmp_path, family, {"max_length": 18} | settings)
+    kind = "AutoModelForCausalLM" if family == "gpt2" else "AutoModelForSeq2SeqLM"
+    model = getattr(transformers, kind).from_pretrained(tmp_path)
+    tokenizer, endings = Tokenizer(Checkpoint(tmp_path)), model.generation_config.eos_token_id
+    for text in ("5 6 5", "3", "6 3 3 6"):
+        prompt = torch.tensor([tokenizer.encode(text).ids])
+        [row] = model.generate(prompt, attention_mask=torch.ones_like(prompt)).tolist()
+        row = row[family == "bart" :]
+        assert ours(text) == tokenizer.decode(row[:-1] if np.isin(row[-1], endings) else row)
+
+
+def test_every_generation_setting_of_transformers_is_accounted_for():
+    keys = set(pytest.importorskip("transformers").GenerationConfig().to_dict())
+    keys -= {*generation.kinds(2), *generation.SAMPLING, *generation.LACKING}
+    keys -= {*generation.LACKING_IN_SAMPLING, "transformers_version"}
+    # Speed, what else is returned, the ids, and what matters only beside a refused key.
+    same_text = (
+        "assistant|lookbehind|lookup|matching|speculation|mtp|cache|compile|batching|memory|prefill"
+        "|^_|^output_|^return_|remove_invalid|^(pad|bos|eos|decoder_start)_token_id|diversity"
+    )
+    assert not [key for key in keys if not re.search(same_text, key)]
+
+
+@pytest.mark.parametrize("name", [GENERATION, "config.json"])
+def test_a_checkpoint_samples_as_it_asks_unless_the_user_overrules_it(name, tmp_path):
+    asked = {"temperature": 5.0, "top_p": 0.9}
+    ours = writer(tmp_path, "gpt2", {"do_sample": True, "eos_token_id": 0} | asked, name)
+    greedy = ours(plain=True)
+    assert greedy != ours() == ours(plain=True, sampling=asked) != ours(seed=1)
+    assert ours(sampling={"top_k": 2}) == ours(plain=True, sampling=asked | {"top_k": 2})
+    assert ours(sampling={"temperature": 0}) == greedy
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"stop_strings": ["."]},
+        {"num_return_sequences": 2},
+        {"do_sample": True, "typical_p": 0.5},
+        {"do_sample": True, "num_beams": 2},
+        {"do_sample": True, "top_p": 7},
+        {"num_beams": "4"},
+        {"suppress_tokens": [24]},
+        {"bad_words_ids": [[]]},
+        {"max_length": 3},
+    ],
+    ids=str,
+)
+def test_any_other_generation_setting_is_refused_by_name(settings, tmp_path):
+    ours = writer(tmp_path, "gpt2", settings)
+    with pytest.raises(redkey.UsageError, match=list(settings)[-1]):
+        ours()
+    assert ours(plain=True)
+
+
+def test_an_older_token_file_that_may_exist_is_not_done_without(tmp_path):
+    class PartlyCached(Checkpoint):
+        def find(self, name):
+            if name == ADDED:
+                raise NotCached(name)
+            return super().find(name)
+
+    write(tmp_path, {"tokenizer.json": {}})
+    with pytest.raises(NotCached, match=ADDED):
+        Tokenizer(PartlyCached(tmp_path))
 
 
 def test_a_cache_that_holds_only_some_files_is_not_taken_as_whole(shell, tmp_path, monkeypatch):

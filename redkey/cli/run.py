@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from redkey.cli._shared import cautions_shown
-
 
 def command(
     checkpoint: Annotated[
@@ -27,8 +25,14 @@ def command(
         ),
     ] = None,
     tokens: Annotated[
-        int, typer.Option(metavar="N", min=1, max=8192, help="The most tokens to write.")
-    ] = 32,
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=8192,
+            help="The most tokens to write. By default the checkpoint's limit, or else 32.",
+        ),
+    ] = None,
     temperature: Annotated[
         float | None, typer.Option(metavar="T", help="Sample, with the logits divided by this.")
     ] = None,
@@ -47,14 +51,19 @@ def command(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="The seed for sampling.")] = 0,
+    plain: Annotated[
+        bool, typer.Option("--plain", help="Write without the checkpoint's generation settings.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--as-json", help="Print JSON records.")] = False,
 ) -> None:
     """Run a checkpoint on a text with the NumPy reference."""
     from redkey import inference
 
-    choose = inference.chooser(seed, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    with cautions_shown():
-        answer = inference.run(checkpoint, text, second, task, tokens, choose)
+    settings = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    sampling = {key: value for key, value in settings.items() if value is not None}
+    answer = inference.run(
+        checkpoint, text, second, task, count=tokens, sampling=sampling, seed=seed, plain=plain
+    )
     if as_json:
         print(json.dumps(answer))
     else:

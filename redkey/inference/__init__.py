@@ -1,6 +1,5 @@
 """What the models are for: text in, an answer out, on the NumPy reference."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +7,11 @@ import numpy as np
 
 from redkey.adapters.hub import locate
 from redkey.inference.embedding import read_modules
+from redkey.inference.generation import Wishes
 from redkey.inference.tasks import TASKS, Answer, Query, write
 from redkey_impl import checkpoints
 from redkey_impl.checkpoints.inventory import read_config
-from redkey_impl.models.decoding import Choose, greedy
-from redkey_impl.sampling import sample
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects.sampler import Sampler
-
-
-def chooser(seed: int, **settings: Any) -> Choose:
-    """Greedy, unless one of a sampler's settings is given."""
-    given = {keyword: value for keyword, value in settings.items() if value is not None}
-    if not given:
-        return greedy
-    choose = partial(sample, rng=np.random.default_rng(seed), **given)
-    return Sampler(choose, **given).sample  # which refuses a setting that is out of range
 
 
 def run(
@@ -31,19 +19,18 @@ def run(
     text: str,
     second: str | None = None,
     task: str | None = None,
-    count: int = 32,
-    choose: Choose = greedy,
+    **wishes: Any,
 ) -> Answer:
-    """Do `task`, or else the one that the checkpoint's head is for."""
+    """Do `task`, or else the one that the checkpoint's head is for. See `Wishes` for the rest."""
     if task is not None and task not in TASKS:
         raise UsageError(f"There is no task {task!r}. {suggest(task, TASKS)}")
     if any("\ud800" <= character <= "\udfff" for character in text + (second or "")):
         raise UsageError("The text is not valid Unicode. Pass it as UTF-8.")
     checkpoint = locate(place)
-    query = Query(checkpoint, checkpoints.load(checkpoint.folder), text, second, count, choose)
+    query = Query(checkpoint, checkpoints.load(checkpoint.folder), text, second, Wishes(**wishes))
     name = _choose(query, task)
     chosen = TASKS[name]
-    if choose is not greedy and chosen.run is not write:
+    if query.wishes.sampling and chosen.run is not write:
         raise UsageError(f"The task {name} writes no text, so leave out the sampling options.")
     if (1 if second is None else 2) not in chosen.texts:
         raise UsageError(f"The task {name} takes {chosen.pair if second is None else 'one text'}.")

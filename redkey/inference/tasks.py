@@ -1,55 +1,28 @@
 """The tasks of `redkey run`. Each is a few lines over the reference."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey.adapters.hub import Checkpoint
+from redkey.adapters.vocabulary import valid_ids
 from redkey.inference.embedding import read_embedding
+from redkey.inference.generation import Wishes, read_generation, with_own_ids
 from redkey.inference.tokenizer import Encoding, Piece, Tokenizer
+from redkey.inference.writing import Writer
 from redkey_impl.arrays import Array
-from redkey_impl.models.decoding import Choose
 from redkey_impl.ops import Ops
 from redkey_spec.configs.config import Config
-from redkey_spec.configs.config_json import with_generation_ids
-from redkey_spec.errors import Caution, UsageError
+from redkey_spec.errors import UsageError
 
 Answer = list[dict[str, Any]]
 
 CANDIDATES = 5  # shown for each mask
 LONGEST_ANSWER = 30  # tokens
 LONGEST_SOURCE = 8192  # tokens, for a model that has no table of positions to end it
-
-# How a checkpoint may ask to write, each with the value that leaves greedy writing as it is.
-_WRITING_SETTINGS: dict[str, object] = {
-    "do_sample": False,
-    "num_beams": 1,
-    "min_length": 0,
-    "min_new_tokens": 0,
-    "repetition_penalty": 1,
-    "encoder_repetition_penalty": 1,
-    "no_repeat_ngram_size": 0,
-    "encoder_no_repeat_ngram_size": 0,
-    "forced_bos_token_id": None,
-    "forced_eos_token_id": None,
-    "bad_words_ids": [],
-    "suppress_tokens": [],
-    "begin_suppress_tokens": [],
-    "sequence_bias": [],
-    "stop_strings": [],
-    "guidance_scale": 1,
-    "token_healing": False,
-    "exponential_decay_length_penalty": None,
-    "watermarking_config": None,
-    "penalty_alpha": 0,
-    "dola_layers": None,
-    "force_words_ids": [],
-}
 
 
 @dataclass(frozen=True)
@@ -60,8 +33,7 @@ class Query:
     model: Any
     text: str
     second: str | None
-    count: int  # the most tokens to write
-    choose: Choose  # each of them
+    wishes: Wishes
     cut_at: int | None = None  # tokens; without it, a text that is too long is refused
     lowercase: bool = False
 
@@ -197,30 +169,15 @@ def embed(query: Query) -> Answer:
 
 def write(query: Query) -> Answer:
     """Up to an end token or the model's last position."""
-    model = _as_configured_to_write(query)
-    config, continuing = model.config, len(model.config.stacks) == 1
-    prompt = query.encoding.ids if continuing else []
-    room = config.max_length - max(len(prompt) - 1, 0)
-    count = min(query.count, room) if config.layout.positions == "table" else query.count
-    new = model.generate(query.ids, count, choose=query.choose)[0].tolist()
-    endings = config.eos_id, *config.other_eos_ids
-    new = list(takewhile(lambda token: token not in endings, new))
-    new = [token for token in new if token != query.tokenizer.id_of("<s>")]
-    return [{"text": query.tokenizer.decode(prompt + new)}]
-
-
-def _as_configured_to_write(query: Query) -> Any:
-    """The model with the ids of generation_config.json, which overrule those of config.json."""
-    own = query.checkpoint.settings("generation_config.json")
-    asked = own or query.checkpoint.settings("config.json")
-    if unused := [
-        f"{key}={asked[key]!r:.40}"
-        for key, plain in _WRITING_SETTINGS.items()
-        if asked.get(key) not in (None, plain)
-    ]:
-        advice = f"{query.checkpoint} asks to write with {', '.join(unused)}. That is not applied."
-        warnings.warn(Caution(advice), stacklevel=2)
-    return replace(query.model, config=with_generation_ids(query.model.config, own))
+    model, config = query.model, with_own_ids(query.checkpoint, query.model.config)
+    continuing = len(config.stacks) == 1
+    prompt = query.encoding.ids if continuing else [config.start_id or 0]
+    endings = valid_ids([config.eos_id, *config.other_eos_ids], config.vocab_size)
+    how = read_generation(query.checkpoint, config, len(prompt), query.wishes)
+    cache = None if continuing else model.read(query.ids, None)
+    new = Writer(model, how, prompt, endings).write(cache, query.wishes.seed)[len(prompt) :]
+    new = [token for token in new if token not in (*endings, query.tokenizer.id_of("<s>"))]
+    return [{"text": query.tokenizer.decode(prompt + new if continuing else new)}]
 
 
 class Task(NamedTuple):

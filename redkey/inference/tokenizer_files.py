@@ -5,13 +5,12 @@ and its two forerunners may then overrule some of that, and add tokens.
 """
 
 import shlex
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from redkey.adapters.hub import Checkpoint, NotCached
+from redkey.adapters.hub import Checkpoint
 from redkey.adapters.vocabulary import has_markers, read_word_list, special_tokens
-from redkey_spec.errors import Caution, UsageError
+from redkey_spec.errors import UsageError
 
 Settings = dict[str, Any]  # the object in a JSON file, or a part of it
 
@@ -39,26 +38,14 @@ def read_settings(checkpoint: Checkpoint) -> Settings:
     settings = {"tokenizer_class": named} | checkpoint.settings("tokenizer_config.json")
     if settings["tokenizer_class"]:
         settings["tokenizer_class"] = settings["tokenizer_class"].removesuffix("Fast")
-    for key in ("auto_map", "split_special_tokens"):
+    for key in ("auto_map", "split_special_tokens", "fast_tokenizer_files"):
         if settings.get(key):
             raise UsageError(f"The tokenizer of {checkpoint} sets {key}, which redkey lacks.")
     if "added_tokens_decoder" not in settings:
-        settings |= _forerunner(checkpoint, "special_tokens_map.json")
-        added = _forerunner(checkpoint, "added_tokens.json")
+        settings |= checkpoint.settings("special_tokens_map.json")
+        added = checkpoint.settings("added_tokens.json")
         settings["added_tokens_decoder"] = {added[word]: {"content": word} for word in added}
     return settings
-
-
-def _forerunner(checkpoint: Checkpoint, name: str) -> Settings:
-    """A tokenizer.json is saved with all that this file says, so it can stand in for it."""
-    try:
-        return checkpoint.settings(name)
-    except NotCached:
-        if not checkpoint.find("tokenizer.json"):
-            raise
-    advice = f"If {checkpoint} has {name}, it is not in the cache. tokenizer.json is used alone."
-    warnings.warn(Caution(advice), stacklevel=2)
-    return {}
 
 
 def read_definition(checkpoint: Checkpoint, settings: Settings) -> Settings:
