@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -24,6 +25,16 @@ FAMILIES = {
     "llama": ("AutoModelForCausalLM", STACK | {"intermediate_size": 64, "num_key_value_heads": 1}),
     "t5": ("AutoModelForSeq2SeqLM", SIZES | {"d_kv": 16, "d_ff": 64, "decoder_start_token_id": 0}),
 }
+SIDES = {"layers": 2, "attention_heads": 2, "ffn_dim": 64}
+BOTH = {f"{side}_{key}": size for side in ("encoder", "decoder") for key, size in SIDES.items()}
+BOTH |= {"d_model": 32, "max_position_embeddings": LENGTH, "init_std": 0.15}
+# Their converters each treat the start token, the vocabulary or the positions in their own way.
+TRANSLATORS = {
+    "marian": {"pad_token_id": VOCAB - 1, "decoder_start_token_id": VOCAB - 1},
+    "m2m_100": {"pad_token_id": 1, "decoder_start_token_id": 2},  # positions count on from the pad
+    "mbart": {"normalize_before": True},
+    "pegasus": {"normalize_before": True, "normalize_embedding": False},
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +47,17 @@ def convert(tmp_path_factory):
     @cache
     def converted(family, quantization=None):
         torch.manual_seed(0)
-        folder, (loader, sizes) = tmp_path_factory.mktemp(family), FAMILIES[family]
+        folder = tmp_path_factory.mktemp(family)
+        loader, sizes = FAMILIES.get(family) or (
+            "AutoModelForSeq2SeqLM",
+            BOTH | TRANSLATORS[family],
+        )
         ids = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
-        config = transformers.AutoConfig.for_model(family, vocab_size=VOCAB, **sizes, **ids)
+        config = transformers.AutoConfig.for_model(family, vocab_size=VOCAB, **ids | sizes)
         model = getattr(transformers, loader).from_config(config).eval()
         model.save_pretrained(folder)
-        words = tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<unk>")
+        listed = ["w0", *WORDS[1:-1], "<pad>"] if family == "marian" else WORDS
+        words = tokenizers.models.WordLevel({word: n for n, word in enumerate(listed)}, "<unk>")
         names = dict(zip(("pad_token", "eos_token", "bos_token", "unk_token"), WORDS, strict=False))
         tokenizer = tokenizers.Tokenizer(words)
         transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **names).save_pretrained(
@@ -152,6 +168,36 @@ def test_loading_prints_nothing(convert, capfd):
     capfd.readouterr()
     subject_of(folder)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("family", TRANSLATORS)
+def test_a_translator_matches_its_checkpoint(convert, family):
+    folder, _ = convert(family)
+    claims = ["numerics", "generation", "padding"]
+    assert "numerics.original" in passed(str(folder), against=f"hf:{folder.parent}", claims=claims)
+
+
+@pytest.mark.parametrize("token", [VOCAB - 1, 7], ids=["the start", "a word"])
+def test_a_marian_folder_fails_against_a_checkpoint_with_another_row(convert, token):
+    folder, model = convert("marian")
+    other = deepcopy(model)
+    other.get_input_embeddings().weight.data[token, ::2] += 1
+    report = redkey.check(str(folder), against=redkey.from_transformers(other), claims="numerics")
+    assert [result.verdict for result in report.results] == ["fail"]
+
+
+def test_a_marian_folder_alone_keeps_its_own_vocabulary(convert):
+    subject = subject_of(convert("marian")[0])
+    assert subject.forward(np.array([[5, 6]]), np.array([[1, 7]])).shape == (1, 2, VOCAB - 1)
+
+
+def test_no_marker_is_added_to_a_source(copy):
+    source, target = np.array([[5, 6, 7]]), np.array([[0, 8, 9]])
+    due = subject_of(copy).forward(source, target)
+    config = json.loads((copy / "config.json").read_text())
+    markers = {"add_source_bos": True, "add_source_eos": True, "bos_token": "<s>"}
+    (copy / "config.json").write_text(json.dumps(config | markers))
+    np.testing.assert_array_equal(subject_of(copy).forward(source, target), due)
 
 
 def test_a_translator_does_ignore_its_first_token(convert):

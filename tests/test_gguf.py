@@ -31,9 +31,18 @@ def shapes_of(architecture):
     shapes = {"token_embd.weight": (VOCAB, WIDTH)}
     positions = {"position_embd.weight": (LENGTH, WIDTH)}
     for block in (f"blk.{layer}." for layer in range(LAYERS)):
-        if architecture == "llama":
+        if architecture in ("llama", "llama-embed", "eurobert", "llada", "gemma-embedding"):
             shapes |= norms("", "output_norm") | norms(block, "attn_norm", "ffn_norm")
             shapes |= projections(block, *QKV, "attn_output", "ffn_gate", *FFN)
+            if architecture == "gemma-embedding":
+                shapes |= norms(block, "post_attention_norm", "post_ffw_norm")
+                shapes |= {f"{block}attn_{x}_norm.weight": (WIDTH // HEADS,) for x in "qk"}
+        elif architecture == "modern-bert":
+            shapes |= norms("", "token_embd_norm", "output_norm")
+            shapes |= norms(block, "attn_norm", "ffn_norm")
+            shapes |= projections(block, "attn_output", "ffn_down")
+            shapes |= {f"{block}attn_qkv.weight": (3 * WIDTH, WIDTH)}
+            shapes |= {f"{block}ffn_up.weight": (2 * WIDTH, WIDTH)}
         elif architecture == "gpt2":
             shapes |= positions | norms("", "output_norm", bias=True)
             shapes |= norms(block, "attn_norm", "ffn_norm", bias=True)
@@ -58,7 +67,7 @@ def shapes_of(architecture):
     return shapes
 
 
-def write(path, architecture="llama", matrices="F32", **options):
+def write(path, architecture="llama", matrices="F32", settings=None, zero=None, **options):
     import gguf
 
     writer, rng = gguf.GGUFWriter(path, architecture, **options), np.random.default_rng(0)
@@ -73,8 +82,8 @@ def write(path, architecture="llama", matrices="F32", **options):
     writer.add_head_count(HEADS)
     writer.add_layer_norm_eps(1e-5)
     writer.add_layer_norm_rms_eps(1e-5)
-    if architecture == "bert":
-        writer.add_causal_attention(False)
+    for setting, value in (settings or {}).items():
+        getattr(writer, f"add_{setting}")(value)
     if architecture.startswith("t5"):
         writer.add_relative_attn_buckets_count(BUCKETS)
         writer.add_decoder_start_token_id(0)
@@ -83,6 +92,7 @@ def write(path, architecture="llama", matrices="F32", **options):
         weight *= 1 if "embd.w" in name or "rel_b" in name else WIDTH**-0.5
         weight *= 0.2 if architecture.startswith("t5") and "attn_q" in name else 1  # unscaled
         weight += "norm.weight" in name
+        weight *= name != zero
         kind = gguf.GGMLQuantizationType[matrices if shape == (WIDTH, WIDTH) else "F32"]
         writer.add_tensor(name, gguf.quantize(weight, kind), raw_dtype=kind)
     writer.write_header_to_file()
@@ -115,6 +125,8 @@ def passed(subject):
         ("llama", redkey.Decoder, None, {"cache.steps", "batch.alone", "padding.alone"}),
         ("gpt2", redkey.Decoder, "float16", {"cache.steps", "causal.reads_past"}),
         ("bert", redkey.Encoder, "float16", {"bidirectional.both_sides", "padding.alone"}),
+        ("eurobert", redkey.Encoder, "float16", {"bidirectional.both_sides"}),
+        ("llada", redkey.Encoder, "float16", {"bidirectional.both_sides"}),
         ("t5encoder", redkey.Encoder, "float16", {"bidirectional.both_sides"}),
         ("t5", redkey.EncoderDecoder, "float16", {"cache.chunks", "cross.whole_source"}),
     ],
@@ -166,6 +178,33 @@ def test_a_step_decodes_only_its_own_tokens_until_the_context_must_grow(path, mo
         outputs, state = subject.step(ids[:, [slot]], state)
         np.testing.assert_allclose(outputs[:, 0], whole[:, slot], atol=1e-3)
     assert sizes == [248, 8, 248, 8, 8, 8]  # the first context has room for 256
+
+
+@pytest.mark.parametrize(
+    ("architecture", "unlimited"), [("gemma-embedding", 1), ("modern-bert", 0)]
+)
+@pytest.mark.parametrize(("span", "window"), [(8, 5), (9, 5)])
+def test_a_window_that_spans_both_sides_is_halved(path, architecture, unlimited, span, window):
+    settings = {"sliding_window": span, "sliding_window_pattern": 2}
+    write(path, architecture, settings=settings, zero=f"blk.{unlimited}.attn_output.weight")
+    subject = subject_of(path)
+    assert (type(subject), subject.window) == (redkey.Encoder, window)
+    ids = np.full((2, LENGTH), 3)
+    ids[1, 20] = 4
+    moved = np.flatnonzero(np.ptp(subject.forward(ids), axis=0).max(axis=1) > 1e-4) - 20
+    assert [moved.min(), moved.max()] == [1 - window, window - 1]
+    assert "bidirectional.both_sides" in passed(subject)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "llama-embed"])
+def test_a_llama_that_is_said_not_to_be_causal_is_an_encoder(path, architecture):
+    subject = subject_of(write(path, architecture, settings={"causal_attention": False}))
+    assert "bidirectional.both_sides" in passed(subject)
+
+
+def test_an_encoder_that_llama_cpp_would_run_with_a_mask_fails(path):
+    report = redkey.check(subject_of(write(path, "llama-embed")))
+    assert {r.claim for r in report.results if r.verdict.broken} == {"bidirectional.both_sides"}
 
 
 def test_a_file_that_is_not_causal_fails_as_a_decoder(path):

@@ -1,5 +1,6 @@
 """A CTranslate2 folder as a subject. Its facts come from its files, and from declarations."""
 
+import json
 import logging
 import os
 import warnings
@@ -9,6 +10,7 @@ from typing import Any
 
 from redkey.adapters.ctranslate2_folder.files import Variable, read_model, read_vocabulary
 from redkey.adapters.ctranslate2_folder.models import EncoderModel, GeneratorModel, TranslatorModel
+from redkey.adapters.ctranslate2_folder.zero_start import ZeroStart
 from redkey.adapters.formats import Formats
 from redkey.adapters.kinds import declared_kind
 from redkey_impl.checkpoints.files import read_json
@@ -23,6 +25,7 @@ _KINDS: dict[str, tuple[type[Model], str]] = {
 }
 _UNBOUNDED_LENGTH = 512  # without a table of positions there is no end, and the files tell none
 _DEFAULT_TOKENS = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "decoder_start": "<s>"}
+_MARKERS = ("add_source_bos", "add_source_eos")
 _PROCESSOR = Path("/proc/cpuinfo")
 
 Variables = dict[str, Variable]
@@ -42,7 +45,7 @@ def from_ctranslate2(folder: str | os.PathLike[str], /, **declared: Any) -> Mode
         declared_kind(declared.pop("kind"), [kind], f"{folder} is for CTranslate2's {runner}")
     config = read_json(folder / "config.json") if (folder / "config.json").exists() else {}
     source, tokens = _vocabularies(folder, kind)
-    engine = _load(folder, runner)
+    engine = _load(folder, runner, config)
     if engine.compute_type.startswith("int8") and _int8_overflows():
         advice = (
             "On this processor CTranslate2's int8 products overflow, so a sound folder may depart "
@@ -57,7 +60,7 @@ def from_ctranslate2(folder: str | os.PathLike[str], /, **declared: Any) -> Mode
     special = {*named.values(), *_ambiguous(source), *_ambiguous(tokens)}
     facts: dict[str, Any] = {
         "vocab_size": vocab_size,
-        "max_length": _length(variables, config),
+        "max_length": _length(variables),
         "special_ids": sorted(token for token in special if token < limit),
         # Without `layers`, since the window may be that of only some of them.
         "window": min(_settings(variables, "sliding_window"), default=None),
@@ -80,6 +83,8 @@ def from_ctranslate2(folder: str | os.PathLike[str], /, **declared: Any) -> Mode
         translator = TranslatorModel(engine, source, tokens, end_ids, fixed)
         facts |= {"forward": translator.forward, "generate": translator.generate if fixed else None}
         facts |= {"start_id": named.get("decoder_start"), "fixed_start": fixed}
+        if fixed and _settings(variables, "start_from_zero_embedding"):
+            kind = ZeroStart
     return kind(**facts | declared)
 
 
@@ -91,12 +96,17 @@ def _vocabularies(folder: Path, kind: type[Model]) -> tuple[list[str], list[str]
     return source, read_vocabulary(folder, "shared_vocabulary", "target_vocabulary")
 
 
-def _load(folder: Path, runner: str) -> Any:
+def _load(folder: Path, runner: str, config: dict[str, Any]) -> Any:
+    """It is to read the ids that it is given: markers around a source are a tokenizer's work."""
     library = import_optional("ctranslate2", "ctranslate2")
     level = library.get_log_level()
     library.set_log_level(logging.ERROR)  # it warns that the CPU computes float16 in float32
     try:
-        return getattr(library, runner)(str(folder))
+        if not any(map(config.get, _MARKERS)):
+            return getattr(library, runner)(str(folder))
+        files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+        files["config.json"] = json.dumps(config | dict.fromkeys(_MARKERS, False)).encode()
+        return getattr(library, runner)(str(folder), files=files)
     except (RuntimeError, ValueError, IndexError) as error:
         raise UsageError(
             f"CTranslate2 can't load {folder} ({error!s:.400}). Convert or download it again, or "
@@ -124,11 +134,10 @@ def _settings(variables: Variables, name: str) -> list[int]:
     return [one.value for path, one in variables.items() if path.endswith(f"/{name}") and one.value]
 
 
-def _length(variables: Variables, config: dict[str, Any]) -> int:
+def _length(variables: Variables) -> int:
     tables = [one for name, one in variables.items() if name.endswith("encodings/encodings")]
     limits = [table.shape[0] for table in tables] or _settings(variables, "max_position_embeddings")
-    added = sum(bool(config.get(f"add_source_{end}")) for end in ("bos", "eos"))
-    return min(limits, default=_UNBOUNDED_LENGTH) - added
+    return min(limits, default=_UNBOUNDED_LENGTH)
 
 
 def _formats(variables: Variables, compute_type: str) -> Formats:

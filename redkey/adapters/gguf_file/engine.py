@@ -13,6 +13,7 @@ from redkey_spec.errors import UsageError, import_optional
 from redkey_spec.inputs import Floats, Ids, Mask
 
 MOST_ROWS = 64  # the sequences that one context can hold, in every supported release
+LEAST_ROOM = 256  # llama.cpp rounds a context up to this many tokens
 _SMALL = 10_000_000  # parameters; below it, threads wait for each other longer than they work
 _ERRORS: deque[str] = deque(maxlen=2)  # the last that were logged
 
@@ -94,6 +95,11 @@ class Context:
             raise RuntimeError(f"llama.cpp has no context for {room} tokens ({_logged()})")
         self._batch = llama.llama_batch_init(room, 0, 1)
         finalize(self, _free, self._handle, self._batch, weights)
+
+    @property
+    def has_cache(self) -> bool:
+        """Without one, llama.cpp reads both ways, whatever the file says."""
+        return bool(self._llama.llama_get_memory(self._handle))
 
     def clear(self) -> None:
         if memory := self._llama.llama_get_memory(self._handle):

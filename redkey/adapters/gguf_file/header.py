@@ -39,6 +39,11 @@ class Header:
         return self.get(f"{self.architecture}.{key}")
 
     @property
+    def is_encoder(self) -> bool:
+        """llama-embed is Llama without a mask or a head, though llama.cpp gives it a cache."""
+        return self.setting("attention.causal") is False or self.architecture == "llama-embed"
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {tensor.name: tuple(tensor.shape[::-1].tolist()) for tensor in self._tensors}
 

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from redkey.adapters.gguf_file.engine import MOST_ROWS, Context, Tokens, Weights
+from redkey.adapters.gguf_file.engine import LEAST_ROOM, MOST_ROWS, Context, Tokens, Weights
 from redkey_spec.inputs import Floats, Ids, Mask
-
-_LEAST_ROOM = 256  # llama.cpp rounds a context up to this many tokens
 
 
 class Text(NamedTuple):
@@ -100,4 +98,4 @@ def _groups(ids: Ids) -> Iterator[slice]:
 
 
 def _room(tokens: int) -> int:
-    return max(_LEAST_ROOM, 1 << (tokens - 1).bit_length())
+    return max(LEAST_ROOM, 1 << (tokens - 1).bit_length())

@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from redkey.adapters.gguf_file.engine import Weights
+from redkey.adapters.gguf_file.engine import LEAST_ROOM, Context, Weights
 from redkey.adapters.gguf_file.header import Header
 from redkey.adapters.gguf_file.model import GgufModel
 from redkey.adapters.kinds import declared_kind
@@ -17,7 +17,9 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
     """`declared` takes `kind` and the subject's keywords, and overrides what the file says."""
     path = Path(path)
     header, weights = Header(path), Weights(path)
-    kind = _kind(path, header, weights, declared.pop("kind", None))
+    cacheless = not Context(weights, LEAST_ROOM, causal=False).has_cache
+    kind = _kind(path, header, weights, cacheless, declared.pop("kind", None))
+    window = header.setting("attention.sliding_window") or None
     model = GgufModel(weights, causal=kind is not Encoder)
     vocab_size = declared.get("vocab_size", weights.vocab_size)
     limit = vocab_size if isinstance(vocab_size, int) else 0  # the subject refuses anything else
@@ -28,7 +30,7 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
         "max_length": header.setting("context_length"),
         "special_ids": sorted({*named.values(), *(i for i in header.unused_ids if i < limit)}),
         # Without `layers`, since the window may be that of only some of them.
-        "window": header.setting("attention.sliding_window") or None,
+        "window": window // 2 + 1 if window and cacheless else window,  # which spans both sides
         "precision": header.precision,
         "parameters": header.shapes,
     }
@@ -45,13 +47,15 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
     return kind(**facts | declared)
 
 
-def _kind(path: Path, header: Header, weights: Weights, declared: Any) -> type[Model]:
+def _kind(
+    path: Path, header: Header, weights: Weights, cacheless: bool, declared: Any
+) -> type[Model]:
     """It is never inferred from what the model computes: a leaky decoder is no encoder."""
     possible: list[type[Model]]
     if weights.has_encoder and weights.has_decoder:
         possible, holds = [EncoderDecoder], "an encoder-decoder"
-    elif weights.has_encoder or header.setting("attention.causal") is False:
+    elif weights.has_encoder or cacheless or header.is_encoder:
         possible, holds = [Encoder], "an encoder"
-    else:  # a few encoders' files leave it to llama.cpp to know that they are not causal
+    else:  # declared an encoder, it gives its hidden states
         possible, holds = [Decoder, Encoder], "one stack"
     return declared_kind(declared, possible, f"{path} holds {holds}") if declared else possible[0]
