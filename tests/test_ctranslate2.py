@@ -31,10 +31,11 @@ BOTH |= {"d_model": 32, "max_position_embeddings": LENGTH, "init_std": 0.15}
 # Their converters each treat the start token, the vocabulary or the positions in their own way.
 TRANSLATORS = {
     "marian": {"pad_token_id": VOCAB - 1, "decoder_start_token_id": VOCAB - 1},
-    "m2m_100": {"pad_token_id": 1, "decoder_start_token_id": 2},  # positions count on from the pad
+    "m2m_100": {"pad_token_id": 1, "eos_token_id": 0, "decoder_start_token_id": 0},
     "mbart": {"normalize_before": True},
     "pegasus": {"normalize_before": True, "normalize_embedding": False},
 }
+OTHER_WORDS = {"marian": ["w0", *WORDS[1:-1], "<pad>"], "m2m_100": ["</s>", "<pad>", *WORDS[2:]]}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def convert(tmp_path_factory):
         config = transformers.AutoConfig.for_model(family, vocab_size=VOCAB, **ids | sizes)
         model = getattr(transformers, loader).from_config(config).eval()
         model.save_pretrained(folder)
-        listed = ["w0", *WORDS[1:-1], "<pad>"] if family == "marian" else WORDS
+        listed = OTHER_WORDS.get(family, WORDS)
         words = tokenizers.models.WordLevel({word: n for n, word in enumerate(listed)}, "<unk>")
         names = dict(zip(("pad_token", "eos_token", "bos_token", "unk_token"), WORDS, strict=False))
         tokenizer = tokenizers.Tokenizer(words)
