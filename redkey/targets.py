@@ -183,13 +183,14 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
 
     if recorded.is_recording(Path(target)):
         return [*recorded.every_split(Path(target), **how.declared)]
+    advice = recorded.loader_advice(Path(target))
     if Path(target).is_dir():
         raise UsageError(
-            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin, and a data set "
-            "a state.json or .parquet files. For a checkpoint, write hf:FOLDER or ref:FOLDER."
+            f"Can't tell what {target!r} is: a CTranslate2 folder has a model.bin. For a "
+            f"checkpoint, write hf:FOLDER or ref:FOLDER. {recorded.FORMATS} {advice}".strip()
         )
-    suffixes = f"A file of batches ends in {', '.join(recorded.SUFFIXES)}."
-    raise UsageError(f"Can't tell what {target!r} is. A target is {_FORMS}. {suffixes}")
+    forms = advice or f"A target is {_FORMS}."
+    raise UsageError(f"Can't tell what {target!r} is. {forms} {recorded.FORMATS}")
 
 
 def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subject]:

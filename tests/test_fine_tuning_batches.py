@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,10 +68,47 @@ def test_a_convention_is_named(name, claim, variant):
     assert results(specimen.build())[claim].variant == variant
 
 
+@pytest.mark.parametrize(
+    ("name", "fits"),
+    [
+        ("chats_padded_left_with_eos", "replies"),
+        ("chats_scoring_the_last_reply", "last_reply"),
+        ("chats_scored_whole", "everything"),
+    ],
+)
+def test_a_declared_convention_rules_out_the_others(name, fits):
+    [specimen] = (each for each in specimens() if each.name == name)
+    subject = specimen.build()
+    subject = replace(subject, batches=list(subject.batches))
+    for scored in "replies", "last_reply", "everything":
+        verdict = results(replace(subject, scored=scored))["chat.replies"].verdict
+        assert verdict == ("pass" if scored == fits else "fail")
+
+
+def test_a_declared_convention_is_never_skipped():
+    assert results(redkey.Batches(CHATS, scored="replies"))["chat.replies"].verdict == "error"
+    found = results(redkey.Batches(WINDOWS, scored="everything", shifts=True))
+    assert found["chat.replies"].verdict == "pass"
+    with pytest.raises(redkey.UsageError, match="Did you mean replies"):
+        redkey.Batches(CHATS, scored="reply")
+
+
+def test_shift_labels_need_no_labels_beside_them():
+    batches = [{"input_ids": b["input_ids"], "shift_labels": b["labels"]} for b in WINDOWS]
+    assert results(redkey.Batches(batches))["clm.shift"].verdict == "pass"
+
+
+def test_a_file_keeps_the_names_of_its_columns(tmp_path):
+    inputs, labels = (np.concatenate([batch[key] for batch in WINDOWS]) for key in WINDOWS[0])
+    for name, verdict in {"labels": "fail", "targets": "pass", "shift_labels": "pass"}.items():
+        np.savez(tmp_path / "a.npz", input_ids=inputs, **{name: labels})
+        assert results(redkey.recorded_batches(tmp_path / "a.npz"))["clm.shift"].verdict == verdict
+
+
 def test_a_short_window_may_stand_anywhere():
     rows = [{key: batch[key][row] for key in batch} for batch in WINDOWS for row in range(16)]
     rows[5] = {key: values[:9] for key, values in rows[5].items()}
-    assert failures(rows, bos_id=CLS, eos_id=EOS) == []
+    assert failures(rows, bos_id=CLS, eos_id=EOS, shifts=True) == []
 
 
 def test_the_shares_are_reported_early_and_late():
@@ -97,7 +135,7 @@ def test_a_failure_shows_both_masks_as_text():
     last["labels"][3, first] = -100
     subject = redkey.Batches([*CHATS[:-1], last], reply=REPLY, tokenizer=Tokenizer())
     found = results(subject)["chat.replies"]
-    assert f"position {first} of row {11 * 16 + 4}" in found.message
+    assert f"position {first} of row 4 of batch 12" in found.message
     expected, scored = found.evidence
     assert expected.pieces[0] + f" <b>{last['input_ids'][3, first]}" == scored.pieces[0]
 
@@ -172,7 +210,8 @@ def test_a_full_stop_is_not_taken_for_eos():
 
 
 def test_a_passing_run_shows_its_guesses():
-    assert "loss must not shift" in " ".join(str(redkey.check(redkey.Batches(WINDOWS))).split())
+    pairs = [(batch["input_ids"], batch["labels"]) for batch in WINDOWS]
+    assert "loss must not shift" in " ".join(str(redkey.check(redkey.Batches(pairs))).split())
 
 
 @pytest.fixture(scope="module")
@@ -252,7 +291,7 @@ def test_each_split_is_a_subject(tmp_path, datasets):
         ({"input_ids": "text", "labels": "text"}, "row 1: .*list of numbers"),
         ({"input_ids": [1, None], "labels": [1, 2]}, "row 1: .*whole numbers"),
         ({"input_ids": [1, 2], "labels": None}, "row 1: the labels .* not None"),
-        ({"text": "not tokenised"}, "Tokenise"),
+        ({"text": "not tokenised"}, "get_train_dataloader"),
     ],
 )
 def test_an_unusable_table_is_refused(tmp_path, datasets, row, cause):

@@ -1,11 +1,14 @@
 """The loaders of TRL and the collators of transformers, as they are and sabotaged."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import redkey
+from redkey_properties.probes.data.batches.indexed import indexed
 
 pytestmark = pytest.mark.peer
 
@@ -173,6 +176,55 @@ def test_chats_whose_replies_are_not_found_are_not_ok(tokenizer):
     other.chat_template = unreadable
     assert "Declare `reply=`" in results(rows, tokenizer=other)["chat.replies"].message
     assert failures(rows, tokenizer=other) == ["chat.replies"]
+
+
+CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
+TOOL_USE = [
+    {"role": "assistant", "content": "", "tool_calls": [CALL]},
+    {"role": "tool", "name": "f", "tool_call_id": CALL["id"], "content": "It is 2."},
+]
+
+
+def masked_by_trl(tokenizer, name):
+    """Rows with reasoning and with tools too. The template's marks become special tokens."""
+    folder = Path(pytest.importorskip("trl").__file__).parent / "chat_templates"
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.chat_template = template = (folder / f"{name}_training.jinja").read_text()
+    tokenizer.add_special_tokens({"eos_token": "<eos>", "bos_token": "<bos>"})
+    marks = set(re.findall(r"<\|\w+\|>|</?think>|\[/?[A-Z_]+\]", template))
+    tokenizer.add_tokens(sorted(marks), special_tokens=True)
+    rows = []
+    for number, turns in enumerate(conversations(30)):
+        if number % 3 == 0:
+            turns[-1] |= {"reasoning_content": "Let me see.", "thinking": "Let me see."}
+        if number % 5 == 0:
+            turns[1:1] = TOOL_USE
+        row = tokenizer.apply_chat_template(turns, return_assistant_tokens_mask=True)
+        rows.append({key: row[key] for key in ("input_ids", "assistant_masks")})
+    return rows, tokenizer
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["qwen3_thinking_2507", "qwen3_5_think", "phi4_mini", "gptoss", "mistral_large_4", "glm4moe"],
+)
+def test_the_masks_of_trl_pass_until_a_reply_loses_a_token(tokenizer, name):
+    rows, tokenizer = masked_by_trl(tokenizer, name)
+    assert results(rows, tokenizer=tokenizer, scored="replies")["chat.replies"].verdict.held
+    mask = rows[3]["assistant_masks"]  # with reasoning
+    mask[np.flatnonzero(np.diff(mask) > 0)[-1] + 1] = 0
+    assert failures(rows, tokenizer=tokenizer) == ["chat.replies"]
+
+
+def test_a_declared_closing_is_joined_by_the_templates_others(tokenizer):
+    rows, tokenizer = masked_by_trl(tokenizer, "gptoss")
+    reply = [tokenizer.encode(text) for text in ("<|start|>assistant", "<|end|>")]
+    assert results(rows, tokenizer=tokenizer, reply=reply)["chat.replies"].verdict == "pass"
+
+
+def test_a_trainers_loader_is_sampled_to_its_end(loader):
+    batches = indexed(loader("plain"))
+    assert len(list(batches.take([range(2), range(len(batches) - 1, len(batches))]))) == 3
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def reference_batches() -> list[Subject]:
     chats = partial(packed_chats, 10)
     return [
         Batches(chats, name="reference packed chats", reply=REPLY, bos_id=CLS, eos_id=EOS),
-        Batches(partial(windows, 10), name="reference windows", eos_id=EOS),
+        Batches(partial(windows, 10), name="reference windows", shifts=True, eos_id=EOS),
         Batches(partial(pair_batches, 10), name="reference source and target pairs"),
         Batches(partial(masked_batches, 20), name="reference masked batches"),
     ]

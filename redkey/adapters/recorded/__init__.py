@@ -1,1 +1,5 @@
-"""Files of recorded batches, read a little at a time: `subject` chooses a reader by the suffix."""
+"""Files of recorded batches, read a little at a time.
+
+`subject` makes subjects of the splits that `layout` finds, and `recording` reads a split's files
+with the reader for their suffix.
+"""

@@ -1,14 +1,23 @@
-"""A column's values as whole numbers, however a file stores them. A `ValueError` says why not."""
+"""What the readers share. A `ValueError` says why a file can't be read."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from redkey_properties.probes.data.batches.columns import SCORING_MASKS
+from redkey_properties.probes.data.batches.columns import SCORING_MASKS, Columns
+from redkey_properties.probes.data.batches.indexed import Runs
 
-Columns = dict[str, Any]
+Naming = Callable[[Any], Columns]  # finds the parts among a file's columns
+
+
+class Reader(Protocol):
+    """Of one file, whose items are rows or batches."""
+
+    def count(self) -> int: ...
+
+    def take(self, runs: Runs) -> Iterator[Columns]: ...
 
 
 def whole(part: str, array: NDArray[Any]) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """Fine-tuning on conversations: the model learns the replies, and not what they answer.
 
-A reply is what follows the opening ids, up to and including the closing ones.
+A reply is what follows the opening ids, up to and including the closing ones. A template may
+have several closings, such as one for a tool call and one for a conversation's last reply.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,9 @@ class Conversations:
     text: Ids
     firsts: Mask  # where each conversation begins
     opening: Sequence[int]
-    closing: Sequence[int]
+    closings: Sequence[Sequence[int]]
+    fused: Mask  # an opening's last token, where it holds the reply's first characters too
+    resumed: Mask  # the last token of a tool's output, where a reply follows with no opening
 
     @cached_property
     def opened(self) -> Mask:
@@ -43,12 +46,13 @@ class Conversations:
 
     @cached_property
     def closed(self) -> Mask:
-        return ends_of(self.closing, self.text)
+        return np.asarray(np.any([ends_of(ids, self.text) for ids in self.closings], axis=0))
 
     @cached_property
     def in_reply(self) -> Mask:
         ended = self.firsts | np.roll(self.closed, 1)
-        return np.asarray(latest(np.roll(self.opened, 1)) > latest(ended))
+        begun = np.roll(self.opened | self.resumed, 1)
+        return np.asarray((latest(begun) > latest(ended)) | self.fused)
 
     @cached_property
     def after_reply(self) -> Mask:
@@ -64,9 +68,22 @@ class Conversations:
         return places
 
     @cached_property
+    def reopening(self) -> Mask:
+        """The openings that follow a reply at once: the model goes on, as after its reasoning."""
+        return (self.before_reply > 0) & self.after_reply[latest(self._opening_firsts)]
+
+    @cached_property
+    def turn_firsts(self) -> Mask:
+        return (self._opening_firsts & ~self.reopening) | self.resumed
+
+    @cached_property
+    def _opening_firsts(self) -> Mask:
+        return np.asarray(self.before_reply == len(self.opening))
+
+    @cached_property
     def in_last_turn(self) -> Mask:
         """From each conversation's last opening on."""
-        begun = np.cumsum(self.before_reply == len(self.opening))
+        begun = np.cumsum(self.turn_firsts)
         lasts = np.roll(self.firsts, -1)
         return np.asarray(begun == begun[lasts][np.cumsum(self.firsts) - 1])
 
@@ -79,6 +96,20 @@ class Convention(NamedTuple):
     opening: int = 0  # how many of its last tokens
     newline: int | None = None  # this token, where it follows a reply
 
+    @property
+    def scored(self) -> str:
+        """As `Batches` names it."""
+        return "everything" if self.everything else "last_reply" if self.last_reply else "replies"
+
+
+_AS_DECLARED = {
+    "last_reply": {"the replies are scored, with their": "the last reply is scored, with its"},
+    "everything": {
+        "Exactly the replies are scored, with their end of turn, and no prompt, system or tool "
+        "text.": "Every token of a conversation is scored."
+    },
+}
+
 
 @claim(
     "chat.replies",
@@ -90,11 +121,12 @@ class Convention(NamedTuple):
         "with_opening": "A reply's opening, or the end of that, is scored with it.",
         "with_newline": "The newline after a reply's end of turn is scored with it.",
     },
+    as_declared=lambda subject: _AS_DECLARED.get(subject.scored, {}),
 )
 def replies(chats: Conversations, scored: Mask, convention: Convention) -> Mask:
     """Exactly the replies are scored, with their end of turn, and no prompt, system or tool text.
 
-    One convention must hold for all conversations.
+    One convention must hold for all conversations: the one that `scored` names, if it is declared.
     """
     due = chats.in_reply | convention.everything
     if convention.opening:
@@ -103,4 +135,5 @@ def replies(chats: Conversations, scored: Mask, convention: Convention) -> Mask:
         due |= chats.after_reply & (chats.text == convention.newline)
     if convention.last_reply:
         due &= chats.in_last_turn
-    return np.asarray((scored == due) | chats.firsts)  # nothing predicts a first token
+    # Nothing predicts a first token, and either the model or the template may go on with a turn.
+    return np.asarray((scored == due) | chats.firsts | (chats.reopening & ~chats.fused))

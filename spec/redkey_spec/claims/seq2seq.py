@@ -39,6 +39,25 @@ def hides_only_padding(sources: Ids, hidden: Mask, pad_id: int | None) -> Mask:
     return np.asarray(~hidden | (sources == (sources[hidden][0] if pad_id is None else pad_id)))
 
 
+@claim("seq2seq.target", source=_PAPER, rests_on=["seq2seq.padding"])
+def target(targets: int, copies: int) -> bool:
+    """The labels are a text of their own, and no copy of the source.
+
+    Many may be copies, as when a text is corrected, but not nearly all. See also `is_copy`.
+    """
+    return copies < 0.9 * targets
+
+
+def is_copy(source: Ids, target: Ids) -> bool:
+    """Either may have been cut short, and may have its own prefix and special tokens."""
+    text = target[1:-1]
+    if len(text) < 3:
+        return np.array_equal(source, target)
+    spare = len(source) - len(text)
+    starts = {*range(3), *range(spare - 2, spare + 1)}
+    return any(np.array_equal(source[at : at + len(text)], text) for at in starts if at >= 0)
+
+
 @claim("seq2seq.eos", source="T5's released code", rests_on=["seq2seq.padding"])
 def eos(labels: Ids, eos_id: int) -> Mask:
     """A target ends in EOS, and that is scored.

@@ -14,6 +14,23 @@ from redkey_spec.subjects.keywords import require_flag, require_label, require_m
 from redkey_spec.subjects.signatures import signature_of
 
 OBJECTIVES = ("mlm", "clm", "span", "seq2seq")
+SCORED = ("replies", "last_reply", "everything")
+
+
+def has_index(batches: Any) -> bool:
+    """As a list has, and a map-style data set."""
+    return all(hasattr(type(batches), name) for name in ("__len__", "__getitem__"))
+
+
+def in_order(batches: Any) -> Iterable[Any]:
+    """A map-style data set need not raise beyond its end, so Python can't iterate over it."""
+    if isinstance(batches, Iterable):
+        return batches
+    return map(batches.__getitem__, range(len(batches)))
+
+
+def _holds_batches(batches: Any) -> bool:
+    return isinstance(batches, Iterable) or has_index(batches)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +58,12 @@ class Batches(Subject):
     max_predictions: int | None = None
     whole_words: bool = False
     ignore_label: int = UNSCORED
-    # A reply is what follows the opening ids, up to and including the closing ones.
+    # A reply is what follows the opening ids, up to and including any one list of closing ids.
     reply: Sequence[Sequence[int]] | None = None
+    scored: str | None = None  # of a conversation, as intended: the other conventions then fail
     tokenizer: Any = None  # an object, a folder or a hub name
 
-    CALLS: ClassVar = {"start": Call(()), "draw": Call(("stream",))}
+    CALLS: ClassVar = {"source": Call(()), "draw": Call(("stream",))}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +75,9 @@ class Batches(Subject):
             require_flag(self, "shifts")
         if self.objective is not None:
             self.require_choice("objective", OBJECTIVES)
+        if self.scored is not None:
+            self.require_choice("scored", SCORED)
+            self.require(self.objective in (None, "clm"), 'scored is for objective="clm".')
         if self.vocab_size is not None:
             self.require_whole("vocab_size", 2)
         self.require(isinstance(self.sentinel_ids, Iterable), "sentinel_ids must be a list of ids.")
@@ -76,12 +97,12 @@ class Batches(Subject):
             "batches must be an iterable of batches, not a dict. Put a single batch in a list, "
             "and choose one split of a data set.",
         )
-        self.require(
-            (isinstance(batches, Iterable) and not isinstance(batches, str)) or callable(batches),
-            f"batches must be an iterable of batches, not {batches!r:.60}. "
-            "Open a file with redkey.recorded_batches(path).",
-        )
-        signature = None if isinstance(batches, Iterable) else signature_of(batches)
+        if isinstance(batches, str) or not (_holds_batches(batches) or callable(batches)):
+            raise self.refusal(  # not `require`: the repr of a whole data set takes long
+                f"batches must be an iterable of batches, not {batches!r:.60}. "
+                "Open a file with redkey.recorded_batches(path)."
+            )
+        signature = None if _holds_batches(batches) else signature_of(batches)
         try:
             _ = signature and signature.bind()
         except TypeError:
@@ -93,21 +114,26 @@ class Batches(Subject):
             return []
         parts = list(self.reply) if isinstance(self.reply, Iterable) else []
         self.require(
-            len(parts) == 2
+            len(parts) >= 2
             and all(isinstance(p, Collection) and not isinstance(p, str) and len(p) for p in parts),
             "reply must be two lists of ids, the opening ones and the closing ones, such as "
-            f"([1, 520, 198], [2]), not {self.reply!r:.60}.",
+            f"([1, 520, 198], [2]), not {self.reply!r:.60}. Further closings may follow.",
         )
         self.require(self.objective in (None, "clm"), 'reply is for objective="clm".')
         return [token for part in parts for token in part]
 
+    def source(self) -> Any:
+        """What holds the batches, or yields them."""
+        batches: Any = self.batches
+        if _holds_batches(batches):
+            return batches
+        first = batches()
+        if _holds_batches(first) and not isinstance(first, Mapping | tuple | list):
+            return first  # it makes the loader, or is a generator
+        return chain([first], starmap(batches, repeat(())))
+
     def start(self) -> Iterator[Any]:
-        if isinstance(self.batches, Iterable):
-            return iter(self.batches)
-        first = self.batches()
-        if isinstance(first, Iterable) and not isinstance(first, Mapping | tuple | list):
-            return iter(first)  # it makes the loader, or is a generator
-        return chain([first], starmap(self.batches, repeat(())))
+        return iter(in_order(self.source()))
 
     def draw(self, stream: Iterator[Any]) -> list[Any]:
         """The next batch in a list, which is empty at the end."""

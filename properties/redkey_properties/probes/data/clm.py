@@ -1,8 +1,9 @@
 """Next-token batches, in any released convention: padded or packed, with or without BOS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -113,13 +114,23 @@ class Collated:
         return failed(message, excerpt(shown, column), notes=[note, apart])
 
 
+def _as_trained_on(returned: Any, subject: NextTokenBatcher) -> Any:
+    """transformers' loss takes `shift_labels` as they are, and then ignores `labels`."""
+    if not isinstance(returned, Mapping) or returned.get("shift_labels") is None:
+        return returned
+    labels = whole_numbers(returned["shift_labels"], "shift_labels", 2)
+    if not subject.shifts:  # the labels that a loss which shifts would make these of
+        labels = np.pad(labels[:, :-1], ((0, 0), (1, 0)), constant_values=subject.ignore_label)
+    return {**returned, "labels": labels}
+
+
 def _collate(context: ProbeContext[NextTokenBatcher], lengths: list[int]) -> Collated:
     subject = context.subject
     lengths = [nearest_length(subject, length) for length in lengths]
     rows = [np.append(text(context, length - 1), subject.eos_id) for length in lengths]
     with advice_on_error(min(lengths)):
         returned = context.call("collate", rows)
-    inputs, labels = parts(returned, "inputs", "labels")
+    inputs, labels = parts(_as_trained_on(returned, subject), "inputs", "labels")
     inputs, labels = whole_numbers(inputs, "inputs", 2), whole_numbers(labels, "labels", 2)
     if subject.shifts and labels.shape[1] == inputs.shape[1] - 1:  # the last input has no label
         labels = np.pad(labels, ((0, 0), (0, 1)), constant_values=subject.ignore_label)

@@ -28,7 +28,6 @@ class Batch:
 
     record: Record
     facts: Facts
-    rows_before: int = 0  # in the stream
 
     @property
     def two_sided(self) -> bool:
@@ -109,7 +108,7 @@ class Batch:
         malformed(f"{found} Each input needs a label, if only one that means unscored.")
 
     def place(self, row: int) -> str:
-        return f"row {self.rows_before + row + 1:,} (counted from 1 over all batches)"
+        return self.record.origin.place(row)
 
     def slot_of(self, index: int) -> tuple[int, int]:
         """The row and the column of one of the real tokens, which count through the batch."""

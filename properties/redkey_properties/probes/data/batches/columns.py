@@ -1,6 +1,6 @@
 """The usual names of a batch's columns, and single rows gathered into batches."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Number
 from typing import Any
 
@@ -9,11 +9,14 @@ from redkey_spec.errors import UsageError
 
 GROUP = 32  # single rows are checked in batches of this many
 
-# Each part's own name is among its names, so that what `columns` returns is a batch too.
+CHECK_THE_LOADER = "`redkey.Batches(trainer.get_train_dataloader(), tokenizer=tokenizer)`"
+CHECK_THE_WINDOWS = '`redkey.Batches(lambda: get_batch("train"))`'
+
+# Where a batch has several of them, the first counts: transformers trains on `shift_labels`.
 _NAMES = {
     "inputs": "input_ids inputs input ids tokens source source_ids src_tokens src x",
-    "labels": "labels label label_ids masked_lm_labels mlm_labels lm_labels masked_lm_ids "
-    "target_ids targets target tgt y",
+    "labels": "shift_labels labels label label_ids masked_lm_labels mlm_labels lm_labels "
+    "masked_lm_ids target_ids targets target tgt y",
     "keep": "attention_mask input_mask keep",
     "decoder_inputs": "decoder_input_ids decoder_inputs prev_output_tokens",
     "masked_lm_positions": "masked_lm_positions",
@@ -32,53 +35,103 @@ _NAMES = {
 SCORING_MASKS: tuple[str, ...] = ("loss_mask", "completion_mask", "assistant_masks")
 
 
-def columns(batch: Any) -> dict[str, Any]:
-    """The parts of a batch that matter, by the names in `_NAMES`."""
-    if isinstance(batch, tuple | list) and len(batch) == 2:
-        return {"inputs": batch[0], "labels": batch[1]}
-    if not isinstance(batch, Mapping):
-        raise UsageError(f"A batch is a dict or (inputs, labels), not {brief(batch)}.")
-    keys = {str(key).strip().lower(): key for key in batch if batch[key] is not None}
-    found = {
-        part: batch[keys[name]]
-        for part, names in _NAMES.items()
-        for name in reversed(names.split())  # so that the first name wins
-        if name in keys
-    }
-    only = f"only {', '.join(keys) or 'nothing':.200}"
-    if "inputs" not in found:
-        names = ", ".join(_NAMES["inputs"].split())
-        raise UsageError(f"A batch has no inputs, {only}. Tokenise it, and name the ids: {names}.")
+class Columns(dict[str, Any]):
+    """The parts of a batch that matter, by the keys of `_NAMES`."""
+
+    def __init__(self, parts: Mapping[str, Any], names: Mapping[str, str]) -> None:
+        super().__init__(parts)
+        self.names = names  # what the batch called each
+
+    def converted(self, convert: Callable[[str, Any], Any]) -> "Columns":
+        return Columns({part: convert(part, value) for part, value in self.items()}, self.names)
+
+    @property
+    def single(self) -> bool:
+        """Whether it is one row."""
+        if isinstance(inputs := self["inputs"], list | tuple):
+            return not inputs or isinstance(inputs[0], Number)
+        return getattr(inputs, "ndim", None) == 1
+
+
+def column_names() -> list[str]:
+    return " ".join(_NAMES.values()).split()
+
+
+def columns(batch: Any) -> Columns:
+    found = _with_inputs(batch)
     if not found.keys() & {"labels", *SCORING_MASKS}:
         raise UsageError(
-            f"A batch has no labels, {only}. If a collator adds them, check what it yields: "
-            "`redkey.Batches(trainer.get_train_dataloader())`. Or else name them one of: "
-            f"{', '.join(_NAMES['labels'].split())}."
+            f"A batch has no labels, {_only(batch)}. If a collator adds them, check what it "
+            f"yields: {CHECK_THE_LOADER}. Or else name them one of: {_listed('labels')}."
         )
     return found
 
 
-def grouped(batches: Iterable[Any]) -> Iterator[dict[str, Any]]:
-    """The columns of each batch. Single rows that follow each other are gathered into one."""
-    rows: list[dict[str, Any]] = []
-    for batch in map(columns, batches):
-        single = _is_one_row(batch["inputs"])
-        if rows and (not single or len(rows) == GROUP or batch.keys() != rows[0].keys()):
-            yield _gathered(rows)
+def only_ids(batch: Any) -> Columns:
+    """Where there are no labels, the inputs stand in for them."""
+    inputs = _with_inputs(batch)["inputs"]
+    return Columns({"inputs": inputs, "labels": inputs}, {})
+
+
+def _with_inputs(batch: Any) -> Columns:
+    if isinstance(batch, Columns):
+        return batch
+    if isinstance(batch, tuple | list) and len(batch) == 2:
+        return Columns({"inputs": batch[0], "labels": batch[1]}, {})
+    if not isinstance(batch, Mapping):
+        raise UsageError(f"A batch is a dict or (inputs, labels), not {brief(batch)}.")
+    keys = _keys(batch)
+    names = {
+        part: name
+        for part, names in _NAMES.items()
+        for name in reversed(names.split())  # so that the first name wins
+        if name in keys
+    }
+    if "inputs" not in names:
+        raise UsageError(
+            f"A batch has no inputs, {_only(batch)}. If this is raw text, check the loader that "
+            f"tokenises it: {CHECK_THE_LOADER}. Or else name the ids one of: {_listed('inputs')}."
+        )
+    return Columns({part: batch[keys[name]] for part, name in names.items()}, names)
+
+
+def _keys(batch: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(key).strip().lower(): key for key in batch if batch[key] is not None}
+
+
+def _only(batch: Mapping[Any, Any]) -> str:
+    return f"only {', '.join(_keys(batch)) or 'nothing':.200}"
+
+
+def _listed(part: str) -> str:
+    return ", ".join(_NAMES[part].split())
+
+
+def grouped(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, bool, Columns]]:
+    """Takes numbered rows or batches, and gathers single rows that follow each other.
+
+    Yields each batch's first number, whether it was gathered, and its columns.
+    """
+    rows: list[Columns] = []
+    first = 0
+    for index, item in items:
+        batch = columns(item)
+        if rows and not (
+            batch.single and index == first + len(rows) and batch.keys() == rows[0].keys()
+        ):
+            yield first, True, _gathered(rows)
             rows = []
-        if single:
-            rows.append(batch)
-        else:
-            yield batch
+        if not batch.single:
+            yield index, False, batch
+            continue
+        first = first if rows else index
+        rows.append(batch)
+        if len(rows) == GROUP:
+            yield first, True, _gathered(rows)
+            rows = []
     if rows:
-        yield _gathered(rows)
+        yield first, True, _gathered(rows)
 
 
-def _is_one_row(inputs: Any) -> bool:
-    if isinstance(inputs, list | tuple):
-        return not inputs or isinstance(inputs[0], Number)
-    return getattr(inputs, "ndim", None) == 1
-
-
-def _gathered(rows: list[dict[str, Any]]) -> dict[str, Any]:
-    return {part: [row[part] for row in rows] for part in rows[0]}
+def _gathered(rows: list[Columns]) -> Columns:
+    return rows[0].converted(lambda part, _: [row[part] for row in rows])

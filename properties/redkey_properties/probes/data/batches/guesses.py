@@ -1,6 +1,7 @@
 """What the first batches tell of the facts that were not declared. Each guess errs towards None."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from redkey_properties.probes.data.batches.records import ABSENT, Record, real_tokens
 from redkey_spec.inputs import Ids, Mask
@@ -9,6 +10,7 @@ from redkey_spec.tokens import ahead
 
 NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty
 _FEWEST_SELECTED, _CLUMPING = 200, 0.05  # for so many more neighbours to be no coincidence
+_CLOSE_BY = 10  # ids: Llama 3's start token and its end of turn are 9 apart
 _RARE = 1 / 20  # of the rows: so many may end in a run of one token without being padded
 
 
@@ -121,3 +123,19 @@ def boundaries(head: list[Record], pad: int | None) -> tuple[int | None, int | N
         return first, last
     labels = {int(label) for record in head for label in np.unique(record.labels)}
     return None if first in labels else first, None if last in labels else last
+
+
+def paired_start(head: list[Record], eos: int | None) -> int | None:
+    """In joined documents, the token that stands only in pairs, and those only after an EOS.
+
+    If EOS is not known, it is one token whose id is close by, as those of special tokens are.
+    """
+    rows = [record.inputs for record in head if record.inputs.shape[1] >= 4]
+    windows = [sliding_window_view(each, 4, axis=1).reshape(-1, 4) for each in rows]
+    before, token, after, beyond = np.concatenate([np.zeros((0, 4), np.int64), *windows]).T
+    pair = (token == after) & (token != before) & (token != beyond)
+    pair &= abs(before - token) <= _CLOSE_BY if eos is None else before == eos
+    start = usual([token[pair]])
+    if start is None or usual([before[pair & (token == start)]], 1) is None:
+        return None
+    return start if pair[(token == start) & (before != start)].all() else None

@@ -40,7 +40,7 @@ def _declared(subject: Batches) -> str | None:
     """Outright, or by a fact that only one objective has."""
     signs = {
         "span": len(subject.sentinel_ids) > 0,
-        "clm": subject.shifts is not None or subject.reply is not None,
+        "clm": subject.shifts is not None or bool(subject.scored) or subject.reply is not None,
         "mlm": subject.mask_id is not None,
     }
     return subject.objective or next((name for name in signs if signs[name]), None)

@@ -1,14 +1,13 @@
 """One batch, in any of the usual shapes, as padded arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey_impl.objectives.next_token import pad
 from redkey_properties.engine.frameworks import to_numpy
 from redkey_properties.probes.data.batches import edges
-from redkey_properties.probes.data.batches.columns import SCORING_MASKS
+from redkey_properties.probes.data.batches.columns import SCORING_MASKS, Columns
 from redkey_properties.probes.data.returned import (
     between,
     malformed,
@@ -24,7 +23,26 @@ from redkey_spec.subjects.data import UNSCORED
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 
-Columns = Mapping[str, Any]
+
+class Origin(NamedTuple):
+    """Where a batch stands among the items of its source, which are rows or batches."""
+
+    first: int = 0  # the index of its item, or of the first of them
+    gathered: bool = False  # from single rows
+    follows: bool = False  # the batch that was read before it, with nothing skipped
+    files: Sequence[tuple[int, str]] = ()  # the index of each one's first item, and its name
+
+    def items(self, rows: int) -> int:
+        return rows if self.gathered else 1
+
+    def place(self, row: int | None = None) -> str:
+        """Of a row or of the batch, counted from 1."""
+        index = self.first + (row or 0) * self.gathered
+        start, name = max((file for file in self.files if file[0] <= index), default=(0, ""))
+        item = f"{index - start + 1:,}" + (f" of {name}" if name else "")
+        if self.gathered:
+            return f"the rows from {item}" if row is None else f"row {item}"
+        return f"batch {item}" if row is None else f"row {row + 1:,} of batch {item}"
 
 
 class Record(NamedTuple):
@@ -35,6 +53,8 @@ class Record(NamedTuple):
     positions: Ids | None
     edges: dict[str, Mask]  # by column: where it says that documents begin
     lengths: Ids  # [2,B]: of each row's inputs and labels, as they were given
+    names: Mapping[str, str]  # by part: what the batch called it
+    origin: Origin = Origin()
 
     @property
     def aligned(self) -> bool:
@@ -95,7 +115,7 @@ def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
     starts |= _edges(found, inputs, keep)
     listed = "labels" in found and "masked_lm_positions" not in found
     lengths = np.array([widths["inputs"], widths["labels" if listed else "inputs"]])
-    return Record(inputs, labels, keep, decoder_inputs, positions, starts, lengths)
+    return Record(inputs, labels, keep, decoder_inputs, positions, starts, lengths, found.names)
 
 
 def _scattered(found: Columns, positions: Ids, listed: Ids, shape: tuple[int, ...]) -> Ids:
@@ -137,9 +157,10 @@ def _rectangle(value: Any) -> tuple[Any, Any]:
     """Rows of any lengths, or one row, filled up with zeros; and which cells were there."""
     try:
         if isinstance(value, tuple | list) and value and all(map(np.iterable, value)):
-            rows = [to_numpy(row) for row in value]
+            rows = [row if isinstance(row, np.ndarray) else to_numpy(row) for row in value]
             if all(row.ndim == 1 and row.dtype.kind in "biuf" for row in rows):
-                present = pad([np.ones(len(row), np.int64) for row in rows], 0) > 0
+                lengths = np.array([[len(row)] for row in rows])
+                present = np.arange(lengths.max()) < lengths
                 kinds = {row.dtype.kind for row in rows if row.size}
                 filled = np.zeros(present.shape, float if "f" in kinds else np.int64)
                 filled[present] = np.concatenate(rows)

@@ -1,6 +1,6 @@
 """Fine-tuning on conversations, in padded rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,6 +10,7 @@ from redkey_impl.objectives import Ids
 from redkey_impl.objectives.next_token import pad
 from redkey_properties.reference.batches import (
     ASSISTANT,
+    NEWLINE,
     REPLY,
     TOOL,
     TURN,
@@ -18,7 +19,7 @@ from redkey_properties.reference.batches import (
     Chat,
     chats,
 )
-from redkey_properties.reference.objectives import CLS, EOS, PAD, generator
+from redkey_properties.reference.objectives import CLS, EOS, PAD, SEP, generator
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_spec.subjects.batches import Batches
 from redkey_spec.subjects.data import UNSCORED
@@ -46,13 +47,13 @@ def changed(change: Callable[[Ids, Ids], Chat], share: float = 1) -> Iterator[li
         yield [change(*row) if rng.random() < share else row for row in rows]
 
 
-def _scoring(where: Callable[[Ids, Any], Any], share: float = 1) -> Batches:
+def _scoring(where: Callable[[Ids, Any], Any], share: float = 1, **facts: Any) -> Batches:
     """`where(ids, replies)` is the mask of the scored tokens, from the right one."""
 
     def relabel(ids: Ids, labels: Ids) -> Chat:
         return ids, np.where(where(ids, labels != UNSCORED), ids, UNSCORED)
 
-    return subject(map(padded, changed(relabel, share)))
+    return subject(map(padded, changed(relabel, share)), **facts)
 
 
 def _last_turn(ids: Ids) -> Any:
@@ -104,6 +105,76 @@ def chats_scoring_the_opening() -> Batches:
 def chats_scoring_the_newline() -> Batches:
     """The template's generation block ends after the newline."""
     return _scoring(lambda _, replies: replies | np.roll(replies, 1))
+
+
+@honest
+def last_replies_as_declared() -> Batches:
+    """`scored` names the convention."""
+    return _scoring(lambda ids, replies: replies & _last_turn(ids), scored="last_reply")
+
+
+@fault("chat.replies")
+def prompts_scored_against_intent() -> Batches:
+    """The option that masks them was left off."""
+    return _scoring(lambda ids, _: True, scored="replies")
+
+
+@fault("chat.replies")
+def earlier_replies_unscored_against_intent() -> Batches:
+    """The conversations were split into a prompt and a completion."""
+    return _scoring(lambda ids, replies: replies & _last_turn(ids), scored="replies")
+
+
+@fault("chat.replies")
+def prompts_masked_against_intent() -> Batches:
+    """All should be scored, which can be judged without the replies' marks."""
+    return _scoring(lambda _, replies: replies, scored="everything", reply=None)
+
+
+def _with_a_final_closing(label: int) -> Batches:
+    rows = changed(lambda ids, labels: (np.r_[ids[:-2], SEP], np.r_[labels[:-2], label]))
+    return subject(map(padded, rows), reply=(*REPLY, [SEP]))
+
+
+@honest
+def chats_with_two_closings() -> Batches:
+    """A conversation's last reply ends in a token of its own."""
+    return _with_a_final_closing(SEP)
+
+
+@fault("chat.replies")
+def second_closing_unscored() -> Batches:
+    """The model never learns to end a conversation."""
+    return _with_a_final_closing(UNSCORED)
+
+
+class _Spelling:
+    """A tokenizer whose even words begin with the newline that ends an opening."""
+
+    def decode(self, ids: Sequence[int], skip_special_tokens: bool) -> str:
+        words = {NEWLINE: "\n"} | {i: f"\n{i}" for i in ids if i > TOOL and i % 2 == 0}
+        return "".join(words.get(token, f"<{token}>") for token in ids)
+
+
+def _with_merged_words(scored: bool) -> Batches:
+    def merge(ids: Ids, labels: Ids) -> Chat:
+        merged = (np.roll(ids, 2) == ASSISTANT) & (ids % 2 == 0)
+        kept = ~np.roll(merged, -1)
+        return ids[kept], np.where(merged & (not scored), UNSCORED, labels)[kept]
+
+    return subject(map(padded, changed(merge)), tokenizer=_Spelling())
+
+
+@honest
+def first_words_merged_with_the_opening() -> Batches:
+    """The opening's white space and the reply's first word are one token, which is scored."""
+    return _with_merged_words(scored=True)
+
+
+@fault("chat.replies")
+def merged_first_word_unscored() -> Batches:
+    """The prompt's length is counted on the prompt alone, where its white space is a token."""
+    return _with_merged_words(scored=False)
 
 
 @fault("chat.replies")

@@ -62,7 +62,8 @@ def chats_plainly_concatenated() -> Batches:
 @honest
 def packed_rows_shifted_already() -> Batches:
     """The labels are moved one to the left, over the whole row."""
-    return _recorded(lambda batch: {"labels": np.roll(batch["labels"], -1)})
+    rolled = (batch | {"labels": np.roll(batch["labels"], -1)} for batch in packed_chats(10))
+    return subject(rolled, shifts=True)
 
 
 @fault("packed.positions")
@@ -157,6 +158,18 @@ def batcher_labels_cross_edges() -> NextTokenBatcher:
 def batcher_masks_before_the_edge() -> NextTokenBatcher:
     """A document's last label is masked, in place of the next one's first."""
     return _batcher(lambda b: {"labels": np.where(b["input_ids"] == EOS, UNSCORED, b["labels"])})
+
+
+@honest
+def batcher_with_shift_labels() -> NextTokenBatcher:
+    """The loss takes them in place of the labels."""
+    return _batcher(lambda batch: {"shift_labels": np.roll(batch["labels"], -1)})
+
+
+@fault("clm.shift")
+def batcher_shift_labels_not_shifted() -> NextTokenBatcher:
+    """The labels are right, but the loss ignores them."""
+    return _batcher(lambda batch: {"shift_labels": batch["labels"]})
 
 
 @fault("clm.output")

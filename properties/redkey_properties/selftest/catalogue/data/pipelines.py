@@ -1,13 +1,15 @@
 """Whole pipelines, seen only through the batches that they yield."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from redkey_impl.objectives import Ids
 from redkey_impl.objectives.next_token import decoder_input, pad
 from redkey_properties.reference.batches import (
+    NEWLINE,
     Batch,
     masked_batches,
     pair_batches,
@@ -22,7 +24,7 @@ from redkey_properties.reference.objectives import (
     VOCAB_SIZE,
     collate,
     corrupt,
-    mask,
+    generator,
 )
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
@@ -54,7 +56,7 @@ def masked_pipeline() -> Batches:
 @honest
 def next_token_pipeline() -> Batches:
     """Shifted already, with the last input dropped."""
-    return Batches(next_token_batches(20, shift=True), eos_id=EOS)
+    return Batches(next_token_batches(20, shift=True), eos_id=EOS, shifts=True)
 
 
 @honest
@@ -111,19 +113,19 @@ def window_labels_rolled() -> Batches:
 @honest
 def windows_with_start_tokens() -> Batches:
     """Each document opens with the start token, and a row may begin anywhere in one."""
-    return Batches(windows(10, start=[CLS]), bos_id=CLS, eos_id=EOS)
+    return Batches(windows(10, start=[CLS]), bos_id=CLS, eos_id=EOS, shifts=True)
 
 
 @fault("stream.start")
 def windows_without_start_tokens() -> Batches:
     """The declared start token was never added."""
-    return Batches(windows(10), bos_id=CLS, eos_id=EOS)
+    return Batches(windows(10), bos_id=CLS, eos_id=EOS, shifts=True)
 
 
 @fault("stream.start")
 def windows_with_two_start_tokens() -> Batches:
     """The text has the start token already, and the tokenizer adds another."""
-    return Batches(windows(10, start=[CLS, CLS]), bos_id=CLS, eos_id=EOS)
+    return Batches(windows(10, start=[CLS, CLS]), bos_id=CLS, eos_id=EOS, shifts=True)
 
 
 @honest
@@ -135,30 +137,60 @@ def loss_mask_pipeline() -> Batches:
     )
 
 
+@fault("clm.shift")
+def shifted_under_transformers_names() -> Batches:
+    """The columns are input_ids and labels, so the model will shift them again."""
+    return Batches(windows(10))
+
+
+def _with_shift_labels(column: str) -> Batches:
+    both = (b | {"labels": b["input_ids"], "shift_labels": b[column]} for b in windows(10))
+    return Batches(both, shifts=False)
+
+
 @honest
-def several_epochs() -> Batches:
-    """Five batches, ten times over."""
-    return Batches(list(windows(5)) * 10)
+def shift_labels_beside_labels() -> Batches:
+    """As for context parallelism. The loss takes them as they are."""
+    return _with_shift_labels("labels")
 
 
-@fault("stream.advances")
-def loader_restarts_each_step() -> Batches:
-    """`next(iter(loader))` gives the first batch every time."""
-    return Batches(list(windows(1)) * 50)
+@fault("clm.shift")
+def shift_labels_not_shifted() -> Batches:
+    """The labels are right, but the loss ignores them."""
+    return _with_shift_labels("input_ids")
 
 
-@fault("stream.advances")
-def each_worker_yields_everything() -> Batches:
-    """An iterable data set is not shared out between two workers."""
-    return Batches(batch for batch in windows(20) for _ in range(2))
+def _opening_with(start: list[int], share: float = 1, inside: Sequence[int] = ()) -> Batches:
+    """That share of the rows; the others have only its first token. Nothing is declared."""
+    rows = (
+        np.r_[start if generator().random() < share else start[:1], row, inside, row[:3], EOS]
+        for row in chain(*texts(6))
+    )
+    return Batches((ids.astype(int), ids.astype(int)) for ids in rows)
 
 
-@fault("stream.advances")
-def masked_loader_sticks() -> Batches:
-    """One batch of texts is masked anew for ever."""
-    [first] = masked_batches(1)
-    ids = np.where(first["labels"] == UNSCORED, first["input_ids"], first["labels"])
-    return Batches(mask(ids) for _ in range(40))
+@fault("stream.start")
+def undeclared_start_twice() -> Batches:
+    """The text has the start token already, and the tokenizer adds another."""
+    return _opening_with([CLS, CLS])
+
+
+@fault("stream.start")
+def undeclared_start_twice_in_some_rows() -> Batches:
+    """One of several data sets was saved with it."""
+    return _opening_with([CLS, CLS], share=0.1)
+
+
+@fault("stream.start")
+def undeclared_start_twice_in_windows() -> Batches:
+    """The rows begin anywhere, so the pairs stand within them."""
+    return Batches(windows(10, start=[CLS, CLS]), shifts=True)
+
+
+@honest
+def rows_opening_with_a_blank_line() -> Batches:
+    """Each turn does, and a newline is one token."""
+    return _opening_with([NEWLINE, NEWLINE], inside=[NEWLINE, NEWLINE])
 
 
 def _widened(rows: Ids, width: int, filler: int = PAD) -> Ids:
@@ -239,3 +271,36 @@ def pair_decoder_input_shifted_twice() -> Batches:
     return Batches(
         b | {"decoder_input_ids": again(b["decoder_input_ids"])} for b in pair_batches(10)
     )
+
+
+def _targets(change: Callable[[Ids], Ids]) -> Batches:
+    """`change` makes a target's text of its source's."""
+    rows = (
+        {"input_ids": np.r_[row, EOS], "labels": np.r_[change(row), EOS]}
+        for row in chain(*texts(6))
+    )
+    return Batches(rows, objective="seq2seq")
+
+
+@fault("seq2seq.target")
+def labels_are_the_source() -> Batches:
+    """They were copied from the inputs, as for a decoder."""
+    return _targets(lambda text: text)
+
+
+@fault("seq2seq.target")
+def labels_are_the_source_cut_short() -> Batches:
+    """The wrong column is tokenised, with the targets' length limit."""
+    return _targets(lambda text: text[:16])
+
+
+@honest
+def pairs_that_correct_a_text() -> Batches:
+    """Most texts need no correction."""
+    return _targets(lambda text: text if len(text) % 3 else np.delete(text, len(text) // 2))
+
+
+@honest
+def pairs_that_quote_a_span() -> Batches:
+    """The target is an answer that stands in the source."""
+    return _targets(lambda text: text[generator().integers(len(text) - 5) :][:5])

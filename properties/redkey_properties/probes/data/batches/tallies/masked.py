@@ -66,7 +66,7 @@ class MaskedTally(Tally):
             self.branches += mlm.branches(originals[at], inputs[at], mask_id).sum(axis=1)
             self.tried.add(mlm.split)
         self.highest = max(self.highest, int(originals.max()))
-        self.repeats.add(eligible, selected, f"batch {self.batches + 1:,}")
+        self.repeats.add(eligible, selected, record.origin.place())
         rows = eligible.any(axis=1)
         self.counts.append(Histogram.in_batch(real[rows], eligible[rows], selected[rows]))
         if len(self.counts) > _UNMERGED:

@@ -16,6 +16,7 @@ from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 _MOST_ENDS = 1000  # rows, by which to tell if windows wrap around
+_TRANSFORMERS = {"inputs": "input_ids", "labels": "labels"}
 
 
 class NextTokenTally(Tally):
@@ -24,6 +25,11 @@ class NextTokenTally(Tally):
     def __init__(self, facts: Facts, head: list[Batch]) -> None:
         super().__init__(facts, head)
         self.shifts = bool(facts.shifts)
+        # transformers' models take these columns, and shift the labels themselves.
+        self.shifted_again = facts.guessed.get("shifts") and any(
+            _TRANSFORMERS.items() <= batch.record.names.items() for batch in head
+        )
+        self.has_shift_labels = any("shift_labels" in b.record.names.values() for b in head)
         self.agreement: Counter[int] = Counter()
         self.scored = 0
         self.ended = 0  # documents that are scored to their end, which comes before their row's
@@ -119,6 +125,14 @@ class NextTokenTally(Tally):
         [(steps, agreeing)] = self.agreement.most_common(1)
         contradicted = steps != self.shifts and "shifts" not in self.facts.guessed
         found = shift_found(steps, self.shifts if contradicted else None)
+        if self.has_shift_labels:
+            found = f"{shift_found(steps, None)} They are `shift_labels`, which no loss shifts."
+        if finding.verdict.held and self.shifted_again:
+            return failed(
+                f"{found} But the columns are transformers', input_ids and labels, and its models "
+                "would shift them again.",
+                notes=["If your loss does not shift them, declare shifts=True."],
+            )
         if finding.verdict.held:
             duty = "must not" if steps else "must"
             return passed(f"{finding.message} {found} The loss {duty} shift them.")

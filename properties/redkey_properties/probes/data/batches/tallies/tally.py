@@ -21,6 +21,7 @@ class Tally(ABC):
         """`head` are the first batches, which are then added like any other."""
         self.facts = facts
         self.batches = self.rows = self.tokens = 0
+        self.to_the_end = False  # whether the batches reached the end of their source
         self.failures: dict[Claim, Finding] = {}
         self.tried: set[Claim] = set()
 

@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from redkey_properties.engine.findings import Finding, failed, inconclusive
+from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
 from redkey_properties.probes.data.batches.batch import Batch
 from redkey_properties.probes.data.batches.facts import Facts
 from redkey_properties.probes.data.batches.records import ABSENT, real_tokens
@@ -65,13 +65,14 @@ class SpanTally(Tally):
 
 
 class PairsTally(Tally):
-    CLAIMS = seq2seq.output, seq2seq.padding, seq2seq.eos, seq2seq.decoder_input
+    CLAIMS = seq2seq.output, seq2seq.padding, seq2seq.target, seq2seq.eos, seq2seq.decoder_input
 
     def __init__(self, facts: Facts, head: list[Batch]) -> None:
         super().__init__(facts, head)
         # A target as long as the longest of the first ones may have been cut short.
         self.longest = max((int(b.record.scored.sum(axis=1).max()) for b in head), default=0)
-        self.targets = self.cut_short = 0
+        self.targets = self.cut_short = self.copies = 0
+        self.copy: Finding | None = None  # the first target that is its source
         self.unended: Finding | None = None  # the first of those that has no EOS
 
     def inspect(self, batch: Batch) -> None:
@@ -79,6 +80,7 @@ class PairsTally(Tally):
         labels, lengths = record.labels, record.scored.sum(axis=1)
         self.tried.add(seq2seq.output)  # when the batch was read
         self.targets += int((lengths > 0).sum())
+        self._inspect_copies(batch)
         if facts.pad_id is not None:
             holds = seq2seq.padding(labels, facts.pad_id, facts.eos_id)
             self.require(seq2seq.padding, batch, holds, f"padding ({facts.pad_id}) is scored")
@@ -105,12 +107,34 @@ class PairsTally(Tally):
             complaint = "the decoder's input is not the label before it"
             self.require(seq2seq.decoder_input, batch, holds, complaint)
 
+    def _inspect_copies(self, batch: Batch) -> None:
+        record = batch.record
+        for row in np.flatnonzero(record.scored.any(axis=1)).tolist():
+            source = record.inputs[row, batch.real[row]]
+            target = record.labels[row, record.scored[row]]
+            if seq2seq.is_copy(source, target):
+                self.copies += 1
+                self.copy = self.copy or failed(
+                    f"In {batch.place(row)}, the target is a copy of the source.",
+                    excerpt({"source": source, "target": target}),
+                )
+
+    def _target(self) -> Finding:
+        if self.targets < FEWEST_ROWS // 2:
+            return inconclusive(f"Only {self.targets} of the rows have a label.")
+        found = f"Of {self.targets:,} targets, {self.copies:,} copy their source."
+        if seq2seq.target(self.targets, self.copies) or not self.copy:
+            return passed(found)
+        return self.copy.plus(note=f"{found} Were the labels taken from the wrong column?")
+
     def untried(self, claim: Claim) -> str:
         return _TO_ADD[claim.id.partition(".")[2]]
 
     def finding(self, claim: Claim) -> Finding:
         if claim is not seq2seq.output and not self.targets:
             return inconclusive("No label is scored.")
+        if claim is seq2seq.target:
+            return self._target()
         if claim is seq2seq.eos and self.facts.eos_id is None and self.targets >= FEWEST_ROWS:
             return failed(_NO_END)
         if claim is seq2seq.eos and self.unended and self.cut_short > self.targets / 2:
