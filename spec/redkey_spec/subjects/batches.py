@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain, islice, repeat, starmap
 from numbers import Integral
 from os import PathLike
@@ -41,7 +41,7 @@ class Batches(Subject):
     inferred from the first batches where they can tell it.
     """
 
-    batches: Iterable[Any] | Callable[[], Any]
+    batches: Iterable[Any] | Callable[[], Any] = field(repr=False)  # a list may be huge
     _: KW_ONLY
     objective: str | None = None
     vocab_size: int | None = None
