@@ -24,11 +24,12 @@ _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}.*")
 
 
 def has_data(folder: Path) -> bool:
-    """A checkpoint has JSON files too."""
+    """A checkpoint has JSON files too, and may have a log in JSON Lines."""
     if (folder / _SPLITS).is_file() or (folder / _STATE).is_file():
         return True
-    checkpoint = (folder / "config.json").is_file()
-    return any(not checkpoint or suffix_of(file) != ".json" for file in _files(folder))
+    notes = _JSON if any(folder.glob("*.safetensors")) else {".json"}
+    checkpoint = any(folder.glob("*config.json"))
+    return any(not checkpoint or suffix_of(file) not in notes for file in _files(folder))
 
 
 def splits(folder: Path) -> dict[str, list[Path]]:

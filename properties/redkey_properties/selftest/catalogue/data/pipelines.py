@@ -188,6 +188,13 @@ def undeclared_start_twice_in_windows() -> Batches:
 
 
 @honest
+def rows_with_two_pads_on_the_left() -> Batches:
+    """Or one, or none. There is no attention mask, and no run is long enough to show the pad."""
+    rows = (np.r_[[PAD] * (len(row) % 3), row].astype(int) for row in chain(*texts(6)))
+    return Batches((ids, np.where(ids == PAD, UNSCORED, ids)) for ids in rows)
+
+
+@honest
 def rows_opening_with_a_blank_line() -> Batches:
     """Each turn does, and a newline is one token."""
     return _opening_with([NEWLINE, NEWLINE], inside=[NEWLINE, NEWLINE])

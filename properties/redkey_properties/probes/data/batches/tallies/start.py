@@ -25,7 +25,7 @@ class StartTally(Tally):
         self.starts_inside = False
         self.unopened: Finding | None = None  # the first row without the start token
         # If none is known, the token that could be it.
-        self.opener = usual([batch.text[batch.firsts] for batch in head], 0.5, least=3)
+        self.opener = usual([batch.text[batch.firsts] for batch in head], least=3)
         if facts.tokenizer and self.opener not in facts.tokenizer.special_ids:
             self.opener = None
         self.counts: Counter[str] = Counter()
