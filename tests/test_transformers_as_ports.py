@@ -16,7 +16,6 @@ HEADS |= dict.fromkeys(["gpt1", "gpt2", *ROTARY], "CausalLM")
 
 def port(family, *faults, dtype="float32", attention="eager", head=True, **options):
     transformers = pytest.importorskip("transformers")
-    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     loader = getattr(transformers, "AutoModel" + f"For{HEADS.get(family, 'Seq2SeqLM')}" * head)
 

@@ -45,7 +45,7 @@ def quietly() -> Iterator[None]:
     bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not a deprecation
             yield
     finally:
         if bars:
