@@ -14,6 +14,8 @@ from redkey_spec.errors import Caution
 from redkey_spec.subjects.modules import device_of
 
 SIZES = {"vocab_size": 50, "max_length": 8}
+# TorchScript is deprecated, but users still bring models that were made with it.
+scripted = pytest.mark.filterwarnings(r"ignore:`torch\.jit\.:DeprecationWarning")
 
 
 def result(subject, claim):
@@ -157,6 +159,7 @@ NESTINGS = [
 
 @pytest.mark.peer
 @pytest.mark.slow
+@scripted
 @pytest.mark.parametrize("names", NESTINGS)
 def test_a_wrapped_module_is_seen_as_it_is(module, wrap, names):
     subject = redkey.Encoder(wrap(module, names), **SIZES, arrays="torch", padding="left")
@@ -183,6 +186,7 @@ def test_every_function_is_seen_through(torch, module, wrap):
 
 
 @pytest.mark.peer
+@scripted
 def test_a_scripted_function_names_its_arguments(torch):
     @torch.jit.script
     def forward(ids: torch.Tensor, keep: torch.Tensor):
