@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from safetensors.numpy import load_file
 
 import redkey
 from redkey.survey.architectures import ports
+from redkey_properties.probes.numerics.harness.libraries import suite_of
 
 pytestmark = pytest.mark.peer
 
@@ -108,6 +110,86 @@ def test_a_decoder_may_label_rows_or_tokens():
     for task, head in {"classify": "SequenceClassification", "tag": "TokenClassification"}.items():
         values, *_ = check(loader(head), "phi", "numerics.values", task=task)
         assert values.verdict == "pass", values.message
+
+
+@pytest.mark.parametrize(
+    ("head", "settings"), [("SequenceClassification", {"num_labels": 1}), ("QuestionAnswering", {})]
+)
+def test_a_score_or_a_span_is_recognised_and_compared(head, settings):
+    def negated(model):
+        (getattr(model, "qa_outputs", None) or model.classifier).weight.neg_()
+
+    honest, *_ = check(loader(head, **settings), "distilbert", "numerics.values")
+    assert (honest.verdict, honest.coverage) == ("pass", ""), honest.message
+    faulty, *_ = check(loader(head, negated, **settings), "distilbert", "numerics.values")
+    assert faulty.verdict == "fail"
+
+
+def test_a_lost_special_id_is_named():
+    def lose_the_end(model):
+        model.get_input_embeddings().weight[model.config.eos_token_id] = 0
+
+    values, *_ = check(loader(change=lose_the_end), "olmo2", "numerics.values")
+    assert (values.verdict, values.message.endswith(": 95.")) == ("fail", True)
+
+
+def misreading(settings):
+    """`settings` says what the loader believes, from the file as it is."""
+
+    def load(folder):
+        return loader(**settings(json.loads(Path(folder, "config.json").read_text())))(folder)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "assumed"),
+    [
+        ("olmoe", "norm_topk_prob", True),
+        ("olmoe", "num_experts_per_tok", 2),
+        ("granite", "logits_scaling", 8.0),
+    ],
+)
+def test_a_wrong_default_is_named(family, key, assumed):
+    _, options, _ = check(misreading(lambda file: {} if key in file else {key: assumed}), family)
+    assert (options.verdict, f"`{key}` left out." in options.message) == ("fail", True)
+
+
+def test_rotary_parameters_are_also_given_in_their_older_words():
+    def new_key_only(file):
+        usual = {"rope_type": "default", "rope_theta": 1e4, "partial_rotary_factor": 0.25}
+        return {"rope_parameters": file.get("rope_parameters") or usual}
+
+    _, options, _ = check(misreading(new_key_only), "gpt_neox")
+    assert (options.verdict, "`rope_parameters` absent" in options.message) == ("fail", True)
+
+
+@pytest.mark.parametrize(
+    ("family", "older"),
+    [
+        ("gpt_neox", {"rotary_emb_base": 1e4, "rotary_pct": 0.25}),
+        ("gemma3_text", {"rope_theta": 1e6, "rope_local_base_freq": 1e4}),
+        ("modernbert", {"global_rope_theta": 1.6e5, "local_rope_theta": 1e4}),
+        ("phi3", {"rope_theta": 1e4, "rope_scaling": None}),
+        ("qwen3_moe", {"rope_theta": 1e4, "num_experts": 8}),
+    ],
+)
+def test_the_older_words_are_those_of_transformers_4(family, older):
+    oracle = suite_of(redkey.Port(loader(), family=family)).ordinary().oracle
+    assert older.items() <= oracle.forms[0].edits.items()
+
+
+def test_a_tiny_copy_keeps_each_kind_of_layer_in_its_place():
+    settings = suite_of(redkey.Port(loader(), family="gemma3_text")).ordinary().oracle.settings
+    assert settings["layer_types"] == [*["sliding_attention"] * 5, "full_attention"]
+
+
+def test_only_what_published_checkpoints_rarely_have_may_be_refused():
+    options = suite_of(redkey.Port(loader(), family="qwen3_moe")).options()
+    rare = {option.name for option in options if option.may_refuse}
+    common = {option.name for option in options} - rare
+    assert {"norm_topk_prob", "num_experts_per_tok", "num_key_value_heads"} <= common
+    assert {"attention_bias", "hidden_act", "use_sliding_window"} <= rare
 
 
 def test_a_port_of_one_size_or_one_checkpoint(tmp_path):

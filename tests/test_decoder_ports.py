@@ -25,6 +25,7 @@ from redkey_properties.probes.numerics.causes import (
 from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.probes.numerics.export import export
 from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
+from redkey_properties.probes.numerics.published import plan
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.ports import around, planted
@@ -143,6 +144,88 @@ def test_a_fault_in_an_option_is_named_with_nothing_declared(family, fault, word
     assert "Also," not in alarm.message
 
 
+@pytest.mark.parametrize(
+    ("port", "key"),
+    [
+        (ports.port_of_the_old_rotary_key, "`rope_theta` absent"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (ports.port_of_the_new_rotary_key, "`rope_parameters` absent"),
+                (ports.port_that_rescales_whatever_is_called_tied, "`tie_word_embeddings` = true"),
+                (ports.port_with_a_wrong_default_behind_a_refusal, "`rms_norm_eps` left out"),
+                (ports.port_that_takes_null_for_the_usual_cap, "`final_logit_softcapping`"),
+                (ports.port_that_takes_null_for_the_usual_window, "`sliding_window` null"),
+                (ports.port_that_ignores_the_windows_switch, "`use_sliding_window`"),
+            ]
+        ),
+    ],
+)
+def test_a_misread_key_is_named(port, key):
+    (found,) = redkey.check(port(), claims="numerics.options").results
+    assert (found.verdict, key in found.message) == ("fail", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "key", "field", "assumed"),
+    [
+        ("mixtral", "rope_theta", "rotary_base", 1e4),
+        ("mixtral", "num_experts_per_tok", "chosen_experts", 1),
+        ("gemma2", "query_pre_attn_scalar", "score_width", 0),
+        ("gemma2", "attn_logit_softcapping", "score_cap", 0),
+        ("mistral", "sliding_window", "window", 0),
+        ("bert", "layer_norm_eps", "epsilon", 1e-5),
+        ("bert", "num_attention_heads", "heads", 8),
+        ("t5", "relative_attention_max_distance", "max_distance", 64),
+        ("bart", "scale_embedding", "scale_embeddings", True),
+    ],
+)
+def test_a_wrong_default_is_named(family, key, field, assumed):
+    def fields(file):
+        return {} if key in file | (file.get("rope_parameters") or {}) else {field: assumed}
+
+    (found,) = redkey.check(ports.reading(family, fields), claims="numerics.options").results
+    assert (found.verdict, f"because of `{key}` left out." in found.message) == ("fail", True)
+
+
+@pytest.mark.slow
+def test_a_null_that_is_taken_for_a_number_is_named():
+    def fields(file):
+        return {"window_pattern": (True,)} if file.get("layer_types", 0) is None else {}
+
+    assert "`layer_types` = null" in result(ports.reading("qwen2", fields), "options").message
+
+
+@pytest.mark.slow
+def test_a_port_of_one_size_gets_each_form_too():
+    port = replace(ports.port_of_the_old_rotary_key(), config=tiny("llama", rotary_base=5e5))
+    assert "`rope_theta` absent" in result(port, "options").message
+
+
+def test_the_forms_cost_a_sound_port_few_loads():
+    suite = ReferenceSuite("llama", 0)
+    assert len(list(plan(suite.defaults(), suite.options()))) <= 13
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "has", "verdict"),
+    [
+        ("mistral", lambda config: config.window, "error"),
+        ("qwen2", lambda config: config.tied, "error"),
+        ("qwen2", lambda config: config.window, "variant"),
+    ],
+)
+def test_only_a_rare_option_may_be_refused(family, has, verdict):
+    sound = planted(family)
+
+    def load(folder):
+        return 1 / 0 if has(checkpoints.load(folder).config) else sound.load(folder)
+
+    assert result(redkey.Port(load, family=family), "options").verdict == verdict
+
+
 def test_a_pair_of_causes_never_raises():
     checkpoint = ReferenceSuite("qwen3", 0).ordinary()
     oracle, inputs = checkpoint.oracle, checkpoint.inputs(())
@@ -158,6 +241,7 @@ def test_a_pair_of_causes_never_raises():
     [
         (ports.port_whose_padding_replaces_its_window, "It departs only in a batch with padding"),
         (ports.port_whose_steps_ignore_the_window, "It departs only in cached steps"),
+        (ports.port_whose_short_steps_ignore_the_window, "It departs only in cached steps"),
     ],
 )
 def test_a_fault_of_one_path_is_said_to_be_so(port, words):
@@ -311,3 +395,8 @@ def test_exported_cases_tell_a_right_port_from_a_wrong_one(tmp_path):
     assert len(plain) > 10
     assert all(within_tolerance(case, Llama) for case in plain)
     assert not within_tolerance(plain[0], Tiled)
+    assert len(np.unique(load_file(tmp_path / "ids/plain.case")["ids"])) == 96
+    forms = [case for case in cases if case["checkpoint"].startswith("form-")]
+    assert all(case["may_refuse"] for case in forms)
+    files = (json.loads(Path(tmp_path, c["checkpoint"], "config.json").read_text()) for c in forms)
+    assert {"rope_theta" in file for file in files} == {True, False}

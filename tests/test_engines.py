@@ -31,7 +31,8 @@ PORTS = {
         "gemma2": ("options", [*GEMMA2, *ROTATION]),
     },
     "ctranslate2": {
-        **dict.fromkeys(["bert", "roberta", "bart", "llama", "mistral"]),
+        **dict.fromkeys(["bert", "roberta", "bart", "llama"]),
+        "mistral": ("options", ["a window of 7 tokens", "raised ValueError"]),
         **dict.fromkeys(["gpt2", "t5", "flan_t5"], ("options", [EPSILON])),
         **dict.fromkeys(["qwen2", "qwen3"], ("options", [WINDOW])),
         "gemma2": ("options", ["`attention_bias`", *ROTATION]),

@@ -15,6 +15,7 @@ from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.probes.numerics.causes import altered, attention, norms, wiring
 from redkey_properties.reference.rounding import EMULATIONS, QuantisedWeights
+from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import tiny
@@ -39,7 +40,8 @@ def plain(folder):
 def test_the_example_passes_the_black_box_claims_too():
     found = verdicts(EXAMPLE["subject"], claims=())
     assert {"values", "padding.unread", "segments.matter"} <= set(found)
-    assert {c: v for c, v in found.items() if v != "pass"} == {"positions.given": "skipped"}
+    others = {claim: verdict for claim, verdict in found.items() if verdict != "pass"}
+    assert others == {"positions.given": "skipped", "options": "variant"}  # it demands its keys
 
 
 def test_one_cause_raises_one_alarm_and_is_named():
@@ -180,13 +182,13 @@ def test_quantised_embeddings_are_not_blamed_for_a_fault_elsewhere():
 
 @pytest.mark.slow
 def test_a_first_token_that_is_fixed_must_be_declared():
-    sources = []
+    ends = []
 
     def load(folder):
         model = checkpoints.load(folder)
 
         def forward(source, target):
-            sources.append(source == model.config.eos_id)
+            ends.extend((source == model.config.eos_id).all(axis=1))
             start = np.full((len(target), 1), model.config.start_id)
             return model.forward(source, np.hstack([start, target[:, 1:]]))
 
@@ -196,7 +198,7 @@ def test_a_first_token_that_is_fixed_must_be_declared():
     declared = verdicts(redkey.Port(load, family="t5", fixed_start=True), claims)
     assert {"values", "causal.reads_past"} <= {c for c in declared if declared[c] == "pass"}
     assert set(declared.values()) <= {"pass", "skipped"}
-    assert not any(source.any() for source in sources)  # nor is the checkpoint's EOS ever drawn
+    assert not any(ends)  # CTranslate2 gives no outputs for a source of nothing but its end
     assert "fail" in verdicts(redkey.Port(load, family="t5"), "causal").values()
 
 
@@ -218,6 +220,78 @@ def test_a_port_may_return_class_logits(family, facts):
     held = {claim for claim in found if found[claim].verdict != "skipped"}
     assert {claim: found[claim].verdict for claim in held} == {"values": "pass", "options": "pass"}
     assert " rows of checkpoints" in found["values"].message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("read", [lambda logits: logits, lambda logits: logits[:, 0]])
+def test_one_score_for_each_row_is_recognised(read):
+    def load(folder):
+        if not checkpoints.load(folder).config.labels:  # as transformers would, it makes up a head
+            return lambda ids: read(np.zeros((len(ids), 1), np.float32))
+        return ports.with_head("score", read).load(folder)
+
+    found = results(redkey.Port(load, family="bert"), "numerics.values")["values"]
+    assert (found.verdict, found.coverage) == ("pass", "")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda logits: logits,
+        lambda logits: (logits[..., 0], logits[..., 1]),
+        lambda logits: SimpleNamespace(start_logits=logits[..., 0], end_logits=logits[..., 1]),
+    ],
+)
+def test_an_answers_span_may_come_in_any_usual_form(read):
+    found = results(ports.with_head("answer", read), ["numerics.values", "padding.unread"])
+    assert {result.verdict for result in found.values()} == {"pass"}
+    assert found["values"].coverage == ""
+
+
+def test_the_last_line_says_that_a_head_was_not_compared():
+    report = redkey.check(EXAMPLE["subject"], claims="numerics.values", profile="quick")
+    assert "head was not compared" in report.results[0].coverage
+    assert report.results[0].coverage in " ".join(str(report).split()).partition("OK.")[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "rows", "facts"),
+    [
+        ("llama", [1, 2], {}),
+        ("llama", [50], {"special_ids": [50]}),
+        ("bert", [0], {}),  # the pad id, and a tied head
+        ("mistral", [41], {"precision": "int8-rows"}),
+    ],
+)
+def test_lost_rows_of_the_token_table_are_named(family, rows, facts):
+    found = results(ports.without_rows(family, rows, **facts), "numerics.values")["values"]
+    assert found.verdict == "fail"
+    assert found.message.endswith(f": {', '.join(map(str, rows))}.")
+
+
+@pytest.mark.slow
+def test_a_large_vocabulary_is_read_whole_or_the_result_says_how_much():
+    port = ports.without_rows("llama", [4_321], config=tiny("llama", vocab_size=5_000, layers=1))
+    (whole,) = redkey.check(port, claims="numerics.values").results
+    assert (whole.verdict, whole.message.endswith(": 4321.")) == ("fail", True)
+    part = results(port, "numerics.values")["values"]
+    assert (part.verdict, "of its 5,000 ids" in part.coverage) == ("pass", True)
+
+
+def test_a_port_may_raise_on_the_ids_that_it_declares_special():
+    def load(folder):
+        forward = plain(folder)
+        return lambda ids: 1 / 0 if (ids == 50).any() else forward(ids)
+
+    found = results(redkey.Port(load, family="gpt2", special_ids=[50]), "numerics.values")["values"]
+    assert (found.verdict, "95 of its 96 ids" in found.coverage) == ("pass", True)
+
+
+@pytest.mark.slow
+def test_a_common_offset_in_the_logits_hides_no_fault():
+    found = results(ports.port_whose_fault_hides_in_an_offset(), "numerics.values")["values"]
+    assert (found.verdict, "0.93 times" in found.message) == ("fail", True)
 
 
 @pytest.mark.slow
@@ -280,7 +354,8 @@ def test_drawn_batches_are_many_and_have_just_enough_tokens():
 
     port = redkey.Port(load, family="gpt2", config=tiny("gpt2", layers=1))
     (result,) = redkey.check(port, claims="numerics.values", profile="thorough").results
-    *_, drawn = sizes.values()
+    *_, calls = sizes.values()
+    drawn = calls[2:]  # after those that try every id
     assert (result.verdict, len(drawn)) == ("pass", 40)
     assert 160 <= min(drawn) <= max(drawn) < 300
 
@@ -347,7 +422,8 @@ def test_exported_cases_tell_a_right_port_from_a_wrong_one(shell, tmp_path):
         return np.linalg.norm(gap) <= bound
 
     cases = json.loads((folder / "cases.json").read_text())["cases"]
-    assert all(within_tolerance(case, EXAMPLE["exact_gelu"]) for case in cases)
+    required = [case for case in cases if not case["may_refuse"]]
+    assert all(within_tolerance(case, EXAMPLE["exact_gelu"]) for case in required)
     assert not within_tolerance(cases[0], EXAMPLE["tanh_gelu"])
 
     again = shell("redkey", "export", "bert", "--out", "cases")

@@ -14,6 +14,8 @@ _VOCABULARY, _WIDTH, _HEADS, _HEAD_WIDTH = 96, 64, 4, 16
 _DEPTH = re.compile(r"(num_|n_)?(hidden_|encoder_|decoder_)?layers?|num_blocks")
 _LAYER_NUMBERS = re.compile(r".*(_layer_ids|_layer_indices|_idxs|(only|moe|index)_layers)")
 _LAYER_KINDS = ("layers_block_type", "attn_layers")  # these tell the depth where no number does
+_PERIODS = r".*(layer_period|sparse_step|every_n_layers|window_pattern|layer_interval)"
+_LONGEST_PERIOD = 8  # of layers that are kept in their places
 _TOKEN = re.compile(r".*token_(id|index)")
 _PER_HEAD = re.compile(r".*(head_?dim|d_head|dim_head|head_size|d_kv|kv_channels|pre_attn_scalar)")
 _KEY_HEADS = re.compile(r".*(key_value_heads|kv_heads|query_groups|num_key_heads)")
@@ -45,7 +47,7 @@ _CAPS = {
     r"topk_group": 1,
     # Which layers are special, and how many there are.
     r"first_k_dense_replace|num_dense_(layers|blocks)|.*layer_offset|max_window_layers": 1,
-    r".*(layer_period|sparse_step|every_n_layers|window_pattern|layer_interval)": 2,
+    _PERIODS: 2,
     r"(num|n)_.*layers.*|.*er_layers|num_self_attends_per_block|depth": 2,
     # Windows and chunks, so that a short text has several.
     r"sliding_window(_size)?|window_size|attention_window_size|local_attention": 12,
@@ -58,21 +60,29 @@ _CAPS = {
 class _Target:
     block: int
     repeats: int
+    in_place: bool
     renumbered: dict[int, int] = field(default_factory=dict)  # token ids
 
 
-def shrunk(config: Any, block: int = 1, repeats: int = 1) -> Any:
+def shrunk(config: Any, block: int = 1, repeats: int = 1, in_place: bool = False) -> Any:
     """A tiny configuration with the same structure.
 
-    Its widths are multiples of `block`, and it has its few layers `repeats` times over.
+    Its widths are multiples of `block`, and it has its few layers `repeats` times over. With
+    `in_place`, a layer of each kind keeps its number: a port may know that every sixth is special.
     """
-    return _shrunk(config, _Target(block, repeats))
+    return _shrunk(config, _Target(block, repeats, in_place))
 
 
 def _shrunk(config: Any, target: _Target) -> Any:
     settings = stated(config)
-    settings |= _fewer_layers(settings, target.repeats)
+    settings |= _fewer_layers(settings, target)
     tiny = {key: _smaller(key, value, settings, target) for key, value in settings.items()}
+    if target.in_place:  # a period that still fits stays as it is
+        depth = len(settings.get("layer_types") or ()) // target.repeats
+        periods = {
+            k: v for k, v in settings.items() if re.fullmatch(_PERIODS, k) and type(v) is int
+        }
+        tiny |= {key: period for key, period in periods.items() if period <= depth}
     for key in config.sub_configs:
         if hasattr(part := getattr(config, key, None), "sub_configs"):
             tiny[key] = _shrunk(part, target)
@@ -103,7 +113,7 @@ def stated(config: Any, kinds: tuple[type, ...] = (int,)) -> Settings:
     return settings
 
 
-def _fewer_layers(settings: Settings, repeats: int) -> Settings:
+def _fewer_layers(settings: Settings, target: _Target) -> Settings:
     """Keep the first layer of each kind, and at least two."""
     depths = {k: v for k, v in settings.items() if _DEPTH.fullmatch(k) and type(v) is int}
     lists = {key: value for key, value in settings.items() if isinstance(value, list)}
@@ -121,7 +131,9 @@ def _fewer_layers(settings: Settings, repeats: int) -> Settings:
 
     kinds = [kind(layer) for layer in range(depth)]
     kept = sorted({kinds.index(kind) for kind in kinds})
-    kept = repeats * (kept if len(kept) > 1 else list(range(min(depth, 2))))
+    if target.in_place and kept and kept[-1] < _LONGEST_PERIOD:
+        kept = list(range(kept[-1] + 1))
+    kept = target.repeats * (kept if len(kept) > 1 else list(range(min(depth, 2))))
     fewer: Settings = dict.fromkeys(depths, len(kept))
     fewer |= {key: [entries[layer] for layer in kept] for key, entries in traits.items()}
     fewer |= {key: [i for i, n in enumerate(kept) if n in ns] for key, ns in numbers.items()}

@@ -26,6 +26,11 @@ def distance(outputs: Floats, exact: Floats) -> float:
     return relative if np.isfinite(relative) else np.inf
 
 
+def without_offset(logits: Floats) -> Floats:
+    """What a softmax reads. Rounding a large common offset is no noise in that."""
+    return np.asarray(logits - logits.mean(axis=-1, keepdims=True))
+
+
 def token_errors(outputs: Floats, exact: Floats) -> Floats:
     """[tokens], each relative to the exact output."""
     return np.asarray(np.linalg.norm(outputs - exact, axis=1) / np.linalg.norm(exact, axis=1))
@@ -43,7 +48,10 @@ def mask_holds(before: Floats, after: Floats) -> bool:
     rests_on=["determinism.repeats"],
 )
 def values(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
-    """A port's outputs are its oracle's, up to rounding, at every size and scale of weights."""
+    """A port's outputs are its oracle's, up to rounding, at every size and scale of weights.
+
+    It holds for each id, and for logits `without_offset` too.
+    """
     return distance(outputs, exact) <= allowance * noise
 
 
@@ -51,12 +59,16 @@ def values(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLO
     "numerics.options",
     source="transformers' configuration classes",
     rests_on=["numerics.values"],
-    variants={"refuses_options": "The port raises on a rare option, and so does not ignore it."},
+    variants={
+        "refuses_options": "The port raises on a rare option or on a form of config.json, and so "
+        "does not misread it."
+    },
 )
 def options(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
-    """A port takes its options from the checkpoint's config.json.
+    """A port takes its options from the checkpoint's config.json, in each form that is published.
 
-    The checkpoint has one option moved off the family's default.
+    The checkpoint has one option moved off the family's default, or its config.json is as one
+    release of transformers writes it, or has keys left out or null.
     """
     return values(outputs, exact, noise, allowance)
 

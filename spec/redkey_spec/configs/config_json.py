@@ -45,7 +45,9 @@ def from_json(settings: Mapping[str, Any]) -> Config:
     elif family == "t5":
         values |= _implied_by_t5(settings, values["tied"]) | given
     elif family == "bart":
-        refuse_options(settings, {key: values[field] for field, key in BART_DECODER_KEYS.items()})
+        usual = {key: getattr(base, field) for field, key in BART_DECODER_KEYS.items()}
+        shared = {key: values[field] for field, key in BART_DECODER_KEYS.items()}
+        refuse_options(usual | settings, shared)
     elif family == "roberta":  # its count of positions includes the rows before position 0
         refuse_options(settings, {"pad_token_id": base.pad_id})
         values["max_length"] -= base.layout.position_offset

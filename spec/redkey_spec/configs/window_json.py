@@ -13,15 +13,15 @@ from redkey_spec.configs.values import Unimplemented, checked
 from redkey_spec.errors import UsageError
 
 _LAYER_TYPES = ("full_attention", "sliding_attention")
-_QWENS = ("qwen2", "qwen3")
-_BY_LAYER = (*_QWENS, "gemma2")
+QWENS = ("qwen2", "qwen3")
+_BY_LAYER = (*QWENS, "gemma2")
 _QWEN_FULL_LAYERS = 28  # where a file gives no max_window_layers
 
 
 def with_windows(config: Config, settings: Mapping[str, Any]) -> Config:
     """`config` comes with the file's window, and its family's usual pattern."""
     window, sliding = config.window, [bool(window) for window in config.windows]
-    if config.family in _QWENS:
+    if config.family in QWENS:
         used = checked("", "use_sliding_window", settings.get("use_sliding_window", False), False)
         first = settings.get("max_window_layers", _QWEN_FULL_LAYERS) if used else config.layers
         if type(first) is not int:
@@ -56,9 +56,11 @@ def write_windows(config: Config) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if config.family in _BY_LAYER:
         settings["layer_types"] = [_LAYER_TYPES[slides] for slides in sliding]
-    if config.family in _QWENS:
+    if config.family in QWENS:
         settings["use_sliding_window"] = any(sliding)
         settings["max_window_layers"] = [*sliding, True].index(True)
+        if config.window and not any(sliding):  # as published, only the switch keeps it off
+            settings["max_window_layers"] = 0
     if config.family == "gemma2":  # transformers wants a window even if no layer uses it
         settings["sliding_window"] = config.window or config.max_length
     return settings

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.configs.counts import count
+from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.configs.presets import FAMILIES, preset, tiny
 from redkey_spec.errors import import_optional
 from redkey_spec.precision import PRECISIONS
@@ -17,6 +18,8 @@ from redkey_spec.subjects.base import Call, Function, Subject
 
 LARGEST = 1_000_000_000  # parameters of a checkpoint that redkey designs
 LABELS = tuple(f"LABEL_{index}" for index in range(7))
+# The heads of designed checkpoints. A score is a classifier's with one label, as a reward model's.
+TASKS = ("lm", "classify", "score", "tag", "answer")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Port(Subject):
     config: str | Config | Mapping[str, Any] | None = None
     # A port of one checkpoint names its folder, and is handed nothing else.
     checkpoint: str | PathLike[str] | None = None
-    task: str = "lm"  # the head of the designed checkpoints: or "classify", or "tag"
+    task: str = "lm"  # one of TASKS
     fixed_start: bool = False  # its decoder begins with the start token, whatever it is given
 
     CALLS: ClassVar = {"load": Call(("folder",))}
@@ -43,12 +46,16 @@ class Port(Subject):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_family()
-        self.require_choice("task", ("lm", "classify", "tag"))
+        self.require_choice("task", TASKS)
         if self.in_reference:
             two_stacks = len(tiny(self.family).stacks) == 2
             self.require(two_stacks or not self.fixed_start, "fixed_start is an encoder-decoder's.")
             self.require(
                 not two_stacks or self.task == "lm", f"the reference's {self.family} has no labels."
+            )
+            answers = "answer" in DIALECTS[tiny(self.family).family].architectures
+            self.require(
+                answers or self.task != "answer", f"the reference's {self.family} has no spans."
             )
         if self.precision is not None:
             self.require_choice("precision", PRECISIONS)
@@ -134,6 +141,8 @@ def with_task(config: Config, task: str) -> Config:
     """With a head for labels in place of its own, unless the task is "lm"."""
     if task in ("lm", config.task):
         return config
+    labels = {"score": LABELS[:1], "answer": ()}.get(task, LABELS)
+    task = "classify" if task == "score" else task
     pooler = task == "classify" and "encoder" in config.stacks
     pad_id = config.pad_id or 0  # by which a decoder's classifier finds the last real token
-    return replace(config, task=task, labels=LABELS, pooler=pooler, pad_id=pad_id)
+    return replace(config, task=task, labels=labels, pooler=pooler, pad_id=pad_id)

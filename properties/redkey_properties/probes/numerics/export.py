@@ -1,7 +1,7 @@
 """The checkpoints as files, for test suites that have no Python."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,11 @@ from safetensors.numpy import save_file
 from redkey_properties.probes.numerics.harness.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
+    InputShape,
 )
 from redkey_properties.probes.numerics.harness.comparison import OracleOutput
 from redkey_properties.probes.numerics.oracles.oracle import real_tokens
+from redkey_properties.probes.numerics.published import plan
 from redkey_spec.precision import PRECISIONS
 
 FORMAT = 1
@@ -26,11 +28,27 @@ _PADDED = {"padded": ["keep", "source_keep", "segments"]}
 
 def export(suite: CheckpointSuite, folder: Path) -> list[dict[str, Any]]:
     """Write each checkpoint with its cases beside it, and then the list of all cases."""
-    checkpoints = [*suite.values(), *suite.options()]
+    ordinary, options = suite.ordinary(), suite.options()
+    ids = tuple(ordinary.outline.text_ids(told_of_padding=False))
+    every_id = InputShape(bare=True, rows=len(ids) // 4, ids=ids)
+    checkpoints = [
+        *suite.values(),
+        replace(ordinary, name="ids", about="special and ordinary ids", shape=every_id),
+        *options,
+        *_in_forms([each for each in suite.defaults() if not each.dear], options),
+    ]
     cases = [case for checkpoint in checkpoints for case in _write(checkpoint, folder)]
     manifest = {"format": FORMAT, "family": suite.family, "seed": suite.seed, "cases": cases}
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
     return cases
+
+
+def _in_forms(
+    defaults: Sequence[DesignedCheckpoint], options: Sequence[DesignedCheckpoint]
+) -> Iterator[DesignedCheckpoint]:
+    for number, (checkpoint, form) in enumerate(plan(defaults, options), 1):
+        about = f"{checkpoint.about}, and config.json {form.about}"
+        yield replace(checkpoint.in_form(form, form.edits), name=f"form-{number}", about=about)
 
 
 def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, Any]]:

@@ -95,7 +95,9 @@ def _with_heads_lost(comparison: Comparison) -> Comparison:
     expected, oracle = comparison.expected, comparison.oracle
     layers = "0" if is_rotary(oracle.config) else r"\d+"  # those whose scores are shifted
     lost = oracle.with_weights(lambda weights: scaled(weights, {rf"\.{layers}\.\w+\.value\.": 0}))
-    return replace(comparison, outputs=lost.outputs(expected.inputs, expected.logits))
+    return replace(
+        comparison, outputs=expected.read(lost.outputs(expected.inputs, expected.logits))
+    )
 
 
 def _precision_that_covers(values: Sequence[Comparison]) -> str:

@@ -9,8 +9,8 @@ from redkey_properties.engine.findings import Finding, failed, inconclusive, pas
 from redkey_properties.probes.numerics.diagnosis import locating
 from redkey_properties.probes.numerics.diagnosis.batching import common_condition
 from redkey_properties.probes.numerics.diagnosis.search import Diagnosis, diagnose
-from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint
-from redkey_properties.probes.numerics.harness.comparison import Comparison
+from redkey_properties.probes.numerics.harness.comparison import Comparison, Refusal
+from redkey_properties.probes.numerics.harness.vocabulary import wrong_ids
 from redkey_spec.evidence import Text
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.subjects.port import Port
@@ -27,8 +27,9 @@ def listed(comparisons: Iterable[Comparison]) -> str:
 def how_far(comparison: Comparison) -> str:
     if not np.isfinite(comparison.residual):
         return f"Outputs are not finite on {comparison.checkpoint.title}."
+    outputs = "Without their common offset, logits" if comparison.expected.centred else "Outputs"
     return (
-        f"Outputs are {comparison.residual:.1e} from {comparison.oracle.NAME} on "
+        f"{outputs} are {comparison.residual:.1e} from {comparison.oracle.NAME} on "
         f"{comparison.checkpoint.title}; {comparison.precision} noise is {comparison.noise:.1e}."
     )
 
@@ -53,7 +54,7 @@ def agreement(comparisons: Sequence[Comparison], remarks: str = "") -> Finding:
 
 
 def covered_options(
-    comparisons: Sequence[Comparison], refused: Sequence[tuple[DesignedCheckpoint, Finding]]
+    comparisons: Sequence[Comparison], in_forms: Sequence[Comparison], refused: Sequence[Refusal]
 ) -> Finding:
     """An option is covered only if a port that ignored it could not have given these outputs."""
 
@@ -62,17 +63,45 @@ def covered_options(
         return not comparison.blind and (not ignored or comparison.rules_out(ignored))
 
     covered = [comparison for comparison in comparisons if shows(comparison)]
-    remarks = ""
+    remarks = forms_taken(in_forms)
     if unseen := [comparison for comparison in comparisons if comparison not in covered]:
         precision = unseen[0].precision
-        remarks = f" Not covered, as ignoring it would not show in {precision}: {listed(unseen)}."
+        remarks += f" Not covered, as ignoring it would not show in {precision}: {listed(unseen)}."
     if refused:
-        about = "; ".join(checkpoint.about for checkpoint, _ in refused)
-        remarks += f" The port raised on: {about}. {refused[0][1].message}"
+        about = "; ".join(dict.fromkeys(map(_refused, refused)))
+        remarks += f" The port raised on: {about}. {refused[0].finding.message}"
     if not covered:
         return inconclusive(f"No option could be shown to matter.{remarks}")
     finding = agreement(covered, remarks)
     return variant("refuses_options", finding.message) if refused else finding
+
+
+def _refused(refusal: Refusal) -> str:
+    if (form := refusal.checkpoint.form) is None:
+        return refusal.checkpoint.about
+    return f"config.json {form.about}" if form.whole else form.words
+
+
+def forms_taken(comparisons: Sequence[Comparison]) -> str:
+    forms = (each.checkpoint.form for each in comparisons if not each.blind)
+    taken = "; ".join(dict.fromkeys(form.about for form in forms if form))
+    return f" It also reads config.json: {taken}." if taken else ""
+
+
+def departures_by_form(comparisons: Sequence[Comparison]) -> Finding:
+    """Each has only the edits that its departure needs, so they name the key."""
+    by_keys: dict[object, Comparison] = {}
+    for each in (each for each in comparisons if each.departs):
+        by_keys.setdefault((*form.edits,) if (form := each.checkpoint.form) else each, each)
+    departing = list(by_keys.values())
+
+    def in_words(comparison: Comparison) -> str:
+        form, guess = comparison.checkpoint.form, comparison.checkpoint.ignored
+        misread = f"It misreads config.json {form.about}, because of {form.words}. " if form else ""
+        diagnosis = diagnose([comparison], only=guess) if guess else None
+        return misread + (diagnosis.cause if diagnosis else how_far(comparison))
+
+    return failed(" ".join(map(in_words, departing)), _table(departing))
 
 
 def unresolved_faults(comparisons: Sequence[Comparison]) -> str:
@@ -145,7 +174,8 @@ def _located(context: ProbeContext[Port], comparisons: Sequence[Comparison]) -> 
     departing = [comparison for comparison in comparisons if comparison.departs]
     worst = max(comparison.ratio for comparison in departing)
     clearest = next(each for each in departing if each.ratio >= _CLEAR * worst)
-    message = " ".join([_unexplained(clearest), *clues(context, clearest)])
+    ids = wrong_ids(context, clearest)
+    message = " ".join([_unexplained(clearest), *([ids] if ids else clues(context, clearest))])
     advice = _coarser_format(departing, len(comparisons))
     if advice and locating.is_systematic(context, departing[0]):
         advice = "Unlike rounding noise, the same error returns when the weights are perturbed."

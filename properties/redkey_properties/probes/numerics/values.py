@@ -1,25 +1,36 @@
 """Probes that hold a port's values against its oracle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from hypothesis import strategies as st
 
 from redkey_impl.arrays import Array
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Finding, Stop
+from redkey_properties.engine.findings import Finding, Stop, skipped
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.search import falsify
 from redkey_properties.probes.numerics import findings
+from redkey_properties.probes.numerics.harness.calls import takes_padding
 from redkey_properties.probes.numerics.harness.checkpoint import (
     LEAST_TOKENS,
     DesignedCheckpoint,
     InputShape,
 )
-from redkey_properties.probes.numerics.harness.comparison import Comparison, compare, compare_loaded
+from redkey_properties.probes.numerics.harness.comparison import (
+    Comparison,
+    Outcome,
+    Refusal,
+    attempt,
+    compare_loaded,
+)
 from redkey_properties.probes.numerics.harness.loading import loaded, suite_for
+from redkey_properties.probes.numerics.harness.vocabulary import most_telling
+from redkey_properties.probes.numerics.oracles.oracle import token_ids
+from redkey_properties.probes.numerics.published import try_forms
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
+from redkey_spec.subjects.models import Model
 from redkey_spec.subjects.port import Port
 
 # The comparisons, and what became of the checkpoints that the port could not take.
@@ -29,18 +40,22 @@ Rule = Callable[[Array, Array, float, float], bool]
 
 # Shorter rows repeat the same few outputs, too few to measure the noise of rounding.
 _SHORTEST_DRAWN = 8
+# By profile: every id is run if that gives no more numbers. 32,000 logits for each are 2**30.
+_MOST_OUTPUTS = (2**24, 2**30, 2**35)
+_ONE_CONFIGURATION = "The port takes one configuration. Leave out `config=` and `checkpoint=`."
 
 
 def compare_all(
     context: ProbeContext[Port], checkpoints: Sequence[DesignedCheckpoint], steps: bool = True
 ) -> Outcomes:
-    comparisons, refusals = [], []
-    for checkpoint in checkpoints:
-        try:
-            comparisons.append(compare(context, checkpoint, steps))
-        except Stop as stop:
-            refusals.append(stop.finding)
-    return comparisons, refusals
+    comparisons, refusals = _sorted(attempt(context, each, steps) for each in checkpoints)
+    return comparisons, [refusal.finding for refusal in refusals]
+
+
+def _sorted(outcomes: Iterable[Outcome]) -> tuple[list[Comparison], list[Refusal]]:
+    outcomes = list(outcomes)
+    refusals = [each for each in outcomes if isinstance(each, Refusal)]
+    return [each for each in outcomes if isinstance(each, Comparison)], refusals
 
 
 def compare_values(context: ProbeContext[Port]) -> Outcomes:
@@ -69,17 +84,52 @@ def values(context: ProbeContext[Port]) -> Finding:
         return _with_refusal(findings.departure_in_steps(_steps(planned)), refusals)
     if refusals:
         return refusals[0]
-    drawn, finding = _on_drawn_shapes(context, planned)
+    ordinary = suite_for(context).ordinary()
+    with loaded(context, ordinary) as model:
+        on_ids, unseen = _on_every_id(context, model, planned)
+        if not _all_hold(numerics.values, [on_ids]):
+            return findings.departure(context, [on_ids, *planned])
+        drawn, finding = _on_drawn_shapes(context, model, planned)
     remark = f" Hypothesis drew {len(drawn)} of the batches." if drawn else ""
-    return finding or findings.agreement(
-        [*planned, *drawn], remark + findings.unresolved_faults(planned)
+    finding = finding or findings.agreement(
+        [*planned, on_ids, *drawn], remark + findings.unresolved_faults(planned)
     )
+    headless = ordinary.outline.head_width and not on_ids.expected.logits
+    head = "It returns hidden states, so its head was not compared." if headless else ""
+    return replace(finding, coverage=f"{head} {unseen}".strip())
+
+
+def _on_every_id(
+    context: ProbeContext[Port], model: Model, planned: Sequence[Comparison]
+) -> tuple[Comparison, str]:
+    """On the ordinary checkpoint; and in words, how many ids were seen, if that is not all."""
+    ordinary, loaded_context = suite_for(context).ordinary(), context.for_subject(model)
+    outline, width = ordinary.outline, planned[0].outputs.shape[1]
+    ids = every = {*outline.text_ids(takes_padding(model))}
+    declared = {*context.subject.special_ids}
+    if outline.large or len(every) * width > context.effort(*_MOST_OUTPUTS):
+        drawn = context.rng.choice(sorted(every), LEAST_TOKENS).tolist()
+        ids = every & {*drawn, *outline.reserved_ids, *declared}
+
+    def compared(ids: set[int]) -> Comparison:
+        telling = most_telling(loaded_context, ordinary, sorted(ids))
+        return compare_loaded(loaded_context, telling, planned[0].precision)
+
+    try:
+        comparison = compared(ids)
+    except Stop:
+        if not ids & declared:
+            raise
+        comparison = compared(ids := ids - declared)  # it has said that it does not take them
+    seen = ids.union(*(token_ids(each.expected.inputs).tolist() for each in planned))
+    words = f"It was compared on {len(seen):,} of its {outline.vocab_size:,} ids."
+    return comparison, words if every - seen else ""
 
 
 def _on_drawn_shapes(
-    context: ProbeContext[Port], planned: Sequence[Comparison]
+    context: ProbeContext[Port], model: Model, planned: Sequence[Comparison]
 ) -> tuple[list[Comparison], Finding | None]:
-    """On one load of the ordinary checkpoint. Each batch has enough rows for the noise rule."""
+    """On the ordinary checkpoint. Each batch has enough rows for the noise rule."""
     checkpoint = planned[0].checkpoint
     # A pass of a large model is dear, and the rounding of trained weights varies more by input.
     if checkpoint.outline.large or checkpoint.folder:
@@ -99,35 +149,41 @@ def _on_drawn_shapes(
         finding = findings.departure(context, [drawn[-1], *planned])
         return finding.plus(note=f"It shows on a drawn batch: {', '.join(sizes)}.")
 
-    shapes = st.builds(InputShape, lengths, lengths, bare=st.booleans(), rows=st.just(1))
-    with loaded(context, ordinary) as model:
-        # A shorter batch has more rows, so there is nothing to shrink.
-        examples = context.effort(1, 4, 40)
-        found = falsify(context, shapes, test, examples, shrinks=0, skip_simplest=True)
+    shapes = st.tuples(lengths, lengths, st.booleans()).map(lambda sizes: InputShape(*sizes))
+    # A shorter batch has more rows, so there is nothing to shrink.
+    examples = context.effort(1, 4, 40)
+    found = falsify(context, shapes, test, examples, shrinks=0, skip_simplest=True)
     return drawn, found[1] if found else None
 
 
-def _names_a_size(port: Port) -> str:
-    if port.config is None and port.checkpoint is None:
-        return ""
-    return "The port takes one configuration. Leave out `config=` and `checkpoint=`."
+def _has_one_checkpoint(port: Port) -> str:
+    return "" if port.checkpoint is None else _ONE_CONFIGURATION
 
 
-@probe(numerics.options, Port, needs=_names_a_size)
+@probe(numerics.options, Port, needs=_has_one_checkpoint)
 def options(context: ProbeContext[Port]) -> Finding:
-    checkpoints = suite_for(context).options()
-    comparisons, refusals = compare_all(context, [c for c in checkpoints if not c.may_refuse])
-    refused = []
-    for checkpoint in (c for c in checkpoints if c.may_refuse):
-        taken, stopped = compare_all(context, [checkpoint])
-        comparisons += taken
-        if stopped and stopped[0].verdict is Verdict.ERROR:
-            refused.append((checkpoint, stopped[0]))
-        else:
-            refusals += stopped
+    suite, free = suite_for(context), context.subject.config is None
+    checkpoints = sorted(suite.options() if free else [], key=lambda each: each.may_refuse)
+    comparisons, refusals = _sorted(attempt(context, each, steps=True) for each in checkpoints)
+    errors = [each.finding for each in refusals if not _is_excused(each)]
     if not _all_hold(numerics.options, comparisons):
         earlier, _ = context.cached(compare_values)
-        return _with_refusal(findings.departures_by_option(context, comparisons, earlier), refusals)
+        return _with_refusal(findings.departures_by_option(context, comparisons, earlier), errors)
     if not _all_hold(numerics.options, _steps(comparisons)):
-        return _with_refusal(findings.departure_in_steps(_steps(comparisons)), refusals)
-    return refusals[0] if refusals else findings.covered_options(comparisons, refused)
+        return _with_refusal(findings.departure_in_steps(_steps(comparisons)), errors)
+
+    defaults = [each for each in suite.defaults() if not each.dear or context.effort(0, 1, 1)]
+    taken = [comparison.checkpoint for comparison in comparisons]
+    in_forms, refused_forms = _sorted(try_forms(context, defaults, taken))
+    errors += [each.finding for each in refused_forms if not _is_excused(each)]
+    if not _all_hold(numerics.options, in_forms):
+        return _with_refusal(findings.departures_by_form(in_forms), errors)
+    if not free:
+        return skipped(_ONE_CONFIGURATION + findings.forms_taken(in_forms))
+    if errors:
+        return errors[0]
+    return findings.covered_options(comparisons, in_forms, [*refusals, *refused_forms])
+
+
+def _is_excused(refusal: Refusal) -> bool:
+    return refusal.checkpoint.may_refuse and refusal.finding.verdict is Verdict.ERROR

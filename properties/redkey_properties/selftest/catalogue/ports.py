@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Array, Ids, Mask
-from redkey_impl.models import AnyModel, Gpt
+from redkey_impl.checkpoints.files import read_json
+from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.probes.numerics.causes import (
     altered,
@@ -19,7 +23,7 @@ from redkey_properties.probes.numerics.causes import (
     windows,
     wiring,
 )
-from redkey_properties.probes.numerics.causes.cause import overriding
+from redkey_properties.probes.numerics.causes.cause import configured, overriding
 from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
@@ -29,11 +33,15 @@ from redkey_spec.subjects.models import Writer
 from redkey_spec.subjects.port import Port
 
 
+def _without_step(model: AnyModel) -> Subject:
+    subject = as_subject(model)
+    return replace(subject, step=None) if isinstance(subject, Writer) else subject
+
+
 def planted(family: str, *faults: Fault, ops: Ops | None = None, **facts: Any) -> Port:
     def load(folder: str) -> Subject:
         model: AnyModel = replace(checkpoints.load(folder), ops=ops or Ops())
-        subject = as_subject(altered(model, faults))
-        return replace(subject, step=None) if isinstance(subject, Writer) else subject
+        return _without_step(altered(model, faults))
 
     return Port(load, family=family, **facts)
 
@@ -335,3 +343,201 @@ class _CappedScores(Ops):
 def port_with_capped_scores() -> Subject:
     """A port of T5 soft-caps its attention scores, which is no cause that the diagnosis knows."""
     return planted("t5", ops=_CappedScores())
+
+
+def reading(
+    family: str, fields: Callable[[dict[str, Any]], dict[str, Any]], precision: str = "float32"
+) -> Port:
+    """Its loader takes these fields of the configuration from config.json in its own way."""
+
+    def load(folder: str) -> Subject:
+        own = fields(read_json(Path(folder, "config.json")))
+        model = replace(checkpoints.load(folder), ops=EMULATIONS[precision]())
+        return _without_step(configured(model, **own))
+
+    return Port(load, family=family, precision=precision)
+
+
+@honest
+def port_that_demands_its_keys() -> Subject:
+    """A port of Llama raises unless config.json states the rotary base and the epsilon."""
+    return reading(
+        "llama", lambda file: {"rotary_base": file["rope_theta"], "epsilon": file["rms_norm_eps"]}
+    )
+
+
+@fault("numerics.options")
+def port_of_the_old_rotary_key() -> Subject:
+    """A port of Llama looks for the rotary base only where transformers 4 wrote it."""
+    return reading("llama", lambda file: {"rotary_base": file.get("rope_theta", 1e4)})
+
+
+@fault("numerics.options")
+def port_of_the_new_rotary_key() -> Subject:
+    """A port of Qwen3 looks for the rotary base only where transformers 5 writes it."""
+    return reading(
+        "qwen3",
+        lambda file: {"rotary_base": file.get("rope_parameters", {}).get("rope_theta", 1e4)},
+    )
+
+
+@fault("numerics.options")
+def port_that_rescales_whatever_is_called_tied() -> Subject:
+    """A port of Flan-T5 goes by `tie_word_embeddings`, which transformers 5 always sets."""
+    return reading("flan-t5", lambda file: {"scale_output": file.get("tie_word_embeddings", True)})
+
+
+@fault("numerics.options")
+def port_with_a_wrong_default_behind_a_refusal() -> Subject:
+    """A port of Llama in bfloat16 demands `hidden_act`, and assumes Mistral's epsilon."""
+    return reading(
+        "llama",
+        lambda file: {"activation": file["hidden_act"], "epsilon": file.get("rms_norm_eps", 1e-5)},
+        "bfloat16",
+    )
+
+
+@fault("numerics.options")
+def port_that_takes_null_for_the_usual_cap() -> Subject:
+    """A port of Gemma 2 caps the logits at 30 if their cap is null."""
+    return reading("gemma2", lambda file: {"logit_cap": file.get("final_logit_softcapping") or 30})
+
+
+@fault("numerics.options")
+def port_that_takes_null_for_the_usual_window() -> Subject:
+    """A port of Mistral has a window of 4,096 tokens if `sliding_window` is null."""
+    return reading("mistral", lambda file: {"window": file.get("sliding_window") or 4096})
+
+
+@fault("numerics.options")
+def port_that_ignores_the_windows_switch() -> Subject:
+    """A port of Qwen2 has the stated window from `max_window_layers` on, whether in use or not."""
+
+    def window(file: dict[str, Any]) -> dict[str, Any]:
+        layers = range(file["num_hidden_layers"])
+        pattern = tuple(layer >= file.get("max_window_layers", 28) for layer in layers)
+        return {"window": file.get("sliding_window") or 0, "window_pattern": pattern}
+
+    return reading("qwen2", window)
+
+
+def with_short_steps(family: str, *faults: Fault) -> Port:
+    """Its `step` has the faults, and raises on more tokens at once than the window holds."""
+
+    def load(folder: str) -> Subject:
+        model = checkpoints.load(folder)
+        stepping = altered(model, faults)
+        assert isinstance(stepping, Gpt)
+
+        def step(ids: Ids, state: Any) -> Any:
+            if ids.shape[1] > (model.config.window or ids.shape[1]):
+                raise ValueError("Feed at most a window of tokens at a time.")
+            return stepping.step(ids, state)
+
+        return as_subject(model, step=step)
+
+    return Port(load, family=family)
+
+
+@fault("numerics.options")
+def port_whose_short_steps_ignore_the_window() -> Subject:
+    """A port of Mistral refuses a long step, and in short ones reads the whole past."""
+    return with_short_steps("mistral", windows.no_window())
+
+
+def without_rows(family: str, rows: list[int], precision: str = "float32", **facts: Any) -> Port:
+    """These rows of the token table are zero."""
+
+    def load(folder: str) -> Subject:
+        model = replace(checkpoints.load(folder), ops=EMULATIONS[precision]())
+        model.weights["tokens"][rows] = 0
+        return _without_step(model)
+
+    return Port(load, family=family, precision=precision, **facts)
+
+
+@fault("numerics.values")
+def port_without_its_start_and_end() -> Subject:
+    """A port of Llama lost the embeddings of the tokens that start and end a text."""
+    return without_rows("llama", [1, 2])
+
+
+@fault("numerics.values")
+def port_without_its_end_in_int8() -> Subject:
+    """A port of Flan-T5 in int8 lost the embedding of the token that ends every source."""
+    return without_rows("flan-t5", [1], "int8")
+
+
+@honest
+def port_that_reads_padding_from_the_ids() -> Subject:
+    """A port of BERT takes no mask, and hides each token that has the pad id."""
+
+    def load(folder: str) -> Function:
+        model = checkpoints.load(folder)
+        assert isinstance(model, Bert)
+        return lambda ids: model.forward(ids, ids != model.config.pad_id)
+
+    return Port(load, family="bert")
+
+
+def with_head(task: str, read: Callable[[Array], Any], precision: str = "float32") -> Port:
+    """A port of BERT, which returns what `read` makes of its head's logits."""
+
+    def load(folder: str) -> Function:
+        model = replace(checkpoints.load(folder), ops=EMULATIONS[precision]())
+        assert isinstance(model, Bert)
+        head = model.classify if task == "score" else partial(model.linear, "task")
+        return lambda ids, keep: read(head(model.hidden(ids, keep)))
+
+    return Port(load, family="bert", task=task, precision=precision)
+
+
+@honest
+def port_of_a_reranker() -> Subject:
+    """A port of BERT in bfloat16 gives one score for each row."""
+    return with_head("score", lambda logits: logits[:, 0], "bfloat16")
+
+
+@fault("numerics.values")
+def port_with_negated_scores() -> Subject:
+    """A port of a BERT reranker gives each score the wrong sign."""
+    return with_head("score", lambda logits: -logits[:, 0])
+
+
+@fault("numerics.values")
+def port_with_spans_backwards() -> Subject:
+    """A port of BERT for questions returns an answer's end as its start."""
+    return with_head("answer", lambda logits: (logits[..., 1], logits[..., 0]))
+
+
+def far_from_zero(contrast: float) -> Port:
+    """Its logits have a common offset of about 100, as GPT-2's do, and this share of the rest."""
+    model, place = tiny_model("gpt2", layers=4, tied=False), TemporaryDirectory()
+    # One large feature of the last hidden state counts towards each logit alike.
+    model.weights["lm.table"][:, 0] = 1
+    model.weights["decoder.final_norm.gain"][0] = 100
+    checkpoints.save(model, place.name)
+
+    def load(_: str) -> Function:
+        half = replace(checkpoints.load(place.name), ops=EMULATIONS["float16"]())
+        assert isinstance(half, Gpt)
+
+        def forward(ids: Ids) -> Array:
+            offset = (logits := half.forward(ids)).mean(axis=-1, keepdims=True)
+            return np.asarray(offset + contrast * (logits - offset))
+
+        return forward
+
+    return Port(load, family="gpt2", checkpoint=place.name, precision="float16")
+
+
+@honest
+def port_with_logits_far_from_zero() -> Subject:
+    """A port of one GPT-2 in float16, whose logits have a large common offset."""
+    return far_from_zero(1)
+
+
+@fault("numerics.values")
+def port_whose_fault_hides_in_an_offset() -> Subject:
+    """A port of one GPT-2 in float16 has too flat logits, by less than their offset rounds."""
+    return far_from_zero(0.93)

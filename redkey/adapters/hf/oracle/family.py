@@ -17,7 +17,9 @@ from redkey_spec.subjects.port import LABELS, LARGEST
 
 _TASKS = {
     "classify": "AutoModelForSequenceClassification",
+    "score": "AutoModelForSequenceClassification",
     "tag": "AutoModelForTokenClassification",
+    "answer": "AutoModelForQuestionAnswering",
 }
 
 
@@ -29,7 +31,7 @@ def tiny_blueprint(family: str, task: str, block: int, repeats: int = 1) -> Blue
         if not hasattr(config.get_text_config(decoder=True), "vocab_size"):
             raise UsageError(f"Port: {family} does not read text, as it has no vocab_size.")
         auto = getattr(transformers, usual_head(config) or "AutoModel")
-        config = shrunk(config, block, repeats)
+        config = shrunk(config, block, repeats, in_place=True)
         text = config.get_text_config(decoder=True)
         if text.vocab_size == getattr(text, "hidden_size", None):
             text.vocab_size += block  # or logits would look like hidden states
@@ -84,7 +86,7 @@ def _with_labels(config: Any, task: str) -> Any:
     if config.is_encoder_decoder or config.model_type not in classes_of(_TASKS[task]):
         raise UsageError(f'Port: {config.model_type} has no head for task="{task}" in one stack.')
     if not any(name.endswith("Classification") for name in config.architectures or ()):
-        config.num_labels = len(LABELS)
+        config.num_labels = {"score": 1, "answer": 2}.get(task, len(LABELS))
     text = config.get_text_config()
     text.pad_token_id = text.pad_token_id or 0  # by which a decoder finds the last real token
     return getattr(transformers, _TASKS[task])

@@ -34,6 +34,7 @@ _READ_BY_ALL: Settings = {"head_dim": None, "tie_word_embeddings": None}
 _READ_WITH_DEFAULT = re.compile(
     r'getattr\((?:self\.)?config, "([a-z]\w+)", (True|False|-?[\d.]+|"\w+")\)'
 )
+_COMPARED_WITH_PAD = re.compile(r"(\.ne\(|\.eq\(|[!=]= )[\w.]*pad\w*_i|position_ids_from_input_ids")
 _USUAL_ENTRIES = {"rope_theta": 10_000.0}  # the entries of a dict declare no default
 _EPSILON = 1e-3  # larger than any usual one, and large enough to show
 
@@ -138,6 +139,12 @@ def other_values(field: Field, model_class: Any, block: int) -> list[Any]:
         return []
     quoted = re.findall(r"'([\w-]+)'", field.annotation) or words
     return [other for other in dict.fromkeys([*quoted, "relu"]) if other != value]
+
+
+def reads_pad_id(model_class: Any) -> bool:
+    """Whether its body compares ids with that one, as RoBERTa's does to count positions."""
+    body = _source(model_class.__module__).partition("ForSequenceClassification(")[0]
+    return bool(_COMPARED_WITH_PAD.search(body))
 
 
 @cache

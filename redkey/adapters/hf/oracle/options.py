@@ -1,14 +1,17 @@
 """The options of an architecture: the settings that turn out to move its outputs."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import islice
 from operator import getitem
 from typing import Any
 
 import numpy as np
+import torch
 
 from redkey.adapters.hf.oracle.blueprint import (
     Blueprint,
@@ -24,6 +27,7 @@ from redkey.adapters.hf.oracle.oracle import TransformersOracle
 from redkey.adapters.hf.shrink import LENGTH
 from redkey_impl.arrays import Array
 from redkey_properties.probes.numerics.harness.checkpoint import DesignedCheckpoint, InputShape
+from redkey_properties.probes.numerics.oracles.oracle import LARGE
 from redkey_spec.claims.numerics import distance
 
 Changes = tuple[Setting, ...]
@@ -34,6 +38,18 @@ _ORIGINAL = "original_max_position_embeddings"
 # Less than half of SHAPE, so that each row is past it, with its padding or without.
 _EARLY_SWITCH = 16
 _MOVED = 3e-5  # summing in another order moves float32 outputs less than this
+# Published checkpoints differ in these, wherever the family has them, and in its real numbers.
+_VARIED = re.compile(
+    r"sliding_window|num_(attention|key_value)_heads|head_dim|num_experts_per_tok|local_attention"
+)
+# What a family's best-known checkpoints have, though its default configuration does not.
+_PUBLISHED = {
+    "phi3": ("rope_type", "longrope"),
+    **dict.fromkeys(("gemma3", "gemma3_text"), ("rope_type", "linear")),
+    **dict.fromkeys(("deepseek_v2", "deepseek_v3"), ("rope_type", "yarn")),
+    "qwen3_moe": ("norm_topk_prob", True),
+    "granite": ("tie_word_embeddings", True),
+}
 
 
 @dataclass(frozen=True)
@@ -71,12 +87,46 @@ def options_of(blueprint: Blueprint, block: int) -> list[Option]:
     for field in fields:
         settings = [Setting(field.path, value) for value in values[field]]
         if moving := next((each for each in settings if trial.moves((each,))), None):
-            found.append(Option((moving,), field.as_it_is, rare=not field.is_real))
+            found.append(Option((moving,), field.as_it_is, rare=_is_rare(field)))
         elif taken := next((each for each in settings if trial.is_inert((each,))), None):
             inert[taken] = field
     scalings = (option for option in _rotary_scalings(trial) if trial.moves(option.changes))
     found += [*_dependent(trial, found, inert), *islice(scalings, _MOST_SCALINGS)]
-    return [*found, *_past_longropes_switch(trial, found)]
+    found += [*_past_longropes_switch(trial, found), *_nulls(trial, fields)]
+    published = _PUBLISHED.get(blueprint.config_class.model_type)
+
+    def is_published(option: Option) -> bool:
+        return any((path.rpartition(".")[2], value) == published for path, value in option.changes)
+
+    return [replace(option, rare=False) if is_published(option) else option for option in found]
+
+
+def _is_rare(field: Field) -> bool:
+    has_it = type(field.value) is int and field.value > 0 and field.stated
+    return not (field.is_real or (has_it and _VARIED.fullmatch(field.key)))
+
+
+def _nulls(trial: "_Trial", fields: Sequence[Field]) -> Iterator[Option]:
+    """Null does without a cap or a window, where a key that is left out has the default one."""
+    for field in fields:
+        is_limit = field.is_real or "window" in field.key
+        may_be_null = "None" in field.annotation and None not in (field.value, field.default)
+        if is_limit and may_be_null and trial.moves(null := (Setting(field.path, None),)):
+            yield Option(null, field.as_it_is)
+
+
+@cache
+def default_sizes(blueprint: Blueprint, block: int) -> Changes:
+    """Whole numbers back at their defaults, as far as the model stays small and still runs."""
+    trial, changes = _Trial(blueprint, block), Changes()
+    for field in fields_of(blueprint):
+        if type(field.value) is type(field.default) is int and field.value != field.default:
+            more = (*changes, Setting(field.path, field.default))
+            with suppress(Exception), torch.device("meta"):  # each class refuses in its own way
+                if blueprint.changed(more).empty().num_parameters() > LARGE:
+                    continue
+            changes = changes if trial.outputs(more) is None else more
+    return changes
 
 
 def _dependent(

@@ -15,12 +15,15 @@ from redkey.adapters.hf.oracle import causes
 from redkey.adapters.hf.oracle.arithmetic import computing_in
 from redkey.adapters.hf.oracle.blueprint import Blueprint, Setting, Tensors, filled, quietly, stored
 from redkey.adapters.hf.oracle.causes.cause import Alteration
-from redkey.adapters.hf.oracle.parts import Part, parts_of
+from redkey.adapters.hf.oracle.fields import reads_pad_id
+from redkey.adapters.hf.oracle.forms import forms_of
+from redkey.adapters.hf.oracle.parts import OTHER_MEDIA, Part, parts_of
 from redkey.adapters.hf.subject import from_transformers
 from redkey.adapters.hf.tiny import gist
 from redkey_impl.arrays import Array, Weights
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.probes.numerics.faults import Cause, Fault
+from redkey_properties.probes.numerics.oracles.forms import Form, Settings
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline, real_tokens
 from redkey_spec.subjects.models import Decoder
 
@@ -54,6 +57,8 @@ class _Build:
         if self._head_in_body and not logits:
             return self.with_states.forward(**inputs)[self.states_key("decoder")][-1]
         output = (self.whole if logits else self.body).forward(**inputs)
+        if hasattr(output, "start_logits"):
+            return torch.stack([output.start_logits, output.end_logits], dim=-1)
         return output if isinstance(output, torch.Tensor) else output[0]
 
 
@@ -84,6 +89,14 @@ class TransformersOracle(Oracle):
     @property
     def config(self) -> Blueprint:
         return self.blueprint
+
+    @cached_property
+    def settings(self) -> Settings:
+        return dict(json.loads(json.dumps(self.blueprint.config().to_diff_dict())))
+
+    @cached_property
+    def forms(self) -> Sequence[Form]:
+        return forms_of(self.blueprint.config(), self.settings)
 
     @property
     def parts(self) -> list[Part]:
@@ -124,7 +137,9 @@ class TransformersOracle(Oracle):
             routed=any(word in part.name.lower() for part in parts for word in _ROUTED),
             pad_id=subject.pad_id,
             start_id=getattr(subject, "start_id", None),
+            eos_id=getattr(subject, "eos_id", None),
             special_ids=sorted(subject.reserved_ids),
+            not_text=_not_text(model, subject.pad_id, pooled=logits.ndim == 2),
             reach=reach if subject.window or subject.chunk else {},
         )
 
@@ -201,6 +216,15 @@ class TransformersOracle(Oracle):
         tensors = {name: torch.tensor(array) for name, array in inputs.items()}
         with quietly(), computing_in(precision, self._shared):
             return build.with_states.forward(**tensors)
+
+
+def _not_text(model: Any, pad_id: int | None, pooled: bool) -> list[int]:
+    configs = model.config, model.config.get_text_config(decoder=True)
+    settings = [item for config in configs for item in vars(config).items()]
+    ids = [value for key, value in settings if "token" in key and OTHER_MEDIA.search(key)]
+    if pooled or reads_pad_id(type(model)):  # a classifier may look for the last other id
+        ids.append(pad_id)
+    return [token for token in ids if type(token) is int]
 
 
 def _depths(parts: Sequence[Part], config: Any, two_stacks: bool) -> dict[str, int]:

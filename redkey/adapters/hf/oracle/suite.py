@@ -10,7 +10,7 @@ from pathlib import Path
 from redkey.adapters.hf.oracle import family
 from redkey.adapters.hf.oracle.blueprint import Blueprint
 from redkey.adapters.hf.oracle.causes.settings import as_if, in_words
-from redkey.adapters.hf.oracle.options import SHAPE, Option, options_of, with_changes
+from redkey.adapters.hf.oracle.options import SHAPE, Option, default_sizes, options_of, with_changes
 from redkey.adapters.hf.oracle.oracle import TransformersOracle
 from redkey.adapters.hf.shrink import LENGTH
 from redkey_properties.probes.numerics.harness.blocks import block_of
@@ -122,6 +122,20 @@ class TransformersSuite(CheckpointSuite):
         found = options_of(self.oracle.blueprint, self.block)
         return [checkpoint for option in found for checkpoint in self._with_option(option)]
 
+    def defaults(self) -> list[DesignedCheckpoint]:
+        """The ordinary one has the default options. The other's epsilon shows in any precision."""
+        oracle = self.oracle
+        if self.free:
+            with suppress(Exception):  # it ran in one way, and may not in another
+                sizes = default_sizes(oracle.blueprint, self.block)
+                oracle = with_changes(oracle.blueprint, sizes, oracle.weights, self.seed).tried()
+        faint = oracle.with_weights(partial(scaled, factors=_TINY))
+        shape = InputShape(LENGTH, LENGTH)
+        return [
+            self._checkpoint("defaults", "the default options", self.oracle, SHAPE),
+            self._checkpoint("default-sizes", "the default sizes", faint, shape),
+        ]
+
     def _with_option(self, option: Option) -> Iterator[DesignedCheckpoint]:
         """Nothing if it makes another kind of model, as `is_decoder` does."""
         with suppress(Exception):  # it ran in one way, and may not in another
@@ -131,8 +145,9 @@ class TransformersSuite(CheckpointSuite):
             outline, first = oracle.outline, option.changes[0]
             if [*outline.stacks] != [*self.outline().stacks] or outline.width == outline.head_width:
                 return
-            name = f"{first.path}-{first.value}" if first.path.endswith("rope_type") else first.path
-            about = in_words(option.changes[:1] if name != first.path else option.changes)
+            several = first.path.endswith("rope_type") or first.value is None  # for one key
+            name = f"{first.path}-{first.value}" if several else first.path
+            about = in_words(option.changes[:1] if several else option.changes)
             yield replace(
                 self._checkpoint(name, option.about or about, oracle, SHAPE),
                 ignored=(as_if(option.undone),),

@@ -6,8 +6,15 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.models import AnyModel
-from redkey_properties.probes.numerics.causes.cause import cause, in_parts, key_of, overriding
-from redkey_properties.probes.numerics.faults import At, FitRange
+from redkey_properties.probes.numerics.causes.cause import (
+    cause,
+    configured,
+    in_parts,
+    key_of,
+    overriding,
+)
+from redkey_properties.probes.numerics.faults import At, Cause, FitRange
+from redkey_spec.configs.presets import GEMMA2
 
 _CAPS = FitRange([3, 80], [*np.geomspace(0.25, 256, 11), 30, 50])
 _ON_SCORES: dict[str, Any] = {"applies": lambda c: c.score_cap, "option": key_of("score_cap")}
@@ -58,3 +65,23 @@ def no_logit_cap(model: AnyModel, at: At, _: None) -> AnyModel:
 @cause(_words("the logits", "logit_cap"), fit_range=_CAPS, **_ON_LOGITS)
 def logit_cap(model: AnyModel, at: At, cap: float) -> AnyModel:
     return _capped(model, at, True, cap)
+
+
+def _for_null(capped: str, field: str) -> Cause:
+    def alter(model: AnyModel, at: At, cap: float) -> AnyModel:
+        return model if getattr(model.config, field) else configured(model, **{field: cap})
+
+    return cause(
+        f"the cap on {capped} is {{value:g}} where the checkpoint has none",
+        choices=lambda _: [getattr(GEMMA2, field)],
+        applies=lambda config: config.family == "gemma2" and not getattr(config, field),
+        whole_model=True,
+        option=key_of(field),
+    )(alter)
+
+
+# A loader may take null for a key that is left out.
+FOR_NULL = {
+    "score_cap": _for_null("attention scores", "score_cap"),
+    "logit_cap": _for_null("the logits", "logit_cap"),
+}

@@ -22,6 +22,16 @@ def no_window(model: AnyModel, at: At, _: None) -> AnyModel:
     return configured(model, window=0)
 
 
+@cause(
+    "the sliding window is used, though it is switched off",
+    applies=lambda config: _has_window(config) and not any(config.windows),
+    whole_model=True,
+    option=lambda _: "use_sliding_window",
+)
+def switch_ignored(model: AnyModel, at: At, _: None) -> AnyModel:
+    return model if any(model.config.windows) else configured(model, window_pattern=(True,))
+
+
 _EDGES = {1: "too wide", -1: "too narrow"}
 
 
@@ -74,4 +84,4 @@ _PATTERNS: dict[tuple[bool, ...], str] = {
     option=lambda config: "" if config.family in ("mistral", "mixtral") else "layer_types",
 )
 def pattern(model: AnyModel, at: At, layers: tuple[bool, ...]) -> AnyModel:
-    return configured(model, window_pattern=layers)
+    return configured(model, window_pattern=layers) if any(model.config.windows) else model

@@ -61,7 +61,7 @@ def _row_by_row(context: ProbeContext[Model], comparison: Comparison) -> Compari
         alone = _alone(inputs, row)
         returned = calls.call_forward(context, alone, bare=checkpoint.shape.bare)
         outputs.append(calls.outputs_of(returned, alone, checkpoint.outline))
-    return replace(comparison, outputs=np.concatenate(outputs))
+    return replace(comparison, outputs=comparison.expected.read(np.concatenate(outputs)))
 
 
 def _alone(inputs: Arguments, row: int) -> Arguments:

@@ -25,6 +25,12 @@ def call_forward(context: ProbeContext[Model], inputs: Arguments, bare: bool = F
     return context.call("forward", *given, **offers)
 
 
+def takes_padding(model: Model) -> bool:
+    """Whether `forward` is told where each of its inputs is padded."""
+    needed = {"keep", "source_keep"} if "source" in model.CALLS["forward"].given else {"keep"}
+    return needed <= model.extras["forward"].keys()
+
+
 def _completed(inputs: Arguments) -> dict[str, Any]:
     keep = real_tokens(inputs)
     zeros = np.zeros(keep.shape, np.int64)
@@ -35,10 +41,12 @@ def _completed(inputs: Arguments) -> dict[str, Any]:
     return neutral | inputs
 
 
-def stepped_outputs(context: ProbeContext[Model], inputs: Arguments) -> Array | None:
+def stepped_outputs(
+    context: ProbeContext[Model], inputs: Arguments, chunk: int = 0
+) -> Array | None:
     """[real tokens, D] from `step`: half of each row, two single tokens, and then the rest.
 
-    None if there is no `step` that can be told all of the inputs.
+    With `chunk`, so many tokens at a time. None if no `step` can be told all of the inputs.
     """
     named, length = context.subject.extras.get("step"), real_tokens(inputs).shape[1]
     if named is None or not inputs.keys() & {"source_keep", "segments"} <= named.keys():
@@ -46,6 +54,8 @@ def stepped_outputs(context: ProbeContext[Model], inputs: Arguments) -> Array | 
     half = max(length // 2, 1)
     singles = range(half, length)
     whole_keep = not named.get("keep") or context.cached(takes_whole_keep)
+    if chunk:
+        return _stepped(context, inputs, range(chunk, length, chunk), whole_keep)
     with suppress(Stop):  # a step may take only one new token, which `cache.chunks` judges
         return _stepped(context, inputs, singles[:3], whole_keep)
     return _stepped(context, inputs, singles, whole_keep)
@@ -73,8 +83,9 @@ def _stepped(
 def outputs_of(returned: Any, inputs: Arguments, outline: Outline) -> Array:
     """[real tokens, D], or [rows, labels] from a pooled head."""
     keep, returned = real_tokens(inputs), frameworks.unwrap(returned)
-    if outline.pooled and tuple(getattr(returned, "shape", ())) == (len(keep), outline.head_width):
-        return frameworks.to_numpy(returned).astype(np.float64)
+    shape = tuple(getattr(returned, "shape", ()))
+    if outline.pooled and (*shape, 1)[: max(len(shape), 2)] == (len(keep), outline.head_width):
+        return frameworks.to_numpy(returned).astype(np.float64).reshape(len(keep), -1)
     return read_outputs(returned, "forward", *keep.shape)[keep].astype(np.float64)
 
 
@@ -85,7 +96,8 @@ def are_logits(outputs: Array, inputs: Arguments, outline: Outline) -> bool:
     if (width := outputs.shape[1]) != outline.width:
         logits = f"logits ({outline.head_width}) or " if outline.head_width else ""
         message = f"Outputs are {width} wide; expected {logits}hidden states ({outline.width})."
-        raise Stop(failed(message, notes=['A port that labels each token needs `task="tag"`.']))
+        advice = 'A port that labels each token needs `task="tag"`, or `task="answer"` for spans.'
+        raise Stop(failed(message, notes=[advice]))
     return False
 
 

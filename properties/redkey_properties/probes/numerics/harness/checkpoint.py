@@ -1,5 +1,6 @@
 """A checkpoint that a port is given, and the inputs that go with it."""
 
+import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
@@ -12,12 +13,14 @@ import numpy as np
 from redkey_impl.arrays import Weights
 from redkey_properties.probes.numerics.faults import FaultSet
 from redkey_properties.probes.numerics.harness.tokenizer import write_tokenizer
+from redkey_properties.probes.numerics.oracles.forms import Form, edited
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline
 
 LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little about another's
 _LEAST_POOLED_ROWS = 24  # likewise, where a whole row gives only a few logits
 _REAL_SHARE = 0.75  # of a padded batch, whose rows run from full to half
 _LARGEST_TILE = 256
+_DEAR = 2048  # tokens in a row, beyond which a pass takes about a second
 
 
 class InputShape(NamedTuple):
@@ -25,6 +28,7 @@ class InputShape(NamedTuple):
     source: int = 19
     bare: bool = False  # no padding, and no argument that `forward` can do without
     rows: int = 1  # at least
+    ids: tuple[int, ...] = ()  # that its rows are made of, if not the ordinary ones
 
 
 def whole_tiles(max_length: int) -> InputShape:
@@ -46,18 +50,28 @@ class DesignedCheckpoint:
     # If it moves an option: what ignoring that would be. Empty if the tensors' shapes forbid it.
     ignored: FaultSet = ()
     may_refuse: bool = False  # whether a port may raise on it, as its option is a rare one
+    form: Form | None = None  # of its config.json, if that is not the oracle's own
 
     @property
     def outline(self) -> Outline:
         return self.oracle.outline
 
     @property
+    def dear(self) -> bool:
+        return self.shape.length > _DEAR
+
+    @property
     def title(self) -> str:
         outline = self.outline
         depth = " + ".join(map(str, outline.stacks.values()))
         layers = "1 layer" if depth == "1" else f"{depth} layers"
-        heads = f", {outline.heads} heads" if outline.heads else ""  # a recurrence has none
+        heads = {0: "", 1: ", 1 head"}.get(outline.heads, f", {outline.heads} heads")
         return f"the checkpoint with {self.about} ({layers}, width {outline.width}{heads})"
+
+    def in_form(self, form: Form, keys: Collection[str]) -> "DesignedCheckpoint":
+        """With these of the form's edits."""
+        edits = {key: value for key, value in form.edits.items() if key in keys}
+        return replace(self, form=form._replace(edits=edits) if edits else None, may_refuse=True)
 
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""
@@ -65,6 +79,7 @@ class DesignedCheckpoint:
         named = () if self.shape.bare else {*named} & {*outline.arguments}
         pad_id = outline.pad_id or 0
         ordinary = np.setdiff1d(range(outline.vocab_size), [*special_ids, *outline.reserved_ids])
+        ordinary = np.array(self.shape.ids) if self.shape.ids else ordinary
         length, source = (min(size, outline.max_length) for size in self.shape[:2])
         rows = max(math.ceil(LEAST_TOKENS / (_REAL_SHARE * length)), self.shape.rows)
         if outline.pooled:
@@ -72,6 +87,8 @@ class DesignedCheckpoint:
 
         def tokens(name: str, keep_name: str, length: int) -> Arguments:
             ids = rng.choice(ordinary, (rows, length))
+            if self.shape.ids:  # each as often as any other
+                ids = rng.permutation(np.resize(ordinary, ids.size)).reshape(ids.shape)
             # A table is most often wrong at its ends. The first row has no padding.
             ids[0, [length // 3, 2 * length // 3]] = ordinary[[0, -1]]
             if keep_name not in named:
@@ -92,6 +109,10 @@ class DesignedCheckpoint:
     def write(self, folder: Path) -> Path:
         self.oracle.save(folder)
         write_tokenizer(folder, self.outline)
+        if self.form:
+            path = folder / "config.json"
+            settings = edited(json.loads(path.read_text()), self.form.edits)
+            path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
         return folder
 
     def altered(self, name: str, change: Callable[[Weights], Weights]) -> "DesignedCheckpoint":
@@ -123,3 +144,7 @@ class CheckpointSuite(ABC):
     @abstractmethod
     def options(self) -> list[DesignedCheckpoint]:
         """Each moves an option off the family's default."""
+
+    @abstractmethod
+    def defaults(self) -> list[DesignedCheckpoint]:
+        """Between them, each key but those of the largest sizes has transformers' default."""

@@ -1,15 +1,17 @@
 """A subject's outputs on one checkpoint, beside the oracle's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
-from redkey_properties.engine.findings import Stop, failed, inconclusive
+from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.probes.models.harness.model_runner import precision_of
 from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.probes.numerics.harness import calls
@@ -23,6 +25,7 @@ from redkey_spec.subjects.models import Model
 from redkey_spec.subjects.port import Port
 
 _DRAWS_IF_ROUTED = 3  # a near tie between experts is gone with other tokens, and a fault is not
+_SHORT_CHUNK = 3  # tokens, fewer than any designed window has
 _BLIND = 1  # outputs that are all zero are this far off, so a wider bound tests nothing
 
 
@@ -33,10 +36,17 @@ class OracleOutput:
     checkpoint: DesignedCheckpoint
     inputs: Arguments
     logits: bool  # or else final hidden states
+    centred: bool = False  # whether the logits are without their common offset
+    _sound: dict[str, Array] = field(default_factory=dict, init=False)  # outputs, by precision
+
+    def without_offset(self) -> "OracleOutput":
+        twin = replace(self, centred=True)
+        twin._sound.update(self._sound)
+        return twin
 
     @cached_property
     def exact(self) -> Array:
-        return self.checkpoint.oracle.outputs(self.inputs, self.logits)
+        return self.rounded("")
 
     @cached_property
     def size(self) -> float:
@@ -53,7 +63,16 @@ class OracleOutput:
         return self.rounded("", faults) if faults else self.exact
 
     def rounded(self, precision: str, faults: Sequence[Fault] = ()) -> Array:
-        return self.checkpoint.oracle.outputs(self.inputs, self.logits, faults, precision)
+        oracle = self.checkpoint.oracle
+        if faults:
+            return self.read(oracle.outputs(self.inputs, self.logits, faults, precision))
+        if precision not in self._sound:
+            self._sound[precision] = oracle.outputs(self.inputs, self.logits, (), precision)
+        return self.read(self._sound[precision])
+
+    def read(self, outputs: Array) -> Array:
+        """Anyone's outputs, as they are compared here."""
+        return numerics.without_offset(outputs) if self.centred else outputs
 
     def noise(self, precision: str, faults: Sequence[Fault] = ()) -> float:
         """How far rounding alone takes the oracle from float64, relative to its outputs."""
@@ -116,6 +135,15 @@ class Comparison:
     def judged_in(self, precision: str) -> "Comparison":
         return replace(self, precision=precision, noise=self.expected.noise(precision))
 
+    def strictest(self) -> "Comparison":
+        """Itself, unless it passes only because its logits have a large common offset."""
+        if self.departs or not self.expected.logits or self.outputs.shape[1] == 1:
+            return self
+        expected = self.expected.without_offset()
+        centred = replace(self, expected=expected, outputs=expected.read(self.outputs))
+        centred = centred.judged_in(self.precision)
+        return centred if centred.departs or centred.blind else self
+
     def worst_row(self, output: Array) -> "Comparison":
         """The one row that is furthest from an output: a cheap stand-in for them all."""
         rows = self.expected.rows
@@ -125,6 +153,25 @@ class Comparison:
         inputs = {name: array[[row]] for name, array in self.expected.inputs.items()}
         expected = replace(self.expected, inputs=inputs)
         return replace(self, expected=expected, outputs=self.outputs[rows == row])
+
+
+class Refusal(NamedTuple):
+    """A checkpoint on which there was nothing to compare, most often as the port raised."""
+
+    checkpoint: DesignedCheckpoint
+    finding: Finding
+
+
+Outcome = Comparison | Refusal
+
+
+def attempt(
+    context: ProbeContext[Port], checkpoint: DesignedCheckpoint, steps: bool = False
+) -> Outcome:
+    try:
+        return compare(context, checkpoint, steps)
+    except Stop as stop:
+        return Refusal(checkpoint, stop.finding)
 
 
 def compare(
@@ -140,7 +187,8 @@ def _evident_precision(context: ProbeContext[Port]) -> str:
     if told := ordinary_model(context).precision:
         return told
     checkpoint = suite_for(context).ordinary()
-    inputs = {name: array[:, :8] for name, array in checkpoint.inputs(()).items()}
+    rows = checkpoint.inputs((), context.subject.special_ids)
+    inputs = {name: array[:, :8] for name, array in rows.items()}
     returned = calls.call_forward(context.for_subject(ordinary_model(context)), inputs, bare=True)
     outputs = calls.outputs_of(returned, inputs, checkpoint.outline)
     dtype = frameworks.dtype_name(frameworks.unwrap(returned))
@@ -156,21 +204,32 @@ def compare_loaded(
     tried: list[Comparison] = []
     for draw in range(_DRAWS_IF_ROUTED if checkpoint.outline.routed else 1):
         one = _compare(context, replace(checkpoint, seed=checkpoint.seed + draw), precision)
-        tried.append(_with_steps(context, one) if steps and not one.departs else one)
-        last = tried[-1].steps or one
+        whole = one.strictest()
+        stepped = _in_steps(context, one) if steps and not whole.departs else None
+        tried.append(replace(whole, steps=stepped) if stepped else whole)
+        last = stepped or whole
         if not last.departs or not np.isfinite(last.residual):
             return tried[-1]
     return min(tried, key=lambda comparison: comparison.ratio)
 
 
-def _with_steps(context: ProbeContext[Model], comparison: Comparison) -> Comparison:
-    pooled = comparison.checkpoint.outline.pooled
-    outputs = None if pooled else calls.stepped_outputs(context, comparison.expected.inputs)
-    if outputs is None:
-        return comparison
-    if (width := outputs.shape[1]) != (usual := comparison.outputs.shape[1]):
-        raise Stop(failed(f"step's outputs are {width} wide, and forward's {usual}."))
-    return replace(comparison, steps=replace(comparison, outputs=outputs, states={}))
+def _in_steps(context: ProbeContext[Model], comparison: Comparison) -> Comparison | None:
+    def in_chunks(chunk: int) -> Comparison | None:
+        outputs = calls.stepped_outputs(context, comparison.expected.inputs, chunk)
+        if outputs is None:
+            return None
+        if (width := outputs.shape[1]) != (usual := comparison.outputs.shape[1]):
+            raise Stop(failed(f"step's outputs are {width} wide, and forward's {usual}."))
+        return replace(comparison, outputs=outputs, states={}).strictest()
+
+    try:
+        return None if comparison.checkpoint.outline.pooled else in_chunks(0)
+    except Stop:
+        # A cache may refuse more tokens at once than its window, and be silently wrong on fewer.
+        with suppress(Stop):
+            if (short := in_chunks(_SHORT_CHUNK)) and short.departs:
+                return short
+        raise
 
 
 def _compare(

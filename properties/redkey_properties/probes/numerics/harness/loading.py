@@ -6,9 +6,12 @@ import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import wraps
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.context import ProbeContext
@@ -24,6 +27,7 @@ from redkey_spec.results import Verdict
 from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
 from redkey_spec.subjects.port import Port
+from redkey_spec.subjects.signatures import signature_of
 
 _WEIGHTS_STREAM = "designs"  # one for all claims, so that they see the same checkpoints
 _KINDS: dict[tuple[str, ...], type[Model]] = {
@@ -43,7 +47,7 @@ def ordinary_model(context: ProbeContext[Port]) -> Model:
 
 
 def _first_load(context: ProbeContext[Port]) -> tuple[CheckpointSuite, Model]:
-    """A port that turns out to give class logits gets checkpoints with that head."""
+    """A port that turns out to have another head gets checkpoints with that one."""
     seed = replace(context, stream=_WEIGHTS_STREAM).seed
 
     def load(port: Port) -> tuple[CheckpointSuite, Model]:
@@ -55,20 +59,27 @@ def _first_load(context: ProbeContext[Port]) -> tuple[CheckpointSuite, Model]:
     port = context.subject
     suite, model = load(port)
     free = port.task == "lm" and port.config is None and port.checkpoint is None
-    if free and _gives_class_logits(context.for_subject(model), suite.ordinary()):
-        return load(replace(port, task="classify"))
+    free = free and len(suite.outline().stacks) == 1
+    if free and (task := _evident_task(context.for_subject(model), suite.ordinary())):
+        return load(replace(port, task=task))
     return suite, model
 
 
-def _gives_class_logits(context: ProbeContext[Model], checkpoint: DesignedCheckpoint) -> bool:
+def _evident_task(context: ProbeContext[Model], checkpoint: DesignedCheckpoint) -> str:
+    """By the form of the output: class logits, one score for each row, or an answer's span."""
     outline, inputs = checkpoint.outline, checkpoint.inputs(())
     with suppress(Stop):  # the claims will meet this again, on a smaller input
         output = frameworks.unwrap(call_forward(context, inputs, bare=True))
-        shape: tuple[int, ...] = getattr(output, "shape", ())
-        length = next(iter(inputs.values())).shape[1]
+        shape = tuple(getattr(output, "shape", ()))
+        rows, length = next(iter(inputs.values())).shape
         others = (outline.vocab_size, outline.width, length)  # one output, or one id for each
-        return len(outline.stacks) == 1 and len(shape) == 2 and shape[1] not in others
-    return False
+        if hasattr(output, "start_logits"):
+            return "answer"
+        if shape in ((rows,), (rows, 1)):
+            return "score"
+        if len(shape) == 2 and shape[1] not in others:
+            return "classify"
+    return ""
 
 
 @contextmanager
@@ -98,20 +109,39 @@ def _load(context: ProbeContext[Port], folder: Path, outline: Outline) -> Model:
         if isinstance(forward, Writer) and isinstance(forward, _KINDS[tuple(outline.stacks)]):
             step = forward.step
         forward = forward.forward
+    if callable(forward) and outline.head_width == 2 and not outline.pooled:
+        forward = _with_spans_stacked(forward)
     try:
         return _as_model(port, forward, outline, step)
     except UsageError as error:
         raise Stop(errored(f"load must return a forward function. {error}")) from None
 
 
+def _with_spans_stacked(forward: Function) -> Function:
+    """The logits of an answer's start and end, each [B,T], become one output [B,T,2]."""
+
+    @wraps(forward, updated=())
+    def stacked(*given: Any, **named: Any) -> Any:
+        output = forward(*given, **named)
+        if hasattr(output, "start_logits"):
+            output = output.start_logits, output.end_logits
+        if isinstance(output, tuple) and [len(getattr(x, "shape", ())) for x in output] == [2, 2]:
+            return np.stack([frameworks.to_numpy(logits) for logits in output], axis=-1)
+        return output
+
+    vars(stacked)["__signature__"] = signature_of(forward)  # a module's is that of its `forward`
+    return stacked
+
+
 def _naming(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
-    finding = replace(finding, message=f"On {checkpoint.title}: {finding.message}")
+    form = f", and config.json {checkpoint.form.about}" if checkpoint.form else ""
+    finding = replace(finding, message=f"On {checkpoint.title}{form}: {finding.message}")
     if checkpoint.folder or finding.verdict is not Verdict.ERROR:
         return finding
     advice = (
         "Tensors are named as `save_pretrained` names them; `redkey export` writes examples. "
         "If the port takes only one size or one checkpoint, give it `config=` or `checkpoint=`; "
-        'if it needs a classifier\'s weights, `task="classify"`.'
+        "if it needs the weights of another head, `task=`."
     )
     return finding.plus(note=advice)
 

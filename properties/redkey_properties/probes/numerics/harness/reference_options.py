@@ -18,6 +18,7 @@ from redkey_properties.probes.numerics.faults import Fault
 from redkey_properties.probes.numerics.harness import scales
 from redkey_spec.configs.config import Config, RotaryScaling
 from redkey_spec.configs.dialects import DIALECTS
+from redkey_spec.configs.window_json import QWENS
 
 Changes = dict[str, Any]  # to the fields of a tiny configuration
 
@@ -28,6 +29,12 @@ _SCALINGS = {
     RotaryScaling("linear", 4.0): 64,
     RotaryScaling("llama3", 4.0, 32, slow_turns=0.5, fast_turns=3.0): 128,
     RotaryScaling("yarn", 4.0, 512, magnitude=1 + 0.1 * math.log(4)): 2048,
+}
+# Options that a port may refuse, but for these families, whose published checkpoints have them.
+_COMMON_IN = {
+    "tied": ("llama", "qwen2", "qwen3"),  # Llama 3.2, and each Qwen's smaller sizes
+    "head-width": ("mistral", "qwen3", "gemma2"),  # Mistral NeMo and Small
+    "window": ("mistral", "gemma2"),  # Mistral 7B
 }
 
 
@@ -65,7 +72,8 @@ def _of_the_head(base: Config) -> Iterator[Option]:
         untied = {"tied": False, "scale_output": False}
         yield Option("untied", "an untied head", untied, wiring.tied_head(), may_refuse=is_rotary)
     elif is_rotary:  # a loader that misses the flag leaves the head empty
-        yield Option("tied", "a tied head", {"tied": True}, wiring.output_factor(0), True)
+        rare = base.family not in _COMMON_IN["tied"]
+        yield Option("tied", "a tied head", {"tied": True}, wiring.output_factor(0), rare)
 
 
 def _of_encoder_decoders(base: Config) -> Iterator[Option]:
@@ -93,7 +101,8 @@ def _of_matrices(base: Config) -> Iterator[Option]:
     yield Option("one-key-head", "one head of keys for all queries", {"key_heads": 1})
     yield Option("ungrouped", "a head of keys for each of queries", {"key_heads": 0})
     about = "a head width that is not width / heads"
-    yield Option("head-width", about, {"head_width": 24}, may_refuse=not base.head_width)
+    rare = base.family not in _COMMON_IN["head-width"]
+    yield Option("head-width", about, {"head_width": 24}, may_refuse=rare)
     keys = DIALECTS[base.family].keys
     for name, field, part, place in (
         ("attention-biases", "attention_biases", "attention|cross", "attention"),
@@ -108,7 +117,11 @@ def _of_windows(base: Config) -> Iterator[Option]:
     if "window" not in DIALECTS[base.family].keys:
         return
     moved: Changes = {"window": 7, "layers": 2}
-    yield Option("window", "a window of 7 tokens", moved, windows.no_window(), not base.window)
+    rare = base.family not in _COMMON_IN["window"]
+    yield Option("window", "a window of 7 tokens", moved, windows.no_window(), rare)
+    if base.family in QWENS:
+        about, off = "a `sliding_window` that is switched off", moved | {"window_pattern": (False,)}
+        yield Option("window-off", about, off, windows.switch_ignored(), may_refuse=True)
     if base.family not in ("mistral", "mixtral"):  # theirs is in every layer
         about, ignored = "a window in the second layer only", windows.pattern(base.window_pattern)
         moved = moved | {"window_pattern": (False, True)}
@@ -121,6 +134,9 @@ def _of_caps_and_experts(base: Config) -> Iterator[Option]:
         yield Option("score-cap", "scores capped at 1", moved, caps.score_cap(base.score_cap))
         moved = {"logit_cap": 0.5}
         yield Option("logit-cap", "logits capped at 0.5", moved, caps.logit_cap(base.logit_cap))
+        for field, cause in caps.FOR_NULL.items():
+            about, name = f"`{DIALECTS[base.family].keys[field]}` null", field.replace("_", "-")
+            yield Option(f"no-{name}", about, {field: 0.0}, cause(getattr(base, field)), True)
         ignored = attention.scale_rule((attention.ASKED_SCALAR, "1/sqrt(head width)"))
         about, moved = "a query_pre_attn_scalar that is not the head width", {"score_width": 160}
         yield Option("score-scale", about, moved, ignored)

@@ -1,5 +1,6 @@
 """The checkpoints for a port of one of the reference's families."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,14 @@ from redkey_properties.probes.numerics.harness.checkpoint import (
     whole_tiles,
 )
 from redkey_properties.probes.numerics.harness.reference_options import Changes, options_of
+from redkey_properties.probes.numerics.oracles.forms import DEFAULTS, NULLS, Form, Gone
 from redkey_properties.probes.numerics.oracles.oracle import Outline
 from redkey_properties.probes.numerics.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits
 from redkey_spec.configs.config import Config
-from redkey_spec.configs.presets import GEMMA2, tiny
+from redkey_spec.configs.dialects import DIALECTS
+from redkey_spec.configs.presets import GEMMA2, MISTRAL, tiny
+from redkey_spec.configs.window_json import QWENS
 from redkey_spec.errors import UsageError
 from redkey_spec.subjects.port import with_task
 
@@ -34,6 +38,8 @@ _PUBLISHED: dict[str, Changes] = {
         name: getattr(GEMMA2, name) for name in ("window", "score_width", "score_cap", "logit_cap")
     },
 }
+# The options in which a tiny model may differ from transformers' defaults.
+_DEFAULTED = ("epsilon", "segments", "rotary_base", "window", "score_width", "experts")
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,42 @@ class ReferenceSuite(CheckpointSuite):
         ]
         full = InputShape(base.max_length, base.max_length)
         return [*moved, self.design("full", "a row at the longest length", full, **shallow)]
+
+    def defaults(self) -> list[DesignedCheckpoint]:
+        if self.size:
+            return [self.ordinary()]
+        usual, shape = DIALECTS[tiny(self.family).family].defaults, _PAST_THE_BUCKETS
+        options: Changes = {name: getattr(usual, name) for name in _DEFAULTED}
+        options |= {"layers": 1, "key_heads": 0, "vocab_size": 67}
+        if self.family in QWENS:  # theirs is switched off, which only a short one shows
+            options |= {"window": 7, "window_pattern": (False,)}
+        heads = options | {name: getattr(usual, name) for name in ("heads", "head_width")}
+        heads |= {
+            "width": 32 if usual.head_width else 8 * usual.heads,
+            "key_heads": usual.key_heads,
+        }
+        if usual.layout.positions == "rotary":
+            heads |= {"inner_width": 64}
+        if self.family == "gemma2":  # likewise, which layers have it
+            heads |= {"window": 7}
+        about = "the default heads"
+        return [
+            self.design("defaults", "the default options", shape, **options),
+            self.design("default-heads", about, shape, scales.small_activations, **heads),
+            *self._past_the_usual_window(usual),
+        ]
+
+    def _past_the_usual_window(self, usual: Config) -> Iterator[DesignedCheckpoint]:
+        """Only such a row tells a window of 4,096 from none."""
+        length = MISTRAL.window + 64
+        about, shape = f"a row of {length:,} tokens", InputShape(length, length, bare=True)
+        narrow: Changes = {"layers": 1, "heads": 1, "head_width": 32, "max_length": length}
+        if self.family in ("mistral", "mixtral", "gemma2"):
+            far = self.design("far", about, shape, window=usual.window, **narrow)
+            yield replace(far, form=Form(DEFAULTS, {"sliding_window": Gone.LEFT_OUT}))
+        if self.family == "mistral":
+            null = self.design("far-null", f"`sliding_window` null and {about}", shape, **narrow)
+            yield replace(null, form=Form(NULLS, {}))
 
     def design(
         self,

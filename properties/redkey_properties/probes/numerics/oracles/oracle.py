@@ -10,6 +10,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Mask, Weights
 from redkey_properties.probes.numerics.faults import Cause, Fault
+from redkey_properties.probes.numerics.oracles.forms import Form, Settings
 
 Arguments = dict[str, Array]  # by the names of `forward`'s arguments; padding is on the right
 
@@ -19,6 +20,12 @@ LARGE = 5_000_000  # parameters; beyond it, each checkpoint and each pass costs 
 def real_tokens(inputs: Arguments) -> Mask:
     ids = inputs["target" if "target" in inputs else "ids"]
     return np.asarray(inputs.get("keep", np.ones(ids.shape, bool)))
+
+
+def token_ids(inputs: Arguments) -> Array:
+    """Each that they hold, once."""
+    given = (inputs[name].ravel() for name in inputs.keys() & {"ids", "source", "target"})
+    return np.unique(np.concatenate([*given]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +44,10 @@ class Outline:
     routed: bool = False  # whether tokens choose among experts, so that near ties move them far
     pad_id: int | None = None
     start_id: int | None = None
+    eos_id: int | None = None
     special_ids: Collection[int] = ()  # any others that are no ordinary tokens
+    # Those that the model itself does not take for text: an image's placeholder, or RoBERTa's pad.
+    not_text: Collection[int] = ()
     # Keywords of a model that bound what it reads, such as `window`.
     reach: Mapping[str, int | None] = field(default_factory=dict)
 
@@ -54,6 +64,12 @@ class Outline:
     def reserved_ids(self) -> set[int]:
         return {i for i in (*self.special_ids, self.pad_id, self.start_id) if i is not None}
 
+    def text_ids(self, told_of_padding: bool) -> list[int]:
+        """All that a text may hold. A port that is not told of padding may go by the pad id."""
+        padding = () if told_of_padding or self.pad_id == self.eos_id else (self.pad_id,)
+        others = {*self.not_text, *padding}
+        return [token for token in range(self.vocab_size) if token not in others]
+
 
 class Oracle(ABC):
     """One model with its weights."""
@@ -68,6 +84,16 @@ class Oracle(ABC):
     @abstractmethod
     def config(self) -> Any:
         """What its causes read."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> Settings:
+        """Its config.json."""
+
+    @property
+    @abstractmethod
+    def forms(self) -> Sequence[Form]:
+        """The other ways in which that is published."""
 
     @property
     @abstractmethod

@@ -25,10 +25,20 @@ from redkey_properties.probes.numerics.causes import (
 )
 from redkey_properties.probes.numerics.causes.cause import overriding
 from redkey_properties.probes.numerics.faults import Cause, Fault
+from redkey_properties.probes.numerics.oracles.forms import (
+    AS_4_WROTE,
+    AS_5_WRITES,
+    Form,
+    Settings,
+    as_written,
+    thinned,
+)
 from redkey_properties.probes.numerics.oracles.oracle import Arguments, Oracle, Outline, real_tokens
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_spec.configs.config import Config
+from redkey_spec.configs.config_json import from_json, to_json
 from redkey_spec.configs.counts import count
+from redkey_spec.configs.published import as_4_wrote, as_5_writes, nullable_keys, optional_keys
 
 
 class Exact(Ops):
@@ -50,6 +60,21 @@ class ReferenceOracle(Oracle):
     def config(self) -> Config:
         return self._config
 
+    @cached_property
+    def settings(self) -> Settings:
+        """Each thing is spelt as both releases of transformers spell it."""
+        dtype = dict.fromkeys(("dtype", "torch_dtype"), "float32")
+        return _published_keys(self.config) | to_json(self.config) | dtype
+
+    @cached_property
+    def forms(self) -> Sequence[Form]:
+        config, own = self.config, self.settings
+        return [
+            as_written(AS_5_WRITES, own, as_5_writes(config)),
+            as_written(AS_4_WROTE, own, as_4_wrote(config)),
+            *thinned(own, optional_keys(config), nullable_keys(config), from_json),
+        ]
+
     @property
     def causes(self) -> Sequence[Cause]:
         return CAUSES
@@ -69,6 +94,10 @@ class ReferenceOracle(Oracle):
         }
         endings = map(config.token, (config.eos_id, *config.other_eos_ids))
         windowed = all(config.windows) and config.window < config.max_length
+        labels = 2 if config.task in ("answer", "nsp") else len(config.labels)
+        pooled = config.task in ("classify", "nsp")
+        # RoBERTa does not count the pad id, and a decoder's classifier looks for the last other.
+        reads_pad = config.family == "roberta" or (pooled and "decoder" in config.stacks)
         return Outline(
             stacks=config.stacks,
             vocab_size=config.vocab_size,
@@ -77,12 +106,14 @@ class ReferenceOracle(Oracle):
             heads=config.heads,
             parameters=count(config),
             arguments=[name for name in understood if understood[name]],
-            head_width=config.vocab_size if config.has_lm_head else len(config.labels),
-            pooled=config.task == "classify",
+            head_width=config.vocab_size if config.has_lm_head else labels,
+            pooled=pooled,
             routed=bool(config.experts),
             pad_id=config.token(config.pad_id),
             start_id=config.token(config.start_id),
+            eos_id=config.token(config.eos_id),
             special_ids=[i for i in endings if i is not None],
+            not_text=[config.pad_id] if reads_pad and config.pad_id is not None else [],
             # One layer that reads the whole past is enough to reach any token.
             reach={"window": config.window} if windowed else {},
         )
@@ -107,6 +138,8 @@ class ReferenceOracle(Oracle):
             head = self.config.has_lm_head
             return model.logits(hidden[keep]) if head else model.linear("task", hidden[keep])
         assert not isinstance(model, TextToText)
+        if isinstance(model, Bert) and self.config.task == "nsp":
+            return model.linear("nsp", model.pool(hidden))
         return model.classify(hidden) if isinstance(model, Bert) else model.classify(hidden, keep)
 
     def states(self, inputs: Arguments, precision: str = "") -> dict[str, Array]:
@@ -140,8 +173,7 @@ class ReferenceOracle(Oracle):
 
     def save(self, folder: Path) -> None:
         path = checkpoints.save(self._model, folder) / "config.json"
-        settings = _published_keys(self.config) | json.loads(path.read_text())
-        path.write_text(json.dumps(settings, indent=2, sort_keys=True) + "\n")
+        path.write_text(json.dumps(self.settings, indent=2, sort_keys=True) + "\n")
 
     @cached_property
     def _model(self) -> AnyModel:
