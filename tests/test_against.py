@@ -197,7 +197,7 @@ def test_pytest_takes_an_original_as_an_option_and_as_a_keyword(project, shell):
     project(
         f"""
         other = decoder(lambda ids: 2 * toy(ids), name="other")
-        test_same = redkey.tests(good, against=good, claims="{CLAIM}", profile="quick")
+        test_same = redkey.tests(decoder(toy), against=good, claims="{CLAIM}", profile="quick")
         """,
         name="test_model.py",
     )

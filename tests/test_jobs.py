@@ -80,10 +80,10 @@ subject = decoder(toy, parameters={"weights": (10**5, 10**5)})
 
 @pytest.mark.slow
 def test_an_original_is_imported_once_and_need_not_suit_every_target(shell, project):
-    project(LOGGED, "original.py")
+    project(LOGGED + "\ntwin = decoder(toy)", "original.py")
     project(name="a.py")
     folder = project("sampler = redkey.Sampler(lambda logits: logits.argmax(1), top_k=1)", "b.py")
-    targets = ("b.py:sampler", "a.py:good", "original.py:good")
+    targets = ("b.py:sampler", "a.py:good", "original.py:twin")
     done = shell("redkey", "check", *targets, "--against", "original.py:good", "--profile", "quick")
     assert done.returncode == 0, done.stdout + done.stderr
     assert len(logged(folder)) == 1

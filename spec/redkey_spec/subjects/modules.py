@@ -80,5 +80,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def device_of(function: Any) -> Any:
     """Where its inputs belong. Offloaded weights are nowhere, and their hooks move the inputs."""
-    weights = (weight for module in torch_modules(function) for weight in module.parameters())
-    return next((weight.device for weight in weights if not weight.is_meta), None)
+    modules = torch_modules(function)
+    offloaded = any(hasattr(part, "_hf_hook") for module in modules for part in module.modules())
+    weights = (weight for module in modules for weight in module.parameters())
+    return next((weight.device for weight in weights if not (offloaded and weight.is_meta)), None)
