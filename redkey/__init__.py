@@ -10,18 +10,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redkey import lab as lab
     from redkey import strategies as strategies
-    from redkey.adapters.ctranslate2_folder.subject import from_ctranslate2 as from_ctranslate2
-    from redkey.adapters.data_helpers import labels_from_positions as labels_from_positions
-    from redkey.adapters.data_helpers import row_by_row as row_by_row
-    from redkey.adapters.gguf_file.subject import from_gguf as from_gguf
-    from redkey.adapters.hf.subject import from_transformers as from_transformers
-    from redkey.adapters.onnx.subject import from_onnx as from_onnx
-    from redkey.adapters.process.subject import from_process as from_process
-    from redkey.adapters.recorded.subject import recorded_batches as recorded_batches
-    from redkey.adapters.reference import reference as reference
     from redkey.api import check as check
     from redkey.own.claims import claim as claim
     from redkey.pytest_cases import tests as tests
+    from redkey_properties.adapters.ctranslate2_folder.subject import (
+        from_ctranslate2 as from_ctranslate2,
+    )
+    from redkey_properties.adapters.data_helpers import (
+        labels_from_positions as labels_from_positions,
+    )
+    from redkey_properties.adapters.data_helpers import row_by_row as row_by_row
+    from redkey_properties.adapters.gguf_file.subject import from_gguf as from_gguf
+    from redkey_properties.adapters.hf.subject import from_transformers as from_transformers
+    from redkey_properties.adapters.onnx.subject import from_onnx as from_onnx
+    from redkey_properties.adapters.process.subject import from_process as from_process
+    from redkey_properties.adapters.recorded.subject import recorded_batches as recorded_batches
+    from redkey_properties.adapters.reference import reference as reference
     from redkey_reports.explain.explanation import explain as explain
     from redkey_reports.report import Report as Report
     from redkey_spec.errors import UsageError as UsageError
@@ -43,14 +47,14 @@ if TYPE_CHECKING:
     from redkey_spec.subjects.sampler import Sampler as Sampler
 
 _HOMES = {
-    "redkey.adapters.ctranslate2_folder.subject": "from_ctranslate2",
-    "redkey.adapters.data_helpers": "labels_from_positions row_by_row",
-    "redkey.adapters.gguf_file.subject": "from_gguf",
-    "redkey.adapters.hf.subject": "from_transformers",
-    "redkey.adapters.onnx.subject": "from_onnx",
-    "redkey.adapters.process.subject": "from_process",
-    "redkey.adapters.recorded.subject": "recorded_batches",
-    "redkey.adapters.reference": "reference",
+    "redkey_properties.adapters.ctranslate2_folder.subject": "from_ctranslate2",
+    "redkey_properties.adapters.data_helpers": "labels_from_positions row_by_row",
+    "redkey_properties.adapters.gguf_file.subject": "from_gguf",
+    "redkey_properties.adapters.hf.subject": "from_transformers",
+    "redkey_properties.adapters.onnx.subject": "from_onnx",
+    "redkey_properties.adapters.process.subject": "from_process",
+    "redkey_properties.adapters.recorded.subject": "recorded_batches",
+    "redkey_properties.adapters.reference": "reference",
     "redkey.api": "check",
     "redkey.own.claims": "claim",
     "redkey.pytest_cases": "tests",

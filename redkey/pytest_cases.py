@@ -8,11 +8,11 @@ from typing import Any, Self
 import pytest
 
 from redkey import expectations, plugins
-from redkey.adapters import process
 from redkey.cases import Case, NothingLoaded
 from redkey.own.claims import OwnClaim, in_force
 from redkey.pytest_summary import NOTE, SUMMARY_LINE, WRONG_USE
 from redkey.request import Request, Subjects
+from redkey_properties.adapters import process
 from redkey_reports import wording
 from redkey_reports.text import describe
 from redkey_reports.wording import printable

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, Self
 
 from redkey import expectations, naming, plugins, targets
-from redkey.adapters.hf import oracle  # noqa: F401  (it adds itself to the libraries)
 from redkey.cases import Case, Entry, Loaded, report_misfits
 from redkey.cautions import warn_of_likely_mistakes
 from redkey.environment import recorded
@@ -22,6 +21,7 @@ from redkey.seeding import seeded_loading
 from redkey.targets import Found
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
+from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS

@@ -152,34 +152,34 @@ def _split(target: str) -> tuple[str, str]:
 def _ready_made(target: str, how: Loading) -> list[Subject]:
     scheme, _, rest = target.partition(":")
     if scheme == "hf":
-        from redkey.adapters import hf
+        from redkey_properties.adapters import hf
 
         # The kind decides which functions there are, and `generate` must be told the two ids.
         early = {k: v for k, v in how.declared.items() if k in ("kind", "eos_id", "start_id")}
         later = {k: v for k, v in how.declared.items() if k != "kind"}
         return _declare(hf.load(rest, tiny=how.tiny, trust_code=how.trust_code, **early), later)
     if scheme == "ref":
-        from redkey.adapters.reference import reference
+        from redkey_properties.adapters.reference import reference
 
         return _declare([reference(rest)], how.declared)
     if scheme == "exec":
-        from redkey.adapters import process
+        from redkey_properties.adapters import process
 
         return _declare(process.from_process(rest, how.timeout), how.declared)
     if target.lower().endswith(".onnx"):
-        from redkey.adapters import onnx
+        from redkey_properties.adapters import onnx
 
         return [onnx.from_onnx(Path(target), **how.declared)]
     if target.lower().endswith(".gguf"):
-        from redkey.adapters.gguf_file import from_gguf
+        from redkey_properties.adapters.gguf_file import from_gguf
 
         return [from_gguf(Path(target), **how.declared)]
     if Path(target, "model.bin").is_file():
-        from redkey.adapters.ctranslate2_folder import from_ctranslate2
+        from redkey_properties.adapters.ctranslate2_folder import from_ctranslate2
 
         return [from_ctranslate2(Path(target), **how.declared)]
 
-    from redkey.adapters.recorded import subject as recorded
+    from redkey_properties.adapters.recorded import subject as recorded
 
     if recorded.is_recording(Path(target)):
         return [*recorded.every_split(Path(target), **how.declared)]

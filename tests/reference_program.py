@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from itertools import islice
 
 import redkey
-from redkey.adapters.process import wire
+from redkey_properties.adapters.process import wire
 from redkey_properties.reference.objectives import reference_objectives
 from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.subjects.base import Subject

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import redkey
-from redkey_properties.engine.context import ProbeContext
-from redkey_properties.probes.data.batches.indexed import indexed
+from redkey_properties.batches.indexed import indexed
+from redkey_properties.engine.trial import Trial
 
 IDS = np.random.default_rng(0).integers(5, 1000, (3000, 16))
 LATE = np.where(np.arange(len(IDS))[:, None] < 900, IDS, -100)  # the last 70% have no label
@@ -20,7 +20,7 @@ LATE = np.where(np.arange(len(IDS))[:, None] < 900, IDS, -100)  # the last 70% h
 @pytest.fixture(autouse=True)
 def small_allowance(monkeypatch):
     """A tenth of the tokens in `IDS`."""
-    monkeypatch.setattr(ProbeContext, "effort", lambda *_: IDS.size // 10)
+    monkeypatch.setattr(Trial, "effort", lambda *_: IDS.size // 10)
 
 
 def rows(labels=IDS, part=slice(None)):
@@ -166,7 +166,7 @@ def test_short_rows_get_no_more_weight_for_being_first():
 
 def test_rows_without_labels_may_come_first(monkeypatch):
     """Sorted from the longest, which were cut short. The objective is told by later rows."""
-    monkeypatch.setattr("redkey_properties.probes.data.batches.stream._LONGEST_HEAD", 500)
+    monkeypatch.setattr("redkey_properties.batches.stream._LONGEST_HEAD", 500)
     cut = rows(np.full_like(IDS, -100), slice(600))
     others = [{name: ids[:12] for name, ids in row.items()} for row in rows(part=slice(600, None))]
     assert redkey.check(redkey.Batches(cut + others)).ok

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 
 import redkey
 from redkey.survey.architectures import ports
-from redkey_properties.probes.numerics.harness.libraries import suite_of
+from redkey_properties.ports.harness.libraries import suite_of
 
 pytestmark = pytest.mark.peer
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.adapters.ctranslate2_folder import subject as adapter
 from redkey.targets import Loading, load
+from redkey_properties.adapters.ctranslate2_folder import subject as adapter
 
 pytestmark = pytest.mark.peer
 

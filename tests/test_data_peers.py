@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.adapters.hf.collator import collator_subject
+from redkey_properties.adapters.hf.collator import collator_subject
 from redkey_properties.benchmarks.objectives import bert_tokenizer
 from redkey_properties.reference import objectives as toy
 

@@ -13,7 +13,7 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.causes import (
+from redkey_properties.ports.causes import (
     attention,
     caps,
     norms,
@@ -22,10 +22,10 @@ from redkey_properties.probes.numerics.causes import (
     windows,
     wiring,
 )
-from redkey_properties.probes.numerics.causes.cause import overriding
-from redkey_properties.probes.numerics.export import export
-from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
-from redkey_properties.probes.numerics.published import plan
+from redkey_properties.ports.causes.cause import overriding
+from redkey_properties.ports.export import export
+from redkey_properties.ports.harness.suite import ReferenceSuite
+from redkey_properties.ports.published import plan
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.ports import around, planted

@@ -12,8 +12,8 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.probes.numerics.causes import attention, wiring
-from redkey_properties.probes.numerics.causes.cause import overriding
+from redkey_properties.ports.causes import attention, wiring
+from redkey_properties.ports.causes.cause import overriding
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue.ports import planted, tiled
 from redkey_spec.claims import numerics

@@ -228,7 +228,7 @@ def test_a_json_array_reads_as_lines_do(tmp_path, clean, indent):
 
 
 def test_a_json_array_has_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("redkey.adapters.recorded.json_rows.LARGEST_ARRAY", 1000)
+    monkeypatch.setattr("redkey_properties.adapters.recorded.json_rows.LARGEST_ARRAY", 1000)
     (tmp_path / "a.json").write_text(json.dumps(ROWS))
     with pytest.raises(redkey.UsageError, match=r"1,000 characters\. Save it as JSON Lines"):
         redkey.recorded_batches(tmp_path / "a.json")

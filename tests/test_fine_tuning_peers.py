@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey_properties.probes.data.batches.indexed import indexed
+from redkey_properties.batches.indexed import indexed
 
 pytestmark = pytest.mark.peer
 

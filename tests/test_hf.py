@@ -6,7 +6,7 @@ import pytest
 
 import redkey
 from redkey import targets
-from redkey.adapters import hf
+from redkey_properties.adapters import hf
 
 pytestmark = pytest.mark.peer
 
@@ -143,7 +143,7 @@ def test_a_declared_end_token_reaches_generate(small, tmp_path, tiny):
 
 
 def test_a_tiny_copy_keeps_each_kind_of_layer(transformers):
-    from redkey.adapters.hf.shrink import shrunk
+    from redkey_properties.adapters.hf.shrink import shrunk
 
     kinds = ["sliding_attention"] * 11 + ["full_attention"]
     tiny = shrunk(transformers.Gemma3TextConfig(num_hidden_layers=12, layer_types=kinds))

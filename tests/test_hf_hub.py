@@ -10,7 +10,7 @@ from importlib import import_module
 import pytest
 
 import redkey
-from redkey.adapters import hf
+from redkey_properties.adapters import hf
 
 pytestmark = pytest.mark.peer
 

@@ -13,7 +13,7 @@ import redkey
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.causes import altered, attention, norms, wiring
+from redkey_properties.ports.causes import altered, attention, norms, wiring
 from redkey_properties.reference.rounding import EMULATIONS, QuantisedWeights
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.ports import planted

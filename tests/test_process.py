@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.adapters import process
+from redkey_properties.adapters import process
 from redkey_reports.text import describe
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "javascript"

@@ -6,8 +6,8 @@ from copy import deepcopy
 
 import pytest
 
-from redkey_properties.probes.numerics.harness.suite import ReferenceSuite
-from redkey_properties.probes.numerics.oracles.forms import DEFAULTS, edited
+from redkey_properties.ports.harness.suite import ReferenceSuite
+from redkey_properties.ports.oracles.forms import DEFAULTS, edited
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import FAMILIES
 from redkey_spec.configs.published import as_4_wrote, as_5_writes

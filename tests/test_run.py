@@ -14,11 +14,11 @@ import pytest
 
 import redkey
 from redkey import inference
-from redkey.adapters.hub import Checkpoint, NotCached
 from redkey.inference import generation
 from redkey.inference.tokenizer import Tokenizer
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
+from redkey_properties.adapters.hub import Checkpoint, NotCached
 
 pytestmark = pytest.mark.peer
 

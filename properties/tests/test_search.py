@@ -22,8 +22,8 @@ from redkey_spec.claims import CLAIMS, causal, output, padding
 REAL_SIZE = {"weight": (125_000_000,)}
 
 
-def context(claim=output.shape):
-    return SubjectRun(as_subject(tiny(Gpt)), Options()).context(claim, avoided={})
+def trial(claim=output.shape):
+    return SubjectRun(as_subject(tiny(Gpt)), Options()).trial(claim, avoided={})
 
 
 def drawn(result):
@@ -60,8 +60,8 @@ def test_explicit_cases_come_first_and_a_drawn_one_is_shrunk():
         return failed("Too large.") if number >= 10 else None
 
     numbers = st.integers(0, 1000)
-    assert falsify(context(), numbers, test, 20, explicit=[3, 500, 11])[0] == 500
-    assert falsify(context(), numbers, test, 20, explicit=[3])[0] == 10
+    assert falsify(trial(), numbers, test, 20, explicit=[3, 500, 11])[0] == 500
+    assert falsify(trial(), numbers, test, 20, explicit=[3])[0] == 10
 
 
 def test_hypothesis_still_takes_its_constants_where_we_switch_them_off():
@@ -86,9 +86,9 @@ def test_hypothesis_still_keeps_the_running_test_where_we_hide_it():
 
 
 def test_a_probe_can_ask_only_about_the_claims_that_the_spec_links():
-    assert context(causal.no_future).verdict(output.shape) == "pass"
+    assert trial(causal.no_future).verdict(output.shape) == "pass"
     with pytest.raises(LookupError, match="neither rests on"):
-        context(output.shape).verdict(padding.finite)
+        trial(output.shape).verdict(padding.finite)
 
 
 @pytest.mark.parametrize("claim", CLAIMS.values(), ids=CLAIMS)

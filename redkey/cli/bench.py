@@ -106,9 +106,9 @@ def _groups(
     peers: bool,
     growth: bool,
 ) -> list["Group"]:
-    from redkey.adapters.hub import locate
     from redkey.targets import load
     from redkey_impl.checkpoints.inventory import take_inventory
+    from redkey_properties.adapters.hub import locate
     from redkey_properties.benchmarks import groups
     from redkey_properties.benchmarks.work import Side
 
@@ -138,7 +138,7 @@ def _groups(
 
 
 def _data_groups(folder: Path) -> list["Group"]:
-    from redkey.adapters.recorded.subject import recorded_batches
+    from redkey_properties.adapters.recorded.subject import recorded_batches
     from redkey_properties.benchmarks.objectives import data_groups, parquet_groups
 
     return [*data_groups(), *parquet_groups(folder, recorded_batches)]

@@ -43,8 +43,8 @@ def command(
 
 
 def _find(model: str) -> tuple[Config, "Inventory | None"]:
-    from redkey.adapters import hub
     from redkey_impl.checkpoints.inventory import read_config
+    from redkey_properties.adapters import hub
 
     path = Path(model).expanduser()
     if model.lower() in PRESETS and not (path / "config.json").exists():

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from redkey.adapters.hub import Checkpoint
 from redkey_impl.arrays import Array
+from redkey_properties.adapters.hub import Checkpoint
 from redkey_spec.errors import UsageError
 
 _POOLINGS: dict[str, Callable[[Array], Array]] = {  # [T, D] -> [D]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from redkey.adapters.hub import Checkpoint
+from redkey_properties.adapters.hub import Checkpoint
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import with_generation_ids
 from redkey_spec.errors import UsageError

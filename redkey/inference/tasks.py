@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey.adapters.hub import Checkpoint
-from redkey.adapters.vocabulary import valid_ids
 from redkey.inference.embedding import read_embedding
 from redkey.inference.generation import Wishes, read_generation, with_own_ids
 from redkey.inference.tokenizer import Encoding, Piece, Tokenizer
 from redkey.inference.writing import Writer
 from redkey_impl.arrays import Array
 from redkey_impl.ops import Ops
+from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.vocabulary import valid_ids
 from redkey_spec.configs.config import Config
 from redkey_spec.errors import UsageError
 

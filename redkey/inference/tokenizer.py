@@ -6,8 +6,6 @@ import unicodedata
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from redkey.adapters.hub import Checkpoint
-from redkey.adapters.vocabulary import damaged
 from redkey.inference.tokenizer_files import (
     added_tokens,
     gives_segments,
@@ -15,6 +13,8 @@ from redkey.inference.tokenizer_files import (
     read_settings,
     word_for,
 )
+from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.vocabulary import damaged
 from redkey_spec.errors import UsageError, import_optional
 
 _STRAY_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")

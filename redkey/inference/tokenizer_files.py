@@ -8,8 +8,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from redkey.adapters.hub import Checkpoint
-from redkey.adapters.vocabulary import has_markers, read_word_list, special_tokens
+from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.vocabulary import has_markers, read_word_list, special_tokens
 from redkey_spec.errors import UsageError
 
 Settings = dict[str, Any]  # the object in a JSON file, or a part of it

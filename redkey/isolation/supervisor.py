@@ -18,10 +18,10 @@ from typing import IO, Any
 import numpy as np
 
 from redkey.cases import Entry, Loaded
-from redkey.child_process import Child, Read
 from redkey.isolation.parts import Part, Refused
 from redkey.isolation.worker import CALLED_AT, READY, Done, Importing, Order, Trying
 from redkey.request import Request
+from redkey_properties.engine.child_process import Child, Read
 from redkey_properties.engine.tracebacks import users_part_of_dump
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError

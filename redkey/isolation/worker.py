@@ -19,7 +19,7 @@ from redkey.isolation.parts import Part
 from redkey.request import Request
 from redkey.targets import Loader
 from redkey_properties.engine.frameworks import one_thread
-from redkey_properties.probes.models.harness.budget import SMALL, size_of
+from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result

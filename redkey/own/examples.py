@@ -21,8 +21,8 @@ from hypothesis._settings import local_settings
 from hypothesis.errors import UnsatisfiedAssumption
 
 from redkey_properties.engine import frameworks
-from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.search import isolated_hypothesis
+from redkey_properties.engine.trial import Trial
 
 # By profile. The default is half of Hypothesis's, as a real model takes a second for each.
 _EXAMPLES = (10, 50, 500)
@@ -32,7 +32,7 @@ _EXAMPLES = (10, 50, 500)
 class Examples:
     """What the `@given` functions of one claim did."""
 
-    context: ProbeContext[Any]
+    trial: Trial[Any]
     rng: np.random.Generator  # the claim's
     restart_clock: Callable[[], None]
     held: int = 0
@@ -43,7 +43,7 @@ class Examples:
     def running(self) -> Iterator[None]:
         settings = hypothesis.settings(
             hypothesis.settings.get_profile("default"),  # not the profile of the user's own tests
-            max_examples=self.context.effort(*_EXAMPLES),
+            max_examples=self.trial.effort(*_EXAMPLES),
             phases=[Phase.explicit, Phase.generate, Phase.target, Phase.shrink],
             print_blob=False,
             report_multiple_bugs=False,
@@ -103,4 +103,4 @@ class Examples:
         return example
 
     def _next_seed(self) -> int:
-        return int(self.context.rng.integers(2**63))
+        return int(self.trial.rng.integers(2**63))

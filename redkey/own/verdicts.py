@@ -14,9 +14,9 @@ from hypothesis.errors import FlakyFailure
 
 from redkey.own.examples import Examples
 from redkey.own.numpy_subject import NumpySubject, Usage
-from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, errored, failed, passed, skipped
 from redkey_properties.engine.tracebacks import headline, without_torch
+from redkey_properties.engine.trial import Trial
 from redkey_reports.wording import count
 from redkey_spec.errors import Caution
 from redkey_spec.evidence import Text
@@ -27,26 +27,26 @@ _MACHINERY = ("redkey", "hypothesis", "contextlib", "_pytest")  # how their modu
 _MOST_BATCHES = (1_000, 20_000, 1_000_000)
 
 
-def decide(context: ProbeContext[Any]) -> Finding:
+def decide(trial: Trial[Any]) -> Finding:
     if sys.flags.optimize:
         return errored("Python ignores assertions under -O or PYTHONOPTIMIZE. Run it without.")
-    rule, rng, clock = context.claim.rule, context.rng.spawn(1)[0], ExitStack()
+    rule, rng, clock = trial.claim.rule, trial.rng.spawn(1)[0], ExitStack()
 
     def restart_clock() -> None:
         """The claim's own code may hang too, so whole examples are timed rather than calls."""
         clock.close()
-        clock.enter_context(context.watch())
+        clock.enter_context(trial.watch())
 
-    examples = Examples(context, rng, restart_clock)
-    usage = Usage(context.effort(*_MOST_BATCHES), restart_clock)
+    examples = Examples(trial, rng, restart_clock)
+    usage = Usage(trial.effort(*_MOST_BATCHES), restart_clock)
     keywords = {"rng": rng} if "rng" in inspect.signature(rule).parameters else {}
     try:
         with clock, examples.running():
             restart_clock()
-            returned = rule(NumpySubject(context.subject, usage), **keywords)
+            returned = rule(NumpySubject(trial.subject, usage), **keywords)
         if usage.idle and returned is None and not examples.uncalled:
             advice = "Where it does not apply, call pytest.skip."
-            warning = f"{context.claim.id} passed, but never used its subject. {advice}"
+            warning = f"{trial.claim.id} passed, but never used its subject. {advice}"
             warnings.warn(Caution(warning), stacklevel=1)
     except KeyboardInterrupt:
         raise

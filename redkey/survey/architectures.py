@@ -4,9 +4,15 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import partial
 
-from redkey.adapters.hf.kind import classes_of, usual_head
-from redkey.adapters.hf.subject import from_transformers
-from redkey.adapters.hf.tiny import default_config, gist, outline, tiny_config, tiny_subject
+from redkey_properties.adapters.hf.kind import classes_of, usual_head
+from redkey_properties.adapters.hf.subject import from_transformers
+from redkey_properties.adapters.hf.tiny import (
+    default_config,
+    gist,
+    outline,
+    tiny_config,
+    tiny_subject,
+)
 from redkey_spec.errors import UsageError, import_optional, suggest
 from redkey_spec.subjects.base import Function
 from redkey_spec.subjects.models import Model
@@ -66,7 +72,7 @@ def subjects(architecture: str) -> list[Model]:
 
 def ports(architecture: str) -> list[Port]:
     """transformers as its own port: as it loads by default, and with eager attention."""
-    from redkey.adapters.hf.oracle.blueprint import quietly
+    from redkey_properties.ports.hf.blueprint import quietly
 
     transformers = import_optional("transformers", "hf")
     head, model_type = architecture.split("/")

@@ -13,8 +13,8 @@ import numpy as np
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.probes.models.harness.cases import InputCase
-from redkey_properties.probes.models.harness.model_runner import ModelRunner
+from redkey_properties.models.harness.cases import ModelCase
+from redkey_properties.models.harness.model_runner import ModelCaller
 from redkey_spec.claims import output
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.models import Model, Writer
@@ -90,33 +90,33 @@ def _forward_shapes(max_length: int, sizes: Sizes) -> list[tuple[int, int]]:
 
 
 def model_calls(subject: Model, name: str, side: str, sizes: Sizes) -> Iterator[Benchmark]:
-    runner = ModelRunner(SubjectRun(subject, Options()).context(output.shape, avoided={}))
+    runner = ModelCaller(SubjectRun(subject, Options()).trial(output.shape, avoided={}))
     for batch, length in _forward_shapes(subject.max_length, sizes):
-        inputs = runner.build_inputs(InputCase(length, batch, source=length * runner.has_source))
+        inputs = runner.build_inputs(ModelCase(length, batch, source=length * runner.has_source))
         forward = partial(_last_output, runner, inputs)
         yield Benchmark("forward", name, side, forward, batch, length)
 
     if not isinstance(subject, Writer) or subject.generate is None:
         return
     prompt, count = min(PROMPT, subject.max_length // 2), min(WRITTEN, subject.max_length // 2)
-    inputs = runner.build_inputs(InputCase(prompt, source=prompt * runner.has_source))
+    inputs = runner.build_inputs(ModelCase(prompt, source=prompt * runner.has_source))
     if Sizes.USUAL in sizes:
         given = inputs.source if runner.has_source else inputs.ids
         generate = partial(runner.call, "generate", inputs, given, count)
         yield Benchmark("cached decoding", name, side, generate, 1, count)
     if Sizes.GROWING in sizes:
         start = 1 if runner.has_source else prompt
-        whole = runner.build_inputs(InputCase(start + count, source=prompt * runner.has_source))
+        whole = runner.build_inputs(ModelCase(start + count, source=prompt * runner.has_source))
         rerun = partial(_rerun, runner, whole, start)
         yield Benchmark("uncached decoding", name, side, rerun, 1, count)
 
 
-def _last_output(runner: ModelRunner, inputs: Any) -> Any:
+def _last_output(runner: ModelCaller, inputs: Any) -> Any:
     """Reading a result also waits for a device that works in the background."""
     return frameworks.to_numpy(frameworks.unwrap(runner.returned(inputs))[0][-1])
 
 
-def _rerun(runner: ModelRunner, inputs: Any, start: int) -> None:
+def _rerun(runner: ModelCaller, inputs: Any, start: int) -> None:
     """Greedy decoding with a full pass for each token."""
     inputs = replace(inputs, ids=inputs.ids.copy())
     for slot in range(start, inputs.ids.shape[1]):

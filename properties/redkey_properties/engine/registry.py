@@ -7,20 +7,25 @@ from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.trial import Trial
 from redkey_spec.claim import Claim
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.signatures import how_to_pass, signature_of
 
-P = TypeVar("P", bound=Callable[[ProbeContext[Any]], Finding])
+P = TypeVar("P", bound=Callable[[Trial[Any]], Finding])
 
 # What a subject would have to add for a claim to be tried; empty if nothing.
 SkipReason = Callable[[Any], str]
 
+_KINDS = (
+    *("figures", "models", "original", "parameters", "ports", "attention", "sampling"),
+    *("data", "batches", "training"),
+)
+
 
 class Probe(NamedTuple):
-    run: Callable[[ProbeContext[Any]], Finding]
+    run: Callable[[Trial[Any]], Finding]
     skip_reason: SkipReason
     as_given: bool = False  # whether it is about these very weights, with any that are all zero
 
@@ -74,7 +79,8 @@ def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Probe]]) 
 
 
 def probes_for(subject: Subject) -> dict[Claim, Probe]:
-    import_all("redkey_properties.probes")
+    for kind in _KINDS:
+        import_all(f"redkey_properties.{kind}")
     probes = {
         claim: found
         for claim, by_kind in _PROBES.items()
@@ -90,5 +96,6 @@ def probes_for(subject: Subject) -> dict[Claim, Probe]:
 @cache
 def import_all(package: str) -> None:
     """Import every module below a package, so that its decorators run."""
-    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
-        import_module(module.name)
+    for module in pkgutil.iter_modules(getattr(import_module(package), "__path__", ())):
+        if module.name != "hf":  # which would import torch
+            import_all(f"{package}.{module.name}")

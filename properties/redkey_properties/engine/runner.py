@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine import compiling, frameworks
-from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.trial import Trial
 from redkey_properties.engine.zeros import Zeros
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
@@ -101,7 +101,7 @@ class SubjectRun:
             if verdict is Verdict.FAIL:
                 return inconclusive(f"It rests on {below.id}, which failed.")
         # A subject that raised on some input may still answer this claim's, so try it.
-        finding = self._try(self.context(claim, avoided))
+        finding = self._try(self.trial(claim, avoided))
         if avoided and finding.verdict.broken and finding.smallest is None:
             # Only a search keeps clear of the known failure, and this was found outside one.
             return inconclusive(f"It rests on {next(iter(avoided)).id}, which failed.")
@@ -110,7 +110,7 @@ class SubjectRun:
                 return inconclusive(f"It ended in an error, as {below.id} did.")
         return finding
 
-    def context(self, claim: Claim, avoided: dict[Claim, Any]) -> ProbeContext[Any]:
+    def trial(self, claim: Claim, avoided: dict[Claim, Any]) -> Trial[Any]:
         dependencies = self._registry.dependencies(claim)
 
         def finding_of(other: Claim) -> Finding:
@@ -118,7 +118,7 @@ class SubjectRun:
                 raise LookupError(f"{claim.id} neither rests on {other.id} nor consults it.")
             return self._finding(other)
 
-        return ProbeContext(
+        return Trial(
             self.subject,
             claim,
             self.options,
@@ -134,19 +134,19 @@ class SubjectRun:
     def _zeros(self) -> Zeros:
         return Zeros.of(self.subject)
 
-    def _try(self, context: ProbeContext[Any]) -> Finding:
+    def _try(self, trial: Trial[Any]) -> Finding:
         """Weights are filled for one claim at a time, since the user's code runs in between."""
-        if self._probes[context.claim].as_given or not self._zeros:
-            return self._run_probe(context)
+        if self._probes[trial.claim].as_given or not self._zeros:
+            return self._run_probe(trial)
         with self._zeros.filled():
-            finding = self._run_probe(context)
+            finding = self._run_probe(trial)
         return finding.plus(note=f"While claims were tried, {self._zeros} had random values.")
 
-    def _run_probe(self, context: ProbeContext[Any]) -> Finding:
+    def _run_probe(self, trial: Trial[Any]) -> Finding:
         try:
             # Probes judge NaN and overflow themselves, and the subject may change folder.
-            with frameworks.seeded(context.seed), np.errstate(all="ignore"), chdir(Path.cwd()):
-                return self._probes[context.claim].run(context)
+            with frameworks.seeded(trial.seed), np.errstate(all="ignore"), chdir(Path.cwd()):
+                return self._probes[trial.claim].run(trial)
         except Stop as stop:
             return stop.finding
         except UsageError:

@@ -13,8 +13,8 @@ from hypothesis.errors import FlakyFailure, Unsatisfiable
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 from hypothesis.strategies import SearchStrategy
 
-from redkey_properties.engine.context import ProbeContext
 from redkey_properties.engine.findings import Finding, Stop
+from redkey_properties.engine.trial import Trial
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class _Enough(BaseException):  # not an Exception, so that Hypothesis lets it th
 
 
 def falsify(
-    context: ProbeContext[Any],
+    trial: Trial[Any],
     cases: SearchStrategy[T],
     test: Callable[[T], Finding | None],
     examples: int,
@@ -59,7 +59,7 @@ def falsify(
             return case, finding
 
     smallest: tuple[T, Finding] | None = None
-    seed = hypothesis.seed(int(context.rng.integers(2**63)))
+    seed = hypothesis.seed(int(trial.rng.integers(2**63)))
     settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),  # not the profile of the user's own tests
         max_examples=examples + 1,
@@ -81,8 +81,8 @@ def falsify(
         if shrinks < 0 or (smallest is None and until()):
             raise _Enough
         # Hypothesis resets these for each example, which would make a masker repeat its draws.
-        random.seed(int(context.rng.integers(2**63)))
-        np.random.seed(context.rng.integers(2**32))
+        random.seed(int(trial.rng.integers(2**63)))
+        np.random.seed(trial.rng.integers(2**32))
         if finding := finding_of(case):
             smallest = case, finding
             raise _Falsified

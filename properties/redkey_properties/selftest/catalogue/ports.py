@@ -14,7 +14,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.checkpoints.files import read_json
 from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.probes.numerics.causes import (
+from redkey_properties.ports.causes import (
     altered,
     attention,
     norms,
@@ -23,8 +23,8 @@ from redkey_properties.probes.numerics.causes import (
     windows,
     wiring,
 )
-from redkey_properties.probes.numerics.causes.cause import configured, overriding
-from redkey_properties.probes.numerics.faults import Fault
+from redkey_properties.ports.causes.cause import configured, overriding
+from redkey_properties.ports.faults import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest

@@ -1,0 +1,61 @@
+"""A GGUF file as a subject. Its facts come from its header, and from declarations."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from redkey_properties.adapters.gguf_file.engine import LEAST_ROOM, Context, Weights
+from redkey_properties.adapters.gguf_file.header import Header
+from redkey_properties.adapters.gguf_file.model import GgufModel
+from redkey_properties.adapters.kinds import declared_kind
+from redkey_spec.errors import UsageError
+from redkey_spec.subjects.base import Implied
+from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+
+
+def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
+    """`declared` takes `kind` and the subject's keywords, and overrides what the file says."""
+    path = Path(path)
+    header, weights = Header(path), Weights(path)
+    cacheless = not Context(weights, LEAST_ROOM, causal=False).has_cache
+    kind = _kind(path, header, weights, cacheless, declared.pop("kind", None))
+    window = header.setting("attention.sliding_window") or None
+    model = GgufModel(weights, causal=kind is not Encoder)
+    vocab_size = declared.get("vocab_size", weights.vocab_size)
+    limit = vocab_size if isinstance(vocab_size, int) else 0  # the subject refuses anything else
+    named = {name: token for name, token in header.named_ids.items() if 0 <= token < limit}
+    facts: dict[str, Any] = {
+        "forward": model.forward,
+        "vocab_size": vocab_size,
+        "max_length": header.setting("context_length"),
+        "special_ids": sorted({*named.values(), *(i for i in header.unused_ids if i < limit)}),
+        # Without `layers`, since the window may be that of only some of them.
+        "window": window // 2 + 1 if window and cacheless else window,  # which spans both sides
+        "precision": header.precision,
+        "parameters": header.shapes,
+    }
+    if kind is Encoder:
+        facts["mask_id"] = named.get("mask")
+    elif kind is Decoder:
+        # Either side comes to the same sequences, but `step` is padded only on the left.
+        facts |= {"step": model.step, "padding": Implied("left"), "eos_id": named.get("eos")}
+    else:
+        facts |= {"forward": model.forward_from, "step": model.step_from, "encode": model.encode}
+        facts |= {"eos_id": named.get("eos"), "start_id": header.setting("decoder_start_token_id")}
+    if (facts | declared)["max_length"] is None:
+        raise UsageError(f"{path} tells no context length. Give it, as in --declare max_length=N.")
+    return kind(**facts | declared)
+
+
+def _kind(
+    path: Path, header: Header, weights: Weights, cacheless: bool, declared: Any
+) -> type[Model]:
+    """It is never inferred from what the model computes: a leaky decoder is no encoder."""
+    possible: list[type[Model]]
+    if weights.has_encoder and weights.has_decoder:
+        possible, holds = [EncoderDecoder], "an encoder-decoder"
+    elif weights.has_encoder or cacheless or header.is_encoder:
+        possible, holds = [Encoder], "an encoder"
+    else:  # declared an encoder, it gives its hidden states
+        possible, holds = [Decoder, Encoder], "one stack"
+    return declared_kind(declared, possible, f"{path} holds {holds}") if declared else possible[0]

@@ -1,0 +1,100 @@
+"""An ONNX file as a subject. Its facts come from the graph, the files beside it and the user."""
+
+from functools import partial
+from inspect import Parameter, Signature
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from redkey_properties.adapters.onnx.kind import kind_of
+from redkey_properties.adapters.onnx.length import length_of
+from redkey_properties.adapters.onnx.model import OnnxModel
+from redkey_properties.adapters.onnx.reach import reach_of
+from redkey_properties.adapters.onnx.settings import (
+    SPECIAL,
+    Settings,
+    head_size,
+    least,
+    settings_beside,
+)
+from redkey_properties.adapters.vocabulary import valid_ids
+from redkey_spec.errors import UsageError
+from redkey_spec.subjects.base import Call, Function, Implied
+from redkey_spec.subjects.models import Decoder, Model
+
+
+def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
+    """`declared` takes `kind` and the subject's keywords, and overrides what the files say."""
+    path = Path(path)
+    settings = settings_beside(path)
+    model = OnnxModel(path, head_size(settings))
+    if not (kind := kind_of(model, settings, declared.pop("kind", None))):
+        raise _untold(model, "kind", "encoder or kind=decoder")
+    for keyword, read in (("vocab_size", _vocab_size), ("max_length", length_of)):
+        if keyword not in declared:
+            declared[keyword] = read(model, settings)
+        if declared[keyword] is None:
+            raise _untold(model, keyword, "N")
+
+    facts: dict[str, Any] = _functions(model, settings, kind.CALLS)
+    facts |= _ids(model, settings, declared["vocab_size"])
+    formats = model.graph.formats
+    facts["precision"] = (formats | model.encoder.formats if model.encoder else formats).precision
+    facts["token_table"] = partial(model.graph.table, model.roles["ids"])
+    facts |= reach_of(model.graph, settings, kind)
+    if model.graph.fused and model.presents:
+        facts["batched_chunks"] = False
+    if kind is Decoder and model.roles.keys() >= {"keep", "positions"} and not model.graph.fused:
+        facts["padding"] = Implied("both")
+    return kind(**facts | declared)
+
+
+def _vocab_size(model: OnnxModel, settings: Settings) -> int | None:
+    return least(model.graph.rows_read_by.get(model.roles["ids"]), settings.get("vocab_size"))
+
+
+def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any]:
+    limit = least(vocab_size) or 0
+    ids = {name: valid_ids([settings.get(f"{name}_token_id")], limit) for name in SPECIAL}
+    # Without a mask, a pad id would claim that the graph reads padding from the ids.
+    masked = "keep" in model.roles or "source_keep" in model.roles
+    return {
+        "special_ids": sorted({token for tokens in ids.values() for token in tokens}),
+        "pad_id": min(ids["pad"], default=None) if masked else None,
+        "mask_id": min(ids["mask"], default=None),
+    }
+
+
+def _functions(model: OnnxModel, settings: Settings, calls: dict[str, Call]) -> dict[str, Function]:
+    offered = set(model.roles)
+    if 1 in (model.graph.rows_read_by.get("token_type_ids"), settings.get("type_vocab_size")):
+        offered.discard("segments")  # RoBERTa has one, and can't be told of a second
+    if any(attention.evicts for attention in model.graph.fused):
+        offered.discard("keep")  # onnxruntime refuses padding there
+    functions = {"forward": _signed(model.forward, calls["forward"], offered)}
+    if model.presents:
+        functions["step"] = _signed(model.step, calls["step"], offered)
+    if model.encoder:
+        masks = {"source_keep"} if "attention_mask" in model.encoder.inputs else set()
+        functions["encode"] = _signed(model.encode, calls["encode"], masks)
+    return functions
+
+
+def _signed(function: Function, call: Call, offered: set[str]) -> Function:
+    """The function, naming just those extra arguments for which the graph has an input."""
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    extras = [Parameter(name, kind, default=None) for name in call.offered if name in offered]
+    signature = Signature([*(Parameter(name, kind) for name in call.given), *extras])
+
+    def signed(*given: Any, **keywords: Any) -> Any:
+        return function(**signature.bind(*given, **keywords).arguments)
+
+    signed.__signature__ = signature  # type: ignore[attr-defined]
+    return signed
+
+
+def _untold(model: OnnxModel, keyword: str, example: str) -> UsageError:
+    return UsageError(
+        f"Neither {model.graph.path} nor a config.json beside it tells the {keyword}. "
+        f"Give it, as in --declare {keyword}={example}."
+    )

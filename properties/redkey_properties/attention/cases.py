@@ -1,0 +1,214 @@
+"""The shapes that are tried, and the inputs that are made for them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from hypothesis import strategies as st
+
+from redkey_properties.attention.noise import ROUNDINGS, TIED_BEYOND
+from redkey_properties.engine.compiling import compiles_each_shape
+from redkey_properties.engine.trial import Trial
+from redkey_spec.attention_equation import AttentionInputs, visible
+from redkey_spec.inputs import Floats, Mask
+from redkey_spec.subjects.attention import Attention
+
+FAR = 1000.0  # a score whose exponential overflows even float64
+# The largest score is anywhere, in the last tile or in the first.
+SLOPES = "level", "rising", "falling"
+EXTREMES = "above", "below", "leap up", "leap down"
+PADDINGS = "left", "right", "middle", "holes"
+
+_TILES = 16, 32, 64, 128, 256, 512, 1024, 2048
+_LONGEST, _LONGEST_CACHE = 2048, 2**17  # unless a max_length is declared, and even then
+_SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
+_TALLEST = 257  # the square that every claim gets
+_SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
+_HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
+_TAIL = 3.5  # a sink outweighs all other keys together by this exponent, so they get 3%
+_TAIL_SPREAD, _TAIL_VALUE = 0.5, 8.0  # the deviation of their scores, and the mean of their values
+_LOUD = 4  # times as large are the keys and values that `keep` hides
+
+
+@dataclass(frozen=True)
+class AttentionCase:
+    queries: int
+    keys: int
+    width: int
+    rows: int = 1
+    heads: int = 1
+    group: int = 1  # query heads that share a key head
+    scores: str = "level"  # one of SLOPES or of EXTREMES, or "tied" or "sink"
+    size: float = _SPREAD  # of the scores
+    padding: str = ""
+    bias: bool = False
+    scale: float | None = None  # in units of 1 / sqrt(W)
+    seed: int = 0
+
+    def __str__(self) -> str:
+        query = [self.rows, self.heads, self.queries, self.width]
+        key = [self.rows, self.heads // self.group, self.keys, self.width]
+        parts = [f"query{query}", f"key{key}"]
+        if self.padding:
+            parts.append(f"keep ({self.padding} hidden)")
+        if self.bias:
+            parts.append("a bias")
+        if self.scale:
+            parts.append(f"scale={self.scale / math.sqrt(self.width):.4g}")
+        scores = {
+            "above": f"scores near {self.size:,.6g}",
+            "below": f"scores near -{self.size:,.6g}",
+            "leap up": f"scores that leap from -{self.size:,.6g} to {self.size:,.6g}",
+            "leap down": f"scores that leap from {self.size:,.6g} to -{self.size:,.6g}",
+            "tied": f"scores of {self.size:,g}",
+            "sink": "one score far above all others",
+        }
+        return ", ".join(parts + ([scores[self.scores]] if self.scores in scores else []))
+
+    def suits(self, subject: Attention) -> bool:
+        """Whether the subject takes it, and every query has a key to read."""
+        queries, keys = self.queries, self.keys
+        if max(queries, keys) > longest(subject) or queries * keys > _LARGEST:
+            return False
+        if queries <= keys:
+            return queries == keys or not subject.equal_lengths
+        return not subject.equal_lengths and bool(visible(subject, queries, keys).any(axis=1).all())
+
+    def smaller(self, subject: Attention) -> Iterator[Self]:
+        """The boldest steps come first."""
+        yield replace(self, rows=1, heads=1, group=1, width=min(subject.head_widths))
+        yield from (replace(self, padding=""), replace(self, bias=False), replace(self, scale=None))
+        for keys in _towards(self.keys):
+            yield replace(self, queries=min(self.queries, keys), keys=keys)
+        yield from (replace(self, queries=queries) for queries in _towards(self.queries))
+        yield from (replace(self, rows=rows) for rows in _towards(self.rows))
+        for heads, group in (1, 1), (2, 1), (2, 2), (4, 2):
+            if heads < self.heads and group <= self.group:
+                yield replace(self, heads=heads, group=group)
+        yield from (replace(self, width=w) for w in sorted(subject.head_widths) if w < self.width)
+
+
+def _towards(number: int) -> list[int]:
+    """Smaller ones: 1, 2, and then ever nearer."""
+    nearer = (number - (number >> halvings) for halvings in range(1, number.bit_length()))
+    return [each for each in dict.fromkeys([1, 2, *nearer]) if each < number]
+
+
+def longest(subject: Attention) -> int:
+    return subject.max_length or max(_LONGEST, 2 * (subject.window or 0))
+
+
+def planned(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
+    """The smallest come first. Without `large`, only those that cost little."""
+    subject, most = trial.subject, min(longest(trial.subject), _LONGEST_CACHE)
+    *tiles, beyond = _TILES[: trial.effort(5, 7, 8)]
+    lengths = [(1, 1), (1, 2), (2, 2), (3, 3), (4, 4), (5, 2), (2, 5), (9, 9), (1, most), (7, most)]
+    few_shapes = compiles_each_shape(subject)
+    for tile in tiles:
+        lengths += [(tile + 1, tile + 1), (tile, tile), (1, tile + 1), (tile + 1, 2 * tile + 3)]
+        if not few_shapes:
+            lengths += [(tile - 1, tile - 1), (1, tile), (3, 3 * tile - 1), (tile + 3, tile - 5)]
+    lengths.append((min(most, beyond + 1),) * 2)
+    if window := subject.window:
+        lengths += [(1, window), (3, window + 4), (1, min(2 * window + 1, most))]
+        needs_square = subject.equal_lengths or subject.align == "start"
+        lengths += [(min(window + 2, most),) * 2] * (needs_square or window <= beyond)
+
+    widths, cases = sorted(subject.head_widths), []
+    for index, (queries, keys) in enumerate(sorted(set(lengths), key=lambda n: (n[0] * n[1], n))):
+        case = AttentionCase(queries, keys, widths[0], seed=index)
+        if queries * keys <= _SMALL and keys <= _LONGEST:
+            width, (rows, heads) = widths[index % len(widths)], [(2, 3), (3, 2), (1, 2)][index % 3]
+            case = replace(case, width=width, rows=rows, heads=heads)
+            is_dear = keys * (queries + 2 * width) > _SMALL // 2
+            cases.append(replace(case, rows=1, heads=2) if is_dear else case)
+        elif large or queries < _TILES[0] or queries == keys == _TALLEST:
+            cases.append(case)
+    cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]
+    cases.append(AttentionCase(2, 2, widths[0], rows=17, heads=33))
+    return [case for case in cases if case.suits(subject)]
+
+
+def drawn(subject: Attention) -> st.SearchStrategy[AttentionCase]:
+    @st.composite
+    def case(draw: st.DrawFn) -> AttentionCase:
+        lengths = st.integers(1, min(longest(subject), 200))
+        queries, keys = draw(lengths), draw(lengths)
+        width = draw(st.sampled_from(sorted(subject.head_widths)))
+        rows, heads = draw(st.integers(1, 2)), draw(st.integers(1, 3))
+        found = AttentionCase(queries, keys, width, rows, heads, seed=draw(st.integers(0, 999)))
+        return found if found.suits(subject) else replace(found, queries=keys)
+
+    return case()
+
+
+def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> AttentionInputs:
+    """In float64, with values that the subject's precision holds exactly."""
+    rng = np.random.default_rng([seed, case.seed])
+    query = rng.standard_normal((case.rows, case.heads, case.queries, case.width))
+    shape = case.rows, case.heads // case.group, case.keys, case.width
+    key, value = rng.standard_normal((2, *shape))
+    # The first feature alone sets a score of 1 where the query's and the key's are both `unit`.
+    unit = case.width**0.25
+    if case.scores == "sink":
+        _add_sink(subject, query, key, value)
+    elif case.scores in (*EXTREMES, "tied"):
+        root = unit * math.sqrt(case.size)
+        if case.size > TIED_BEYOND:  # a power of two is scaled exactly, in any order
+            root = 2.0 ** round(math.log2(root))
+        query[...] = 0
+        query[..., 0], key[..., 0] = root, root * _levels(case, rng)
+    else:
+        query *= case.size
+        if case.scores != "level":
+            query[..., 0] = unit if case.scores == "rising" else -unit
+            key[..., 0] = unit * np.linspace(-_SLOPE, _SLOPE, case.keys)
+    keep = _keep(subject, case, rng) if case.padding else None
+    if keep is not None and case.scores not in EXTREMES:
+        key, value = (np.where(keep[:, None, :, None], x, _LOUD * x) for x in (key, value))
+    rounded = ROUNDINGS[subject.precision]
+    bias = rounded(rng.normal(0, _SPREAD, (*query.shape[:3], case.keys))) if case.bias else None
+    scale = case.scale and case.scale / math.sqrt(case.width)
+    return AttentionInputs(rounded(query), rounded(key), rounded(value), keep, bias, scale)
+
+
+def _add_sink(subject: Attention, query: Floats, key: Floats, value: Floats) -> None:
+    """One key has nearly all weight and a value of 0, so that the many small weights show."""
+    read = np.flatnonzero(visible(subject, query.shape[2], key.shape[2])[-1])
+    unit = query.shape[-1] ** 0.25
+    query *= _TAIL_SPREAD
+    query[..., 0], key[..., 0] = unit, -unit * (math.log(len(read)) + _TAIL)
+    value += _TAIL_VALUE
+    key[:, :, read[0]] = value[:, :, read[0]] = 0
+
+
+def _levels(case: AttentionCase, rng: np.random.Generator) -> Floats:
+    """[S]. Two scores tie exactly or are far apart, so that no precision blurs the answer."""
+    if case.scores == "tied":
+        return np.ones(case.keys)
+    later = np.arange(case.keys) >= case.keys * 3 // 4
+    signs = {"above": 1, "below": -1, "leap up": 2 * later - 1, "leap down": 1 - 2 * later}
+    sizes = [1, 2 if case.size > TIED_BEYOND else 1.0625]
+    return np.asarray(signs[case.scores] * rng.choice(sizes, case.keys))
+
+
+def _keep(subject: Attention, case: AttentionCase, rng: np.random.Generator) -> Mask:
+    """[B,S]"""
+    place = (np.arange(case.keys) + 0.5) / case.keys
+    order = {
+        "left": place,
+        "right": 1 - place,
+        "middle": abs(2 * place - 1),
+        "holes": rng.permutation(place),
+    }
+    keep = order[case.padding] >= np.resize(_HIDDEN_SHARES, case.rows)[:, None]
+    readable = visible(subject, case.queries, case.keys)  # [T,S]
+    for kept in keep:
+        has_a_key = (readable & kept).any(axis=1)
+        while not has_a_key.all():
+            last = np.flatnonzero(readable[has_a_key.argmin()])[-1]
+            kept[last] = True
+            has_a_key |= readable[:, last]
+    return np.asarray(keep)

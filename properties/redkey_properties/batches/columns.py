@@ -1,0 +1,137 @@
+"""The usual names of a batch's columns, and single rows gathered into batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Number
+from typing import Any
+
+from redkey_properties.data.returned import brief
+from redkey_spec.errors import UsageError
+
+GROUP = 32  # single rows are checked in batches of this many
+
+CHECK_THE_LOADER = "`redkey.Batches(trainer.get_train_dataloader(), tokenizer=tokenizer)`"
+CHECK_THE_WINDOWS = '`redkey.Batches(lambda: get_batch("train"))`'
+
+# Where a batch has several of them, the first counts: transformers trains on `shift_labels`.
+_NAMES = {
+    "inputs": "input_ids inputs input ids tokens source source_ids src_tokens src x",
+    "labels": "shift_labels labels label label_ids masked_lm_labels mlm_labels lm_labels "
+    "masked_lm_ids target_ids targets target tgt y",
+    "keep": "attention_mask input_mask keep",
+    "decoder_inputs": "decoder_input_ids decoder_inputs prev_output_tokens",
+    "masked_lm_positions": "masked_lm_positions",
+    "masked_lm_weights": "masked_lm_weights",
+    "loss_mask": "loss_mask loss_masks",
+    "completion_mask": "completion_mask",
+    "assistant_masks": "assistant_masks assistant_mask",
+    "position_ids": "position_ids input_pos",
+    "cu_seq_lens": "cu_seq_lens cu_seq_lens_q cu_seqlens cu_seqlens_q",
+    "cu_seq_lens_k": "cu_seq_lens_k cu_seqlens_k",
+    "seq_lengths": "seq_lengths seq_lens",
+    "seq_idx": "seq_idx",
+    "document_ids": "document_ids doc_ids documents sequence_id",
+}
+# Without labels, these say which of the inputs are scored.
+SCORING_MASKS: tuple[str, ...] = ("loss_mask", "completion_mask", "assistant_masks")
+
+
+class Columns(dict[str, Any]):
+    """The parts of a batch that matter, by the keys of `_NAMES`."""
+
+    def __init__(self, parts: Mapping[str, Any], names: Mapping[str, str]) -> None:
+        super().__init__(parts)
+        self.names = names  # what the batch called each
+
+    def converted(self, convert: Callable[[str, Any], Any]) -> "Columns":
+        return Columns({part: convert(part, value) for part, value in self.items()}, self.names)
+
+    @property
+    def single(self) -> bool:
+        """Whether it is one row."""
+        if isinstance(inputs := self["inputs"], list | tuple):
+            return not inputs or isinstance(inputs[0], Number)
+        return getattr(inputs, "ndim", None) == 1
+
+
+def column_names() -> list[str]:
+    return " ".join(_NAMES.values()).split()
+
+
+def columns(batch: Any) -> Columns:
+    found = _with_inputs(batch)
+    if not found.keys() & {"labels", *SCORING_MASKS}:
+        raise UsageError(
+            f"A batch has no labels, {_only(batch)}. If a collator adds them, check what it "
+            f"yields: {CHECK_THE_LOADER}. Or else name them one of: {_listed('labels')}."
+        )
+    return found
+
+
+def only_ids(batch: Any) -> Columns:
+    """Where there are no labels, the inputs stand in for them."""
+    inputs = _with_inputs(batch)["inputs"]
+    return Columns({"inputs": inputs, "labels": inputs}, {})
+
+
+def _with_inputs(batch: Any) -> Columns:
+    if isinstance(batch, Columns):
+        return batch
+    if isinstance(batch, tuple | list) and len(batch) == 2:
+        return Columns({"inputs": batch[0], "labels": batch[1]}, {})
+    if not isinstance(batch, Mapping):
+        raise UsageError(f"A batch is a dict or (inputs, labels), not {brief(batch)}.")
+    keys = _keys(batch)
+    names = {
+        part: name
+        for part, names in _NAMES.items()
+        for name in reversed(names.split())  # so that the first name wins
+        if name in keys
+    }
+    if "inputs" not in names:
+        raise UsageError(
+            f"A batch has no inputs, {_only(batch)}. If this is raw text, check the loader that "
+            f"tokenises it: {CHECK_THE_LOADER}. Or else name the ids one of: {_listed('inputs')}."
+        )
+    return Columns({part: batch[keys[name]] for part, name in names.items()}, names)
+
+
+def _keys(batch: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(key).strip().lower(): key for key in batch if batch[key] is not None}
+
+
+def _only(batch: Mapping[Any, Any]) -> str:
+    return f"only {', '.join(_keys(batch)) or 'nothing':.200}"
+
+
+def _listed(part: str) -> str:
+    return ", ".join(_NAMES[part].split())
+
+
+def grouped(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, bool, Columns]]:
+    """Takes numbered rows or batches, and gathers single rows that follow each other.
+
+    Yields each batch's first number, whether it was gathered, and its columns.
+    """
+    rows: list[Columns] = []
+    first = 0
+    for index, item in items:
+        batch = columns(item)
+        if rows and not (
+            batch.single and index == first + len(rows) and batch.keys() == rows[0].keys()
+        ):
+            yield first, True, _gathered(rows)
+            rows = []
+        if not batch.single:
+            yield index, False, batch
+            continue
+        first = first if rows else index
+        rows.append(batch)
+        if len(rows) == GROUP:
+            yield first, True, _gathered(rows)
+            rows = []
+    if rows:
+        yield first, True, _gathered(rows)
+
+
+def _gathered(rows: list[Columns]) -> Columns:
+    return rows[0].converted(lambda part, _: [row[part] for row in rows])

@@ -1,0 +1,85 @@
+"""All that is known of some batches: what was declared, read off a tokenizer, or guessed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from redkey_properties.batches import guesses
+from redkey_properties.batches.objective import objective_of
+from redkey_properties.batches.records import Record
+from redkey_properties.batches.template import Reply, reply_of
+from redkey_properties.batches.tokenizer import Tokenizer
+from redkey_spec.claims.chat import ends_of
+from redkey_spec.subjects.batches import Batches
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Facts(Batches):
+    """The subject with its gaps filled."""
+
+    tokenizer: Tokenizer | None = None
+    template: Reply | None = None  # how the tokenizer's chat template marks a reply
+    guessed: Mapping[str, Any] = field(default_factory=dict)
+
+
+def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) -> Facts:
+    known = {each.name: getattr(subject, each.name) for each in fields(Batches)}
+    guessed: dict[str, Any] = {}
+    template = reply_of(tokenizer) if tokenizer else None
+    has_replies = _has_replies(template, head)
+
+    def fill(**values: Any) -> dict[str, Any]:
+        gaps = {key: v for key, v in values.items() if known[key] is None and v is not None}
+        known.update(gaps)
+        return gaps
+
+    if any(record.names.get("labels") == "shift_labels" for record in head):
+        known["shifts"] = True  # what is declared is about `labels`, which the loss then ignores
+    if tokenizer:  # its mask token is no sign of the objective: many decoders have one
+        fill(pad_id=tokenizer.special("pad"), eos_id=tokenizer.special("eos"))
+        if subject.objective is None and has_replies and _unmasked(head):
+            guessed |= fill(objective="clm")
+    guessed |= fill(objective=objective_of(Batches(**known), head))
+    objective = known["objective"]
+    if tokenizer:
+        fill(**_from_tokenizer(tokenizer, objective, has_replies))
+        if objective == "mlm":
+            known["special_ids"] = [*subject.special_ids, *tokenizer.special_ids]
+
+    aligned = all(record.aligned for record in head)
+    guessed |= fill(pad_id=guesses.pad_id(head, masked=objective == "mlm" and aligned))
+    if objective == "mlm" and aligned:
+        cls_id, sep_id = guesses.boundaries(head, known["pad_id"])
+        guessed |= fill(mask_id=guesses.mask_id(head), cls_id=cls_id, sep_id=sep_id)
+        known["special_ids"] = [i for i in known["special_ids"] if i != known["mask_id"]]
+        if not subject.whole_words and guesses.whole_words(head):
+            known["whole_words"] = guessed["whole_words"] = True
+    elif objective == "clm":
+        guessed |= fill(shifts=guesses.shifts(head))
+    elif objective:
+        pad_id, eos_id = guesses.target_ends(head, known["pad_id"])
+        guessed |= fill(pad_id=pad_id, eos_id=eos_id)
+    if objective == "clm":
+        guessed |= fill(bos_id=guesses.paired_start(head, known["eos_id"]))
+    order = sorted(guessed, key=list(known).index)
+    known["tokenizer"] = tokenizer
+    return Facts(**known, template=template, guessed={key: guessed[key] for key in order})
+
+
+def _unmasked(head: list[Record]) -> bool:
+    return all(record.aligned and record.decoder_inputs is None for record in head)
+
+
+def _has_replies(reply: Reply | None, head: list[Record]) -> bool:
+    return bool(
+        reply and any(ends_of(reply.opening, record.inputs.ravel()).any() for record in head)
+    )
+
+
+def _from_tokenizer(
+    tokenizer: Tokenizer, objective: str | None, has_replies: bool
+) -> dict[str, Any]:
+    found: dict[str, Any] = {"bos_id": tokenizer.start_token(has_replies)}
+    if objective == "mlm":
+        found |= {f"{role}_id": tokenizer.special(role) for role in ("mask", "cls", "sep")}
+    return found

@@ -1,0 +1,145 @@
+"""One claim being tried on one subject: all that a probe may use."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from redkey_properties.engine import compiling, frameworks
+from redkey_properties.engine.findings import Finding, Stop, errored
+from redkey_properties.engine.options import PROFILES, Options
+from redkey_properties.engine.tracebacks import headline, users_traceback
+from redkey_spec.claim import Claim
+from redkey_spec.evidence import Rows, Text
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.base import Subject, TokenSubject
+from redkey_spec.subjects.modules import device_of
+
+S_co = TypeVar("S_co", bound=Subject, covariant=True)
+S = TypeVar("S", bound=Subject)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Trial(Generic[S_co]):
+    subject: S_co
+    claim: Claim
+    options: Options
+    stream: str  # names its random stream, so that a claim draws the same when it is run alone
+    # What became of a claim that this one rests on or consults. It is tried now if need be.
+    finding: Callable[[Claim], Finding]
+    # The smallest input of each known failure beneath this claim, which is tried on other inputs.
+    avoided: Mapping[Claim, Any]
+    watch: Callable[[], AbstractContextManager[Any]]  # entered around each call of the subject
+    measurements: dict[object, Any]  # see `cached`
+    cleanup: ExitStack  # for what must last until every claim is settled
+
+    @cached_property
+    def seed(self) -> int:
+        return _seed_of(f"{self.options.seed} {self.stream}")
+
+    @cached_property
+    def common_seed(self) -> int:
+        """For what all claims draw alike."""
+        return _seed_of(str(self.options.seed))
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def effort(self, quick: T, default: T, thorough: T) -> T:
+        return (quick, default, thorough)[PROFILES.index(self.options.profile)]
+
+    def for_subject(self, subject: S) -> "Trial[S]":
+        """The same claim, tried on a subject that this one holds."""
+        return replace(cast(Trial[S], self), subject=subject, stream=self.claim.id)
+
+    def verdict(self, claim: Claim) -> Verdict:
+        return self.finding(claim).verdict
+
+    def known_to_fail(self, *claims: Claim) -> bool:
+        """Whether one of these failed beneath this claim, which is being tried despite that."""
+        return any(c.id in self.claim.despite and self.verdict(c) is Verdict.FAIL for c in claims)
+
+    def cached(self, measure: Callable[..., T], *details: object) -> T:
+        """`measure(trial, *details)`, taken once for all claims, in a stream named after it."""
+        key = (self.subject, measure, *details)
+        if key not in self.measurements:
+            trial = replace(self, stream=" ".join(map(str, (measure.__qualname__, *details))))
+            try:
+                with frameworks.seeded(trial.seed):
+                    self.measurements[key] = measure(trial, *details)
+            except Stop as stop:
+                if stop.finding.verdict is Verdict.ERROR:
+                    raise  # not kept: a subject that died once may answer the next claim
+                self.measurements[key] = stop
+        measurement: T | Stop = self.measurements[key]
+        if isinstance(measurement, Stop):
+            raise measurement
+        return measurement
+
+    def call(self, function: str, *given: Any, **offered: Any) -> Any:
+        """Call one of the subject's functions, with the offered arguments that it names.
+
+        Arrays go in as fresh copies, in the subject's framework. An offer of None is withheld.
+        """
+        target = getattr(self.subject, function)
+        named = self.subject.extras[function]
+        offered = {key: item for key, item in offered.items() if key in named and item is not None}
+        place = self.subject.arrays, self._devices[function]
+        arguments = [frameworks.hand_over(item, *place) for item in given]
+        keywords = {key: frameworks.hand_over(item, *place) for key, item in offered.items()}
+        mode = nullcontext() if self.subject.LEARNS else frameworks.no_gradients()
+        try:
+            with self.watch(), mode, compiling.every_shape():
+                return target(*arguments, **keywords)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # SystemExit too: a subject must not end the run
+            inputs = dict(zip(self.subject.CALLS[function].given, given, strict=True)) | offered
+            raise Stop(
+                errored(
+                    f"{function}({_describe(inputs)}) raised {headline(error)}",
+                    *_small_inputs(inputs),
+                    Text(users_traceback(error)),
+                )
+            ) from None
+
+    @cached_property
+    def ordinary_ids(self) -> NDArray[np.int64]:
+        """The vocabulary without its reserved ids."""
+        assert isinstance(self.subject, TokenSubject)
+        return np.delete(np.arange(self.subject.vocab_size), list(self.subject.reserved_ids))
+
+    @cached_property
+    def _devices(self) -> dict[str, Any]:
+        subject = self.subject
+        return {name: device_of(getattr(subject, name)) for name in subject.extras}
+
+
+def _seed_of(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
+
+
+def _describe(inputs: dict[str, Any]) -> str:
+    def brief(name: str, item: Any) -> str:
+        if isinstance(item, np.ndarray):
+            return f"{name}{list(item.shape)}"
+        return f"{name}={item}" if isinstance(item, int) else name
+
+    return ", ".join(brief(name, item) for name, item in inputs.items())
+
+
+def _small_inputs(inputs: dict[str, Any]) -> list[Rows]:
+    rows = {
+        f"{name}[{index}]": row.astype(int).tolist()
+        for name, item in inputs.items()
+        if isinstance(item, np.ndarray) and item.dtype.kind in "ib" and item.size <= 64
+        for index, row in enumerate(np.atleast_2d(item))
+    }
+    return [Rows(rows)] if rows else []

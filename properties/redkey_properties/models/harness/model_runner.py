@@ -1,0 +1,342 @@
+"""Builds inputs for a model, runs it, and measures how far its outputs moved."""
+
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from redkey_properties.engine import compiling, frameworks
+from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.products import Products, coarsest, products_during
+from redkey_properties.engine.trial import Trial
+from redkey_properties.models.harness.answers import answers_of, as_question
+from redkey_properties.models.harness.budget import SMALL, budget_for
+from redkey_properties.models.harness.cases import (
+    ModelCase,
+    Stream,
+    numbered_runs,
+    padded,
+    positions_of,
+)
+from redkey_properties.models.harness.evidence import show
+from redkey_properties.models.harness.outputs import read_outputs
+from redkey_spec.claims import output, padding
+from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
+from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.relations import Moved
+from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
+
+_CASES_IN_A_SHARE = 6  # so that no one case uses up a claim's budget
+_BAN = 100  # times the largest other logit: no model learns one so low, so it was set
+_FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
+
+
+@dataclass(frozen=True)
+class OutputProfile:
+    """What a first look at a model shows."""
+
+    precision: Precision
+    width: int
+    banned: Mask  # [D], logits pinned far below the rest, which would drown them
+    ban: Floats  # [banned], below which such a logit still counts as banned
+    scale: float  # the RMS of a typical output
+    first: tuple[ModelInputs, Floats]  # the first input of all, which no other came before
+
+
+class ModelCaller:
+    """Runs `forward`, or an encoder-decoder's `encode`, which is then treated as an encoder."""
+
+    def __init__(
+        self,
+        trial: Trial[Model],
+        function: str = "forward",
+        seeded: bool = False,
+        afresh: bool = False,
+    ) -> None:
+        """If `seeded`, every call starts from the same state of the global random generators.
+
+        Claims share the model's answers, and on a large model each case's tokens too. One that is
+        about what a model remembers goes `afresh`: its tokens are its own, and it always asks.
+        """
+        self.trial, self.model, self.function = trial, trial.subject, function
+        self.seeded, self.afresh = seeded, afresh
+        self.answers = trial.cached(answers_of)
+        self.causal = function == "forward" and not isinstance(self.model, Encoder)
+        self.has_source = function == "forward" and isinstance(self.model, EncoderDecoder)
+        # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
+        self.first_free = int(self.has_source and getattr(self.model, "fixed_start", False))
+        self.budget = trial.cached(budget_for)
+        self.few_shapes = trial.cached(_few_shapes)
+        self.spent = 0.0  # the nominal cost of the calls so far
+
+    def accepts(self, argument: str) -> bool:
+        return self.model.accepts(self.function, argument)
+
+    @cached_property
+    def sides(self) -> tuple[str, ...]:
+        """The kinds of padding that the model can be told about."""
+        of_encoder = self.function == "encode"
+        told = self.model.extras["encode"] if of_encoder else self.model.knows_padding
+        if not told:
+            return ()
+        side = self.model.padding
+        return ("right", "left", "mixed") if side == "both" else (side,)
+
+    @property
+    def writing_sides(self) -> list[str]:
+        """Text is written after left padding, or from a source with any."""
+        return [side for side in self.sides if self.has_source or side == "left"]
+
+    def rounds(self, case: ModelCase, least: int = 1) -> int:
+        """How many calls of this size one case can afford."""
+        allowance = case.effort * self.budget.share / _CASES_IN_A_SHARE
+        return max(least, int(allowance / self.cost(case)))
+
+    @property
+    def small(self) -> bool:
+        return self.budget.size < SMALL
+
+    @property
+    def patience(self) -> int:
+        """How many draws must show no effect. A small model may attend to one token at a time."""
+        return 96 if self.small else 12
+
+    @property
+    def full_attention(self) -> int:
+        """The longest row in which neither a declared window nor a chunk hides a token."""
+        model = self.model
+        return min(filter(None, (model.window, model.chunk, model.max_length)))
+
+    def cost(self, case: ModelCase) -> float:
+        return self.budget.cost(case.rows, max(case.length, case.source))
+
+    def generator(self, stream: Stream, *key: int) -> np.random.Generator:
+        return np.random.default_rng([self.trial.seed, stream, *key])
+
+    def tokens(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Ids:
+        """Ordinary ids, with the two ends of the vocabulary favoured."""
+        ordinary = self.trial.ordinary_ids
+        index = rng.integers(-len(ordinary) // 16, len(ordinary) * 17 // 16, size=shape)
+        return np.take(ordinary, index, mode="clip")
+
+    def build_inputs(self, case: ModelCase) -> ModelInputs:
+        shared = not (self.afresh or self.small)  # other tokens for each claim, where that is cheap
+        seed = self.trial.common_seed if shared else self.trial.seed
+        layout = np.random.default_rng([seed, Stream.LAYOUT, case.layout])
+        draw = np.random.default_rng([seed, Stream.TOKENS, case.layout, case.draw])
+        side = case.padding
+        source_side = side if self.accepts("source_keep") else "none"
+        source_keep = padded(layout, case, case.source, source_side)
+        if self.has_source and side != "none":  # a target is padded on the right
+            side = "right" if self.accepts("keep") else "none"
+        keep = padded(layout, case, case.length, side)
+        documents = numbered_runs(layout, keep, case.documents)
+        ids, source = (self._filled(draw, real) for real in (keep, source_keep))
+
+        # An argument with a default is left out, unless the input can't be understood without it.
+        needed = {
+            "keep": not keep.all(),
+            "source_keep": not (source_keep if self.has_source else keep).all(),
+            "positions": not keep[:, 0].all() or case.documents > 1,
+            "documents": case.documents > 1,
+            "prefix": case.prefix > 0,
+        }
+        inputs = ModelInputs(
+            ids=self.with_start(ids),
+            keep=keep,
+            segments=numbered_runs(layout, keep, 2 if self.accepts("segments") else 1),
+            documents=documents,
+            positions=positions_of(keep, documents),
+            source=source,
+            source_keep=source_keep,
+            prefix=case.prefix,
+            optional=(*case.optional, *(name for name in needed if needed[name])),
+        )
+        if shared:
+            self.answers.expect_again(inputs)
+        return inputs
+
+    def _filled(self, rng: np.random.Generator, keep: Mask) -> Ids:
+        ids = self.tokens(rng, keep.shape)
+        return ids if self.model.pad_id is None else np.where(keep, ids, self.model.pad_id)
+
+    def with_start(self, ids: Ids) -> Ids:
+        """The ids, beginning with the start token if that is fixed."""
+        if not self.first_free:
+            return ids
+        assert isinstance(self.model, EncoderDecoder)
+        return np.hstack([np.full_like(ids[:, :1], self.model.start_id), ids[:, 1:]])
+
+    def others(self, inputs: ModelInputs, rng: np.random.Generator) -> ModelInputs:
+        """The same inputs with another ordinary token in every slot but a fixed start."""
+        ordinary = self.trial.ordinary_ids
+
+        def other(old: Ids) -> Ids:
+            index = np.searchsorted(ordinary, old) + rng.integers(1, len(ordinary), old.shape)
+            return ordinary[index % len(ordinary)]
+
+        source = other(inputs.source) if self.has_source else inputs.source
+        return replace(inputs, ids=self.with_start(other(inputs.ids)), source=source)
+
+    def vary(
+        self,
+        inputs: ModelInputs,
+        rng: np.random.Generator,
+        ids: Mask | bool = False,
+        source: Mask | bool = False,
+    ) -> ModelInputs:
+        return inputs.changed(self.others(inputs, rng), ids, source)
+
+    def call(
+        self, function: str, inputs: ModelInputs, *given: Any, steps: int = 0, **instead: Any
+    ) -> Any:
+        """Call a function with the arguments that it needs, and those that are switched on.
+
+        `steps` is the number of tokens that it will write.
+        """
+        self._spend(inputs, steps)
+        with frameworks.seeded(0) if self.seeded else nullcontext():
+            return self.trial.call(function, *given, **self._arguments(function, inputs, instead))
+
+    def _arguments(
+        self, function: str, inputs: ModelInputs, instead: dict[str, Any]
+    ) -> dict[str, Any]:
+        offers = vars(inputs) | instead
+        return {
+            name: offers[name]
+            for name, needed in self.model.extras[function].items()
+            if needed or name in inputs.optional
+        }
+
+    def _spend(self, inputs: ModelInputs, steps: int = 0) -> None:
+        rows, length = inputs.ids.shape
+        self.spent += self.budget.cost(rows, max(length, inputs.source.shape[1]))
+        self.spent += steps * self.budget.cost(rows, 1)
+
+    def returned(self, inputs: ModelInputs) -> Any:
+        if self.has_source:
+            return self.call("forward", inputs, inputs.source, inputs.ids)
+        return self.call(self.function, inputs, inputs.ids, source_keep=inputs.keep)
+
+    def raw(self, inputs: ModelInputs) -> Floats:
+        """Outputs [B,T,D] as the model gave them."""
+        return read_outputs(self.returned(inputs), self.function, *inputs.ids.shape)
+
+    def run(self, inputs: ModelInputs) -> Floats:
+        """Outputs [B,T,D] that are fit to compare. They are shared, and so are read-only."""
+        _ = self.output_profile  # the first look must come first
+        if self.afresh:
+            return self.cleaned(self.raw(inputs), inputs)
+        question = as_question(self.function, inputs, self._arguments(self.function, inputs, {}))
+        outputs = self.answers.recall(question)
+        if outputs is None:
+            outputs = self.cleaned(self.raw(inputs), inputs)
+            outputs.flags.writeable = False
+            self.answers.remember(question, inputs, outputs)
+        else:  # what a claim tries must not depend on which claims came before it
+            self._spend(inputs)
+        return outputs
+
+    def exercise(self, case: ModelCase) -> None:
+        """Stop the probe unless a case's outputs are well formed and finite."""
+        self.run(self.build_inputs(case))
+
+    def cleaned(self, outputs: Floats, inputs: ModelInputs) -> Floats:
+        """Zero what is never judged, and stop at whatever else is not a finite number."""
+        profile = self.output_profile
+        if not output.shape(outputs, len(outputs), outputs.shape[1], profile.width):
+            widths = f"{outputs.shape[2]} wide here, and {profile.width} wide before"
+            raise Stop(failed(f"Outputs are {widths}.", show(inputs)))
+        banned = outputs[..., profile.banned]
+        outputs[..., profile.banned] = np.where(banned <= profile.ban, 0, banned)
+        keep = inputs.keep
+        finite = output.finite(outputs) if keep.all() else padding.finite(outputs, keep)
+        if not finite.all():
+            row, slot = np.argwhere(~finite)[0].tolist()
+            token, vector = inputs.ids[row, slot], outputs[row, slot]
+            value = vector[np.isfinite(vector).argmin()]
+            message = f"Output {slot} of row {row}, at id {token}, holds {value}."
+            raise Stop(failed(message, show(inputs, marked=(slot,), about=row)))
+        outputs[~inputs.keep] = 0
+        return outputs
+
+    def run_both(self, one: ModelInputs, other: ModelInputs) -> tuple[Floats, Floats]:
+        """Two inputs of one shape, under the same rounding as far as that can be arranged."""
+        if not self.precision.shared_scales:
+            return self.run(one), self.run(other)
+        first, second = np.split(self.run(one.above(other)), 2)
+        return first, second
+
+    def movement(self, relation: Moved) -> Floats:
+        """How far each watched output moves, [B,T]; 0 for the others."""
+        before, after = self.run_both(relation.before, relation.after)
+        return self.gap(before, after[:, relation.order]) * relation.watched
+
+    def gap(self, one: Floats, other: Floats) -> Floats:
+        """How far apart two outputs [..., D] are, relative to their size: [...]."""
+        gaps = row_rms(one - other)
+        return gaps / np.maximum(row_rms(one), self.output_profile.scale) if gaps.any() else gaps
+
+    @cached_property
+    def output_profile(self) -> OutputProfile:
+        return self.trial.cached(_first_look, self.function)
+
+    @property
+    def precision(self) -> Precision:
+        return self.output_profile.precision
+
+    def small_case(self, length: int, rows: int = 1, draw: int = 0) -> ModelCase:
+        """An unpadded case, cut down to what the model accepts."""
+        length = min(length, self.model.max_length)
+        return ModelCase(length, rows, source=min(length, 5) * self.has_source, draw=draw)
+
+
+def _few_shapes(trial: Trial[Model]) -> bool:
+    return compiling.compiles_each_shape(trial.subject)
+
+
+def row_rms(values: Floats) -> Floats:
+    squares = np.einsum("...d,...d->...", values, values)
+    if not np.isfinite(squares).all():  # float32 overflows on outputs beyond 1e19
+        squares = np.einsum("...d,...d->...", values, values, dtype=np.float64)
+    return np.asarray(np.sqrt(squares / values.shape[-1]))
+
+
+def _first_look(trial: Trial[Model], function: str) -> OutputProfile:
+    runner = ModelCaller(trial, function, afresh=True)
+    inputs = runner.build_inputs(runner.small_case(8))
+    # A library's very first call may round otherwise: torch's first tanh can be 5e-5 off.
+    runner.returned(inputs)
+    returned = frameworks.unwrap(runner.returned(inputs))
+    outputs = read_outputs(returned, function, *inputs.ids.shape)  # [1,T,D]
+    usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
+    pinned = (outputs[0] == outputs[0, 0]).all(axis=0)
+    banned = pinned & (outputs[0, 0] < -_BAN * abs(usable[:, ~pinned]).max(initial=0))
+    banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
+    usable[:, banned] = 0
+    declared = trial.subject.precision or precision_of(frameworks.dtype_name(returned), usable)
+    if not trial.subject.precision and not PRECISIONS[declared].coarse:
+        declared = coarsest(declared, _products(runner, inputs).precision)
+    scale = float(np.median(row_rms(usable))) or 1.0
+    ban = outputs[0, 0, banned] / 2
+    return OutputProfile(
+        PRECISIONS[declared], outputs.shape[2], banned, ban, scale, (inputs, outputs)
+    )
+
+
+def _products(runner: ModelCaller, inputs: ModelInputs) -> Products:
+    with suppress(Stop):  # being watched may be all that it can't stand
+        return products_during(lambda: runner.returned(inputs))
+    return Products()
+
+
+def precision_of(dtype: str, outputs: Floats) -> str:
+    """The output's dtype, or the shorter one that it was evidently widened from."""
+    mantissas = np.unique(np.frexp(outputs)[0])
+    if len(mantissas) > _FEWEST_MANTISSAS and (outputs % 1).any():
+        for name, bits in (("bfloat16", 8), ("float16", 11)):
+            if not (mantissas * 2**bits % 1).any():
+                return name
+    return dtype if dtype in ("float64", "float16", "bfloat16") else "float32"

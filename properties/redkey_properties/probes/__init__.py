@@ -1,1 +1,0 @@
-"""One probe for each claim. The runner imports every module here."""

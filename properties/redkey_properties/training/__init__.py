@@ -1,0 +1,1 @@
+"""Properties of a model that learns: its gradients, and its steps."""

@@ -1,5 +1,0 @@
-"""GGUF files, run by llama.cpp, as subjects."""
-
-from redkey.adapters.gguf_file.subject import from_gguf
-
-__all__ = ["from_gguf"]

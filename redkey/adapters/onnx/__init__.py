@@ -1,5 +1,0 @@
-"""ONNX graphs, as subjects."""
-
-from redkey.adapters.onnx.subject import from_onnx
-
-__all__ = ["from_onnx"]

@@ -1,5 +1,0 @@
-"""Programs in any language, as subjects."""
-
-from redkey.adapters.process.subject import from_process, stop
-
-__all__ = ["from_process", "stop"]
