@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from redkey_properties.adapters.ctranslate2_folder.subject import (
         from_ctranslate2 as from_ctranslate2,
     )
-    from redkey_properties.adapters.data_helpers import (
-        labels_from_positions as labels_from_positions,
-    )
-    from redkey_properties.adapters.data_helpers import row_by_row as row_by_row
     from redkey_properties.adapters.gguf_file.subject import from_gguf as from_gguf
     from redkey_properties.adapters.hf.subject import from_transformers as from_transformers
     from redkey_properties.adapters.onnx.subject import from_onnx as from_onnx
     from redkey_properties.adapters.process.subject import from_process as from_process
     from redkey_properties.adapters.recorded.subject import recorded_batches as recorded_batches
     from redkey_properties.adapters.reference import reference as reference
+    from redkey_properties.data.helpers import (
+        labels_from_positions as labels_from_positions,
+    )
+    from redkey_properties.data.helpers import row_by_row as row_by_row
     from redkey_reports.explain.explanation import explain as explain
     from redkey_reports.report import Report as Report
     from redkey_spec.errors import UsageError as UsageError
@@ -48,7 +48,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "redkey_properties.adapters.ctranslate2_folder.subject": "from_ctranslate2",
-    "redkey_properties.adapters.data_helpers": "labels_from_positions row_by_row",
+    "redkey_properties.data.helpers": "labels_from_positions row_by_row",
     "redkey_properties.adapters.gguf_file.subject": "from_gguf",
     "redkey_properties.adapters.hf.subject": "from_transformers",
     "redkey_properties.adapters.onnx.subject": "from_onnx",

@@ -148,7 +148,7 @@ def test_only_rows_that_both_take_are_tried(toy, decoder):
 
 def test_outputs_of_another_width_fail_with_both_widths(toy, decoder):
     result = result_of(decoder(lambda ids: toy(ids)[..., :5]), against=decoder(toy))
-    assert (result.verdict, result.message) == ("fail", "Outputs are 5 wide, and the original's 8.")
+    assert (result.verdict, "5 wide, and the original's 8" in result.message) == ("fail", True)
 
 
 def test_an_original_that_can_not_be_compared_is_refused(toy, decoder):

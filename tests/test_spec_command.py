@@ -29,16 +29,18 @@ def test_a_claim_shows_its_rule_and_what_the_result_means():
     assert "@claim" not in shown
     assert shown.count("An output never depends on a later token.") == 1
     assert "Consults, to decide how it is tried: batch.independent" in shown
-    assert "`Unmoved(before, after, watched)` must hold: A change of the inputs moves none" in prose
+    assert (
+        "`Unmoved(before, after, watched, change)` must hold: A change of the inputs moves none"
+        in prose
+    )
     assert "Whether the query at one position may read the key at another." in prose
     assert "`others` has a different token in every slot" in prose
     assert "`others`" not in spec("causal.no_length")
 
 
-def test_an_exact_rule_says_so_and_names_the_rule_that_it_calls():
-    shown = spec("padding.finite")
-    assert "The claim holds if all that the rule returns is true." in shown
-    assert "`output.finite` is the rule of output.finite." in shown
+def test_a_rule_names_the_rule_that_it_calls_and_shows_its_clauses():
+    assert "`greedy` is the rule of generation.greedy." in spec("generation.batch")
+    assert "def reads_its_cache(" in spec("cache.steps")
 
 
 @pytest.mark.parametrize("form", [[], ["--markdown"]])

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from redkey_impl.models import T5, Bert, Gpt
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import failed
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.engine.search import falsify
 from redkey_properties.reference.models import as_subject
 from redkey_properties.selftest.catalogue.models.kit import tiny, with_forward
 from redkey_spec.claims import CLAIMS, causal, output, padding

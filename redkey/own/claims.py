@@ -15,6 +15,7 @@ from types import CodeType
 from typing import Any, get_args
 
 from redkey_properties.engine.registry import probe
+from redkey_properties.engine.zeros import Zeros
 from redkey_spec.claim import CallableClaim, Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError, suggest
@@ -103,7 +104,7 @@ def claim(
         own = OwnClaim(id, sentence, rule, source, beneath, kinds=kinds, origin=_origin())
         _require_free_id(own, in_force())
         _DEFINED[-1][id] = own
-        probe(own, *kinds, as_given=True)(decide)
+        probe(own, *kinds, zeros=lambda _: Zeros({}))(decide)
         return own
 
     warning = Caution(f"The claim {id} decorates nothing, so it is not tried. Is its @ missing?")

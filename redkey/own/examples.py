@@ -21,7 +21,7 @@ from hypothesis._settings import local_settings
 from hypothesis.errors import UnsatisfiedAssumption
 
 from redkey_properties.engine import frameworks
-from redkey_properties.engine.search import isolated_hypothesis
+from redkey_properties.engine.drawing import isolated_hypothesis
 from redkey_properties.engine.trial import Trial
 
 # By profile. The default is half of Hypothesis's, as a real model takes a second for each.

@@ -4,7 +4,7 @@ import ast
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -23,18 +23,25 @@ class Listing:
 
 def listing(claim: Claim) -> Listing | None:
     """None if the rule is no `def` whose source is at hand, as at a prompt or in some notebooks."""
+    rules = claim.rule, *(clause.rule for clause in claim.clauses)
+    found = list(filter(None, (_listing(rule, claim.statement) for rule in rules)))
+    notes = dict.fromkeys(note for each in found for note in each.notes)
+    return Listing("\n\n".join(each.code for each in found), list(notes)) if found else None
+
+
+def _listing(rule: Callable[..., Any], statement: str) -> Listing | None:
     try:
-        source = textwrap.dedent(inspect.getsource(claim.rule))
+        source = textwrap.dedent(inspect.getsource(rule))
         function = ast.parse(source).body[0]
     except (OSError, TypeError, SyntaxError, IndexError):
         return None
     # For a lambda, `getsource` gives the whole statement that holds it.
-    if not isinstance(function, ast.FunctionDef) or claim.rule.__name__ == "<lambda>":
+    if not isinstance(function, ast.FunctionDef) or rule.__name__ == "<lambda>":
         return None
     function.decorator_list = []
     return Listing(
-        _code(source.split("\n"), function, claim.statement),
-        list(dict.fromkeys(_notes(function, inspect.getmodule(claim.rule)))),
+        _code(source.split("\n"), function, statement),
+        list(_notes(function, inspect.getmodule(rule))),
     )
 
 

@@ -23,6 +23,14 @@ TOPICS = (
 )
 
 
+@dataclass(eq=False)
+class Clause(Generic[P, R]):
+    rule: Callable[P, R]
+
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> R:
+        return self.rule(*arguments, **keywords)
+
+
 @dataclass(frozen=True, eq=False)
 class Claim:
     """One statement about an implementation, and its rule. Its id is public and stable."""
@@ -43,6 +51,12 @@ class Claim:
     figures: Callable[[], list[str]] = list
     # For a subject: words of the statement, and what it declares in their place.
     as_declared: Callable[[Any], Mapping[str, str]] | None = None
+    # Further rules, for parts of the statement that need other inputs than the first rule's.
+    clauses: list["Clause[..., Any]"] = field(default_factory=list)
+
+    def clause(self, rule: Callable[P, R]) -> "Clause[P, R]":
+        self.clauses.append(added := Clause(rule))
+        return added
 
     @property
     def topic(self) -> str:

@@ -39,6 +39,15 @@ class ModelInputs:
             source=np.where(source, others.source, self.source),
         )
 
+    def holding(self, tokens: Any, slots: Any) -> Self:
+        """With these tokens in these slots of each row."""
+        ids = self.ids.copy()
+        ids[:, slots] = tokens
+        return replace(self, ids=ids)
+
+    def in_one_segment(self) -> Self:
+        return replace(self, segments=np.zeros_like(self.segments))
+
     def part(self, rows: Any = slice(None), slots: Any = slice(None)) -> Self:
         """Some rows and some slots of them, with those rows' whole source."""
         arrays = {name: getattr(self, name)[rows][:, slots] for name in _ALONG_IDS}

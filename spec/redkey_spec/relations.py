@@ -1,24 +1,36 @@
-"""What a rule returns if it is not exact: a relation that must hold, up to noise."""
+"""What a rule yields: a relation that must hold. Each kind has one judge, in the engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from redkey_spec.inputs import Floats, Mask, ModelInputs
 
 
+class Exact(NamedTuple):
+    """It holds with no allowance: as a whole, or at each position of a row [T] or a batch [B,T]."""
+
+    holds: Any
+    # What is wrong if it does not. For a position, it may name a row to give its value there.
+    complaint: str = "The two routes give one answer."
+    rows: Mapping[str, Any] = MappingProxyType({})  # to show
+
+
 class Same(NamedTuple):
-    """Two routes give the same numbers, up to rounding."""
+    """Two routes give the same vectors [..., D], up to rounding. `one` sets the scale."""
 
     one: Floats
     other: Floats
+    between: str = "the two routes"
     at: Any = ...  # where in a batch's outputs [B,T] they belong
 
 
 class Different(NamedTuple):
-    """Two routes give numbers that differ somewhere, by more than rounding."""
+    """Two routes give vectors [..., D] that differ by more than rounding, for some inputs."""
 
     one: Floats
     other: Floats
+    complaint: str = "The two routes give one answer."
 
 
 class Unmoved(NamedTuple):
@@ -27,21 +39,25 @@ class Unmoved(NamedTuple):
     before: ModelInputs
     after: ModelInputs
     watched: Mask  # [B,T]
+    change: str = ""  # reads on from "Changing"; by default, the tokens that differ
 
 
 class Moved(NamedTuple):
-    """A change of the inputs moves the watched outputs, at least for some tokens."""
+    """A change of the inputs moves each of the watched outputs, at least for some tokens."""
 
     before: ModelInputs
     after: ModelInputs
     watched: Mask  # [B,T]
-    order: Any = slice(None)  # the slot in which each output is found afterwards
+    change: str  # such as "Changing token 3"
+    each: bool = True  # or else one output that moves is enough
+    # If the change only reorders tokens: the slot in which each output is found afterwards.
+    order: Any = None
 
 
 class Share(NamedTuple):
     """Each of the `trials` is a hit with a chance from `least` to `most`.
 
-    A field is one number, or has one for each observation, such as a token or a row.
+    These fields are one number, or have one for each observation, such as a token or a row.
     """
 
     name: str
@@ -49,8 +65,15 @@ class Share(NamedTuple):
     least: Any
     most: Any
     trials: Any = 1
+    # For a claim's main share: the deviation that a sample must be able to show, for a pass.
+    needed: float | None = None
+    # For one test in each group of the observations: what sets them apart, such as "length", the
+    # groups' names, and each observation's group.
+    by: str = ""
+    groups: Sequence[str] = ("",)
+    group: Any = 0
 
 
-# An exact rule of several parts yields each in words, and whether or where in a row it holds.
-# Each part assumes the earlier ones, so read only as far as the first that is broken.
+Relation = Exact | Same | Different | Unmoved | Moved | Share
+
 Clauses = Iterator[tuple[str, Any]]

@@ -53,6 +53,7 @@ class Result:
     expected: str = ""  # the reason given, if the user listed this as a known failure
     statement: str = ""  # the claim, with the figures that this subject declares
     source: str = ""
+    causes: tuple[str, ...] = ()  # the ids of those that the notes name
     coverage: str = ""  # if only a part of the subject could be tried: a sentence that says which
     target: str = ""  # as the user wrote it; empty for the reference and for a subject in code
     is_slip: bool = False  # the failure is shown to lie in how the subject was plugged in

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_spec.inputs import Mask, ModelInputs
-from redkey_spec.relations import Unmoved
+from redkey_spec.relations import Moved, Unmoved
 
 
 def reads(
@@ -44,6 +44,12 @@ def grid(queries: int, keys: int, *, causal: bool) -> Mask:
 def reach(window: int, layers: int) -> int:
     """The farthest token that an output depends on: each layer adds `window - 1`."""
     return layers * (window - 1)
+
+
+def through_layers(inputs: ModelInputs, others: ModelInputs, key: int, slot: int) -> Moved:
+    """An output depends on a token that is as far away as its layers' windows reach together."""
+    changed = inputs.changed(others, inputs.slots == key)
+    return Moved(inputs, changed, inputs.keep & (inputs.slots == slot), f"Changing token {key}")
 
 
 def across_chunks(inputs: ModelInputs, others: ModelInputs, chunk: int | None) -> Iterator[Unmoved]:

@@ -7,8 +7,8 @@ from redkey_properties.attention.cases import AttentionCase, drawn, planned
 from redkey_properties.attention.explain import chance, likely_cause
 from redkey_properties.attention.runner import AttentionRunner
 from redkey_properties.engine.compiling import compiles_each_shape
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop, passed
-from redkey_properties.engine.search import falsify
 from redkey_spec.results import Verdict
 
 Test = Callable[[AttentionCase], Finding | None]

@@ -13,8 +13,8 @@ import numpy as np
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.models.harness.cases import ModelCase
-from redkey_properties.models.harness.model_runner import ModelCaller
+from redkey_properties.models.harness.caller import ModelCaller
+from redkey_properties.models.harness.case import ModelCase
 from redkey_spec.claims import output
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.models import Model, Writer
@@ -92,21 +92,21 @@ def _forward_shapes(max_length: int, sizes: Sizes) -> list[tuple[int, int]]:
 def model_calls(subject: Model, name: str, side: str, sizes: Sizes) -> Iterator[Benchmark]:
     runner = ModelCaller(SubjectRun(subject, Options()).trial(output.shape, avoided={}))
     for batch, length in _forward_shapes(subject.max_length, sizes):
-        inputs = runner.build_inputs(ModelCase(length, batch, source=length * runner.has_source))
+        inputs = runner.inputs(ModelCase(length, batch, source=length * runner.has_source))
         forward = partial(_last_output, runner, inputs)
         yield Benchmark("forward", name, side, forward, batch, length)
 
     if not isinstance(subject, Writer) or subject.generate is None:
         return
     prompt, count = min(PROMPT, subject.max_length // 2), min(WRITTEN, subject.max_length // 2)
-    inputs = runner.build_inputs(ModelCase(prompt, source=prompt * runner.has_source))
+    inputs = runner.inputs(ModelCase(prompt, source=prompt * runner.has_source))
     if Sizes.USUAL in sizes:
         given = inputs.source if runner.has_source else inputs.ids
         generate = partial(runner.call, "generate", inputs, given, count)
         yield Benchmark("cached decoding", name, side, generate, 1, count)
     if Sizes.GROWING in sizes:
         start = 1 if runner.has_source else prompt
-        whole = runner.build_inputs(ModelCase(start + count, source=prompt * runner.has_source))
+        whole = runner.inputs(ModelCase(start + count, source=prompt * runner.has_source))
         rerun = partial(_rerun, runner, whole, start)
         yield Benchmark("uncached decoding", name, side, rerun, 1, count)
 

@@ -38,7 +38,7 @@ _SHIFTED_AMONG_FEW = 400  # and no fewer than this over the number of classes
 
 
 def _moved(batch: Scored, relation: Same, what: str) -> Finding | None:
-    before, after, _ = relation
+    before, after, *_ = relation
     if batch.agree(Same(after, before)) or not np.isfinite(before):  # that is another claim's
         return None
     return failed(f"{what} moved the loss from {before:.6g} to {after:.6g}.", *batch.evidence)

@@ -44,7 +44,7 @@ def micro_batches(trial: Trial[Loss]) -> Finding:
         batch = score(trial, *draw(trial, case))
         if not trial.known_to_fail(loss.cross_entropy):  # the true value is free of rounding
             batch = replace(batch, value=loss.cross_entropy(batch).other)
-        whole, added, _ = loss.micro_batches(scorer(trial), batch, cuts)
+        whole, added, *_ = loss.micro_batches(scorer(trial), batch, cuts)
         return replace(batch, value=added), float(whole)
 
     @cache

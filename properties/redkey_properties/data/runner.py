@@ -8,8 +8,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.data.drawing import LONGEST_COMMON, compiles
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, inconclusive, passed
-from redkey_properties.engine.search import falsify
 from redkey_properties.engine.trial import Trial
 from redkey_spec.claim import Claim
 

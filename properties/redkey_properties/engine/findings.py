@@ -1,6 +1,6 @@
-"""What a probe returns: a verdict and its reasons, not yet tied to a subject or a claim."""
+"""A verdict and its reasons, not yet tied to a subject or a claim."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,12 @@ class Finding:
     smallest: Any = None
     coverage: str = ""  # as a result's
     is_slip: bool = False
+    causes: tuple[str, ...] = ()
+    rounding: float = 0  # in a pass, the largest difference that was put down to it
+    # In a failure: the relation that was broken, and the indexes at which it was, the worst first.
+    relation: Any = None
+    at: Sequence[tuple[int, ...]] = ()
+    size: float = 0  # of the gap or the movement there
 
     def plus(self, *evidence: Evidence, note: str = "") -> "Finding":
         notes = (*self.notes, note) if note else self.notes
@@ -33,7 +39,7 @@ class Finding:
 
 
 class Stop(Exception):
-    """Ends a probe from any depth, with this finding."""
+    """Ends a case from any depth, with this finding."""
 
     def __init__(self, finding: Finding) -> None:
         super().__init__(finding.message)

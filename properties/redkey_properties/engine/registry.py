@@ -2,14 +2,19 @@
 
 import pkgutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.properties import Body, Property
+from redkey_properties.engine.slips import with_slips
 from redkey_properties.engine.trial import Trial
+from redkey_properties.engine.zeros import Zeros
 from redkey_spec.claim import Claim
+from redkey_spec.results import Verdict
 from redkey_spec.subjects.base import Subject
 from redkey_spec.subjects.signatures import how_to_pass, signature_of
 
@@ -27,25 +32,77 @@ _KINDS = (
 class Probe(NamedTuple):
     run: Callable[[Trial[Any]], Finding]
     skip_reason: SkipReason
-    as_given: bool = False  # whether it is about these very weights, with any that are all zero
+    zeros: Callable[[Any], Zeros] = Zeros.of  # of a subject: the weights that get random values
 
 
 # Weak, so that a target's own claim is freed with the target, and its model with it.
 _PROBES: WeakKeyDictionary[Claim, dict[type[Subject], Probe]] = WeakKeyDictionary()
+_PROPERTIES: WeakKeyDictionary[
+    Claim, list[tuple[tuple[type[Subject], ...], Property, SkipReason]]
+] = WeakKeyDictionary()
 _DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Probe]]] = {}
 
 
 def probe(
-    claim: Claim, *kinds: type[Subject], needs: SkipReason = lambda _: "", as_given: bool = False
+    claim: Claim,
+    *kinds: type[Subject],
+    needs: SkipReason = lambda _: "",
+    zeros: Callable[[Any], Zeros] = Zeros.of,
 ) -> Callable[[P], P]:
     """Make the decorated function the probe of `claim` for these kinds of subject."""
 
     def register(function: P) -> P:
-        found = Probe(function, needs, as_given)
+        found = Probe(function, needs, zeros)
         _PROBES.setdefault(claim, {}).update(dict.fromkeys(kinds, found))
         return function
 
     return register
+
+
+def holds(
+    claim: Claim,
+    *kinds: type[Subject],
+    needs: SkipReason = lambda _: "",
+    zeros: Callable[[Any], Zeros] = Zeros.of,
+    **hooks: Any,
+) -> Callable[[Property | Body], Property]:
+    """Try `claim` on these kinds of subject by the decorated property. `hooks` are its fields.
+
+    A claim may have several properties. The first says what the claim `needs`, and any other is
+    left out where its own needs are not met.
+    """
+
+    def register(decorated: Property | Body) -> Property:
+        plain = decorated if isinstance(decorated, Property) else Property(decorated)
+        _PROPERTIES.setdefault(claim, []).append((kinds, replace(plain, **hooks), needs))
+        first = _PROBES.setdefault(claim, {})
+        for kind in kinds:
+            if not any(issubclass(kind, earlier) for earlier in first):
+                first[kind] = Probe(_try_all, needs, zeros)
+        return plain
+
+    return register
+
+
+def _try_all(trial: Trial[Any]) -> Finding:
+    """The first failure; or else the first doubt, variant or pass, with what the others add."""
+    findings = []
+    for kinds, property, needs in _PROPERTIES[trial.claim]:
+        if not isinstance(trial.subject, kinds) or needs(trial.subject):
+            continue
+        findings.append(with_slips(property, trial))
+        if findings[-1].verdict.broken or findings[0].verdict is Verdict.SKIPPED:
+            return findings[-1]
+    for finding in findings:
+        if finding.verdict is Verdict.INCONCLUSIVE:
+            return finding
+    held = [finding for finding in findings if finding.verdict.held]
+    leading = next((finding for finding in held if finding.variant), held[0])
+    return replace(
+        leading,
+        message=" ".join(filter(None, (finding.message for finding in held))),
+        coverage=" ".join(filter(None, (finding.coverage for finding in held))),
+    )
 
 
 def declared(*keywords: str) -> SkipReason:
@@ -79,8 +136,8 @@ def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Probe]]) 
 
 
 def probes_for(subject: Subject) -> dict[Claim, Probe]:
-    for kind in _KINDS:
-        import_all(f"redkey_properties.{kind}")
+    for package in _KINDS:
+        import_all(f"redkey_properties.{package}")
     probes = {
         claim: found
         for claim, by_kind in _PROBES.items()

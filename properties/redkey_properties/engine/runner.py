@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class SubjectRun:
         self._probes = probes_for(subject)
         self._findings: dict[Claim, Finding] = {}
         self._measurements: dict[object, Any] = {}
+        self._zeros: Callable[[Any], Zeros] = cache(lambda find: find(subject))
         self._cleanup, self._started = ExitStack(), False
         # The selected claims that apply to this kind of subject.
         self.claims = [claim for claim in registry.select(options.claims) if claim in self._probes]
@@ -73,6 +74,7 @@ class SubjectRun:
                 source=claim.source,
                 coverage=found.coverage,
                 is_slip=found.is_slip,
+                causes=found.causes,
             )
             if all(selected.id in self.results for selected in self.claims):
                 self._cleanup.close()
@@ -123,6 +125,7 @@ class SubjectRun:
             claim,
             self.options,
             stream=claim.id,
+            dependencies=dependencies,
             finding=finding_of,
             avoided=avoided,
             watch=partial(self._watch, claim),
@@ -130,17 +133,13 @@ class SubjectRun:
             cleanup=self._cleanup,
         )
 
-    @cached_property
-    def _zeros(self) -> Zeros:
-        return Zeros.of(self.subject)
-
     def _try(self, trial: Trial[Any]) -> Finding:
         """Weights are filled for one claim at a time, since the user's code runs in between."""
-        if self._probes[trial.claim].as_given or not self._zeros:
+        if not (zeros := self._zeros(self._probes[trial.claim].zeros)):
             return self._run_probe(trial)
-        with self._zeros.filled():
+        with zeros.filled():
             finding = self._run_probe(trial)
-        return finding.plus(note=f"While claims were tried, {self._zeros} had random values.")
+        return finding.plus(note=f"While claims were tried, {zeros} had random values.")
 
     def _run_probe(self, trial: Trial[Any]) -> Finding:
         try:

@@ -1,106 +1,160 @@
-"""Hypothesis as a seeded search for the smallest input that breaks a claim."""
+"""Trying a property: planned cases, then drawn ones, and then shrinking what broke it."""
 
-import random
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
-from unittest import mock
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-import hypothesis
-import numpy as np
-from hypothesis.control import _current_build_context
-from hypothesis.errors import FlakyFailure, Unsatisfiable
-from hypothesis.internal.conjecture.providers import HypothesisProvider
-from hypothesis.strategies import SearchStrategy
-
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop
+from redkey_properties.engine.judges import judges_for
+from redkey_properties.engine.properties import Property
 from redkey_properties.engine.trial import Trial
+from redkey_spec.relations import Relation
+from redkey_spec.results import Verdict
 
-T = TypeVar("T")
-
-
-class _Falsified(Exception):
-    pass
+Test = Callable[[Any], Finding | None]
 
 
-class _Enough(BaseException):  # not an Exception, so that Hypothesis lets it through
-    pass
+class Search:
+    """One property, tried on one subject."""
 
+    def __init__(self, property: Property, trial: Trial[Any]) -> None:
+        self.property, self.cases = property, property.cases(trial)
+        self.caller = self.cases.caller
+        self.judges = judges_for(self.caller)
+        self.tried: list[Any] = []
+        self.doubt: Finding | None = None  # the first thing that could not be decided
 
-def falsify(
-    trial: Trial[Any],
-    cases: SearchStrategy[T],
-    test: Callable[[T], Finding | None],
-    examples: int,
-    shrinks: int = 200,
-    explicit: Iterable[T] = (),
-    until: Callable[[], bool] = lambda: False,
-    skip_simplest: bool = False,
-) -> tuple[T, Finding] | None:
-    """The smallest case found for which `test` returns a finding or stops, with that finding.
+    def run(self) -> Finding:
+        examples = [case for each in self.property.examples for case in each(self.caller)]
+        for case in self.cases.planned(examples):
+            if finding := self.failure(case):
+                return self.broken(case, finding)
+        planned = len(self.tried)
+        if (strategy := self.cases.strategy()) is not None:
+            found = falsify(
+                self.cases.trial,
+                strategy,
+                self.failure,
+                self.cases.draws(),
+                self.cases.shrinks // 4,
+                until=lambda: self.cases.has_drawn_enough(len(self.tried) - planned),
+                skip_simplest=bool(planned),
+            )
+            if found:
+                return self.broken(*found)
+        return self.held(len(self.tried) - planned)
 
-    The `explicit` cases come first, and are not shrunk. They are not `hypothesis.example`s, which
-    must be listed in advance: how many are affordable depends on what the earlier ones cost.
-    Then Hypothesis tries its simplest case, and draws `examples` more, or `until` that is true.
-    Where calls are dear, `skip_simplest`: it says little.
+    def failure(self, case: Any) -> Finding | None:
+        """A `fail` or an `error`, if the case ends in one."""
+        if not self.cases.allows(case):
+            return None
+        self.tried.append(case)
+        finding = self._outcome(case)
+        if finding and not finding.verdict.broken:
+            self.doubt = self.doubt or finding
+            return None
+        return finding
 
-    A subject may be random, so the finding is the one that was seen; it need not recur.
-    Draw seeds and shapes rather than arrays: Hypothesis is 60 times slower on those.
-    """
+    def held(self, drawn: int = 0) -> Finding:
+        """The verdict, once no case has failed."""
+        finding = self.cases.summary(self.tried, drawn)
+        for judge in self.judges.values():
+            finding = judge.conclude(finding) if finding.verdict is Verdict.PASS else finding
+        if finding.verdict is Verdict.FAIL:  # of the cases together
+            return self.property.if_broken(self.caller, None, finding)
+        finding = self.doubt or finding
+        is_pass = finding.verdict is Verdict.PASS
+        return self.property.if_held(self.caller, finding) if is_pass else finding
 
-    def finding_of(case: T) -> Finding | None:
+    def broken(self, case: Any, first: Finding) -> Finding:
+        """The verdict on the smallest case that fails as this one does."""
+
+        def fails(other: Any) -> Finding | None:
+            finding = self._outcome(other)
+            return finding if finding and finding.verdict is first.verdict else None
+
+        case, finding = self._shrunk(case, first, self.cases.smaller, fails)
+        # If it comes and goes, it means little that a neighbour or a smaller case holds.
+        redraws = {self.cases.redrawn(case, turn) for turn in (1, 2)} - {case}
+        lasts = bool(redraws) and all(map(fails, redraws))
+        conditions = list(self._conditions(case)) if lasts else []
+        smallest, known = case if lasts else None, finding
+        case, finding = self._shrunk(
+            case, known, self.cases.simpler, lambda c: self._like(known, c)
+        )
+        finding = replace(finding, notes=(*conditions, *known.notes), smallest=smallest)
+        if finding.verdict is Verdict.FAIL:
+            with suppress(Stop):  # the subject refused an input that only the explanation needed
+                return self.property.if_broken(self.caller, case, finding)
+        return finding
+
+    def _outcome(self, case: Any) -> Finding | None:
+        """The first failure, or else a doubt. Doubts cost calls, so a second one ends the case."""
+        redraws, doubt = _Redraws(self._relations, self.cases.redrawn, case), None
         try:
-            return test(case)
+            for relation in self._relations(case):
+                finding = self.judges[type(relation)](case, relation, redraws.of_next())
+                if finding and finding.verdict is Verdict.FAIL:
+                    finding = self.property.unless(self.caller, case, finding)
+                if finding and (finding.verdict.broken or doubt):
+                    return finding if finding.verdict.broken else doubt
+                doubt = doubt or finding
         except Stop as stop:
             return stop.finding
+        return doubt
 
-    for case in explicit:
-        if finding := finding_of(case):
-            return case, finding
+    def _relations(self, case: Any) -> Iterator[Relation]:
+        return iter(self.property.body(self.caller, case))
 
-    smallest: tuple[T, Finding] | None = None
-    seed = hypothesis.seed(int(trial.rng.integers(2**63)))
-    settings = hypothesis.settings(
-        hypothesis.settings.get_profile("default"),  # not the profile of the user's own tests
-        max_examples=examples + 1,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-        database=None,
-        deadline=None,
-        derandomize=False,
-        report_multiple_bugs=False,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
+    def _like(self, known: Finding, case: Any) -> Finding | None:
+        try:
+            for relation in self._relations(case):
+                if finding := self.judges[type(relation)].at_first_sight(case, relation, known):
+                    return finding if known.verdict is Verdict.FAIL else None
+        except Stop as stop:
+            return stop.finding if stop.finding.verdict is known.verdict else None
+        return None
 
-    def holds(case: T) -> None:
-        nonlocal smallest, shrinks, skip_simplest
-        if skip_simplest:
-            skip_simplest = False
-            return
-        shrinks -= smallest is not None
-        if shrinks < 0 or (smallest is None and until()):
-            raise _Enough
-        # Hypothesis resets these for each example, which would make a masker repeat its draws.
-        random.seed(int(trial.rng.integers(2**63)))
-        np.random.seed(trial.rng.integers(2**32))
-        if finding := finding_of(case):
-            smallest = case, finding
-            raise _Falsified
+    def _shrunk(
+        self, case: Any, finding: Finding, steps: Callable[[Any], Iterable[Any]], fails: Test
+    ) -> tuple[Any, Finding]:
+        """Hypothesis shrinks only what it drew, so planned cases need this."""
+        seen, waiting = {case}, iter(steps(case))
+        while len(seen) <= self.cases.shrinks and (other := next(waiting, None)) is not None:
+            if other not in seen and self.cases.allows(other):
+                seen.add(other)
+                if found := fails(other):
+                    case, finding, waiting = other, found, iter(steps(other))
+        return case, finding
 
-    with isolated_hypothesis(), suppress(_Falsified, _Enough, FlakyFailure, Unsatisfiable):
-        seed(settings(hypothesis.given(cases)(holds)))()
-    return smallest
+    def _conditions(self, case: Any) -> Iterator[str]:
+        for words, (first, *others) in self.cases.neighbours(case):
+            allowed = [first, *filter(self.cases.allows, others)]
+            if self.cases.allows(first) and not any(map(self._outcome, allowed)):
+                yield words
 
 
-@contextmanager
-def isolated_hypothesis() -> Iterator[None]:
-    """Hypothesis, unaffected by the program around the check."""
-    # Hypothesis mixes in constants from whichever of the user's modules are loaded, and caches
-    # them in the working folder. A seed must mean the same everywhere, and leave nothing behind.
-    # The name is private: without it a user's run goes on, and one of our tests fails.
-    no_constants = mock.patch.object(
-        HypothesisProvider, "_maybe_draw_constant", return_value=None, create=True
-    )
-    # A check may run inside the user's own Hypothesis test, which would refuse a nested one.
-    with no_constants, _current_build_context.with_value(None):
-        yield
+class _Redraws:
+    """A case's relations on each of its redraws, which run only as far as they are asked for."""
+
+    def __init__(
+        self,
+        relations: Callable[[Any], Iterator[Relation]],
+        redrawn: Callable[[Any, int], Any],
+        case: Any,
+    ) -> None:
+        self._relations, self._redrawn, self._case = relations, redrawn, case
+        self._running: dict[int, Iterator[tuple[int, Relation]]] = {}
+        self._index = -1
+
+    def of_next(self) -> Callable[[int], Any]:
+        self._index += 1
+
+        def again(turn: int) -> Relation | None:
+            if turn not in self._running:
+                self._running[turn] = enumerate(self._relations(self._redrawn(self._case, turn)))
+            return next((each for index, each in self._running[turn] if index == self._index), None)
+
+        return again

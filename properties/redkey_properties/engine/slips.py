@@ -2,15 +2,20 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import wraps
+from inspect import Parameter, Signature
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from redkey_properties.engine.findings import Finding, Stop, failed
+from redkey_properties.engine.findings import Finding, Stop
+from redkey_properties.engine.properties import Property
+from redkey_properties.engine.search import Search
 from redkey_properties.engine.trial import Trial
 from redkey_spec.evidence import Text
-from redkey_spec.subjects.base import Subject
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.base import Function, Subject
 from redkey_spec.subjects.signatures import signature_of
 
 Attempt = Callable[[Trial[Any]], Finding]
@@ -18,45 +23,76 @@ Attempt = Callable[[Trial[Any]], Finding]
 _TAKES = {"torch": "torch tensors", "numpy": "NumPy arrays"}
 
 
+class Expression(NamedTuple):
+    """What a user would write, beside what computes it from the names in scope."""
+
+    source: str
+    value: Callable[[Mapping[str, Any]], Any]
+
+    def then(self, form: str, step: Callable[[Any], Any]) -> "Expression":
+        """`form` has a % where this expression goes."""
+        return Expression(form.replace("%", self.source), lambda names: step(self.value(names)))
+
+
+class Wrapper(NamedTuple):
+    source: str
+    around: Callable[[Function], Function]
+
+
 class Mend(NamedTuple):
     """What may be amiss with one of a subject's functions, and what would mend it."""
 
     function: str
     habits: tuple[str, ...] = ()  # each reads on from the function's name
-    wrapper: str = ""  # the source of what takes its place
+    wrapper: Wrapper | None = None  # what takes its place
     arrays: str = ""
     wrapped: Any = None  # what the wrapper calls, if not the function itself
-    choices: tuple[str, ...] = ()  # wrappers that all fit, if only the user can tell which is right
+    choices: tuple["Mend", ...] = ()  # that all fit, if only the user can tell which is right
 
     @property
     def line(self) -> str:
-        wrapper = f"{self.function}={self.wrapper}" if self.wrapper else ""
+        wrapper = f"{self.function}={self.wrapper.source}" if self.wrapper else ""
         return ", ".join(filter(None, (wrapper, self.arrays and f'arrays="{self.arrays}"')))
 
     def applied(self, trial: Trial[Any]) -> Trial[Any]:
-        """The line itself is run, so that what is printed is what was tried."""
         subject = trial.subject
-        names = {name: sys.modules.get(name) for name in ("torch", "redkey")}
-        function = getattr(subject, self.function) if self.wrapped is None else self.wrapped
-        names |= {"np": sys.modules["numpy"], called(self.function): function}
-        return trial.for_subject(replace(subject, **eval(f"dict({self.line})", names)))
+        changes: dict[str, Any] = {"arrays": self.arrays} if self.arrays else {}
+        if self.wrapper:
+            function = getattr(subject, self.function) if self.wrapped is None else self.wrapped
+            changes[self.function] = self.wrapper.around(function)
+        return trial.for_subject(replace(subject, **changes))
 
-    def finding(self, failure: Finding) -> Finding:
-        advice, lines = "This mends it:", [self.line]
+    def named_in(self, broken: Finding) -> Finding:
+        advice = "This mends it:"
         if self.choices:
             advice = "Several outputs fit. Pick the model's final output, as no other is checked:"
-            lines = [self._replace(wrapper=wrapper).line for wrapper in self.choices]
         message = f"A slip in the adapter: {self.function} {' and '.join(self.habits)}. {advice}"
-        name = called(self.function)
+        lines = Text("\n".join(mend.line for mend in self.choices or [self]))
         what = "the function that you gave" if self.wrapped is None else "your torch module"
-        legend = f"`{name}` stands for {what}." if self.wrapper else ""
-        notes = [legend, f"As it is: {failure.message}"]
-        return replace(failed(message, Text("\n".join(lines)), notes=notes), is_slip=True)
+        legend = [f"`{_called(self.function)}` stands for {what}."] if self.wrapper else []
+        notes = *legend, f"As it is: {broken.message}"
+        return Finding(Verdict.FAIL, message, notes, (lines,), is_slip=True)
 
 
-def called(function: str) -> str:
-    """What a wrapper calls the user's function."""
-    return "model" if function == "forward" else function
+def with_slips(property: Property, trial: Trial[Any]) -> Finding:
+    finding = _outcome(property, trial)
+    if finding.verdict.broken:
+        with warnings.catch_warnings(action="ignore"):  # of calls that the user never wrote
+            mends: Iterable[Mend] = property.mends(trial)
+            for mend in mends:
+                if (
+                    mend.line
+                    and _outcome(property.proof or property, mend.applied(trial)).verdict.held
+                ):
+                    return mend.named_in(finding)
+    return finding
+
+
+def _outcome(property: Property, trial: Trial[Any]) -> Finding:
+    try:
+        return Search(property, trial).run()
+    except Stop as stop:
+        return stop.finding
 
 
 def in_each_framework(subject: Subject, function: str) -> list[Mend]:
@@ -66,37 +102,64 @@ def in_each_framework(subject: Subject, function: str) -> list[Mend]:
     return [Mend(function), *changed]
 
 
-def lambda_for(subject: Subject, function: str, body: str) -> str:
+def argument(name: str) -> Expression:
+    return Expression(name, itemgetter(name))
+
+
+def call_of(subject: Subject, function: str, *given: Expression, **named: Expression) -> Expression:
+    """A call of the user's function, which passes on the arguments that it names."""
+    given = given or tuple(map(argument, subject.CALLS[function].given))
+    named |= {name: argument(name) for name in subject.extras[function] if name not in named}
+    sources = *(each.source for each in given), *(f"{n}={x.source}" for n, x in named.items())
+
+    def value(names: Mapping[str, Any]) -> Any:
+        keywords = {name: each.value(names) for name, each in named.items()}
+        return names[_called(function)](*(each.value(names) for each in given), **keywords)
+
+    return Expression(f"{_called(function)}({', '.join(sources)})", value)
+
+
+def lambda_for(
+    subject: Subject, function: str, body: Expression, with_defaults: bool = True
+) -> Wrapper:
     """A lambda that names the same arguments as the function, so that no claim is lost."""
-    signature, names = signature_of(getattr(subject, function)), list(subject.extras[function])
-    optional = [name for name in names if signature and signature.parameters[name].default is None]
-    needed = [name for name in names if name not in optional]
-    arguments = [*subject.CALLS[function].given, *needed, *(f"{name}=None" for name in optional)]
-    return f"lambda {', '.join(arguments)}: {body}"
+    own, names = signature_of(getattr(subject, function)), list(subject.extras[function])
+    optional = [name for name in names if own and own.parameters[name].default is None]
+    optional = optional if with_defaults else []
+    needed = [*subject.CALLS[function].given, *(name for name in names if name not in optional)]
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    signature = Signature(
+        [
+            *(Parameter(n, kind) for n in needed),
+            *(Parameter(n, kind, default=None) for n in optional),
+        ]
+    )
+
+    def around(inner: Function) -> Function:
+        def wrapper(*given: Any, **named: Any) -> Any:
+            bound = signature.bind(*given, **named)
+            bound.apply_defaults()
+            return body.value({**bound.arguments, _called(function): inner})
+
+        vars(wrapper)["__signature__"] = signature
+        return wrapper
+
+    return Wrapper(f"lambda {str(signature)[1:-1]}: {body.source}", around)
 
 
-def call_of(subject: Subject, function: str, *given: str) -> str:
-    """A call that passes on the arguments that the function names."""
-    arguments = given or subject.CALLS[function].given
-    named = (f"{name}={name}" for name in subject.extras[function])
-    return f"{called(function)}({', '.join([*arguments, *named])})"
-
-
-def outcome(attempt: Attempt, trial: Trial[Any]) -> Finding:
-    try:
-        return attempt(trial)
-    except Stop as stop:
-        return stop.finding
+def _called(function: str) -> str:
+    """What a wrapper calls the user's function."""
+    return "model" if function == "forward" else function
 
 
 def naming_slips(
     mends: Callable[[Trial[Any]], Iterable[Mend]], proof: Attempt | None = None
 ) -> Callable[[Attempt], Attempt]:
-    """For a probe: its failure is a slip if, with one of the mends, `proof` holds.
-
-    By default that is the probe itself. `mends` must offer none for a subject that answers
-    ordinary calls well: a fault on some inputs is not the adapter's.
-    """
+    def outcome(attempt: Attempt, trial: Trial[Any]) -> Finding:
+        try:
+            return attempt(trial)
+        except Stop as stop:
+            return stop.finding
 
     def decorate(probe: Attempt) -> Attempt:
         @wraps(probe)
@@ -104,10 +167,10 @@ def naming_slips(
             finding = outcome(probe, trial)
             if not finding.verdict.broken:
                 return finding
-            with warnings.catch_warnings(action="ignore"):  # of calls that the user never wrote
+            with warnings.catch_warnings(action="ignore"):
                 for mend in mends(trial):
                     if mend.line and outcome(proof or probe, mend.applied(trial)).verdict.held:
-                        return mend.finding(finding)
+                        return mend.named_in(finding)
             return finding
 
         return run

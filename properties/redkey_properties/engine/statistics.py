@@ -55,6 +55,15 @@ class BinomialTest:
         too_few = at_least(self.trials - self.hits, self.trials, 1 - self.least)
         return min(1.0, 2 * too_many, 2 * too_few)
 
+    def __add__(self, other: Self) -> Self:
+        """One test of the observations of both."""
+        trials = self.trials + other.trials
+        least, most = (
+            round((self.trials * one + other.trials * two) / (trials or 1), _DIGITS)
+            for one, two in ((self.least, other.least), (self.most, other.most))
+        )
+        return replace(self, hits=self.hits + other.hits, trials=trials, least=least, most=most)
+
     def thinned(self, part: float) -> Self:
         """The same share, if only this part of its trials are draws of their own."""
         return replace(self, hits=round(part * self.hits), trials=round(part * self.trials))
@@ -96,6 +105,12 @@ def series(share: Share, by: str, places: Sequence[str], group: ArrayLike) -> li
         for place, hits, n, low, high in zip(places, *sums, strict=True)
         if n
     ]
+
+
+def tests_of(share: Share) -> list[BinomialTest]:
+    if np.ndim(share.group):
+        return series(share, share.by, share.groups, share.group)
+    return [pooled(share, share.by, share.groups[share.group])]
 
 
 def _observations(share: Share) -> Sequence[Any]:

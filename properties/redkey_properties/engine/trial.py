@@ -1,7 +1,7 @@
-"""One claim being tried on one subject: all that a probe may use."""
+"""One claim being tried on one subject: its seeds, its budget, and the subject's calls."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -31,7 +31,8 @@ class Trial(Generic[S_co]):
     claim: Claim
     options: Options
     stream: str  # names its random stream, so that a claim draws the same when it is run alone
-    # What became of a claim that this one rests on or consults. It is tried now if need be.
+    dependencies: Collection[Claim]  # those that it rests on or consults
+    # What became of one of those. It is tried now if need be.
     finding: Callable[[Claim], Finding]
     # The smallest input of each known failure beneath this claim, which is tried on other inputs.
     avoided: Mapping[Claim, Any]
@@ -62,6 +63,13 @@ class Trial(Generic[S_co]):
     def verdict(self, claim: Claim) -> Verdict:
         return self.finding(claim).verdict
 
+    def is_broken(self, claim: Claim) -> bool:
+        """Whether it is one that this claim rests on or consults, and is `fail` or `error`."""
+        return claim in self.dependencies and self.verdict(claim).broken
+
+    def has_failed(self, claim: Claim) -> bool:
+        return claim in self.dependencies and self.verdict(claim) is Verdict.FAIL
+
     def known_to_fail(self, *claims: Claim) -> bool:
         """Whether one of these failed beneath this claim, which is being tried despite that."""
         return any(c.id in self.claim.despite and self.verdict(c) is Verdict.FAIL for c in claims)
@@ -70,7 +78,8 @@ class Trial(Generic[S_co]):
         """`measure(trial, *details)`, taken once for all claims, in a stream named after it."""
         key = (self.subject, measure, *details)
         if key not in self.measurements:
-            trial = replace(self, stream=" ".join(map(str, (measure.__qualname__, *details))))
+            names = (str(getattr(each, "__qualname__", each)) for each in (measure, *details))
+            trial = replace(self, stream=" ".join(names))
             try:
                 with frameworks.seeded(trial.seed):
                     self.measurements[key] = measure(trial, *details)

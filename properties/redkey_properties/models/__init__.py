@@ -1,1 +1,1 @@
-"""Probes for the claims about models."""
+"""The properties of encoders, decoders and encoder-decoders: a file for each topic of claims."""

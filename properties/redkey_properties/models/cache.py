@@ -1,205 +1,165 @@
-"""Probes that hold `step` against `forward`."""
+"""Feeding a text piece by piece gives what one pass over the whole text gives."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine.findings import Finding, failed
-from redkey_properties.engine.registry import declared, probe
-from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness import noise
-from redkey_properties.models.harness.agreement import TwoRoutes, check_agreement
-from redkey_properties.models.harness.cases import ModelCase, Stream
-from redkey_properties.models.harness.counterexample import find_counterexample
-from redkey_properties.models.harness.evidence import show
-from redkey_properties.models.harness.model_runner import ModelCaller
-from redkey_properties.models.harness.search_space import SearchSpace, wide_cases
-from redkey_properties.models.harness.stale_cache import keyed_on_ids, keyed_on_start
-from redkey_properties.models.harness.stepping import (
-    being_written,
-    build_text,
-    feed,
-    shortest_prompt,
-    stepped,
-    stepping_sides,
+from redkey_properties.engine.diagnose import because
+from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.properties import given
+from redkey_properties.engine.registry import declared, holds
+from redkey_properties.models.harness import cache_causes, memos, noise
+from redkey_properties.models.harness.caller import SHORT, ModelCaller
+from redkey_properties.models.harness.case import ModelCase, Stream
+from redkey_properties.models.harness.cases import (
+    calling,
+    model_cases,
+    only_examples,
 )
-from redkey_spec.claims import cache, causal
-from redkey_spec.inputs import Floats, Ids, ModelInputs
-from redkey_spec.relations import Same
-from redkey_spec.results import Verdict
+from redkey_properties.models.harness.examples import (
+    wide_padded_batches,
+)
+from redkey_properties.models.harness.influence import Influence
+from redkey_properties.models.harness.stepping import shortest_prompt
+from redkey_spec.claims import (
+    cache,
+    causal,
+)
+from redkey_spec.inputs import Floats, Forward, ModelInputs
+from redkey_spec.relations import Different, Same
 from redkey_spec.subjects.models import Writer
 
-
-def _space(runner: ModelCaller, weight: float, longest: bool) -> SearchSpace:
-    prefixes = (False, runner.accepts("prefix") and runner.model.accepts("step", "prefix"))
-    paddings = ("none", *stepping_sides(runner))
-    space = SearchSpace(paddings, prefixes=prefixes, budget_weight=weight, try_longest=longest)
-    if switch := runner.trial.finding(causal.no_length).smallest:  # the steps must cross it
-        return replace(space, always_try=(runner.small_case(switch.length + 2),))
-    return space
-
-
-def _two_routes(
-    runner: ModelCaller, inputs: ModelInputs, starts: list[int], same: Same
-) -> TwoRoutes:
-    gaps = runner.gap(same.one, same.other)
-    sizes = np.diff([0, *starts, inputs.ids.shape[1]]).tolist()
-    chunks = " + ".join(map(str, sizes if len(sizes) < 8 else [*sizes[:3], "...", sizes[-1]]))
-    cause = partial(_cause, runner, inputs, starts, same.other, gaps)
-    return TwoRoutes(inputs, gaps, f"forward and step in chunks of {chunks}", cause)
-
-
-def _full_pass(runner: ModelCaller, inputs: ModelInputs, starts: list[int]) -> Floats:
-    """Where outputs depend on the length, each chunk gets a pass over the text so far."""
-    if runner.trial.verdict(causal.no_length) is not Verdict.FAIL:
-        return runner.run(inputs)
-    chunks = pairwise([0, *starts, inputs.ids.shape[1]])
-    passes = (runner.run(inputs.part(slots=slice(end)))[:, start:] for start, end in chunks)
-    return np.hstack(list(passes))
-
-
-_WRONG_POSITIONS: dict[str, Callable[[Ids], Ids]] = {
-    "positions restart in the cache": lambda right: right * 0,
-    "a new token's position is one too low": lambda right: right - 1,
-    "a new token's position is one too high": lambda right: right + 1,
-}
-
-
-def _told(
-    runner: ModelCaller, inputs: ModelInputs, first_step: int, mistake: Callable[[Ids], Ids]
-) -> Floats:
-    """What `forward` gives if the tokens after the prompt get wrong positions."""
-    right, new = inputs.positions, np.arange(inputs.ids.shape[1]) >= first_step
-    wrong = np.where(new, mistake(right), right).clip(0, runner.model.max_length - 1)
-    return runner.run(inputs.at(wrong))
-
-
-def _cause(
-    runner: ModelCaller, inputs: ModelInputs, starts: list[int], cached: Floats, gaps: Floats
-) -> str:
-    """The first explanation that reproduces what `step` gave."""
-
-    def same(one: Floats, other: Floats) -> bool:
-        return noise.tolerated(runner, runner.gap(one, other).max())
-
-    steps = partial(feed, runner)
-    if not starts or not noise.tolerated(runner, gaps[:, : starts[0]].max()):
-        return "Already the first chunk differs, before anything is cached."
-    slots, start = np.arange(inputs.ids.shape[1]), starts[-1]
-    if runner.trial.claim is cache.chunks:
-        other_end = runner.vary(inputs, runner.generator(Stream.CAUSE), ids=slots == slots[-1])
-        if same(cached[:, :-1], steps(other_end, starts)[:, :-1]):
-            return "Holds one token at a time."
-        return "Holds one token at a time. Within a chunk, an output depends on a later token."
-    last = inputs.part(slots=slice(start, None))
-    alone = replace(last, positions=last.positions * 0)  # which is no target if the start is fixed
-    if not runner.first_free and same(cached[:, start:], runner.run(alone)):
-        return "Likely cause: the cache is not read; a step equals its token alone."
-    # After one cached token, restarting is being one too low. So a longer text must agree too.
-    text = replace(build_text(runner, runner.small_case(5)), optional=inputs.optional)
-    singles = list(range(1, text.ids.shape[1]))
-    for words, mistake in _WRONG_POSITIONS.items() if runner.accepts("positions") else ():
-        told = (_told(runner, *case, mistake) for case in ((inputs, starts[0]), (text, 1)))
-        if same(cached, next(told)) and same(steps(text, singles), next(told)):
-            return f"Likely cause: {words}. `forward` gives the same when it is told so."
-    # With absolute positions, only they can tell the copies of a repeated token apart.
-    repeated = replace(text, ids=text.ids * 0 + text.ids[0, 0])
-    full, singly = runner.run(repeated)[0], steps(repeated, singles)[0]
-    if same(singly[-1], singly[0]) and not same(full[-1], full[0]):
-        return "Likely cause: positions restart in the cache."
-    return ""
-
-
 _HAS_STEP = declared("step")
+afresh, stepping = calling("step", afresh=True), calling("step")
 
 
-@probe(cache.fresh, Writer, needs=_HAS_STEP)
-def fresh(trial: Trial[Writer]) -> Finding:
-    runner = ModelCaller(trial, afresh=True)
-
-    def at_once(inputs: ModelInputs) -> Floats:
-        return stepped(runner, being_written(runner, inputs), [])
-
-    def last_apart(inputs: ModelInputs) -> Floats:
-        return feed(runner, inputs, [inputs.ids.shape[1] - 1])
-
-    def test(case: ModelCase) -> Finding | None:
-        text, other = build_text(runner, case), build_text(runner, case.redrawn(1))
-        wider = build_text(runner, replace(case, rows=case.rows + 1))
-        # A stale state may be replaced only when the shape changes, so that comes before `other`.
-        same = cache.fresh(partial(feed, runner), text, [wider, other])
-        moved = runner.gap(same.one, same.other).max()
-        if noise.tolerated(runner, moved):
-            return None
-        message = f"From state=None, one text gave outputs {moved:.1e} apart at different times."
-        return failed(message, show(text))
-
-    finding = find_counterexample(runner, SearchSpace(shortest=2, up_to=8, budget_weight=0.5), test)
-    finding = finding.unless(lambda: keyed_on_ids(runner, at_once, stepping_sides(runner)))
-    return finding.unless(lambda: keyed_on_start(runner, last_apart))
+@holds(cache.fresh, Writer, needs=_HAS_STEP)
+@given(model_cases(through=afresh, shortest=2, longest=lambda model: SHORT, weight=0.5))
+def fresh(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    text, last = model.inputs(case), [case.length - 1]
+    due = model.feed(text, last)
+    # A stale state may be replaced only when the shape changes, so that comes first.
+    for other in replace(case.redrawn(0), rows=case.rows + 1), case.redrawn(1):
+        model.feed(model.inputs(other), last)
+    yield cache.fresh(model.feed, text, last, due, "other texts")
 
 
-@probe(cache.steps, Writer, needs=_HAS_STEP)
-def steps(trial: Trial[Writer]) -> Finding:
-    runner = ModelCaller(trial)
-
-    def compare(case: ModelCase) -> TwoRoutes:
-        inputs = build_text(runner, case)
-        affordable = max(runner.rounds(replace(case, length=1, source=0)), 4)
-        prompt = 1 if case.layout % 2 else case.length // 2
-        prompt = max(prompt, shortest_prompt(inputs), case.length - affordable)
-        starts = list(range(prompt, case.length))
-        forward = partial(_full_pass, runner, starts=starts)
-        same = cache.steps(forward, partial(feed, runner), inputs, prompt)
-        return _two_routes(runner, inputs, starts, same)
-
-    space = _space(runner, 2.5, True)
-    space = replace(space, always_try=(*space.always_try, *wide_cases(runner, space.paddings[-1])))
-    finding = check_agreement(runner, space, compare)
-    if runner.precision.coarse and not finding.verdict.broken:
-        return _unread_cache(runner) or finding
-    return finding
+@holds(cache.fresh, Writer, if_broken=lambda model, case, failure: because(failure, memos.BY_IDS))
+@given(only_examples(through=afresh, padded="also"), examples=[memos.a_padded_batch])
+def no_memo_by_ids(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    if found := memos.met_unpadded(model, case, partial(model.feed, starts=[])):
+        yield cache.fresh(model.feed, found[0], [], found[1], "the same ids without padding")
 
 
-def _unread_cache(runner: ModelCaller) -> Finding | None:
-    """Coarse rounding can cover a small difference, but not that the cache counts for nothing."""
-    moves_forward = 0
-    for draw in range(runner.patience // 4):
-        before = build_text(runner, runner.small_case(runner.first_free + 2, draw=draw))
-        last = before.ids.shape[1] - 1
-        after = runner.vary(before, runner.generator(Stream.CAUSE, draw), before.slots == last - 1)
-        both = before.above(after)  # in one batch, for a model whose rows share their scales
-        first, second = feed(runner, both, [last])[:, last]
-        if runner.gap(first, second):
-            return None
-        moved = runner.gap(*runner.run_both(before, after))[0, last]
-        moves_forward += bool(moved > noise.threshold(runner))
-    if moves_forward <= runner.patience // 8:
-        return None
-    message = "Changing the cached token never moved the next step's output, as it does forward's."
-    return failed(message, show(before, after))
+@holds(cache.fresh, Writer, if_broken=lambda model, case, failure: because(failure, memos.BY_START))
+@given(only_examples(through=afresh), examples=[memos.two_long_prompts])
+def no_memo_by_start(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    (text, others), last = model.draw(case), [case.length - 1]
+    twin, first = memos.begins_alike(model, text, others), model.feed(text, last)
+    continued_alike = not model.gap(first, model.feed(twin, last))[-1, -1]
+    # A cache that is simply wrong is so the first time too, and is for another claim to find.
+    if continued_alike and model.agree(model.run(text), first):
+        yield cache.fresh(model.feed, twin, last, model.run(twin), "a text that begins alike")
 
 
-@probe(cache.chunks, Writer, needs=_HAS_STEP)
-def chunks(trial: Trial[Writer]) -> Finding:
-    runner = ModelCaller(trial)
+def _full_pass(model: ModelCaller, starts: list[int]) -> Forward:
+    """Where outputs depend on the length, each chunk gets a pass over the text so far."""
 
-    def compare(case: ModelCase) -> TwoRoutes:
-        inputs, rng = build_text(runner, case), runner.generator(Stream.CHUNKS, case.layout)
-        # The last chunk has several tokens if it can: that is the case that kernels get wrong.
-        slots = np.arange(shortest_prompt(inputs), case.length - 1)
-        starts = sorted(rng.permutation(slots)[: rng.integers(1, 4)].tolist())
-        forward = partial(_full_pass, runner, starts=starts)
-        same = cache.chunks(forward, partial(feed, runner), inputs, starts)
-        return _two_routes(runner, inputs, starts, same)
+    def so_far(inputs: ModelInputs) -> Floats:
+        chunks = pairwise([0, *starts, len(inputs.slots)])
+        return np.hstack([model.run(inputs.part(slots=slice(b)))[:, a:] for a, b in chunks])
 
-    space = replace(_space(runner, 1.5, runner.small), shortest=3)
-    if trial.subject.batched_chunks:
-        return check_agreement(runner, space, compare)
-    finding = check_agreement(runner, replace(space, max_rows=1), compare)
-    if finding.verdict is not Verdict.PASS:
-        return finding
-    return finding.adding("Batches were not tried: its step takes chunks only of one row.")
+    return so_far if model.trial.has_failed(causal.no_length) else model.run
+
+
+def past_the_switch(model: ModelCaller) -> list[ModelCase]:
+    """The steps must cross the length at which outputs are known to change."""
+    switch = model.trial.finding(causal.no_length).smallest
+    return [model.small_case(switch.length + 2)] if switch else []
+
+
+def _singles(model: ModelCaller, case: ModelCase) -> list[int]:
+    affordable = max(model.rounds(replace(case, length=1, source=0)), 4)
+    prompt = 1 if case.layout % 2 else case.length // 2
+    first = max(prompt, shortest_prompt(model.inputs(case)), case.length - affordable)
+    return list(range(first, case.length))
+
+
+@holds(
+    cache.steps,
+    Writer,
+    needs=_HAS_STEP,
+    if_broken=cache_causes.of_steps(_singles, cache_causes.STEPS),
+)
+@given(
+    model_cases(
+        through=stepping, padded="also", prefixed="also", weight=2.5, to_the_limit="always"
+    ),
+    examples=[past_the_switch, wide_padded_batches],
+)
+def steps(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    starts = _singles(model, case)
+    prompt = case.length - len(starts)
+    yield cache.steps(_full_pass(model, starts), model.feed, model.inputs(case), prompt)
+
+
+def one_cached_token(model: ModelCaller) -> list[ModelCase]:
+    return [model.small_case(model.first_free + 2)] if model.precision.coarse else []
+
+
+def _nor_does_forward(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding | None:
+    influence = Influence(model)
+    moves = (
+        influence.moved(case.redrawn(n), case.length - 2)[0, -1] for n in range(model.draws // 4)
+    )
+    return failure if np.median(list(moves)) > influence.threshold else None
+
+
+@holds(cache.steps, Writer, unless=_nor_does_forward)
+@given(only_examples(through=calling("step", rounding=noise.no_noise)), examples=[one_cached_token])
+def reads_its_cache(model: ModelCaller, case: ModelCase) -> Iterator[Different]:
+    yield cache.reads_its_cache(model.feed, *model.draw(case))
+
+
+def _chunks(model: ModelCaller, case: ModelCase) -> list[int]:
+    """The last chunk has several tokens if it can: that is the case that kernels get wrong."""
+    rng = model.generator(Stream.CHUNKS, case.layout)
+    slots = np.arange(shortest_prompt(model.inputs(case)), case.length - 1)
+    return sorted(rng.permutation(slots)[: rng.integers(1, 4)].tolist())
+
+
+def _rows_with_chunks(model: Any) -> int:
+    return 256 if model.subject.batched_chunks else 1
+
+
+def _say_if_unbatched(model: ModelCaller, held: Finding) -> Finding:
+    said = "Batches were not tried: its step takes chunks only of one row."
+    return held.adding(said) if _rows_with_chunks(model) == 1 else held
+
+
+@holds(
+    cache.chunks,
+    Writer,
+    needs=_HAS_STEP,
+    if_broken=cache_causes.of_steps(_chunks, cache_causes.CHUNKS),
+    if_held=_say_if_unbatched,
+)
+@given(
+    model_cases(
+        through=stepping,
+        shortest=3,
+        max_rows=_rows_with_chunks,
+        padded="also",
+        prefixed="also",
+        weight=1.5,
+        to_the_limit="if small",
+    ),
+    examples=[past_the_switch],
+)
+def chunks(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    starts = _chunks(model, case)
+    yield cache.chunks(_full_pass(model, starts), model.feed, model.inputs(case), starts)

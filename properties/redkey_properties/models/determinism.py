@@ -1,141 +1,155 @@
-"""Probes for whether a model is a function of its input alone."""
+"""A model is a function of its input alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from redkey_properties.engine.findings import Finding, Stop, failed, variant
-from redkey_properties.engine.registry import probe
-from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness import noise
-from redkey_properties.models.harness.cases import ModelCase
-from redkey_properties.models.harness.counterexample import (
-    find_counterexample,
-    with_rounding,
+from redkey_properties.engine.diagnose import Cause, because, diagnose
+from redkey_properties.engine.findings import Finding, Stop, variant
+from redkey_properties.engine.properties import given
+from redkey_properties.engine.registry import holds
+from redkey_properties.models.harness import memos, noise
+from redkey_properties.models.harness.caller import ModelCaller
+from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.models.harness.case import ModelCase
+from redkey_properties.models.harness.cases import (
+    calling,
+    model_cases,
+    only_examples,
 )
-from redkey_properties.models.harness.evidence import show
-from redkey_properties.models.harness.model_runner import ModelCaller
-from redkey_properties.models.harness.search_space import (
-    SearchSpace,
-    wide_cases,
-    with_padding,
+from redkey_properties.models.harness.examples import (
+    wide_batches,
 )
-from redkey_properties.models.harness.stale_cache import keyed_on_ids
 from redkey_properties.models.harness.stepping import stepped
-from redkey_spec.claims import determinism
-from redkey_spec.inputs import ModelInputs
+from redkey_spec.claims import (
+    determinism,
+)
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 from redkey_spec.subjects.models import Model
 from redkey_spec.subjects.modules import in_eval_mode, torch_modules
 
-
-class _Drift:
-    """Judges `Same` between calls on one input, which may differ only by the order of sums."""
-
-    def __init__(self, runner: ModelCaller) -> None:
-        self.runner = runner
-        self.rounding = 0.0  # the largest difference that was put down to that
-
-    def check(self, inputs: ModelInputs, same: Same, when: str) -> Finding | None:
-        moved = self.runner.gap(same.one, same.other)
-        if moved.max() <= noise.drift_limit(self.runner):
-            self.rounding = max(self.rounding, float(moved.max()))
-            return None
-        row, slot = divmod(int(moved.argmax()), moved.shape[1])
-        message = f"Output {slot} of row {row} moved by {moved.max():.1e} {when}."
-        return failed(message, show(inputs, marked=(slot,), about=row))
-
-    def between_calls(self, case: ModelCase) -> Finding | None:
-        inputs = self.runner.build_inputs(case)
-        same = determinism.repeats(self.runner.run, inputs)
-        return self.check(inputs, same, "from one call to the next")
+afresh = calling(afresh=True, rounding=noise.between_calls)
 
 
-@probe(determinism.repeats, Model)
-def repeats(trial: Trial[Model]) -> Finding:
-    runner = ModelCaller(trial, afresh=True)
-    drift = _Drift(runner)
-    space = SearchSpace(
-        prefixes=(False, runner.accepts("prefix")),
-        packings=(False, runner.accepts("documents")),
-        budget_weight=0.5,
-        try_longest=runner.small,
-        always_try=wide_cases(runner),
+def _stops_drifting(model: ModelCalls, case: ModelCase) -> bool:
+    inputs = model.inputs(case)
+    return noise.between_calls(model).explains(model.gap(*model.run_both(inputs, inputs)).max())
+
+
+def _stops_in_eval_mode(evidence: tuple[ModelCaller, ModelCase], _: Any) -> bool:
+    with in_eval_mode(torch_modules(evidence[0].subject.forward)):
+        return _stops_drifting(*evidence)
+
+
+def _stops_when_seeded(evidence: tuple[ModelCaller, ModelCase], _: Any) -> bool:
+    return _stops_drifting(ModelCalls(evidence[0].trial, seeded=True, afresh=True), evidence[1])
+
+
+DRIFTS = (
+    Cause(
+        "drift.training", "training mode. The drift stops after model.eval()", _stops_in_eval_mode
+    ),
+    Cause(
+        "drift.random",
+        "it draws random numbers: fixing the global generators stops the drift",
+        _stops_when_seeded,
+    ),
+)
+
+
+def _in_any_input(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    """It is no matter of the input alone, so no input is known to be clear of it."""
+    return replace(failure, smallest=None)
+
+
+def _of_a_drift(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    if failure.smallest:  # it shows every time
+        failure = diagnose(failure, DRIFTS, (model, failure.smallest))
+    return _in_any_input(model, case, failure)
+
+
+def _name_rounding(model: ModelCaller, held: Finding) -> Finding:
+    return (
+        variant("rounding", f"Calls differ by up to {held.rounding:.0e}.")
+        if held.rounding
+        else held
     )
-    finding = find_counterexample(runner, with_padding(runner, space), drift.between_calls)
-    if finding.verdict is Verdict.FAIL:
-        # A drift is no matter of the input alone, so no input is known to be clear of it.
-        return replace(finding, smallest=None).plus(note=_cause_of_drift(runner, finding.smallest))
-    if finding.verdict is Verdict.PASS and drift.rounding:
-        return variant("rounding", f"Calls differ by up to {drift.rounding:.0e}.")
-    return finding
 
 
-def _cause_of_drift(runner: ModelCaller, case: ModelCase | None) -> str:
-    """What stops the drift, where it shows every time."""
-    if case is None:
-        return ""
-    with in_eval_mode(torch_modules(runner.model.forward)):
-        if not _Drift(runner).between_calls(case):
-            return "Likely cause: training mode. The drift stops after model.eval()."
-    if not _Drift(ModelCaller(runner.trial, seeded=True, afresh=True)).between_calls(case):
-        return "It draws random numbers: fixing the global generators stops the drift."
-    return "Fixing the global random generators does not stop the drift."
+@holds(determinism.repeats, Model, if_broken=_of_a_drift, if_held=_name_rounding)
+@given(
+    model_cases(
+        through=afresh,
+        padded="also",
+        prefixed="also",
+        packed="also",
+        weight=0.5,
+        to_the_limit="if small",
+    ),
+    examples=[wide_batches],
+)
+def repeats(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    yield determinism.repeats(model.run, model.inputs(case))
 
 
-@probe(determinism.no_trace, Model)
-def no_trace(trial: Trial[Model]) -> Finding:
-    runner = ModelCaller(trial, afresh=True)
-    drift, (first, first_outputs) = _Drift(runner), runner.output_profile.first
-    first_outputs = runner.cleaned(first_outputs.copy(), first)
-
-    def test(case: ModelCase) -> Finding | None:
-        def other_calls() -> None:
-            size = f"{case.rows} x {case.length} tokens"
-            when = f"between the start of the run and a call after {size}"
-            if finding := drift.check(first, Same(first_outputs, runner.run(first)), when):
-                raise Stop(finding)
-            # What is remembered by shape is now replaced by that of other tokens and padding.
-            runner.exercise(replace(case, layout=case.layout + 1))
-
-        inputs = runner.build_inputs(case)
-        same = determinism.no_trace(runner.run, inputs, other_calls)
-        return drift.check(inputs, same, "after another input of the same shape")
-
-    space = with_padding(runner, SearchSpace(budget_weight=0.8))
-    finding = with_rounding(find_counterexample(runner, space, test), drift.rounding)
-    finding = finding.unless(lambda: keyed_on_ids(runner, runner.run, runner.sides))
-    finding = finding.unless(lambda: _trace_of_other_functions(runner))
-    verdicts = {finding.verdict, trial.verdict(determinism.repeats)}
-    runner.answers.trusted = verdicts == {Verdict.PASS} and not drift.rounding
-    # A trace is in every later call, so no input is clear of it.
-    return replace(finding, smallest=None) if finding.verdict is Verdict.FAIL else finding
+def _trust_its_answers(model: ModelCaller, held: Finding) -> Finding:
+    """The claims that use them rest on this one, and so on its other properties too."""
+    exact = model.trial.verdict(determinism.repeats) is Verdict.PASS and not held.rounding
+    model.answers.trusted = exact
+    return held
 
 
-def _trace_of_other_functions(runner: ModelCaller) -> Finding | None:
-    """Whether `forward` gives another answer once `step` or another function has been called."""
-    watched = runner.build_inputs(runner.small_case(4))
-    before = runner.run(watched)
-    # Rows of another length or number may be what leaves the trace.
-    short, long = runner.small_case(3), runner.small_case(runner.budget.longest - 1, rows=2)
-    for case in (short, long) if runner.small else (short,):
-        for name, call in _other_calls(runner, runner.build_inputs(case)).items():
-            with suppress(Stop):  # what it raises or returns is for its own claims to judge
-                call()
-            same = Same(before, runner.run(watched))
-            if finding := _Drift(runner).check(watched, same, f"after a call of `{name}`"):
-                return finding
-    return None
+def _distrust_its_answers(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    model.answers.trusted = False
+    return _in_any_input(model, case, failure)
 
 
-def _other_calls(runner: ModelCaller, inputs: ModelInputs) -> dict[str, Callable[[], object]]:
-    given = inputs.source if runner.has_source else inputs.ids
-    keep = inputs.source_keep if runner.has_source else inputs.keep
-    calls = {
-        "step": lambda: stepped(runner, inputs, list(range(1, inputs.ids.shape[1]))[-1:]),
-        "generate": lambda: runner.call("generate", inputs, given, 1, keep=keep),
-        "encode": lambda: runner.call("encode", inputs, given, keep=keep),
-        "loss": lambda: runner.call("loss", inputs, given, inputs.ids, keep=keep),
+@holds(determinism.no_trace, Model, if_broken=_in_any_input, if_held=_trust_its_answers)
+@given(model_cases(through=afresh, padded="also", weight=0.8))
+def no_trace(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    inputs, (first, first_outputs) = model.inputs(case), model.profile.first
+    before, since = model.run(inputs), f"one of {case.rows} x {case.length} tokens"
+    at_the_start = model.cleaned(first_outputs.copy(), first)
+    yield determinism.no_trace(model.run, first, at_the_start, since)
+    # What is remembered by shape is now replaced by that of other tokens and padding.
+    model.run(model.inputs(replace(case, layout=case.layout + 1, tokens=None)))
+    yield determinism.no_trace(model.run, inputs, before, "another input of the same shape")
+
+
+def _of_a_memo(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    return because(_distrust_its_answers(model, case, failure), memos.BY_IDS)
+
+
+@holds(determinism.no_trace, Model, if_broken=_of_a_memo)
+@given(only_examples(through=calling(afresh=True), padded="also"), examples=[memos.a_padded_batch])
+def no_memo_by_ids(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    if found := memos.met_unpadded(model, case, model.run):
+        yield determinism.no_trace(model.run, *found, "one with the same ids and no padding")
+
+
+def short_and_long(model: ModelCaller) -> list[ModelCase]:
+    """Rows of another length or number may be what leaves the trace."""
+    short, long = model.small_case(3), model.small_case(model.budget.longest - 1, rows=2)
+    return [short, long] if model.small else [short]
+
+
+@holds(determinism.no_trace, Model, if_broken=_distrust_its_answers)
+@given(only_examples(through=afresh), examples=[short_and_long])
+def no_trace_of_other_functions(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    watched, inputs = model.inputs(model.small_case(4)), model.inputs(case)
+    before = model.run(watched)
+    ids, keep = (
+        (inputs.source, inputs.source_keep) if model.has_source else (inputs.ids, inputs.keep)
+    )
+    calls: dict[str, Callable[[], object]] = {
+        "step": lambda: stepped(model, inputs, inputs.slots[1:][-1:].tolist(), whole_keep=True),
+        "generate": lambda: model.call("generate", inputs, ids, 1, keep=keep),
+        "encode": lambda: model.call("encode", inputs, ids, keep=keep),
+        "loss": lambda: model.call("loss", inputs, ids, inputs.ids, keep=keep),
     }
-    return {name: call for name, call in calls.items() if name in runner.model.extras}
+    for name in filter(model.subject.extras.__contains__, calls):
+        with suppress(Stop):  # what it raises or returns is for its own claims to judge
+            calls[name]()
+        yield determinism.no_trace(model.run, watched, before, f"a call of `{name}`")

@@ -1,96 +1,78 @@
-"""Probes for the shape and the finiteness of a model's outputs."""
+"""Outputs have the right shape, are finite, and depend on the tokens."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
-import numpy as np
-
-from redkey_properties.engine.findings import Finding, Stop, failed, variant
-from redkey_properties.engine.registry import probe
-from redkey_properties.engine.slips import naming_slips
-from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.cases import ModelCase
-from redkey_properties.models.harness.counterexample import find_counterexample
-from redkey_properties.models.harness.evidence import show
+from redkey_properties.engine.findings import Finding, Stop, variant
+from redkey_properties.engine.properties import given
+from redkey_properties.engine.registry import holds
+from redkey_properties.models.harness import noise
+from redkey_properties.models.harness.caller import ModelCaller
+from redkey_properties.models.harness.case import ModelCase
+from redkey_properties.models.harness.cases import (
+    calling,
+    model_cases,
+    only_examples,
+)
 from redkey_properties.models.harness.mends import (
     forward_mends,
     has_time_first,
-    time_first_mend,
+    time_first_mends,
 )
-from redkey_properties.models.harness.model_runner import ModelCaller
-from redkey_properties.models.harness.search_space import SearchSpace
-from redkey_spec.claims import output
-from redkey_spec.results import Verdict
+from redkey_spec.claims import (
+    output,
+)
+from redkey_spec.relations import Different, Exact
 from redkey_spec.subjects.models import Model
 
 
-@probe(output.shape, Model)
-def shape(trial: Trial[Model]) -> Finding:
-    """Every other claim rests on this one, so its result says what was inferred."""
-    model = trial.subject
-    standing = (each for each in model.inferred if getattr(model, each.keyword) == each.value)
+def _say_what_was_inferred(model: ModelCaller, held: Finding) -> Finding:
+    """Every other claim rests on this one, and so holds only for that."""
+    subject = model.subject
+    standing = (each for each in subject.inferred if getattr(subject, each.keyword) == each.value)
     inferred = ", ".join(map(str, standing))
-    finding = _well_formed(trial).unless(lambda: _time_first(trial))
-    return finding.plus(note=inferred and f"Inferred from the module: {inferred}.")
+    return held.plus(note=inferred and f"Inferred from the module: {inferred}.")
 
 
-def _time_first(trial: Trial[Model]) -> Finding | None:
-    """Its outputs have the right shape, so the slip shows only in what they read."""
-    mend = time_first_mend(trial.subject)
+@holds(output.shape, Model, mends=forward_mends, if_held=_say_what_was_inferred)
+@given(model_cases(weight=0.5, to_the_limit="if small"))
+def shape(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
+    width, outputs = model.profile.width, model.raw(model.inputs(case))
+    yield output.shape("forward", outputs, case.rows, case.length, width)
+
+
+@holds(output.shape, Model, mends=time_first_mends)
+@given(only_examples(), examples=[lambda model: [model.small_case(3, rows=4)]])
+def batch_first(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
+    """A model that takes and returns time first has outputs [T,B,D], though they look right."""
     with suppress(Stop):
-        if has_time_first(ModelCaller(trial)):
-            mended = mend.applied(trial)
-            if _well_formed(mended).verdict.held and not has_time_first(ModelCaller(mended)):
-                return mend.finding(failed("Each output reads its column, and not its row."))
-    return None
+        if has_time_first(model, case):
+            outputs = model.raw(model.inputs(case)).swapaxes(0, 1)
+            yield output.shape("forward", outputs, case.rows, case.length)
 
 
-@naming_slips(forward_mends)
-def _well_formed(trial: Trial[Model]) -> Finding:
-    runner = ModelCaller(trial)
-    width = runner.output_profile.width
-
-    def test(case: ModelCase) -> Finding | None:
-        outputs = runner.raw(runner.build_inputs(case))
-        if output.shape(outputs, case.rows, case.length, width):
-            return None
-        return failed(f"Outputs are {outputs.shape[2]} wide for {case.length} tokens, not {width}.")
-
-    space = SearchSpace(budget_weight=0.5, try_longest=runner.small)
-    return find_counterexample(runner, space, test)
+def crowds(model: ModelCaller) -> list[ModelCase]:
+    """An overflow may strike one token in a thousand, and must be met before any other claim."""
+    crowd = model.small_case(8, rows=33)
+    return [crowd.redrawn(turn) for turn in range(int(model.budget.share / model.cost(crowd)))]
 
 
-@probe(output.finite, Model)
-def finite(trial: Trial[Model]) -> Finding:
-    runner = ModelCaller(trial)
-    # An overflow may strike one token in a thousand, and must be met here before any other claim.
-    crowd = runner.small_case(8, rows=33)
-    crowds = tuple(map(crowd.redrawn, range(int(runner.budget.share / runner.cost(crowd)))))
-    banned = np.isinf(runner.output_profile.first[1][0, 0]) & runner.output_profile.banned
-
-    def test(case: ModelCase) -> Finding | None:
-        inputs = runner.build_inputs(case)
-        if runner.run(inputs)[..., banned].any():
-            message = "A logit is minus infinity on some inputs, but not on this one."
-            return failed(message, show(inputs))
-        return None
-
-    space = SearchSpace(budget_weight=0.5, try_longest=True, always_try=crowds)
-    finding = find_counterexample(runner, space, test)
-    if finding.verdict is Verdict.PASS and banned.any():
-        return variant("banned_tokens", f"{banned.sum():,} logits are always minus infinity.")
-    return finding
+def _name_banned_tokens(model: ModelCaller, held: Finding) -> Finding:
+    count = model.profile.minus_infinite.sum()
+    return (
+        variant("banned_tokens", f"{count:,} logits are always minus infinity.") if count else held
+    )
 
 
-@probe(output.varies, Model)
-def varies(trial: Trial[Model]) -> Finding:
-    runner = ModelCaller(trial)
+@holds(output.finite, Model, if_held=_name_banned_tokens)
+@given(model_cases(weight=0.5, to_the_limit="always"), examples=[crowds])
+def finite(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
+    inputs = model.inputs(case)
+    yield from output.finite(outputs := model.raw(inputs), model.profile.minus_infinite)
+    model.share(inputs, outputs)
 
-    def test(case: ModelCase) -> Finding | None:
-        inputs = runner.build_inputs(case)
-        for _ in range(4):
-            other = runner.others(inputs, trial.rng)
-            if runner.gap(*output.varies(runner.run, inputs, other)).any():
-                return None
-        return failed("Changing every token changed no output.", show(inputs, other))
 
-    return find_counterexample(runner, SearchSpace(shortest=2, budget_weight=0.2), test)
+@holds(output.varies, Model)
+@given(model_cases(through=calling(rounding=noise.no_noise), shortest=2, weight=0.2))
+def varies(model: ModelCaller, case: ModelCase) -> Iterator[Different]:
+    yield output.varies(model.run, *model.draw(case))

@@ -1,6 +1,6 @@
 """Holding any model against its original, at its real size.
 
-`probe` chooses the inputs, and `pair` runs both models on one. `noise` says how large a `gap`
-rounding may leave, and `departures` whether a larger one is a fault. `vocabulary` tries single
-tokens, with the help of the `tables`. `explain` and `tally` find the words.
+`numerics` has the properties, which are handed a `pair` of the two models. `noise` says how far
+rounding may part them. `vocabulary` finds single tokens to try, with the help of the `tables`.
+`explain` and `tally` find the words.
 """

@@ -1,6 +1,6 @@
 """How far rounding may take a model from its original, with no tolerance to tune.
 
-Where the original is a model of a library that redkey knows, that is measured, by running it in
+Where the original is a model of a library that redkey knows, that is emulated, by running it in
 both models' precisions. Otherwise it is what such precisions usually give.
 """
 
@@ -10,115 +10,116 @@ from typing import Self
 import numpy as np
 
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.models.harness.noise import MARGIN, drift_limit, tolerance
-from redkey_properties.original.gap import Gap
-from redkey_properties.original.pair import Pair, blaming_the_original
+from redkey_properties.engine.noise import (
+    DEEP,
+    FLOAT32,
+    MARGIN,
+    Gap,
+    Noise,
+    of_a_network,
+    usual_bound,
+)
+from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.models.harness.noise import across_shapes, between_calls
+from redkey_properties.original.models import blaming_the_original
 from redkey_properties.ports.harness.libraries import oracle_behind
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
-from redkey_spec.claims.numerics import rms
 from redkey_spec.inputs import Floats, ModelInputs
-from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.precision import Precision
 
-_FLOAT32 = PRECISIONS["float32"]
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
 _STEPS = 2  # of a format, by which two roundings of one large number may differ
 _UNTIED = 0.9  # of the tokens: the rest may have met a near tie between experts, which is no noise
-# By the bits of a weight: how far a small trained model may honestly be from its original.
-_USUAL_BOUNDS = {8: PRECISIONS["int8"].ceiling, 4: 0.5, 2: 1.0}
 
 
 @dataclass(frozen=True)
-class Noise:
-    pair: Pair
+class Emulation:
+    """The original's oracle, giving outputs in the original's form."""
+
+    oracle: Oracle
+    width: int
+    precisions: frozenset[Precision]
+
+    def outputs(self, inputs: ModelInputs, precision: str) -> Floats:
+        """[tokens,D], of rows without padding. A pooled head's answer stands at each token."""
+        arguments: Arguments = {"source": inputs.source, "target": inputs.ids}
+        arguments = arguments if inputs.source.size else {"ids": inputs.ids}
+        logits = self.width == self.oracle.outline.head_width
+        outputs: Floats = self.oracle.outputs(arguments, logits, precision=precision)
+        pooled = logits and self.oracle.outline.pooled
+        return outputs.repeat(real_tokens(arguments).shape[1], axis=0) if pooled else outputs
+
+    def rounding(self, inputs: ModelInputs, gap: Gap) -> Floats:
+        """[tokens]: how far rounding in both models' precisions takes those outputs."""
+        # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
+        base = "float32" if any(precision.lossy for precision in self.precisions) else ""
+        exact = self.outputs(inputs, base)
+        others = sorted({precision.name for precision in self.precisions} - {base})
+        gaps = [gap(exact, self.outputs(inputs, precision)) for precision in others]
+        return np.asarray(np.linalg.norm(gaps, axis=0))
+
+
+@dataclass(frozen=True)
+class Yardstick:
     gap: Gap
-    precision: Precision  # the coarser of the two
-    usual_bound: float  # on a token's gap, in a short row
+    noise: Noise  # on a token's gap, in a short row
     unrelated: float  # the gap between the original's outputs for wholly different rows
-    oracle: Oracle | None = None
+    emulation: Emulation | None
 
     @classmethod
-    def of(cls, pair: Pair) -> Self:
-        original = pair.original
-        coarser = max(pair.subject.precision, original.precision, key=_usual_bound)
-        inputs = original.build_inputs(original.small_case(_LENGTH, _ROWS))
+    def of(cls, subject: ModelCalls, original: ModelCalls) -> Self:
+        coarser = max(subject.precision, original.precision, key=usual_bound)
+        inputs = original.inputs(original.small_case(_LENGTH, _ROWS))
         with blaming_the_original():
             outputs = original.run(inputs)  # [B,T,D]
             drift = original.gap(outputs, original.run(inputs)).max()
-        gap = Gap.like(outputs, pair.choices)
-        if drift > max(drift_limit(original), original.precision.floor):
+        if drift > max(between_calls(original).bound, original.precision.floor):
             advice = "Is its dropout on? Check the original by itself."
             raise Stop(inconclusive(f"The original moves by {drift:.0e} between calls. {advice}"))
-
-        if oracle := _oracle_that_gives(pair, inputs, outputs):
-            gaps = _rounding(pair, gap, oracle, _arguments(inputs))
-            noise = float(np.quantile(gaps, _UNTIED)) if oracle.outline.routed else rms(gaps)
-            bound = max(coarser.allowance * noise, _FLOAT32.floor)
+        gap = Gap.like(outputs, ~(subject.profile.banned | original.profile.banned))
+        layers = original.subject.layers or subject.subject.layers or DEEP
+        if emulation := _emulation(subject, original, inputs, outputs):
+            gaps, routed = emulation.rounding(inputs, gap), emulation.oracle.outline.routed
+            rounding = float(np.quantile(gaps, _UNTIED) if routed else np.sqrt(np.mean(gaps**2)))
+            noise = Noise.emulated(
+                coarser, lambda: rounding, FLOAT32.floor, **of_a_network(layers * routed)
+            )
         elif coarser.lossy:
             step = 2**-coarser.weight_bits if coarser.weight_bits else coarser.rounding
-            bound, gap = _usual_bound(coarser), replace(gap, slack=_STEPS * step)
+            noise, gap = Noise.usual(coarser, routers=layers), replace(gap, slack=_STEPS * step)
         else:
+            noise = replace(across_shapes(original), routers=layers)
             with blaming_the_original():
-                bound = tolerance(original)
-            gap = replace(gap, slack=bound / MARGIN)
+                gap = replace(gap, slack=noise.bound / MARGIN)
         unrelated = float(np.median(gap(outputs, np.roll(outputs, 1, axis=0))))
-        return cls(pair, gap, coarser, bound, unrelated, oracle)
+        return cls(gap, noise, unrelated, emulation)
 
-    def bound(self, length: int) -> float:
+    def at_length(self, length: int) -> Noise:
         """Rotary angles are products with the position, so float32 rounds far ones more."""
-        return self.usual_bound + _FLOAT32.rounding * length
+        bound = self.noise.bound + FLOAT32.rounding * length
+        return replace(self.noise, measure=lambda: bound, least=bound)
 
     def bound_at(self, rows: list[ModelInputs], position: int) -> float:
         """Rounding may be greater at one position of these rows, such as the first, than usual."""
-        if self.oracle is None:
+        if self.emulation is None:
             return 0.0
-        gaps = [_rounding(self.pair, self.gap, self.oracle, _arguments(r))[position] for r in rows]
-        return self.precision.allowance * float(np.median(gaps))
+        gaps = [self.emulation.rounding(row, self.gap)[position] for row in rows]
+        return self.noise.precision.allowance * float(np.median(gaps))
 
 
-def _usual_bound(precision: Precision) -> float:
-    return _USUAL_BOUNDS.get(precision.weight_bits, precision.ceiling)
-
-
-def _arguments(inputs: ModelInputs) -> Arguments:
-    """For an oracle, of rows without padding."""
-    if inputs.source.size:
-        return {"source": inputs.source, "target": inputs.ids}
-    return {"ids": inputs.ids}
-
-
-def _outputs(pair: Pair, oracle: Oracle, inputs: Arguments, precision: str) -> Floats:
-    """[tokens,D], in the original's form: a pooled head's answer stands at each token."""
-    logits = pair.original.output_profile.width == oracle.outline.head_width
-    outputs: Floats = oracle.outputs(inputs, logits, precision=precision)
-    pooled = logits and oracle.outline.pooled
-    return outputs.repeat(real_tokens(inputs).shape[1], axis=0) if pooled else outputs
-
-
-def _rounding(pair: Pair, gap: Gap, oracle: Oracle, inputs: Arguments) -> Floats:
-    """[tokens]: how far rounding in both models' precisions takes the oracle's outputs."""
-    precisions = {pair.subject.precision, pair.original.precision}
-    # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
-    base = "float32" if any(precision.lossy for precision in precisions) else ""
-    exact = _outputs(pair, oracle, inputs, base)
-    gaps = [
-        gap(exact, _outputs(pair, oracle, inputs, precision.name))
-        for precision in precisions
-        if precision.name != base
-    ]
-    return np.asarray(np.linalg.norm(gaps, axis=0))
-
-
-def _oracle_that_gives(pair: Pair, inputs: ModelInputs, outputs: Floats) -> Oracle | None:
+def _emulation(
+    subject: ModelCalls, original: ModelCalls, inputs: ModelInputs, outputs: Floats
+) -> Emulation | None:
     """The original's function may do more than call the model that it holds."""
-    original = pair.original
-    oracle = oracle_behind(original.model)
-    if oracle is None:
+    if (oracle := oracle_behind(original.subject)) is None:
         return None
+    precisions = frozenset({subject.precision, original.precision})
+    emulation = Emulation(oracle, original.profile.width, precisions)
     try:
-        own = _outputs(pair, oracle, _arguments(inputs), "float32")
+        own = emulation.outputs(inputs, "float32")
     except Stop:  # a head may refuse a batch
         return None
     if own.size != outputs.size:
         return None
     gap = np.median(original.gap(outputs, own.reshape(outputs.shape)))
-    return oracle if gap <= original.precision.ceiling else None
+    return emulation if gap <= original.precision.ceiling else None

@@ -1,136 +1,156 @@
 """Running a model and its original on the same input."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine.findings import Stop, errored, failed
+from redkey_properties.engine.cases import Index
+from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.judges import require
+from redkey_properties.engine.noise import Noise
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.model_runner import ModelCaller
-from redkey_properties.models.harness.stepping import feed
-from redkey_properties.original.gap import Gap
+from redkey_properties.models.harness.caller import ModelCaller
+from redkey_properties.models.harness.case import ModelCase
+from redkey_properties.models.harness.stepping import shortest_prompt
+from redkey_properties.original.models import blaming_the_original, bodies
+from redkey_properties.original.noise import Yardstick
+from redkey_properties.original.tally import Sample, Tally
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
-from redkey_spec.subjects.models import EncoderDecoder, Model
+from redkey_spec.relations import Relation, Same
+from redkey_spec.results import Verdict
+from redkey_spec.subjects.models import Model
+
+Models = Callable[[Trial[Model]], tuple[Model, Model]]
+
+_CHUNK, _SINGLES = 3, 3  # tokens after a prompt: at once, and then one at a time
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Both models' outputs for one input."""
+class Pair(ModelCaller):
+    """The model, with its original beside it."""
 
-    inputs: ModelInputs
-    originals: Floats  # [B,T,D]
-    outputs: Floats  # [B,T,D]
-    gaps: Floats  # [B,T], 0 at padding
-
-
-class OriginalStop(Stop):
-    """It is the original that raised, or that gave no usable outputs."""
-
-
-class Pair:
-    def __init__(self, trial: Trial[Model], subject: Model, original: Model) -> None:
-        self.subject = ModelCaller(trial.for_subject(_within(subject, original)))
-        self.original = ModelCaller(trial.for_subject(_within(original, subject)))
+    def __init__(self, trial: Trial[Model], function: str = "forward", of: Models = bodies) -> None:
+        subject, original = trial.cached(of)
+        super().__init__(trial.for_subject(subject), function)
+        self.outer, self.original = trial, ModelCaller(trial.for_subject(original))
         with blaming_the_original():
-            theirs = self.original.output_profile
-        self.widths = self.subject.output_profile.width, theirs.width
-        self.fits = self.widths[0] == self.widths[1]
-        self.are_logits = theirs.width == subject.vocab_size
-
-    def require_fit(self) -> None:
-        (ours, theirs), vocab_size = self.widths, self.subject.model.vocab_size
-        if not self.fits:
-            advice = "Let both return logits, or both hidden states."
-            if min(ours, theirs) >= vocab_size:
-                advice = f"If the logits are padded, cut both to the vocabulary's {vocab_size:,}."
-            message = f"Outputs are {ours:,} wide, and the original's {theirs:,}."
-            raise Stop(failed(message, notes=[advice]))
+            width = self.original.profile.width
+        require(numerics.same_width(self.profile.width, width, subject.vocab_size))
+        self.are_logits = width == subject.vocab_size
+        self.yardstick, self.tally = trial.cached(_shared, of)
 
     @cached_property
     def choices(self) -> Mask:
         """[D], the outputs that neither model bans."""
-        return ~(self.subject.output_profile.banned | self.original.output_profile.banned)
+        return ~(self.profile.banned | self.original.profile.banned)
 
-    def both_take(self, argument: str) -> bool:
-        return self.subject.accepts(argument) and self.original.accepts(argument)
+    def takes(self, argument: str) -> bool:
+        return not self.writer and self.accepts(argument) and self.original.accepts(argument)
 
-    def sample(self, inputs: ModelInputs, starts: list[int], gap: Gap, bound: float) -> Sample:
-        """The subject takes cached steps from `starts`, if there are any.
+    def sample(self, inputs: ModelInputs, starts: list[int] | None = None) -> Sample:
+        """With `starts`, the model takes cached steps from those slots.
 
         It may match the original by any route: a padding fault of the original's own must not
         count against it, and nor must one that it copies faithfully.
         """
         inputs = self._understood_alike(inputs)
         try:
-            outputs = feed(self.subject, inputs, starts) if starts else self.subject.run(inputs)
+            outputs = self.feed(inputs, starts) if starts else self.run(inputs)
         except Stop:
             with blaming_the_original():  # an input that both refuse is not a valid one
                 self._row_by_row(inputs)
             raise
 
         def by(route: Forward) -> Sample:
-            same = numerics.original(lambda _: outputs, route, inputs)
-            return Sample(inputs, same.one, same.other, gap(same.one, same.other))
+            originals = route(inputs)
+            return Sample(inputs, originals, outputs, self.gap(originals, outputs))
 
-        *others, plainest = self._routes(inputs, starts)
-        closest: Sample | None = None
+        *others, plainest = self._routes(inputs, starts or [])
+        samples = []
         for route in others:
             with suppress(Stop):  # the original need not take all that the subject does
-                closest = _closer(closest, by(route))
-                if closest.gaps.max() <= bound:
-                    return closest
+                samples.append(by(route))
+                if samples[-1].gaps.max() <= self.bound(inputs):
+                    return samples[-1]
         with blaming_the_original():
-            return _closer(closest, by(plainest))
+            return min([*samples, by(plainest)], key=lambda sample: float(sample.gaps.sum()))
+
+    def tallied(self, inputs: ModelInputs, starts: list[int] | None = None) -> Sample:
+        self.tally.add(sample := self.sample(inputs, starts))
+        if self.are_logits:
+            self.tally.predictions.add(sample, self.choices)
+        return sample
+
+    def starts(self, inputs: ModelInputs) -> list[int]:
+        """The slots at which its cached steps begin."""
+        length = len(inputs.slots)
+        prompt = max(length - _CHUNK - _SINGLES, shortest_prompt(inputs))
+        in_chunks = self.takes_chunks and (self.batched_chunks or len(inputs.ids) == 1)
+        if not in_chunks or length - prompt < _CHUNK:
+            return list(range(prompt, length))
+        return [prompt, *range(max(length - _SINGLES, prompt + 2), length)]
+
+    @property
+    def batched_chunks(self) -> bool:
+        return getattr(self.subject, "batched_chunks", True)
+
+    @cached_property
+    def takes_chunks(self) -> bool:
+        """A step that refuses several tokens is `cache.chunks`' concern."""
+        try:
+            self.feed(self.inputs(self.small_case(3)), [1])
+        except Stop as stop:
+            return stop.finding.verdict is not Verdict.ERROR
+        return True
+
+    def gap(self, one: Floats, other: Floats) -> Floats:
+        return self.yardstick.gap(one, other)
+
+    def bound(self, inputs: ModelInputs) -> float:
+        return self.yardstick.at_length(max(len(inputs.slots), inputs.source.shape[1])).bound
+
+    def noise(self, case: ModelCase, relation: Relation) -> Noise:
+        def local(same: Same, at: Index) -> float:
+            inputs, (row, slot) = self.locate(case, same, at)
+            rows = [self.inputs(case.redrawn(turn)).alone(row) for turn in range(3)]
+            return self.yardstick.bound_at(rows, int(inputs.keep[row, :slot].sum()))
+
+        return replace(self.yardstick.at_length(max(case.length, case.source)), local=local)
 
     def _routes(self, inputs: ModelInputs, starts: list[int]) -> Iterator[Forward]:
         """The likeliest to agree is first. The last is one that any model can take."""
         original = self.original
         padded = not (inputs.keep.all() and inputs.source_keep.all())
-        if starts and "step" in original.model.extras:
-            yield partial(feed, original, starts=starts)
+        if starts and "step" in original.subject.extras:
+            yield partial(original.feed, starts=starts)
         if original.sides if padded else len(inputs.ids) > 1:
             yield original.run
         yield self._row_by_row
 
     def _row_by_row(self, inputs: ModelInputs) -> Floats:
-        outputs = np.zeros((*inputs.ids.shape, self.original.output_profile.width), np.float32)
+        outputs = np.zeros((*inputs.ids.shape, self.original.profile.width), np.float32)
         for row, real in enumerate(inputs.keep):
             outputs[row, real] = self.original.run(inputs.alone(row))[0]
         return outputs
 
     def _understood_alike(self, inputs: ModelInputs) -> ModelInputs:
         """A second segment is there only if both are told of it."""
-        extras = (runner.model.extras["forward"] for runner in (self.subject, self.original))
+        extras = (each.subject.extras["forward"] for each in (self, self.original))
         optional = "segments" in inputs.optional
-        if all("segments" in named and (named["segments"] or optional) for named in extras):
-            return inputs
-        return replace(inputs, segments=np.zeros_like(inputs.segments))
+        told = all("segments" in named and (named["segments"] or optional) for named in extras)
+        return inputs if told else inputs.in_one_segment()
 
 
-def _closer(one: Sample | None, other: Sample) -> Sample:
-    return one if one and one.gaps.sum() <= other.gaps.sum() else other
+def _shared(trial: Trial[Model], of: Models) -> tuple[Yardstick, Tally]:
+    """By all properties that compare these two."""
+    subject, original = (ModelCaller(trial.for_subject(model)) for model in trial.cached(of))
+    return Yardstick.of(subject, original), Tally()
 
 
-def _within(model: Model, other: Model) -> Model:
-    """The model, confined to the inputs that the other takes too."""
-    limits: dict[str, Any] = {
-        "special_ids": sorted(model.reserved_ids | other.reserved_ids),
-        "max_length": min(model.max_length, other.max_length),
-    }
-    if isinstance(other, EncoderDecoder) and other.fixed_start:
-        limits |= {"fixed_start": True, "start_id": other.start_id}
-    return replace(model, against=None, **limits)
-
-
-@contextmanager
-def blaming_the_original() -> Iterator[None]:
-    try:
-        yield
-    except Stop as stop:
-        message = f"The original can't be compared: {stop.finding.message}"
-        raise OriginalStop(errored(message, *stop.finding.evidence)) from None
+def beside_the_original(function: str = "forward", of: Models = bodies) -> Callable[[Any], Pair]:
+    """For `through`."""
+    return partial(Pair, function=function, of=of)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine.frameworks import to_numpy
+from redkey_properties.engine.noise import rms
 from redkey_properties.engine.zeros import weights_of
-from redkey_properties.models.harness.model_runner import row_rms
 from redkey_spec.inputs import Floats, Ids
 from redkey_spec.subjects.models import Model
 
@@ -67,5 +67,5 @@ def _floats(rows: Any) -> Floats:
 
 
 def _gaps(ours: Floats, theirs: Floats) -> Floats:
-    gaps = row_rms(ours - theirs) / np.maximum(row_rms(ours), row_rms(theirs)).clip(1e-30)
+    gaps = rms(ours - theirs) / np.maximum(rms(ours), rms(theirs)).clip(1e-30)
     return np.where(np.isnan(gaps), np.inf, gaps)

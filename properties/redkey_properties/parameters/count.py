@@ -18,7 +18,7 @@ from redkey_properties.engine.findings import (
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.shapes import named_shapes
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.model_runner import ModelCaller
+from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.parameters.explain import explain, unmatched_tensors
 from redkey_properties.parameters.quantised import beyond_quantising
 from redkey_spec.claims import parameters
@@ -48,7 +48,7 @@ def count_is_as_configured(trial: Trial[Model]) -> Finding:
     gap = total - count(config)
     # Without its head's weights, a model may be headless, or have a wrong head. Its output tells.
     gives_logits = (
-        "language head" in expected and ModelCaller(trial).output_profile.width == config.vocab_size
+        "language head" in expected and ModelCaller(trial).profile.width == config.vocab_size
     )
     found = explain(config, tensors, gives_logits)
     difference = f"{abs(gap):,} {'more' if gap > 0 else 'fewer'}"

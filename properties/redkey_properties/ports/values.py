@@ -6,9 +6,9 @@ from dataclasses import replace
 from hypothesis import strategies as st
 
 from redkey_impl.arrays import Array
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop, skipped
 from redkey_properties.engine.registry import probe
-from redkey_properties.engine.search import falsify
 from redkey_properties.engine.trial import Trial
 from redkey_properties.ports import findings
 from redkey_properties.ports.harness.calls import takes_padding

@@ -76,9 +76,10 @@ def by_id(tallies: Sequence[Tally], expected: Sequence[Expected]) -> list[Binomi
     ]
     if not shares:
         return []
-    fields = zip(*(np.broadcast_arrays(*share[1:]) for share in shares), strict=True)
+    fields = zip(*(np.broadcast_arrays(*share[1:5]) for share in shares), strict=True)
     places = [str(low) if high == low + 1 else f"{low}-{high - 1}" for low, high in pairwise(edges)]
-    together = Share("draws", *map(np.concatenate, fields))
+    hits, least, most, trials = map(np.concatenate, fields)
+    together = Share("draws", hits, least, most, trials)
     return series(together, "id", places, np.tile(np.arange(len(places)), len(shares)))
 
 

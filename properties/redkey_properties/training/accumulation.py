@@ -53,7 +53,7 @@ def accumulated(trial: Trial[Learner]) -> Finding:
 
     def test(case: _Case) -> Finding | None:
         batches, counts = _micro_batches(trial, case)
-        in_parts, whole, _ = gradients.accumulated(accumulate, batches)
+        in_parts, whole, *_ = gradients.accumulated(accumulate, batches)
         given = f"micro-batches with {counts} scored tokens"
         empty = "" if all(counts) else "A micro-batch without labels should add nothing."
         if not np.isfinite(whole).all() or not whole.any():
@@ -126,7 +126,7 @@ def _micro_batches(trial: Trial[Learner], case: _Case) -> tuple[list[MicroBatch]
     counts = []
     for count in case.counts:
         chosen = rng.permutation(case.rows * slots).reshape(case.rows, slots) < count
-        source, ids, labels, _ = training_batch(trial, rng, chosen)
+        source, ids, labels, *_ = training_batch(trial, rng, chosen)
         if learner.shifts and count:  # as in real batches: a label that the shift drops
             labels[:, 0] = ids[:, 0]
         has_source = isinstance(learner.model, EncoderDecoder)

@@ -8,13 +8,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.engine import frameworks
+from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive, passed
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.engine.search import falsify
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.model_runner import ModelCaller
+from redkey_properties.models.harness.caller import ModelCaller
 from redkey_spec.claims import causal, gradients, output
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats, Ids, Mask
@@ -266,7 +266,7 @@ class Snapshot(NamedTuple):
 
 def _outputs(trial: Trial[Learner]) -> Floats:
     runner = runner_of(trial)
-    return runner.raw(runner.build_inputs(runner.small_case(8)))
+    return runner.raw(runner.inputs(runner.small_case(8)))
 
 
 def _snapshot(trial: Trial[Learner]) -> Snapshot:

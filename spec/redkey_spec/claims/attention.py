@@ -38,7 +38,7 @@ def alone(attend: Attend, inputs: AttentionInputs, others: AttentionInputs, own:
         return np.asarray(np.where(own[:, :, None, None], kept, other))
 
     changed = AttentionInputs(mixed("query"), mixed("key"), mixed("value"))
-    return Same(attend(changed)[own], attend(inputs)[own], own)
+    return Same(attend(changed)[own], attend(inputs)[own], at=own)
 
 
 @claim(

@@ -21,7 +21,14 @@ def independent(inputs: ModelInputs, others: ModelInputs, row: int) -> Unmoved:
     """A row's outputs do not depend on the tokens of other rows."""
     rest = np.arange(len(inputs.ids))[:, None] != row
     changed = inputs.changed(others, rest & inputs.keep, rest & inputs.source_keep)
-    return Unmoved(inputs, changed, ~rest & inputs.keep)
+    return Unmoved(inputs, changed, ~rest & inputs.keep, "other rows")
+
+
+@independent.clause
+def among_other_rows(forward: Forward, inputs: ModelInputs, others: ModelInputs) -> Same:
+    """Where rows share the scales of their quantisation, that holds only up to rounding."""
+    changed = inputs.part([0]).above(others.part(slice(1, None)))
+    return Same(forward(inputs)[0], forward(changed)[0], "two batches that hold that row", at=0)
 
 
 @claim(
@@ -33,4 +40,6 @@ def alone(forward: Forward, inputs: ModelInputs, rows: Iterable[int]) -> Iterato
     """A row gives the same outputs anywhere in a batch as it does alone."""
     together = forward(inputs)
     for row in rows:
-        yield Same(together[row], forward(inputs.part([row]))[0], at=row)
+        yield Same(
+            together[row], forward(inputs.part([row]))[0], "the batch and that row alone", at=row
+        )

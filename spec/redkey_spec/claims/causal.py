@@ -12,7 +12,7 @@ import numpy as np
 from redkey_spec.claim import claim
 from redkey_spec.inputs import Forward, Ids, ModelInputs
 from redkey_spec.relations import Moved, Same, Unmoved
-from redkey_spec.visibility import across_chunks, pairs, reads, same_text
+from redkey_spec.visibility import across_chunks, pairs, reads, same_text, through_layers
 
 _GPT, _T5 = "BOS red key .", "BOS <S0> red key <S1>"
 
@@ -42,7 +42,8 @@ def no_future(inputs: ModelInputs, others: ModelInputs, cut: Ids) -> Unmoved:
 def no_length(forward: Forward, inputs: ModelInputs, length: int) -> Same:
     """An output does not depend on how many tokens follow it."""
     start = inputs.part(slots=slice(length))
-    return Same(forward(inputs)[:, :length], forward(start), at=np.s_[:, :length])
+    routes = f"{len(inputs.slots)} tokens and only the first {length} of them"
+    return Same(forward(inputs)[:, :length], forward(start), routes, at=np.s_[:, :length])
 
 
 @claim(
@@ -57,7 +58,10 @@ def reads_past(
     """An output depends on its own token and on every earlier one."""
     changed = inputs.changed(others, (inputs.slots == key) & inputs.keep)
     readers = reads(inputs.slots, key, causal=True, window=window)
-    return Moved(inputs, changed, readers & same_text(inputs, key, chunk))
+    return Moved(inputs, changed, readers & same_text(inputs, key, chunk), f"Changing token {key}")
+
+
+reaches = reads_past.clause(through_layers)
 
 
 @claim(
@@ -72,7 +76,7 @@ def prefix(
     """In a prefix language model, every position reads the whole prefix."""
     changed = inputs.changed(others, (inputs.slots == key) & inputs.keep)
     readers = reads(inputs.slots, key, causal=True, prefix=inputs.prefix, window=window)
-    return Moved(inputs, changed, readers & same_text(inputs, key, chunk))
+    return Moved(inputs, changed, readers & same_text(inputs, key, chunk), f"Changing token {key}")
 
 
 @claim(

@@ -12,7 +12,8 @@ from redkey_spec.visibility import pairs
 def any_length(forward: Forward, inputs: ModelInputs) -> Same:
     """The source is read in the same way whether the target is shorter, as long, or longer."""
     shorter = inputs.part(slots=slice(-1))
-    return Same(forward(inputs)[:, :-1], forward(shorter), at=np.s_[:, :-1])
+    routes = f"a target of {len(inputs.slots)} tokens and one of {len(shorter.slots)}"
+    return Same(forward(inputs)[:, :-1], forward(shorter), routes, at=np.s_[:, :-1])
 
 
 @claim(
@@ -27,4 +28,5 @@ def any_length(forward: Forward, inputs: ModelInputs) -> Same:
 def whole_source(inputs: ModelInputs, others: ModelInputs, key: int) -> Moved:
     """Every target position depends on every source token."""
     token = inputs.source_keep & (np.arange(inputs.source.shape[1]) == key)
-    return Moved(inputs, inputs.changed(others, source=token), inputs.keep & token[:, [key]])
+    changed = inputs.changed(others, source=token)
+    return Moved(inputs, changed, inputs.keep & token[:, [key]], f"Changing source token {key}")

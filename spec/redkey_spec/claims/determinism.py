@@ -1,9 +1,7 @@
 """A model is a function of its input alone."""
 
-from collections.abc import Callable
-
 from redkey_spec.claim import claim
-from redkey_spec.inputs import Forward, ModelInputs
+from redkey_spec.inputs import Floats, Forward, ModelInputs
 from redkey_spec.relations import Same
 
 
@@ -16,7 +14,7 @@ from redkey_spec.relations import Same
 )
 def repeats(forward: Forward, inputs: ModelInputs) -> Same:
     """The same input gives the same output twice."""
-    return Same(forward(inputs), forward(inputs))
+    return Same(forward(inputs), forward(inputs), "one call and the next")
 
 
 @claim(
@@ -24,8 +22,9 @@ def repeats(forward: Forward, inputs: ModelInputs) -> Same:
     source="Transformer, section 3 (a function of its input alone)",
     rests_on=["determinism.repeats"],
 )
-def no_trace(forward: Forward, inputs: ModelInputs, other_calls: Callable[[], object]) -> Same:
-    """Earlier calls, of whatever shape, leave no trace in later ones."""
-    before = forward(inputs)
-    other_calls()
-    return Same(before, forward(inputs))
+def no_trace(forward: Forward, inputs: ModelInputs, before: Floats, since: str) -> Same:
+    """Earlier calls, of whatever shape, leave no trace in later ones.
+
+    `before` are the outputs for these inputs, and `since` is what has been called after them.
+    """
+    return Same(before, forward(inputs), f"the calls before and after {since}")

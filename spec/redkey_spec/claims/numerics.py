@@ -8,9 +8,10 @@ subject's precision. Each is [real tokens, D].
 import numpy as np
 
 from redkey_spec.claim import claim
-from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
+from redkey_spec.inputs import Floats, Mask
 from redkey_spec.precision import ALLOWANCE
-from redkey_spec.relations import Same
+from redkey_spec.relations import Exact, Same
+from redkey_spec.results import few
 
 FAR = 0.05  # of a token's output: less than reading another key moves it
 STRAY_SHARE = 0.05  # of the tokens: a near-tie may fall one way in the port and the other in ours
@@ -109,6 +110,27 @@ def extremes(
 
 
 @claim("numerics.original", source="The original itself", rests_on=["determinism.repeats"])
-def original(forward: Forward, originals_forward: Forward, inputs: ModelInputs) -> Same:
+def original(outputs: Floats, originals: Floats, route: str = "the model") -> Same:
     """A model's outputs are its original's, up to rounding, in one pass and in cached steps."""
-    return Same(originals_forward(inputs), forward(inputs))
+    return Same(originals, outputs, f"the original and {route}")
+
+
+@original.clause
+def same_width(width: int, originals: int, vocab_size: int) -> Exact:
+    advice = "Let both return logits, or both hidden states"
+    if min(width, originals) >= vocab_size:
+        advice = f"If the logits are padded, cut both to the vocabulary's {vocab_size:,}"
+    widths = f"Outputs are {width:,} wide, and the original's {originals:,}"
+    return Exact(width == originals, f"{widths}. {advice}")
+
+
+@original.clause
+def each_logit(outputs: Floats, originals: Floats, least: float, allowed: float) -> Exact:
+    """In a coarse format, one wrong logit among thousands is lost in their RMS.
+
+    So each is judged by its usual error over the tokens, as a share of its size or of the `least`.
+    """
+    errors = np.median(abs(outputs - originals), axis=0)  # [V]
+    wrong = np.flatnonzero(errors > allowed * np.maximum(np.median(abs(originals), axis=0), least))
+    ids = few([str(token) for token in wrong])
+    return Exact(not len(wrong), f"The logit of {ids} departs from the original's on most inputs")

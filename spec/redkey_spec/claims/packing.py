@@ -22,7 +22,8 @@ def isolated(
     """
     chosen = np.isin(inputs.documents, numbers)
     watched = ~chosen & (chosen.cumsum(axis=1) > 0) if causal else ~chosen
-    return Unmoved(inputs, inputs.changed(others, chosen & inputs.keep), watched & inputs.keep)
+    changed = inputs.changed(others, chosen & inputs.keep)
+    return Unmoved(inputs, changed, watched & inputs.keep, "another document")
 
 
 @claim(
@@ -41,4 +42,16 @@ def alone(forward: Forward, inputs: ModelInputs, numbers: Iterable[int]) -> Iter
         slots = inputs.documents[0] == number
         document = inputs.part([0], slots)
         by_itself = forward(replace(document, documents=document.documents * 0))
-        yield Same(packed[0, slots], by_itself[0], at=(0, slots))
+        yield Same(
+            packed[0, slots], by_itself[0], "the packed row and that document alone", at=(0, slots)
+        )
+
+
+@alone.clause
+def in_the_same_slots(forward: Forward, inputs: ModelInputs) -> Iterator[Same]:
+    """The first document is as it is alone, and the last as it is after just one other."""
+    packed, routes = forward(inputs), "two packings"
+    first, last = inputs.documents[0] == 0, inputs.documents == inputs.documents[:, -1:]
+    yield Same(packed[0, first], forward(inputs.part([0], first))[0], routes, at=(0, first))
+    merged = forward(replace(inputs, documents=last.astype(np.int64)))
+    yield Same(packed[last], merged[last], routes, at=last)

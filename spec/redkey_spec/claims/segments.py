@@ -23,4 +23,5 @@ def matter(inputs: ModelInputs, slot: int) -> Moved:
         replace(inputs, segments=((inputs.slots >= start) & inputs.keep).astype(np.int64))
         for start in (slot, slot + 1)
     )
-    return Moved(in_second, in_first, (inputs.slots == slot) & inputs.keep)
+    watched = (inputs.slots == slot) & inputs.keep
+    return Moved(in_second, in_first, watched, f"Changing the segment of token {slot}")

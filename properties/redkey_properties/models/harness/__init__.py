@@ -1,7 +1,5 @@
-"""What the model probes share.
+"""What the properties of models share.
 
-An `ModelCase` is the shape of an input. `ModelCaller` fills it with tokens and runs the model.
-`find_counterexample` tries the cases of a `SearchSpace`, and shrinks one that breaks a rule.
-Each relation has its own way to tell a violation from noise: `independence` for `Unmoved`,
-`dependence` for `Moved`, and `agreement` for `Same`.
+A `ModelCase` is the shape of an input, and `ModelCases` plans, draws and shrinks them. A property
+is handed a `ModelCaller`, which fills a case with tokens, `calls` the model, and knows its `noise`.
 """

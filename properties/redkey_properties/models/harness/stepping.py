@@ -7,49 +7,42 @@ from itertools import pairwise
 import numpy as np
 
 from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.judges import require
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness import noise
-from redkey_properties.models.harness.cases import ModelCase, Stream
-from redkey_properties.models.harness.model_runner import ModelCaller
-from redkey_properties.models.harness.outputs import join_steps, read_step
+from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.models.harness.case import ModelCase, Stream
+from redkey_properties.models.harness.noise import across_shapes
+from redkey_properties.models.harness.outputs import read_outputs
+from redkey_spec.claims import cache, output
 from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.subjects.models import Model
 
 
 def stepped(
-    runner: ModelCaller, inputs: ModelInputs, starts: list[int], whole_keep: bool = True
+    model: ModelCalls, inputs: ModelInputs, starts: list[int], whole_keep: bool | None = None
 ) -> Floats:
-    """The outputs [B,T,D] of feeding `step` one chunk after another."""
-    state, pieces = None, []
-    for start, end in pairwise([0, *starts, inputs.ids.shape[1]]):
+    """The outputs [B,T,D] as `step` gave them, with a new chunk at each of these slots."""
+    whole_keep = model.trial.cached(takes_whole_keep) if whole_keep is None else whole_keep
+    state, pieces = None, list[Floats]()
+    for start, end in pairwise([0, *starts, len(inputs.slots)]):
         chunk = inputs.part(slots=slice(start, end))
-        given = (inputs.source, chunk.ids, state) if runner.has_source else (chunk.ids, state)
+        given = (inputs.source, chunk.ids, state) if model.has_source else (chunk.ids, state)
         keep = inputs.keep[:, :end] if whole_keep else chunk.keep
-        returned = runner.call("step", chunk, *given, keep=keep)
-        piece, state = read_step(returned, *chunk.ids.shape)
-        pieces.append(piece)
-    return runner.cleaned(join_steps(pieces), inputs)
+        returned = model.call("step", chunk, *given, keep=keep)
+        require(cache.with_a_state(returned))
+        rows, length = chunk.ids.shape
+        pieces.append(read_outputs(returned[0], "step", rows, length))
+        require(output.shape("step", pieces[-1], rows, length, pieces[0].shape[2]))
+        state = returned[1]
+    return np.concatenate(pieces, axis=1)
 
 
-def build_text(runner: ModelCaller, case: ModelCase) -> ModelInputs:
-    return being_written(runner, runner.build_inputs(case))
-
-
-def being_written(runner: ModelCaller, inputs: ModelInputs) -> ModelInputs:
-    if runner.has_source:  # the target is being written, so it has no padding
+def being_written(model: ModelCalls, inputs: ModelInputs) -> ModelInputs:
+    if model.has_source:  # the target is being written, so it has no padding
         keep, slots = np.ones_like(inputs.keep), np.indices(inputs.ids.shape)[1]
-        ids = runner.vary(inputs, runner.generator(Stream.TARGET), ids=~inputs.keep).ids
+        ids = model.vary(inputs, model.generator(Stream.TARGET), ids=~inputs.keep).ids
         inputs = replace(inputs, ids=ids, keep=keep, positions=slots)
-    return (
-        inputs
-        if runner.model.accepts("step", "segments")
-        else replace(inputs, segments=inputs.ids * 0)
-    )
-
-
-def feed(runner: ModelCaller, inputs: ModelInputs, starts: list[int]) -> Floats:
-    """`stepped`, with `keep` in the form that this model takes."""
-    return stepped(runner, inputs, starts, runner.trial.cached(takes_whole_keep))
+    return inputs if model.subject.accepts("step", "segments") else inputs.in_one_segment()
 
 
 def shortest_prompt(inputs: ModelInputs) -> int:
@@ -57,33 +50,31 @@ def shortest_prompt(inputs: ModelInputs) -> int:
     return max(int(inputs.keep.argmax(axis=1).max()) + 1, inputs.prefix)
 
 
-def takes_whole_keep(trial: Trial[Model]) -> bool:
-    """`keep` covers all tokens so far, unless `step` is shown to take that of its new tokens.
+def writing_sides(model: ModelCalls, function: str) -> tuple[str, ...]:
+    """Text is written after left padding, or from a source with any, if the function is told."""
+    of_source = {"source_keep", "keep"} if function == "generate" else {"source_keep"}
+    told = (of_source if model.has_source else {"keep"}) & {*model.subject.extras[function]}
+    return tuple(side for side in model.sides if told and (model.has_source or side == "left"))
 
-    An exception alone does not show it: the fault may be that very exception.
-    """
+
+def takes_whole_keep(trial: Trial[Model]) -> bool:
+    """`keep` covers all tokens so far, unless `step` is shown to take that of its new tokens."""
     if not trial.subject.accepts("step", "keep"):
         return True
-    runner = ModelCaller(trial)
-    case = replace(runner.small_case(5), optional=("keep",))
+    model = ModelCalls(trial)
+    case = replace(model.small_case(5), optional=("keep",))
     with suppress(Stop):
-        stepped(runner, build_text(runner, case), [case.length // 2])
+        stepped(model, being_written(model, model.inputs(case)), [case.length // 2], True)
         return True
-    padded = (replace(case, rows=2, padding=side) for side in stepping_sides(runner))
+    padded = (replace(case, rows=2, padding=side) for side in writing_sides(model, "step"))
     with suppress(Stop):  # the claims will meet the first exception again, and show it
-        return not all(_right_with_new_keep(runner, each) for each in (case, *padded))
+        return not all(_right_with_new_keep(model, each) for each in (case, *padded))
     return True
 
 
-def _right_with_new_keep(runner: ModelCaller, case: ModelCase) -> bool:
+def _right_with_new_keep(model: ModelCalls, case: ModelCase) -> bool:
     """Whether `step` gives the outputs of `forward` when `keep` covers only its new tokens."""
-    inputs = build_text(runner, case)
+    inputs = being_written(model, model.inputs(case))
     starts = list(range(shortest_prompt(inputs), case.length))
-    cached = stepped(runner, inputs, starts, whole_keep=False)
-    return noise.tolerated(runner, runner.gap(runner.run(inputs), cached).max())
-
-
-def stepping_sides(runner: ModelCaller) -> list[str]:
-    """The kinds of padding that `step` can be told about."""
-    told = runner.model.accepts("step", "source_keep" if runner.has_source else "keep")
-    return runner.writing_sides if told else []
+    cached = model.cleaned(stepped(model, inputs, starts, whole_keep=False), inputs)
+    return across_shapes(model).explains(model.gap(model.run(inputs), cached).max())

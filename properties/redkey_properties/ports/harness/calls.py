@@ -10,10 +10,12 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.judges import require
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.outputs import join_steps, read_outputs, read_step
+from redkey_properties.models.harness.outputs import read_outputs
 from redkey_properties.models.harness.stepping import takes_whole_keep
 from redkey_properties.ports.oracles.oracle import Arguments, Outline, real_tokens
+from redkey_spec.claims import cache
 from redkey_spec.subjects.models import Model
 
 
@@ -73,9 +75,10 @@ def _stepped(
         slots["keep"] = slice(0 if whole_keep else start, end)
         offers = {n: completed[n][:, slots[n]] if n in slots else completed[n] for n in wanted}
         returned = trial.call("step", *source, ids[:, start:end], state, **offers)
-        piece, state = read_step(returned, len(ids), end - start)
-        pieces.append(piece)
-    return np.asarray(join_steps(pieces)[keep], np.float64)
+        require(cache.with_a_state(returned))
+        pieces.append(read_outputs(returned[0], "step", len(ids), end - start))
+        state = returned[1]
+    return np.asarray(np.concatenate(pieces, axis=1)[keep], np.float64)
 
 
 def outputs_of(returned: Any, inputs: Arguments, outline: Outline) -> Array:

@@ -12,7 +12,7 @@ from redkey_impl.arrays import Array
 from redkey_properties.engine import frameworks
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.model_runner import precision_of
+from redkey_properties.models.harness.calls import precision_of
 from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness import calls
 from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint

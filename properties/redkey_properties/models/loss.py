@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,9 @@ from redkey_properties.engine.findings import (
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.slips import Mend, call_of, lambda_for, naming_slips
 from redkey_properties.engine.trial import Trial
+from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.evidence import show
-from redkey_properties.models.harness.generation import declared_with_start
-from redkey_properties.models.harness.model_runner import ModelCaller
+from redkey_properties.models.harness.writing import declared_with_start
 from redkey_spec.claims import loss, span
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Ids, ModelInputs
@@ -58,7 +59,11 @@ def _mends(trial: Trial[Model]) -> Iterator[Mend]:
         items = enumerate(returned if isinstance(returned, tuple) else ())
         numbers = [at for at, item in items if getattr(item, "ndim", 1) == 0 or type(item) is float]
         if len(numbers) == 1:
-            wrapper = lambda_for(model, "loss", f"{call_of(model, 'loss')}[{numbers[0]}]")
+            wrapper = lambda_for(
+                model,
+                "loss",
+                call_of(model, "loss").then(f"%[{numbers[0]}]", itemgetter(numbers[0])),
+            )
             yield Mend("loss", ("returns the loss in a tuple",), wrapper)
 
 
@@ -74,7 +79,7 @@ def _gives_numbers(trial: Trial[Model]) -> Finding:
 @naming_slips(_mends, proof=_gives_numbers)
 def own_logits(trial: Trial[Model]) -> Finding:
     runner, model = ModelCaller(trial), trial.subject
-    if runner.output_profile.width < model.vocab_size:
+    if runner.profile.width < model.vocab_size:
         if not np.isfinite(value := _own_loss(runner, *_example(runner, _PLANNED[-1]))):
             return failed(f"The model's loss is {value}.")
         return skipped("Let `forward` return logits.")
@@ -106,7 +111,7 @@ def _as_given(model: Model, labels: Ids) -> Ids:
 
 
 def _call_loss(runner: ModelCaller, inputs: ModelInputs, labels: Ids) -> Any:
-    theirs = _as_given(runner.model, labels)
+    theirs = _as_given(runner.subject, labels)
     if runner.has_source:
         return runner.call("loss", inputs, inputs.source, theirs, keep=inputs.source_keep)
     return runner.call("loss", inputs, inputs.ids, theirs)
@@ -118,7 +123,7 @@ def _own_loss(runner: ModelCaller, inputs: ModelInputs, labels: Ids) -> float:
 
 def _auxiliary_loss(runner: ModelCaller, inputs: ModelInputs) -> float:
     """It is not shown the labels, so it can't make up for a wrong use of them."""
-    if runner.model.auxiliary_loss is None:
+    if runner.subject.auxiliary_loss is None:
         return 0
     given = (inputs.source, inputs.ids) if runner.has_source else (inputs.ids,)
     return one_number(runner.call("auxiliary_loss", inputs, *given))
@@ -126,8 +131,8 @@ def _auxiliary_loss(runner: ModelCaller, inputs: ModelInputs) -> float:
 
 def _compare(runner: ModelCaller, inputs: ModelInputs, labels: Ids) -> _Agreement:
     """Stop the probe if the loss is wrong."""
-    shifts, logits = runner.model.shifts, runner.raw(inputs)
-    value, expected, _ = loss.own_logits(_own_loss(runner, inputs, labels), logits, labels, shifts)
+    shifts, logits = runner.subject.shifts, runner.raw(inputs)
+    value, expected, *_ = loss.own_logits(_own_loss(runner, inputs, labels), logits, labels, shifts)
     tolerance = (_SUM_ROUNDING + 4 * runner.precision.rounding) * (abs(expected) + 1)
     added = 0 if abs(value - expected) <= tolerance else _auxiliary_loss(runner, inputs)
     tolerance += runner.precision.rounding * abs(added)
@@ -139,7 +144,7 @@ def _compare(runner: ModelCaller, inputs: ModelInputs, labels: Ids) -> _Agreemen
     if np.isfinite(added) and abs(rest - expected) <= tolerance:
         telling = all(abs(other - expected) > 2 * tolerance for other in others.values())
         return _Agreement(telling, added)
-    theirs = _as_given(runner.model, labels)
+    theirs = _as_given(runner.subject, labels)
     fitting = [steps for steps, other in others.items() if abs(rest - other) <= tolerance]
     beside = f" Its auxiliary loss of {added:.6g} is not the difference." if added else ""
     raise Stop(
@@ -148,7 +153,7 @@ def _compare(runner: ModelCaller, inputs: ModelInputs, labels: Ids) -> _Agreemen
             f"{expected:.6g}.{beside}",
             show(inputs),
             Rows({f"labels[{index}]": row for index, row in enumerate(theirs.tolist())}),
-            notes=[_shift_advice(runner.model, fitting)],
+            notes=[_shift_advice(runner.subject, fitting)],
         )
     )
 
@@ -167,7 +172,7 @@ def _shift_advice(model: Model, fitting: list[int]) -> str:
 
 def _favourites(runner: ModelCaller) -> tuple[ModelInputs, Ids]:
     """Labels that each position favours more than the others do: a wrong shift costs the most."""
-    model, ordinary = runner.model, runner.trial.ordinary_ids
+    model, ordinary = runner.subject, runner.trial.ordinary_ids
     inputs, labels = _example(runner, _PLANNED[1])
     shifts = model.shifts
     logits = runner.raw(inputs)[..., ordinary]  # [B,T,V]
@@ -190,12 +195,12 @@ def _teacher_forced(model: Model, inputs: ModelInputs, labels: Ids) -> ModelInpu
 
 
 def _example(runner: ModelCaller, case: _Case) -> tuple[ModelInputs, Ids]:
-    inputs = runner.build_inputs(runner.small_case(case.length, case.rows, case.draw))
+    inputs = runner.inputs(runner.small_case(case.length, case.rows, case.draw))
     inputs = replace(inputs, segments=0 * inputs.segments)  # `loss` is told of no segments
     labels = inputs.ids.copy()
-    if isinstance(runner.model, Decoder) and not runner.model.shifts:  # they come shifted
+    if isinstance(runner.subject, Decoder) and not runner.subject.shifts:  # they come shifted
         labels = np.roll(labels, -1, axis=1)
     if runner.first_free:  # the start token is no label
         labels[:, 0] = inputs.source[:, 0]
     labels[0, max(labels.shape[1] - case.unscored, 2) :] = UNSCORED
-    return _teacher_forced(runner.model, inputs, labels), labels
+    return _teacher_forced(runner.subject, inputs, labels), labels

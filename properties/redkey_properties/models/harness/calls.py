@@ -1,5 +1,6 @@
-"""Builds inputs for a model, runs it, and measures how far its outputs moved."""
+"""Filling a case with tokens, and running a model on them."""
 
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine import compiling, frameworks
-from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.cases import Caller, Index
+from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.judges import require
+from redkey_properties.engine.noise import Gap, rms
 from redkey_properties.engine.products import Products, coarsest, products_during
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.answers import answers_of, as_question
 from redkey_properties.models.harness.budget import SMALL, budget_for
-from redkey_properties.models.harness.cases import (
+from redkey_properties.models.harness.case import (
     ModelCase,
     Stream,
     numbered_runs,
@@ -23,12 +27,12 @@ from redkey_properties.models.harness.cases import (
 from redkey_properties.models.harness.evidence import show
 from redkey_properties.models.harness.outputs import read_outputs
 from redkey_spec.claims import output, padding
+from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
 from redkey_spec.precision import PRECISIONS, Precision
-from redkey_spec.relations import Moved
+from redkey_spec.relations import Moved, Relation, Same, Unmoved
 from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 
-_CASES_IN_A_SHARE = 6  # so that no one case uses up a claim's budget
 _BAN = 100  # times the largest other logit: no model learns one so low, so it was set
 _FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
 
@@ -44,8 +48,13 @@ class OutputProfile:
     scale: float  # the RMS of a typical output
     first: tuple[ModelInputs, Floats]  # the first input of all, which no other came before
 
+    @property
+    def minus_infinite(self) -> Mask:
+        """[D]"""
+        return np.asarray(self.banned & np.isinf(self.first[1][0, 0]))
 
-class ModelCaller:
+
+class ModelCalls(Caller[Model]):
     """Runs `forward`, or an encoder-decoder's `encode`, which is then treated as an encoder."""
 
     def __init__(
@@ -60,53 +69,39 @@ class ModelCaller:
         Claims share the model's answers, and on a large model each case's tokens too. One that is
         about what a model remembers goes `afresh`: its tokens are its own, and it always asks.
         """
-        self.trial, self.model, self.function = trial, trial.subject, function
-        self.seeded, self.afresh = seeded, afresh
+        super().__init__(trial)
+        self.function, self.seeded, self.afresh = function, seeded, afresh
         self.answers = trial.cached(answers_of)
-        self.causal = function == "forward" and not isinstance(self.model, Encoder)
-        self.has_source = function == "forward" and isinstance(self.model, EncoderDecoder)
+        self.causal = function == "forward" and not isinstance(self.subject, Encoder)
+        self.has_source = function == "forward" and isinstance(self.subject, EncoderDecoder)
         # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
-        self.first_free = int(self.has_source and getattr(self.model, "fixed_start", False))
+        self.first_free = int(self.has_source and getattr(self.subject, "fixed_start", False))
         self.budget = trial.cached(budget_for)
         self.few_shapes = trial.cached(_few_shapes)
         self.spent = 0.0  # the nominal cost of the calls so far
+        self._changed: tuple[ModelInputs, Floats] | None = None  # what the latest change began at
 
     def accepts(self, argument: str) -> bool:
-        return self.model.accepts(self.function, argument)
+        return self.subject.accepts(self.function, argument)
 
     @cached_property
     def sides(self) -> tuple[str, ...]:
         """The kinds of padding that the model can be told about."""
         of_encoder = self.function == "encode"
-        told = self.model.extras["encode"] if of_encoder else self.model.knows_padding
+        told = self.subject.extras["encode"] if of_encoder else self.subject.knows_padding
         if not told:
             return ()
-        side = self.model.padding
+        side = self.subject.padding
         return ("right", "left", "mixed") if side == "both" else (side,)
-
-    @property
-    def writing_sides(self) -> list[str]:
-        """Text is written after left padding, or from a source with any."""
-        return [side for side in self.sides if self.has_source or side == "left"]
-
-    def rounds(self, case: ModelCase, least: int = 1) -> int:
-        """How many calls of this size one case can afford."""
-        allowance = case.effort * self.budget.share / _CASES_IN_A_SHARE
-        return max(least, int(allowance / self.cost(case)))
 
     @property
     def small(self) -> bool:
         return self.budget.size < SMALL
 
     @property
-    def patience(self) -> int:
-        """How many draws must show no effect. A small model may attend to one token at a time."""
-        return 96 if self.small else 12
-
-    @property
     def full_attention(self) -> int:
         """The longest row in which neither a declared window nor a chunk hides a token."""
-        model = self.model
+        model = self.subject
         return min(filter(None, (model.window, model.chunk, model.max_length)))
 
     def cost(self, case: ModelCase) -> float:
@@ -121,7 +116,7 @@ class ModelCaller:
         index = rng.integers(-len(ordinary) // 16, len(ordinary) * 17 // 16, size=shape)
         return np.take(ordinary, index, mode="clip")
 
-    def build_inputs(self, case: ModelCase) -> ModelInputs:
+    def inputs(self, case: ModelCase) -> ModelInputs:
         shared = not (self.afresh or self.small)  # other tokens for each claim, where that is cheap
         seed = self.trial.common_seed if shared else self.trial.seed
         layout = np.random.default_rng([seed, Stream.LAYOUT, case.layout])
@@ -133,7 +128,7 @@ class ModelCaller:
             side = "right" if self.accepts("keep") else "none"
         keep = padded(layout, case, case.length, side)
         documents = numbered_runs(layout, keep, case.documents)
-        ids, source = (self._filled(draw, real) for real in (keep, source_keep))
+        ids, source = self._tokens_of(case, draw, keep, source_keep)
 
         # An argument with a default is left out, unless the input can't be understood without it.
         needed = {
@@ -143,6 +138,8 @@ class ModelCaller:
             "documents": case.documents > 1,
             "prefix": case.prefix > 0,
         }
+        if case.ends_with is not None:
+            ids[:, -1] = source[:, -1:] = case.ends_with
         inputs = ModelInputs(
             ids=self.with_start(ids),
             keep=keep,
@@ -158,24 +155,34 @@ class ModelCaller:
             self.answers.expect_again(inputs)
         return inputs
 
-    def _filled(self, rng: np.random.Generator, keep: Mask) -> Ids:
-        ids = self.tokens(rng, keep.shape)
-        return ids if self.model.pad_id is None else np.where(keep, ids, self.model.pad_id)
+    def _tokens_of(self, case: ModelCase, rng: np.random.Generator, *keeps: Mask) -> Iterator[Ids]:
+        """The ids, and the source."""
+        alphabet = self.tokens(rng, (case.alphabet,))
+        for side, keep in enumerate(keeps):
+            if case.tokens:
+                ids = np.array(case.tokens[side], np.int64).reshape(keep.shape)
+            else:
+                ids = (
+                    rng.choice(alphabet, keep.shape)
+                    if case.alphabet
+                    else self.tokens(rng, keep.shape)
+                )
+            yield ids if self.subject.pad_id is None else np.where(keep, ids, self.subject.pad_id)
 
     def with_start(self, ids: Ids) -> Ids:
         """The ids, beginning with the start token if that is fixed."""
         if not self.first_free:
             return ids
-        assert isinstance(self.model, EncoderDecoder)
-        return np.hstack([np.full_like(ids[:, :1], self.model.start_id), ids[:, 1:]])
+        assert isinstance(self.subject, EncoderDecoder)
+        return np.hstack([np.full_like(ids[:, :1], self.subject.start_id), ids[:, 1:]])
 
-    def others(self, inputs: ModelInputs, rng: np.random.Generator) -> ModelInputs:
-        """The same inputs with another ordinary token in every slot but a fixed start."""
+    def others(self, inputs: ModelInputs, rng: np.random.Generator | None) -> ModelInputs:
+        """With another ordinary token in every slot but a fixed start: at random, or the next."""
         ordinary = self.trial.ordinary_ids
 
         def other(old: Ids) -> Ids:
-            index = np.searchsorted(ordinary, old) + rng.integers(1, len(ordinary), old.shape)
-            return ordinary[index % len(ordinary)]
+            ahead = rng.integers(1, len(ordinary), old.shape) if rng else 1
+            return np.take(ordinary, np.searchsorted(ordinary, old) + ahead, mode="wrap")
 
         source = other(inputs.source) if self.has_source else inputs.source
         return replace(inputs, ids=self.with_start(other(inputs.ids)), source=source)
@@ -206,7 +213,7 @@ class ModelCaller:
         offers = vars(inputs) | instead
         return {
             name: offers[name]
-            for name, needed in self.model.extras[function].items()
+            for name, needed in self.subject.extras[function].items()
             if needed or name in inputs.optional
         }
 
@@ -226,70 +233,80 @@ class ModelCaller:
 
     def run(self, inputs: ModelInputs) -> Floats:
         """Outputs [B,T,D] that are fit to compare. They are shared, and so are read-only."""
-        _ = self.output_profile  # the first look must come first
+        _ = self.profile  # the first look must come first
         if self.afresh:
             return self.cleaned(self.raw(inputs), inputs)
-        question = as_question(self.function, inputs, self._arguments(self.function, inputs, {}))
-        outputs = self.answers.recall(question)
-        if outputs is None:
-            outputs = self.cleaned(self.raw(inputs), inputs)
-            outputs.flags.writeable = False
-            self.answers.remember(question, inputs, outputs)
-        else:  # what a claim tries must not depend on which claims came before it
-            self._spend(inputs)
+        if (outputs := self.answers.recall(self._question(inputs))) is None:
+            return self.share(inputs, self.raw(inputs))
+        self._spend(inputs)  # what a claim tries must not depend on which claims came before it
         return outputs
 
-    def exercise(self, case: ModelCase) -> None:
-        """Stop the probe unless a case's outputs are well formed and finite."""
-        self.run(self.build_inputs(case))
+    def share(self, inputs: ModelInputs, raw: Floats) -> Floats:
+        """Keep these outputs for the other claims."""
+        outputs = self.cleaned(raw, inputs)
+        outputs.flags.writeable = False
+        self.answers.remember(self._question(inputs), inputs, outputs)
+        return outputs
+
+    def _question(self, inputs: ModelInputs) -> Hashable:
+        return as_question(self.function, inputs, self._arguments(self.function, inputs, {}))
 
     def cleaned(self, outputs: Floats, inputs: ModelInputs) -> Floats:
         """Zero what is never judged, and stop at whatever else is not a finite number."""
-        profile = self.output_profile
-        if not output.shape(outputs, len(outputs), outputs.shape[1], profile.width):
-            widths = f"{outputs.shape[2]} wide here, and {profile.width} wide before"
-            raise Stop(failed(f"Outputs are {widths}.", show(inputs)))
+        profile = self.profile
+        rows, length = inputs.ids.shape
+        require(output.shape(self.function, outputs, rows, length, profile.width), self, inputs)
+        require(padding.finite(outputs, profile.banned, inputs.keep), self, inputs)
         banned = outputs[..., profile.banned]
         outputs[..., profile.banned] = np.where(banned <= profile.ban, 0, banned)
-        keep = inputs.keep
-        finite = output.finite(outputs) if keep.all() else padding.finite(outputs, keep)
-        if not finite.all():
-            row, slot = np.argwhere(~finite)[0].tolist()
-            token, vector = inputs.ids[row, slot], outputs[row, slot]
-            value = vector[np.isfinite(vector).argmin()]
-            message = f"Output {slot} of row {row}, at id {token}, holds {value}."
-            raise Stop(failed(message, show(inputs, marked=(slot,), about=row)))
         outputs[~inputs.keep] = 0
         return outputs
 
     def run_both(self, one: ModelInputs, other: ModelInputs) -> tuple[Floats, Floats]:
         """Two inputs of one shape, under the same rounding as far as that can be arranged."""
-        if not self.precision.shared_scales:
-            return self.run(one), self.run(other)
-        first, second = np.split(self.run(one.above(other)), 2)
-        return first, second
-
-    def movement(self, relation: Moved) -> Floats:
-        """How far each watched output moves, [B,T]; 0 for the others."""
-        before, after = self.run_both(relation.before, relation.after)
-        return self.gap(before, after[:, relation.order]) * relation.watched
+        if self.precision.shared_scales:
+            first, second = np.split(self.run(one.above(other)), 2)
+            return first, second
+        if self.afresh or self._changed is None or self._changed[0] is not one:
+            self._changed = one, self.run(one)
+        return self._changed[1], self.run(other)
 
     def gap(self, one: Floats, other: Floats) -> Floats:
-        """How far apart two outputs [..., D] are, relative to their size: [...]."""
-        gaps = row_rms(one - other)
-        return gaps / np.maximum(row_rms(one), self.output_profile.scale) if gaps.any() else gaps
+        return Gap(self.profile.scale)(one, other)
+
+    def place(self, case: Any, relation: Relation, at: Index) -> str:
+        inputs, (row, slot) = self.locate(case, relation, at)
+        return f"output {slot}" + (f" of row {row}" if len(inputs.ids) > 1 else "")
+
+    def show(self, case: Any, relation: Relation, at: Index) -> Sequence[Evidence]:
+        if case is None:
+            return ()
+        inputs, (row, slot) = self.locate(case, relation, at)
+        if isinstance(relation, Unmoved | Moved):
+            return [show(inputs, relation.after, about=row)]
+        return [show(inputs, marked=(slot,) if at else (), about=row)]
+
+    def locate(self, case: Any, relation: Relation, at: Index) -> tuple[ModelInputs, Index]:
+        """The inputs of a case, which may be those themselves, and a row and a slot in them."""
+        if isinstance(relation, Unmoved | Moved):
+            return relation.before, at or (0, 0)
+        inputs = case if isinstance(case, ModelInputs) else self.inputs(case)
+        if not isinstance(relation, Same) or relation.at is ...:
+            return inputs, at or (0, 0)
+        cells = np.moveaxis(np.indices(inputs.ids.shape), 0, -1)  # [B,T,2]
+        return inputs, tuple(cells[relation.at][at].tolist())
 
     @cached_property
-    def output_profile(self) -> OutputProfile:
+    def profile(self) -> OutputProfile:
         return self.trial.cached(_first_look, self.function)
 
     @property
     def precision(self) -> Precision:
-        return self.output_profile.precision
+        return self.profile.precision
 
     def small_case(self, length: int, rows: int = 1, draw: int = 0) -> ModelCase:
         """An unpadded case, cut down to what the model accepts."""
-        length = min(length, self.model.max_length)
+        length = min(length, self.subject.max_length)
         return ModelCase(length, rows, source=min(length, 5) * self.has_source, draw=draw)
 
 
@@ -297,19 +314,12 @@ def _few_shapes(trial: Trial[Model]) -> bool:
     return compiling.compiles_each_shape(trial.subject)
 
 
-def row_rms(values: Floats) -> Floats:
-    squares = np.einsum("...d,...d->...", values, values)
-    if not np.isfinite(squares).all():  # float32 overflows on outputs beyond 1e19
-        squares = np.einsum("...d,...d->...", values, values, dtype=np.float64)
-    return np.asarray(np.sqrt(squares / values.shape[-1]))
-
-
 def _first_look(trial: Trial[Model], function: str) -> OutputProfile:
-    runner = ModelCaller(trial, function, afresh=True)
-    inputs = runner.build_inputs(runner.small_case(8))
+    model = ModelCalls(trial, function, afresh=True)
+    inputs = model.inputs(model.small_case(8))
     # A library's very first call may round otherwise: torch's first tanh can be 5e-5 off.
-    runner.returned(inputs)
-    returned = frameworks.unwrap(runner.returned(inputs))
+    model.returned(inputs)
+    returned = frameworks.unwrap(model.returned(inputs))
     outputs = read_outputs(returned, function, *inputs.ids.shape)  # [1,T,D]
     usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
     pinned = (outputs[0] == outputs[0, 0]).all(axis=0)
@@ -318,17 +328,17 @@ def _first_look(trial: Trial[Model], function: str) -> OutputProfile:
     usable[:, banned] = 0
     declared = trial.subject.precision or precision_of(frameworks.dtype_name(returned), usable)
     if not trial.subject.precision and not PRECISIONS[declared].coarse:
-        declared = coarsest(declared, _products(runner, inputs).precision)
-    scale = float(np.median(row_rms(usable))) or 1.0
+        declared = coarsest(declared, _products(model, inputs).precision)
+    scale = float(np.median(rms(usable))) or 1.0
     ban = outputs[0, 0, banned] / 2
     return OutputProfile(
         PRECISIONS[declared], outputs.shape[2], banned, ban, scale, (inputs, outputs)
     )
 
 
-def _products(runner: ModelCaller, inputs: ModelInputs) -> Products:
+def _products(model: ModelCalls, inputs: ModelInputs) -> Products:
     with suppress(Stop):  # being watched may be all that it can't stand
-        return products_during(lambda: runner.returned(inputs))
+        return products_during(lambda: model.returned(inputs))
     return Products()
 
 

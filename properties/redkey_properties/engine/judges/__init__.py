@@ -1,0 +1,26 @@
+"""One judge for each kind of relation. Nothing else can fail a claim."""
+
+from typing import Any
+
+from redkey_properties.engine.cases import Caller
+from redkey_properties.engine.judges.different import DifferentJudge
+from redkey_properties.engine.judges.exact import ExactJudge, require
+from redkey_properties.engine.judges.judge import Judge
+from redkey_properties.engine.judges.moved import MovedJudge
+from redkey_properties.engine.judges.same import SameJudge
+from redkey_properties.engine.judges.share import ShareJudge
+from redkey_properties.engine.judges.unmoved import UnmovedJudge
+from redkey_spec.relations import Different, Exact, Moved, Same, Share, Unmoved
+
+__all__ = ["judges_for", "require"]
+
+
+def judges_for(caller: Caller[Any]) -> dict[type, Judge[Any]]:
+    return {
+        Exact: ExactJudge(caller),
+        Same: SameJudge(caller),
+        Different: DifferentJudge(caller),
+        Unmoved: UnmovedJudge(caller),
+        Moved: MovedJudge(caller),
+        Share: ShareJudge(caller),
+    }
