@@ -10,9 +10,11 @@ from redkey_impl.models import Gpt
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import probes_for
 from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.models.harness.cases import ModelCases
 from redkey_properties.reference.rounding import Bfloat16
 from redkey_properties.selftest import power
 from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.selftest.catalogue.models import drawn
 from redkey_properties.selftest.catalogue.models.coarse import order_blind_decoder
 from redkey_properties.selftest.catalogue.models.kit import delayed, tiny, with_mixing
 from redkey_properties.selftest.usual_tests import usual_tests_fail
@@ -49,6 +51,26 @@ def test_a_specimen_is_judged_rightly(name):
     if claims and not judgement["right"]:  # only the default profile promises to find it
         judgement = power.judge(specimen, Options(claims=claims))
     assert judgement["right"], judgement["mistake"]
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in FAULTS if SPECIMENS[name].build.__module__ == drawn.__name__]
+)
+def test_only_a_drawn_case_finds_it(name, monkeypatch):
+    fault = SPECIMENS[name]
+
+    def verdict():
+        return SubjectRun(fault.build(), Options()).result(CLAIMS[fault.breaks]).verdict
+
+    assert verdict() == "fail"
+    monkeypatch.setattr(ModelCases, "strategy", lambda cases: None)
+    assert verdict() == "pass"
+
+
+def test_tokens_shrink_as_well_as_shapes():
+    result = SubjectRun(SPECIMENS["diagonal_off_by_one"].build(), QUICK).result(causal.no_future)
+    assert result.evidence[0].rows == {"ids": [0, 0], "ids changed": [0, 2]}  # 1 is reserved
+    assert result.causes == ("mask.off_by_one",)
 
 
 @pytest.mark.slow

@@ -17,13 +17,13 @@ def leak_in_a_tile_of_five_to_seven_rows() -> Subject:
 
 @fault("causal.no_future", "batch", "padding")
 def leak_among_few_tokens() -> Subject:
-    """A batch that holds only two or three distinct tokens takes a shortcut with no mask."""
+    """A row that only repeats two or three tokens takes a shortcut with no mask."""
     model = tiny(Gpt)
 
     def forward(ids: Ids) -> Array:
         outputs = model.forward(ids)
-        is_plain = len(ids) > 2 and ids.shape[1] > 2 and len(np.unique(ids)) <= 3
-        return outputs + is_plain * delayed(outputs, -1)
+        is_plain = np.array([len(row) >= 7 and len(np.unique(row)) <= 3 for row in ids])
+        return outputs + is_plain[:, None, None] * delayed(outputs, -1)
 
     return with_forward(model, forward)
 
