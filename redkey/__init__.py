@@ -26,25 +26,25 @@ if TYPE_CHECKING:
         labels_from_positions as labels_from_positions,
     )
     from redkey_properties.data.helpers import row_by_row as row_by_row
+    from redkey_properties.subjects.attention import Attention as Attention
+    from redkey_properties.subjects.batches import Batches as Batches
+    from redkey_properties.subjects.data import Denoiser as Denoiser
+    from redkey_properties.subjects.data import Loss as Loss
+    from redkey_properties.subjects.data import Masker as Masker
+    from redkey_properties.subjects.data import NextTokenBatcher as NextTokenBatcher
+    from redkey_properties.subjects.data import PairSampler as PairSampler
+    from redkey_properties.subjects.data import SpanCorrupter as SpanCorrupter
+    from redkey_properties.subjects.learner import Learner as Learner
+    from redkey_properties.subjects.models import Decoder as Decoder
+    from redkey_properties.subjects.models import Encoder as Encoder
+    from redkey_properties.subjects.models import EncoderDecoder as EncoderDecoder
+    from redkey_properties.subjects.port import Port as Port
+    from redkey_properties.subjects.sampler import Sampler as Sampler
     from redkey_reports.explain.explanation import explain as explain
     from redkey_reports.report import Report as Report
     from redkey_spec.errors import UsageError as UsageError
     from redkey_spec.results import Result as Result
     from redkey_spec.results import Verdict as Verdict
-    from redkey_spec.subjects.attention import Attention as Attention
-    from redkey_spec.subjects.batches import Batches as Batches
-    from redkey_spec.subjects.data import Denoiser as Denoiser
-    from redkey_spec.subjects.data import Loss as Loss
-    from redkey_spec.subjects.data import Masker as Masker
-    from redkey_spec.subjects.data import NextTokenBatcher as NextTokenBatcher
-    from redkey_spec.subjects.data import PairSampler as PairSampler
-    from redkey_spec.subjects.data import SpanCorrupter as SpanCorrupter
-    from redkey_spec.subjects.learner import Learner as Learner
-    from redkey_spec.subjects.models import Decoder as Decoder
-    from redkey_spec.subjects.models import Encoder as Encoder
-    from redkey_spec.subjects.models import EncoderDecoder as EncoderDecoder
-    from redkey_spec.subjects.port import Port as Port
-    from redkey_spec.subjects.sampler import Sampler as Sampler
 
 _HOMES = {
     "redkey_properties.adapters.ctranslate2_folder.subject": "from_ctranslate2",
@@ -60,16 +60,16 @@ _HOMES = {
     "redkey.pytest_cases": "tests",
     "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
-    "redkey_spec.subjects.attention": "Attention",
-    "redkey_spec.subjects.batches": "Batches",
-    "redkey_spec.subjects.data": (
+    "redkey_properties.subjects.attention": "Attention",
+    "redkey_properties.subjects.batches": "Batches",
+    "redkey_properties.subjects.data": (
         "Denoiser Loss Masker NextTokenBatcher PairSampler SpanCorrupter"
     ),
     "redkey_spec.errors": "UsageError",
-    "redkey_spec.subjects.learner": "Learner",
-    "redkey_spec.subjects.models": "Decoder Encoder EncoderDecoder",
-    "redkey_spec.subjects.port": "Port",
-    "redkey_spec.subjects.sampler": "Sampler",
+    "redkey_properties.subjects.learner": "Learner",
+    "redkey_properties.subjects.models": "Decoder Encoder EncoderDecoder",
+    "redkey_properties.subjects.port": "Port",
+    "redkey_properties.subjects.sampler": "Sampler",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

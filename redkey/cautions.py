@@ -3,11 +3,11 @@
 import warnings
 
 from redkey_properties.engine.registry import named
+from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.subjects.base import Implied, Subject
+from redkey_properties.subjects.data import Masker
+from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec.errors import Caution
-from redkey_spec.subjects.base import Implied, Subject
-from redkey_spec.subjects.data import Masker
-from redkey_spec.subjects.models import EncoderDecoder, Model
-from redkey_spec.subjects.modules import torch_modules
 
 
 def warn_of_likely_mistakes(subject: Subject, name: str) -> None:

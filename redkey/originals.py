@@ -8,11 +8,11 @@ from os.path import realpath
 from typing import Any
 
 from redkey.targets import Found, source_of
+from redkey_properties.subjects.base import Function
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.errors import UsageError
 from redkey_spec.results import few
-from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 
 def held_against(

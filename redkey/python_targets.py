@@ -16,9 +16,9 @@ from typing import Any
 from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey.own.claims import OwnClaim, collected
 from redkey_properties.engine.tracebacks import headline, users_traceback
+from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.results import few
-from redkey_spec.subjects.base import Subject
 
 _RUNNING_FILES: dict[Path, ModuleType] = {}  # a file may name itself as a target
 _NO_MAIN = 'Code under `if __name__ == "__main__"` is not run.'

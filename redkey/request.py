@@ -22,12 +22,12 @@ from redkey.targets import Found
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
 from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
+from redkey_properties.subjects.base import Subject
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result, Verdict
-from redkey_spec.subjects.base import Subject
 
 Subjects = (
     Subject | Iterable[Subject] | Callable[[], Subject | Iterable[Subject]] | str | os.PathLike[str]

@@ -10,7 +10,7 @@ from os.path import realpath, relpath
 from pathlib import Path
 from types import ModuleType
 
-from redkey_properties.engine.frameworks import seeded, seeded_torch
+from redkey_properties.frameworks import seeded, seeded_torch
 
 
 @contextmanager

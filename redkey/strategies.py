@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.data import Denoiser, Masker, NextTokenBatcher, SpanCorrupter
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import EncoderDecoder
 from redkey_spec.errors import UsageError
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.data import Denoiser, Masker, NextTokenBatcher, SpanCorrupter
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import EncoderDecoder
 
 __all__ = ["PaddedBatch", "chunks", "ids", "padded_batches"]
 

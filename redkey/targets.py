@@ -12,8 +12,8 @@ from redkey.naming import Identity
 from redkey.own.claims import OwnClaim, collected
 from redkey.python_targets import Imported, import_place, refusing_failure
 from redkey.settings import Settings
+from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects.base import Subject
 
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "

@@ -10,8 +10,8 @@ import redkey
 from redkey_properties.adapters.process import wire
 from redkey_properties.reference.objectives import reference_objectives
 from redkey_properties.selftest.catalogue import specimens
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Model
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model
 
 functions = []
 

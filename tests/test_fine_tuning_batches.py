@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.reference import batches as reference
 from redkey_properties.reference.batches import REPLY
 from redkey_properties.reference.objectives import CLS, EOS, PAD

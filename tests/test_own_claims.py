@@ -16,7 +16,7 @@ import redkey
 from redkey import strategies
 from redkey.own.claims import collected
 from redkey_impl.models import tiny_model
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.reference.models import as_subject
 from redkey_reports import stored
 from redkey_spec.errors import Caution

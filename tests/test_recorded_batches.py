@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import redkey
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.reference.batches import masked_batches
 from redkey_properties.reference.objectives import CLS, EOS, MASK, PAD
 from redkey_properties.selftest.catalogue.data.pipelines import next_token_batches

@@ -7,7 +7,7 @@ import pytest
 
 import redkey
 from redkey.settings import Settings
-from redkey_properties.engine.frameworks import seeded
+from redkey_properties.frameworks import seeded
 
 pytestmark = pytest.mark.peer
 SIZES = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 32, "initializer_range": 0.2}

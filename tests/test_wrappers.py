@@ -9,9 +9,9 @@ import pytest
 
 import redkey
 from redkey import targets
+from redkey_properties.frameworks.modules import device_of
 from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import Caution
-from redkey_spec.subjects.modules import device_of
 
 SIZES = {"vocab_size": 50, "max_length": 8}
 # TorchScript is deprecated, but users still bring models that were made with it.

@@ -8,7 +8,7 @@ from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
 from redkey_impl.objectives.next_token import decoder_input, next_token_batch
 from redkey_spec import contracts
 from redkey_spec.claims import mlm
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 WORDS = ["BOS", "EOS", "[MASK]", "<S0>", "<S1>", "red", "key", "."]
 BOS, EOS, MASK, *SENTINELS = range(5)

@@ -11,12 +11,12 @@ from redkey_properties.engine.findings import Finding, failed, passed
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.statistics import judge, pooled
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.reference import Reference
 from redkey_spec.claims import figures
 from redkey_spec.claims.figures import Figure, Words
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Share
-from redkey_spec.subjects.data import UNSCORED
-from redkey_spec.subjects.reference import Reference
 
 Context = Trial[Reference]
 

@@ -11,7 +11,7 @@ from redkey_impl.models import tiny_model
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.selftest.catalogue import specimens
-from redkey_spec.subjects.models import Decoder
+from redkey_properties.subjects.models import Decoder
 
 LARGE = {"weights": (10**4, 10**4)}  # as it is declared, which is all that the budget knows
 

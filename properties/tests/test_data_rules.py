@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from hypothesis import currently_in_test_context
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue.data.losses import model_with_its_own_loss
+from redkey_properties.subjects.batches import Batches
 from redkey_spec.claims import CLAIMS, clm, denoise, loss, mlm, span
+from redkey_spec.facts import UNSCORED
 from redkey_spec.row_counts import Counting
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
 
 
 def whole_word_masker(**facts):

@@ -12,8 +12,8 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference import objectives as toy
 from redkey_properties.reference.batches import texts
 from redkey_properties.selftest.catalogue import specimens
+from redkey_properties.subjects.batches import Batches
 from redkey_spec.claims import CLAIMS
-from redkey_spec.subjects.batches import Batches
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 TOPICS = "mlm", "nsp", "clm", "span", "denoise", "loss", "gradients"

@@ -10,7 +10,7 @@ from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.selftest.catalogue.models.kit import LONG, Masked, tiny, to_subject
-from redkey_spec.subjects.models import Decoder
+from redkey_properties.subjects.models import Decoder
 
 pytestmark = pytest.mark.slow
 

@@ -11,10 +11,10 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.learners import ReferenceLearner, reference_learners
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import Decoder
 from redkey_spec.claims import gradients as claims
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import Decoder
 
 
 def learner(family="gpt2", **facts):

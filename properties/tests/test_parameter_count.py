@@ -9,10 +9,10 @@ from redkey_impl.checkpoints.names import places
 from redkey_impl.weights import shapes
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.subjects.models import Encoder
 from redkey_spec.claims import CLAIMS
 from redkey_spec.configs.presets import PRESETS, preset, tiny
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.models import Encoder
 
 
 def judge(parameters, config, width=32128, **facts):

@@ -18,8 +18,9 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference import objectives as toy
 from redkey_properties.reference.learners import ReferenceLearner
 from redkey_properties.reference.models import as_subject
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import REDUCTIONS, UNSCORED
+from redkey_properties.subjects.batches import Batches
+from redkey_properties.subjects.data import REDUCTIONS
+from redkey_spec.facts import UNSCORED
 
 pytestmark = pytest.mark.slow
 

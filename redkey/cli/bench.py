@@ -13,7 +13,7 @@ from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
     from redkey_properties.benchmarks.measure import Group
-    from redkey_spec.subjects.base import Subject
+    from redkey_properties.subjects.base import Subject
 
 
 def command(
@@ -148,7 +148,7 @@ def _held(target: str, original: str) -> list["Subject"]:
     """The target's models, each with its original."""
     from redkey.originals import held_against, lack_of_models
     from redkey.targets import Loader, Loading, keep_active
-    from redkey_spec.subjects.models import Model
+    from redkey_properties.subjects.models import Model
 
     loader = Loader(Loading())
     if lack := lack_of_models(found := loader.load(target)):

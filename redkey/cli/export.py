@@ -21,8 +21,8 @@ def command(
     from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
     from redkey_properties.ports.export import MANIFEST, export
     from redkey_properties.ports.harness.libraries import suite_of
+    from redkey_properties.subjects.port import Port
     from redkey_reports.files import require_writable
-    from redkey_spec.subjects.port import Port
 
     if seed < 0:
         raise UsageError(f"The seed must not be negative, but is {seed}.")

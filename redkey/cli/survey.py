@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from redkey.cli import _shared
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 
 def command(

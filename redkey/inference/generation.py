@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import with_generation_ids
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.sampler import Sampler
 
 USUAL_COUNT = 32  # of new tokens, if neither the user nor the checkpoint gives one
 _USUAL_TOP_K = 50  # transformers' own, for a checkpoint that samples and names none

@@ -15,7 +15,8 @@ from redkey.inference.tokenizer_files import (
 )
 from redkey_properties.adapters.hub import Checkpoint
 from redkey_properties.adapters.vocabulary import damaged
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 _STRAY_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
 

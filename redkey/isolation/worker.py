@@ -18,14 +18,14 @@ import numpy as np
 from redkey.isolation.parts import Part
 from redkey.request import Request
 from redkey.targets import Loader
-from redkey_properties.engine.frameworks import one_thread
+from redkey_properties.frameworks import one_thread
 from redkey_properties.models.harness.budget import SMALL, size_of
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 READY = b"redkey's messages follow\n"  # on stdout, after anything that Python's start printed
 # A file with the time at which the subject's current call began, or 0. Both processes map it,

@@ -15,11 +15,11 @@ from types import CodeType
 from typing import Any, get_args
 
 from redkey_properties.engine.registry import probe
-from redkey_properties.engine.zeros import Zeros
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import CallableClaim, Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError, suggest
-from redkey_spec.subjects.base import Subject
 
 # An id must survive a known-failure file, which ignores case and ends it at a hyphen or a space.
 _ID = re.compile(r"[a-z0-9_]+(\.[a-z0-9_]+)+")

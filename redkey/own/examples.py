@@ -20,7 +20,7 @@ from hypothesis import Phase, configuration, core
 from hypothesis._settings import local_settings
 from hypothesis.errors import UnsatisfiedAssumption
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.drawing import isolated_hypothesis
 from redkey_properties.engine.trial import Trial
 

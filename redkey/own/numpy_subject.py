@@ -12,16 +12,16 @@ from unittest import SkipTest
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.registry import named
+from redkey_properties.frameworks.modules import device_of
+from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.batches import Batches
+from redkey_properties.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
-from redkey_spec.subjects.modules import device_of
-from redkey_spec.subjects.port import Port
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
 _FUNCTIONS = {*EncoderDecoder.CALLS, *Learner.CALLS}  # which a subject may lack

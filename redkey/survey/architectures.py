@@ -13,10 +13,11 @@ from redkey_properties.adapters.hf.tiny import (
     tiny_config,
     tiny_subject,
 )
-from redkey_spec.errors import UsageError, import_optional, suggest
-from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.base import Function
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
+from redkey_spec.errors import UsageError, suggest
 
 _AUTOS = {
     "seq2seq": "AutoModelForSeq2SeqLM",

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from redkey_spec.facts import AttentionFacts
 from redkey_spec.inputs import Floats, Mask
 from redkey_spec.softmax import softmax
-from redkey_spec.subjects.attention import Attention
 from redkey_spec.visibility import reads
 
 Rounding = Callable[[Floats], Floats]
@@ -40,20 +40,20 @@ def exact(x: Floats) -> Floats:
     return x
 
 
-def visible(subject: Attention, queries: int, keys: int) -> Mask:
+def visible(subject: AttentionFacts, queries: int, keys: int) -> Mask:
     """[T,S]"""
     positions = np.arange(queries)[:, None] + (keys - queries if subject.align == "end" else 0)
     return reads(positions, np.arange(keys), causal=subject.causal, window=subject.window)
 
 
-def capped_products(subject: Attention, inputs: AttentionInputs, rounded: Rounding) -> Floats:
+def capped_products(subject: AttentionFacts, inputs: AttentionInputs, rounded: Rounding) -> Floats:
     """[B,H,T,S]"""
     query = rounded(inputs.query * inputs.scale_in_force)
     products, cap = rounded(query @ inputs.by_query_head(inputs.key).mT), subject.softcap
     return rounded(cap * rounded(np.tanh(rounded(products / cap)))) if cap else products
 
 
-def scores(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:
+def scores(subject: AttentionFacts, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:
     """[B,H,T,S], and minus infinity where a key is hidden."""
     found = capped_products(subject, inputs, rounded)
     if inputs.bias is not None:
@@ -64,14 +64,16 @@ def scores(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exac
     return np.where(readable, found, -np.inf)
 
 
-def attention(subject: Attention, inputs: AttentionInputs, rounded: Rounding = exact) -> Floats:
+def attention(
+    subject: AttentionFacts, inputs: AttentionInputs, rounded: Rounding = exact
+) -> Floats:
     """[B,H,T,W]"""
     weights = rounded(softmax(scores(subject, inputs, rounded)))
     return rounded(weights @ inputs.by_query_head(inputs.value))
 
 
 def derivatives(
-    subject: Attention, inputs: AttentionInputs, of_output: Floats, rounded: Rounding = exact
+    subject: AttentionFacts, inputs: AttentionInputs, of_output: Floats, rounded: Rounding = exact
 ) -> list[Floats]:
     """The gradients of the query, the key and the value, from that of the output [B,H,T,W]."""
     key, value = map(inputs.by_query_head, (inputs.key, inputs.value))

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from importlib import import_module
-from typing import Any
 
 
 class UsageError(ValueError):
@@ -20,14 +18,3 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, names, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(names)}." if names else "There is none to choose from."
-
-
-def import_optional(module: str, extra: str) -> Any:
-    """Import an optional dependency, or say which extra brings it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise UsageError(
-            f"This needs {module}, which can't be imported ({error}). "
-            f'In a clone of redkey, run: pip install ".[{extra}]"'
-        ) from error

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 
 
 def in_vocabulary(ids: Ids, vocab_size: int | None, ignore_label: int | None = None) -> Mask:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redkey_impl.objectives import Ids
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 
 def token_losses(logits: NDArray[Any], labels: Ids) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from redkey_impl.objectives import Flags, Ids
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 # The spec has these figures too. It judges this code by them, so they are not taken from there.
 RATE = 0.15

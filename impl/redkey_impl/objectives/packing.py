@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 
 def flatten(documents: Sequence[Ids], labels: Sequence[Ids] | None = None) -> dict[str, Ids]:

@@ -13,7 +13,7 @@ from redkey_impl.models import Transformer
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.ops import Ops
 from redkey_impl.training.traced_ops import one_step
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 M = TypeVar("M", bound=Transformer)
 B = TypeVar("B")

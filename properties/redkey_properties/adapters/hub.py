@@ -11,7 +11,8 @@ from typing import Any
 
 from redkey_impl.checkpoints.files import INDEX, WEIGHTS, Tensor, read_json, shard_names
 from redkey_impl.checkpoints.inventory import Inventory, account, read_config, take_inventory
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

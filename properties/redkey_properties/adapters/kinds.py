@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 _KINDS: dict[str, type[Model]] = {
     "encoder": Encoder,

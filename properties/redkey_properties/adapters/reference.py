@@ -9,7 +9,7 @@ from redkey_impl import checkpoints
 from redkey_properties.adapters.hub import NotCached, locate
 from redkey_properties.adapters.vocabulary import special_tokens
 from redkey_properties.reference.models import as_subject
-from redkey_spec.subjects.models import Model
+from redkey_properties.subjects.models import Model
 
 
 def reference(checkpoint: str | Path, dtype: DTypeLike = "float32") -> Model:

@@ -9,11 +9,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.attention.noise import ROUNDINGS, TIED_BEYOND
-from redkey_properties.engine.compiling import compiles_each_shape
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.attention import Attention
+from redkey_properties.subjects.base import compiles_each_shape
 from redkey_spec.attention_equation import AttentionInputs, visible
 from redkey_spec.inputs import Floats, Mask
-from redkey_spec.subjects.attention import Attention
 
 FAR = 1000.0  # a score whose exponential overflows even float64
 # The largest score is anywhere, in the last tile or in the first.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, attention, scores
 from redkey_spec.inputs import Floats
 from redkey_spec.softmax import softmax
-from redkey_spec.subjects.attention import Attention
 
 Equation = Callable[[Attention, AttentionInputs], Floats]
 Causes = Iterator[tuple[str, Equation]]  # each with what to say of it

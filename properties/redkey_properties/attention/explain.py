@@ -15,11 +15,11 @@ from redkey_properties.attention.causes import Causes, Equation
 from redkey_properties.attention.noise import ROUNDINGS, departure_of_output, difference
 from redkey_properties.attention.runner import AttentionRunner
 from redkey_properties.engine.findings import Finding, Stop, failed
+from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, attention
 from redkey_spec.inputs import Floats
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.relations import Same
-from redkey_spec.subjects.attention import Attention
 
 _TILES = [4, 8, 16, 32, 64, 128, 256, 512]
 _LENGTHS = (3, 3), (5, 37), (70, 70), (2, 300), (40, 150)  # on which a cause must hold too

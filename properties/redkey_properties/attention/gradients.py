@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from redkey_properties import frameworks
 from redkey_properties.attention.cases import SLOPES, AttentionCase
 from redkey_properties.attention.noise import ROUNDINGS, departure, float32_noise
 from redkey_properties.attention.runner import AttentionRunner, attention_probe
 from redkey_properties.attention.search import Search
 from redkey_properties.attention.values import failure, with_features
 from redkey_properties.data.returned import parts, same_shape
-from redkey_properties.engine import frameworks
 from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.attention import Attention
+from redkey_properties.subjects.base import Function
 from redkey_spec.attention_equation import AttentionInputs, Rounding, derivatives
 from redkey_spec.claims import attention
-from redkey_spec.errors import import_optional
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.attention import Attention
-from redkey_spec.subjects.base import Function
 
 _NAMES = "query", "key", "value"
 _CANCELLATION = 64  # times the forward noise: a score's gradient is a difference of large sums

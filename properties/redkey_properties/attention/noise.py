@@ -8,11 +8,11 @@ import numpy as np
 
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.rounding import to_tf32
+from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, Rounding, attention
 from redkey_spec.inputs import Floats
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.relations import Same
-from redkey_spec.subjects.attention import Attention
 
 # Each returns float64. A float64 subject is allowed float32's rounding, as elsewhere.
 ROUNDINGS: dict[str, Rounding] = {

@@ -11,12 +11,12 @@ from redkey_properties.attention.search import Search
 from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.engine.registry import declared
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, visible
 from redkey_spec.claim import CallableClaim
 from redkey_spec.claims import attention
 from redkey_spec.evidence import Grid
 from redkey_spec.inputs import Mask
-from redkey_spec.subjects.attention import Attention
 
 _NOTHING = 1e-30  # a fast exponential may stop at the smallest normal number, and not at 0
 _MOST_CALLS = 3  # for one grid

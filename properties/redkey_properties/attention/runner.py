@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from redkey_properties import frameworks
 from redkey_properties.attention.cases import AttentionCase, build_inputs, planned
 from redkey_properties.data.returned import brief
-from redkey_properties.engine import frameworks
 from redkey_properties.engine.findings import Finding, Stop, failed
-from redkey_properties.engine.products import products_during
 from redkey_properties.engine.registry import SkipReason, probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks import import_optional
+from redkey_properties.frameworks.modules import device_of
+from redkey_properties.frameworks.products import products_during
+from redkey_properties.subjects.attention import Attention
+from redkey_properties.subjects.base import Implied
 from redkey_spec.attention_equation import AttentionInputs
 from redkey_spec.claim import Claim
 from redkey_spec.claims import attention
-from redkey_spec.errors import import_optional
 from redkey_spec.inputs import Floats
-from redkey_spec.subjects.attention import Attention
-from redkey_spec.subjects.base import Implied
-from redkey_spec.subjects.modules import device_of
 
 Attempt = Callable[[Trial[Attention]], Finding]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from redkey_properties.attention.cases import AttentionCase, drawn, planned
 from redkey_properties.attention.explain import chance, likely_cause
 from redkey_properties.attention.runner import AttentionRunner
-from redkey_properties.engine.compiling import compiles_each_shape
 from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop, passed
+from redkey_properties.subjects.base import compiles_each_shape
 from redkey_spec.results import Verdict
 
 Test = Callable[[AttentionCase], Finding | None]

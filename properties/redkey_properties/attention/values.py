@@ -25,13 +25,13 @@ from redkey_properties.attention.search import Search, Test, Vary
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, named
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs
 from redkey_spec.claims import attention
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.attention import Attention
 
 Rule = Callable[[Attention, AttentionInputs, Floats], Same]
 

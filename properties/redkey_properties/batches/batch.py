@@ -10,8 +10,8 @@ from redkey_properties.batches.facts import Facts
 from redkey_properties.batches.records import ABSENT, Record, real_tokens
 from redkey_properties.data.returned import malformed
 from redkey_spec.evidence import Passage
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 AROUND = 16  # tokens that are shown on each side of a wrong one

@@ -9,8 +9,8 @@ from redkey_properties.batches.objective import objective_of
 from redkey_properties.batches.records import Record
 from redkey_properties.batches.template import Reply, reply_of
 from redkey_properties.batches.tokenizer import Tokenizer
+from redkey_properties.subjects.batches import Batches
 from redkey_spec.claims.chat import ends_of
-from redkey_spec.subjects.batches import Batches
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from redkey_properties.batches.records import ABSENT, Record, real_tokens
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty

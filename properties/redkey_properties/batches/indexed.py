@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from redkey_properties.batches.columns import columns
-from redkey_spec.subjects.batches import has_index
+from redkey_properties.subjects.batches import has_index
 
 T = TypeVar("T")
 Runs = Sequence[range]  # of items that follow each other; in order, and without overlap

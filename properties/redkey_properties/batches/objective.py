@@ -5,8 +5,8 @@ import numpy as np
 from redkey_properties.batches import guesses
 from redkey_properties.batches.guesses import NEARLY_ALWAYS, usual
 from redkey_properties.batches.records import Record, real_tokens
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.facts import UNSCORED
 
 _RELATED = 0.5  # of the labels are inputs, at one shift: far more than two texts share by chance
 _COPIED = 0.98  # more than even a corrected text shares with its source

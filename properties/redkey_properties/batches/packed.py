@@ -14,9 +14,10 @@ from redkey_properties.data.returned import excerpt
 from redkey_properties.engine.findings import Finding, failed, skipped
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import NextTokenBatcher
 from redkey_spec.claims import packed
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Mask
-from redkey_spec.subjects.data import UNSCORED, NextTokenBatcher
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from redkey_properties.batches.indexed import Indexed, Runs, indexed
 from redkey_properties.batches.records import Origin, Record, read
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.batches import Batches, in_order
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.batches import Batches, in_order
 
 _GLANCE = 32  # items, by which to tell how many tokens there are
 _LEAST = 64  # tokens that a batch counts for, however small it is

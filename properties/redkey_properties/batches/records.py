@@ -16,10 +16,10 @@ from redkey_properties.data.returned import (
     whole_numbers,
     with_unscored,
 )
-from redkey_properties.engine.frameworks import to_numpy
+from redkey_properties.frameworks import to_numpy
 from redkey_spec.claims import seq2seq
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 

@@ -22,11 +22,11 @@ from redkey_properties.batches.tokenizer import Tokenizer
 from redkey_properties.engine.findings import Finding, Stop, inconclusive, skipped
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.batches import OBJECTIVES, Batches
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm, stream
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.batches import OBJECTIVES, Batches
 
 # Undeclared facts are inferred from so many tokens, or from more if those hold too few labels.
 _HEAD, _LONGEST_HEAD = 50_000, 400_000

@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 from redkey_spec.evidence import Passage
 from redkey_spec.inputs import Ids, Mask
 

@@ -12,7 +12,7 @@ from redkey_properties.reference.objectives import masker
 from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel
-from redkey_spec.subjects.attention import Attention
+from redkey_properties.subjects.attention import Attention
 
 
 def tiny_groups() -> list[Group]:

@@ -11,11 +11,11 @@ import numpy as np
 from redkey_impl.objectives.masking import mask_tokens
 from redkey_properties.benchmarks.measure import Group
 from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
+from redkey_properties.frameworks import import_optional
 from redkey_properties.reference.batches import REPLY, masked_batches, packed_chats
 from redkey_properties.reference.objectives import CLS, EOS, masker
-from redkey_spec.errors import import_optional
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import Masker
+from redkey_properties.subjects.batches import Batches
+from redkey_properties.subjects.data import Masker
 
 _VOCAB_SIZE = 30_522
 _SPECIALS = "[PAD]", "[CLS]", "[SEP]", "[MASK]", "[UNK]"

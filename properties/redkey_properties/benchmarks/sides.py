@@ -7,12 +7,12 @@ from typing import Any
 from redkey_impl import checkpoints
 from redkey_impl.checkpoints.inventory import read_config
 from redkey_impl.models import AnyModel, tiny_model
+from redkey_properties.frameworks import import_optional
 from redkey_properties.reference.models import as_subject
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import FAMILIES
-from redkey_spec.errors import import_optional
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder
 
 
 def reference_model(source: str) -> AnyModel:

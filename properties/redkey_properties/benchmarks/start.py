@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from redkey_properties import frameworks
 from redkey_properties.benchmarks.work import LENGTH, Benchmark, Side, peak_memory
-from redkey_properties.engine import frameworks
 
 
 def start(side: Side) -> Iterator[Benchmark]:

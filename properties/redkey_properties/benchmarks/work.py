@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.claims import output
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Model, Writer
 
 LENGTH, BATCH = 128, 8
 PROMPT, WRITTEN = 16, 32  # tokens, in decoding

@@ -32,10 +32,11 @@ from redkey_properties.data.unpacking import Packed
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import REDUCTIONS, Loss, NextTokenBatcher
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import REDUCTIONS, UNSCORED, Loss, NextTokenBatcher
 from redkey_spec.tokens import ahead
 
 MOSTLY = 0.9  # of the labels must fit a shift, for it to be named

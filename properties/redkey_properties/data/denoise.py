@@ -25,9 +25,9 @@ from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.statistics import clumped, judge, pooled
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Denoiser
 from redkey_spec.claims import denoise
 from redkey_spec.inputs import Ids
-from redkey_spec.subjects.data import Denoiser
 
 _USUAL = 512  # tokens; longer texts are sent only at a few lengths
 _ALIKE = 200  # texts of one length, to see how much the count varies

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.engine.frameworks import to_numpy
-from redkey_spec.subjects.data import UNSCORED, MaskAdapter
+from redkey_properties.frameworks import to_numpy
+from redkey_properties.subjects.data import MaskAdapter
+from redkey_spec.facts import UNSCORED
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,10 +28,11 @@ from redkey_properties.data.runner import try_cases
 from redkey_properties.engine.findings import Finding, failed, inconclusive
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Loss
 from redkey_spec.claims import loss
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Same
-from redkey_spec.subjects.data import UNSCORED, Loss
 
 _SHIFTED = 12  # labels in a row, from which the loss's alignment is read
 _SHIFTED_AMONG_FEW = 400  # and no fewer than this over the number of classes

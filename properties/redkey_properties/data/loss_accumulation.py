@@ -21,9 +21,10 @@ from redkey_properties.data.runner import try_cases
 from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Loss
 from redkey_spec.claims import loss
+from redkey_spec.facts import UNSCORED
 from redkey_spec.relations import Same
-from redkey_spec.subjects.data import UNSCORED, Loss
 
 _Split = tuple[LossCase, list[int]]  # a batch, and the rows at which a new micro-batch starts
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from redkey_properties.data.loss_sample import SCORING, Scored
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Loss
 from redkey_spec.claims import loss
 from redkey_spec.inputs import Floats, Ids
 from redkey_spec.relations import Same
-from redkey_spec.subjects.data import Loss
 
 _MOST_STEPS = 64  # into which a batch of any size may be cut
 _BLOCKS = [2**power for power in range(4, 15)]  # positions that are scored at once, to save memory

@@ -13,14 +13,15 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.data.drawing import compiles, spread_lengths
 from redkey_properties.data.returned import brief, malformed
 from redkey_properties.data.runner import DataRunner
-from redkey_properties.engine.frameworks import dtype_name, to_numpy
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks import dtype_name, to_numpy
+from redkey_properties.subjects.data import TOTAL_NAMES, Loss
 from redkey_spec.claims import loss
 from redkey_spec.evidence import Rows
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Floats, Ids
 from redkey_spec.precision import PRECISIONS, Precision
 from redkey_spec.relations import Different, Same
-from redkey_spec.subjects.data import TOTAL_NAMES, UNSCORED, Loss
 from redkey_spec.tokens import ahead
 
 Logits = NDArray[np.float32]

@@ -8,9 +8,9 @@ from redkey_properties.data.returned import excerpt
 from redkey_properties.engine.findings import Finding, failed
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Masker
 from redkey_spec.claims import mlm
 from redkey_spec.inputs import Mask
-from redkey_spec.subjects.data import Masker
 
 
 def failure(batch: Masked, wrong: Mask, complaint: str, note: str = "") -> Finding | None:

@@ -10,10 +10,10 @@ from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.statistics import BinomialTest, bands, judge, pooled, series
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Masker
 from redkey_spec.claims import mlm
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
-from redkey_spec.subjects.data import Masker
 
 _TELLING = 40  # random tokens due to a range of ids, for it to fail if it gets none
 _RANGES = 20  # into which the vocabulary is cut

@@ -18,9 +18,10 @@ from redkey_properties.data.returned import parts, reject, whole_numbers, with_u
 from redkey_properties.data.runner import DataRunner
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import Masker
 from redkey_spec.claims import mlm
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED, Masker
 
 OUTERMOST = 2  # ids at each end of the vocabulary, which code mistakes for special
 _OUTERMOST_SHARE = 0.02  # of a text, which is enough for those ids to have rates of their own

@@ -30,13 +30,13 @@ from redkey_properties.engine.statistics import (
     series,
 )
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.batches import Batches
+from redkey_properties.subjects.data import Masker
 from redkey_spec.claims import mlm
 from redkey_spec.inputs import Ids
 from redkey_spec.relations import Share
 from redkey_spec.results import Verdict
 from redkey_spec.row_counts import Count, percent, unrounded
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import Masker
 
 _SELECTED = "selected tokens"
 _WORD = 2  # tokens in a run of pieces, on average

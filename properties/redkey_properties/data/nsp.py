@@ -20,9 +20,9 @@ from redkey_properties.engine.findings import Finding, failed, inconclusive, var
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.statistics import BinomialTest, judge, pooled
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import PairSampler
 from redkey_spec.claims import nsp
 from redkey_spec.relations import Clauses
-from redkey_spec.subjects.data import PairSampler
 
 _SMALLEST_VOCABULARY = 200  # so that each document has a dozen tokens of its own
 

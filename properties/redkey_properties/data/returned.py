@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from redkey_properties.engine.findings import Finding, Stop, failed
-from redkey_properties.engine.frameworks import to_numpy
+from redkey_properties.frameworks import to_numpy
 from redkey_spec.evidence import Evidence, Rows
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Clauses
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import in_vocabulary
 
 _SHOWN = 14  # columns of a counterexample

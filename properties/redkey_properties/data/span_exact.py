@@ -27,10 +27,11 @@ from redkey_properties.data.runner import DataRunner
 from redkey_properties.engine.findings import Finding, failed, skipped, variant
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import SpanCorrupter
 from redkey_spec.claim import Claim
 from redkey_spec.claims import span
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids
-from redkey_spec.subjects.data import UNSCORED, SpanCorrupter
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ from redkey_properties.engine.statistics import (
     series,
 )
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.data import SpanCorrupter
 from redkey_spec.claims import span
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
 from redkey_spec.row_counts import unrounded
-from redkey_spec.subjects.data import SpanCorrupter
 
 _TOO_FEW_SENTINELS = "With so few sentinels, no length is sure to have enough."
 _REPEATED = "The spans repeat from call to call, so a deviation may be one unlucky draw."

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from redkey_impl.objectives.next_token import pad
+from redkey_properties.subjects.data import NextTokenBatcher
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED, NextTokenBatcher
 
 
 @dataclass(frozen=True)

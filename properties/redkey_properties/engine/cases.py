@@ -8,10 +8,10 @@ from hypothesis.strategies import SearchStrategy
 from redkey_properties.engine.findings import Finding, passed
 from redkey_properties.engine.noise import FLOAT32, Gap, Noise
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.base import Subject
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats
 from redkey_spec.relations import Relation
-from redkey_spec.subjects.base import Subject
 
 S = TypeVar("S", bound=Subject, covariant=True)
 Case = TypeVar("Case")

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import TypeVar
 
-from redkey_properties.engine.frameworks import one_thread
+from redkey_properties.frameworks import one_thread
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.properties import Body, Property
 from redkey_properties.engine.slips import with_slips
 from redkey_properties.engine.trial import Trial
-from redkey_properties.engine.zeros import Zeros
+from redkey_properties.frameworks.signatures import how_to_pass, signature_of
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import Claim
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.signatures import how_to_pass, signature_of
 
 P = TypeVar("P", bound=Callable[[Trial[Any]], Finding])
 

@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import compiling, frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import probes_for
 from redkey_properties.engine.trial import Trial
-from redkey_properties.engine.zeros import Zeros
+from redkey_properties.frameworks import compiling
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError
 from redkey_spec.evidence import Text
 from redkey_spec.results import Result, Verdict
-from redkey_spec.subjects.base import Subject
 
 # Entered around each call of the subject, so that a supervisor can time it.
 Watch = Callable[[Claim], AbstractContextManager[Any]]

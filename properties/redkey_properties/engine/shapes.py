@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from redkey_properties.engine.findings import Stop, skipped
-from redkey_properties.engine.frameworks import is_uninitialised
+from redkey_properties.frameworks import is_uninitialised
 from redkey_spec.errors import UsageError
 
 

@@ -13,10 +13,10 @@ from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.properties import Property
 from redkey_properties.engine.search import Search
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.signatures import signature_of
+from redkey_properties.subjects.base import Function, Subject
 from redkey_spec.evidence import Text
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.signatures import signature_of
 
 Attempt = Callable[[Trial[Any]], Finding]
 

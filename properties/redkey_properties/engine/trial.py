@@ -10,15 +10,16 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from redkey_properties.engine import compiling, frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored
 from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
+from redkey_properties.frameworks import compiling
+from redkey_properties.frameworks.modules import device_of
+from redkey_properties.subjects.base import Subject, TokenSubject
 from redkey_spec.claim import Claim
 from redkey_spec.evidence import Rows, Text
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.base import Subject, TokenSubject
-from redkey_spec.subjects.modules import device_of
 
 S_co = TypeVar("S_co", bound=Subject, covariant=True)
 S = TypeVar("S", bound=Subject)

@@ -11,7 +11,7 @@ from redkey_properties.lab import grammar
 from redkey_properties.lab.experiment import Experiment
 from redkey_properties.lab.objectives import Example
 from redkey_properties.lab.tokenisers import END, TOKENISERS
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 
 def scored_targets(examples: list[Example]) -> Ids:

@@ -11,7 +11,7 @@ from redkey_properties.lab import grammar
 from redkey_properties.lab.experiment import Experiment
 from redkey_properties.lab.objectives import Example
 from redkey_properties.lab.tokenisers import BOS, PAD, TOKENISERS
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 from redkey_spec.visibility import reads
 
 _ABSENT = -1  # pads a row until `keep` is read off it: masking can put any real id in a row

@@ -16,12 +16,12 @@ from redkey_properties.models.harness.cases import (
 from redkey_properties.models.harness.examples import (
     wide_batches,
 )
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
     batch,
 )
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.relations import Same, Unmoved
-from redkey_spec.subjects.models import Model
 
 
 def _may_be_int8(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:

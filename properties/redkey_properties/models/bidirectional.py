@@ -31,11 +31,11 @@ from redkey_properties.models.harness.windows import (
     reach_of,
     reads_others,
 )
+from redkey_properties.subjects.models import Encoder, EncoderDecoder
 from redkey_spec.claims import (
     bidirectional,
 )
 from redkey_spec.relations import Different, Moved, Unmoved
-from redkey_spec.subjects.models import Encoder, EncoderDecoder
 
 HIDDEN = Cause(
     "mask.hides_mask_token", "the attention mask hides masked tokens, as if they were padding", None

@@ -25,13 +25,13 @@ from redkey_properties.models.harness.examples import (
 )
 from redkey_properties.models.harness.influence import Influence
 from redkey_properties.models.harness.stepping import shortest_prompt
+from redkey_properties.subjects.models import Writer
 from redkey_spec.claims import (
     cache,
     causal,
 )
 from redkey_spec.inputs import Floats, Forward, ModelInputs
 from redkey_spec.relations import Different, Same
-from redkey_spec.subjects.models import Writer
 
 _HAS_STEP = declared("step")
 afresh, stepping = calling("step", afresh=True), calling("step")

@@ -30,12 +30,12 @@ from redkey_properties.models.harness.windows import (
     reach_of,
     reads_others,
 )
+from redkey_properties.subjects.models import Decoder, EncoderDecoder
 from redkey_spec.claims import (
     batch,
     causal,
 )
 from redkey_spec.relations import Moved, Same, Unmoved
-from redkey_spec.subjects.models import Decoder, EncoderDecoder
 
 _DENSE = 515, 259, 131, 67, 35, 19  # lengths to cut at every slot, just past a power of two
 

@@ -17,11 +17,11 @@ from redkey_properties.models.harness.examples import (
 )
 from redkey_properties.models.harness.faint import too_faint
 from redkey_properties.models.harness.grids import with_grid, with_wrong_grid
+from redkey_properties.subjects.models import EncoderDecoder
 from redkey_spec.claims import (
     cross,
 )
 from redkey_spec.relations import Moved, Same
-from redkey_spec.subjects.models import EncoderDecoder
 
 
 @holds(cross.any_length, EncoderDecoder)

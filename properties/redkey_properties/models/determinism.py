@@ -9,6 +9,7 @@ from redkey_properties.engine.diagnose import Cause, because, diagnose
 from redkey_properties.engine.findings import Finding, Stop, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
+from redkey_properties.frameworks.modules import in_eval_mode, torch_modules
 from redkey_properties.models.harness import memos, noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.calls import ModelCalls
@@ -22,13 +23,12 @@ from redkey_properties.models.harness.examples import (
     wide_batches,
 )
 from redkey_properties.models.harness.stepping import stepped
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
     determinism,
 )
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.modules import in_eval_mode, torch_modules
 
 afresh = calling(afresh=True, rounding=noise.between_calls)
 

@@ -20,12 +20,12 @@ from redkey_properties.models.harness.mends import (
     some_prompts,
 )
 from redkey_properties.models.harness.writing import WritingCaller, declared_with_start
+from redkey_properties.subjects.models import Writer
 from redkey_spec.claims import (
     generation,
 )
 from redkey_spec.claims.generation import Writing
 from redkey_spec.relations import Exact
-from redkey_spec.subjects.models import Writer
 
 _REPEATS = 12  # of a failing call, to see whether it writes something else
 _GENERATES = declared_with_start("generate")

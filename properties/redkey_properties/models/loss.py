@@ -27,11 +27,11 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.evidence import show
 from redkey_properties.models.harness.writing import declared_with_start
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.claims import loss, span
 from redkey_spec.evidence import Rows
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, ModelInputs
-from redkey_spec.subjects.data import UNSCORED
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.tokens import ahead
 
 

@@ -19,11 +19,11 @@ from redkey_properties.models.harness.mends import (
     has_time_first,
     time_first_mends,
 )
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
     output,
 )
 from redkey_spec.relations import Different, Exact
-from redkey_spec.subjects.models import Model
 
 
 def _say_what_was_inferred(model: ModelCaller, held: Finding) -> Finding:

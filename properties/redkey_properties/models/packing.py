@@ -18,12 +18,12 @@ from redkey_properties.models.harness.cases import (
 )
 from redkey_properties.models.harness.grids import with_wrong_grid
 from redkey_properties.models.harness.positions import against_running_positions
+from redkey_properties.subjects.models import Decoder, Encoder
 from redkey_spec.claims import (
     packing,
 )
 from redkey_spec.inputs import ModelInputs
 from redkey_spec.relations import Same, Unmoved
-from redkey_spec.subjects.models import Decoder, Encoder
 
 _TAKES_DOCUMENTS = named("forward", "documents")
 

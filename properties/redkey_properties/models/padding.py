@@ -18,6 +18,7 @@ from redkey_properties.models.harness.cases import (
 from redkey_properties.models.harness.examples import (
     wide_padded_batches,
 )
+from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec.claims import (
     bidirectional,
     causal,
@@ -26,7 +27,6 @@ from redkey_spec.claims import (
 )
 from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.relations import Exact, Same, Unmoved
-from redkey_spec.subjects.models import EncoderDecoder, Model
 
 NO_KEY = Cause("mask.empty_row", "a padded query has no key, so its softmax is 0/0", None)
 

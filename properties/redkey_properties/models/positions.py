@@ -18,11 +18,11 @@ from redkey_properties.models.harness.cases import (
     only_examples,
 )
 from redkey_properties.models.harness.positions import knows_distances
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
     positions,
 )
 from redkey_spec.relations import Different, Moved
-from redkey_spec.subjects.models import Model
 
 _CLEAR = 1000  # roundings: beside swaps with such an effect, one without any is no faint one
 _ROWS = 8  # in each of the draws that must show no effect

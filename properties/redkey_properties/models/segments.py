@@ -10,11 +10,11 @@ from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.cases import (
     model_cases,
 )
+from redkey_properties.subjects.models import Decoder, Encoder
 from redkey_spec.claims import (
     segments,
 )
 from redkey_spec.relations import Moved
-from redkey_spec.subjects.models import Decoder, Encoder
 
 
 @holds(segments.matter, Encoder, Decoder, needs=named("forward", "segments"))

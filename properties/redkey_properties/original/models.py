@@ -7,9 +7,9 @@ from typing import Any
 
 from redkey_properties.engine.findings import Stop, errored
 from redkey_properties.engine.trial import Trial
-from redkey_properties.engine.zeros import Zeros
 from redkey_properties.models.harness.calls import ModelCalls
-from redkey_spec.subjects.models import EncoderDecoder, Model
+from redkey_properties.subjects.models import EncoderDecoder, Model
+from redkey_properties.subjects.zeros import Zeros
 
 
 class OriginalStop(Stop):

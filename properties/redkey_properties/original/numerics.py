@@ -19,9 +19,9 @@ from redkey_properties.original.models import blaming_the_original, heads, left_
 from redkey_properties.original.pair import Pair, beside_the_original
 from redkey_properties.original.vocabulary import MOST_SUSPECTS, Vocabulary, contexts
 from redkey_properties.ports.harness.checkpoint import whole_tiles
+from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.claims import numerics
 from redkey_spec.relations import Exact, Same
-from redkey_spec.subjects.models import Model, Writer
 
 # A logit is wrong if it is usually off by this many bounds, and by this share of its size.
 _BOUNDS, _SHARE = 3, 0.25

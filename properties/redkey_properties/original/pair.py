@@ -19,11 +19,11 @@ from redkey_properties.models.harness.stepping import shortest_prompt
 from redkey_properties.original.models import blaming_the_original, bodies
 from redkey_properties.original.noise import Yardstick
 from redkey_properties.original.tally import Sample, Tally
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
 from redkey_spec.relations import Relation, Same
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.models import Model
 
 Models = Callable[[Trial[Model]], tuple[Model, Model]]
 

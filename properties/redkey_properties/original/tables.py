@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine.frameworks import to_numpy
 from redkey_properties.engine.noise import rms
-from redkey_properties.engine.zeros import weights_of
+from redkey_properties.frameworks import to_numpy
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.zeros import weights_of
 from redkey_spec.inputs import Floats, Ids
-from redkey_spec.subjects.models import Model
 
 _SPARE = 1 / 64  # the share of further rows that a table may be padded with
 _SAMPLE = 256  # rows, by which two tables are paired

@@ -12,8 +12,8 @@ from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.original.models import OriginalStop
 from redkey_properties.original.pair import Pair
 from redkey_properties.original.tables import odd_rows
+from redkey_properties.subjects.models import Model
 from redkey_spec.inputs import Ids
-from redkey_spec.subjects.models import Model
 
 MOST_SUSPECTS = 12  # that are tried again, each among other tokens
 _LENGTH, _MOST_ROWS = 16, 128  # of a batch that holds the ids

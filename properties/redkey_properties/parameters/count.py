@@ -21,6 +21,7 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.parameters.explain import explain, unmatched_tensors
 from redkey_properties.parameters.quantised import beyond_quantising
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import parameters
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
@@ -29,7 +30,6 @@ from redkey_spec.configs.presets import preset
 from redkey_spec.configs.values import Unimplemented
 from redkey_spec.errors import UsageError
 from redkey_spec.evidence import Parts
-from redkey_spec.subjects.models import Model
 
 
 @probe(parameters.count, Model, needs=declared("parameters", "config"))

@@ -33,9 +33,9 @@ from redkey_properties.ports.harness.suite import ReferenceSuite
 from redkey_properties.ports.masks import agrees, finite_mask, mask_matters
 from redkey_properties.ports.oracles.oracle import Arguments, real_tokens
 from redkey_properties.ports.values import compare_all, compare_values
+from redkey_properties.subjects.port import Port
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.port import Port
 
 _LIKE_SIZE = 30  # two departures within this factor may be one fault's
 

@@ -11,9 +11,9 @@ from redkey_properties.ports.diagnosis.batching import common_condition
 from redkey_properties.ports.diagnosis.search import Diagnosis, diagnose
 from redkey_properties.ports.harness.comparison import Comparison, Refusal
 from redkey_properties.ports.harness.vocabulary import wrong_ids
+from redkey_properties.subjects.port import Port
 from redkey_spec.evidence import Text
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.port import Port
 
 # A departure is located on the simplest checkpoint that shows at least this share of the worst.
 _CLEAR = 1 / 30

@@ -18,7 +18,7 @@ from redkey_properties.ports.harness.comparison import (
     attempt,
 )
 from redkey_properties.ports.oracles.forms import DEFAULTS, Form, owner_of
-from redkey_spec.subjects.port import Port
+from redkey_properties.subjects.port import Port
 
 Keys = frozenset[str]
 

@@ -28,10 +28,10 @@ from redkey_properties.ports.harness.loading import loaded, suite_for
 from redkey_properties.ports.harness.vocabulary import most_telling
 from redkey_properties.ports.oracles.oracle import token_ids
 from redkey_properties.ports.published import try_forms
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.claims import numerics
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 # The comparisons, and what became of the checkpoints that the port could not take.
 Outcomes = tuple[list[Comparison], list[Finding]]

@@ -11,8 +11,8 @@ from redkey_impl.arrays import Array, Mask
 from redkey_impl.fast_ops import FastOps
 from redkey_impl.ops import Ops
 from redkey_impl.training.traced_ops import TracedOps
-from redkey_spec.subjects.attention import Attention
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.attention import Attention
+from redkey_properties.subjects.base import Subject
 
 
 def reference_attention() -> list[Subject]:

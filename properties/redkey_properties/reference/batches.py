@@ -21,9 +21,9 @@ from redkey_properties.reference.objectives import (
     generator,
     ordinary,
 )
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.facts import UNSCORED
 
 Batch = dict[str, Ids]
 Chat = tuple[Ids, Ids]  # the tokens, and labels that are not shifted

@@ -13,9 +13,9 @@ from redkey_impl.models import Bert, Gpt, Transformer, tiny_model
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_properties.reference import objectives
 from redkey_properties.reference.models import against_plain_ops, as_subject
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 
 _WINDOW = 4
 _SIZES = {"layers": 1, "max_length": 16}  # a row of several windows or documents

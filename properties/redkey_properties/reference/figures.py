@@ -3,8 +3,8 @@
 from redkey_impl import weights
 from redkey_impl.models import TextToText, tiny_model
 from redkey_impl.objectives import masking, next_token, spans
+from redkey_properties.subjects.reference import Reference
 from redkey_spec.configs.presets import preset
-from redkey_spec.subjects.reference import Reference
 
 
 def reference_figures() -> Reference:

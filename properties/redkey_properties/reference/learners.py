@@ -12,10 +12,10 @@ from redkey_impl.training.gradients import loss_and_gradient, traced_loss
 from redkey_impl.training.loop import train
 from redkey_impl.training.traced_ops import TracedOps
 from redkey_properties.reference.models import as_subject
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.learner import Learner
 from redkey_spec.claims.gradients import MicroBatch
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.data import UNSCORED
-from redkey_spec.subjects.learner import Learner
+from redkey_spec.facts import UNSCORED
 
 
 @dataclass

@@ -10,8 +10,8 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
-from redkey_spec.subjects.base import Implied
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.base import Implied
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 TINY_MASK_ID = 3
 

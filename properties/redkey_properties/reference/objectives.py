@@ -15,8 +15,8 @@ from redkey_impl.objectives import Flags, Ids, denoising, masking, pairs, spans
 from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.objectives.next_token import decoder_input, next_token_batch
 from redkey_impl.objectives.packing import flatten
-from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.data import (
+from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.data import (
     Denoiser,
     Loss,
     Masker,

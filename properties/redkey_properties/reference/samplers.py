@@ -4,7 +4,7 @@ from typing import Any
 
 from redkey_impl.sampling import sample
 from redkey_properties.reference.objectives import generator
-from redkey_spec.subjects.sampler import Sampler
+from redkey_properties.subjects.sampler import Sampler
 
 
 def reference_sampler() -> Sampler:

@@ -11,8 +11,8 @@ from redkey_properties.reference.learners import reference_learners
 from redkey_properties.reference.models import reference_model
 from redkey_properties.reference.objectives import reference_objectives
 from redkey_properties.reference.samplers import reference_sampler
+from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.presets import FAMILIES
-from redkey_spec.subjects.base import Subject
 
 # The command runs these side by side.
 BUILDERS: list[Callable[[], Subject | list[Subject]]] = [

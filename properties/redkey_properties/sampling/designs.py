@@ -21,9 +21,9 @@ from redkey_properties.sampling.expected import (
     unit,
     value_of,
 )
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.inputs import Floats
 from redkey_spec.softmax import softmax
-from redkey_spec.subjects.sampler import Sampler
 
 _MARGIN = 5 * SLACK  # how far inside or outside a filter its edge is put
 _FAR = 60  # below the designed tokens, the others have no chance that could ever show

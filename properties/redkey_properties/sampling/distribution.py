@@ -30,12 +30,12 @@ from redkey_properties.sampling.draws import Tally, draw
 from redkey_properties.sampling.expected import Expected, Steps, expect, finest_unit
 from redkey_properties.sampling.independence import NO_CHOICE, has_a_choice
 from redkey_properties.sampling.rounding import rounds_logits
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claim import Claim
 from redkey_spec.claims import sampling
 from redkey_spec.evidence import Rate, Rows
 from redkey_spec.results import Verdict
 from redkey_spec.row_counts import percent
-from redkey_spec.subjects.sampler import Sampler
 
 _SHOWN = 8  # ranks of a counterexample
 _SECOND_LOOK = 10  # times a design's draws, after a stray draw that rounding could explain

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from redkey_properties.data.returned import brief
 from redkey_properties.engine.findings import Stop, failed
-from redkey_properties.engine.frameworks import to_numpy
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks import to_numpy
 from redkey_properties.sampling.designs import Design
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claims import sampling
 from redkey_spec.inputs import Floats, Ids
-from redkey_spec.subjects.sampler import Sampler
 
 Ranks = NDArray[np.int32]
 

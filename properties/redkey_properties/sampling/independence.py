@@ -10,11 +10,11 @@ from redkey_properties.engine.statistics import BinomialTest, judge, pooled
 from redkey_properties.engine.trial import Trial
 from redkey_properties.sampling.designs import Designer
 from redkey_properties.sampling.draws import call, lay_out, most_rows
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claims import sampling
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Ids
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.sampler import Sampler
 
 _ROWS = 16, 256  # in a call, at least and at most
 _CALLS = 32, 32, 128  # by profile

@@ -9,8 +9,8 @@ from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.trial import Trial
 from redkey_properties.sampling.designs import Designer
 from redkey_properties.sampling.draws import draw
+from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claims import sampling
-from redkey_spec.subjects.sampler import Sampler
 
 # In temperatures: a lead that wins 98% of the draws, and a level at which float16 rounds it away.
 _LEAD, _LEVEL = 4, 2**14

@@ -11,10 +11,10 @@ from redkey_properties.engine.pool import in_parallel
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.selftest.catalogue import Specimen, specimens
 from redkey_properties.selftest.usual_tests import usual_tests_fail
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError, suggest
 from redkey_spec.results import Run, Verdict
-from redkey_spec.subjects.models import Model
 
 
 class Judgement(TypedDict):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array, Ids
-from redkey_properties.engine import frameworks
-from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model, Writer
+from redkey_properties import frameworks
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model, Writer
 
 LENGTH, PADS = 8, 3  # tokens: as short as such tests usually are
 

@@ -16,13 +16,13 @@ from redkey_properties.data.runner import try_cases
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import EncoderDecoder
 from redkey_properties.training.gradients import as_numbers, runner_of, training_batch
 from redkey_spec.claims import gradients
 from redkey_spec.claims.gradients import MicroBatch
 from redkey_spec.inputs import Floats
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import EncoderDecoder
 
 _SLOTS = 8  # in a row, that may be scored
 _DRAWN = 2, 8, 100  # batches, in each profile

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.drawing import falsify
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive, passed
 from redkey_properties.engine.options import Options
@@ -15,13 +15,13 @@ from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.caller import ModelCaller
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import Encoder
 from redkey_spec.claims import causal, gradients, output
 from redkey_spec.evidence import Rows
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.results import Result, Verdict
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import Encoder
 
 # From a batch's rows and slots: which logits to score, in each of the batches of that shape.
 Choice = Callable[[int, int], Iterable[Mask]]

@@ -9,9 +9,9 @@ import numpy as np
 
 from redkey_spec.attention_equation import AttentionInputs, attention, derivatives, visible
 from redkey_spec.claim import claim
+from redkey_spec.facts import AttentionFacts
 from redkey_spec.inputs import Floats, Mask
 from redkey_spec.relations import Same
-from redkey_spec.subjects.attention import Attention
 from redkey_spec.visibility import pairs
 
 Attend = Callable[[AttentionInputs], Floats]  # -> [B,H,T,W]
@@ -50,7 +50,7 @@ def alone(attend: Attend, inputs: AttentionInputs, others: AttentionInputs, own:
         pairs("Cross-attention", "BOS <S0> red key <S1>", "<S0> .", causal=False),
     ],
 )
-def reads(subject: Attention, measured: Mask) -> Mask:
+def reads(subject: AttentionFacts, measured: Mask) -> Mask:
     """A query reads every key, or if it is causal, exactly those up to its own position.
 
     `measured` is [T,S]. The queries are the last T of the S positions, or with `align="start"` the
@@ -60,7 +60,7 @@ def reads(subject: Attention, measured: Mask) -> Mask:
 
 
 @claim("attention.window", source="Longformer, section 3.1", rests_on=["attention.reads"])
-def window(subject: Attention, measured: Mask) -> Mask:
+def window(subject: AttentionFacts, measured: Mask) -> Mask:
     """Of those keys, a query reads exactly the ones with |query - key| < window."""
     return reads(subject, measured)
 
@@ -72,25 +72,25 @@ def normalised(outputs: Floats, common_value: Floats) -> Same:
 
 
 @claim("attention.values", source=_EQUATION, rests_on=["attention.normalised"])
-def values(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def values(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """The output is softmax(query . key / sqrt(W)) @ value."""
     return Same(outputs, attention(subject, inputs))
 
 
 @claim("attention.softcap", source="Gemma 2, section 2", rests_on=["attention.values"])
-def softcap(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def softcap(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """A score of any size becomes cap * tanh(score / cap), before any key is hidden."""
     return values(subject, inputs, outputs)
 
 
 @claim("attention.groups", source="GQA, section 2.2", rests_on=["attention.values"])
-def groups(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def groups(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """With G key heads, query head h reads key head h // (H / G)."""
     return values(subject, inputs, outputs)
 
 
 @claim("attention.padding", source="BERT's modeling.py", rests_on=["attention.groups"])
-def padding(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def padding(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """A key that `keep` hides gets no weight, even if whole tiles are hidden."""
     return values(subject, inputs, outputs)
 
@@ -101,13 +101,13 @@ def padding(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Sam
     rests_on=_FEATURES,
     variants={"capped": "The bias is added before the soft cap, and not after it."},
 )
-def bias(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def bias(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """`bias` is added to the scores, after the scale and the cap."""
     return values(subject, inputs, outputs)
 
 
 @claim("attention.scale", source=_EQUATION, rests_on=_FEATURES)
-def scale(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def scale(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """A given `scale` takes the place of 1 / sqrt(W)."""
     return values(subject, inputs, outputs)
 
@@ -122,7 +122,7 @@ def scale(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
         "float16 before it is scaled."
     },
 )
-def extremes(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Same:
+def extremes(subject: AttentionFacts, inputs: AttentionInputs, outputs: Floats) -> Same:
     """The equation holds where the scores are far above or far below zero."""
     return values(subject, inputs, outputs)
 
@@ -133,7 +133,7 @@ def extremes(subject: Attention, inputs: AttentionInputs, outputs: Floats) -> Sa
     rests_on=["attention.bias", "attention.scale"],
 )
 def gradients(
-    subject: Attention, inputs: AttentionInputs, of_output: Floats, measured: list[Floats]
+    subject: AttentionFacts, inputs: AttentionInputs, of_output: Floats, measured: list[Floats]
 ) -> list[Same]:
     """The gradients of the query, the key and the value are the equation's."""
     return list(map(Same, measured, derivatives(subject, inputs, of_output)))

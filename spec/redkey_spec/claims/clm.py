@@ -13,9 +13,9 @@ import numpy as np
 from redkey_spec.claim import claim
 from redkey_spec.claims import loss
 from redkey_spec.contracts import NEXT_TOKEN
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Same
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead, in_vocabulary
 
 _PAPER = "GPT, section 3.1"

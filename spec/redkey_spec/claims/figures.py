@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from redkey_spec.claim import claim
 from redkey_spec.evidence import Evidence, Grid, Parts, Rows
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
-from redkey_spec.subjects.data import UNSCORED
 
 Words = Sequence[str]
 Shapes = Mapping[str, tuple[int, ...]]

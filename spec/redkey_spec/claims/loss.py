@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Different, Same
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 _LIKELIHOOD = "GPT, section 3.1, equation 1"

@@ -13,10 +13,10 @@ import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.contracts import MASKED
+from redkey_spec.facts import RATE, SPLIT, UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Share
 from redkey_spec.row_counts import COUNT_VARIANTS, Count, counts, percent
-from redkey_spec.subjects.data import RATE, SPLIT, UNSCORED
 from redkey_spec.tokens import in_vocabulary
 
 _PAPER = "BERT, section 3.1"

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.facts import SamplerFacts
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import Clauses, Share
 from redkey_spec.softmax import softmax
-from redkey_spec.subjects.sampler import Sampler
 
 _SOFTMAX = "Transformer, section 3.4"
 _FILTERS = "transformers' logits_process.py"
@@ -51,7 +51,7 @@ class Step(NamedTuple):
     value: float
 
 
-def declared_steps(sampler: Sampler) -> tuple[Step, ...]:
+def declared_steps(sampler: SamplerFacts) -> tuple[Step, ...]:
     """In the order in which they apply, without those that change nothing."""
     if sampler.greedy:
         return (Step("top_k", top_k, 1),)

@@ -6,8 +6,8 @@
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead, in_vocabulary
 
 _PAPER = "Transformer, section 3.1"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_spec.errors import import_optional
+from redkey_properties.frameworks import import_optional
 from redkey_spec.inputs import Floats, Ids, Mask
 
 

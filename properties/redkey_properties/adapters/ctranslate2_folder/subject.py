@@ -22,8 +22,9 @@ from redkey_properties.adapters.ctranslate2_folder.models import (
 from redkey_properties.adapters.ctranslate2_folder.zero_start import ZeroStart
 from redkey_properties.adapters.formats import Formats
 from redkey_properties.adapters.kinds import declared_kind
-from redkey_spec.errors import Caution, UsageError, import_optional
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.errors import Caution, UsageError
 
 # For each specification: its kind, and the class of CTranslate2 that runs it.
 _KINDS: dict[str, tuple[type[Model], str]] = {

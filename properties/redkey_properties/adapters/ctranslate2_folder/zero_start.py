@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from redkey_properties.subjects.base import Function
+from redkey_properties.subjects.models import EncoderDecoder
 from redkey_spec.inputs import Floats, Ids, Mask
-from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.models import EncoderDecoder
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,7 +9,8 @@ from weakref import finalize
 
 import numpy as np
 
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 from redkey_spec.inputs import Floats, Ids, Mask
 
 MOST_ROWS = 64  # the sequences that one context can hold, in every supported release

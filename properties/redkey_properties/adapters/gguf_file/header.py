@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from redkey_properties.adapters.formats import Formats
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 # llama.cpp reads GELU from a table in float16, whatever the weights are, and a file does not name
 # its activation. These architectures have none but SiLU.

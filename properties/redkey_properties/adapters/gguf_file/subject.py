@@ -8,9 +8,9 @@ from redkey_properties.adapters.gguf_file.engine import LEAST_ROOM, Context, Wei
 from redkey_properties.adapters.gguf_file.header import Header
 from redkey_properties.adapters.gguf_file.model import GgufModel
 from redkey_properties.adapters.kinds import declared_kind
+from redkey_properties.subjects.base import Implied
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.base import Implied
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 
 def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from typing import Any, get_args
 
 from redkey_properties.adapters.hf.auxiliary import auxiliary_loss
-from redkey_spec.errors import import_optional
-from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.signatures import layers
+from redkey_properties.frameworks import import_optional
+from redkey_properties.frameworks.signatures import layers
+from redkey_properties.subjects.base import Function
 
 # The cache goes by another name in older releases, and in some recurrent models.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")

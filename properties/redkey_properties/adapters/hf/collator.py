@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine.frameworks import to_numpy
-from redkey_spec.errors import UsageError, import_optional
-from redkey_spec.subjects.data import Masker
+from redkey_properties.frameworks import import_optional, to_numpy
+from redkey_properties.subjects.data import Masker
+from redkey_spec.errors import UsageError
 
 
 def collator_subject(

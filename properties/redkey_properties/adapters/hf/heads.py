@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from redkey_properties.adapters.hf.calls import Calls
-from redkey_spec.errors import import_optional
+from redkey_properties.frameworks import import_optional
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from redkey_properties import frameworks
 from redkey_properties.adapters.hf.calls import OneStack
 from redkey_properties.adapters.hf.source import names_in_forward, reads_setting
 from redkey_properties.adapters.kinds import declared_kind
-from redkey_properties.engine import frameworks
-from redkey_spec.errors import UsageError, import_optional
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.errors import UsageError
 
 # The auto classes with a language head, and the kind of subject that each builds.
 HEADS: dict[str, type[Model]] = {

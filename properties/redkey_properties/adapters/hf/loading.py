@@ -14,10 +14,11 @@ from redkey_properties.adapters.hf.subject import from_transformers, known_confi
 from redkey_properties.adapters.hf.tiny import from_config, gist, outline, tiny_subject
 from redkey_properties.adapters.hf.weights import fetch, no_conversion, require_safetensors
 from redkey_properties.adapters.hub import local_folder
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Encoder
 from redkey_spec.configs.config_json import MOST_LABELS
-from redkey_spec.errors import Caution, UsageError, import_optional
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Encoder
+from redkey_spec.errors import Caution, UsageError
 
 _MOST = {("layer", "layers", "blocks"): 10_000, ("experts", "num_labels"): MOST_LABELS}
 

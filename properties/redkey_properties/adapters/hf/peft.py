@@ -8,7 +8,8 @@ from typing import Any
 from safetensors import safe_open
 
 from redkey_properties.adapters.hf.weights import ADAPTER, fetch, require_one_of
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 # For an adapter that brings a head of its own.
 _HEADS = {

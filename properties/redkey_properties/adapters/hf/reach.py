@@ -5,7 +5,7 @@ from typing import Any
 
 from redkey_properties.adapters.hf.source import reads_setting
 from redkey_properties.adapters.windows import local_windows
-from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
 
 
 def reach_of(model: Any, kind: type[Model]) -> dict[str, int]:

@@ -12,13 +12,13 @@ from redkey_properties.adapters.hf.kind import has_language_head, has_loss_of, k
 from redkey_properties.adapters.hf.peft import base_parameters, virtual_tokens
 from redkey_properties.adapters.hf.reach import reach_of
 from redkey_properties.adapters.vocabulary import valid_ids
-from redkey_properties.engine.frameworks import unwrap
+from redkey_properties.frameworks import import_optional, unwrap
+from redkey_properties.frameworks.signatures import signature_of, takes_any_keyword, unwrapped
+from redkey_properties.subjects.base import Implied
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
-from redkey_spec.errors import UsageError, import_optional
-from redkey_spec.subjects.base import Implied
-from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
-from redkey_spec.subjects.signatures import signature_of, takes_any_keyword, unwrapped
+from redkey_spec.errors import UsageError
 
 _LENGTH_KEYS = (
     "max_position_embeddings",

@@ -7,12 +7,13 @@ from functools import partial
 from textwrap import shorten
 from typing import Any
 
+from redkey_properties import frameworks
 from redkey_properties.adapters.hf.kind import ONE_WAY
 from redkey_properties.adapters.hf.shrink import LENGTH, shrunk
 from redkey_properties.adapters.hf.subject import from_transformers
-from redkey_properties.engine import frameworks
-from redkey_spec.errors import UsageError, import_optional
-from redkey_spec.subjects.models import Model
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.models import Model
+from redkey_spec.errors import UsageError
 
 Build = Callable[[Any], Any]  # from a configuration to a model
 

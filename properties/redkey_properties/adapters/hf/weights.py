@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from redkey_impl.checkpoints.files import INDEX, WEIGHTS
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 ADAPTER = "adapter_model.safetensors"

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from redkey_properties.adapters.onnx.formats import formats_of
 from redkey_properties.adapters.onnx.tables import Tables
-from redkey_spec.errors import UsageError, import_optional
+from redkey_properties.frameworks import import_optional
+from redkey_spec.errors import UsageError
 
 
 class Slot(NamedTuple):

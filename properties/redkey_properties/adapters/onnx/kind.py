@@ -9,8 +9,8 @@ from redkey_properties.adapters.kinds import declared_kind
 from redkey_properties.adapters.onnx.families import DECODERS, ENCODERS, OBEYED_BY
 from redkey_properties.adapters.onnx.model import OnnxModel
 from redkey_properties.adapters.onnx.settings import Settings
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model
 
 # Settings that choose the mask. `is_decoder: false` is none: GPT-2's own file may have it.
 _SWITCHES: list[tuple[str, Any, type[Model]]] = [

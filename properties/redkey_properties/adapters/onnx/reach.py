@@ -10,10 +10,10 @@ from redkey_properties.adapters.onnx.families import ALWAYS_SLIDING, DECODERS, E
 from redkey_properties.adapters.onnx.graph import Graph
 from redkey_properties.adapters.onnx.settings import Settings, least
 from redkey_properties.adapters.windows import local_windows
+from redkey_properties.subjects.models import Decoder, Model
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.models import Decoder, Model
 
 _SLIDING_KEYS = ("sliding_window", "layer_types", "use_sliding_window", "max_window_layers")
 _OTHER_KEYS = (

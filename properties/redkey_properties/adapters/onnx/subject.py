@@ -18,9 +18,9 @@ from redkey_properties.adapters.onnx.settings import (
     settings_beside,
 )
 from redkey_properties.adapters.vocabulary import valid_ids
+from redkey_properties.subjects.base import Call, Function, Implied
+from redkey_properties.subjects.models import Decoder, Model
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.base import Call, Function, Implied
-from redkey_spec.subjects.models import Decoder, Model
 
 
 def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from redkey_spec.errors import import_optional
+from redkey_properties.frameworks import import_optional
 
 _POSITIONS = re.compile(r"position_emb|pos_emb|embed_positions|wpe")
 _PASSES_ON = ("Cast", "DequantizeLinear", "Identity", "Reshape")

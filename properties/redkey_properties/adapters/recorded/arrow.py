@@ -11,7 +11,7 @@ import numpy as np
 from redkey_properties.adapters.recorded.values import Naming, whole
 from redkey_properties.batches.columns import GROUP, Columns
 from redkey_properties.batches.indexed import Runs, skipping
-from redkey_spec.errors import import_optional
+from redkey_properties.frameworks import import_optional
 
 _EXTRA = "arrow"
 _BUFFER = 2**20  # bytes of a column that are read at once; unbuffered, a whole row group is

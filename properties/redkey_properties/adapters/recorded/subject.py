@@ -8,8 +8,8 @@ from typing import Any
 from redkey_properties.adapters.recorded import layout
 from redkey_properties.adapters.recorded.recording import SUFFIXES, Recording
 from redkey_properties.batches.columns import CHECK_THE_LOADER, CHECK_THE_WINDOWS
+from redkey_properties.subjects.batches import Batches
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.batches import Batches
 
 _BARE_TOKENS = (".bin", ".idx", ".ds", ".memmap", ".tokens")
 _RAW_TEXT = (".txt", ".txt.gz", ".csv", ".tsv")

@@ -26,8 +26,8 @@ from redkey_properties.engine.findings import (
 from redkey_spec.claim import Claim
 from redkey_spec.claims import chat
 from redkey_spec.claims.chat import Convention, Conversations, ends_of, latest
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.subjects.data import UNSCORED
 
 _RARE = 0.02  # of the replies may lack their end for a reason that the rows do not show
 _TAIL = 2  # tokens after a conversation's last reply: a newline, and an EOS

@@ -17,7 +17,7 @@ from redkey_properties.engine.findings import Finding, failed, inconclusive, pas
 from redkey_properties.engine.statistics import judge, pooled
 from redkey_spec.claim import Claim
 from redkey_spec.claims import mlm
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 # Repeated masks are not draws of their own. A stream of them counts for no more selected tokens
 # than a usual batch has, which still shows a gross deviation.

@@ -11,8 +11,8 @@ from redkey_properties.data.clm import MOSTLY, shift_found
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed, skipped
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids
-from redkey_spec.subjects.data import UNSCORED
 from redkey_spec.tokens import ahead
 
 _MOST_ENDS = 1000  # rows, by which to tell if windows wrap around

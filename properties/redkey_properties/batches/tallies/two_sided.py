@@ -13,7 +13,7 @@ from redkey_properties.data.span_exact import decoder_input_failure
 from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
 from redkey_spec.claim import Claim
 from redkey_spec.claims import seq2seq, span
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 _TO_ADD = {
     "padding": "Declare pad_id, if the targets are padded.",

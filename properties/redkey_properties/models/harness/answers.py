@@ -6,8 +6,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.models import Model
 from redkey_spec.inputs import Floats, ModelInputs
-from redkey_spec.subjects.models import Model
 
 _ROOM = 2**29  # bytes: the logits of the longest row that is tried, and as much again
 _SLIGHT = 2**20  # bytes; a larger answer is kept only if other claims are known to ask for it

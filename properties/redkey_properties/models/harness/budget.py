@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from redkey_properties.engine.shapes import count_so_far
 from redkey_properties.engine.trial import Trial
-from redkey_spec.subjects.models import EncoderDecoder, Model
-from redkey_spec.subjects.modules import torch_modules
+from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.subjects.models import EncoderDecoder, Model
 
 # A model larger than GPT-2 gets as many calls as GPT-2 does; fewer would prove too little.
 _LARGEST = 125_000_000

@@ -14,9 +14,9 @@ from redkey_properties.models.harness import noise
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase, Stream
 from redkey_properties.models.harness.stepping import being_written, stepped, writing_sides
+from redkey_properties.subjects.models import Model
 from redkey_spec.inputs import Floats, Ids, ModelInputs
 from redkey_spec.relations import Moved, Relation, Unmoved
-from redkey_spec.subjects.models import Model
 
 SHORT = 8  # tokens: in a row this short, each gets a fair part of the attention
 _LONG_ROW_DRAWS = 4  # before a long row's unmoved outputs are looked into, which costs far more

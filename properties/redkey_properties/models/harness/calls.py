@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import compiling, frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.cases import Caller, Index
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Gap, rms
-from redkey_properties.engine.products import Products, coarsest, products_during
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.products import Products, coarsest, products_during
 from redkey_properties.models.harness.answers import answers_of, as_question
 from redkey_properties.models.harness.budget import SMALL, budget_for
 from redkey_properties.models.harness.case import (
@@ -26,12 +26,13 @@ from redkey_properties.models.harness.case import (
 )
 from redkey_properties.models.harness.evidence import show
 from redkey_properties.models.harness.outputs import read_outputs
+from redkey_properties.subjects.base import compiles_each_shape
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.claims import output, padding
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
 from redkey_spec.precision import PRECISIONS, Precision
 from redkey_spec.relations import Moved, Relation, Same, Unmoved
-from redkey_spec.subjects.models import Encoder, EncoderDecoder, Model
 
 _BAN = 100  # times the largest other logit: no model learns one so low, so it was set
 _FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
@@ -311,7 +312,7 @@ class ModelCalls(Caller[Model]):
 
 
 def _few_shapes(trial: Trial[Model]) -> bool:
-    return compiling.compiles_each_shape(trial.subject)
+    return compiles_each_shape(trial.subject)
 
 
 def _first_look(trial: Trial[Model], function: str) -> OutputProfile:

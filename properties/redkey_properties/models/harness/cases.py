@@ -15,8 +15,8 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness import smaller
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import batch, padding
-from redkey_spec.subjects.models import Model
 
 When = Literal["never", "also", "always"]  # where the model takes it
 

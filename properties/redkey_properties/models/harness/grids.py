@@ -10,10 +10,10 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.influence import Influence
+from redkey_properties.subjects.models import Model
 from redkey_spec import visibility
 from redkey_spec.evidence import Grid
 from redkey_spec.inputs import Mask
-from redkey_spec.subjects.models import Model
 
 _LARGEST = 12  # a grid of more tokens costs too many calls, and can't be read
 

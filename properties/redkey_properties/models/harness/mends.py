@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.slips import (
     Expression,
@@ -20,14 +20,14 @@ from redkey_properties.engine.slips import (
     lambda_for,
 )
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.frameworks.signatures import signature_of
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.outputs import as_array
 from redkey_properties.models.harness.writing import WritingCaller
+from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec.inputs import Floats, Mask, ModelInputs
-from redkey_spec.subjects.models import EncoderDecoder, Model
-from redkey_spec.subjects.modules import torch_modules
-from redkey_spec.subjects.signatures import signature_of
 
 Habits = tuple[str, ...]
 

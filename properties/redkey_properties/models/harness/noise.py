@@ -11,10 +11,10 @@ from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.noise import DEEP, FLOAT32, MARGIN, Noise, of_a_network
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import determinism
 from redkey_spec.precision import ALLOWANCE
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.models import Model
 
 BY_SUMS = 16  # roundings of a fine format, by which the order of sums moves an output
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.judges import require
 from redkey_spec.claims import output

@@ -13,9 +13,9 @@ from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase, Stream
 from redkey_properties.models.harness.noise import across_shapes
 from redkey_properties.models.harness.outputs import read_outputs
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import cache, output
 from redkey_spec.inputs import Floats, ModelInputs
-from redkey_spec.subjects.models import Model
 
 
 def stepped(

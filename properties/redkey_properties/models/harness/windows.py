@@ -12,9 +12,9 @@ from redkey_properties.models.harness.examples import (
     every_token,
 )
 from redkey_properties.models.harness.grids import with_grid
+from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec import visibility
 from redkey_spec.inputs import Ids
-from redkey_spec.subjects.models import EncoderDecoder, Model
 
 
 def has_a_reach(subject: Model) -> str:

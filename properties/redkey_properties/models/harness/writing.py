@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.cases import Index
 from redkey_properties.engine.findings import Stop, skipped
 from redkey_properties.engine.judges import require
@@ -16,12 +16,12 @@ from redkey_properties.engine.registry import SkipReason, declared
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase, safe_length
+from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec.claims import causal, generation
 from redkey_spec.claims.generation import Writing
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.relations import Relation
-from redkey_spec.subjects.models import EncoderDecoder, Model
 
 _NEAR_TIE = 4  # bounds, which are of a whole vector: two single logits may be further off
 

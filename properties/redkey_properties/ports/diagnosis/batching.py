@@ -12,8 +12,8 @@ from redkey_properties.ports.harness import calls
 from redkey_properties.ports.harness.comparison import Comparison, compare_loaded
 from redkey_properties.ports.harness.loading import loaded
 from redkey_properties.ports.oracles.oracle import Arguments, real_tokens
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 
 _IN_A_BATCH = "It departs only in a batch: each row agrees when it is run alone."
 _WITH_PADDING = "It departs only in a batch with padding: each row agrees when it is run alone."

@@ -13,9 +13,9 @@ from redkey_properties.ports.harness.scales import scaled
 from redkey_properties.ports.oracles.oracle import real_tokens
 from redkey_properties.ports.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits
+from redkey_properties.subjects.port import Port
 from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
-from redkey_spec.subjects.port import Port
 
 # A sub-layer whose last projection is zero adds nothing, unless it overflows before that.
 _SWITCHES = r"\.(query|up|gate|output|down)\."

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.arrays import Array
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Stop, failed
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.outputs import read_outputs
 from redkey_properties.models.harness.stepping import takes_whole_keep
 from redkey_properties.ports.oracles.oracle import Arguments, Outline, real_tokens
+from redkey_properties.subjects.models import Model
 from redkey_spec.claims import cache
-from redkey_spec.subjects.models import Model
 
 
 def call_forward(trial: Trial[Model], inputs: Arguments, bare: bool = False) -> Any:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from redkey_impl.arrays import Array
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import precision_of
@@ -18,11 +18,11 @@ from redkey_properties.ports.harness import calls
 from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.harness.loading import loaded, ordinary_model, suite_for
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.claims import numerics
 from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 _DRAWS_IF_ROUTED = 3  # a near tie between experts is gone with other tokens, and a fault is not
 _SHORT_CHUNK = 3  # tokens, fewer than any designed window has

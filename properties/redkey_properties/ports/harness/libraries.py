@@ -9,9 +9,9 @@ from redkey_properties.ports.harness.checkpoint import CheckpointSuite
 from redkey_properties.ports.harness.suite import ReferenceSuite
 from redkey_properties.ports.oracles.oracle import Oracle
 from redkey_properties.ports.oracles.reference import ReferenceOracle
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.configs.config import Config
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 
 class Library(NamedTuple):

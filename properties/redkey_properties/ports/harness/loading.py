@@ -13,21 +13,21 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.engine import frameworks
+from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored, skipped
 from redkey_properties.engine.registry import Probe, delegate, probes_for
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.signatures import signature_of
 from redkey_properties.ports.harness.calls import call_forward
 from redkey_properties.ports.harness.checkpoint import CheckpointSuite, DesignedCheckpoint
 from redkey_properties.ports.harness.libraries import suite_of
 from redkey_properties.ports.oracles.oracle import Outline
+from redkey_properties.subjects.base import Function
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
+from redkey_properties.subjects.port import Port
 from redkey_spec.claim import Claim
 from redkey_spec.errors import UsageError
 from redkey_spec.results import Verdict
-from redkey_spec.subjects.base import Function
-from redkey_spec.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
-from redkey_spec.subjects.port import Port
-from redkey_spec.subjects.signatures import signature_of
 
 _WEIGHTS_STREAM = "designs"  # one for all claims, so that they see the same checkpoints
 _KINDS: dict[tuple[str, ...], type[Model]] = {

@@ -21,12 +21,12 @@ from redkey_properties.ports.oracles.forms import DEFAULTS, NULLS, Form, Gone
 from redkey_properties.ports.oracles.oracle import Outline
 from redkey_properties.ports.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits
+from redkey_properties.subjects.port import with_task
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.configs.presets import GEMMA2, MISTRAL, tiny
 from redkey_spec.configs.window_json import QWENS
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.port import with_task
 
 _USUAL = InputShape()
 _PAST_THE_BUCKETS = InputShape(140, 150)

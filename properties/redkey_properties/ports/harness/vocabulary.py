@@ -13,9 +13,9 @@ from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint, Input
 from redkey_properties.ports.harness.comparison import Comparison
 from redkey_properties.ports.harness.loading import loaded
 from redkey_properties.ports.oracles.oracle import Arguments, token_ids
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 from redkey_spec.results import few
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.port import Port
 
 _ROW, _BATCH = 16, 24  # ids in a row, and rows in a batch
 _COLUMNS = 256  # that are looked at to rank rows: a wrong embedding moves them all

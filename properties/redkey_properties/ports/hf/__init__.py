@@ -8,12 +8,12 @@
 
 import sys
 
+from redkey_properties.frameworks.modules import torch_modules
 from redkey_properties.ports.harness.checkpoint import CheckpointSuite
 from redkey_properties.ports.harness.libraries import LIBRARIES, Library
 from redkey_properties.ports.oracles.oracle import Oracle
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.modules import torch_modules
-from redkey_spec.subjects.port import Port
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.port import Port
 
 
 def _suite(port: Port, seed: int, thorough: bool) -> CheckpointSuite | None:

@@ -32,7 +32,7 @@ from redkey_properties.ports.hf.forms import forms_of
 from redkey_properties.ports.hf.parts import OTHER_MEDIA, Part, parts_of
 from redkey_properties.ports.oracles.forms import Form, Settings
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline, real_tokens
-from redkey_spec.subjects.models import Decoder
+from redkey_properties.subjects.models import Decoder
 
 _ROUTED = ("expert", "router", "moe", "indexer")  # the last chooses keys, with the same near ties
 _MOST_BUILDS = 64  # that are kept, each with other settings; they all share the weights

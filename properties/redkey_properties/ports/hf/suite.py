@@ -28,8 +28,8 @@ from redkey_properties.ports.hf.options import (
 )
 from redkey_properties.ports.hf.oracle import TransformersOracle
 from redkey_properties.ports.oracles.oracle import Outline
+from redkey_properties.subjects.port import Port
 from redkey_spec.errors import UsageError
-from redkey_spec.subjects.port import Port
 
 _LEAST_BLOCK = 32  # the narrowest block of any quantised format
 _WIDER = 128

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from redkey_properties.engine.registry import import_all
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 Build = Callable[[], Subject]
 

@@ -12,8 +12,8 @@ from redkey_impl.objectives import masking, next_token, spans
 from redkey_properties.reference.figures import reference_figures
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.models.kit import Masked, tiny
+from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.presets import preset
-from redkey_spec.subjects.base import Subject
 
 
 def _with(**functions: Any) -> Subject:

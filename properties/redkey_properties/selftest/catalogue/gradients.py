@@ -16,9 +16,9 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.learners import ReferenceLearner
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.models.kit import Masked, Rule, tiny, to_subject
+from redkey_properties.subjects.base import Subject
 from redkey_spec.claims.gradients import MicroBatch
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.data import UNSCORED
+from redkey_spec.facts import UNSCORED
 
 
 class TracedMasked(Masked, TracedOps):

@@ -15,8 +15,8 @@ from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.models.kit import scaled
 from redkey_properties.selftest.catalogue.ports import windowless_if_padded
+from redkey_properties.subjects.models import Decoder, Model
 from redkey_spec.claims import numerics
-from redkey_spec.subjects.models import Decoder, Model
 
 _CLAIM = numerics.original.id
 _FORMATS = ("float16", "bfloat16", "int8", "int8-weights", "int4-weights", "int4")

@@ -9,9 +9,9 @@ from redkey_impl.models import Gpt, tiny_model
 from redkey_impl.weights import shapes
 from redkey_properties.reference.models import as_subject
 from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import tiny
-from redkey_spec.subjects.base import Subject
 
 
 def _built_otherwise(family: str, **changes: Any) -> Subject:

@@ -28,9 +28,9 @@ from redkey_properties.ports.faults import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.models import Writer
-from redkey_spec.subjects.port import Port
+from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.models import Writer
+from redkey_properties.subjects.port import Port
 
 
 def _without_step(model: AnyModel) -> Subject:

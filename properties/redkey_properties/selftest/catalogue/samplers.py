@@ -12,7 +12,7 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.objectives import generator
 from redkey_properties.reference.samplers import sampler
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.sampler import Sampler
+from redkey_properties.subjects.sampler import Sampler
 
 Filter = Callable[[Array], Array]  # [B,V] -> [B,V]
 

@@ -11,7 +11,7 @@ from redkey_impl.ops import Ops
 from redkey_properties.reference.attention import attention_of
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
-from redkey_spec.subjects.attention import Attention
+from redkey_properties.subjects.attention import Attention
 
 
 def _unscaled(_: Kernel, old: Array, rescale: Array, part: Array) -> Array:

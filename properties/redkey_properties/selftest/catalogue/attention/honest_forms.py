@@ -10,7 +10,7 @@ from redkey_properties.reference.attention import attention_of
 from redkey_properties.reference.rounding import Bfloat16, Float16, Tf32
 from redkey_properties.selftest.catalogue import honest
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
-from redkey_spec.subjects.attention import Attention
+from redkey_properties.subjects.attention import Attention
 
 
 @honest

@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.weights import round_to_bfloat16
-from redkey_spec.subjects.attention import Attention
+from redkey_properties.subjects.attention import Attention
 
 
 @dataclass

@@ -21,8 +21,8 @@ from redkey_properties.reference.batches import (
 )
 from redkey_properties.reference.objectives import CLS, EOS, PAD, SEP, generator
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.facts import UNSCORED
 
 _BATCHES = 12
 

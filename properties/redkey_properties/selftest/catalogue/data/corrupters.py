@@ -20,7 +20,7 @@ from redkey_properties.reference.objectives import (
     generator,
 )
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.data import Denoiser, SpanCorrupter
+from redkey_properties.subjects.data import Denoiser, SpanCorrupter
 
 Example = tuple[Ids, Ids]
 

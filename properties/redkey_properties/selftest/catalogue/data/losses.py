@@ -16,9 +16,10 @@ from redkey_properties.reference.objectives import loss
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import shift_again
 from redkey_properties.selftest.catalogue.models.kit import fresh
+from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.data import Loss
+from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Floats
-from redkey_spec.subjects.base import Function, Subject
-from redkey_spec.subjects.data import UNSCORED, Loss
 
 
 @honest

@@ -20,7 +20,8 @@ from redkey_properties.reference.objectives import (
     ordinary,
 )
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.data import UNSCORED, Masker
+from redkey_properties.subjects.data import Masker
+from redkey_spec.facts import UNSCORED
 
 Masked = tuple[Ids, Ids]
 

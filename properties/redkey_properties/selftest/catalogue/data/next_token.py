@@ -11,7 +11,8 @@ from redkey_impl.objectives.cross_entropy import cross_entropy
 from redkey_impl.objectives.next_token import pad
 from redkey_properties.reference.objectives import CLS, EOS, PAD, batcher, collate, loss
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.data import UNSCORED, NextTokenBatcher
+from redkey_properties.subjects.data import NextTokenBatcher
+from redkey_spec.facts import UNSCORED
 
 Batch = tuple[Ids, Ids]
 _shifting_loss = partial(cross_entropy, shift=True)

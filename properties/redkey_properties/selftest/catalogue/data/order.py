@@ -10,8 +10,8 @@ from redkey_impl.objectives import Ids
 from redkey_properties.reference.batches import Batch, masked_batches, texts, windows
 from redkey_properties.reference.objectives import CLS, EOS, STOP, VOCAB_SIZE, generator, mask
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.facts import UNSCORED
 
 
 def _shifted(batches: Iterable[Batch]) -> Batches:

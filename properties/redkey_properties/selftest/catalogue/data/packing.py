@@ -11,8 +11,9 @@ from redkey_properties.reference.batches import Batch, packed_chats
 from redkey_properties.reference.objectives import CLS, EOS, PAD, batcher
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.chats import subject
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED, NextTokenBatcher
+from redkey_properties.subjects.batches import Batches
+from redkey_properties.subjects.data import NextTokenBatcher
+from redkey_spec.facts import UNSCORED
 
 Change = Callable[[Batch], Batch]
 

@@ -14,7 +14,7 @@ from redkey_properties.reference.objectives import (
     sample,
 )
 from redkey_properties.selftest.catalogue import fault, honest
-from redkey_spec.subjects.data import PairSampler
+from redkey_properties.subjects.data import PairSampler
 
 Sentence = list[int]
 _HALF = (PAIR_LENGTH - 3) // 2

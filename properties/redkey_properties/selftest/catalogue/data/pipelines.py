@@ -28,8 +28,8 @@ from redkey_properties.reference.objectives import (
 )
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
-from redkey_spec.subjects.batches import Batches
-from redkey_spec.subjects.data import UNSCORED
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.facts import UNSCORED
 
 
 def next_token_batches(batches: int, shift: bool) -> Iterator[Batch]:

@@ -16,7 +16,7 @@ from redkey_properties.selftest.catalogue.models.kit import (
     with_forward,
     with_mixing,
 )
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("batch.independent")

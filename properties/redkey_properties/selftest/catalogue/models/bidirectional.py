@@ -8,7 +8,7 @@ from redkey_properties.reference.models import TINY_MASK_ID
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.models.designs import WINDOW
 from redkey_properties.selftest.catalogue.models.kit import LONG, Masked, real, tiny, to_subject
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("bidirectional.both_sides")

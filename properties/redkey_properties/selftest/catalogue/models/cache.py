@@ -17,7 +17,7 @@ from redkey_properties.selftest.catalogue.models.designs import (
     prefix_lm,
 )
 from redkey_properties.selftest.catalogue.models.kit import LONG, Masked, tiny, to_subject
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("cache.fresh")

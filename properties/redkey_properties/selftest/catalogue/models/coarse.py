@@ -27,8 +27,8 @@ from redkey_properties.selftest.catalogue.models.kit import (
     with_forward,
     with_mixing,
 )
+from redkey_properties.subjects.base import Subject
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.base import Subject
 
 M = TypeVar("M", bound=AnyModel)
 Build = Callable[[str], Subject]

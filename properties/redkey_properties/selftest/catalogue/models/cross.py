@@ -16,7 +16,7 @@ from redkey_properties.selftest.catalogue.models.kit import (
     to_subject,
     with_forward,
 )
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("cross.whole_source")

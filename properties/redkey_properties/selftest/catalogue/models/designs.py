@@ -9,7 +9,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Cache, Context, Gpt, Transformer
 from redkey_properties.reference.features import packed_forward
 from redkey_properties.selftest.catalogue.models.kit import real, tiny, with_forward
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 WINDOW = 8
 EXPERTS = 4

@@ -6,7 +6,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Gpt
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.models.kit import delayed, tiny, with_forward, with_mixing
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("causal.no_future", "batch", "padding")

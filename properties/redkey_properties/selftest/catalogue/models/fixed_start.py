@@ -9,7 +9,7 @@ from redkey_impl.models import T5, Cache
 from redkey_impl.ops import Ops
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.models.kit import Masked, tiny, to_subject
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 def _overwriting(slots: int, ops: Ops | None = None) -> Subject:

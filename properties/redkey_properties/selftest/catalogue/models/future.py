@@ -25,7 +25,7 @@ from redkey_properties.selftest.catalogue.models.kit import (
     with_forward,
     with_mixing,
 )
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 TILE = 16
 

@@ -9,7 +9,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, Bart, Gpt
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.models.kit import M, tiny, to_subject, with_forward
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 def _writer(kind: type[M], vocab_size: int = 24, **changes: Any) -> M:

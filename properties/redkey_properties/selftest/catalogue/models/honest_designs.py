@@ -26,8 +26,8 @@ from redkey_properties.selftest.catalogue.models.kit import (
     with_forward,
     with_mixing,
 )
+from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.presets import FAMILIES
-from redkey_spec.subjects.base import Subject
 
 
 def _add_family(family: str) -> None:

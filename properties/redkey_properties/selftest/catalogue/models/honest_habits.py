@@ -6,7 +6,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import Bert, Cache, Gpt
 from redkey_properties.selftest.catalogue import honest
 from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @honest

@@ -11,7 +11,7 @@ from redkey_properties.reference.models import TINY_MASK_ID
 from redkey_properties.reference.rounding import Bfloat16, Float16, Int8, Tf32
 from redkey_properties.selftest.catalogue import honest
 from redkey_properties.selftest.catalogue.models.kit import fresh, scaled, tiny, to_subject
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @honest

@@ -11,7 +11,7 @@ from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import T5, AnyModel, Bart, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.reference.models import as_subject
-from redkey_spec.subjects.base import Function, Subject
+from redkey_properties.subjects.base import Function, Subject
 
 M = TypeVar("M", bound=AnyModel)
 

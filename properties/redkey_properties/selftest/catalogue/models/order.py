@@ -8,7 +8,7 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.models.designs import Rotary, UnpositionedGpt, rotate
 from redkey_properties.selftest.catalogue.models.kit import LONG, scaled, tiny, to_subject
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("positions.order")

@@ -10,7 +10,7 @@ from redkey_properties.reference.features import packed_forward, same_document
 from redkey_properties.selftest.catalogue import fault
 from redkey_properties.selftest.catalogue.models.designs import RotaryGpt, running_forward
 from redkey_properties.selftest.catalogue.models.kit import tiny, to_subject, with_forward
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @fault("packing.isolated")

@@ -17,8 +17,8 @@ from redkey_properties.selftest.catalogue.models.kit import (
     to_subject,
     with_forward,
 )
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.models import Model
+from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model
 
 
 @fault("causal.reads_past")

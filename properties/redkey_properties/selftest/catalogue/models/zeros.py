@@ -4,7 +4,7 @@ from redkey_impl.models import Bert, Gpt
 from redkey_properties.reference.models import as_subject
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.models.kit import Masked, scaled, tiny
-from redkey_spec.subjects.base import Subject
+from redkey_properties.subjects.base import Subject
 
 
 @honest

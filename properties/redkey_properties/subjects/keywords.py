@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
-from redkey_spec.subjects.base import Subject, TokenSubject
+from redkey_properties.subjects.base import Subject, TokenSubject
 
 
 def require_masking(subject: Any) -> None:

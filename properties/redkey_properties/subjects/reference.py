@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from redkey_spec.subjects.base import Call, Function, Subject
+from redkey_properties.subjects.base import Call, Function, Subject
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

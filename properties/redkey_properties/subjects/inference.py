@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey_spec.subjects.base import Implied, Subject
-from redkey_spec.subjects.lookups import Lookup, leaving_no_trace, lookups_during
-from redkey_spec.subjects.modules import device_of, torch_modules
+from redkey_properties.frameworks.lookups import Lookup, leaving_no_trace, lookups_during
+from redkey_properties.frameworks.modules import device_of, torch_modules
+from redkey_properties.subjects.base import Implied, Subject
 
 # Ids that any vocabulary has, in orders that no positions have.
 _IDS, _TARGET = [1, 0, 0, 1, 0, 1, 1], [0, 1, 1, 0, 1]

@@ -4,9 +4,6 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from redkey_spec.subjects.base import Subject
-from redkey_spec.subjects.modules import compiles_statically
-
 # Where a function has a limit of its own, reaching it is an error rather than a silent fall back.
 _NO_LIMIT = {
     "cache_size_limit": sys.maxsize,
@@ -30,9 +27,3 @@ def forget() -> None:
     utilities = sys.modules.get("torch._dynamo.utils")
     if utilities and utilities.counters["frames"]:
         sys.modules["torch"].compiler.reset()
-
-
-def compiles_each_shape(subject: Subject) -> bool:
-    """Such a subject is given few shapes, as each takes seconds."""
-    functions = (getattr(subject, name) for name in subject.extras)
-    return subject.arrays == "jax" or any(map(compiles_statically, functions))

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+from redkey_properties.subjects.base import Call, Function, Implied, TokenSubject
+from redkey_properties.subjects.inference import Reading, infer
+from redkey_properties.subjects.keywords import require_flag, require_label
+from redkey_spec.facts import UNSCORED
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.base import Call, Function, Implied, TokenSubject
-from redkey_spec.subjects.data import UNSCORED
-from redkey_spec.subjects.inference import Reading, infer
-from redkey_spec.subjects.keywords import require_flag, require_label
 
 _ROW = ("keep", "positions", "segments", "documents")
 _RIGHT, _NUMPY = Implied("right"), Implied("numpy")

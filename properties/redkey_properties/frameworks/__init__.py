@@ -4,13 +4,25 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from redkey_spec.errors import import_optional
+from redkey_spec.errors import UsageError
+
+
+def import_optional(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UsageError(
+            f"This needs {module}, which can't be imported ({error}). "
+            f'In a clone of redkey, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def hand_over(value: Any, arrays: str, device: Any = None) -> Any:

@@ -6,8 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_spec.subjects.base import Call, Function, Implied, Subject
-from redkey_spec.subjects.keywords import require_flag
+from redkey_properties.subjects.base import Call, Function, Implied, Subject
+from redkey_properties.subjects.keywords import require_flag
 
 _OFFERED = "keep", "bias", "scale"
 _PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"

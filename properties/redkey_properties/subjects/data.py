@@ -5,9 +5,8 @@ from dataclasses import KW_ONLY, dataclass, replace
 from itertools import islice
 from typing import Any, ClassVar
 
-from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.base import Call, Function, Implied, Subject, TokenSubject
-from redkey_spec.subjects.keywords import (
+from redkey_properties.subjects.base import Call, Function, Implied, Subject, TokenSubject
+from redkey_properties.subjects.keywords import (
     require_flag,
     require_free_label,
     require_label,
@@ -15,10 +14,9 @@ from redkey_spec.subjects.keywords import (
     require_masking,
     require_noise,
 )
+from redkey_spec.facts import RATE, SPLIT, UNSCORED
+from redkey_spec.precision import PRECISIONS
 
-UNSCORED = -100
-RATE = 0.15
-SPLIT = (0.8, 0.1, 0.1)  # the mask token, a random token, unchanged
 REDUCTIONS = ("mean", "sum", "row_mean")
 # For the whole batch's denominator: ours, and transformers'.
 TOTAL_NAMES = ("total", "num_items_in_batch")

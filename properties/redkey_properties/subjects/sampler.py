@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_spec.subjects.base import Call, Function, Subject
+from redkey_properties.subjects.base import Call, Function, Subject
 
 # Every draw costs a whole row of logits. The largest vocabularies in use are a quarter of this.
 _WIDEST_ROW = 2**20

@@ -7,14 +7,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar
 
+from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.base import Call, Function, Subject
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
 from redkey_spec.configs.counts import count
 from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.configs.presets import FAMILIES, preset, tiny
-from redkey_spec.errors import import_optional
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.base import Call, Function, Subject
 
 LARGEST = 1_000_000_000  # parameters of a checkpoint that redkey designs
 LABELS = tuple(f"LABEL_{index}" for index in range(7))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
-from redkey_spec.subjects.modules import in_eval_mode
+from redkey_properties.frameworks.modules import in_eval_mode
 
 
 class Table(NamedTuple):

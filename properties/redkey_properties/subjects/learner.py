@@ -3,9 +3,9 @@
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
-from redkey_spec.subjects.base import Call, Function, Subject
-from redkey_spec.subjects.keywords import require_flag
-from redkey_spec.subjects.models import EncoderDecoder, Model
+from redkey_properties.subjects.base import Call, Function, Subject
+from redkey_properties.subjects.keywords import require_flag
+from redkey_properties.subjects.models import EncoderDecoder, Model
 
 
 @dataclass(frozen=True, eq=False)

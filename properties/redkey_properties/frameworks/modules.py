@@ -8,7 +8,7 @@ from functools import partial
 from types import CodeType, ModuleType
 from typing import Any
 
-from redkey_spec.subjects.signatures import is_torchscript, layers, unwrapped
+from redkey_properties.frameworks.signatures import is_torchscript, layers, unwrapped
 
 
 def torch_modules(function: Any) -> list[Any]:

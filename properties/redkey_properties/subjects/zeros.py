@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from redkey_properties.engine.frameworks import is_uninitialised
+from redkey_properties.frameworks import is_uninitialised
+from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.models import Model
 from redkey_spec.results import few
-from redkey_spec.subjects.learner import Learner
-from redkey_spec.subjects.models import Model
-from redkey_spec.subjects.modules import torch_modules
 
 
 @dataclass(frozen=True)

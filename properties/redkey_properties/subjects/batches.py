@@ -8,10 +8,10 @@ from numbers import Integral
 from os import PathLike
 from typing import Any, ClassVar
 
-from redkey_spec.subjects.base import Call, Subject
-from redkey_spec.subjects.data import RATE, SPLIT, UNSCORED
-from redkey_spec.subjects.keywords import require_flag, require_label, require_masking
-from redkey_spec.subjects.signatures import signature_of
+from redkey_properties.frameworks.signatures import signature_of
+from redkey_properties.subjects.base import Call, Subject
+from redkey_properties.subjects.keywords import require_flag, require_label, require_masking
+from redkey_spec.facts import RATE, SPLIT, UNSCORED
 
 OBJECTIVES = ("mlm", "clm", "span", "seq2seq")
 SCORED = ("replies", "last_reply", "everything")

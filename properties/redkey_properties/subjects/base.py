@@ -6,9 +6,10 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
+from redkey_properties.frameworks.modules import compiles_statically
+from redkey_properties.frameworks.signatures import how_to_rename, signature_of
 from redkey_spec.configs.config import LARGEST_VOCABULARY
 from redkey_spec.errors import UsageError, suggest
-from redkey_spec.subjects.signatures import how_to_rename, signature_of
 
 Function = Callable[..., Any]
 
@@ -150,6 +151,12 @@ class TokenSubject(Subject):
             elif field.name.endswith("_id") and (value is not None or field.default is not None):
                 declared.append((field.name, value))
         return declared
+
+
+def compiles_each_shape(subject: Subject) -> bool:
+    """Such a subject is given few shapes, as each takes seconds."""
+    functions = (getattr(subject, name) for name in subject.extras)
+    return subject.arrays == "jax" or any(map(compiles_statically, functions))
 
 
 def _is_whole(value: Any) -> bool:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from redkey_properties.frameworks.lookups import uncompiled
 from redkey_spec.precision import PRECISIONS
-from redkey_spec.subjects.lookups import uncompiled
 
 _PRODUCTS = {
     *("linear", "matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "einsum", "conv1d"),
