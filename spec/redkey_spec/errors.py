@@ -12,6 +12,15 @@ class Caution(UserWarning):
     """Something about a subject that is allowed, but is probably not what the user meant."""
 
 
+def brief(value: object) -> str:
+    """A few words for whatever a subject returned."""
+    if hasattr(value, "shape"):
+        return f"an array of shape {list(value.shape)}"
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)} items"
+    return f"{value!r:.60}"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or else lists them."""
     names = list(known)

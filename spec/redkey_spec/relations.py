@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Mask, ModelInputs
 
 
@@ -14,6 +15,7 @@ class Exact(NamedTuple):
     # What is wrong if it does not. For a position, it may name a row to give its value there.
     complaint: str = "The two routes give one answer."
     rows: Mapping[str, Any] = MappingProxyType({})  # to show
+    figure: Sequence[Evidence] = ()  # expected beside measured, which is shown even if it holds
 
 
 class Same(NamedTuple):
@@ -23,6 +25,7 @@ class Same(NamedTuple):
     other: Floats
     between: str = "the two routes"
     at: Any = ...  # where in a batch's outputs [B,T] they belong
+    complaint: str = ""  # in place of the usual words. It may name the {place} and the {gap}.
 
 
 class Different(NamedTuple):

@@ -1,17 +1,18 @@
 """What each kind of subject brings to the engine: a way to call it, and cases to call it on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from hypothesis.strategies import SearchStrategy
 
 from redkey_properties.engine.findings import Finding, passed
 from redkey_properties.engine.noise import FLOAT32, Gap, Noise
+from redkey_properties.engine.statistics import ALPHA
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.base import Subject
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats
-from redkey_spec.relations import Relation
+from redkey_spec.relations import Different, Relation, Same
 
 S = TypeVar("S", bound=Subject, covariant=True)
 Case = TypeVar("Case")
@@ -38,12 +39,18 @@ class Caller(Describer, Generic[S]):
     The methods here serve the judges. A kind whose rules are all exact needs none of them.
     """
 
+    alpha = ALPHA  # the chance of a false alarm that its shares may take
+
     def __init__(self, trial: Trial[S]) -> None:
         self.trial, self.subject = trial, trial.subject
 
     def gap(self, one: Floats, other: Floats) -> Floats:
         """How far apart the vectors of two outputs [..., D] are: [...]."""
         return Gap()(one, other)
+
+    def gaps(self, case: Any, relation: Same | Different) -> Floats:
+        """That of a relation's two sides, for a kind in which it depends on the case."""
+        return self.gap(relation.one, relation.other)
 
     def noise(self, case: Any, relation: Relation) -> Noise:
         """How much of that gap is rounding."""
@@ -62,6 +69,7 @@ class Cases(Generic[Case]):
     """
 
     shrinks = 200  # the most cases that are tried to find a smaller failure
+    keeps_clear = False  # whether `allows` rules out what may trigger a failure in `trial.avoided`
 
     def __init__(self, trial: Trial[Any]) -> None:
         self.trial = trial
@@ -105,6 +113,17 @@ class Cases(Generic[Case]):
         """How hard a claim was tried that no case broke. It may have been too little for a pass."""
         of_them = f" Hypothesis drew {drawn:,} of them." if drawn else ""
         return passed(f"Held on {len(tried):,} case{'s' * (len(tried) != 1)}.{of_them}")
+
+
+def through(caller: Callable[[Trial[Any]], Any]) -> Callable[[Trial[Any]], Cases[Any]]:
+    """For `given`: only the examples, which are tried through this caller."""
+
+    def cases(trial: Trial[Any]) -> Cases[Any]:
+        made = Cases[Any](trial)
+        made.caller = caller(trial)
+        return made
+
+    return cases
 
 
 def towards_one(number: int) -> list[int]:

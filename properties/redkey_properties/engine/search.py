@@ -80,7 +80,7 @@ class Search:
         redraws = {self.cases.redrawn(case, turn) for turn in (1, 2)} - {case}
         lasts = bool(redraws) and all(map(fails, redraws))
         conditions = list(self._conditions(case)) if lasts else []
-        smallest, known = case if lasts else None, finding
+        smallest, known = case if lasts and self.cases.keeps_clear else None, finding
         case, finding = self._shrunk(
             case, known, self.cases.simpler, lambda c: self._like(known, c)
         )

@@ -54,6 +54,15 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.array(value, np.float32 if dtype_name(value) == "bfloat16" else None)
 
 
+def as_numbers(value: Any) -> NDArray[Any] | None:
+    """As `to_numpy`, for what may be no array of numbers."""
+    try:
+        array = to_numpy(value)
+    except (TypeError, ValueError, RuntimeError):
+        return None
+    return array if array.dtype.kind in "fiub" else None
+
+
 def dtype_name(value: Any) -> str:
     return str(getattr(value, "dtype", "")).removeprefix("torch.")
 

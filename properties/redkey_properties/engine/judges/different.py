@@ -12,6 +12,6 @@ class DifferentJudge(Judge[Different]):
         caller = self.caller
         for turn in range(caller.patience(case)):
             drawn = again(turn) if turn else different
-            if not drawn or not caller.noise(case, drawn).explains(caller.gap(*drawn[:2]).max()):
+            if not drawn or not caller.noise(case, drawn).explains(caller.gaps(case, drawn).max()):
                 return None
         return self.failure(case, different, (), different.complaint)

@@ -9,18 +9,23 @@ from numpy.typing import ArrayLike
 from redkey_properties.engine.cases import Describer
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.judges.judge import Again, Judge, sentence
-from redkey_spec.evidence import Rows
+from redkey_spec.evidence import Evidence, Rows
 from redkey_spec.relations import Exact
 
 _SHOWN = 14  # columns of a counterexample
 
 
 class ExactJudge(Judge[Exact]):
+    def __init__(self, caller: Describer) -> None:
+        super().__init__(caller)
+        self._figures: list[Evidence] = []
+
     def __call__(
         self, case: Any, exact: Exact, again: Again[Exact] | None = None
     ) -> Finding | None:
         holds = np.asarray(exact.holds)
         if holds.all():
+            self._figures += exact.figure
             return None
         at = tuple(np.argwhere(~holds)[0].tolist())
         rows = {name: np.asarray(row) for name, row in exact.rows.items()}
@@ -31,10 +36,15 @@ class ExactJudge(Judge[Exact]):
             complaint = exact.complaint.format_map(values) if rows else exact.complaint
             message = f"At {self.caller.place(case, exact, at)}, {complaint}"
         shown = [excerpt(rows, at[-1] if at else None)] if rows else []
-        return self.failure(case, exact, [at], f"{message.removesuffix('.')}.", *shown)
+        return self.failure(
+            case, exact, [at], f"{message.removesuffix('.')}.", *shown, *exact.figure
+        )
 
     def at_first_sight(self, case: Any, relation: Exact, known: Finding) -> Finding | None:
         return self(case, relation)
+
+    def conclude(self, held: Finding) -> Finding:
+        return held.plus(*self._figures)
 
 
 def require(

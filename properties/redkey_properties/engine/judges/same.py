@@ -35,7 +35,7 @@ class SameJudge(Judge[Same]):
 
     def __call__(self, case: Any, same: Same, again: Again[Same]) -> Finding | None:
         noise = self._noise = self.caller.noise(case, same)
-        gaps = self.caller.gap(same.one, same.other)
+        gaps = self.caller.gaps(case, same)
         self._outputs += gaps.size
         if noise.explains(largest := float(gaps.max(initial=0))):
             self._typical = max(self._typical, float(gaps[gaps > 0].mean()) if largest else 0)
@@ -47,7 +47,7 @@ class SameJudge(Judge[Same]):
         return None
 
     def at_first_sight(self, case: Any, same: Same, known: Finding) -> Finding | None:
-        noise, gaps = self.caller.noise(case, same), self.caller.gap(same.one, same.other)
+        noise, gaps = self.caller.noise(case, same), self.caller.gaps(case, same)
         if not isinstance(known.relation, Same):
             return None
         is_alike = gaps.max(initial=0) > max(noise.clear * noise.bound, known.size / 10)
@@ -75,7 +75,7 @@ class SameJudge(Judge[Same]):
         there, struck = [], 0
         for turn in range(1, 1 + _REDRAWS):
             drawn = again(turn)
-            other = self.caller.gap(drawn.one, drawn.other) if drawn else np.zeros_like(gaps)
+            other = self.caller.gaps(case, drawn) if drawn else np.zeros_like(gaps)
             there.append(float(other[at]) if other.shape == gaps.shape else float(other.max()))
             # A fault that depends on the tokens, such as an expert's capacity, wanders.
             beyond = (other > max(limit, 2 * noise.bound)).sum()
@@ -103,6 +103,8 @@ class SameJudge(Judge[Same]):
 
     def _seen(self, case: Any, same: Same, at: Index, gaps: Floats) -> str:
         place = self.caller.place(case, same, at) or "the result"
+        if same.complaint:
+            return sentence(same.complaint.format(place=place, gap=gaps[at]))
         if not np.isfinite(gaps[at]):
             return sentence(f"{place} is not finite in one of {same.between}")
         return sentence(f"{place} differs by {gaps[at]:.1e} between {same.between}")

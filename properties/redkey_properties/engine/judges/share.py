@@ -7,7 +7,7 @@ from typing import Any
 from redkey_properties.engine.cases import Caller
 from redkey_properties.engine.findings import Finding, inconclusive, passed
 from redkey_properties.engine.judges.judge import Again, Judge, failure
-from redkey_properties.engine.statistics import ALPHA, BinomialTest, tests_of
+from redkey_properties.engine.statistics import BinomialTest, tests_of
 from redkey_spec.evidence import Rate
 from redkey_spec.relations import Share
 from redkey_spec.row_counts import percent
@@ -36,7 +36,7 @@ class ShareJudge(Judge[Share]):
         tests = {key: test for key, test in self._tests.items() if test.trials}
         main = {key: test for key, test in tests.items() if key in self._needed}
         counts = {True: len(main), False: len(tests) - len(main)}
-        levels = {key: ALPHA / 2 / counts[key in main] for key in tests}
+        levels = {key: self.caller.alpha / 2 / counts[key in main] for key in tests}
         rejected = [key for key in tests if tests[key].p_value <= levels[key]]
         culprit = min(rejected, key=lambda k: (k not in main, tests[k].p_value), default=None)
         series = Counter(key[:2] for key in tests)

@@ -33,6 +33,8 @@ _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks
 class ModelCases(Cases[ModelCase]):
     """Whatever a claim that this one consults has found broken is left out."""
 
+    keeps_clear = True
+
     trial: Trial[Model]
     through: Callable[[Trial[Model]], ModelCaller] = ModelCaller
     shortest: int | Callable[[Any], int] = 1
