@@ -51,7 +51,8 @@ def require(
     relations: Exact | Iterable[Exact], caller: Describer | None = None, case: Any = None
 ) -> None:
     """For a caller: end the case unless what came back is fit to judge, by a rule of its form."""
-    for exact in [relations] if isinstance(relations, Exact) else relations:
+    each: Iterable[Any] = [relations] if isinstance(relations, Exact) else relations
+    for exact in each:
         if finding := ExactJudge(caller or Describer())(case, exact):
             raise Stop(finding)
 
