@@ -1,11 +1,22 @@
 """What a rule yields: a relation that must hold. Each kind has one judge, in the engine."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Mask, ModelInputs
+
+# Bands of positive numbers, by which to group a share: the first few alone, and then doubling.
+_LASTS = [1, 2, 3, *(2**power for power in range(2, 32))]
+BANDS = ["1", "2", "3", "4", *(f"{last // 2 + 1}-{last}" for last in _LASTS[4:])]
+
+
+def band(numbers: Any) -> Any:
+    """The index in BANDS of each."""
+    return np.searchsorted(_LASTS, numbers)
 
 
 class Exact(NamedTuple):
@@ -76,7 +87,32 @@ class Share(NamedTuple):
     groups: Sequence[str] = ("",)
     group: Any = 0
 
+    def grouped(self, by: str, groups: Sequence[str], group: Any) -> "Share":
+        """The same observations, as a detail: one test for each group of them."""
+        return self._replace(needed=None, by=by, groups=groups, group=group)
+
+    def thinned(self, part: float) -> "Share":
+        """The same share, if only this part of its trials are draws of their own."""
+        return self._replace(hits=part * np.asarray(self.hits), trials=part * self.trials)
+
+    def clumped(self, size: float) -> "Share":
+        """The same share, if its hits come in runs of this mean size.
+
+        Runs of geometric length have 2 * size - 1 times the binomial variance, and Poisson ones
+        have less.
+        """
+        return self.thinned(1 / (2 * size - 1))
+
 
 Relation = Exact | Same | Different | Unmoved | Moved | Share
+
+
+def all_hold(relations: Exact | Iterable[Exact]) -> bool:
+    """For what asks without judging, such as whether a known failure spoils an input."""
+    for holds, *_ in [relations] if isinstance(relations, Exact) else relations:
+        if not (holds.all() if isinstance(holds, np.ndarray) else holds is True or np.all(holds)):
+            return False
+    return True
+
 
 Clauses = Iterator[tuple[str, Any]]

@@ -114,6 +114,10 @@ class Cases(Generic[Case]):
         of_them = f" Hypothesis drew {drawn:,} of them." if drawn else ""
         return passed(f"Held on {len(tried):,} case{'s' * (len(tried) != 1)}.{of_them}")
 
+    def last_word(self, finding: Finding, fails: Callable[[Case], object]) -> Finding:
+        """What the kind adds to any verdict, such as how many of its cases fail."""
+        return finding
+
 
 def through(caller: Callable[[Trial[Any]], Any]) -> Callable[[Trial[Any]], Cases[Any]]:
     """For `given`: only the examples, which are tried through this caller."""

@@ -101,8 +101,19 @@ def _try_all(trial: Trial[Any]) -> Finding:
     return replace(
         leading,
         message=" ".join(filter(None, (finding.message for finding in held))),
-        coverage=" ".join(filter(None, (finding.coverage for finding in held))),
+        evidence=tuple(each for finding in held for each in finding.evidence),
+        coverage=" ".join(filter(None, dict.fromkeys(finding.coverage for finding in held))),
     )
+
+
+def properties_of(subject: Subject) -> list[tuple[Claim, Property]]:
+    """Those of every claim, for a subject that can be read only once."""
+    return [
+        (claim, property)
+        for claim, listed in _PROPERTIES.items()
+        for kinds, property, needs in listed
+        if isinstance(subject, kinds) and not needs(subject)
+    ]
 
 
 def declared(*keywords: str) -> SkipReason:

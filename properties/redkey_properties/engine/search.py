@@ -27,6 +27,9 @@ class Search:
         self.doubt: Finding | None = None  # the first thing that could not be decided
 
     def run(self) -> Finding:
+        return self.cases.last_word(self._verdict(), self._outcome)
+
+    def _verdict(self) -> Finding:
         examples = [case for each in self.property.examples for case in each(self.caller)]
         for case in self.cases.planned(examples):
             if finding := self.failure(case):

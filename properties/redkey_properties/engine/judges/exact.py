@@ -10,7 +10,7 @@ from redkey_properties.engine.cases import Describer
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.judges.judge import Again, Judge, sentence
 from redkey_spec.evidence import Evidence, Rows
-from redkey_spec.relations import Exact
+from redkey_spec.relations import Exact, all_hold
 
 _SHOWN = 14  # columns of a counterexample
 
@@ -23,11 +23,10 @@ class ExactJudge(Judge[Exact]):
     def __call__(
         self, case: Any, exact: Exact, again: Again[Exact] | None = None
     ) -> Finding | None:
-        holds = np.asarray(exact.holds)
-        if holds.all():
+        if all_hold(exact):
             self._figures += exact.figure
             return None
-        at = tuple(np.argwhere(~holds)[0].tolist())
+        at = tuple(np.argwhere(~np.asarray(exact.holds))[0].tolist())
         rows = {name: np.asarray(row) for name, row in exact.rows.items()}
         rows = {name: row[at[:-1]] if row.ndim > 1 else row for name, row in rows.items()}
         message = sentence(exact.complaint)
@@ -36,9 +35,8 @@ class ExactJudge(Judge[Exact]):
             complaint = exact.complaint.format_map(values) if rows else exact.complaint
             message = f"At {self.caller.place(case, exact, at)}, {complaint}"
         shown = [excerpt(rows, at[-1] if at else None)] if rows else []
-        return self.failure(
-            case, exact, [at], f"{message.removesuffix('.')}.", *shown, *exact.figure
-        )
+        stop = "" if message.endswith((".", "?")) else "."
+        return self.failure(case, exact, [at], message + stop, *shown, *exact.figure)
 
     def at_first_sight(self, case: Any, relation: Exact, known: Finding) -> Finding | None:
         return self(case, relation)
