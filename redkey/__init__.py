@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from redkey import lab as lab
     from redkey import strategies as strategies
-    from redkey.api import check as check
+    from redkey.api.check import check as check
     from redkey.own.claims import claim as claim
-    from redkey.pytest_cases import tests as tests
+    from redkey.pytest.suite import tests as tests
     from redkey_properties.adapters.ctranslate2_folder.subject import (
         from_ctranslate2 as from_ctranslate2,
     )
@@ -55,9 +55,9 @@ _HOMES = {
     "redkey_properties.adapters.process.subject": "from_process",
     "redkey_properties.adapters.recorded.subject": "recorded_batches",
     "redkey_properties.adapters.reference": "reference",
-    "redkey.api": "check",
+    "redkey.api.check": "check",
     "redkey.own.claims": "claim",
-    "redkey.pytest_cases": "tests",
+    "redkey.pytest.suite": "tests",
     "redkey_reports.explain.explanation": "explain",
     "redkey_reports.report": "Report",
     "redkey_properties.subjects.attention": "Attention",

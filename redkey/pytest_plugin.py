@@ -5,7 +5,7 @@ from collections.abc import Generator
 
 import pytest
 
-from redkey.pytest_summary import Summary
+from redkey.pytest.summary import Summary
 
 # With any of these options, pytest only lists something.
 _NO_TEST_RUNS = (
@@ -40,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         return (yield)
     except BaseException as error:
         if _saves(early_config.known_args_namespace):
-            from redkey.pytest_saving import save_false_start
+            from redkey.pytest.saving import save_false_start
 
             save_false_start(early_config, error)
         raise
@@ -49,11 +49,11 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_sessionstart(session: pytest.Session) -> None:
     """Before collection, so that `redkey.tests` in a test file gets the plugins' claims too."""
     if _saves(session.config.option):
-        from redkey.pytest_saving import start_saving
+        from redkey.pytest.saving import start_saving
 
         start_saving(session.config)
     if plugins := session.config.option.redkey_plugin:
-        from redkey.pytest_cases import load_plugins
+        from redkey.pytest.suite import load_plugins
 
         load_plugins(plugins)
 
@@ -65,7 +65,7 @@ def pytest_make_collect_report(
     report = yield
     config = collector.config
     if isinstance(collector, pytest.Session) and config.option.redkey:
-        from redkey.pytest_cases import collectors
+        from redkey.pytest.suite import collectors
 
         # The user's own tests run beside ours only if they were named on the command line.
         named = config.args_source is config.ArgsSource.ARGS

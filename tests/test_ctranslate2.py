@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.targets import Loading, load
+from redkey.targets.loading import Loading, load
 from redkey_properties.adapters.ctranslate2_folder import subject as adapter
 
 pytestmark = pytest.mark.peer

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import redkey
 from redkey import Report, Result, Verdict
-from redkey.pytest_cases import Suite
-from redkey.request import Request
+from redkey.api.request import Request
+from redkey.pytest.suite import Suite
 from redkey_reports import stored
 from redkey_reports.exports import to_junit
 

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from redkey import UsageError, expectations
+from redkey import UsageError
+from redkey.api import expectations
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey.targets import Loading, load
+from redkey.targets.loading import Loading, load
 
 pytestmark = pytest.mark.engine
 

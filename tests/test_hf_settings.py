@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import redkey
-from redkey import targets
+from redkey.targets import loading
 
 pytestmark = pytest.mark.peer
 
@@ -156,10 +156,10 @@ def test_a_kind_that_nothing_tells_is_asked_for(one_way):
 @pytest.mark.parametrize("tiny", [False, True])
 def test_a_folder_s_kind_can_be_declared(tmp_path, tiny):
     built("LlamaModel").save_pretrained(tmp_path)
-    (subject,) = targets.load(f"hf:{tmp_path}", targets.Loading({"kind": "encoder"}, tiny))
+    (subject,) = loading.load(f"hf:{tmp_path}", loading.Loading({"kind": "encoder"}, tiny))
     assert isinstance(subject, redkey.Encoder)
     with pytest.raises(redkey.UsageError, match="has one stack"):
-        targets.load(f"hf:{tmp_path}", targets.Loading({"kind": "encoder-decoder"}, tiny))
+        loading.load(f"hf:{tmp_path}", loading.Loading({"kind": "encoder-decoder"}, tiny))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 
 import redkey
-from redkey.settings import Settings
+from redkey.targets.settings import Settings
 from redkey_reports.targets import by_target, cause
 
 QUICK = ("--profile", "quick", "--claim", "causal.no_future", "--json", "run.json")

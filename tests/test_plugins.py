@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import redkey
-from redkey import plugins
+from redkey.api.request import Request
 from redkey.own import claims
-from redkey.request import Request
+from redkey.targets import plugins
 from redkey_spec.errors import Caution
 
 
@@ -176,7 +176,9 @@ def test_known_failures_may_name_a_target_s_claims_and_again_keeps_them_valid(pr
 
 
 def test_a_mistyped_claim_is_refused_before_a_download(monkeypatch):
-    monkeypatch.setattr("redkey.targets.Loader.load", lambda *_: pytest.fail("It was loaded."))
+    monkeypatch.setattr(
+        "redkey.targets.loading.Loader.load", lambda *_: pytest.fail("It was loaded.")
+    )
     with pytest.raises(redkey.UsageError, match="No claim matches"):
         redkey.check("hf:gpt2", claims="casual")
 

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from redkey import Result, Verdict
-from redkey.pytest_cases import Suite
-from redkey.request import Request
+from redkey.api.request import Request
+from redkey.pytest.suite import Suite
 
 
 def test_each_claim_of_a_target_is_one_test(project, shell):

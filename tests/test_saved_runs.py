@@ -84,7 +84,7 @@ def test_an_interrupted_or_killed_run_is_saved(project, shell, saved, command, p
 
 def test_a_crash_of_our_own_is_saved(project, saved, monkeypatch):
     monkeypatch.chdir(project())
-    monkeypatch.setattr("redkey.isolation.jobs.run_parts", lambda *_: 1 / 0)
+    monkeypatch.setattr("redkey.workers.jobs.run_parts", lambda *_: 1 / 0)
     monkeypatch.setattr("redkey.cli._shared.interrupt_when_cancelled", lambda: None)
     CliRunner().invoke(cli.build(), [*CHECK[1:], "model.py"])
     assert "ZeroDivisionError" in saved().stopped

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import redkey
-from redkey.settings import Settings
+from redkey.targets.settings import Settings
 from redkey_properties.frameworks import seeded
 
 pytestmark = pytest.mark.peer

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey import targets
+from redkey.targets import loading
 from redkey_properties.frameworks.modules import device_of
 from redkey_spec.configs.presets import tiny
 from redkey_spec.errors import Caution
@@ -81,7 +81,7 @@ def test_padding_declared_to_the_command_is_warned_of(tmp_path):
         "import redkey\n"
         "model = redkey.Decoder(lambda ids: ids[..., None] / 2, vocab_size=9, max_length=4)"
     )
-    (subject,) = targets.load(str(path), targets.Loading({"padding": "left"}))
+    (subject,) = loading.load(str(path), loading.Loading({"padding": "left"}))
     assert 'padding="left"' in cautions(subject)[0]
 
 

@@ -57,8 +57,8 @@ def command(
     report: ReportOption = None,
 ) -> None:
     """Time the reference, the checks or your subjects. By default, on tiny models."""
-    from redkey.environment import recorded
-    from redkey.targets import file_of
+    from redkey.api.environment import recorded
+    from redkey.targets.loading import file_of
     from redkey_properties.benchmarks.groups import tiny_groups
     from redkey_properties.benchmarks.measure import Record, measure
     from redkey_properties.benchmarks.summary import summarise
@@ -106,7 +106,7 @@ def _groups(
     peers: bool,
     growth: bool,
 ) -> list["Group"]:
-    from redkey.targets import load
+    from redkey.targets.loading import load
     from redkey_impl.checkpoints.inventory import take_inventory
     from redkey_properties.adapters.hub import locate
     from redkey_properties.benchmarks import groups
@@ -146,8 +146,8 @@ def _data_groups(folder: Path) -> list["Group"]:
 
 def _held(target: str, original: str) -> list["Subject"]:
     """The target's models, each with its original."""
-    from redkey.originals import held_against, lack_of_models
-    from redkey.targets import Loader, Loading, keep_active
+    from redkey.targets.loading import Loader, Loading, keep_active
+    from redkey.targets.originals import held_against, lack_of_models
     from redkey_properties.subjects.models import Model
 
     loader = Loader(Loading())

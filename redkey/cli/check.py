@@ -12,8 +12,8 @@ from redkey.cli import _shared
 from redkey_spec.errors import Caution, UsageError
 
 if TYPE_CHECKING:
-    from redkey.isolation.parts import Gathered
-    from redkey.request import Request
+    from redkey.api.request import Request
+    from redkey.workers.parts import Gathered
 
 
 def command(
@@ -68,9 +68,9 @@ def command(
     ] = False,
 ) -> None:
     """Try the claims on your subjects. Exit status: 0 conforms, 1 does not, 2 wrong use."""
-    from redkey.isolation.parts import Gathered, split
-    from redkey.request import Request
-    from redkey.targets import Loading, file_of
+    from redkey.api.request import Request
+    from redkey.targets.loading import Loading, file_of
+    from redkey.workers.parts import Gathered, split
     from redkey_reports import terminal
     from redkey_reports.destination import Destination
 
@@ -108,8 +108,8 @@ def command(
 
 
 def _gather(request: "Request", jobs: int | None, found: "Gathered") -> None:
-    from redkey.cases import Loaded
-    from redkey.isolation.jobs import run_parts
+    from redkey.api.cases import Loaded
+    from redkey.workers.jobs import run_parts
     from redkey_reports.wording import printable
     from redkey_spec.results import Result
 

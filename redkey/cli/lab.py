@@ -21,7 +21,7 @@ def command(
     report: _shared.ReportOption = None,
 ) -> None:
     """Train tiny models of the three families on the same tasks, and compare them fairly."""
-    from redkey.environment import cores, recorded
+    from redkey.api.environment import cores, recorded
     from redkey_properties.lab.running import outcomes
     from redkey_properties.lab.studies import STUDIES
     from redkey_properties.lab.tables import tabulate

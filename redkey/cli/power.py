@@ -27,7 +27,7 @@ def command(
     report: _shared.ReportOption = None,
 ) -> None:
     """Test redkey itself on planted faults and correct variations. Exit status 1: it erred."""
-    from redkey.environment import cores, recorded
+    from redkey.api.environment import cores, recorded
     from redkey_properties.selftest import power
     from redkey_reports.destination import Destination
     from redkey_reports.measurements.power import show

@@ -34,7 +34,7 @@ def command(
     ] = False,
 ) -> None:
     """Rebuild the report of saved runs, with their subjects side by side and what changed."""
-    from redkey.environment import recorded
+    from redkey.api.environment import recorded
     from redkey_reports import terminal
     from redkey_reports.destination import Destination
     from redkey_reports.merging import merge

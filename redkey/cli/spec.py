@@ -28,8 +28,8 @@ def command(
     plugin: PluginOption = None,
 ) -> None:
     """Show the claims, their sources, their rules, and the figures that they compute."""
-    from redkey import plugins
     from redkey.own.claims import in_force, registry_with
+    from redkey.targets import plugins
     from redkey_reports.wording import printable
 
     plugins.load(plugin or [])

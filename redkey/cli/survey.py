@@ -41,7 +41,7 @@ def command(
     ] = False,
 ) -> None:
     """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
-    from redkey.environment import cores, recorded
+    from redkey.api.environment import cores, recorded
     from redkey.survey import summary
     from redkey.survey.architectures import architectures
     from redkey.survey.runner import Survey

@@ -12,8 +12,8 @@ from unittest.mock import patch
 
 import pytest
 
-from redkey import expectations
-from redkey.environment import recorded
+from redkey.api import expectations
+from redkey.api.environment import recorded
 from redkey.survey.plugin import FOUND
 from redkey_properties.engine.options import Options
 from redkey_reports import stored

@@ -45,7 +45,7 @@ def _is_machinery(module: str) -> bool:
 def users_part_of_dump(output: str) -> str:
     """A dead process's last output, which may end in faulthandler's stack, innermost first."""
     # An own claim's frames lie beyond those of the wrapper through which it calls its subject.
-    folders = "redkey|redkey.own(?!.numpy_subject)|redkey_properties.*"
+    folders = "redkey(.(api|targets|workers|own(?!.numpy_subject)))?|redkey_properties.*"
     ours = re.search(rf'^ +File ".*[/\\]({folders})[/\\]\w+\.py", line \d+ in ', output, re.M)
     lines = output[: ours.start() if ours else None].strip().splitlines()
     frames = [index for index, line in enumerate(lines) if _DUMPED_FRAME.match(line)]

@@ -17,10 +17,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from redkey.cases import Entry, Loaded
-from redkey.isolation.parts import Part, Refused
-from redkey.isolation.worker import CALLED_AT, READY, Done, Importing, Order, Trying
-from redkey.request import Request
+from redkey.api.cases import Entry, Loaded
+from redkey.api.request import Request
+from redkey.workers.parts import Part, Refused
+from redkey.workers.worker import CALLED_AT, READY, Done, Importing, Order, Trying
 from redkey_properties.engine.child_process import Child, Read
 from redkey_properties.engine.tracebacks import users_part_of_dump
 from redkey_spec.claims import CLAIMS
@@ -39,7 +39,7 @@ _REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 _WORKER = """
 import pickle, sys
 sys.path, sys.argv = pickle.load(sys.stdin.buffer)
-from redkey.isolation.worker import serve
+from redkey.workers.worker import serve
 serve(*pickle.load(sys.stdin.buffer))
 """
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from redkey.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey.own.claims import OwnClaim, collected
+from redkey.targets.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import Caution, UsageError, suggest

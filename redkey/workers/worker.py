@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from redkey.isolation.parts import Part
-from redkey.request import Request
-from redkey.targets import Loader
+from redkey.api.request import Request
+from redkey.targets.loading import Loader
+from redkey.workers.parts import Part
 from redkey_properties.frameworks import one_thread
 from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.subjects.base import Subject

@@ -10,15 +10,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from redkey import expectations, naming, plugins, targets
-from redkey.cases import Case, Entry, Loaded, report_misfits
-from redkey.cautions import warn_of_likely_mistakes
-from redkey.environment import recorded
-from redkey.originals import held_against, lack_of_models
+from redkey.api import expectations
+from redkey.api.cases import Case, Entry, Loaded, report_misfits
+from redkey.api.cautions import warn_of_likely_mistakes
+from redkey.api.environment import recorded
 from redkey.own.claims import OwnClaim, in_force, registry_with
-from redkey.python_targets import as_subjects
-from redkey.seeding import seeded_loading
-from redkey.targets import Found
+from redkey.targets import naming, plugins
+from redkey.targets.loading import EMPTY, Found, Loader, Loading, file_of, is_python
+from redkey.targets.originals import held_against, lack_of_models
+from redkey.targets.python import as_subjects
+from redkey.targets.seeding import seeded_loading
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
 from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
@@ -40,7 +41,7 @@ class Request:
     expect: str | dict[str, str] | None = None  # the known failures: a file, or reasons by claim
     expect_text: str = ""  # that file's text, which can be parsed once all claims are known
     strict: bool = False
-    loading: targets.Loading = field(default_factory=targets.Loading)
+    loading: Loading = field(default_factory=Loading)
     plugins: Sequence[str] = ()
     against: Subjects | None = None  # the original of every model
 
@@ -64,14 +65,14 @@ class Request:
 
     def load(self, given: Sequence[Subjects]) -> tuple[list[Case], dict[str, str]]:
         """Every subject, so that wrong use shows before long work, and why any target failed."""
-        cases, loaded = self.load_part(given, targets.Loader(self.loading))
+        cases, loaded = self.load_part(given, Loader(self.loading))
         report_misfits([loaded], loaded.unloaded)
         return cases, loaded.unloaded
 
     def load_part(
         self,
         given: Sequence[Subjects],
-        loader: targets.Loader,
+        loader: Loader,
         builder: int | None = None,
         watch: Watch = nullcontext,
         announce: Callable[[str], None] = lambda target: None,
@@ -83,11 +84,11 @@ class Request:
         """
         items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in given]
         if any(isinstance(item, str) and not item.strip() for item in items):
-            raise UsageError(targets.EMPTY)
+            raise UsageError(EMPTY)
         plugins.load(self.plugins)
         # Only the user's code can define further claims. Without any, a mistyped id is refused
         # before a long download.
-        ready_made = all(isinstance(item, str) and not targets.is_python(item) for item in items)
+        ready_made = all(isinstance(item, str) and not is_python(item) for item in items)
         expected = self.expected(in_force()) if ready_made else {}
         unloaded = dict(lost or {})
         found = [] if items else loader.reference(builder)
@@ -110,20 +111,20 @@ class Request:
         except UsageError as error:  # a target that did not load may be the cause
             raise UsageError("\n".join([*unloaded.values(), str(error)])) from None
         cases = self._cases(found, expected, watch, partial=bool(unloaded))
-        files = [targets.file_of(one.target) for one in found if one.target and one.scope]
+        files = [file_of(one.target) for one in found if one.target and one.scope]
         plugins.warn_of_conftests([Path(), *(file.parent for file in files)], own)
         misfits = self._misfits(found, own, cases)
         return cases, Loaded([case.entry for case in cases], unloaded, misfits)
 
     def _originals(
-        self, loader: targets.Loader, announce: Callable[[str], None], lost: Mapping[str, str]
+        self, loader: Loader, announce: Callable[[str], None], lost: Mapping[str, str]
     ) -> list[Found]:
         assert self.against is not None
         if not isinstance(self.against, str | os.PathLike):
             return [Found(subject) for subject in as_subjects(self.against, "The original")]
         target = os.fspath(self.against)
         if not target.strip():
-            raise UsageError(targets.EMPTY)
+            raise UsageError(EMPTY)
         if target in lost:
             raise UsageError(lost[target])
         announce(target)
@@ -220,7 +221,7 @@ class Request:
             words.append("--tiny")
         if self.loading.trust_code:
             words.append("--trust-code")
-        if self.loading.timeout != targets.Loading.timeout:
+        if self.loading.timeout != Loading.timeout:
             words += ["--timeout", f"{self.loading.timeout:g}"]
         for keyword, value in self.loading.declared.items():
             words += ["--declare", f"{keyword}={json.dumps(value)}"]

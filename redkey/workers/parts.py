@@ -5,9 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from redkey.cases import Entry, Loaded, NothingLoaded, names_in_one_run, report_misfits, why_stopped
-from redkey.request import Request
-from redkey.targets import source_of
+from redkey.api.cases import (
+    Entry,
+    Loaded,
+    NothingLoaded,
+    names_in_one_run,
+    report_misfits,
+    why_stopped,
+)
+from redkey.api.request import Request
+from redkey.targets.loading import source_of
 from redkey_properties.reference.subjects import BUILDERS
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError

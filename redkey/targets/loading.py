@@ -1,4 +1,4 @@
-"""From what the user names on the command line to subjects."""
+"""The forms of a target, and loading each."""
 
 import atexit
 from collections.abc import Iterator, Mapping
@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from redkey.imports import ImportScope
-from redkey.naming import Identity
 from redkey.own.claims import OwnClaim, collected
-from redkey.python_targets import Imported, import_place, refusing_failure
-from redkey.settings import Settings
+from redkey.targets.imports import ImportScope
+from redkey.targets.naming import Identity
+from redkey.targets.python import Imported, import_place, refusing_failure
+from redkey.targets.settings import Settings
 from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import UsageError, suggest
 

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 from queue import SimpleQueue
 from threading import Lock, Thread
 
-from redkey.cases import Loaded
-from redkey.environment import cores
-from redkey.isolation.parts import Part
-from redkey.isolation.supervisor import Event, Supervisor
-from redkey.request import Request
+from redkey.api.cases import Loaded
+from redkey.api.environment import cores
+from redkey.api.request import Request
+from redkey.workers.parts import Part
+from redkey.workers.supervisor import Event, Supervisor
 
 # Each worker imports torch for itself, which takes seconds and hundreds of megabytes.
 _MOST_BY_DEFAULT = 4

@@ -11,7 +11,7 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, Sou
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from redkey.seeding import seeded_file
+from redkey.targets.seeding import seeded_file
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 # These may lie in a target's folder, but the running program is made of them.

@@ -7,11 +7,12 @@ from typing import Any, Self
 
 import pytest
 
-from redkey import expectations, plugins
-from redkey.cases import Case, NothingLoaded
+from redkey.api import expectations
+from redkey.api.cases import Case, NothingLoaded
+from redkey.api.request import Request, Subjects
 from redkey.own.claims import OwnClaim, in_force
-from redkey.pytest_summary import NOTE, SUMMARY_LINE, WRONG_USE
-from redkey.request import Request, Subjects
+from redkey.pytest.summary import NOTE, SUMMARY_LINE, WRONG_USE
+from redkey.targets import plugins
 from redkey_properties.adapters import process
 from redkey_reports import wording
 from redkey_reports.text import describe

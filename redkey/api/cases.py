@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from traceback import format_exception
 
-from redkey.naming import Identity, full_name, names
 from redkey.own.claims import collected
+from redkey.targets.naming import Identity, full_name, names
 from redkey_properties.engine.runner import SubjectRun
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError

@@ -7,7 +7,7 @@ from functools import wraps
 from os.path import realpath
 from typing import Any
 
-from redkey.targets import Found, source_of
+from redkey.targets.loading import Found, source_of
 from redkey_properties.subjects.base import Function
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port

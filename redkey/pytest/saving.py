@@ -15,11 +15,11 @@ from typing import Any
 
 import pytest
 
-from redkey.cases import Entry, names_in_one_run, why_stopped
-from redkey.environment import recorded
-from redkey.pytest_cases import ClaimTest, Suite, ours
-from redkey.pytest_summary import WRONG_USE
-from redkey.targets import file_of
+from redkey.api.cases import Entry, names_in_one_run, why_stopped
+from redkey.api.environment import recorded
+from redkey.pytest.suite import ClaimTest, Suite, ours
+from redkey.pytest.summary import WRONG_USE
+from redkey.targets.loading import file_of
 from redkey_reports.destination import Destination
 from redkey_reports.wording import printable
 from redkey_spec.errors import Caution, UsageError

@@ -13,9 +13,9 @@ from pathlib import Path
 from types import ModuleType
 from weakref import WeakKeyDictionary
 
-from redkey.imports import is_installed
 from redkey.own.claims import OwnClaim, in_force
-from redkey.python_targets import import_file, import_named, refusing_failure
+from redkey.targets.imports import is_installed
+from redkey.targets.python import import_file, import_named, refusing_failure
 from redkey_spec.errors import Caution, UsageError
 
 # The `--plugin` that brought each claim; empty for an entry point, which needs no naming.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from redkey import expectations
-from redkey.cases import names_in_one_run
-from redkey.request import Request, Subjects
+from redkey.api import expectations
+from redkey.api.cases import names_in_one_run
+from redkey.api.request import Request, Subjects
 from redkey_properties.adapters import process
 from redkey_reports.report import Report
 from redkey_spec.errors import UsageError
