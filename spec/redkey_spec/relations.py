@@ -109,7 +109,9 @@ Relation = Exact | Same | Different | Unmoved | Moved | Share
 
 def all_hold(relations: Exact | Iterable[Exact]) -> bool:
     """For what asks without judging, such as whether a known failure spoils an input."""
-    for holds, *_ in [relations] if isinstance(relations, Exact) else relations:
+    several: Iterable[Exact] = [relations] if isinstance(relations, Exact) else relations
+    for exact in several:
+        holds = exact.holds
         if not (holds.all() if isinstance(holds, np.ndarray) else holds is True or np.all(holds)):
             return False
     return True
