@@ -56,7 +56,7 @@ class Caller(Describer, Generic[S]):
         """How much of that gap is rounding."""
         return Noise.stated(FLOAT32, FLOAT32.floor)
 
-    def patience(self, case: Any) -> int:
+    def patience(self, case: Any, relation: Relation) -> int:
         """How many draws of a case must show no effect, for there to be none."""
         return 4
 
@@ -131,6 +131,10 @@ def through(caller: Callable[[Trial[Any]], Any]) -> Callable[[Trial[Any]], Cases
 
 
 def towards_one(number: int) -> list[int]:
-    """For `smaller`: 1 to 4, and then ever nearer to the number."""
-    nearer = (number - (number >> halvings) for halvings in range(1, number.bit_length()))
-    return [each for each in dict.fromkeys([1, 2, 3, 4, *nearer]) if each < number]
+    """For `smaller`: 1 to 4, a power of two and the next, and then ever nearer to the number.
+
+    These are round in binary, so that after a step down most have been tried already.
+    """
+    less = max(number - 1, 1)
+    power, *nearer = (less >> bits << bits for bits in reversed(range(less.bit_length())))
+    return [n for n in dict.fromkeys([1, 2, 3, 4, power, power + 1, *nearer]) if n < number]

@@ -10,7 +10,7 @@ from redkey_spec.relations import Different
 class DifferentJudge(Judge[Different]):
     def __call__(self, case: Any, different: Different, again: Again[Different]) -> Finding | None:
         caller = self.caller
-        for turn in range(caller.patience(case)):
+        for turn in range(caller.patience(case, different)):
             drawn = again(turn) if turn else different
             if not drawn or not caller.noise(case, drawn).explains(caller.gaps(case, drawn).max()):
                 return None

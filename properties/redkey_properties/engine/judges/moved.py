@@ -13,7 +13,7 @@ from redkey_spec.relations import Moved
 class MovedJudge(Judge[Moved]):
     def __call__(self, case: Any, moved: Moved, again: Again[Moved]) -> Finding | None:
         still = moved.watched
-        for turn in range(self.caller.patience(case)):
+        for turn in range(self.caller.patience(case, moved)):
             if not still.any() or not (drawn := again(turn) if turn else moved):
                 return None
             faint = self.caller.is_faint(movement(self.caller, drawn), moved.order is not None)

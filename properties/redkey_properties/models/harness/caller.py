@@ -117,8 +117,11 @@ class ModelCaller(ModelCalls):
         """How many must show no effect. A small model may attend to one token at a time."""
         return 96 if self.small else 12
 
-    def patience(self, case: ModelCase) -> int:
-        return self.draws if max(case.length, case.source) <= SHORT else _LONG_ROW_DRAWS
+    def patience(self, case: ModelCase, relation: Relation) -> int:
+        """Fewer, where any one output may show the effect."""
+        if max(case.length, case.source) > SHORT:
+            return _LONG_ROW_DRAWS
+        return self.draws if isinstance(relation, Moved) and relation.each else self.draws // 4
 
     def stillness(self) -> float:
         return noise.measured(self, noise.stillness)

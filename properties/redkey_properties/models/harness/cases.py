@@ -29,7 +29,7 @@ _FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
 _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks
 
 
-@dataclass
+@dataclass(repr=False)  # Hypothesis would spell out the subject, weights and all
 class ModelCases(Cases[ModelCase]):
     """Whatever a claim that this one consults has found broken is left out."""
 

@@ -20,6 +20,8 @@ def optional_arguments(model: ModelCaller) -> tuple[str, ...]:
 
 def shapes(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
     case = replace(case, effort=_EFFORT)
+    if case.length > _SHORT:
+        yield replace(case, every_slot=False)
     for length in towards_one(case.length):
         yield from _layouts(_resized(case, length))
         if case.rows == case.length:
