@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 
 import redkey
-from redkey_impl.objectives.cross_entropy import cross_entropy
+from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
 from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue import specimens
 
@@ -30,26 +30,37 @@ def broken(subject, *claims):
     }
 
 
+def failure(subject, *claims):
+    [found] = (each for each in results(subject, *claims).values() if each.verdict.broken)
+    return found
+
+
 @pytest.mark.parametrize(
-    ("name", "said"),
+    ("name", "cause", "value"),
     [
-        ("step_is_a_mean_of_means", "a mean of means, over micro-batches of 2 rows."),
-        ("mean_of_block_means", "a mean of means, over blocks of 512 columns."),
-        ("loss_divided_by_steps", "a constant factor of 1/8"),
-        ("step_weights_an_empty_mean", "0 / 0"),
-        ("num_items_in_batch_ignored", "a mean of means"),
-        ("total_and_steps_both_divide", "a constant factor of 1/4"),
-        ("mean_rescaled_to_the_total", "has the loss nan"),
-        ("accumulates_a_mean_of_means", "a mean of means"),
-        ("accumulates_a_mean_of_means_in_mixed_precision", "a mean of means"),
-        ("accumulation_divided_by_steps_too", "a constant factor of 1/2"),
-        ("gradients_cleared_in_the_loop", "Only the last micro-batch"),
+        ("mean_over_all_positions", "loss.over_positions", ""),
+        ("row_means_not_declared", "loss.row_mean", ""),
+        ("step_is_a_mean_of_means", "loss.mean_of_means", "of 2 rows"),
+        ("mean_of_block_means", "loss.mean_of_means", "512 columns"),
+        ("loss_divided_by_steps", "loss.constant_factor", "1/8"),
+        ("step_weights_an_empty_mean", "loss.empty_mean", ""),
+        ("num_items_in_batch_ignored", "loss.own_count", ""),
+        ("total_and_steps_both_divide", "loss.constant_factor", "1/4"),
+        ("mean_rescaled_to_the_total", "loss.empty_mean", ""),
     ],
 )
-def test_one_claim_fails_and_names_the_cause(name, said):
-    [(claim, words)] = broken(SPECIMENS[name].build()).items()
-    assert claim == SPECIMENS[name].breaks
-    assert said in words
+def test_one_claim_fails_and_names_the_cause(name, cause, value):
+    found = failure(SPECIMENS[name].build())
+    assert (found.claim, found.causes) == (SPECIMENS[name].breaks, (cause,))
+    assert value in found.notes[-1]
+
+
+def test_a_failure_shows_the_smallest_batch():
+    [shown] = failure(SPECIMENS["loss_divided_by_steps"].build(), "loss.cross_entropy").evidence
+    assert {name: len(row) for name, row in shown.rows.items()} == {
+        "labels[0]": 1,
+        "logits[0,0]": 2,
+    }
 
 
 def test_a_mean_of_means_over_a_number_of_steps_is_named_with_its_factor():
@@ -57,15 +68,16 @@ def test_a_mean_of_means_over_a_number_of_steps_is_named_with_its_factor():
         parts = zip(np.array_split(logits, 3), np.array_split(labels, 3), strict=True)
         return sum(cross_entropy(*part) / 3 for part in parts if (part[1] >= 0).any())
 
-    [said] = broken(redkey.Loss(step, shifts=False)).values()
-    assert "over 3 micro-batches" in said
-    assert "mean of means does, times 0.333." in said
+    found = failure(redkey.Loss(step, shifts=False))
+    assert found.causes == ("loss.sum_of_means",)
+    assert "3 micro-batches" in found.notes[-1]
+    assert "0.333" in found.notes[-1]
 
 
 @pytest.mark.slow
 def test_a_mean_of_large_means_is_named_with_a_wide_vocabulary():
     step = replace(SPECIMENS["step_is_a_mean_of_large_means"].build(), vocab_size=5000)
-    assert "micro-batches of 16 rows" in broken(step, "loss.denominator")["loss.denominator"]
+    assert "16 rows" in failure(step, "loss.denominator").notes[-1]
 
 
 def test_smoothed_labels_are_given_no_such_name():
@@ -73,9 +85,15 @@ def test_smoothed_labels_are_given_no_such_name():
         others = np.where(labels < 0, labels, 0)
         return 0.9 * cross_entropy(logits, labels) + 0.1 * cross_entropy(logits, others)
 
-    [said] = broken(redkey.Loss(smoothed, shifts=False), "loss.cross_entropy").values()
-    assert "factor" not in said
-    assert "means" not in said
+    assert failure(redkey.Loss(smoothed, shifts=False), "loss.cross_entropy").causes == ()
+
+
+def test_a_wrong_denominator_is_found_among_terms_that_are_wrong_too():
+    def squared(logits, labels):
+        return (token_losses(logits, labels) ** 2).mean()
+
+    found = failure(redkey.Loss(squared, shifts=False))
+    assert (found.claim, found.causes) == ("loss.denominator", ())
 
 
 @pytest.mark.parametrize(
@@ -93,8 +111,9 @@ def test_every_claim_is_decided_that_can_be(name, skipped):
 
 def test_a_model_whose_labels_come_shifted_is_told_what_to_declare():
     declared = SPECIMENS["model_whose_labels_come_shifted"].build()
-    [said] = broken(replace(declared, shifts=True), "loss.own_logits").values()
-    assert "declare shifts=False" in said
+    found = failure(replace(declared, shifts=True), "loss.own_logits")
+    assert found.causes == ("loss.not_shifted",)
+    assert "shifts=False" in found.notes[-1]
     assert results(declared, "loss.own_logits")["loss.own_logits"].verdict == "pass"
 
 

@@ -126,5 +126,5 @@ def test_labels_are_the_next_tokens():
 @pytest.mark.parametrize(("reduction", "bits"), [("sum", 4), ("mean", 4 / 3), ("row_mean", 3 / 2)])
 def test_the_cross_entropy_by_hand(reduction, bits):
     logits = np.log(np.tile([0.5, 0.25, 0.25], (2, 2, 1))) + 1000
-    batch = loss.Batch(logits, np.array([[0, 0], [1, UNSCORED]]), False, reduction, value=0)
-    assert loss.cross_entropy(batch).other == pytest.approx(bits * np.log(2))
+    inputs = loss.LossInputs(logits, np.array([[0, 0], [1, UNSCORED]]), False, reduction)
+    assert inputs.cross_entropy == pytest.approx(bits * np.log(2))

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_properties.data import loss_sample
 from redkey_properties.data.drawing import (
     advice_on_error,
     compiles,
@@ -32,9 +31,12 @@ from redkey_properties.data.unpacking import Packed
 from redkey_properties.engine.findings import Finding, failed, variant
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.losses.harness.caller import LossCaller, one_number
+from redkey_properties.losses.harness.case import WIDE, favour, random_logits
 from redkey_properties.subjects.data import REDUCTIONS, Loss, NextTokenBatcher
 from redkey_spec.claim import Claim
 from redkey_spec.claims import clm
+from redkey_spec.claims.loss import LossInputs
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.tokens import ahead
@@ -275,25 +277,29 @@ def padding(trial: Trial[NextTokenBatcher]) -> Finding:
 def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
     subject, loss = trial.subject, trial.subject.paired_loss
     assert loss
-    scorer = trial.for_subject(loss)
+    scorer = LossCaller(trial.for_subject(loss))
     reductions = [loss.reduction] if isinstance(subject.loss, Loss) else REDUCTIONS
 
     def test(lengths: list[int]) -> Finding | None:
         batch = _collate(trial, [length + subject.shortest - 2 for length in lengths])
         shape = (*batch.labels.shape, loss.vocab_size or subject.vocab_size)
         targets = ahead(batch.labels, not subject.shifts, shape[1])
-        logits = loss_sample.favour(loss_sample.random_logits(trial, shape), targets, _CONFIDENCE)
+        logits = favour(random_logits(trial.rng, shape), targets, _CONFIDENCE)
+        inputs = LossInputs(logits, batch.labels, loss.shifts, loss.reduction)
         # The loss is handed the batcher's own unscored label, whatever it expects.
-        case = loss_sample.score(scorer, logits, batch.labels, ignore_label=subject.ignore_label)
-        declared = [replace(case, reduction=name) for name in reductions]
-        relations = [clm.with_loss(each, subject.shifts) for each in declared]
-        if any(map(case.agree, relations)):
+        value = one_number(scorer.call(inputs, subject.ignore_label))
+        declared = [replace(inputs, reduction=name) for name in reductions]
+
+        def due(batcher_shifts: bool) -> list[float]:
+            return [clm.with_loss(value, each, batcher_shifts).one[0] for each in declared]
+
+        if any(scorer.agree(inputs, each, value) for each in due(subject.shifts)):
             return None
-        other = any(case.agree(clm.with_loss(each, not subject.shifts)) for each in declared)
+        other = any(scorer.agree(inputs, each, value) for each in due(not subject.shifts))
         who = "both shift" if subject.shifts else "both leave it to the other to shift"
         return failed(
-            f"With row lengths {batch.lengths[:, 0].tolist()} the loss is {case.value:.6g}, but "
-            f"the next-token cross-entropy is {relations[0].other:.6g}.",
+            f"With row lengths {batch.lengths[:, 0].tolist()} the loss is {value:.6g}, but "
+            f"the next-token cross-entropy is {due(subject.shifts)[0]:.6g}.",
             excerpt({"inputs": batch.inputs[-1], "labels": batch.labels[-1]}),
             notes=[f"The batcher and the loss {who} the labels." if other else ""],
         )
@@ -302,5 +308,5 @@ def with_loss(trial: Trial[NextTokenBatcher]) -> Finding:
     # Short, since the logits are wide; but with a token to score, even if EOS is not.
     cases = st.lists(st.integers(3, 6), min_size=1, max_size=3)
     held = f"The loss was the next-token cross-entropy on {len(planned)} batches."
-    wide = subject.vocab_size > loss_sample.WIDE
+    wide = subject.vocab_size > WIDE
     return try_cases(trial, cases, planned, test, held, trial.effort(2, 4, 100) if wide else None)

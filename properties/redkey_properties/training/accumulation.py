@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
-from redkey_properties.data.loss_causes import constant_factor
 from redkey_properties.data.returned import brief
 from redkey_properties.data.runner import try_cases
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.engine.registry import declared, probe
 from redkey_properties.engine.trial import Trial
+from redkey_properties.losses.harness.causes import constant_factor
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import EncoderDecoder
 from redkey_properties.training.gradients import as_numbers, runner_of, training_batch

@@ -99,6 +99,6 @@ def no_wrap(first_inputs: Ids, last_labels: Ids) -> bool:
     rests_on=["clm.eos", "clm.padding"],
     despite=["clm.inputs", "clm.eos", "clm.padding"],
 )
-def with_loss(batch: loss.Batch, batcher_shifts: bool) -> Same:
+def with_loss(value: float, inputs: loss.LossInputs, batcher_shifts: bool) -> Same:
     """Batcher and loss together shift exactly once, and agree on what is scored."""
-    return loss.cross_entropy(replace(batch, shifts=not batcher_shifts))
+    return loss.cross_entropy(value, replace(inputs, shifts=not batcher_shifts))

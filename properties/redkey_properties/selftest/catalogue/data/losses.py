@@ -10,7 +10,7 @@ from redkey_impl.models import tiny_model
 from redkey_impl.objectives import Ids
 from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
 from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.data.loss_sample import Logits
+from redkey_properties.losses.harness.case import Logits
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.objectives import loss
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
