@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import redkey
-from redkey.survey.architectures import ports
 from redkey_properties.ports.harness.libraries import suite_of
+from redkey_properties.survey.architectures import ports
 
 pytestmark = pytest.mark.peer
 

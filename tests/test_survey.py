@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import redkey
-from redkey.survey.architectures import architectures
-from redkey.survey.runner import known_failures
+from redkey.workers.survey import known_failures
+from redkey_properties.survey.architectures import architectures
 
 pytestmark = pytest.mark.peer
 
@@ -78,6 +78,19 @@ def test_a_lost_worker_costs_one_architecture(survey):
     done, run = survey("gpt2", "t5", options=["--timeout=0.01"])
     assert done.returncode == 1
     assert [r["subject"] for r in broken(run)] == ["causal/gpt2", "seq2seq/t5"]
+
+
+@pytest.mark.slow
+def test_a_gateway_finds_what_a_local_worker_does(survey):
+    runs = [survey("gpt2", options=options)[1] for options in ([], ["-n0", "--tx=2*popen"])]
+    assert runs[0]["results"] == runs[1]["results"] != []
+
+
+@pytest.mark.slow
+def test_a_gateway_that_does_not_start_is_wrong_use(shell):
+    done = shell("redkey", "survey", "--only=gpt2", "--tx=popen//python=./absent")
+    assert done.returncode == 2
+    assert "./absent" in done.stderr
 
 
 @pytest.fixture

@@ -28,11 +28,6 @@ def recorded(**fields: Any) -> Report:
     return Report(made=made, versions=_versions(), hardware=_hardware(), **fields)
 
 
-def cores() -> int:
-    """Those that this process may use, which on a cluster are fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:

@@ -90,7 +90,7 @@ def interrupt_when_cancelled() -> None:
 
 @contextmanager
 def until_interrupted() -> Iterator[None]:
-    """A signal ends the block. A second is ignored: cut short, a pool would never shut down."""
+    """A signal ends the block. A second is ignored: it would cut short the end of the workers."""
     endings = signal.SIGINT, signal.SIGTERM  # a cancelled job keeps its results too
 
     def interrupt(*_: object) -> None:

@@ -12,7 +12,7 @@ from redkey.cli._shared import JsonOption, ReportOption, complain, console, prog
 from redkey_spec.errors import UsageError
 
 if TYPE_CHECKING:
-    from redkey_properties.benchmarks.measure import Group
+    from redkey_properties.benchmarks.work import Group
     from redkey_properties.subjects.base import Subject
 
 
@@ -60,8 +60,9 @@ def command(
     from redkey.api.environment import recorded
     from redkey.targets.loading import file_of
     from redkey_properties.benchmarks.groups import tiny_groups
-    from redkey_properties.benchmarks.measure import Record, measure
+    from redkey_properties.benchmarks.measure import measure
     from redkey_properties.benchmarks.summary import summarise
+    from redkey_properties.benchmarks.work import Record
     from redkey_reports.destination import Destination
     from redkey_reports.measurements.speed import show
 

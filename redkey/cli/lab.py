@@ -21,10 +21,11 @@ def command(
     report: _shared.ReportOption = None,
 ) -> None:
     """Train tiny models of the three families on the same tasks, and compare them fairly."""
-    from redkey.api.environment import cores, recorded
+    from redkey.api.environment import recorded
     from redkey_properties.lab.running import outcomes
     from redkey_properties.lab.studies import STUDIES
     from redkey_properties.lab.tables import tabulate
+    from redkey_properties.processes.pool import cores
     from redkey_reports.destination import Destination
     from redkey_reports.measurements.lab import show
 

@@ -27,7 +27,7 @@ def command(
     report: _shared.ReportOption = None,
 ) -> None:
     """Test redkey itself on planted faults and correct variations. Exit status 1: it erred."""
-    from redkey.api.environment import cores, recorded
+    from redkey.api.environment import recorded
     from redkey_properties.selftest import power
     from redkey_reports.destination import Destination
     from redkey_reports.measurements.power import show
@@ -38,7 +38,7 @@ def command(
 
     found: list[power.Judgement] = []
     due = seeds * len(chosen)
-    judgements = power.measure(chosen, range(seeds), profile, jobs or cores())
+    judgements = power.measure(chosen, range(seeds), profile, jobs)
     with _shared.until_interrupted(), closing(judgements), _shared.progress() as bar:
         task = bar.add_task("starting", total=due)
         for judgement in judgements:

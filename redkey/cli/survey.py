@@ -1,11 +1,11 @@
 """`redkey survey`."""
 
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
 from redkey.cli import _shared
-from redkey_properties.frameworks import import_optional
 from redkey_spec.errors import UsageError
 
 
@@ -41,35 +41,36 @@ def command(
     ] = False,
 ) -> None:
     """Check a tiny model of every text architecture in transformers. Exit status 1: a new alarm."""
-    from redkey.api.environment import cores, recorded
-    from redkey.survey import summary
-    from redkey.survey.architectures import architectures
-    from redkey.survey.runner import Survey
+    from redkey.api.environment import recorded
+    from redkey.workers.gateways import one_by_one
+    from redkey.workers.survey import Survey
     from redkey_properties.engine.options import Options
+    from redkey_properties.frameworks import import_optional
+    from redkey_properties.processes.pool import cores
+    from redkey_properties.survey.architectures import architectures
     from redkey_reports.destination import Destination
+    from redkey_reports.measurements.survey import show
 
     _shared.require_timeout(timeout)
-    if jobs == 0 and not tx:
+    gateways = one_by_one(tx or [])
+    if jobs == 0 and not gateways:
         raise UsageError("There is no worker. Raise --jobs, or add --tx.")
     options = Options(seed, profile)
     destination = Destination(json_file, report, ("results", "statistics", "unreached"))
     import_optional("torch", "hf")
     names = architectures(only or [])
     if jobs is None:
-        jobs = 0 if tx else cores()
+        jobs = 0 if gateways else cores()
 
     _shared.begin(destination, recorded(seed=seed, profile=profile))
-    _shared.interrupt_when_cancelled()
-    with _shared.progress() as bar:
-        task = bar.add_task("starting", total=len(names))
-
-        def on_done(name: str) -> None:
-            bar.update(task, advance=1, description=name)
-
-        survey = Survey(names, options, timeout, on_done, as_ports)
-        run = survey.run([*["popen"] * min(jobs, len(names)), *(tx or [])])
+    survey = Survey(names, options, timeout, as_ports)
     try:
-        summary.show(run, _shared.console())
-    finally:  # a closed pipe must not lose the run
-        _shared.save(destination, run)
+        done = survey.run(jobs, gateways)
+        with _shared.until_interrupted(), closing(done), _shared.progress() as bar:
+            task = bar.add_task("starting", total=len(names))
+            for name in done:
+                bar.update(task, advance=1, description=name)
+        show(survey.report(), _shared.console())
+    finally:  # neither a closed pipe nor a host that is gone must lose the run
+        _shared.save(destination, run := survey.report())
     raise typer.Exit(130 if not run.complete else 0 if run.ok else 1)

@@ -1,1 +1,1 @@
-"""Running subjects in other processes, so that a hang or a crash is only a verdict."""
+"""The command's work in other processes, so that a hang or a crash is only a verdict."""

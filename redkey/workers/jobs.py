@@ -1,16 +1,18 @@
 """Runs the parts of a run side by side, each job with a worker of its own."""
 
+import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack
-from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock
 
 from redkey.api.cases import Loaded
-from redkey.api.environment import cores
 from redkey.api.request import Request
-from redkey.workers.parts import Part
-from redkey.workers.supervisor import Event, Supervisor
+from redkey.workers.checker import Checker, loading_limit
+from redkey.workers.parts import Part, Refused
+from redkey.workers.supervisor import Event, supervise
+from redkey_properties.processes.pool import cores, side_by_side
+from redkey_properties.processes.worker import REUSE_MEMORY, Worker
+from redkey_spec.errors import UsageError
 
 # Each worker imports torch for itself, which takes seconds and hundreds of megabytes.
 _MOST_BY_DEFAULT = 4
@@ -26,44 +28,34 @@ def run_parts(
         jobs = 1
     jobs = min(jobs or min(cores(), _MOST_BY_DEFAULT), len(parts))
     waiting, loading = deque(enumerate(parts)), Lock()
-    events: SimpleQueue[Numbered | Exception | None] = SimpleQueue()
+    timeout, among_others = request.loading.timeout, len(parts) > 1
 
-    def job(supervisor: Supervisor) -> None:
+    def events_of(worker: Worker, part: Part) -> Iterator[Event]:
         try:
-            for event in _take_parts(supervisor, waiting, loading):
-                events.put(event)
-        except Exception as error:
-            events.put(error)
-        events.put(None)
+            yield from supervise(worker, part, timeout)
+        except UsageError as error:
+            worker.dismiss()  # it may be in the middle of the part
+            if not (part.targets and among_others):
+                raise
+            yield Refused(str(error))
 
-    with ExitStack() as supervisors:
-        for _ in range(jobs):
-            supervisor = Supervisor(request, among_others=len(parts) > 1)
-            supervisors.callback(supervisor.close)
-            Thread(target=job, args=[supervisor], daemon=True).start()
-        for _ in range(jobs):
-            while (event := events.get()) is not None:
-                if isinstance(event, Exception):
-                    raise event
-                yield event
+    def job(worker: Worker) -> Iterator[Numbered]:
+        """Only loading shows a model to be large, so one part loads at a time.
 
+        After a large one, the next loads only when that is done with.
+        """
+        while waiting:
+            worker.start(loading_limit("", timeout))
+            with loading:
+                if not waiting:
+                    return
+                number, part = waiting.popleft()
+                events = events_of(worker, part)
+                for event in events:
+                    yield number, event
+                    if isinstance(event, Loaded) and not event.large:
+                        break
+            yield from ((number, event) for event in events)
 
-def _take_parts(
-    supervisor: Supervisor, waiting: deque[tuple[int, Part]], loading: Lock
-) -> Iterator[Numbered]:
-    """Only loading shows a model to be large, so one part loads at a time.
-
-    After a large one, the next loads only when that is done with.
-    """
-    while waiting:
-        supervisor.start()
-        with loading:
-            if not waiting:
-                return
-            number, part = waiting.popleft()
-            events = supervisor.run(part)
-            for event in events:
-                yield number, event
-                if isinstance(event, Loaded) and not event.large:
-                    break
-        yield from ((number, event) for event in events)
+    checker = Checker(request, among_others)
+    return side_by_side([Worker(checker, REUSE_MEMORY | os.environ) for _ in range(jobs)], job)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from redkey_properties.benchmarks import sides
 from redkey_properties.benchmarks.floor import floor
-from redkey_properties.benchmarks.measure import Group
 from redkey_properties.benchmarks.start import start
-from redkey_properties.benchmarks.work import Side, Sizes, calls, verdicts
+from redkey_properties.benchmarks.work import Group, Side, Sizes, calls, verdicts
 from redkey_properties.reference.objectives import masker
 from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.selftest.catalogue import ports

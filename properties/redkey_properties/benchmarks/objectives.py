@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives.masking import mask_tokens
-from redkey_properties.benchmarks.measure import Group
-from redkey_properties.benchmarks.work import Benchmark, Side, verdicts
+from redkey_properties.benchmarks.work import Benchmark, Group, Side, verdicts
 from redkey_properties.frameworks import import_optional
 from redkey_properties.reference.batches import REPLY, masked_batches, packed_chats
 from redkey_properties.reference.objectives import CLS, EOS, masker

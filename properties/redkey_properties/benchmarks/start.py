@@ -1,11 +1,7 @@
 """From the start of a process to its first output, and the memory that this takes."""
 
-import json
-import os
-import pickle
-import subprocess
-import sys
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -13,6 +9,7 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.benchmarks.work import LENGTH, Benchmark, Side, peak_memory
+from redkey_properties.processes.worker import Worker
 
 
 def start(side: Side) -> Iterator[Benchmark]:
@@ -21,20 +18,14 @@ def start(side: Side) -> Iterator[Benchmark]:
 
 
 def _start(side: Side) -> Any:
-    command = [sys.executable, "-P", "-m", __name__]
-    printed = subprocess.check_output(command, input=pickle.dumps(side))
-    return json.loads(printed.splitlines()[-1])
+    with closing(Worker(_first_output)) as worker:  # killed: a slow exit is no part of a start
+        return worker.call(side)
 
 
-def _first_output(side: Side) -> None:
+def _first_output(side: Side, channel: object) -> dict[str, float]:
     subject: Any = side.load()
     ids = np.arange(min(LENGTH, subject.max_length))[None] % subject.vocab_size
     ids = frameworks.hand_over(ids, subject.arrays)
     with frameworks.no_gradients():
         subject.forward(*[ids] * len(subject.CALLS["forward"].given))
-    print(f"\n{json.dumps(peak_memory())}", flush=True)
-
-
-if __name__ == "__main__":
-    _first_output(pickle.load(sys.stdin.buffer))
-    os._exit(0)  # a library's slow exit is no part of its start
+    return peak_memory()

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from redkey_properties.benchmarks.measure import Record
+from redkey_properties.benchmarks.work import Record
 
 _CASE = ["work", "model", "batch", "length"]
 

@@ -1,7 +1,7 @@
 """What is timed, for any subject."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 from functools import partial
@@ -23,6 +23,8 @@ LENGTH, BATCH = 128, 8
 PROMPT, WRITTEN = 16, 32  # tokens, in decoding
 LONGEST = 2048  # where growth stops, for a model whose own limit is further still
 
+Record = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Benchmark:
@@ -33,6 +35,15 @@ class Benchmark:
     batch: int | None = None
     length: int | None = None
     warm: bool = True  # if not, it is run once: the first call is what a user waits for
+
+
+class Group(NamedTuple):
+    """Benchmarks that share a process."""
+
+    title: str
+    makers: Sequence[Callable[[], Iterable[Benchmark]]]  # pickled, and called in the process
+    seconds: float = 1.0  # to spend on the rounds of one benchmark
+    paired: bool = False  # if so, it is taken again in every turn
 
 
 class Side(NamedTuple):

@@ -8,11 +8,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from redkey_properties.engine.pool import in_parallel
 from redkey_properties.lab.experiment import Experiment
 from redkey_properties.lab.objectives import OBJECTIVES
 from redkey_properties.lab.scores import Score, score
 from redkey_properties.lab.trained import Trained, fit
+from redkey_properties.processes.pool import in_parallel
 from redkey_spec.configs import counts
 from redkey_spec.errors import UsageError, suggest
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TypedDict
 
 from redkey_properties.engine.options import Options
-from redkey_properties.engine.pool import in_parallel
 from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.processes.pool import in_parallel
 from redkey_properties.selftest.catalogue import Specimen, specimens
 from redkey_properties.selftest.usual_tests import usual_tests_fail
 from redkey_properties.subjects.models import Model

@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from redkey_properties.adapters.process import wire
-from redkey_properties.engine.child_process import Child
+from redkey_properties.processes.child import Child
 from redkey_properties.subjects import attention, batches, data, learner, models, port, sampler
 from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import UsageError, suggest

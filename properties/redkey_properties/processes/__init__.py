@@ -1,0 +1,1 @@
+"""Every process that redkey starts is a `Child`. One that runs our own code is a `Worker`."""
