@@ -199,7 +199,7 @@ def test_bench_times_a_target_and_names_one_that_it_can_not(shell, project):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process's peak memory")
 def test_bench_shows_the_memory_of_a_verdict_with_an_original(shell, project):
     project()
-    done = shell("redkey", "bench", "model.py:good", "--against", "model.py:good")
+    done = shell("redkey", "bench", "model.py:good", "--against", "model.py:leaky")
     assert done.returncode == 0, done.stderr
     assert re.search(r"Peak memory, in MB.*time to a verdict", done.stdout, re.DOTALL)
 
