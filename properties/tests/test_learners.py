@@ -13,6 +13,7 @@ from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.learners import ReferenceLearner, reference_learners
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Decoder
+from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.claims import gradients as claims
 from redkey_spec.errors import UsageError
 
@@ -68,7 +69,9 @@ def test_a_drawn_batch_shows_what_no_planned_one_does():
         return sound.gradients(ids, np.where(np.arange(len(ids))[:, None] < 4, labels, -100))
 
     run = SubjectRun(learner(gradients=first_micro_batch_only), Options())
-    assert "is scored, but no gradient" in run.result(claims.only_scored).message
+    result = run.result(claims.only_scored)
+    assert result.verdict == "fail"
+    assert not any(result.evidence[0].rows["gradient"])
 
 
 def test_a_leak_is_found_in_more_rows_than_are_planned():
@@ -78,6 +81,26 @@ def test_a_leak_is_found_in_more_rows_than_are_planned():
 
     run = SubjectRun(learner(gradients=gradients), Options())
     assert run.result(claims.no_future).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("unscored_trained_towards_zero", "unscored_too"),
+        ("trained_with_undeclared_shift", "shift_too_many"),
+        ("training_path_unmasked_in_bfloat16", "other_path"),
+        ("accumulates_a_mean_of_means", "mean_of_means"),
+        ("accumulates_a_mean_of_means_in_mixed_precision", "mean_of_means"),
+        ("accumulation_divided_by_steps_too", "constant_factor"),
+        ("gradients_cleared_in_the_loop", "only_last"),
+        pytest.param("head_tied_by_copying", "copied", marks=pytest.mark.slow),
+        pytest.param("head_never_tied", "never_tied", marks=pytest.mark.slow),
+    ],
+)
+def test_the_cause_is_named(name, cause):
+    [fault] = (specimen for specimen in specimens() if specimen.name == name)
+    [result] = SubjectRun(fault.build(), Options(0, "quick", (fault.breaks,))).run()
+    assert (result.verdict, result.causes) == ("fail", (f"gradients.{cause}",))
 
 
 def accumulated(change):
@@ -95,25 +118,25 @@ def never_cleared():
 
 
 @pytest.mark.parametrize(
-    ("change", "verdict", "said"),
+    ("change", "verdict", "causes"),
     [
-        (lambda g: {"a": [g[:9].tolist(), None], "b": (g[9:],)}, "pass", "differed by at most"),
+        (lambda g: {"a": [g[:9].tolist(), None], "b": (g[9:],)}, "pass", ()),
         (
             lambda g: round_to_bfloat16(g + 1e-3 * g[::-1] * np.random.rand()),
             "inconclusive",
-            "mixed",
+()
         ),
-        (lambda g: None, "fail", "should return the weights' gradients"),
-        (lambda g: g.sum(), "fail", "should return the weights' gradients"),
-        (lambda g: 0 * g, "fail", "the gradient is 0"),
-        (lambda g: 1 + 1e-4 * g, "fail", "it is no gradient"),
-        (never_cleared(), "fail", "Two calls on the same micro-batches"),
+        (lambda g: None, "fail", ()),
+        (lambda g: g.sum(), "fail", ()),
+        (lambda g: 0 * g, "fail", ()),
+        (lambda g: 1 + 1e-4 * g, "fail", ()),
+        (never_cleared(), "fail", ("gradients.unrepeatable",)),
     ],
     ids=["nested", "rounded", "None", "a loss", "zeros", "weights", "never cleared"],
 )
-def test_what_accumulate_returns_is_read_with_care(change, verdict, said):
+def test_what_accumulate_returns_is_read_with_care(change, verdict, causes):
     result = accumulated(change)
-    assert (result.verdict, said in result.message) == (verdict, True), result.message
+    assert (result.verdict, result.causes) == (verdict, causes), result.message
 
 
 @pytest.mark.parametrize(
@@ -168,16 +191,16 @@ def test_a_torch_model_is_judged_rightly(copied):
 
 @pytest.mark.peer
 @pytest.mark.parametrize(
-    ("loop", "verdict", "said"),
+    ("loop", "verdict", "causes"),
     [
-        ("right", "pass", ""),
-        ("autocast", "inconclusive", ""),
-        ("means", "fail", "a mean of means"),
-        ("means in autocast", "fail", "a mean of means"),
-        ("steps too", "fail", "a constant factor of 1/2"),
+        ("right", "pass", ()),
+        ("autocast", "inconclusive", ()),
+        ("means", "fail", ("gradients.mean_of_means",)),
+        ("means in autocast", "fail", ("gradients.mean_of_means",)),
+        ("steps too", "fail", ("gradients.constant_factor",)),
     ],
 )
-def test_a_torch_loop_that_accumulates(loop, verdict, said):
+def test_a_torch_loop_that_accumulates(loop, verdict, causes):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)
     sizes = {"vocab_size": 50, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
@@ -196,5 +219,4 @@ def test_a_torch_loop_that_accumulates(loop, verdict, said):
     decoder = Decoder(lambda ids: model(ids), vocab_size=50, max_length=16, arrays="torch")
     run = SubjectRun(Learner(decoder, shifts=True, accumulate=accumulate), Options(0, "quick"))
     result = run.result(claims.accumulated)
-    assert result.verdict == verdict, result.message
-    assert said in " ".join(result.notes)
+    assert (result.verdict, result.causes) == (verdict, causes), result.message

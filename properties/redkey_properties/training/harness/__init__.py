@@ -1,0 +1,1 @@
+"""What serves the properties: the `flow` of a gradient, its `accumulation`, and real `steps`."""
