@@ -38,8 +38,13 @@ PORTS = {
         "gemma2": ("options", ["`attention_bias`", *ROTATION]),
     },
     "optimum": {
-        **dict.fromkeys(["bert", "roberta", "gpt2", "t5", "flan_t5", "bart"]),
-        **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"]),
+        **dict.fromkeys(["bert", "roberta", "gpt2", "bart"]),
+        # It loads through transformers 4, which misreads these keys as 5 writes them.
+        **dict.fromkeys(["t5", "flan_t5"], ("options", ["`tie_word_embeddings` = true"])),
+        **dict.fromkeys(
+            ["llama", "mistral", "qwen2", "qwen3"],
+            ("options", ["`rope_theta` absent", "`rope_scaling` absent"]),
+        ),
         "gemma2": ("values", ["cap on attention scores is ignored"]),
     },
 }

@@ -174,8 +174,8 @@ def _located(trial: Trial[Port], comparisons: Sequence[Comparison]) -> Finding:
     departing = [comparison for comparison in comparisons if comparison.departs]
     worst = max(comparison.ratio for comparison in departing)
     clearest = next(each for each in departing if each.ratio >= _CLEAR * worst)
-    ids = wrong_ids(trial, clearest)
-    message = " ".join([_unexplained(clearest), *([ids] if ids else clues(trial, clearest))])
+    sentences = _unexplained(clearest), *clues(trial, clearest), wrong_ids(trial, clearest)
+    message = " ".join(filter(None, sentences))
     advice = _coarser_format(departing, len(comparisons))
     if advice and locating.is_systematic(trial, departing[0]):
         advice = "Unlike rounding noise, the same error returns when the weights are perturbed."

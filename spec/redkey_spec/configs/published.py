@@ -97,12 +97,20 @@ def optional_keys(config: Config) -> list[str]:
     required = ["model_type", "architectures", "id2label"]
     # T5's start has no default, and GPT-2's default is not the id that we write.
     required += {"t5": ["decoder_start_token_id"], "gpt2": ["bos_token_id"]}.get(config.family, [])
+    required += ["head_dim"] if _needs_head_width(config) else []
     first = ["beta_fast", "beta_slow", "is_gated_act"]
     return [*first, *sorted(_without(to_json(config), *required, *first))]
 
 
 def nullable_keys(config: Config) -> list[str]:
-    return [key for key, families in _NULLABLE.items() if config.family in families]
+    optional = optional_keys(config)
+    return [key for key in _NULLABLE if config.family in _NULLABLE[key] and key in optional]
+
+
+def _needs_head_width(config: Config) -> bool:
+    """transformers raises on a Mixtral with YaRN unless `head_dim` is a number."""
+    scaling = config.rotary_scaling
+    return config.family == "mixtral" and scaling is not None and scaling.kind == "yarn"
 
 
 def _shared(config: Config) -> Settings:
@@ -114,7 +122,7 @@ def _shared(config: Config) -> Settings:
     if config.family == "gemma2":
         del settings["hidden_act"]
     if config.family == "mixtral" and config.attention_width == config.width:
-        settings["head_dim"] = None
+        settings["head_dim"] = settings["head_dim"] if _needs_head_width(config) else None
     if config.family == "qwen2" and config.attention_width == config.width:
         del settings["head_dim"]
     if settings.get("use_sliding_window") is False:

@@ -20,6 +20,7 @@ from redkey_spec.results import few
 _ROW, _BATCH = 16, 24  # ids in a row, and rows in a batch
 _COLUMNS = 256  # that are looked at to rank rows: a wrong embedding moves them all
 _FEW_IDS = 512  # a vocabulary of which each id is run alone
+_FEW = 1 / 8  # of the ids
 _STANDS_OUT = 8  # times the usual error
 
 
@@ -62,7 +63,7 @@ def wrong_ids(trial: Trial[Port], comparison: Comparison) -> str:
     wrong = {*ids[standing_out(np.median(gaps, axis=1))].tolist()}
     if gaps.shape[1] == outline.vocab_size:
         wrong |= {*standing_out(np.median(gaps, axis=0)).tolist()}
-    if not wrong:
+    if not 0 < len(wrong) <= len(ids) * _FEW:  # more would point to no row of a table
         return ""
     return f"Look at these ids, whose outputs stand out: {few([str(i) for i in sorted(wrong)])}."
 

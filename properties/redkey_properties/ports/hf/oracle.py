@@ -29,7 +29,7 @@ from redkey_properties.ports.hf.blueprint import (
 from redkey_properties.ports.hf.causes.cause import Alteration
 from redkey_properties.ports.hf.fields import reads_pad_id
 from redkey_properties.ports.hf.forms import forms_of
-from redkey_properties.ports.hf.parts import OTHER_MEDIA, Part, parts_of
+from redkey_properties.ports.hf.parts import OTHER_MEDIA, Part, main_output, parts_of
 from redkey_properties.ports.oracles.forms import Form, Settings
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline, real_tokens
 from redkey_properties.subjects.models import Decoder
@@ -63,10 +63,7 @@ class _Build:
         """[B,T,D], or [B,labels]."""
         if self._head_in_body and not logits:
             return self.with_states.forward(**inputs)[self.states_key("decoder")][-1]
-        output = (self.whole if logits else self.body).forward(**inputs)
-        if hasattr(output, "start_logits"):
-            return torch.stack([output.start_logits, output.end_logits], dim=-1)
-        return output if isinstance(output, torch.Tensor) else output[0]
+        return main_output((self.whole if logits else self.body).forward(**inputs))
 
 
 class TransformersOracle(Oracle):

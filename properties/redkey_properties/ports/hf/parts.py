@@ -85,3 +85,10 @@ def is_activation(part: Part) -> bool:
 def weight_of(part: Part, name: str = "weight") -> Any:
     """Its own parameter or buffer of that name, or None."""
     return part.module._parameters.get(name, part.module._buffers.get(name))
+
+
+def main_output(output: Any) -> Any:
+    """The tensor in what a module returns. An answer's start and end become one, [B,T,2]."""
+    if hasattr(output, "start_logits"):
+        return torch.stack([output.start_logits, output.end_logits], dim=-1)
+    return output if isinstance(output, torch.Tensor) else output[0]

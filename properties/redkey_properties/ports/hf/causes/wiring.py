@@ -23,6 +23,7 @@ from redkey_properties.ports.hf.parts import (
     is_activation,
     is_table,
     is_token_table,
+    main_output,
     weight_of,
 )
 
@@ -40,7 +41,7 @@ def _width(parts: Sequence[Part]) -> int:
 
 def _scaled(part: Part, factor: float) -> Undo:
     """A model's output is its logits and more, unless another fault has taken them out."""
-    return after(part, lambda x: (x if isinstance(x, torch.Tensor) else x[0]) * factor)
+    return after(part, lambda output: main_output(output) * factor)
 
 
 @cause(
