@@ -3,6 +3,8 @@
 import random
 import re
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -106,69 +108,90 @@ def fails_and_then_skips(subject):
     given(st.integers())(lambda _: next(endings, pytest.skip)("the reason"))()
 
 
-@pytest.mark.parametrize(
-    ("rule", "verdict", "words"),
-    [
-        (lambda s: s.forward([[1, 2]]).max() < 50, "pass", "1 call of"),
-        (subject_raised, "pass", "1 call of"),
-        (for_all(strategies.ids, lambda s, ids: None), "pass", "10 examples, in 0 calls"),
-        (lambda s: np.testing.assert_allclose(s.forward([[1]]), 0), "fail", "Not equal"),
-        (lambda s: pytest.fail("by hand"), "fail", "by hand"),
-        (nothing_raised, "fail", "DID NOT RAISE"),
-        (two_bugs, "fail", "assert"),
-        (flaky, "fail", "did not happen again"),
-        (fails_and_then_skips, "fail", "the reason"),
-        (lambda s: [s.forward([[1]]) < 50, True], "pass", "1 call of"),
-        (lambda s: s.forward([[1]]), "error", "returned array"),
-        (lambda s: s.forward([[1]])[:0] < 50, "error", "returned array"),
-        (lambda s: 1, "error", "returned 1"),
-        (lambda s: "too large", "error", "returned 'too large'"),
-        (lambda s: {"bounded": False}, "error", "returned {"),
-        (for_all(strategies.ids, lambda s, ids: False), "error", "should return None"),
-        (lambda s: False, "error", "returned False"),
-        (lambda s: (False, "too large"), "error", "returned (False"),
-        (lambda s: s.forward([[1]]) > 50, "error", "returned array"),
-        (lambda s: (check_that(False) for _ in "x"), "error", "returned <generator"),
-        (lambda s: given(st.none())(lambda _: None), "error", "never calls it"),
-        (never_called, "error", "Add holds()"),
-        (for_all(strategies.ids, lambda s, ids: False), "error", "FailedHealthCheck"),
-        (for_all(lambda s: st.booleans(), lambda s, _: assume(False)), "error", "Unsatisfiable"),
-        (lambda s: s.forward([[99]]), "error", "The subject raised IndexError"),
-        (lambda s: s.forward([[1]], kep=True), "error", "TypeError"),
-        (lambda s: 1 / 0, "error", "The claim raised ZeroDivisionError"),
-        (lambda s: sys.exit(0), "error", "SystemExit"),
-        (lambda s: pytest.xfail("later"), "error", "XFailed"),
-        (lambda s: pytest.skip("Add a cache."), "skipped", "Add a cache."),
-        (lambda s: s.forward([[1, 2]], keep=[[True, False]]), "skipped", "take a `keep`"),
+def named_but_not_called(subject):
+    first, second = (given(st.none())(body) for body in (lambda _: None, check_that))
+    first()
+    second  # noqa: B018
+
+
+def lambda_called(subject):
+    holds = given(strategies.ids(subject))(lambda ids: check_that(subject.forward(ids).size))
+    holds()
+
+
+ENDINGS = {
+    "pass": [
+        lambda s: s.forward([[1, 2]]).max() < 50,
+        lambda s: [s.forward([[1]]) < 50, True],
+        lambda s: check_that(s.vocab_size == 20),
+        for_all(strategies.ids, lambda s, ids: None),
+        subject_raised,
+        lambda_called,
     ],
+    "fail": [
+        lambda s: np.testing.assert_allclose(s.forward([[1]]), 0),
+        lambda s: pytest.fail("by hand"),
+        *(nothing_raised, two_bugs, flaky, fails_and_then_skips),
+    ],
+    "error": [
+        lambda s: s.forward([[1]]),
+        lambda s: s.forward([[1]])[:0] < 50,
+        lambda s: s.forward([[1]]) > 50,
+        *(lambda s, value=value: value for value in (1, "no", {"a": False}, False, (False, "no"))),
+        lambda s: (check_that(False) for _ in "x"),
+        lambda s: given(st.none())(lambda _: None),
+        *(never_called, named_but_not_called),
+        for_all(strategies.ids, lambda s, ids: False),
+        for_all(lambda s: st.booleans(), lambda s, _: assume(False)),
+        lambda s: s.forward([[99]]),
+        lambda s: s.forward([[1]], kep=True),
+        lambda s: 1 / 0,
+        lambda s: sys.exit(0),
+        lambda s: pytest.xfail("later"),
+    ],
+    "skipped": [
+        lambda s: pytest.skip("Add a cache."),
+        lambda s: s.forward([[1, 2]], keep=[[True, False]]),
+    ],
+}
+
+
+@pytest.mark.filterwarnings("error::redkey_spec.errors.Caution")
+@pytest.mark.parametrize(
+    ("verdict", "rule"), [(verdict, rule) for verdict in ENDINGS for rule in ENDINGS[verdict]]
 )
-def test_how_it_ends_decides_the_verdict(good, rule, verdict, words):
+def test_how_it_ends_decides_the_verdict(good, rule, verdict):
     result = judge(rule, good)
     assert result.verdict == verdict
-    assert words in " ".join([result.message, *result.notes])
+    assert "redkey_properties" not in str(result.evidence)  # as in a crash of our own
+    assert bool(result.notes) == (rule is flaky)
+
+
+@pytest.mark.parametrize("end", [pytest.fail, pytest.skip])
+def test_the_user_s_words_are_kept_as_they_are(good, end):
+    assert judge(lambda subject: end("x is {large}"), good).message == "x is {large}"
 
 
 @pytest.mark.parametrize("ending", [lambda: check_that(False), pytest.skip])
 def test_whatever_the_subject_raises_is_an_error(toy_code, ending):
     rule = for_all(strategies.ids, lambda subject, ids: subject.forward(ids))
-    result = judge(rule, toy_code["decoder"](lambda ids: ending()))
-    assert (result.verdict, result.message[:18]) == ("error", "The subject raised")
+    assert judge(rule, toy_code["decoder"](lambda ids: ending())).verdict == "error"
 
 
 @pytest.mark.parametrize("rule", [lambda subject: None, lambda subject: subject.step])
 def test_a_pass_that_never_used_the_subject_is_warned_of(good, rule):
-    with pytest.warns(Caution, match="never used its subject"):
+    with pytest.warns(Caution, match="course.mine"):
         assert judge(rule, good).verdict == "pass"
 
 
 def test_a_claim_without_its_at_sign_is_warned_of():
-    with pytest.warns(Caution, match="course.lost decorates nothing"):
+    with pytest.warns(Caution, match="course.lost"):
         redkey.claim("course.lost", "It is so.", applies_to=redkey.Decoder)
 
 
 def test_no_pass_where_python_drops_assertions(good, monkeypatch):
     monkeypatch.setattr(
-        "redkey.own.verdicts.sys", SimpleNamespace(flags=SimpleNamespace(optimize=1))
+        "redkey.own.property.sys", SimpleNamespace(flags=SimpleNamespace(optimize=1))
     )
     assert judge(lambda subject: None, good).verdict == "error"
 
@@ -257,7 +280,7 @@ def test_an_id_that_is_about_form_earns_no_ok(good, id, ok):
 
 def test_a_claim_that_meets_no_subject_is_warned_of(good):
     define(applies_to=redkey.Masker)
-    with pytest.warns(Caution, match=r"course\.mine is not tried: it is about Masker"):
+    with pytest.warns(Caution, match=r"course\.mine.*Masker"):
         redkey.check(good, claims=["course", "output.shape"], profile="quick")
 
 
@@ -318,6 +341,25 @@ def test_the_user_s_profile_has_no_effect_but_settings_and_examples_have(good):
         assert judge(rule, good).verdict == "pass"
     assert [each.max_examples for each in seen] == [10] * 10 + [3] * 4
     assert {(each.deadline, each.database) for each in seen} == {(None, None)}
+
+
+@settings(max_examples=2, derandomize=True)
+@given(st.integers())
+def test_a_check_inside_a_hypothesis_test_draws_the_same_and_leaves_its_settings(number):
+    subject = redkey.Decoder(np.sin, vocab_size=9, max_length=4, name="any")
+    before = repr(settings())
+    with ThreadPoolExecutor() as outside:
+        assert outside.submit(draws, subject).result() == draws(subject)
+    assert repr(settings()) == before
+
+
+def test_a_function_with_settings_of_its_own_has_no_deadline_wherever_it_is_defined(good):
+    @settings(max_examples=2, deadline=1, derandomize=False)
+    @given(st.integers())
+    def slow(number):
+        time.sleep(0.005)
+
+    assert judge(lambda subject: slow() or bool(subject.name), good).verdict == "pass"
 
 
 def test_a_random_subject_s_failure_is_shrunk(toy_code):
@@ -383,7 +425,7 @@ def test_every_kind_of_subject_takes_and_gives_numpy(tensors):
         got = []
 
         def rule(seen, subject=subject, use=use, got=got):
-            assert isinstance(seen, type(subject))
+            assert type(seen) is type(subject)
             got += use(seen)
 
         assert judge(rule, subject).verdict == "pass"

@@ -3,15 +3,15 @@
 import re
 from unittest import mock
 
-import hypothesis
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from redkey_impl.models import T5, Bert, Gpt
 from redkey_properties.engine.drawing import falsify
-from redkey_properties.engine.findings import failed
+from redkey_properties.engine.findings import errored, failed
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.models import as_subject
@@ -65,24 +65,18 @@ def test_explicit_cases_come_first_and_a_drawn_one_is_shrunk():
 
 
 def test_hypothesis_still_takes_its_constants_where_we_switch_them_off():
-    """If this fails, a seed depends on the user's modules again: see `engine/search.py`."""
-    with mock.patch.object(HypothesisProvider, "_maybe_draw_constant", return_value=None) as draw:
-        settings(max_examples=5)(given(st.integers())(lambda number: None))()
-    assert draw.called
+    """If this fails, a seed depends on the user's modules again: see `engine/drawing.py`."""
+    ours = mock.Mock(side_effect=Constants)
+    with mock.patch.multiple(providers, _get_local_constants=ours, CONSTANTS_CACHE=(cache := {})):
+        given(st.lists(st.integers(), min_size=5))(lambda numbers: None)()
+    assert ours.called
+    assert cache
 
 
-def test_hypothesis_still_keeps_the_running_test_where_we_hide_it():
-    seen = []
-
-    @settings(max_examples=1)
-    @given(st.none())
-    def outer(_):
-        seen.append(hypothesis.currently_in_test_context())
-        with hypothesis.control._current_build_context.with_value(None):
-            seen.append(hypothesis.currently_in_test_context())
-
-    outer()
-    assert seen == [True, False]
+@settings(max_examples=1)
+@given(st.none())
+def test_a_search_may_run_inside_a_hypothesis_test(nothing):
+    assert falsify(trial(), st.integers(0, 9), lambda _: errored("Always."), 1)[0] == 0
 
 
 def test_a_probe_can_ask_only_about_the_claims_that_the_spec_links():

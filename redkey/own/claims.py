@@ -14,7 +14,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, get_args
 
-from redkey_properties.engine.registry import probe
+from redkey_properties.engine.registry import holds
 from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import CallableClaim, Claim, Registry
@@ -69,8 +69,8 @@ def claim(
     inconclusive.
     """
 
-    def require(holds: object, complaint: str) -> None:
-        if not holds:
+    def require(condition: object, complaint: str) -> None:
+        if not condition:
             raise UsageError(f"The claim {id!r:.100} {complaint}")
 
     require(
@@ -92,7 +92,7 @@ def claim(
     )
 
     def register(rule: Callable[..., Any]) -> OwnClaim:
-        from redkey.own.verdicts import decide  # imports Hypothesis, which takes a while
+        from redkey.own.property import ASSERTS  # imports pytest, which takes a while
 
         unapplied.detach()
         require(
@@ -104,7 +104,7 @@ def claim(
         own = OwnClaim(id, sentence, rule, source, beneath, kinds=kinds, origin=_origin())
         _require_free_id(own, in_force())
         _DEFINED[-1][id] = own
-        probe(own, *kinds, zeros=lambda _: Zeros({}))(decide)
+        holds(own, *kinds, zeros=lambda _: Zeros({}))(ASSERTS)
         return own
 
     warning = Caution(f"The claim {id} decorates nothing, so it is not tried. Is its @ missing?")

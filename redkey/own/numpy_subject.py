@@ -1,9 +1,11 @@
-"""A subject as an own claim sees it: NumPy in and out, and its facts as attributes."""
+"""A subject as an own claim sees it: NumPy in and out, whatever its framework."""
 
 import traceback
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
+from functools import wraps
 from inspect import Parameter, Signature
 from itertools import islice
 from numbers import Number
@@ -14,17 +16,17 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.engine.registry import named
+from redkey_properties.engine.trial import S, Trial
 from redkey_properties.frameworks.modules import device_of
 from redkey_properties.subjects.base import Function, Subject
 from redkey_properties.subjects.batches import Batches
 from redkey_properties.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
-from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
-from redkey_properties.subjects.port import Port
 from redkey_spec.errors import UsageError
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
-_FUNCTIONS = {*EncoderDecoder.CALLS, *Learner.CALLS}  # which a subject may lack
+# By profile. A pipeline may never end, and a claim that loops over its batches must.
+_MOST_BATCHES = (1_000, 20_000, 1_000_000)
 _ARRAYS = ("ids", "source", "target", "labels", "logits")  # arguments that may be given as lists
 
 
@@ -32,67 +34,78 @@ _ARRAYS = ("ids", "source", "target", "labels", "logits")  # arguments that may 
 class Usage:
     """What one claim has done with its subject."""
 
-    most_batches: int
     on_batch: Callable[[], None]
-    looked_up: set[str] = field(default_factory=set)
     calls: int = 0
     raised: list[BaseException] = field(default_factory=list)  # by the subject, not by the claim
 
-    @property
-    def idle(self) -> bool:
-        """It called nothing; and it read no fact, or looked for a function and gave up."""
-        return not self.calls and (not self.looked_up or bool(self.looked_up & _FUNCTIONS))
-
-    @contextmanager
-    def call(self) -> Iterator[None]:
+    def call(self, function: Function, *arguments: Any) -> Any:
         self.calls += 1
         try:
-            yield
+            return function(*arguments)
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # or each would keep its activations
             self.raised.append(error)
             raise
 
 
-class NumpySubject:
-    def __init__(self, subject: Subject, usage: Usage) -> None:
-        self._subject, self._usage, self.arrays = subject, usage, "numpy"
+def numpy_subject(trial: Trial[S], usage: Usage) -> S:
+    """A copy of the trial's subject, with each function wrapped."""
+    subject, wrappers = trial.subject, _Wrappers(trial, usage)
+    changes: dict[str, Any] = {"arrays": "numpy"}
+    for name, value in ((each.name, getattr(subject, each.name)) for each in fields(subject)):
+        if isinstance(value, Subject):  # a learner's model, a batcher's loss, or an original
+            changes[name] = numpy_subject(trial.for_subject(value), usage)
+        elif name in subject.extras:
+            changes[name] = wrappers.load if name == "load" else wrappers.function(name)
+    if isinstance(subject, Batches):
+        changes["batches"] = _NumpyBatches(trial.for_subject(subject), usage)
+    if isinstance(subject, NextTokenBatcher) and (loss := subject.paired_loss):
+        changes.setdefault("loss", numpy_subject(trial.for_subject(loss), usage).loss)
+    if isinstance(subject, Model) and subject.parameters is not None:
+        changes["parameters"] = _NumpyParameters(subject.parameters)
+    seen = copy(subject)  # `replace` would refuse facts that need another framework's arrays
+    vars(seen).update(changes)
+    return seen
+
+
+@dataclass(frozen=True)
+class _NumpyBatches:
+    trial: Trial[Batches]
+    usage: Usage
+
+    def __iter__(self) -> Iterator[Any]:
+        subject = self.trial.subject
+        if isinstance(subject.batches, Iterator):
+            raise SkipTest("Give the batches as a list or a loader: an iterator is read only once.")
+        stream = self.usage.call(subject.start)
+        for index in range(self.trial.effort(*_MOST_BATCHES)):
+            self.usage.on_batch()
+            drawn = self.usage.call(subject.draw, stream)
+            if not drawn and not index:
+                raise UsageError("There is no batch.")
+            if not drawn:
+                return
+            yield _as_numpy(drawn[0])
+
+
+class _NumpyParameters(UserDict[str, Any]):
+    """Each is converted when it is read, as a copy of them all may not fit in memory."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _as_numpy(self.data[name])
+
+
+class _Wrappers:
+    def __init__(self, trial: Trial[Any], usage: Usage) -> None:
+        self._trial, self._subject, self._usage = trial, trial.subject, usage
         self._latest_step: tuple[Any, Any] = None, None  # its state, and the `keep` so far
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """For `isinstance`."""
-        return type(self._subject)
-
-    def __repr__(self) -> str:
-        return f"<{type(self._subject).__name__} {self._subject.name!r}>"
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        subject, value = self._subject, getattr(self._subject, name)
-        self._usage.looked_up.add(name)
-        if isinstance(subject, Batches) and name == "batches":
-            return self._batches(subject)
-        if isinstance(value, Subject):  # a learner's model, or a batcher's loss
-            value = NumpySubject(value, self._usage)
-        elif isinstance(subject, Port) and name == "load":
-            value = self._load
-        elif name in subject.extras:
-            value = self._function(name)
-        elif isinstance(subject, NextTokenBatcher) and name == "loss" and value:
-            value = self.paired_loss.loss
-        elif name == "parameters":
-            value = _as_numpy(value)
-        setattr(self, name, value)
-        return value
-
-    def _function(self, name: str) -> Function:
+    def function(self, name: str) -> Function:
         function, given = getattr(self._subject, name), self._subject.CALLS[name].given
-        device = device_of(function)
         parameters = [Parameter(each, Parameter.POSITIONAL_OR_KEYWORD) for each in given]
         signature = Signature([*parameters, Parameter("keywords", Parameter.VAR_KEYWORD)])
 
+        @wraps(function, updated=())
         def call(*arguments: Any, **keywords: Any) -> Any:
             bound = signature.bind(*arguments, **keywords)
             inputs = {key: bound.arguments[key] for key in given}
@@ -101,27 +114,36 @@ class NumpySubject:
             implied = self._implied(name, inputs, offered)
             passed = self._keywords(name, offered, implied)
             if "state" not in inputs:
-                return _as_result(self._call(function, device, inputs, passed))
-            outputs, state = self._call(function, device, inputs, passed)
+                return _as_result(self._call(name, inputs, passed))
+            outputs, state = self._call(name, inputs, passed)
             self._latest_step = state, implied.get("keep")
             return _as_result(outputs), state
 
         return call
 
-    def _call(
-        self, function: Function, device: Any, given: dict[Any, Any], keywords: dict[str, Any]
-    ) -> Any:
-        def handed(key: Any, item: Any) -> Any:
-            is_opaque = key == "state"
-            return item if is_opaque else frameworks.hand_over(item, self._subject.arrays, device)
+    def load(self, folder: Any) -> Function:
+        loaded = self._call("load", {"folder": str(folder)}, {})
+        forward = loaded.forward if isinstance(loaded, Model) else loaded
+        has_own_arrays = isinstance(loaded, Model) and loaded.arrays != "numpy"
+        trial = self._trial.for_subject(loaded) if has_own_arrays else self._trial
+        device = device_of(forward)
 
-        arguments = [handed(key, item) for key, item in given.items()]
-        keywords = {key: handed(key, item) for key, item in keywords.items()}
-        mode = nullcontext() if self._subject.LEARNS else frameworks.no_gradients()
-        with self._usage.call(), mode:
-            returned = function(*arguments, **keywords)
+        def call(*given: Any, **keywords: Any) -> Any:
+            return _as_result(self._usage.call(trial.prepared(forward, device, given, keywords)))
+
+        return call
+
+    def _call(self, name: str, inputs: dict[str, Any], keywords: dict[str, Any]) -> Any:
+        given = dict(inputs)
+        state = [given.pop("state")] if "state" in given else []  # the last, and left as it is
+
+        def whole(*arguments: Any, **named: Any) -> Any:
+            returned = getattr(self._subject, name)(*arguments, *state, **named)
             is_lazy = isinstance(returned, Iterator)
             return list(islice(returned, _MOST_ITEMS)) if is_lazy else returned
+
+        device = self._trial.devices[name]
+        return self._usage.call(self._trial.prepared(whole, device, given.values(), keywords))
 
     def _implied(
         self, name: str, inputs: dict[str, Any], offered: dict[str, Any]
@@ -180,32 +202,6 @@ class NumpySubject:
             elif not (key.endswith("keep") and (reads_pad_id or np.all(item))):
                 raise SkipTest(named(name, key)(subject))
         return keywords
-
-    def _load(self, folder: Any) -> Function:
-        assert isinstance(self._subject, Port)
-        loaded = self._call(self._subject.load, None, {"folder": str(folder)}, {})
-        forward = loaded.forward if isinstance(loaded, Model) else loaded
-        has_own_arrays = isinstance(loaded, Model) and loaded.arrays != "numpy"
-        caller = NumpySubject(loaded, self._usage) if has_own_arrays else self
-        device = device_of(forward)
-        return lambda *given, **keywords: _as_result(
-            caller._call(forward, device, dict(enumerate(given)), keywords)
-        )
-
-    def _batches(self, subject: Batches) -> Iterator[Any]:
-        if isinstance(subject.batches, Iterator):
-            raise SkipTest("Give the batches as a list or a loader: an iterator is read only once.")
-        with self._usage.call():
-            stream = subject.start()
-        for index in range(self._usage.most_batches):
-            self._usage.on_batch()
-            with self._usage.call():
-                drawn = subject.draw(stream)
-            if not drawn and not index:
-                raise UsageError("There is no batch.")
-            if not drawn:
-                return
-            yield _as_numpy(drawn[0])
 
 
 def _as_result(returned: Any) -> Any:

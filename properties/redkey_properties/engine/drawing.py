@@ -1,22 +1,25 @@
 """Hypothesis as a seeded search, unaffected by the program around the check."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 from unittest import mock
 
 import hypothesis
 import numpy as np
-from hypothesis.control import _current_build_context
 from hypothesis.errors import FlakyFailure, Unsatisfiable
-from hypothesis.internal.conjecture.providers import HypothesisProvider
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 from hypothesis.strategies import SearchStrategy
 
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.trial import Trial
 
 T = TypeVar("T")
+
+_CONSTANTS: dict[Any, Any] = {}  # Hypothesis's own, by the range that is drawn from
 
 
 class _Falsified(Exception):
@@ -87,20 +90,26 @@ def falsify(
             smallest = case, finding
             raise _Falsified
 
-    with isolated_hypothesis(), suppress(_Falsified, _Enough, FlakyFailure, Unsatisfiable):
-        seed(settings(hypothesis.given(cases)(holds)))()
+    with without_local_constants(), suppress(_Falsified, _Enough, FlakyFailure, Unsatisfiable):
+        seed(settings(_given(cases)(holds)))()
     return smallest
 
 
-@contextmanager
-def isolated_hypothesis() -> Iterator[None]:
-    """Hypothesis, unaffected by the program around the check."""
-    # Hypothesis mixes in constants from whichever of the user's modules are loaded, and caches
-    # them in the working folder. A seed must mean the same everywhere, and leave nothing behind.
-    # The name is private: without it a user's run goes on, and one of our tests fails.
-    no_constants = mock.patch.object(
-        HypothesisProvider, "_maybe_draw_constant", return_value=None, create=True
+def _given(cases: SearchStrategy[Any]) -> Any:
+    """A check may run inside the user's own Hypothesis test, whose thread refuses another."""
+    if not hypothesis.currently_in_test_context():
+        return hypothesis.given(cases)
+    with ThreadPoolExecutor(1) as elsewhere:
+        return elsewhere.submit(lambda: hypothesis.given(cases)).result()
+
+
+def without_local_constants() -> AbstractContextManager[Any]:
+    """A seed must mean the same everywhere, and leave nothing behind.
+
+    Hypothesis mixes in constants from whichever of the user's modules are loaded, and caches them
+    in the working folder. It has no setting for that, and even another backend would shrink with
+    them. These two names are private: without them a user's run goes on, and our tests fail.
+    """
+    return mock.patch.multiple(
+        providers, create=True, _get_local_constants=Constants, CONSTANTS_CACHE=_CONSTANTS
     )
-    # A check may run inside the user's own Hypothesis test, which would refuse a nested one.
-    with no_constants, _current_build_context.with_value(None):
-        yield

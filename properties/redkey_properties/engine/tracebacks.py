@@ -9,6 +9,10 @@ _MOST_DUMPED = 20  # frames, which leaves room for what was printed before them
 # Between two of the user's frames, torch has only its hooks, decorators and compiler.
 _TORCH = re.compile(r"[/\\](site|dist)-packages[/\\]torch[/\\]")
 _DUMPED_FRAME = re.compile(r' +File ".*", line \d+ in ')
+_OUR_FRAME = re.compile(
+    r'(?m)^ +File ".*[/\\](redkey(.(api|own|targets|workers))?|redkey_properties.*)[/\\]\w+\.py", '
+)
+_CALLER_OF_CLAIM = re.compile(r'(?m)^ +File ".*[/\\]redkey.own.property\.py", ')
 
 
 def headline(error: BaseException) -> str:
@@ -44,10 +48,10 @@ def _is_machinery(module: str) -> bool:
 
 def users_part_of_dump(output: str) -> str:
     """A dead process's last output, which may end in faulthandler's stack, innermost first."""
-    # An own claim's frames lie beyond those of the wrapper through which it calls its subject.
-    folders = "redkey(.(api|targets|workers|own(?!.numpy_subject)))?|redkey_properties.*"
-    ours = re.search(rf'^ +File ".*[/\\]({folders})[/\\]\w+\.py", line \d+ in ', output, re.M)
+    # An own claim's frames lie beyond those of ours through which it calls its subject.
+    ours = _CALLER_OF_CLAIM.search(output) or _OUR_FRAME.search(output)
     lines = output[: ours.start() if ours else None].strip().splitlines()
+    lines = [line for line in lines if not _OUR_FRAME.match(line)]
     frames = [index for index, line in enumerate(lines) if _DUMPED_FRAME.match(line)]
     callers = [index for index in frames[1:] if not _TORCH.search(lines[index])]
     hidden = {*frames[1:]} - {*callers[: _MOST_DUMPED - 1]}

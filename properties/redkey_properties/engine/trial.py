@@ -1,7 +1,7 @@
 """One claim being tried on one subject: its seeds, its budget, and the subject's calls."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_properties.frameworks import compiling
 from redkey_properties.frameworks.modules import device_of
-from redkey_properties.subjects.base import Subject, TokenSubject
+from redkey_properties.subjects.base import Function, Subject, TokenSubject
 from redkey_spec.claim import Claim
 from redkey_spec.evidence import Rows, Text
 from redkey_spec.results import Verdict
@@ -98,16 +98,11 @@ class Trial(Generic[S_co]):
 
         Arrays go in as fresh copies, in the subject's framework. An offer of None is withheld.
         """
-        target = getattr(self.subject, function)
         named = self.subject.extras[function]
         offered = {key: item for key, item in offered.items() if key in named and item is not None}
-        place = self.subject.arrays, self._devices[function]
-        arguments = [frameworks.hand_over(item, *place) for item in given]
-        keywords = {key: frameworks.hand_over(item, *place) for key, item in offered.items()}
-        mode = nullcontext() if self.subject.LEARNS else frameworks.no_gradients()
+        run = self.prepared(getattr(self.subject, function), self.devices[function], given, offered)
         try:
-            with self.watch(), mode, compiling.every_shape():
-                return target(*arguments, **keywords)
+            return run()
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
@@ -120,6 +115,21 @@ class Trial(Generic[S_co]):
                 )
             ) from None
 
+    def prepared(
+        self, function: Function, device: Any, given: Iterable[Any], named: Mapping[str, Any]
+    ) -> Callable[[], Any]:
+        """The heart of `call`: it passes just these arguments, and lets an exception through."""
+        place = self.subject.arrays, device
+        arguments = [frameworks.hand_over(item, *place) for item in given]
+        keywords = {key: frameworks.hand_over(item, *place) for key, item in named.items()}
+
+        def run() -> Any:
+            mode = nullcontext() if self.subject.LEARNS else frameworks.no_gradients()
+            with self.watch(), mode, compiling.every_shape():
+                return function(*arguments, **keywords)
+
+        return run
+
     @cached_property
     def ordinary_ids(self) -> NDArray[np.int64]:
         """The vocabulary without its reserved ids."""
@@ -127,7 +137,7 @@ class Trial(Generic[S_co]):
         return np.delete(np.arange(self.subject.vocab_size), list(self.subject.reserved_ids))
 
     @cached_property
-    def _devices(self) -> dict[str, Any]:
+    def devices(self) -> dict[str, Any]:
         subject = self.subject
         return {name: device_of(getattr(subject, name)) for name in subject.extras}
 

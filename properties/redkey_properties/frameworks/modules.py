@@ -66,16 +66,16 @@ def _referred_to(function: Any) -> list[Any]:
     if inspect.isfunction(function):
         with suppress(ValueError):  # a name in the closure that is not bound yet
             near += inspect.getclosurevars(function).nonlocals.values()
-        near += map(function.__globals__.get, _names_in(function.__code__))
+        near += map(function.__globals__.get, names_in(function.__code__))
     return near
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     """With those of its comprehensions and lambdas, which `getclosurevars` misses."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def device_of(function: Any) -> Any:
