@@ -74,8 +74,13 @@ def test_rounding_between_calls_does_not_pass_for_reading_segments():
 
 
 def test_the_seed_chooses_the_inputs(toy_code):
-    reports = [redkey.check(toy_code["leaky"], seed=s, claims="causal.no_future") for s in (0, 1)]
-    assert reports[0].results[0].evidence != reports[1].results[0].evidence
+    def inputs(seed):
+        seen = []
+        subject = toy_code["decoder"](lambda ids: seen.append(ids.tolist()) or toy_code["toy"](ids))
+        redkey.check(subject, seed=seed, claims="output.shape", profile="quick")
+        return seen
+
+    assert inputs(0) == inputs(0) != inputs(1)
 
 
 def test_output_and_determinism_alone_are_not_ok(toy_code):
