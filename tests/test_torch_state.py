@@ -44,6 +44,20 @@ def test_a_gate_that_starts_at_zero_hides_no_leak(torch, llama):
     assert llama.gate == 0
 
 
+@pytest.mark.parametrize("offloaded", [False, True])
+def test_the_zero_end_of_a_fused_matrix_hides_no_leak(torch, llama, offloaded):
+    models = {"fused": torch.nn.Linear(96, 192, bias=False).eval()}
+    models["fused"].weight.data[96:] = 0
+    if offloaded:
+        pytest.importorskip("accelerate").cpu_offload(models["fused"], execution_device="cpu")
+
+    def forward(ids):
+        own, shared = models["fused"](llama(ids).logits).chunk(2, dim=-1)
+        return own + shared.mean(dim=1, keepdim=True)
+
+    assert broken(redkey.Decoder(forward, **FACTS), claims="causal") == ["causal.no_future"]
+
+
 def test_zeros_are_back_after_an_interrupt(llama):
     weight = llama.model.layers[0].self_attn.o_proj.weight
     weight.data.zero_()
@@ -112,9 +126,12 @@ def test_a_flag_that_the_processor_ignores_excuses_nothing(torch, llama):
         ("torch.backends.fp32_precision = 'tf32'", "torch.backends.mkldnn.matmul.fp32_precision"),
         ("torch.set_autocast_enabled('cpu', True)", "torch.is_autocast_enabled('cpu')"),
         ("torch.set_default_dtype(torch.float64)", "torch.get_default_dtype()"),
+        ("torch.compiler.set_stance('force_eager')", "torch._dynamo.eval_frame._stance.stance"),
+        ("torch.set_flush_denormal(True)", "bool(torch.tensor(1e-40) * 1 > 0)"),
     ],
 )
 def test_a_targets_settings_are_its_own(torch, project, monkeypatch, setting, reading):
+    pytest.importorskip("torch._dynamo")
     usual = str(eval(reading))
     code = """
 import torch

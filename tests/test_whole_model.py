@@ -150,3 +150,41 @@ def test_an_onnx_files_table_is_read(tmp_path):
     onnx.save(graph, tmp_path / "model.onnx")
     port = redkey.from_onnx(tmp_path / "model.onnx", kind="encoder", **facts)
     assert "the id 12345," in compared(port, original).message
+
+
+@pytest.mark.parametrize("tables", [True, False])
+def test_a_padding_id_that_starts_a_text_is_compared(tables):
+    table = np.random.default_rng(0).normal(size=(20, 8))
+
+    def model(rows):
+        known = {"parameters": {"tokens": rows}} if tables else {"start_id": 0}
+        return redkey.Decoder(lambda ids: rows[ids], vocab_size=20, max_length=8, pad_id=0, **known)
+
+    lost = np.where(np.arange(20)[:, None] == 0, 1.0, table)
+    assert compared(model(table.copy()), model(table)).verdict == "pass"
+    assert compared(model(lost), model(table)).causes == ("table.row",)
+
+
+def test_a_module_is_not_held_against_its_own_file(project, monkeypatch):
+    monkeypatch.chdir(project())
+    with pytest.raises(redkey.UsageError, match="the original itself"):
+        redkey.check("model:good", against="model.py:good")
+
+
+@pytest.mark.peer
+def test_a_reward_model_that_takes_the_end_token_for_padding_fails():
+    model = with_head("LlamaForSequenceClassification")
+    model.config.pad_token_id, model.config.eos_token_id = 0, 2
+    port = copy.deepcopy(model)
+    port.config.pad_token_id = 2
+    assert compared(*map(redkey.from_transformers, (port, model))).verdict == "fail"
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(("bias", "verdict"), [(0.1, "fail"), (0, "pass")])
+def test_a_pooler_is_compared_once_it_is_trained(bias, verdict):
+    model = with_head("BertModel")
+    model.pooler.dense.bias.data.fill_(bias)
+    port = copy.deepcopy(model)
+    port.pooler.dense.weight.data.neg_()
+    assert compared(*map(redkey.from_transformers, (port, model))).verdict == verdict

@@ -24,7 +24,7 @@ from redkey_reports.destination import Destination
 from redkey_reports.wording import printable
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.evidence import Text
-from redkey_spec.results import UNFINISHED, Result, Run, Verdict
+from redkey_spec.results import NOT_RUN, UNFINISHED, Result, Run, Verdict
 
 # Attributes of a test's report, each with a pickle. As user properties they would reach JUnit.
 _PLAN, _RESULTS = "redkey_plan", "redkey_results"
@@ -191,8 +191,7 @@ class _Recorder:
         for claim in entry.claims:
             node = planned.tests.get(claim)
             if node is None:
-                why = "pytest did not select its test."
-                yield entry.finish(Result(entry.name, claim, Verdict.SKIPPED, why))
+                yield entry.finish(Result(entry.name, claim, Verdict.SKIPPED, NOT_RUN))
             elif node in self.results:
                 yield from self.results[node]
             elif report := self.without_result.get(node):
@@ -202,7 +201,7 @@ class _Recorder:
 def _in_place_of_a_result(subject: str, claim: str, report: pytest.TestReport) -> Result:
     """For a test that a marker skipped, or that a fixture, a time limit or a crash ended."""
     if report.skipped:
-        return Result(subject, claim, Verdict.SKIPPED, "pytest skipped its test.")
+        return Result(subject, claim, Verdict.SKIPPED, NOT_RUN)
     message = "Its test ended without a verdict."
     return Result(subject, claim, Verdict.ERROR, message, evidence=(Text(report.longreprtext),))
 

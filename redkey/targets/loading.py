@@ -44,6 +44,7 @@ class Found:
     scope: ImportScope | None = None
     claims: tuple[OwnClaim, ...] = ()  # those that its target defines
     settings: Settings | None = None
+    file: str = ""  # of a Python target's module
 
     @property
     def identity(self) -> Identity:
@@ -109,7 +110,8 @@ class Loader:
             variables, subjects = zip(*imported.subjects(place, name), strict=True)
         claims = (*imported.claims, *later)
         pairs = zip(_declare(list(subjects), self.how.declared), variables, strict=True)
-        return [Found(one, target, variable, imported.scope, claims) for one, variable in pairs]
+        file = getattr(imported.module, "__file__", None) or ""
+        return [Found(s, target, name, imported.scope, claims, file=file) for s, name in pairs]
 
     def _refuse_tiny(self) -> None:
         if self.how.tiny:

@@ -48,7 +48,7 @@ def _is(one: Found, original: Found) -> bool:
 
 
 def _place(one: Found) -> tuple[str, str, str]:
-    source = source_of(one.target or "")
+    source = one.file or source_of(one.target or "")
     scheme = next((each for each in ("hf:", "ref:") if source.startswith(each)), "")
     return scheme, realpath(source.removeprefix(scheme)), one.variable
 

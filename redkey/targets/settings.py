@@ -72,6 +72,8 @@ def _read(setting: _Setting) -> Any:
 def _settings() -> Iterator[tuple[str, _Setting]]:
     if hasattr(torch := sys.modules.get("torch"), "backends"):  # not a user's own torch.py
         yield from _of_torch(torch)
+    if dynamo := sys.modules.get("torch._dynamo"):
+        yield from _of_the_compiler(dynamo)
     if config := getattr(sys.modules.get("jax"), "config", None):
         for name, default in _JAX.items():
             read, write = partial(getattr, config, name), partial(config.update, name)
@@ -87,6 +89,7 @@ def _of_torch(torch: Any) -> Iterator[tuple[str, _Setting]]:
     yield "gradients", _Setting(torch.is_grad_enabled, torch.set_grad_enabled, True)
     read, write = torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
     yield "deterministic", _Setting(read, write, False)
+    yield "subnormals", _Setting(_flushes_subnormals, torch.set_flush_denormal, False)
     read, write = torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
     yield "products", _Setting(read, write, "highest")
     for path, default in _BACKENDS.items():
@@ -102,3 +105,18 @@ def _of_torch(torch: Any) -> Iterator[tuple[str, _Setting]]:
         read, write = torch.get_autocast_dtype, torch.set_autocast_dtype
         half = torch.bfloat16 if device == "cpu" else torch.float16
         yield f"{device} half", _Setting(partial(read, device), partial(write, device), half)
+
+
+def _flushes_subnormals() -> bool:
+    """torch sets this for the processor, and can't tell it."""
+    return sys.float_info.min / 2 == 0
+
+
+def _of_the_compiler(dynamo: Any) -> Iterator[tuple[str, _Setting]]:
+    """Each can make a compiled function run plain."""
+    if hasattr(dynamo, "set_stance"):
+        frames = dynamo.eval_frame
+        yield "stance", _Setting(lambda: frames._stance.stance, dynamo.set_stance, "default")
+    for name in "suppress_errors", "disable":
+        read, write = partial(getattr, dynamo.config, name), partial(setattr, dynamo.config, name)
+        yield name, _Setting(read, write, False)

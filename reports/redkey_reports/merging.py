@@ -9,7 +9,7 @@ from redkey_reports import wording
 from redkey_reports.matching import loaded_targets, overlapping, respelt
 from redkey_reports.tables import Record, grouped
 from redkey_reports.targets import ok_or_not
-from redkey_spec.results import UNFINISHED, Result, Run, Verdict
+from redkey_spec.results import NOT_RUN, UNFINISHED, Result, Run, Verdict
 
 CHANGE = ("subject", "claim", "change", "before", "after")  # the columns that tell one
 UNCHANGED = "No verdict changed."
@@ -30,6 +30,7 @@ def merge(runs: Mapping[str, Run]) -> Run:
         changes = list(_target_changes(standing, run))
         standing = _without_outdated(standing, run)
         before, after = _by_claim(standing), _by_claim(run)
+        after = {k: new for k, new in after.items() if k not in before or new[0].message != NOT_RUN}
         changes += (_change(before[key][0], after[key][0]) for key in after if key in before)
         compared += (change and change | {"run": name} for change in changes)
         standing = replace(

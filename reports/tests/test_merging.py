@@ -10,7 +10,7 @@ from redkey_reports.matrix import matrices
 from redkey_reports.merging import merge
 from redkey_reports.report import Report
 from redkey_reports.targets import by_target
-from redkey_spec.results import UNFINISHED, Result, Verdict
+from redkey_spec.results import NOT_RUN, UNFINISHED, Result, Verdict
 
 
 def run_of(subject, **verdicts):
@@ -26,6 +26,11 @@ def test_the_later_result_stands_and_the_change_is_listed():
         *[("t.a", "now held"), ("t.b", "now broken")],
         *[("t.c", "not checked now"), ("t.d", "differs")],
     ]
+
+
+def test_a_failure_stands_if_its_test_was_not_run_again():
+    after = Report(results=(Result("s", "t.a", Verdict.SKIPPED, NOT_RUN),))
+    assert not merge({"before": run_of("s", a="fail"), "after": after}).ok
 
 
 def file_run(target, verdict="pass", name=""):

@@ -16,6 +16,7 @@ DEFINING_TOPICS = ("causal", "bidirectional", "cross")
 _COMPARISONS = ("numerics.original", "numerics.values")
 # Stands in `unloaded` for each target that a run which ended early left unfinished.
 UNFINISHED = "The run was interrupted before this target was checked in full."
+NOT_RUN = "pytest did not run its test."  # so what an earlier run found of that claim stands
 
 
 class Verdict(StrEnum):

@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, ExitStack, chdir, nullcontext
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import UsageError
 from redkey_spec.evidence import Text
-from redkey_spec.results import Result, Verdict
+from redkey_spec.results import Result, Verdict, few
 
 # Entered around each call of the subject, so that a supervisor can time it.
 Watch = Callable[[Claim], AbstractContextManager[Any]]
@@ -136,10 +137,13 @@ class SubjectRun:
 
     def _try(self, trial: Trial[Any]) -> Finding:
         """Weights are filled for one claim at a time, since the user's code runs in between."""
-        if not (zeros := self._zeros(self._probes[trial.claim].zeros)):
-            return self._run_probe(trial)
-        with zeros.filled():
+        with (zeros := self._zeros(self._probes[trial.claim].zeros)).filled():
             finding = self._run_probe(trial)
+        if zeros.fixed and finding.verdict is Verdict.PASS:
+            untried = f"What lies behind the zeros of {few(zeros.fixed, 2)} was not tried."
+            finding = replace(finding, coverage=f"{finding.coverage} {untried}".lstrip())
+        if not zeros:
+            return finding
         return finding.plus(note=f"While claims were tried, {zeros} had random values.")
 
     def _run_probe(self, trial: Trial[Any]) -> Finding:

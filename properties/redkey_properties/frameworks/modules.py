@@ -5,10 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from types import CodeType, ModuleType
 from typing import Any
 
 from redkey_properties.frameworks.signatures import is_torchscript, layers, unwrapped
+
+_MOST_HELD = 256  # items of one holder that are looked at: a list may be a data set
 
 
 def torch_modules(function: Any) -> list[Any]:
@@ -41,7 +44,34 @@ def _near(function: Any) -> list[Any]:
     near = [item for layer in layers(function) for item in _referred_to(layer)]
     near += [unwrapped(item) for item in near if callable(item)]
     holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
-    return near + [held for holder in holders for held in getattr(holder, "__dict__", {}).values()]
+    return near + [held for holder in holders for held in _held_by(holder)]
+
+
+def _held_by(holder: Any) -> Iterable[Any]:
+    if type(holder) in (list, tuple):
+        return islice(holder, _MOST_HELD)
+    named: dict[Any, Any] = holder if type(holder) is dict else getattr(holder, "__dict__", {})
+    return islice(named.values(), _MOST_HELD)
+
+
+def stored_weights(module: Any) -> Iterator[tuple[str, Any]]:
+    """Its parameters by name. For an offloaded one, what accelerate keeps aside in memory."""
+    for name, weight in module.named_parameters():
+        owner, _, leaf = name.rpartition(".")
+        yield (
+            name,
+            _set_aside(module.get_submodule(owner), leaf, weight) if weight.is_meta else weight,
+        )
+
+
+def _set_aside(module: Any, name: str, placeholder: Any) -> Any:
+    hook = getattr(module, "_hf_hook", None)
+    for each in getattr(hook, "hooks", [hook]):
+        store: Any = getattr(each, "weights_map", None)
+        if hasattr(store, "prefix"):
+            in_memory = getattr(store.dataset, "state_dict", store.dataset)  # the rest is on disk
+            return in_memory.get(store.prefix + name, placeholder)
+    return placeholder
 
 
 @contextmanager

@@ -60,9 +60,9 @@ def left_out(trial: Trial[Model]) -> Iterator[str]:
     if zeros := Zeros.of(subject) or Zeros.of(original):
         yield f"What lies behind {zeros} was not compared."
     if subject.task_head and not original.task_head:
-        yield "Its task head was not compared, as the original has none."
+        yield "Its pooler or task head was not compared, as the original has none."
     if original.task_head and not subject.task_head:
-        yield "The original's task head was not compared, as it has none."
+        yield "The original's pooler or task head was not compared, as it has none."
 
 
 def _fit(trial: Trial[Model], subject: Model, original: Model) -> bool:

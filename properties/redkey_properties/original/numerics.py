@@ -170,7 +170,10 @@ def _say_the_body_agrees(pair: Pair, case: ModelCase, failure: Finding) -> Findi
     if_broken=_say_the_body_agrees,
     if_held=_say_the_head_agrees,
 )
-@given(model_cases(through=beside_the_original(of=heads), padded="also"))
+@given(
+    model_cases(through=beside_the_original(of=heads), padded="also"),
+    examples=[lambda pair: pair.outer.cached(Vocabulary).endings],
+)
 def through_the_task_head(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.sample(pair.inputs(case))
     yield numerics.original(sample.outputs, sample.originals)

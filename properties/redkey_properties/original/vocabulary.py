@@ -31,7 +31,10 @@ class Vocabulary:
     def __init__(self, trial: Trial[Model]) -> None:
         self.pair = Pair(trial)
         models = self.pair.subject, self.pair.original.subject
-        self.padding, self.odd = _padding_ids(models), odd_rows(*models)
+        self.odd = odd_rows(*models)
+        # No text holds padding, and a model may well hide it. A row that differs is wrong anyway.
+        self.padding = _padding_ids(models) - {*(() if self.odd is None else self.odd.tolist())}
+        self.starts = {getattr(model, "start_id", None) for model in models} - {None}
 
     @cached_property
     def suspects(self) -> list[ModelCase]:
@@ -41,7 +44,22 @@ class Vocabulary:
             return []
         departing = sorted(self._departing(self._ids()), reverse=True)
         tokens = islice(dict.fromkeys(token for _, token in departing), MOST_SUSPECTS)
-        return [replace(contexts(self.pair), ends_with=token) for token in sorted(tokens)]
+        starts = [self._first(token) for token in self.padding if token in self.starts]
+        return starts + [self._last(token) for token in sorted(tokens)]
+
+    @property
+    def endings(self) -> list[ModelCase]:
+        """A head finds where a row ends by its special tokens."""
+        ids = sorted(self.pair.subject.reserved_ids - self.padding)
+        return [self._last(token) for token in ids[:MOST_SUSPECTS]]
+
+    def _first(self, token: int) -> ModelCase:
+        case = self.pair.small_case(1)
+        source = self.pair.inputs(case).source[0].tolist()
+        return replace(case, ends_with=token, tokens=((token,), tuple(source)))
+
+    def _last(self, token: int) -> ModelCase:
+        return replace(contexts(self.pair), ends_with=token)
 
     @property
     def coverage(self) -> str:
@@ -92,7 +110,7 @@ def contexts(pair: Pair) -> ModelCase:
 
 
 def _padding_ids(models: tuple[Model, Model]) -> set[int]:
-    """No text holds them, and a model may well hide them, unless they end a text too."""
+    """But for those that end a text too."""
     inferred = (each for model in models for each in model.inferred)
     pads = {token for each in inferred if each.keyword == "special_ids" for token in each.value}
     pads |= {model.pad_id for model in models if model.pad_id is not None}

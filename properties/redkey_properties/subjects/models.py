@@ -106,6 +106,7 @@ class Writer(Model):
 
     step: Function | None = None
     generate: Function | None = None
+    start_id: int | None = None  # what a text begins with, or an encoder-decoder's target
     eos_id: int | None = None
     batched_chunks: bool = True  # whether several rows can each add several tokens to a cache
 
@@ -135,7 +136,6 @@ class EncoderDecoder(Writer):
     """`forward(source[B,S], target[B,T]) -> [B,T,D]`, where `target` is the decoder's input."""
 
     encode: Function | None = None
-    start_id: int | None = None
     fixed_start: bool = False  # whether every target must begin with `start_id`
 
     # Where only the source is passed, `keep` is another name for `source_keep`.

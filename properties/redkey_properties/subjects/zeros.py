@@ -1,5 +1,6 @@
 """Weights that start at zero, as a new LoRA's do, and hide whatever lies behind them."""
 
+import re
 import sys
 import zlib
 from collections.abc import Iterator, Mapping
@@ -10,23 +11,32 @@ from typing import Any, Self
 
 import numpy as np
 
-from redkey_properties.frameworks import is_uninitialised
-from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.frameworks import is_uninitialised, to_numpy
+from redkey_properties.frameworks.modules import stored_weights, torch_modules
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Model
 from redkey_spec.results import few
+
+_BIAS = re.compile(r"bias(es)?(_\w+)?'*$")
+_SMALLEST_PART = 8  # a part of a fused matrix is at least this fraction of it
 
 
 @dataclass(frozen=True)
 class Zeros:
     weights: Mapping[str, Any]  # by name: tensors or NumPy arrays
+    fixed: tuple[str, ...] = ()  # the names of those that can't be written to, such as JAX's
 
     @classmethod
     def of(cls, subject: object) -> Self:
         """Biases are left alone: they hide nothing."""
         model = subject.model if isinstance(subject, Learner) else subject
-        weights = weights_of(model) if isinstance(model, Model) else {}
-        return cls({n: w for n, w in weights.items() if "bias" not in n and _is_zero(w)})
+        if not isinstance(model, Model):
+            return cls({})
+        weights = ((n, w) for n, w in weights_of(model).items() if not _BIAS.search(n))
+        parts = (part for name, weight in weights for part in _parts(name, weight, model))
+        zeros = {name: part for name, part in parts if _is_zero(part)}
+        writable = {name: part for name, part in zeros.items() if _is_writable(part)}
+        return cls(writable, tuple(name for name in zeros if name not in writable))
 
     def __bool__(self) -> bool:
         return bool(self.weights)
@@ -65,7 +75,7 @@ class Zeros:
 def weights_of(model: Model) -> dict[str, Any]:
     """Those that can be read: of the torch modules behind its functions, and its `parameters`."""
     modules = (module for name in model.extras for module in torch_modules(getattr(model, name)))
-    named = [item for module in modules for item in module.named_parameters()]
+    named = [item for module in modules for item in stored_weights(module)]
     distinct = {id(weight): (name, weight) for name, weight in (*named, *_declared(model))}
     weights: dict[str, Any] = {}
     for name, weight in filter(lambda item: _has_values(item[1]), distinct.values()):
@@ -75,6 +85,22 @@ def weights_of(model: Model) -> dict[str, Any]:
     return weights
 
 
+def _parts(name: str, weight: Any, model: Model) -> Iterator[tuple[str, Any]]:
+    """The weight, or the end of it that may be zero: of fused projections, the last may be."""
+    if weight[(-1,) * weight.ndim]:  # this settles nearly all, without a pass over billions
+        return
+    if not weight.any():
+        yield name, weight
+        return
+    for axis, size in enumerate(weight.shape if weight.ndim > 1 else ()):
+        if any(0 <= size - rows <= 2 + rows // 64 for rows in (model.vocab_size, model.max_length)):
+            continue  # the zeros of a table are its unused rows, or a fault
+        line = to_numpy(weight[(-1,) * axis + (slice(None),) + (-1,) * (weight.ndim - axis - 1)])
+        start = len(np.trim_zeros(line, "b"))
+        if start and (size - start) * _SMALLEST_PART >= size:
+            yield f"the end of {name}", weight[(slice(None),) * axis + (slice(start, None),)]
+
+
 def _declared(model: Model) -> Iterator[tuple[str, Any]]:
     return ((str(name), weight) for name, weight in (model.parameters or {}).items())
 
@@ -82,6 +108,8 @@ def _declared(model: Model) -> Iterator[tuple[str, Any]]:
 def _has_values(weight: Any) -> bool:
     if isinstance(weight, np.ndarray):
         return weight.dtype.kind == "f" and weight.size > 0
+    if type(weight).__module__.startswith("jaxlib"):
+        return bool(weight.size) and "float" in str(weight.dtype)
     torch = sys.modules.get("torch")
     if not torch or type(weight) not in (torch.Tensor, torch.nn.Parameter):
         return False  # a shape, or a quantised or sharded tensor
@@ -91,10 +119,13 @@ def _has_values(weight: Any) -> bool:
 
 
 def _is_zero(weight: Any) -> bool:
-    is_array = isinstance(weight, np.ndarray)
-    writable = weight.flags.writeable if is_array else 0 not in weight.stride()
-    # The last entry settles nearly all of them, without a pass over billions.
-    return writable and not weight[(-1,) * weight.ndim] and not weight.any()
+    return not weight.any()
+
+
+def _is_writable(weight: Any) -> bool:
+    if isinstance(weight, np.ndarray):
+        return weight.flags.writeable
+    return hasattr(weight, "stride") and 0 not in weight.stride()
 
 
 def _write(weight: Any, values: Any) -> None:

@@ -38,7 +38,8 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
         facts["mask_id"] = named.get("mask")
     elif kind is Decoder:
         # Either side comes to the same sequences, but `step` is padded only on the left.
-        facts |= {"step": model.step, "padding": Implied("left"), "eos_id": named.get("eos")}
+        facts |= {"step": model.step, "padding": Implied("left")}
+        facts |= {"eos_id": named.get("eos"), "start_id": named.get("bos")}
     else:
         facts |= {"forward": model.forward_from, "step": model.step_from, "encode": model.encode}
         facts |= {"eos_id": named.get("eos"), "start_id": header.setting("decoder_start_token_id")}

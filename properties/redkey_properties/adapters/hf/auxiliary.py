@@ -1,4 +1,4 @@
-"""What a transformers model adds to its cross-entropy: its routers' losses, and a z-loss."""
+"""What a transformers model adds to its cross-entropy: routers' losses, a z-loss, a penalty."""
 
 from typing import Any
 
@@ -10,17 +10,34 @@ _ROUTER_TERMS = {
 _OF_LOGITS = ("z_loss_coefficient",)
 
 
-def has_auxiliary_loss(model: Any) -> bool:
-    return any(_weight(model, names) for names in (*_ROUTER_TERMS.values(), _OF_LOGITS))
+def has_auxiliary_loss(model: Any, wrapper: Any) -> bool:
+    weighted = any(_weight(model, names) for names in (*_ROUTER_TERMS.values(), _OF_LOGITS))
+    return weighted or bool(_orthogonality_weight(wrapper))
 
 
-def auxiliary_loss(model: Any, output: Any) -> Any:
+def auxiliary_loss(model: Any, output: Any, wrapper: Any) -> Any:
     """From the terms that the output reports, and never from its loss, which may be wrong."""
     total = _weight(model, _OF_LOGITS) * output.logits.float().logsumexp(-1).square().mean()
     for ending, names in _ROUTER_TERMS.items():
         terms = (term for name, term in output.items() if name.endswith(ending))
         total = total + _weight(model, names) * sum(terms)
+    if weight := _orthogonality_weight(wrapper):
+        total = total + weight * _lack_of_orthogonality(model, wrapper.active_adapter)
     return total
+
+
+def _orthogonality_weight(wrapper: Any) -> float:
+    """AdaLoRA's."""
+    return getattr(getattr(wrapper, "active_peft_config", None), "orth_reg_weight", 0)
+
+
+def _lack_of_orthogonality(model: Any, adapter: str) -> Any:
+    """How far the Gram matrix of an adapter's factor is from the identity, on average."""
+    named = dict(model.named_parameters())
+    factors = [weight for name, weight in named.items() if name.endswith(f"lora_A.{adapter}")]
+    factors += [weight.T for name, weight in named.items() if name.endswith(f"lora_B.{adapter}")]
+    grams = (factor @ factor.T for factor in factors)  # [rank,rank]
+    return sum((gram - gram.new_ones(len(gram)).diag()).norm() for gram in grams) / len(factors)
 
 
 def _weight(model: Any, names: tuple[str, ...]) -> float:

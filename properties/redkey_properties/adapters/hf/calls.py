@@ -29,11 +29,16 @@ class Calls:
     def takes(self, argument: str) -> bool:
         return argument in inspect.signature(self.model.forward).parameters
 
-    def returns(self, name: str) -> bool:
-        """Whether its output has this field, for all that its annotation says."""
+    @cached_property
+    def fields(self) -> set[str]:
+        """Of its output, as its annotation gives them."""
         annotation = inspect.signature(self.model.forward).return_annotation
         outputs = [kind for kind in (annotation, *get_args(annotation)) if is_dataclass(kind)]
-        return not outputs or any(name in kind.__dataclass_fields__ for kind in outputs)
+        return {name for kind in outputs for name in kind.__dataclass_fields__}
+
+    def returns(self, name: str) -> bool:
+        """Whether its output has this field, for all that its annotation says."""
+        return not self.fields or name in self.fields
 
     @cached_property
     def cache_name(self) -> str:
@@ -64,16 +69,19 @@ class Calls:
             if value is not None
         }
 
-    @property
+    @cached_property
     def _by_name(self) -> dict[str, bool]:
         """Outputs are read by name, so a model that is set to return tuples is asked not to."""
-        return {} if getattr(self.model.config, "return_dict", True) else {"return_dict": True}
+        own = inspect.signature(self.model.forward).parameters.get("return_dict")
+        by_name = getattr(self.model.config, "return_dict", True)
+        return {} if by_name and not (own and own.default is False) else {"return_dict": True}
 
     def _call(self, **inputs: Any) -> Any:
         inputs |= self._by_name
         outermost = self.model if self.wrapper is None else self.wrapper
         if self.below_head:
-            return outermost(**inputs, output_hidden_states=True).hidden_states[-1]
+            output = outermost(**inputs, output_hidden_states=True)
+            return (output.get("decoder_hidden_states") or output.hidden_states)[-1]
         return outermost(**inputs)
 
     def _uncached(self, **inputs: Any) -> Any:
@@ -126,7 +134,7 @@ class OneStack(Calls):
         return self._uncached(input_ids=ids, labels=labels, **self._inputs(keep=keep)).loss
 
     def auxiliary_loss(self, ids: Any) -> Any:
-        return auxiliary_loss(self.model, self._uncached(input_ids=ids))
+        return auxiliary_loss(self.model, self._uncached(input_ids=ids), self.wrapper)
 
 
 class TwoStacks(Calls):
@@ -164,4 +172,4 @@ class TwoStacks(Calls):
         """NLLB-MoE reports its terms only if it is given labels, so it is given some."""
         inputs = self._inputs(source_keep=source_keep)
         output = self._uncached(input_ids=source, decoder_input_ids=target, labels=target, **inputs)
-        return auxiliary_loss(self.model, output)
+        return auxiliary_loss(self.model, output, self.wrapper)

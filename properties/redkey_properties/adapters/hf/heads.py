@@ -11,6 +11,7 @@ from redkey_properties.frameworks import import_optional
 class TaskHead(Calls):
     """Of the whole model. All that the head returns stands side by side, [B,T,D]."""
 
+    beside_logits: bool = False  # whether the model has a language head as well
     _by_token: dict[Any, bool] = field(default_factory=dict)  # by the name of an output
 
     def of_one_stack(
@@ -62,8 +63,19 @@ class TaskHead(Calls):
             name: part
             for name, part in (output.items() if hasattr(output, "items") else enumerate(output))
             if _torch().is_tensor(part) and part.is_floating_point() and part.ndim
-            if "hidden_state" not in str(name)
+            if "hidden_state" not in str(name) and not (name == "logits" and self.beside_logits)
         }
+
+
+def has_second_head(model: Any) -> bool:
+    """Beside its hidden states or its language head.
+
+    A pooler whose bias is still zero was never trained: each load of its checkpoint draws another.
+    """
+    pooler: Any = getattr(model, "pooler", None)
+    weights = pooler.named_parameters() if hasattr(pooler, "named_parameters") else ()
+    biases = (weight for name, weight in weights if name.endswith("bias") and not weight.is_meta)
+    return any(bias.any() for bias in biases) or "mc_logits" in Calls(model).fields
 
 
 def _torch() -> Any:

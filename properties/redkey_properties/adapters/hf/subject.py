@@ -7,7 +7,7 @@ from typing import Any
 
 from redkey_properties.adapters.hf.auxiliary import has_auxiliary_loss
 from redkey_properties.adapters.hf.calls import Calls, OneStack, TwoStacks
-from redkey_properties.adapters.hf.heads import TaskHead
+from redkey_properties.adapters.hf.heads import TaskHead, has_second_head
 from redkey_properties.adapters.hf.kind import has_language_head, has_loss_of, kind_of
 from redkey_properties.adapters.hf.peft import base_parameters, virtual_tokens
 from redkey_properties.adapters.hf.reach import reach_of
@@ -49,7 +49,8 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     tokens = _tokens(model, tokenizer, config.vocab_size)
     tokens |= {key: keywords[key] for key in tokens.keys() & keywords.keys()}  # `generate` too
     # A wrapper can't be asked to run the body alone, so there a task's head runs too.
-    has_task = not has_head and model.base_model is not model
+    is_one_piece = model.base_model is model and "start_logits" in Calls(model).fields  # T5's spans
+    has_task = not has_head and (model.base_model is not model or is_one_piece)
     if has_task and type(wrapper).__module__.startswith("peft."):  # its layers are in the body
         wrapper = None
     below_head = wrapper is not None and has_task
@@ -72,25 +73,26 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
             "decoder_start_token_id": tokens["start_id"],
         },
         wrapper,
-        below_head,
+        below_head or is_one_piece,
     )
     extras = {extra for extra, argument in calls.arguments.items() if calls.takes(argument)}
     if getattr(config, "type_vocab_size", 0) != 2:
         extras.discard("segments")
     if kind is Encoder and "keep" not in extras:  # `pad_id` would say that it reads it from the ids
         tokens["pad_id"] = None
-    can_step = not below_head and calls.cache_name and calls.returns(calls.cache_name)
+    can_step = not calls.below_head and calls.cache_name and calls.returns(calls.cache_name)
     has_loss = has_head and calls.takes("labels") and has_loss_of(model, kind)
-    head = TaskHead(model, calls.first_position, calls.tokens, outermost)
+    adds_to_it = has_loss and has_auxiliary_loss(model, wrapper)
+    head = TaskHead(model, calls.first_position, calls.tokens, outermost, beside_logits=has_head)
     task_head = head.of_two_stacks if kind is EncoderDecoder else head.of_one_stack
     methods = {
         "forward": calls.forward,
-        "task_head": task_head if has_task else None,
+        "task_head": task_head if has_task or has_second_head(model) else None,
         "encode": calls.encode if isinstance(calls, TwoStacks) else None,
         "step": calls.step if can_step else None,
         "generate": calls.generate if has_head and model.can_generate() else None,
         "loss": calls.loss if has_loss else None,
-        "auxiliary_loss": calls.auxiliary_loss if has_loss and has_auxiliary_loss(model) else None,
+        "auxiliary_loss": calls.auxiliary_loss if adds_to_it else None,
     }
     counts_slots = _position_tables(model) and "positions" not in extras
     facts = {

@@ -20,6 +20,8 @@ _ROWS = {
 _KNOWN = sorted({*_ROWS, "encoder_hidden_states", "use_cache_branch"})
 _PAST = re.compile(r"past(?:_key_values)?([._].+)")
 _OUTPUTS = ("logits", "last_hidden_state", "token_embeddings")
+_SPANS = ("start_logits", "end_logits")  # each [B,T]
+POOLER = "pooler_output"
 
 
 class OnnxModel:
@@ -31,14 +33,21 @@ class OnnxModel:
         self.presents = _presents(graph)  # for each past input, the output that continues it
         self._empty = {name: _empty_shape(graph, name, head_size) for name in self.presents}
         _require_inputs(graph, self.presents)
-        self.output = _output(graph)
+        self.has_spans = graph.outputs.keys() >= {*_SPANS}
+        self.output = "" if self.has_spans else _output(graph)
         self.encoder = _encoder_beside(path) if "encoder_hidden_states" in graph.inputs else None
         self.roles = _roles(graph)
         self.has_source = self.encoder is not None or "source" in self.roles
 
     def forward(self, **arguments: Any) -> Array:
         ids = arguments.pop("target" if self.has_source else "ids")
+        if self.has_spans:
+            return np.stack(self._run([*_SPANS], ids, **arguments), axis=-1)
         return self._run([self.output], ids, **arguments)[0]
+
+    def pooler(self, ids: Array, **arguments: Any) -> Array:
+        """Its one vector for a row, at each token."""
+        return self._run([POOLER], ids, **arguments)[0][:, None].repeat(ids.shape[1], axis=1)
 
     def step(self, ids: Array, state: State | None, **arguments: Any) -> tuple[Array, State]:
         wanted = [self.output, *self.presents.values()]

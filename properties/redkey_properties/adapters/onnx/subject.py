@@ -8,7 +8,7 @@ from typing import Any
 
 from redkey_properties.adapters.onnx.kind import kind_of
 from redkey_properties.adapters.onnx.length import length_of
-from redkey_properties.adapters.onnx.model import OnnxModel
+from redkey_properties.adapters.onnx.model import POOLER, OnnxModel
 from redkey_properties.adapters.onnx.reach import reach_of
 from redkey_properties.adapters.onnx.settings import (
     SPECIAL,
@@ -72,6 +72,8 @@ def _functions(model: OnnxModel, settings: Settings, calls: dict[str, Call]) -> 
     if any(attention.evicts for attention in model.graph.fused):
         offered.discard("keep")  # onnxruntime refuses padding there
     functions = {"forward": _signed(model.forward, calls["forward"], offered)}
+    if POOLER in model.graph.outputs and not model.has_source:
+        functions["task_head"] = _signed(model.pooler, calls["task_head"], offered)
     if model.presents:
         functions["step"] = _signed(model.step, calls["step"], offered)
     if model.encoder:
