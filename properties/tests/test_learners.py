@@ -11,9 +11,9 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.learners import ReferenceLearner, reference_learners
+from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Decoder
-from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.claims import gradients as claims
 from redkey_spec.errors import UsageError
 
@@ -121,11 +121,7 @@ def never_cleared():
     ("change", "verdict", "causes"),
     [
         (lambda g: {"a": [g[:9].tolist(), None], "b": (g[9:],)}, "pass", ()),
-        (
-            lambda g: round_to_bfloat16(g + 1e-3 * g[::-1] * np.random.rand()),
-            "inconclusive",
-()
-        ),
+        (lambda g: round_to_bfloat16(g + 1e-3 * g[::-1] * np.random.rand()), "inconclusive", ()),
         (lambda g: None, "fail", ()),
         (lambda g: g.sum(), "fail", ()),
         (lambda g: 0 * g, "fail", ()),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from redkey_impl.arrays import Array
@@ -55,6 +56,11 @@ class Embedding:
         return (vector / np.linalg.norm(vector) if self.normalize else vector)[: self.width]
 
 
+class _Module(msgspec.Struct):
+    type: str
+    path: str = ""
+
+
 def read_embedding(checkpoint: Checkpoint, model_length: int) -> Embedding:
     modules = read_modules(checkpoint)
     if not modules:
@@ -90,12 +96,10 @@ def read_modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
     """Each step's kind and folder. A class from another package keeps its full name."""
     path = checkpoint.find("modules.json")
     try:
-        return [
-            (re.sub(r"^sentence_transformers\..*\.", "", module["type"]), module.get("path", ""))
-            for module in (json.loads(path.read_bytes()) if path else [])
-        ]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        raise UsageError(f"{path} must list modules, each with its type. Save it again.") from None
+        modules = msgspec.convert(json.loads(path.read_bytes()) if path else [], list[_Module])
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} must list modules ({error}). Save it again.") from None
+    return [(re.sub(r"^sentence_transformers\..*\.", "", m.type), m.path) for m in modules]
 
 
 def _pooling(checkpoint: Checkpoint, name: str, prompt: str) -> str:

@@ -1,9 +1,11 @@
 """How a checkpoint asks to write, with the meaning that transformers gives each key."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from types import GenericAlias
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from redkey_properties.adapters.hub import Checkpoint
 from redkey_properties.subjects.sampler import Sampler
@@ -68,38 +70,27 @@ class Generation:
     forced_eos_token_id: int | list[int] | None = None
 
 
-class _Kind(NamedTuple):
-    words: str
-    fits: Callable[[Any], bool]
+def kinds(vocab_size: int) -> dict[str, Any]:
+    """The keys that are honoured beside SAMPLING, and the type of each."""
 
+    def within(kind: Any, **bounds: Any) -> Any:
+        return Annotated[kind, msgspec.Meta(**bounds)]
 
-def _list_of(fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and all(map(fits, value))
-
-
-def _whole(least: int, most: float = math.inf) -> _Kind:
-    words = f"a whole number from {least}" + (f" to {most:,}" if most < math.inf else "")
-    return _Kind(words, lambda value: type(value) is int and least <= value <= most)
-
-
-def kinds(vocab_size: int) -> dict[str, _Kind]:
-    """The keys that are honoured beside SAMPLING, and what each may hold."""
-    flag = _Kind("true or false", lambda value: type(value) is bool)
-    number = _Kind("a number", lambda value: type(value) in (int, float) and abs(value) < 50)
-    token, below = _whole(0, vocab_size - 1), f"below {vocab_size:,}"
-    tokens = _Kind(f"a list of ids {below}", _list_of(token.fits))
+    token = within(int, ge=0, lt=vocab_size)
+    tokens = GenericAlias(list, token)
     return {
-        **dict.fromkeys(["do_sample", "renormalize_logits"], flag),
-        **dict.fromkeys(["max_length", "max_new_tokens"], _whole(1)),
-        **dict.fromkeys(["min_length", "min_new_tokens", "no_repeat_ngram_size"], _whole(0)),
+        **dict.fromkeys(["do_sample", "renormalize_logits"], bool),
+        **dict.fromkeys(["max_length", "max_new_tokens"], within(int, ge=1)),
+        **dict.fromkeys(["min_length", "min_new_tokens"], within(int, ge=0)),
         **dict.fromkeys(["suppress_tokens", "begin_suppress_tokens"], tokens),
-        "num_beams": _whole(1, _MOST_BEAMS),
-        "length_penalty": number._replace(words="a number between -50 and 50"),
-        "repetition_penalty": _Kind("between 0 and 50", lambda v: number.fits(v) and v > 0),
-        "early_stopping": _Kind('true, false or "never"', lambda v: flag.fits(v) or v == "never"),
-        "bad_words_ids": _Kind(f"lists of ids {below}", _list_of(lambda v: v and tokens.fits(v))),
+        "no_repeat_ngram_size": within(int, ge=0),
+        "num_beams": within(int, ge=1, le=_MOST_BEAMS),
+        "length_penalty": within(float, gt=-50, lt=50),
+        "repetition_penalty": within(float, gt=0, lt=50),
+        "early_stopping": bool | Literal["never"],
+        "bad_words_ids": GenericAlias(list, within(tokens, min_length=1)),
         "forced_bos_token_id": token,
-        "forced_eos_token_id": _Kind(f"ids {below}", lambda v: token.fits(v) or tokens.fits(v)),
+        "forced_eos_token_id": token | tokens,
     }
 
 
@@ -120,9 +111,10 @@ def read_generation(
     asked = {}
     for key, kind in kinds(config.vocab_size).items():
         if key in stated:
-            asked[key] = stated[key]
-            if not kind.fits(stated[key]):
-                raise _refusal(checkpoint, stated, [key], f"must be {kind.words}")
+            try:
+                asked[key] = msgspec.convert(stated[key], kind)
+            except msgspec.ValidationError as error:
+                raise _refusal(checkpoint, stated, [key], f"can't be ({error})") from None
 
     sampling = _sampling(checkpoint, stated, wishes)
     lacking = LACKING | (LACKING_IN_SAMPLING if sampling else {})

@@ -2,6 +2,9 @@
 
 tokenizer.json defines the tokenizer, or else the older vocabulary files do. tokenizer_config.json
 and its two forerunners may then overrule some of that, and add tokens.
+
+All of it goes to `tokenizers` in the format of tokenizer.json, as its classes differ between its
+major releases. transformers would do this for us, but takes seconds to import.
 """
 
 import shlex

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from redkey_reports import wording
 from redkey_reports.views import marked_cells
 from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows
@@ -52,7 +54,7 @@ def _counts(expected: dict[str, int], measured: dict[str, int]) -> Iterator[Comp
 def _grid(grid: Grid) -> Iterator[Comparison]:
     def under_tokens(cells: Sequence[str]) -> str:
         columns = zip_longest(cells, grid.tokens, fillvalue="")
-        return " ".join(cell.ljust(len(token)) for cell, token in columns).rstrip()
+        return " ".join(cell.ljust(cell_len(token)) for cell, token in columns).rstrip()
 
     yield Comparison(grid.name, wording.grid_size(grid.expected), wording.grid_size(grid.measured))
     yield Comparison("", " ".join(grid.tokens), " ".join(grid.tokens))

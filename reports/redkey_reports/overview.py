@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from redkey_reports import wording
 from redkey_reports.comparisons import Comparison, comparisons
-from redkey_reports.text import aligned_left, marked_text, side_by_side, wrap
+from redkey_reports.text import aligned, marked_text, side_by_side, wrap
 from redkey_spec.evidence import Grid, Passage
 from redkey_spec.results import DEFINING_TOPICS, Result, Verdict
 
@@ -47,7 +47,7 @@ def own_grids_as_text(results: Iterable[Result]) -> Iterator[str]:
         for topic, grid in own_grids(results).items()
     ]
     if columns:
-        yield from aligned_left(list(zip_longest(*columns, fillvalue="")))
+        yield from aligned(list(zip_longest(*columns, fillvalue="")))
         yield f"({GRID_KEY})"
 
 

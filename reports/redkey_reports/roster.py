@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from redkey_reports.tables import Table
 from redkey_reports.targets import broken_claims, cause, ok_or_not
-from redkey_reports.text import aligned_left, wrap
+from redkey_reports.text import aligned, wrap
 from redkey_reports.wording import cell, printable
 from redkey_spec.results import UNFINISHED, Run, few
 
@@ -21,7 +21,7 @@ def roster(targets: dict[str, Run]) -> Table:
 
 def roster_as_text(targets: dict[str, Run], width: int) -> str:
     failures = [line for name, run in targets.items() for line in _first_failure(name, run, width)]
-    table = aligned_left([_COLUMNS, *(list(map(cell, row)) for row in roster(targets).rows)])
+    table = aligned([_COLUMNS, *(list(map(cell, row)) for row in roster(targets).rows)])
     passing = sum(run.ok for run in targets.values())
     total = f"{passing:,} of {len(targets):,} targets are OK. -v gives every result in full."
     return "\n\n".join(filter(None, ["\n".join(failures), "\n".join(table), total]))

@@ -9,7 +9,7 @@ from redkey_reports.text import WIDTH
 from redkey_reports.wording import cell, printable
 from redkey_spec.results import Run
 
-if TYPE_CHECKING:  # a report is written without Rich
+if TYPE_CHECKING:  # a report is written without a console
     from rich.console import Console
 
 # Colour only repeats what the words say.

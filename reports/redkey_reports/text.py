@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, zip_longest
 
+from rich.cells import cell_len, set_cell_size
+
 from redkey_reports import wording
 from redkey_reports.comparisons import Comparison, comparisons
 from redkey_reports.panels import without_pictures
@@ -59,19 +61,27 @@ def wrap(text: str, width: int, first: str) -> list[str]:
 def side_by_side(rows: list[tuple[str, Comparison]], width: int, title: str = "") -> Iterator[str]:
     """Each comparison after its heading, with long values folded within their column."""
     table: list[Sequence[str]] = [(title, "", "expected", "measured", "")]
-    left = max(len(heading) for heading, _ in rows) + max(len(each.name) for _, each in rows)
+    left = max(cell_len(head) for head, _ in rows) + max(cell_len(each.name) for _, each in rows)
     column = max((width - left - 9) // 2, _LEAST_COLUMN)  # less the gaps and the mark
     for heading, (name, expected, measured, wrong) in rows:
         folded = (wrap(text, column, "") for text in (expected, measured))
         table += zip_longest([heading], [name], *folded, [WRONG if wrong else ""], fillvalue="")
-    return aligned_left(table)
+    return aligned(table)
 
 
-def aligned_left(table: Sequence[Sequence[str]]) -> Iterator[str]:
+def aligned(table: Sequence[Sequence[str]], flush_right: bool = False) -> Iterator[str]:
+    """In columns of a terminal's cells. The first is flush left, and an empty one takes no room."""
     rows = [[printable(value) for value in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        yield "  ".join(v.ljust(w) for v, w in zip(row, widths, strict=True) if w).rstrip()
+        cells = (
+            " " * (width - cell_len(value)) + value
+            if flush_right and index
+            else set_cell_size(value, width)
+            for index, (value, width) in enumerate(zip(row, widths, strict=True))
+            if width
+        )
+        yield "  ".join(cells).rstrip()
 
 
 def marked_text(passage: Passage, width: int) -> list[str]:
@@ -119,15 +129,15 @@ def _rows(rows: Rows, width: int) -> Iterator[str]:
     cells = [map(wording.token, row[shown.start : shown.stop]) for row in rows.rows.values()]
     marks = ["^" if index in rows.marked else "" for index in shown]
     columns = list(zip_longest(*cells, marks, fillvalue=""))
-    room = width - max(map(len, names), default=0)
+    room = width - max(map(cell_len, names), default=0)
     folds: list[list[tuple[str, ...]]] = [[]]
     for column in columns:
-        if folds[-1] and sum(max(map(len, each)) + 2 for each in [*folds[-1], column]) > room:
+        if folds[-1] and sum(max(map(cell_len, each)) + 2 for each in [*folds[-1], column]) > room:
             folds.append([])
         folds[-1].append(column)
     for fold in folds:
         table = zip([*names, ""], *fold, strict=True)
-        yield from filter(str.strip, _aligned(list(table)))
+        yield from filter(str.strip, aligned(list(table), flush_right=True))
     if caption:
         yield caption
 
@@ -153,11 +163,5 @@ def _rates(rates: list[Rate]) -> Iterator[str]:
 
 def _tabulated(table: Table) -> Iterator[str]:
     table = without_pictures(table)
-    return _aligned([[cell(value) for value in row] for row in (table.columns, *table.rows)])
-
-
-def _aligned(table: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Names on the left, and the other columns flush right."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for name, *values in filter(None, table):
-        yield "  ".join([name.ljust(widths[0]), *map(str.rjust, values, widths[1:])])
+    cells = [[cell(value) for value in row] for row in (table.columns, *table.rows)]
+    return aligned(cells, flush_right=True)

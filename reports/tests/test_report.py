@@ -49,7 +49,7 @@ def test_an_ordinary_report_needs_no_heavy_import(kept, tmp_path):
     script = """if True:
         import sys
         from redkey_reports.report import Report
-        heavy = {"pandas", "matplotlib", "rich", "jinja2"}
+        heavy = {"pandas", "matplotlib", "rich.console", "jinja2"}
         assert not heavy & set(sys.modules)
         Report.load("run.json").write("out")
         assert heavy & set(sys.modules) == {"jinja2"}

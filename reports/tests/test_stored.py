@@ -91,17 +91,22 @@ def test_anything_else_is_refused(content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "Expecting value"),
-        ("[]", "the top level is not an object"),
-        ('{"results": []}', "format is missing"),
-        ('{"format": true, "results": []}', "format is not a whole number"),
-        ('{"format": 0, "results": []}', "there is no format 0"),
-        ('{"format": 1}', "results is missing"),
-        ('{"format": 2}', "has format 2.*Upgrade redkey"),
-        ('{"format": 1, "results": [{"claim": "a.b"}]}', r"results\[0\].subject is missing"),
+        ("", "line 1 column 1"),
+        ("[]", "object"),
+        ('{"results": []}', "format"),
+        ('{"format": true, "results": []}', "format"),
+        ('{"format": 0, "results": []}', "format 0"),
+        ('{"format": 1}', "results"),
+        ('{"format": 2}', "format 2"),
+        ('{"format": 1, "results": [{"claim": "a.b"}]}', r"subject.*results\[0\]"),
         (
             '{"format": 1, "results": [{"subject": "", "claim": "", "verdict": "passed"}]}',
-            "verdict is not a verdict.*Did you mean pass",
+            r"passed.*results\[0\].verdict",
+        ),
+        (
+            '{"format": 1, "results": [{"subject": "", "claim": "", "verdict": "pass", '
+            '"evidence": [{"kind": "text", "text": 3}]}]}',
+            r"results\[0\].evidence\[0\].text",
         ),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
         (
@@ -135,6 +140,13 @@ def test_later_additions_to_the_format_do_no_harm():
     result = {"subject": "s", "claim": "a.b", "verdict": "fail", "evidence": [{"kind": "map"}]}
     run = stored.loads(json.dumps({"format": 1, "new": 1, "results": [result | {"new": 1}]}))
     assert run.results[0].evidence == (Text('{"kind": "map"}'),)
+
+
+def test_rows_of_flags_come_back_and_a_null_is_a_key_left_out():
+    result = Result("s", "a.b", Verdict.FAIL, evidence=(Rows({"keep": [True, False]}),))
+    document = json.loads(stored.dumps(Run(results=(result,))))
+    document["seed"] = document["results"][0]["message"] = None
+    assert stored.loads(json.dumps(document)) == Run(results=(result,))
 
 
 def test_numpy_values_are_stored_as_plain_ones():

@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
 from rich.console import Console
 
 from redkey_reports import terminal
@@ -167,3 +168,9 @@ def test_the_last_line_names_every_variant_once(kinds):
     line = str(Report(results=(*results, Result("s0", "t.x", Verdict.FAIL)))).splitlines()[-1]
     assert [line.count(f"kind_{kind}_") for kind in range(kinds)] == [1] * kinds
     assert len(line) < 200
+
+
+def test_wide_characters_keep_their_columns():
+    rows = Rows({"words": ["红钥匙", "a"], "ids": [1, 2]})
+    lines = describe(Result("s", "a.b", Verdict.FAIL, evidence=(rows,))).splitlines()
+    assert cell_len(lines[-1]) == cell_len(lines[-2])
