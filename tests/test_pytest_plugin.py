@@ -45,6 +45,6 @@ def test_a_target_that_cannot_be_loaded_is_one_message(shell, workers):
 def test_an_undecided_comparison_fails_its_test(toy_code):
     suite = Suite.of(Request.of(0, "quick", "numerics", None), [toy_code["good"]])
     undecided = Result("good", "numerics.original", Verdict.INCONCLUSIVE)
-    suite.cases[0].subject_run.results[undecided.claim] = undecided
+    suite.candidates[0].subject_run.results[undecided.claim] = undecided
     with pytest.raises(pytest.fail.Exception, match="INCONCLUSIVE numerics"):
         suite.tests()["good"]["numerics.original"](SimpleNamespace(user_properties=[]))

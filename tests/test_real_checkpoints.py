@@ -7,7 +7,7 @@ import pytest
 
 import redkey
 from redkey import inference
-from redkey.inference.tokenizer import Tokenizer
+from redkey.inference.tokenizer import CheckpointTokenizer
 from redkey_impl.checkpoints.files import read_json
 from redkey_properties.adapters import hub
 from redkey_properties.adapters.vocabulary import special_tokens
@@ -41,7 +41,7 @@ def folder_of(name):
 
 def tokens(name, *texts):
     tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(name)
-    return tokenizer.convert_ids_to_tokens(Tokenizer(files_of(name)).encode(*texts).ids)
+    return tokenizer.convert_ids_to_tokens(CheckpointTokenizer(files_of(name)).encode(*texts).ids)
 
 
 def run(name, *texts, **options):
@@ -179,7 +179,7 @@ def test_real_tokenizers_add_other_markers_than_the_examples():
 def test_awkward_text_gets_the_ids_of_transformers(name):
     theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(name)
     texts = "  Café  naïve 東京 ☃ it's 12345\n\nok ", "Привет! <mask> [MASK] </s> x"
-    assert Tokenizer(files_of(name)).encode(*texts).ids == theirs(*texts).input_ids
+    assert CheckpointTokenizer(files_of(name)).encode(*texts).ids == theirs(*texts).input_ids
 
 
 def test_sentinels_are_reserved_entries_and_tasks_are_prefixes():
@@ -198,5 +198,5 @@ def test_older_tokenizer_files_give_the_same_ids(name, files, tmp_path):
         shutil.copy(files_of(name).find(file), tmp_path)
     older, newer = hub.Checkpoint(tmp_path), files_of(name)
     texts = "The Café's key is <mask> or [MASK], 東京!", "Is it?"
-    assert Tokenizer(older).encode(*texts) == Tokenizer(newer).encode(*texts)
+    assert CheckpointTokenizer(older).encode(*texts) == CheckpointTokenizer(newer).encode(*texts)
     assert special_tokens(older) == special_tokens(newer)

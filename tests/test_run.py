@@ -15,7 +15,7 @@ import pytest
 import redkey
 from redkey import inference
 from redkey.inference import generation
-from redkey.inference.tokenizer import Tokenizer
+from redkey.inference.tokenizer import CheckpointTokenizer
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
 from redkey_properties.adapters.hub import Checkpoint, NotCached
@@ -88,7 +88,7 @@ def ids_of(family, tokens):
 def test_each_setting_of_a_tokenizer_is_honoured(name, tmp_path):
     family, files, text, tokens = CASES[name]
     make(tmp_path, family, files)
-    assert Tokenizer(Checkpoint(tmp_path)).encode(text).ids == ids_of(family, tokens)
+    assert CheckpointTokenizer(Checkpoint(tmp_path)).encode(text).ids == ids_of(family, tokens)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -97,9 +97,14 @@ def test_transformers_gives_the_same_ids_and_we_read_what_it_saves(name, tmp_pat
     make(tmp_path, family, files)
     theirs = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(tmp_path)
     assert theirs(text).input_ids == ids_of(family, tokens)
-    assert Tokenizer(Checkpoint(tmp_path)).encode(text, text).ids == theirs(text, text).input_ids
+    assert (
+        CheckpointTokenizer(Checkpoint(tmp_path)).encode(text, text).ids
+        == theirs(text, text).input_ids
+    )
     theirs.save_pretrained(tmp_path / "saved")
-    assert Tokenizer(Checkpoint(tmp_path / "saved")).encode(text).ids == ids_of(family, tokens)
+    assert CheckpointTokenizer(Checkpoint(tmp_path / "saved")).encode(text).ids == ids_of(
+        family, tokens
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,9 +115,9 @@ def test_a_setting_overrules_tokenizer_json_as_in_transformers(family, setting, 
     auto = pytest.importorskip("transformers").AutoTokenizer
     make(tmp_path, family)
     auto.from_pretrained(tmp_path).save_pretrained(tmp_path)
-    before = Tokenizer(Checkpoint(tmp_path)).encode(text).ids
+    before = CheckpointTokenizer(Checkpoint(tmp_path)).encode(text).ids
     write(tmp_path, {CONFIG: json.loads((tmp_path / CONFIG).read_text()) | setting})
-    after = Tokenizer(Checkpoint(tmp_path)).encode(text).ids
+    after = CheckpointTokenizer(Checkpoint(tmp_path)).encode(text).ids
     assert before != after == auto.from_pretrained(tmp_path)(text).input_ids
 
 
@@ -152,7 +157,7 @@ def test_the_command_in_a_refusal_converts_the_folder_with_transformers(tmp_path
 )
 def test_each_token_is_found_in_its_text_and_in_its_word(family, text, pieces, tmp_path):
     make(tmp_path, family)
-    tokenizer = Tokenizer(Checkpoint(tmp_path))
+    tokenizer = CheckpointTokenizer(Checkpoint(tmp_path))
     found = [
         ("+" if tokenizer.continues_word(piece, text) else "")
         + (text[piece.start : piece.end].strip() or "_")
@@ -190,7 +195,7 @@ def test_an_older_sentencepiece_conversion_is_read_as_transformers_reads_it(kind
     }
     write(tmp_path, {"tokenizer.json": definition, CONFIG: {"tokenizer_class": kind}})
     theirs = auto.from_pretrained(tmp_path)(" a", "a")
-    ours = Tokenizer(Checkpoint(tmp_path)).encode(" a", "a")
+    ours = CheckpointTokenizer(Checkpoint(tmp_path)).encode(" a", "a")
     assert ours.ids == theirs.input_ids
     assert any(ours.segments) == ("token_type_ids" in theirs)
 
@@ -307,7 +312,10 @@ def test_generation_settings_give_the_text_that_transformers_writes(family, sett
     ours = writer(tmp_path, family, {"max_length": 18} | settings)
     kind = "AutoModelForCausalLM" if family == "gpt2" else "AutoModelForSeq2SeqLM"
     model = getattr(transformers, kind).from_pretrained(tmp_path)
-    tokenizer, endings = Tokenizer(Checkpoint(tmp_path)), model.generation_config.eos_token_id
+    tokenizer, endings = (
+        CheckpointTokenizer(Checkpoint(tmp_path)),
+        model.generation_config.eos_token_id,
+    )
     for text in ("5 6 5", "3", "6 3 3 6"):
         prompt = torch.tensor([tokenizer.encode(text).ids])
         [row] = model.generate(prompt, attention_mask=torch.ones_like(prompt)).tolist()
@@ -368,7 +376,7 @@ def test_an_older_token_file_that_may_exist_is_not_done_without(tmp_path):
 
     write(tmp_path, {"tokenizer.json": {}})
     with pytest.raises(NotCached, match=ADDED):
-        Tokenizer(PartlyCached(tmp_path))
+        CheckpointTokenizer(PartlyCached(tmp_path))
 
 
 def test_a_cache_that_holds_only_some_files_is_not_taken_as_whole(shell, tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from redkey_properties.lab import grammar
 from redkey_properties.lab.baselines import Copy, Entropy, Frequencies
 from redkey_properties.lab.experiment import ARCHITECTURES, Experiment, pretraining
 from redkey_properties.lab.formats import lay_out, logits
-from redkey_properties.lab.objectives import OBJECTIVES, Example
+from redkey_properties.lab.objectives import OBJECTIVES, TaskExample
 from redkey_properties.lab.running import run
 from redkey_properties.lab.scores import Score, rank, score
 from redkey_properties.lab.studies import STUDIES
@@ -71,7 +71,7 @@ def test_copying_keeps_all_content_and_makes_no_edit():
 )
 def test_a_decoder_denoises_under_the_stated_policy(policy, labels, first_row):
     experiment = replace(CAUSAL, objective="span", **policy)
-    batch = lay_out(experiment, [Example(np.array([10, 11]), np.array([12, EOS]))])
+    batch = lay_out(experiment, [TaskExample(np.array([10, 11]), np.array([12, EOS]))])
     assert batch.ids.tolist() == [[BOS, 10, 11, 12]]
     assert batch.labels.tolist() == [labels]
     assert (batch.visible if first_row is None else batch.visible[0, 0].tolist()) == first_row

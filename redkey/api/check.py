@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from redkey.api import expectations
-from redkey.api.cases import names_in_one_run
+from redkey.api.candidates import names_in_one_run
 from redkey.api.request import Request, Subjects
 from redkey_properties.adapters import process
 from redkey_reports.report import Report
@@ -26,11 +26,13 @@ def check(
     `against` is a model or a target, whose numbers the models should give.
     """
     request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
-    cases, unloaded = request.load(subjects)
+    candidates, unloaded = request.load(subjects)
     try:
         if unloaded:
             raise UsageError("\n".join(unloaded.values()))
-        results = [result for case in cases for result in case.results()]
-        return request.report(names_in_one_run([case.entry for case in cases]), results)
+        results = [result for candidate in candidates for result in candidate.results()]
+        return request.report(
+            names_in_one_run([candidate.entry for candidate in candidates]), results
+        )
     finally:
-        process.stop(case.subject_run.subject for case in cases)
+        process.stop(candidate.subject_run.subject for candidate in candidates)

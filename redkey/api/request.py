@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from redkey.api import expectations
-from redkey.api.cases import Case, Entry, Loaded, report_misfits
+from redkey.api.candidates import Candidate, Entry, Loaded, report_misfits
 from redkey.api.cautions import warn_of_likely_mistakes
 from redkey.api.environment import recorded
 from redkey.own.claims import OwnClaim, in_force, registry_with
@@ -63,11 +63,11 @@ class Request:
     def chooses(self, claim: Claim) -> bool:
         return any(map(claim.matches, self.options.claims or ["*"]))
 
-    def load(self, given: Sequence[Subjects]) -> tuple[list[Case], dict[str, str]]:
+    def load(self, given: Sequence[Subjects]) -> tuple[list[Candidate], dict[str, str]]:
         """Every subject, so that wrong use shows before long work, and why any target failed."""
-        cases, loaded = self.load_part(given, Loader(self.loading))
+        candidates, loaded = self.load_part(given, Loader(self.loading))
         report_misfits([loaded], loaded.unloaded)
-        return cases, loaded.unloaded
+        return candidates, loaded.unloaded
 
     def load_part(
         self,
@@ -77,7 +77,7 @@ class Request:
         watch: Watch = nullcontext,
         announce: Callable[[str], None] = lambda target: None,
         lost: Mapping[str, str] | None = None,
-    ) -> tuple[list[Case], Loaded]:
+    ) -> tuple[list[Candidate], Loaded]:
         """The `given` subjects, or else the reference's, of one `builder` or of all.
 
         Each target is announced before it loads. The `lost` ones have failed before, and say why.
@@ -110,11 +110,11 @@ class Request:
             expected = expected if ready_made else self.expected(own)
         except UsageError as error:  # a target that did not load may be the cause
             raise UsageError("\n".join([*unloaded.values(), str(error)])) from None
-        cases = self._cases(found, expected, watch, partial=bool(unloaded))
+        candidates = self._candidates(found, expected, watch, partial=bool(unloaded))
         files = [file_of(one.target) for one in found if one.target and one.scope]
         plugins.warn_of_conftests([Path(), *(file.parent for file in files)], own)
-        misfits = self._misfits(found, own, cases)
-        return cases, Loaded([case.entry for case in cases], unloaded, misfits)
+        misfits = self._misfits(found, own, candidates)
+        return candidates, Loaded([candidate.entry for candidate in candidates], unloaded, misfits)
 
     def _originals(
         self, loader: Loader, announce: Callable[[str], None], lost: Mapping[str, str]
@@ -140,13 +140,13 @@ class Request:
             return expectations.parse(self.expect_text, self.expect, registry)
         return expectations.read(self.expect, registry)
 
-    def _cases(
+    def _candidates(
         self, found: list[Found], expected: expectations.Expectations, watch: Watch, partial: bool
-    ) -> list[Case]:
+    ) -> list[Candidate]:
         listed = list(dict.fromkeys(heading for heading, _ in expected if heading))
         identities = [one.identity for one in found]
         names, headings = naming.names(identities), naming.headings(identities, listed, partial)
-        cases = []
+        candidates = []
         for one, name, its_headings in zip(found, names, headings, strict=True):
             reasons = expectations.reasons(expected, its_headings)
             registry = registry_with([*in_force(), *one.claims])
@@ -162,20 +162,23 @@ class Request:
             again = self._again(_targets_to_repeat(one, found, expected))
             ids = tuple(claim.id for claim in claims)
             entry = Entry(name, one.identity, ids, reasons, again, statements)
-            cases.append(Case(entry, subject_run, one.active))
-        return cases
+            candidates.append(Candidate(entry, subject_run, one.active))
+        return candidates
 
     def _misfits(
-        self, found: list[Found], own: Iterable[OwnClaim], cases: list[Case]
+        self, found: list[Found], own: Iterable[OwnClaim], candidates: list[Candidate]
     ) -> dict[str, UsageError | Caution]:
         misfits: dict[str, UsageError | Caution] = {}
         if self.against is not None and (lack := lack_of_models(found)):
             misfits["against"] = lack
-        if not any(case.claims for case in cases):
+        if not any(candidate.claims for candidate in candidates):
             chosen = ", ".join(self.options.claims)
             misfits["claims"] = UsageError(f"No claim in {chosen} is about this kind of subject.")
         used = {
-            (c.id, c.origin.file) for case in cases for c in case.claims if isinstance(c, OwnClaim)
+            (c.id, c.origin.file)
+            for candidate in candidates
+            for c in candidate.claims
+            if isinstance(c, OwnClaim)
         }
         for claim in filter(self.chooses, dict.fromkeys(own)):
             # An installed plugin's claims, like ours, are there for every kind of subject.
@@ -187,7 +190,7 @@ class Request:
             )
             if claim in in_force():
                 misfits[claim.id] = unused
-            elif cases:  # a target's own claim meets no other target's subjects
+            elif candidates:  # a target's own claim meets no other target's subjects
                 warnings.warn(unused, stacklevel=2)
         return misfits
 

@@ -108,7 +108,7 @@ def command(
 
 
 def _gather(request: "Request", jobs: int | None, found: "Gathered") -> None:
-    from redkey.api.cases import Loaded
+    from redkey.api.candidates import Loaded
     from redkey.workers.jobs import run_parts
     from redkey_reports.wording import printable
     from redkey_spec.results import Result

@@ -9,8 +9,8 @@ import numpy as np
 
 from redkey.inference.embedding import read_embedding
 from redkey.inference.generation import Wishes, read_generation, with_own_ids
-from redkey.inference.tokenizer import Encoding, Piece, Tokenizer
-from redkey.inference.writing import Writer
+from redkey.inference.tokenizer import CheckpointTokenizer, Encoding, Piece
+from redkey.inference.writing import Continuation
 from redkey_impl.arrays import Array
 from redkey_impl.ops import Ops
 from redkey_properties.adapters.hub import Checkpoint
@@ -38,8 +38,8 @@ class Query:
     lowercase: bool = False
 
     @cached_property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.checkpoint, self.cut_at, self.lowercase)
+    def tokenizer(self) -> CheckpointTokenizer:
+        return CheckpointTokenizer(self.checkpoint, self.cut_at, self.lowercase)
 
     @property
     def longest(self) -> int:
@@ -175,7 +175,7 @@ def write(query: Query) -> Answer:
     endings = valid_ids([config.eos_id, *config.other_eos_ids], config.vocab_size)
     how = read_generation(query.checkpoint, config, len(prompt), query.wishes)
     cache = None if continuing else model.read(query.ids, None)
-    new = Writer(model, how, prompt, endings).write(cache, query.wishes.seed)[len(prompt) :]
+    new = Continuation(model, how, prompt, endings).write(cache, query.wishes.seed)[len(prompt) :]
     new = [token for token in new if token not in (*endings, query.tokenizer.id_of("<s>"))]
     return [{"text": query.tokenizer.decode(prompt + new if continuing else new)}]
 

@@ -34,7 +34,7 @@ class Piece(NamedTuple):
     end: int
 
 
-class Tokenizer:
+class CheckpointTokenizer:
     """It never pads, and cuts a text only at `max_length` tokens, if that is given."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Tokenizer:
             definition = read_definition(checkpoint, settings)
             truncation = _truncation(max_length, settings.get("truncation_side", "right"))
             text = json.dumps(definition | {"padding": None, "truncation": truncation})
-            tokenizer = library.Tokenizer.from_str(text)
+            tokenizer = library.CheckpointTokenizer.from_str(text)
             if lowercase:
                 steps = filter(None, [library.normalizers.Lowercase(), tokenizer.normalizer])
                 tokenizer.normalizer = library.normalizers.Sequence(list(steps))

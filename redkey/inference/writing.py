@@ -12,7 +12,7 @@ from redkey_impl.sampling import sample
 from redkey_spec.errors import UsageError
 
 
-class Writer(NamedTuple):
+class Continuation(NamedTuple):
     model: Any
     how: Generation
     prompt: list[int]  # for an encoder-decoder, its start token

@@ -26,7 +26,7 @@ _ID = re.compile(r"[a-z0-9_]+(\.[a-z0-9_]+)+")
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class Provenance:
     """The import, or the notebook's cell, during which a claim was defined."""
 
     module: str = ""
@@ -37,7 +37,7 @@ class Origin:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class OwnClaim(CallableClaim[..., Any]):
     kinds: tuple[type[Subject], ...]
-    origin: Origin
+    origin: Provenance
 
     def replaces(self, other: Claim) -> bool:
         """Whether this is the same definition run again, rather than a second use of its id."""
@@ -165,12 +165,12 @@ def _require_free_id(own: OwnClaim, others: Iterable[OwnClaim]) -> None:
             raise UsageError(f"There is a claim {own.id} already, in {home}. Choose another id.")
 
 
-def _origin() -> Origin:
+def _origin() -> Provenance:
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code.co_name == "<module>":
             module, file = frame.f_globals.get("__name__", ""), frame.f_globals.get("__file__")
-            return Origin(module, Path(file).resolve() if file else None, frame.f_code)
-    return Origin()
+            return Provenance(module, Path(file).resolve() if file else None, frame.f_code)
+    return Provenance()
 
 
 def _one_or_several(value: Any) -> tuple[Any, ...]:

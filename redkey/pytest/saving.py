@@ -15,7 +15,7 @@ from typing import Any
 
 import pytest
 
-from redkey.api.cases import Entry, names_in_one_run, why_stopped
+from redkey.api.candidates import Entry, names_in_one_run, why_stopped
 from redkey.api.environment import recorded
 from redkey.pytest.suite import ClaimTest, Suite, ours
 from redkey.pytest.summary import WRONG_USE
@@ -53,13 +53,15 @@ def _plan(items: list[pytest.Item]) -> _Plan:
     selected: dict[int, dict[str, str]] = {}
     for node, test in tests.items():
         if isinstance(test, ClaimTest):
-            selected.setdefault(id(test.case), {})[test.claim.id] = node
+            selected.setdefault(id(test.candidate), {})[test.claim.id] = node
     subjects = []
     for suite, file in files.items():
-        for case in suite.cases:
-            target, own = case.entry.identity.target, selected.get(id(case), {})
-            narrowed = bool(suite.request.options.claims) or len(own) < len(case.entry.claims)
-            subjects.append(_Planned(case.entry, file if target is None else target, own, narrowed))
+        for candidate in suite.candidates:
+            target, own = candidate.entry.identity.target, selected.get(id(candidate), {})
+            narrowed = bool(suite.request.options.claims) or len(own) < len(candidate.entry.claims)
+            subjects.append(
+                _Planned(candidate.entry, file if target is None else target, own, narrowed)
+            )
     options: dict[str, Any] = {"strict": any(suite.request.strict for suite in files)}
     if first := next(iter(files), None):
         options |= {"seed": first.request.options.seed, "profile": first.request.options.profile}
@@ -81,9 +83,9 @@ class _Sender:
             setattr(report, _PLAN, pickle.dumps(_plan(item.session.items)))
             self.plan_sent = True
         if report.when == "call" and isinstance(test := ours(item), ClaimTest):
-            case = test.case
-            if own := case.subject_run.results.get(test.claim.id):
-                results = [*case.broken_beneath(), case.entry.finish(own)]
+            candidate = test.candidate
+            if own := candidate.subject_run.results.get(test.claim.id):
+                results = [*candidate.broken_beneath(), candidate.entry.finish(own)]
                 setattr(report, _RESULTS, pickle.dumps(results))
         return report
 

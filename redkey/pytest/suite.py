@@ -8,7 +8,7 @@ from typing import Any, Self
 import pytest
 
 from redkey.api import expectations
-from redkey.api.cases import Case, NothingLoaded
+from redkey.api.candidates import Candidate, NothingLoaded
 from redkey.api.request import Request, Subjects
 from redkey.own.claims import OwnClaim, in_force
 from redkey.pytest.summary import NOTE, SUMMARY_LINE, WRONG_USE
@@ -54,7 +54,7 @@ class Suite:
     """Tests of which one fails just when the run is not ok, however xdist spreads them."""
 
     request: Request
-    cases: list[Case]
+    candidates: list[Candidate]
     unloaded: dict[str, str]
     # For a failure beneath the selected claims, by subject and claim: the test that reports it.
     _reporters: dict[tuple[str, str], Claim] = field(default_factory=dict)
@@ -70,27 +70,29 @@ class Suite:
     def tests(self) -> dict[str, dict[str, Test]]:
         """By subject or target, and then by name."""
         tests: dict[str, dict[str, Test]] = {
-            case.name: {claim.id: ClaimTest(self, case, claim) for claim in case.claims}
-            for case in self.cases
+            candidate.name: {
+                claim.id: ClaimTest(self, candidate, claim) for claim in candidate.claims
+            }
+            for candidate in self.candidates
         }
         for target, message in self.unloaded.items():
             tests.setdefault(target, {})["load"] = LoadTest(self, message)
         return tests
 
-    def settle(self, case: Case, claim: Claim, node: pytest.Item) -> None:
+    def settle(self, candidate: Candidate, claim: Claim, node: pytest.Item) -> None:
         __tracebackhide__ = True
         try:
-            result = case.result(claim)
+            result = candidate.result(claim)
             objection = ""
-            if claim is case.claims[-1]:
-                self._mind_late_claims(case, node)
-                objection = self._objection(case, node)
+            if claim is candidate.claims[-1]:
+                self._mind_late_claims(candidate, node)
+                objection = self._objection(candidate, node)
         except UsageError as error:
             return _refuse(str(error), node)
         beneath = [
             below
-            for below in case.broken_beneath()
-            if self._reporters.setdefault((case.name, below.claim), claim) is claim
+            for below in candidate.broken_beneath()
+            if self._reporters.setdefault((candidate.name, below.claim), claim) is claim
         ]
         _annotate(node, result, beneath)
         failures = [describe(each) for each in (*beneath, result) if each.alarming]
@@ -105,53 +107,53 @@ class Suite:
             pytest.skip(printable(f"{result.verdict}: {result.message}"))
         return None
 
-    def _mind_late_claims(self, case: Case, node: pytest.Item) -> None:
+    def _mind_late_claims(self, candidate: Candidate, node: pytest.Item) -> None:
         """A claim defined after the tests were made has none. In their file, that is refused."""
         in_time = {own.id for own in self._in_time}
         for own in filter(self.request.chooses, in_force()):
-            if own.id not in in_time and isinstance(case.subject_run.subject, own.kinds):
-                message = f"{own.id} was defined too late to be tried on {case.name}."
+            if own.id not in in_time and isinstance(candidate.subject_run.subject, own.kinds):
+                message = f"{own.id} was defined too late to be tried on {candidate.name}."
                 if own.origin.file == node.path.resolve():
                     raise UsageError(f"{message} Move it above redkey.tests.")
                 node.user_properties.append((SUMMARY_LINE, printable(message)))
 
-    def _objection(self, case: Case, node: pytest.Item) -> str:
+    def _objection(self, candidate: Candidate, node: pytest.Item) -> str:
         """A subject's last test answers for the subject, and the very last for the whole run."""
-        run = self._enough_of([case])
+        run = self._enough_of([candidate])
         untried = list(run.untried)
-        is_last = case is [each for each in self.cases if each.claims][-1]
+        is_last = candidate is [each for each in self.candidates if each.claims][-1]
         if is_last:
-            untried += [each.name for each in self.cases if not each.claims]
+            untried += [each.name for each in self.candidates if not each.claims]
         node.user_properties += [(SUMMARY_LINE, wording.nothing_to_try([name])) for name in untried]
         if run.untried:
             if not is_last:
                 return ""
-            run = self._enough_of(self.cases)
+            run = self._enough_of(self.candidates)
             if any(result.verdict is not Verdict.SKIPPED for result in run.results):
                 return ""
         if any(result.earns_ok or result.alarming for result in run.results):
             return ""
-        return printable(f"{case.name}: ") + wording.closing_line(run)
+        return printable(f"{candidate.name}: ") + wording.closing_line(run)
 
-    def _enough_of(self, cases: Sequence[Case]) -> Run:
+    def _enough_of(self, candidates: Sequence[Candidate]) -> Run:
         """Results up to the first that earns OK or fails a test; other workers may try the rest."""
         results: list[Result] = []
-        for result in (result for case in cases for result in case.results()):
+        for result in (result for candidate in candidates for result in candidate.results()):
             results.append(result)
             if result.earns_ok or result.alarming:
                 break
-        return self.request.report([case.name for case in cases], results)
+        return self.request.report([candidate.name for candidate in candidates], results)
 
 
 @dataclass(frozen=True)
 class ClaimTest:
     suite: Suite
-    case: Case
+    candidate: Candidate
     claim: Claim
 
     def __call__(self, node: pytest.Item) -> None:
         __tracebackhide__ = True
-        self.suite.settle(self.case, self.claim, node)
+        self.suite.settle(self.candidate, self.claim, node)
 
 
 @dataclass(frozen=True)
@@ -239,7 +241,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
         # An xdist worker can't end the run with a message, but it can fail a test.
         every: dict[str, dict[str, Test]] = {"redkey": {"load": partial(_refuse, str(error))}}
     else:
-        subjects = [case.subject_run.subject for case in suite.cases]
+        subjects = [candidate.subject_run.subject for candidate in suite.candidates]
         session.config.add_cleanup(partial(process.stop, subjects))
         every = suite.tests()
     return [

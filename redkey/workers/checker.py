@@ -11,7 +11,7 @@ from typing import Any
 
 from redkey.api.request import Request
 from redkey.targets.loading import Loader
-from redkey.workers.parts import Part
+from redkey.workers.parts import Portion
 from redkey_properties.frameworks import one_thread
 from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.processes.serving import Channel
@@ -44,7 +44,7 @@ class Trying:
 class Order:
     """One part to run, with what an earlier worker found before it was lost."""
 
-    part: Part
+    part: Portion
     known: list[Result]
     unloaded: dict[str, str]
 
@@ -72,20 +72,22 @@ class Checker:
         part = order.part
         if part.targets and all(target.startswith("hf:") for target in part.targets):
             gc.disable()  # importing transformers makes millions of objects, and little garbage
-        cases, loaded = self._request.load_part(
+        candidates, loaded = self._request.load_part(
             part.targets, self._loader, part.builder, self._watch, self._importing, order.unloaded
         )
         gc.enable()
-        large = any(_is_large(case.subject_run.subject) for case in cases if case.claims)
+        large = any(
+            _is_large(candidate.subject_run.subject) for candidate in candidates if candidate.claims
+        )
         self._channel.allow(inf)
         self._channel.send(replace(loaded, large=large))
         # Whatever the number of jobs, since the number of threads may change rounding.
         with one_thread() if self._among_others and not large else nullcontext():
-            while cases:
-                case = cases.pop(0)  # so that a finished model's memory is freed
-                settled = {r.claim: r for r in order.known if r.subject == case.name}
-                case.subject_run.results.update(settled)
-                for result in case.results():
+            while candidates:
+                candidate = candidates.pop(0)  # so that a finished model's memory is freed
+                settled = {r.claim: r for r in order.known if r.subject == candidate.name}
+                candidate.subject_run.results.update(settled)
+                for result in candidate.results():
                     self._trying("")
                     if result.claim not in settled:
                         self._channel.send(result)

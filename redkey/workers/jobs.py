@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from threading import Lock
 
-from redkey.api.cases import Loaded
+from redkey.api.candidates import Loaded
 from redkey.api.request import Request
 from redkey.workers.checker import Checker, loading_limit
-from redkey.workers.parts import Part, Refused
+from redkey.workers.parts import Portion, Refused
 from redkey.workers.supervisor import Event, supervise
 from redkey_properties.processes.pool import cores, side_by_side
 from redkey_properties.processes.worker import REUSE_MEMORY, Worker
@@ -21,7 +21,7 @@ Numbered = tuple[int, Event]  # with the number of its part
 
 
 def run_parts(
-    request: Request, parts: Sequence[Part], jobs: int | None
+    request: Request, parts: Sequence[Portion], jobs: int | None
 ) -> Generator[Numbered, None, None]:
     """Each part's events, as they come. No worker outlives them."""
     if request.against is not None:  # or else each job would load the original
@@ -30,7 +30,7 @@ def run_parts(
     waiting, loading = deque(enumerate(parts)), Lock()
     timeout, among_others = request.loading.timeout, len(parts) > 1
 
-    def events_of(worker: Worker, part: Part) -> Iterator[Event]:
+    def events_of(worker: Worker, part: Portion) -> Iterator[Event]:
         try:
             yield from supervise(worker, part, timeout)
         except UsageError as error:

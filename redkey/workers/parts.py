@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from redkey.api.cases import (
+from redkey.api.candidates import (
     Entry,
     Loaded,
     NothingLoaded,
@@ -22,20 +22,20 @@ from redkey_spec.results import UNFINISHED, Result
 
 
 @dataclass(frozen=True)
-class Part:
+class Portion:
     """The targets that share one import, or else one builder of the reference's subjects."""
 
     targets: tuple[str, ...] = ()
     builder: int | None = None
 
 
-def split(request: Request, targets: Sequence[str]) -> list[Part]:
+def split(request: Request, targets: Sequence[str]) -> list[Portion]:
     if _ties_together(request, targets):
-        return [Part(tuple(targets))]
+        return [Portion(tuple(targets))]
     if not targets:
-        return [Part(builder=index) for index in range(len(BUILDERS))]
+        return [Portion(builder=index) for index in range(len(BUILDERS))]
     sources = dict.fromkeys(map(source_of, targets))
-    return [Part(tuple(t for t in targets if source_of(t) == source)) for source in sources]
+    return [Portion(tuple(t for t in targets if source_of(t) == source)) for source in sources]
 
 
 def _ties_together(request: Request, targets: Sequence[str]) -> bool:
@@ -60,7 +60,7 @@ class Gathered:
     """What the parts have given so far. It reads as if one worker had run them all in order."""
 
     targets: Sequence[str]
-    parts: Sequence[Part]
+    parts: Sequence[Portion]
     loaded: dict[int, Loaded] = field(default_factory=dict)  # by the part's number
     settled: dict[tuple[int, str], list[Result]] = field(default_factory=dict)  # and subject
     refused: dict[int, str] = field(default_factory=dict)

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from redkey.api.cases import Entry, Loaded
+from redkey.api.candidates import Entry, Loaded
 from redkey.workers.checker import Importing, Order, Trying, loading_limit
-from redkey.workers.parts import Part, Refused
+from redkey.workers.parts import Portion, Refused
 from redkey_properties.engine.tracebacks import users_part_of_dump
 from redkey_properties.processes.serving import Done
 from redkey_properties.processes.worker import HUNG, Lost, Worker
@@ -20,7 +20,7 @@ _STRIKES = 3  # each costs a timeout and a reload, so a subject gets no more
 Event = Loaded | Refused | Result | Caution
 
 
-def supervise(worker: Worker, part: Part, timeout: float) -> Iterator[Event]:
+def supervise(worker: Worker, part: Portion, timeout: float) -> Iterator[Event]:
     """What was loaded, and then one result for each subject and claim."""
     progress, limit = _Progress(timeout), loading_limit("", timeout)
     while not progress.finished:

@@ -13,14 +13,14 @@ from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows
 _MOST_PARTS = 6  # of more, those that agree take one line
 
 
-class Comparison(NamedTuple):
+class Contrast(NamedTuple):
     name: str
     expected: str
     measured: str
     wrong: bool = False
 
 
-def comparisons(evidence: Iterable[Evidence]) -> Iterator[Comparison]:
+def comparisons(evidence: Iterable[Evidence]) -> Iterator[Contrast]:
     for item in evidence:
         match item:
             case Parts(expected, dict(measured)):
@@ -28,37 +28,37 @@ def comparisons(evidence: Iterable[Evidence]) -> Iterator[Comparison]:
             case Rows() if item.expected:
                 for name in item.expected | item.rows:
                     want, got = (_words(rows.get(name, [])) for rows in (item.expected, item.rows))
-                    yield Comparison(name, want, got, want != got)
+                    yield Contrast(name, want, got, want != got)
             case Grid():
                 yield from _grid(item)
             case Rate():
                 estimate = f"{item.estimate:.1%} ({item.low:.1%}-{item.high:.1%})"
-                yield Comparison(item.name, f"{item.expected:.0%}", estimate, wording.misses(item))
+                yield Contrast(item.name, f"{item.expected:.0%}", estimate, wording.misses(item))
 
 
 def _words(row: Iterable[int | float | str]) -> str:
     return " ".join(map(wording.token, row))
 
 
-def _counts(expected: dict[str, int], measured: dict[str, int]) -> Iterator[Comparison]:
+def _counts(expected: dict[str, int], measured: dict[str, int]) -> Iterator[Contrast]:
     counts = {name: (expected.get(name, 0), measured.get(name, 0)) for name in expected | measured}
     equal = {name: want for name, (want, got) in counts.items() if want == got}
     if len(equal) > _MOST_PARTS:
         span = wording.interval(min(equal.values()), max(equal.values()))
-        yield Comparison(f"{len(equal)} counts", span, "each as expected")
+        yield Contrast(f"{len(equal)} counts", span, "each as expected")
         counts = {name: pair for name, pair in counts.items() if name not in equal}
     for name, (want, got) in counts.items():
-        yield Comparison(name, f"{want:,}", f"{got:,}", want != got)
+        yield Contrast(name, f"{want:,}", f"{got:,}", want != got)
 
 
-def _grid(grid: Grid) -> Iterator[Comparison]:
+def _grid(grid: Grid) -> Iterator[Contrast]:
     def under_tokens(cells: Sequence[str]) -> str:
         columns = zip_longest(cells, grid.tokens, fillvalue="")
         return " ".join(cell.ljust(cell_len(token)) for cell, token in columns).rstrip()
 
-    yield Comparison(grid.name, wording.grid_size(grid.expected), wording.grid_size(grid.measured))
-    yield Comparison("", " ".join(grid.tokens), " ".join(grid.tokens))
+    yield Contrast(grid.name, wording.grid_size(grid.expected), wording.grid_size(grid.measured))
+    yield Contrast("", " ".join(grid.tokens), " ".join(grid.tokens))
     for word, want, got in zip_longest(
         grid.outputs, grid.expected, marked_cells(grid), fillvalue=""
     ):
-        yield Comparison(f"  {word}", under_tokens(want), under_tokens(got))
+        yield Contrast(f"  {word}", under_tokens(want), under_tokens(got))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from redkey_reports import wording
-from redkey_reports.comparisons import Comparison, comparisons
+from redkey_reports.comparisons import Contrast, comparisons
 from redkey_reports.text import aligned, marked_text, side_by_side, wrap
 from redkey_spec.evidence import Grid, Passage
 from redkey_spec.results import DEFINING_TOPICS, Result, Verdict
@@ -19,12 +19,12 @@ def is_figure(result: Result) -> bool:
 
 def figures_as_text(results: Iterable[Result], width: int) -> str:
     """One table of all the figures, expected beside measured. Empty if there are none."""
-    rows: list[tuple[str, Comparison]] = []
+    rows: list[tuple[str, Contrast]] = []
     figures = list(filter(is_figure, results))
     label_width = max((len(wording.label(result)) for result in figures), default=0)
     for result in figures:
         title = f"  {wording.label(result):{label_width}}  {result.claim.partition('.')[2]}"
-        found = list(comparisons(result.evidence)) or [Comparison("", "", result.message)]
+        found = list(comparisons(result.evidence)) or [Contrast("", "", result.message)]
         rows += zip([title, *[""] * (len(found) - 1)], found, strict=True)
     return "\n".join(side_by_side(rows, width, FIGURES_TITLE)) if rows else ""
 

@@ -7,7 +7,7 @@ from itertools import groupby, zip_longest
 from rich.cells import cell_len, set_cell_size
 
 from redkey_reports import wording
-from redkey_reports.comparisons import Comparison, comparisons
+from redkey_reports.comparisons import Contrast, comparisons
 from redkey_reports.panels import without_pictures
 from redkey_reports.tables import Table
 from redkey_reports.views import WRONG, parts_table, rates_table, view_grid, view_rows
@@ -58,7 +58,7 @@ def wrap(text: str, width: int, first: str) -> list[str]:
     return lines
 
 
-def side_by_side(rows: list[tuple[str, Comparison]], width: int, title: str = "") -> Iterator[str]:
+def side_by_side(rows: list[tuple[str, Contrast]], width: int, title: str = "") -> Iterator[str]:
     """Each comparison after its heading, with long values folded within their column."""
     table: list[Sequence[str]] = [(title, "", "expected", "measured", "")]
     left = max(cell_len(head) for head, _ in rows) + max(cell_len(each.name) for _, each in rows)

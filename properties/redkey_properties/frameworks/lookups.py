@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from redkey_properties.frameworks.modules import in_eval_mode
 
 
-class Table(NamedTuple):
+class HeldTensor(NamedTuple):
     name: str
     saved: bool  # in a checkpoint, which fixes its size; any other may be rebuilt as rows grow
 
@@ -19,7 +19,7 @@ class Table(NamedTuple):
 class Lookup(NamedTuple):
     """One axis of a table, and the entries that were taken from it."""
 
-    table: Table
+    table: HeldTensor
     size: int
     taken: Sequence[int]
     is_embedding: bool = False
@@ -70,7 +70,7 @@ def uncompiled() -> AbstractContextManager[Any]:
     return compiler.set_stance("force_eager") if can else nullcontext()
 
 
-def _tables(modules: Sequence[Any]) -> Iterator[tuple[int, Table]]:
+def _tables(modules: Sequence[Any]) -> Iterator[tuple[int, HeldTensor]]:
     """By address, which a view shares. Of tied tensors the first comes last, and so names both."""
     torch = sys.modules["torch"]
     for module in modules:
@@ -82,7 +82,7 @@ def _tables(modules: Sequence[Any]) -> Iterator[tuple[int, Table]]:
         }
         for name, item in (*held.items(), *reversed(saved.items())):
             if type(item) in (torch.Tensor, torch.nn.Parameter) and not item.is_sparse:
-                yield item.data_ptr(), Table(name, name in saved)
+                yield item.data_ptr(), HeldTensor(name, name in saved)
 
 
 def _indexed_axes(shape: Sequence[int], index: Any) -> Iterator[tuple[int, Sequence[int]]]:

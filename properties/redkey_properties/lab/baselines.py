@@ -9,12 +9,12 @@ import numpy as np
 from redkey_impl.arrays import Ids
 from redkey_properties.lab import grammar
 from redkey_properties.lab.experiment import Experiment
-from redkey_properties.lab.objectives import Example
+from redkey_properties.lab.objectives import TaskExample
 from redkey_properties.lab.tokenisers import END, TOKENISERS
 from redkey_spec.facts import UNSCORED
 
 
-def scored_targets(examples: list[Example]) -> Ids:
+def scored_targets(examples: list[TaskExample]) -> Ids:
     targets = np.concatenate([example.target for example in examples])
     return np.asarray(targets[targets != UNSCORED])
 

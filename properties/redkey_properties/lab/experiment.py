@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 from redkey_properties.lab.faults import FAULTS
-from redkey_properties.lab.objectives import OBJECTIVES, Example, examples
+from redkey_properties.lab.objectives import OBJECTIVES, TaskExample, examples
 from redkey_properties.lab.tokenisers import TOKENISERS
 from redkey_spec.errors import UsageError, suggest
 
@@ -106,11 +106,11 @@ class Experiment:
         return self.after or pretraining(self.architecture, self.tokeniser)
 
     @property
-    def training(self) -> list[Example]:
+    def training(self) -> list[TaskExample]:
         return examples(self.objective, self.tokeniser, STAGES[self.stage], held_out=False)
 
     @property
-    def held_out(self) -> list[Example]:
+    def held_out(self) -> list[TaskExample]:
         return examples(self.objective, self.tokeniser, None, held_out=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redkey_properties.lab import grammar
 from redkey_properties.lab.baselines import scored_targets
-from redkey_properties.lab.objectives import Example
+from redkey_properties.lab.objectives import TaskExample
 from redkey_properties.lab.tokenisers import END, TOKENISERS
 
 Predictor = Any  # a `Trained`, or a `Baseline` that can answer the question
@@ -15,32 +15,32 @@ Ratio = tuple[float, int]
 _OPENING = 4  # the tokens that a model is given to write on from
 
 
-def _loss(predictor: Predictor, examples: list[Example]) -> Ratio:
+def _loss(predictor: Predictor, examples: list[TaskExample]) -> Ratio:
     return predictor.nats(), len(scored_targets(examples))
 
 
-def _prefix_only_loss(predictor: Predictor, examples: list[Example]) -> Ratio:
+def _prefix_only_loss(predictor: Predictor, examples: list[TaskExample]) -> Ratio:
     return predictor.prefix_only_nats(), len(scored_targets(examples))
 
 
-def _loss_per_byte(predictor: Predictor, examples: list[Example]) -> Ratio:
+def _loss_per_byte(predictor: Predictor, examples: list[TaskExample]) -> Ratio:
     return predictor.nats(), len("".join(grammar.splits().held_out).encode())
 
 
-def _well_formed(predictor: Predictor, examples: list[Example]) -> Ratio:
+def _well_formed(predictor: Predictor, examples: list[TaskExample]) -> Ratio:
     """Whether an opening is written on to a record of the grammar, and then ended."""
     answers = predictor.write(_OPENING)
     whole = [words[-2:] == [".", END] and grammar.count(words[:-1]) > 0 for words in answers]
     return sum(whole), len(whole)
 
 
-def _exact(predictor: Predictor, examples: list[Example]) -> Ratio:
+def _exact(predictor: Predictor, examples: list[TaskExample]) -> Ratio:
     words = TOKENISERS[predictor.experiment.tokeniser].words
     pairs = zip(predictor.answers, examples, strict=True)
     return sum(answer == words(example.target) for answer, example in pairs), len(examples)
 
 
-def _words_right(predictor: Predictor, examples: list[Example], *, edited: bool) -> Ratio:
+def _words_right(predictor: Predictor, examples: list[TaskExample], *, edited: bool) -> Ratio:
     """Of the places where the right answer differs from the source, or of all the others."""
     words = TOKENISERS[predictor.experiment.tokeniser].words
     right = [
@@ -53,7 +53,7 @@ def _words_right(predictor: Predictor, examples: list[Example], *, edited: bool)
 
 
 class Metric(NamedTuple):
-    measure: Callable[[Predictor, list[Example]], Ratio]
+    measure: Callable[[Predictor, list[TaskExample]], Ratio]
     unit: str  # of its denominator
     is_loss: bool = False  # in nats, and the lower the better; or else a share
     one_pass: bool = False  # with all targets in the input, as in training

@@ -16,8 +16,8 @@ from redkey_impl.training.loop import initial_weights, train
 from redkey_properties.lab import grammar
 from redkey_properties.lab.experiment import ARCHITECTURES, Experiment
 from redkey_properties.lab.faults import FAULTS
-from redkey_properties.lab.formats import Batch, lay_out, logits
-from redkey_properties.lab.objectives import Example
+from redkey_properties.lab.formats import TaskBatch, lay_out, logits
+from redkey_properties.lab.objectives import TaskExample
 from redkey_properties.lab.tokenisers import END, EOS, PAD, TOKENISERS
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.presets import tiny
@@ -43,7 +43,7 @@ class Trained:
         total, examples = 0.0, self.experiment.held_out
         for slot in range(max(len(example.target) for example in examples)):
             going = [example for example in examples if slot < len(example.target)]
-            scores = self._next([Example(source, target[:slot]) for source, target in going])
+            scores = self._next([TaskExample(source, target[:slot]) for source, target in going])
             labels = np.array([example.target[slot] for example in going])
             total += cross_entropy(scores[:, None], labels[:, None], reduction="sum")
         return total
@@ -58,7 +58,9 @@ class Trained:
 
     def write(self, given: int) -> list[list[str]]:
         """Go on from the first `given` target tokens: pick the likeliest, append it, run again."""
-        written = [Example(source, target[:given]) for source, target in self.experiment.held_out]
+        written = [
+            TaskExample(source, target[:given]) for source, target in self.experiment.held_out
+        ]
         for _ in range(given, max(len(example.target) for example in self.experiment.training)):
             if going := [row for row, so_far in enumerate(written) if EOS not in so_far.target]:
                 tokens = self._next([written[row] for row in going]).argmax(axis=-1)
@@ -66,14 +68,14 @@ class Trained:
                     written[row] = _extended(written[row], token)
         return [TOKENISERS[self.experiment.tokeniser].words(row.target) for row in written]
 
-    def _next(self, written: list[Example]) -> Array:
+    def _next(self, written: list[TaskExample]) -> Array:
         """Logits [B,V] for the token after each unfinished target."""
         batch = lay_out(self.experiment, [_extended(row, PAD) for row in written])
         return logits(self.model, batch)[np.arange(len(written)), last_real(batch.keep)]
 
 
-def _extended(example: Example, token: int) -> Example:
-    return Example(example.source, np.append(example.target, token))
+def _extended(example: TaskExample, token: int) -> TaskExample:
+    return TaskExample(example.source, np.append(example.target, token))
 
 
 def fit(experiment: Experiment, rng: np.random.Generator, foundation: Trained | None) -> Trained:
@@ -129,7 +131,7 @@ class _Counter(Ops):
         return super().attend(name, queries, keys, values, visible, bias)
 
 
-def _flops_of_step(model: AnyModel, batch: Batch) -> int:
+def _flops_of_step(model: AnyModel, batch: TaskBatch) -> int:
     """Of the matrix products. Each has one addition a multiplication, and two more backwards."""
     counter = _Counter()
     logits(replace(model, ops=counter), batch)

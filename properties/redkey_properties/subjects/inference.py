@@ -24,7 +24,7 @@ _SETTINGS = {
 }
 
 
-class Reading(NamedTuple):
+class Inference(NamedTuple):
     """A value for a keyword, and what it was read from."""
 
     keyword: str
@@ -39,7 +39,7 @@ class Reading(NamedTuple):
         return f"{self.keyword}={self.value!r}".replace("'", '"') + (f" ({about})" if about else "")
 
 
-def infer(model: Subject, missing: Sequence[str]) -> tuple[Reading, ...]:
+def infer(model: Subject, missing: Sequence[str]) -> tuple[Inference, ...]:
     """The missing keywords and what goes with them, or a refusal that lists the candidates."""
     asked = f"declare {' and '.join(f'{keyword}=' for keyword in missing)}"
     forward = vars(model)["forward"]
@@ -57,7 +57,7 @@ def infer(model: Subject, missing: Sequence[str]) -> tuple[Reading, ...]:
     others = [lookup for lookup in lookups if lookup.taken not in rows]
     found = {"vocab_size": _vocabularies(tokens, rows), "max_length": _lengths(others, rows)}
 
-    readings = [Reading("arrays", arrays)] if isinstance(model.arrays, Implied) else []
+    readings = [Inference("arrays", arrays)] if isinstance(model.arrays, Implied) else []
     complaints = []
     for keyword in missing:
         candidates = list(dict.fromkeys([*found[keyword], *_stated(modules, keyword)]))
@@ -111,27 +111,27 @@ def _call(model: Subject, rows: list[list[int]], arrays: str) -> None:
     forward(*given, **{name: {**offered, "prefix": 0}[name] for name in needed})
 
 
-def _vocabularies(tokens: list[Lookup], rows: list[list[int]]) -> Iterator[Reading]:
+def _vocabularies(tokens: list[Lookup], rows: list[list[int]]) -> Iterator[Inference]:
     """The tables that the ids index. A head says nothing: it may be padded, or not be there."""
     for lookup in tokens:
         alone = any(row not in [each.taken for each in tokens] for row in rows)
         doubt = "for only one of source and target" if alone else ""
-        yield Reading("vocab_size", lookup.size, lookup.table.name, doubt)
+        yield Inference("vocab_size", lookup.size, lookup.table.name, doubt)
 
 
-def _lengths(lookups: list[Lookup], rows: list[list[int]]) -> Iterator[Reading]:
+def _lengths(lookups: list[Lookup], rows: list[list[int]]) -> Iterator[Inference]:
     """The tables that give one entry to each position, such as of embeddings or a causal mask."""
     for table, size, taken, is_embedding, _ in lookups:
         if any(len(taken) == len(row) for row in rows) and (np.diff(taken) == 1).all():
             if first := taken[0]:  # by design, or one row too far: only a setting tells which
-                yield Reading("max_length", size - first, table.name, f"read from row {first}")
+                yield Inference("max_length", size - first, table.name, f"read from row {first}")
             elif size > len(taken):  # or else it was built for this call
-                yield Reading("max_length", size, table.name, "" if table.saved else "may grow")
+                yield Inference("max_length", size, table.name, "" if table.saved else "may grow")
         elif is_embedding and len(set(taken)) > 1:
-            yield Reading("max_length", None, table.name, "read in a way that may set a limit")
+            yield Inference("max_length", None, table.name, "read in a way that may set a limit")
 
 
-def _stated(modules: list[Any], keyword: str) -> Iterator[Reading]:
+def _stated(modules: list[Any], keyword: str) -> Iterator[Inference]:
     for module in modules:
         holders = {"": module} | {
             f"{path}.{name}.".lstrip("."): vars(part)[name]
@@ -144,16 +144,16 @@ def _stated(modules: list[Any], keyword: str) -> Iterator[Reading]:
             for key in _SETTINGS[keyword]:
                 value = holder.get(key) if isinstance(holder, Mapping) else getattr(holder, key, 0)
                 if type(value) is int and value > 0:
-                    yield Reading(keyword, value, path + key)
+                    yield Inference(keyword, value, path + key)
 
 
-def _rest_on_block_size(candidates: list[Reading]) -> bool:
+def _rest_on_block_size(candidates: list[Inference]) -> bool:
     """Whether the firm ones all have that name, which a block of attention goes by as well."""
     names = {each.source.rpartition(".")[2] for each in candidates if not each.doubt}
     return names == {"block_size"}
 
 
-def _refuses_more(model: Subject, candidates: list[Reading], arrays: str) -> bool:
+def _refuses_more(model: Subject, candidates: list[Inference], arrays: str) -> bool:
     """Whether `forward` raises on a row that is one longer than the firm candidates allow."""
     forward = vars(model)["forward"]
     length = max(each.value for each in candidates if not each.doubt)
@@ -169,7 +169,7 @@ def _refuses_more(model: Subject, candidates: list[Reading], arrays: str) -> boo
     return False
 
 
-def _beyond_doubt(candidates: list[Reading]) -> Reading | None:
+def _beyond_doubt(candidates: list[Inference]) -> Inference | None:
     """The one value of the firm candidates, unless another candidate may be a lower limit."""
     firm = [candidate for candidate in candidates if not candidate.doubt]
     if len({candidate.value for candidate in firm}) != 1:
@@ -177,10 +177,10 @@ def _beyond_doubt(candidates: list[Reading]) -> Reading | None:
     return firm[0] if all((each.value or 0) >= firm[0].value for each in candidates) else None
 
 
-def _padding_ids(tokens: list[Lookup]) -> list[Reading]:
+def _padding_ids(tokens: list[Lookup]) -> list[Inference]:
     """A model may well hide its table's padding id, so that is no ordinary token."""
     padded = [lookup for lookup in tokens if lookup.padding_idx is not None]
     if not padded:
         return []
     ids = sorted({lookup.padding_idx or 0 for lookup in padded})
-    return [Reading("special_ids", ids, f"the padding_idx of {padded[0].table.name}")]
+    return [Inference("special_ids", ids, f"the padding_idx of {padded[0].table.name}")]

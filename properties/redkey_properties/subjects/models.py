@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from redkey_properties.subjects.base import Call, Function, Implied, TokenSubject
-from redkey_properties.subjects.inference import Reading, infer
+from redkey_properties.subjects.inference import Inference, infer
 from redkey_properties.subjects.keywords import require_flag, require_label
 from redkey_spec.facts import UNSCORED
 from redkey_spec.precision import PRECISIONS
@@ -41,7 +41,7 @@ class Model(TokenSubject):
     # As `forward`, through the head of a task such as tagging. A row's answer is at each token.
     task_head: Function | None = None
     token_table: Function | None = None  # reads it, [V,D], where it is not among the weights
-    inferred: tuple[Reading, ...] = ()  # not for users to give; a field, so that a copy keeps it
+    inferred: tuple[Inference, ...] = ()  # not for users to give; a field, so that a copy keeps it
 
     def __post_init__(self) -> None:
         if missing := [key for key in ("vocab_size", "max_length") if getattr(self, key) is None]:

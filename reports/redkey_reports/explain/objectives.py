@@ -34,7 +34,7 @@ class Row:
 
 
 @dataclass(frozen=True, eq=False)
-class Attention:
+class Visibility:
     name: str
     queries: Row
     keys: Row
@@ -53,13 +53,13 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class Objective:
+class Lesson:
     name: str
     question: str
     contract: Contract
     inputs: Row
     source: Row | None
-    grids: list[Attention]
+    grids: list[Visibility]
 
     @property
     def word(self) -> str:
@@ -86,7 +86,7 @@ class Objective:
         return count(len(self.contract.scored), "target")
 
 
-def objectives(choice: Choice) -> dict[str, Objective]:
+def objectives(choice: Choice) -> dict[str, Lesson]:
     words, place, span = choice.words, choice.place, choice.span
     return {
         "BERT": _one_stack(
@@ -111,7 +111,7 @@ def objectives(choice: Choice) -> dict[str, Objective]:
     }
 
 
-def conclusion(three: dict[str, Objective]) -> str:
+def conclusion(three: dict[str, Lesson]) -> str:
     bert, gpt, t5 = (len(each.contract.scored) for each in three.values())
     return (
         f"The three read different evidence, and score {bert:,}, {gpt:,} and {t5:,} targets. "
@@ -131,20 +131,18 @@ def abridged(tokens: Tokens) -> tuple[Tokens, str, Tokens]:
     return tokens[:half], f"({len(tokens) - 2 * half:,} more)", tokens[-half:]
 
 
-def _one_stack(name: str, question: str, contract: Contract, place: int) -> Objective:
+def _one_stack(name: str, question: str, contract: Contract, place: int) -> Lesson:
     inputs = Row(contract.inputs, contract.places.index(place))
-    grid = Attention("self-attention", inputs, inputs, contract.self_attention())
-    return Objective(name, question, contract, inputs, None, [grid])
+    grid = Visibility("self-attention", inputs, inputs, contract.self_attention())
+    return Lesson(name, question, contract, inputs, None, [grid])
 
 
-def _two_stacks(
-    name: str, question: str, contract: Contract, place: int, sentinel: int
-) -> Objective:
+def _two_stacks(name: str, question: str, contract: Contract, place: int, sentinel: int) -> Lesson:
     inputs = Row(contract.inputs, contract.places.index(place))
     source = Row(contract.source, sentinel)
     grids = [
-        Attention("encoder self-attention", source, source, contract.source_attention(), False),
-        Attention("decoder self-attention", inputs, inputs, contract.self_attention()),
-        Attention("cross-attention", inputs, source, contract.cross_attention()),
+        Visibility("encoder self-attention", source, source, contract.source_attention(), False),
+        Visibility("decoder self-attention", inputs, inputs, contract.self_attention()),
+        Visibility("cross-attention", inputs, source, contract.cross_attention()),
     ]
-    return Objective(name, question, contract, inputs, source, grids)
+    return Lesson(name, question, contract, inputs, source, grids)

@@ -8,9 +8,9 @@ from rich.text import Text
 from redkey_reports.explain.choice import Choice
 from redkey_reports.explain.objectives import (
     MARKERS_MEAN,
-    Attention,
-    Objective,
+    Lesson,
     Row,
+    Visibility,
     abridged,
     caption,
     conclusion,
@@ -28,7 +28,7 @@ _LEGEND = (
 )
 
 
-def render(choice: Choice, three: dict[str, Objective], width: int) -> Text:
+def render(choice: Choice, three: dict[str, Lesson], width: int) -> Text:
     width = max(width, _NARROWEST)
     blocks = [_sentence(choice, width), _prose(choice.notes, width)]
     for model, objective in three.items():
@@ -55,7 +55,7 @@ def _sentence(choice: Choice, width: int) -> list[Text]:
     return _table(rows, width) + _prose([caption(sentence.part("words", shown))], width, _FAINT)
 
 
-def _contract(objective: Objective, width: int) -> list[Text]:
+def _contract(objective: Lesson, width: int) -> list[Text]:
     """The source, and each input above its target."""
     source, inputs = objective.source, objective.inputs
     targets = Row(tuple(target or "-" for target in objective.contract.targets), inputs.focus)
@@ -72,7 +72,7 @@ def _contract(objective: Objective, width: int) -> list[Text]:
     return lines + _prose([objective.caption], width, _FAINT)
 
 
-def _evidence(objective: Objective, width: int) -> list[Text]:
+def _evidence(objective: Lesson, width: int) -> list[Text]:
     """One sentence, filled to the width."""
     words = [*_quoted([objective.word], width, _PREDICTED), *_plain("is predicted from")]
     for lead, tokens in objective.named_evidence:
@@ -99,7 +99,7 @@ def _plain(phrase: str) -> list[Text]:
     return [Text(word) for word in phrase.split()]
 
 
-def _grid(attention: Attention, width: int) -> list[Text]:
+def _grid(attention: Visibility, width: int) -> list[Text]:
     queries, keys = attention.queries, attention.keys
     rows = queries.window()
     labels = [_label(queries.tokens[row], width) for row in rows]

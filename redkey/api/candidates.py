@@ -91,7 +91,7 @@ def report_misfits(parts: Sequence[Loaded], unloaded: dict[str, str]) -> None:
 
 
 @dataclass(frozen=True)
-class Case:
+class Candidate:
     entry: Entry
     subject_run: SubjectRun
     active: Callable[[], AbstractContextManager[None]]  # puts the target's own imports in force
