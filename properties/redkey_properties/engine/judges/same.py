@@ -98,7 +98,8 @@ class SameJudge(Judge[Same]):
 
     def _departure(self, case: Any, same: Same, gaps: Floats, noise: Noise) -> Finding:
         at = worst(gaps)
-        finding = self.failure(case, same, [at], f"{self._seen(case, same, at, gaps)} ({noise}).")
+        allowed = f" ({noise})" if np.isfinite(gaps[at]) else ""
+        finding = self.failure(case, same, [at], f"{self._seen(case, same, at, gaps)}{allowed}.")
         return replace(finding, size=float(gaps[at]))
 
     def _seen(self, case: Any, same: Same, at: Index, gaps: Floats) -> str:
