@@ -30,47 +30,64 @@ def failure(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    ("name", "cause", "value"),
     [
-        ("aligned_to_the_start", 'declare align="start"'),
-        ("diagonal_one_ahead", "one key too far"),
-        ("drops_a_ragged_tile", "tiles of 64 keys, a last one that is not full is dropped"),
-        ("drops_a_ragged_tile_in_bfloat16", "tiles of 256 keys, a last one"),
-        ("window_inclusive", "the window is 129"),
-        ("sum_not_rescaled", "tiles of 64 keys, the running sum is not"),
-        ("output_not_rescaled_in_float16", "tiles of 32 keys, the running output is not"),
-        ("nothing_rescaled", "tiles of 128 keys, the running sum and output"),
-        ("reads_its_filling", "tiles of 16 keys, the zeros"),
-        ("rounds_inside", "as float16 does"),
-        ("scaled_by_all_heads", "1 / sqrt(H * W)"),
-        ("scale_of_width_64", "0.125 whatever the width"),
-        ("exp2_in_bfloat16", "log2(e)"),
-        ("cap_ignored", "the cap is ignored"),
-        ("key_heads_tiled", "h % G"),
-        ("keep_replaces_the_causal_mask", "dropped when `keep` is given"),
-        ("hidden_tile_gives_nan", "wholly hidden"),
-        ("bias_in_base_two", "the bias lacks the factor log2(e)"),
-        ("with_dropout", "dropout"),
-        ("never_subtracts", "never subtracted"),
-        ("maximum_starts_at_zero", "starts at 0"),
+        ("aligned_to_the_start", "other_alignment", "start"),
+        ("diagonal_one_ahead", "diagonal_ahead", ""),
+        ("drops_a_ragged_tile", "tile_dropped", "64"),
+        ("drops_a_ragged_tile_in_bfloat16", "tile_dropped", "256"),
+        ("window_inclusive", "other_window", "129"),
+        ("sum_not_rescaled", "stale_sum", "64"),
+        ("output_not_rescaled_in_float16", "stale_output", "32"),
+        ("nothing_rescaled", "nothing_rescaled", "128"),
+        ("reads_its_filling", "filling_read", "16"),
+        ("rounds_inside", "rounds_inside", '"float16"'),
+        ("scaled_by_all_heads", "scale_of_all_heads", ""),
+        ("scale_of_width_64", "fixed_scale", "0.125"),
+        ("exp2_in_bfloat16", "base_two", ""),
+        ("cap_ignored", "cap_ignored", ""),
+        ("key_heads_tiled", "heads_tiled", ""),
+        ("keep_replaces_the_causal_mask", "keep_replaces_causal", ""),
+        ("hidden_tile_gives_nan", "hidden_tile", ""),
+        ("bias_in_base_two", "bias_in_base_two", ""),
+        ("with_dropout", "random", ""),
+        ("never_subtracts", "no_maximum", ""),
+        ("maximum_starts_at_zero", "maximum_from_zero", ""),
     ],
 )
-def test_the_cause_is_named(name, cause):
-    [note] = failure(name).notes
-    assert cause in note
+def test_the_cause_is_named(name, cause, value):
+    found = failure(name)
+    assert found.causes == (f"attention.{cause}",)
+    assert value in found.notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "cause", "value"),
+    [
+        ({"scale": lambda _, query, given: 1.3 / query.shape[-1] ** 0.5}, "scale_factor", "1.3 "),
+        ({"capped": lambda _, x, scale: 20 * np.tanh(x * scale / 20)}, "other_cap", " 20"),
+        ({"biased": lambda _, scores, bias: scores + 0.4 * bias}, "bias_factor", "0.4 "),
+    ],
+)
+def test_a_number_is_fitted(step, cause, value):
+    found = results(changed(**step)().subject(max_length=70), profile="quick").values()
+    [broken] = (each for each in found if each.verdict.broken)
+    assert broken.causes == (f"attention.{cause}",)
+    assert value in broken.notes[0]
 
 
 @pytest.mark.parametrize("name", ["epsilon_in_the_sum", "scale_of_the_padded_width"])
 def test_an_unknown_cause_gets_no_name(name):
     found = failure(name)
-    assert (found.verdict, found.notes) == ("fail", ())
+    assert (found.verdict, found.causes) == ("fail", ())
 
 
 def test_a_failure_has_the_smallest_shape_and_its_grid():
     found = failure("drops_a_ragged_tile_in_bfloat16")
-    assert found.message == "With T=1 and S=257, query 0 does not read key 256."
     [grid] = found.evidence
     assert (grid.expected, grid.measured) == (["#" * 24], ["#" * 23 + "."])
+    assert grid.name == "queries 0 to 0, keys 233 to 256"
 
 
 @pytest.mark.parametrize(
@@ -128,19 +145,27 @@ def test_a_window_that_was_not_reached_does_not_pass():
 
 
 @pytest.mark.parametrize(
-    ("attend", "said"),
+    ("attend", "claim"),
     [
-        (lambda q, k, v: (q, k), "Return the output alone."),
-        (lambda q, k, v: None, "returned None"),
-        (lambda q, k, v: q.astype(int), "of int64"),
-        (lambda q, k, v: q * np.nan, "no output is finite"),
-        (lambda q, k, v: q * 0, "does not read key 0"),
+        (lambda q, k, v: (q, k), "output"),
+        (lambda q, k, v: None, "output"),
+        (lambda q, k, v: q.astype(int), "output"),
+        (lambda q, k, v: q * np.nan, "reads"),
+        (lambda q, k, v: q * 0, "reads"),
     ],
 )
-def test_a_useless_function_fails(attend, said):
-    report = redkey.check(redkey.Attention(attend, causal=True, max_length=4), profile="quick")
-    assert not report.ok
-    assert said in str(report)
+def test_a_useless_function_fails(attend, claim):
+    found = verdicts(redkey.Attention(attend, causal=True, max_length=4), profile="quick")
+    assert found[claim] == "fail"
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [lambda q, k, v, g: None, lambda q, k, v, g: (q, k), lambda q, k, v, g: (q[0], None, "v")],
+)
+def test_a_malformed_backward_fails(backward):
+    subject = Kernel().subject(max_length=2, head_widths=[4], backward=backward)
+    assert verdicts(subject, claims="attention.gradients", profile="quick")["gradients"] == "fail"
 
 
 @pytest.mark.parametrize(

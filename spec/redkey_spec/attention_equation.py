@@ -58,6 +58,11 @@ def scores(subject: AttentionFacts, inputs: AttentionInputs, rounded: Rounding =
     found = capped_products(subject, inputs, rounded)
     if inputs.bias is not None:
         found = rounded(found + inputs.bias)
+    return hidden(subject, inputs, found)
+
+
+def hidden(subject: AttentionFacts, inputs: AttentionInputs, found: Floats) -> Floats:
+    """Scores [B,H,T,S], with minus infinity where a key is not to be read."""
     readable = visible(subject, *found.shape[2:])
     if inputs.keep is not None:
         readable = readable & inputs.keep[:, None, None, :]
@@ -70,6 +75,14 @@ def attention(
     """[B,H,T,W]"""
     weights = rounded(softmax(scores(subject, inputs, rounded)))
     return rounded(weights @ inputs.by_query_head(inputs.value))
+
+
+def with_capped_bias(subject: AttentionFacts, inputs: AttentionInputs) -> Floats:
+    """[B,H,T,W], if the bias is added before the cap."""
+    found = inputs.query * inputs.scale_in_force @ inputs.by_query_head(inputs.key).mT
+    found, cap = found + (0 if inputs.bias is None else inputs.bias), subject.softcap
+    weights = softmax(hidden(subject, inputs, cap * np.tanh(found / cap) if cap else found))
+    return weights @ inputs.by_query_head(inputs.value)
 
 
 def derivatives(

@@ -1,27 +1,25 @@
 """The shapes that are tried, and the inputs that are made for them."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
-from hypothesis import strategies as st
 
-from redkey_properties.attention.noise import ROUNDINGS, TIED_BEYOND
 from redkey_properties.engine.trial import Trial
+from redkey_properties.floats.rounding import ROUNDINGS
 from redkey_properties.subjects.attention import Attention
 from redkey_properties.subjects.base import compiles_each_shape
 from redkey_spec.attention_equation import AttentionInputs, visible
 from redkey_spec.inputs import Floats, Mask
 
 FAR = 1000.0  # a score whose exponential overflows even float64
+TIED_BEYOND = 1e5  # larger scores tie exactly or lie far apart, so their last bits change nothing
 # The largest score is anywhere, in the last tile or in the first.
 SLOPES = "level", "rising", "falling"
 EXTREMES = "above", "below", "leap up", "leap down"
 PADDINGS = "left", "right", "middle", "holes"
+TILES = 16, 32, 64, 128, 256, 512, 1024, 2048
 
-_TILES = 16, 32, 64, 128, 256, 512, 1024, 2048
 _LONGEST, _LONGEST_CACHE = 2048, 2**17  # unless a max_length is declared, and even then
 _SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
 _TALLEST = 257  # the square that every claim gets
@@ -76,34 +74,15 @@ class AttentionCase:
             return queries == keys or not subject.equal_lengths
         return not subject.equal_lengths and bool(visible(subject, queries, keys).any(axis=1).all())
 
-    def smaller(self, subject: Attention) -> Iterator[Self]:
-        """The boldest steps come first."""
-        yield replace(self, rows=1, heads=1, group=1, width=min(subject.head_widths))
-        yield from (replace(self, padding=""), replace(self, bias=False), replace(self, scale=None))
-        for keys in _towards(self.keys):
-            yield replace(self, queries=min(self.queries, keys), keys=keys)
-        yield from (replace(self, queries=queries) for queries in _towards(self.queries))
-        yield from (replace(self, rows=rows) for rows in _towards(self.rows))
-        for heads, group in (1, 1), (2, 1), (2, 2), (4, 2):
-            if heads < self.heads and group <= self.group:
-                yield replace(self, heads=heads, group=group)
-        yield from (replace(self, width=w) for w in sorted(subject.head_widths) if w < self.width)
-
-
-def _towards(number: int) -> list[int]:
-    """Smaller ones: 1, 2, and then ever nearer."""
-    nearer = (number - (number >> halvings) for halvings in range(1, number.bit_length()))
-    return [each for each in dict.fromkeys([1, 2, *nearer]) if each < number]
-
 
 def longest(subject: Attention) -> int:
     return subject.max_length or max(_LONGEST, 2 * (subject.window or 0))
 
 
-def planned(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
+def planned_shapes(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
     """The smallest come first. Without `large`, only those that cost little."""
     subject, most = trial.subject, min(longest(trial.subject), _LONGEST_CACHE)
-    *tiles, beyond = _TILES[: trial.effort(5, 7, 8)]
+    *tiles, beyond = TILES[: trial.effort(5, 7, 8)]
     lengths = [(1, 1), (1, 2), (2, 2), (3, 3), (4, 4), (5, 2), (2, 5), (9, 9), (1, most), (7, most)]
     few_shapes = compiles_each_shape(subject)
     for tile in tiles:
@@ -124,24 +103,11 @@ def planned(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
             case = replace(case, width=width, rows=rows, heads=heads)
             is_dear = keys * (queries + 2 * width) > _SMALL // 2
             cases.append(replace(case, rows=1, heads=2) if is_dear else case)
-        elif large or queries < _TILES[0] or queries == keys == _TALLEST:
+        elif large or queries < TILES[0] or queries == keys == _TALLEST:
             cases.append(case)
     cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]
     cases.append(AttentionCase(2, 2, widths[0], rows=17, heads=33))
     return [case for case in cases if case.suits(subject)]
-
-
-def drawn(subject: Attention) -> st.SearchStrategy[AttentionCase]:
-    @st.composite
-    def case(draw: st.DrawFn) -> AttentionCase:
-        lengths = st.integers(1, min(longest(subject), 200))
-        queries, keys = draw(lengths), draw(lengths)
-        width = draw(st.sampled_from(sorted(subject.head_widths)))
-        rows, heads = draw(st.integers(1, 2)), draw(st.integers(1, 3))
-        found = AttentionCase(queries, keys, width, rows, heads, seed=draw(st.integers(0, 999)))
-        return found if found.suits(subject) else replace(found, queries=keys)
-
-    return case()
 
 
 def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> AttentionInputs:

@@ -1,0 +1,6 @@
+"""What is particular to attention. `floats` has what any function of float arrays needs.
+
+- A `case` describes inputs, `cases` says which are tried, and the `caller` hands them over.
+- `grids` measures who reads whom, and `backward` takes the gradients.
+- `explain` tries the `causes` on a failure.
+"""

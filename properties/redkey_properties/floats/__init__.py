@@ -1,0 +1,1 @@
+"""For any function of float arrays: its number `formats`, their `rounding`, and its `gradients`."""
