@@ -105,51 +105,61 @@ def test_a_malformed_answer_is_described(function, words):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "cause"),
+    ("name", "cause", "value"),
     [
-        ("top_k_keeps_one_more", "top_k is off by one, and keeps 51 tokens"),
-        ("top_k_keeps_one_fewer", "top_k is off by one, and keeps 11 tokens"),
-        ("top_p_drops_the_crossing_token", "top_p drops the token that crosses p"),
-        ("top_p_keeps_one_more", "top_p keeps one token too many"),
-        ("top_p_not_renormalised_after_top_k", "the chances are not renormalised after top_k"),
-        ("draw_not_renormalised", "the chances are not renormalised after filtering"),
-        ("top_k_of_64_for_50", "it has another top_k: the draws fit 6"),
-        ("top_p_of_95_for_90", "it has another top_p: the draws fit 0.9"),
-        ("sampler_with_softmax_twice", "the softmax is applied twice"),
-        ("default_top_k_left_on", "it keeps only about 50 tokens"),
-        ("min_p_is_absolute", "min_p is taken as a chance"),
-        ("sampler_that_is_greedy", "it always takes the likeliest token"),
-        ("sampler_returns_the_sorted_place", "it returns the token's place in the sorted logits"),
-        ("temperature_multiplies", "the temperature multiplies the logits"),
-        ("temperature_5_percent_low", "its temperature is about 0.9"),
-        ("temperature_last_and_5_percent_high", "its temperature is about 0.7"),
-        ("temperature_last_and_top_k_ignored", "top_k is ignored. Its order is"),
-        ("sampler_seeded_on_each_call", "it is seeded anew on each call"),
-        ("sampler_rows_share_their_noise", "the rows share their noise"),
+        ("top_k_keeps_one_more", "top_k_off_by_one", "51"),
+        ("top_k_keeps_one_fewer", "top_k_off_by_one", "11"),
+        ("top_p_drops_the_crossing_token", "crossing_dropped", ""),
+        ("top_p_keeps_one_more", "top_p_one_more", ""),
+        ("top_p_not_renormalised_after_top_k", "top_p_before_top_k", ""),
+        ("draw_not_renormalised", "not_renormalised", "last"),
+        ("top_k_of_64_for_50", "other_top_k", " 6"),
+        ("top_p_of_95_for_90", "other_top_p", "0.9"),
+        ("sampler_with_softmax_twice", "softmax_twice", ""),
+        ("default_top_k_left_on", "default_top_k", "50"),
+        ("min_p_is_absolute", "absolute_min_p", ""),
+        ("sampler_that_is_greedy", "greedy", ""),
+        ("sampler_returns_the_sorted_place", "sorted_place", ""),
+        ("temperature_multiplies", "temperature_multiplies", ""),
+        ("temperature_5_percent_low", "other_temperature", "0.9"),
+        ("temperature_last_and_5_percent_high", "other_temperature", "0.7"),
+        ("temperature_last_and_top_k_ignored", "ignored", "top_k, top_p, min_p, temperature"),
+        ("sampler_seeded_on_each_call", "reseeded", ""),
+        ("sampler_rows_share_their_noise", "shared_noise", ""),
+        ("sampler_noise_repeats_every_32_rows", "noise_repeats", "32 rows"),
     ],
 )
-def test_a_usual_cause_is_named(name, cause):
-    [note] = failure(name).notes
-    assert note.startswith(f"Likely cause: {cause}")
-    assert "; or" not in note
+def test_a_usual_cause_is_named(name, cause, value):
+    assert failure(name).causes == (f"sampling.{cause}",)
+    assert value in " ".join(failure(name).notes)
 
 
 @pytest.mark.parametrize(
-    ("name", "notes"),
+    "name",
     [
-        ("gumbel_noise_subtracted", ()),  # like another temperature
-        ("gumbel_noise_repeats_every_512_ids", ()),  # like a default top_k
-        ("uniform_draw_of_8_bits", ("Each stray draw is the first id.",)),  # like no renormalising
+        "gumbel_noise_subtracted",  # like another temperature
+        "gumbel_noise_repeats_every_512_ids",  # like a default top_k
+        "uniform_draw_of_8_bits",  # like no renormalising
     ],
 )
-def test_what_only_resembles_a_cause_is_not_called_one(name, notes):
-    assert failure(name).notes == notes
+def test_what_only_resembles_a_cause_is_not_called_one(name):
+    assert failure(name).causes == ()
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "is_drawn"),
+    [("top_k_keeps_one_more", 51, True), ("top_k_keeps_one_fewer", 12, False)],
+)
+def test_a_failure_shows_the_token_at_fault(name, rank, is_drawn):
+    [shown] = failure(name).evidence
+    [column] = shown.marked
+    assert (shown.rows["rank"][column], shown.rows["draws"][column] > 0) == (rank, is_drawn)
 
 
 @pytest.mark.slow
 def test_a_generate_that_samples_is_told_so_and_no_other_is():
-    assert "redkey.Sampler" in failure("sampling_left_on").notes[0]
-    assert "Sampler" not in str(failure("repetition_penalty_left_on").notes)
+    assert failure("sampling_left_on").causes == ("generation.samples",)
+    assert "generation.samples" not in failure("repetition_penalty_left_on").causes
 
 
 def test_another_order_is_a_variant_that_names_the_order():
@@ -224,7 +234,8 @@ def test_a_large_vocabulary_gets_few_rows_and_still_shows_top_k_off_by_one(kept,
     draw = drawing(top_k=kept)
     subject = redkey.Sampler(off_by_one, top_k=50, vocab_size=150_000)
     found = results(subject, claims=[f"sampling.{claim}"])[claim]
-    assert f"keeps {kept} tokens" in found.notes[0]
+    assert found.causes == ("sampling.top_k_off_by_one",)
+    assert str(kept) in found.notes[0]
     assert sum(rows) < 5_000
 
 
@@ -260,8 +271,8 @@ def test_the_logits_processors_of_transformers_pass(settings):
 def test_a_torch_sampler_is_told_to_declare_its_arrays():
     pytest.importorskip("torch")
     subject = redkey.Sampler(lambda logits: logits.softmax(-1).multinomial(1)[:, 0])
-    [note] = results(subject, claims=["sampling.output"])["output"].notes
-    assert 'Declare arrays="torch"' in note
+    found = results(subject, claims=["sampling.output"])["output"]
+    assert (found.is_slip, found.evidence[0].text) == (True, 'arrays="torch"')
 
 
 @pytest.fixture

@@ -1,5 +1,1 @@
-"""Probes for samplers.
-
-`designs` makes logits on which each setting matters, `draws` sends them and counts what comes back,
-and `expected` says what the counts may be. `distribution` judges them, and `causes` explains them.
-"""
+"""A sampler: the properties are in `sampling`, and what serves them is in `harness`."""

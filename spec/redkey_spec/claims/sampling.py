@@ -5,15 +5,18 @@ So each step sees what the last one left, renormalised. Where tokens are tied at
 filter, a sampler may keep any of them; the steps here keep the first.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.errors import brief
 from redkey_spec.facts import SamplerFacts
-from redkey_spec.inputs import Floats, Ids, Mask
-from redkey_spec.relations import Clauses, Share
+from redkey_spec.inputs import Floats, Ids
+from redkey_spec.relations import BANDS, Exact, Share
+from redkey_spec.row_counts import percent
 from redkey_spec.softmax import softmax
 
 _SOFTMAX = "Transformer, section 3.4"
@@ -22,6 +25,10 @@ _OTHER_ORDER = {
     "other_order": "The temperature, top-p and min-p apply in another order, as in llama.cpp, "
     "where the temperature comes last."
 }
+_DISTANCES = *range(1, 17), 32, 64, 128  # between neighbours
+_COPIED = 0.499  # how far their share moves if they always match; a pass must rule that out
+_MISSED_BY_CHANCE = 1e-11  # for one look at one design: a claim has at most 32, and three looks
+_ID_BANDS = 32
 
 
 def temperature(logits: Floats, value: float) -> Floats:
@@ -82,22 +89,81 @@ def _worked_example() -> list[str]:
     return lines
 
 
+class Counts(NamedTuple):
+    """How often each token was drawn from one design of logits, and how likely it should be.
+
+    The arrays are [V], the likeliest token first. Only `by_id` has them otherwise.
+    """
+
+    design: str
+    drawn: Ids
+    least: Floats  # a token's chance is a range, where some are tied at the edge of a filter
+    most: Floats
+    rounding: float  # in float32 the chance of any group of tokens may be so far off
+
+    @property
+    def strays(self) -> int:
+        return int(self.drawn[self.most == 0].sum())
+
+    @property
+    def too_many_to_miss(self) -> float:
+        """What is due so often is not missed by chance, among so many tokens and tails."""
+        return float(np.log(2 * (np.count_nonzero(self.least) or 1) / _MISSED_BY_CHANCE))
+
+    @property
+    def missed(self) -> range:
+        """Ranks that were never drawn, beyond all chance: all from some rank on, or one alone."""
+        too_likely = self.too_many_to_miss / self.drawn.sum() + self.rounding
+        after = np.flatnonzero(self.drawn)[-1] + 1
+        if self.least[after:].sum() >= too_likely:
+            return range(after, np.count_nonzero(self.least))
+        alone = np.flatnonzero((self.drawn == 0) & (self.least >= too_likely))
+        return range(alone[-1], alone[-1] + 1) if len(alone) else range(0)
+
+
 @claim("sampling.output", source=_SOFTMAX)
-def output(ids: Ids, rows: int, vocab_size: int) -> Clauses:
+def output(ids: Any, rows: int, vocab_size: int) -> Iterator[Exact]:
     """A sampler returns one id of the vocabulary for each row of logits."""
-    yield f"The ids must have the shape [{rows}], not {list(ids.shape)}", ids.shape == (rows,)
-    yield f"An id must be from 0 to {vocab_size - 1}", (ids >= 0) & (ids < vocab_size)
+    is_array, given = isinstance(ids, np.ndarray), f"for logits[{rows}, {vocab_size}]"
+    are_whole = is_array and ids.dtype.kind in "iu"
+    what = f"{ids.dtype} numbers" if is_array else brief(ids)
+    yield Exact(are_whole, f"`sample` should return whole numbers [B], not {what}")
+    if are_whole:
+        wanted = f"The ids must have the shape [{rows}]"
+        yield Exact(ids.shape == (rows,), f"{wanted}, not {list(ids.shape)}, {given}")
+        for stray in ids[(ids < 0) | (ids >= vocab_size)][:1]:
+            yield Exact(False, f"An id must be from 0 to {vocab_size - 1}, not {stray}, {given}")
 
 
 @claim("sampling.independent", source=_SOFTMAX, rests_on=["sampling.output"])
-def independent(drawn: Ids, neighbours: Ids, strangers: Ids) -> Share:
+def independent(ids: Ids) -> Iterator[Share]:
     """Each row of a batch, and each call, is a draw of its own.
 
-    All are drawn from the same logits. A neighbour shares a draw's call or its row, and a stranger
-    shares neither. Whatever the chances are, the draw is as likely to equal one as the other.
+    `ids` [calls, rows] are all drawn from the same logits. A neighbour shares a draw's call or its
+    row, and a stranger shares neither. Whatever the chances are, the draw is as likely to equal one
+    as the other. No draw is used twice in a share, so its test is exact.
     """
-    one_matches = (drawn == neighbours) != (drawn == strangers)
-    return Share("matches with a neighbour", (drawn == neighbours)[one_matches], 0.5, 0.5)
+    for by, lines in ("rows apart", ids), ("calls apart", ids.T[::-1]):
+        own, other = lines[0 : len(lines) - 1 : 2], lines[1::2]
+        places = np.arange(length := lines.shape[1])
+        for distance in (distance for distance in _DISTANCES if 2 * distance <= length):
+            first = places[(places // distance % 2 == 0) & (places + distance < length)]
+            neighbour, stranger = (own[:, first] == x[:, first + distance] for x in (own, other))
+            yield Share(
+                "matches with a neighbour",
+                neighbour[neighbour != stranger],
+                least=0.5,
+                most=0.5,
+                needed=_COPIED if distance == 1 else None,
+                by=by,
+                groups=[str(distance)],
+            )
+
+
+def _never(name: str, hits: int, counts: Counts) -> Share:
+    """In float32, chances sum to a little under 1, and a draw may fall into that gap."""
+    draws, design = counts.drawn.sum(), [counts.design]
+    return Share(name, hits, 0, counts.rounding, draws, by="design", groups=design)
 
 
 @claim(
@@ -107,39 +173,80 @@ def independent(drawn: Ids, neighbours: Ids, strangers: Ids) -> Share:
     variants=_OTHER_ORDER,
     figures=_worked_example,
 )
-def allowed(counts: Ids, chances: Floats) -> Mask:
-    """No token is drawn that top-k, top-p or min-p drops; a greedy sampler takes the likeliest.
-
-    `counts` [V] say how often each token was drawn from the same logits.
-    """
-    return np.asarray((counts == 0) | (chances > 0))
+def allowed(counts: Counts) -> Share:
+    """No token is drawn that top-k, top-p or min-p drops; a greedy sampler takes the likeliest."""
+    return _never("tokens that should never be drawn", counts.strays, counts)
 
 
 @claim("sampling.reachable", source=_FILTERS, rests_on=["sampling.allowed"], variants=_OTHER_ORDER)
-def reachable(counts: Ids, chances: Floats) -> Mask:
+def reachable(counts: Counts) -> Exact:
     """Every token that the filters keep is drawn, given enough draws."""
-    return np.asarray((counts > 0) | (chances == 0))
+    ranks = counts.missed
+    first, last = f"{ranks.start + 1:,}", f"{ranks.stop:,}"
+    which = f"tokens of rank {first} to {last} were" if ranks[1:] else f"token of rank {first} was"
+    return Exact(
+        not ranks,
+        f"With {counts.design}, the {which} never drawn in {counts.drawn.sum():,} draws, despite a "
+        f"chance of {percent(counts.least[ranks.start : ranks.stop].sum())}",
+    )
+
+
+def _in_groups(counts: Counts, by: str, names: Sequence[str], starts: Sequence[int]) -> Share:
+    """A new group of tokens starts at each of these."""
+    arrays = counts.drawn, counts.least, counts.most
+    hits, least, most = (np.add.reduceat(each, starts, axis=-1) for each in arrays)
+    least, most = (least - counts.rounding).clip(0, 1), (most + counts.rounding).clip(0, 1)
+    fields = hits, least, most, hits.sum(axis=-1, keepdims=True), np.arange(len(starts))
+    hits, least, most, draws, group = (each.ravel() for each in np.broadcast_arrays(*fields))
+    return Share("draws", hits, least, most, draws).grouped(by, names, group)
 
 
 @claim(
     "sampling.frequencies", source=_FILTERS, rests_on=["sampling.reachable"], variants=_OTHER_ORDER
 )
-def frequencies(counts: Ids, chances: Floats, groups: Ids) -> Share:
+def frequencies(counts: Counts) -> Share:
     """Tokens are drawn as often as the softmax of the scaled and filtered logits says.
 
-    So is any group of them. `groups` [V] numbers each token's group.
+    So is any group of them: here the likeliest one by one, and the others in doubling bands.
     """
-    due = np.bincount(groups, chances)
-    return Share("draws", np.bincount(groups, counts), due, due, trials=counts.sum())
+    starts = [
+        n for n in (0, 1, 2, 3, *(2**power for power in range(2, 21))) if n < len(counts.drawn)
+    ]
+    names = [f"{band} with {counts.design}" for band in BANDS[: len(starts)]]
+    return _in_groups(counts, "rank", names, starts)
 
 
-@claim("sampling.banned", source=_FILTERS, rests_on=["sampling.allowed"])
-def banned(counts: Ids, logits: Floats) -> Mask:
+@frequencies.clause
+def of_the_leader(counts: Counts, needed: float) -> Share:
+    """The main share, which must be able to show a deviation of `needed`."""
+    _, hits, least, most, draws, *_ = _in_groups(counts, "", [], [0, 1])
+    return Share("draws of a leading token", hits[0], least[0], most[0], draws[0], needed)
+
+
+@frequencies.clause
+def by_id(counts: Counts) -> Share:
+    """The first id, the last, and bands between. The arrays are [layouts,V], in the ids' order."""
+    width = counts.drawn.shape[1]
+    edges = np.unique([0, *np.linspace(1, width - 1, _ID_BANDS + 1).astype(int), width]).tolist()
+    names = [str(low) if high == low + 1 else f"{low}-{high - 1}" for low, high in pairwise(edges)]
+    return _in_groups(counts, "id", names, edges[:-1])
+
+
+@claim(
+    "sampling.banned",
+    source=_FILTERS,
+    rests_on=["sampling.allowed"],
+    consults=["sampling.frequencies"],
+)
+def banned(counts: Counts, logits: Floats) -> Share:
     """A token whose logit is minus infinity is never drawn."""
-    return np.asarray((counts == 0) | (logits > -np.inf))
+    return _never("banned tokens", counts.drawn[np.isneginf(logits)].sum(), counts)
 
 
 @claim("sampling.shift", source=_SOFTMAX, rests_on=["sampling.frequencies"])
-def shift(counts_after: Ids, chances_before: Floats, groups: Ids) -> Share:
-    """Adding a constant to a row of logits changes nothing."""
-    return frequencies(counts_after, chances_before, groups)
+def shift(counts: Counts) -> Iterator[Share]:
+    """Adding a constant to a row of logits changes nothing.
+
+    `counts` has the draws with the constant, and the chances without it.
+    """
+    yield from (allowed(counts), frequencies(counts))

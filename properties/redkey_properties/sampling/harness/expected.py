@@ -37,6 +37,10 @@ def value_of(steps: Steps, keyword: str, default: float) -> float:
     return next((step.value for step in steps if step.keyword == keyword), default)
 
 
+def in_words(steps: Steps) -> str:
+    return ", ".join(step.keyword for step in steps)
+
+
 def unit(steps: Steps, keyword: str) -> float:
     """The difference of logits that a step sees as 1: the temperature, if that came before it."""
     keywords = [step.keyword for step in steps]

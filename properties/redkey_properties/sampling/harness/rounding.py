@@ -7,8 +7,8 @@ import numpy as np
 
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.trial import Trial
-from redkey_properties.sampling.designs import Designer
-from redkey_properties.sampling.draws import draw
+from redkey_properties.sampling.harness.designs import Designer
+from redkey_properties.sampling.harness.draws import draw
 from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claims import sampling
 
@@ -28,7 +28,7 @@ def rounds_logits(trial: Trial[Sampler]) -> bool:
     level = 2 ** round(log2(_LEVEL * temperature))
     far = replace(near, constant=level - near.logits[1])
     try:
-        lost_near, lost_far = (tally.counts[1:].sum() for tally in draw(trial, [near, far]))
+        lost_near, lost_far = (draws.counts[1:].sum() for draws in draw(trial, [near, far]))
     except Stop:  # which the claims will meet again, if it is a fault
         return False
     return bool(lost_far > 3 * lost_near + _DRAWS / 8)

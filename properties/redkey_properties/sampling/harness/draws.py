@@ -1,22 +1,23 @@
 """Sending designs to a sampler, and counting what it draws."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from redkey_properties.data.returned import brief
-from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.judges import require
 from redkey_properties.engine.trial import Trial
-from redkey_properties.frameworks import to_numpy
-from redkey_properties.sampling.designs import Design
+from redkey_properties.frameworks import as_numbers
+from redkey_properties.sampling.harness.designs import Design
+from redkey_properties.sampling.harness.expected import Expected
 from redkey_properties.subjects.sampler import Sampler
 from redkey_spec.claims import sampling
+from redkey_spec.claims.sampling import Counts
 from redkey_spec.inputs import Floats, Ids
 
 Ranks = NDArray[np.int32]
@@ -27,7 +28,7 @@ _LAYOUTS = 16, 4  # of each design, in a narrow vocabulary and in a wide one
 
 
 @dataclass(frozen=True, eq=False)
-class Tally:
+class Draws:
     """What was drawn from one design. A layout gives each id the rank of its logit."""
 
     design: Design
@@ -44,36 +45,32 @@ class Tally:
         """[N+1], by rank."""
         return np.bincount(self.ranks, minlength=len(self.design.logits) + 1)
 
+    def against(self, expected: Expected) -> Counts:
+        chances = expected.least, expected.most
+        return Counts(self.design.name, self.counts, *chances, expected.rounding)
+
+    def by_id(self, expected: Expected) -> Counts:
+        """With arrays [L,V]."""
+        drawn = np.bincount(self.layout * self.design.width + self.ids, minlength=self.layouts.size)
+        chances = expected.least[self.layouts], expected.most[self.layouts]
+        name, shape = self.design.name, self.layouts.shape
+        return Counts(name, drawn.reshape(shape), *chances, expected.rounding)
+
+
+def returned(trial: Trial[Sampler], logits: Floats) -> Any:
+    """An array, if that is what it is."""
+    try:
+        ids = trial.call("sample", logits)
+    except Stop as stop:
+        advice = "" if trial.subject.vocab_size else "If it takes only one V, declare vocab_size."
+        raise Stop(stop.finding.plus(note=advice)) from None
+    return ids if (array := as_numbers(ids)) is None else array
+
 
 def call(trial: Trial[Sampler], logits: Floats) -> Ids:
-    """[B,V] -> [B]. Anything malformed ends the probe."""
-    try:
-        returned = trial.call("sample", logits)
-    except Stop as stop:
-        raise Stop(stop.finding.plus(note=_advice(trial, logits, stop.finding.message))) from None
-    try:
-        ids = to_numpy(returned)
-    except (TypeError, ValueError, RuntimeError):
-        ids = np.array(None)
-    if ids.dtype.kind not in "iu":
-        what = f"{ids.dtype} numbers" if ids.dtype.kind in "fb" else brief(returned)
-        raise Stop(failed(f"sample should return whole numbers [B], not {what}."))
-    for clause, holds in sampling.output(ids, *logits.shape):
-        if not np.all(holds):
-            found = f", not {ids[~holds][0]}" if np.ndim(holds) else ""
-            raise Stop(failed(f"{clause}{found}, for logits{list(logits.shape)}."))
-    return ids.astype(np.int64)
-
-
-def _advice(trial: Trial[Sampler], logits: Floats, error: str) -> str:
-    """For a sampler that raised on these logits."""
-    subject = trial.subject
-    of_type = "TypeError" in error or "AttributeError" in error
-    if of_type and subject.arrays == "numpy" and "torch" in sys.modules:
-        with suppress(Stop):
-            trial.for_subject(replace(subject, arrays="torch")).call("sample", logits)
-            return 'It takes these logits as a torch tensor. Declare arrays="torch".'
-    return "" if subject.vocab_size else "If it takes only one V, declare vocab_size."
+    """[B,V] -> [B]"""
+    require(sampling.output(ids := returned(trial, logits), *logits.shape))
+    return np.asarray(ids, np.int64)
 
 
 def lay_out(trial: Trial[Sampler], design: Design) -> tuple[Ranks, Floats]:
@@ -94,9 +91,9 @@ def most_rows(width: int) -> int:
     return min(_MOST_ROWS, _MOST_LOGITS // width)
 
 
-def draw(trial: Trial[Sampler], designs: Sequence[Design]) -> list[Tally]:
-    """A tally for each design. Those of one width are mixed in the same batches."""
-    tallies = {}
+def draw(trial: Trial[Sampler], designs: Sequence[Design]) -> list[Draws]:
+    """What is drawn from each design. Those of one width are mixed in the same batches."""
+    drawn = {}
     for width in dict.fromkeys(design.width for design in designs):
         alike = [design for design in designs if design.width == width]
         layouts, rows = zip(*(lay_out(trial, design) for design in alike), strict=True)
@@ -106,8 +103,8 @@ def draw(trial: Trial[Sampler], designs: Sequence[Design]) -> list[Tally]:
         ids = np.concatenate([call(trial, table[batch]) for batch in _batches(sent, width)])
         for index, design in enumerate(alike):
             own = sent // each == index
-            tallies[design] = Tally(design, layouts[index], sent[own] % each, ids[own])
-    return [tallies[design] for design in designs]
+            drawn[design] = Draws(design, layouts[index], sent[own] % each, ids[own])
+    return [drawn[design] for design in designs]
 
 
 def _batches(rows: Ids, width: int) -> Iterator[Ids]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.trial import Trial
-from redkey_properties.sampling.expected import (
+from redkey_properties.sampling.harness.expected import (
     SLACK,
     Steps,
     expect,
@@ -168,7 +168,8 @@ class Designer:
         yield self.design("tied likeliest tokens", np.append(np.zeros(max(tied, 2)), -self.fine))
         yield self.design("tied pairs", np.arange(self.many) // 2 * -0.05 * self.fine)
         for count in 1, 3:
-            few = self.design("a few finite logits", self.flat(count)[: self.room - 1] * self.fine)
+            name = f"{'a few finite logits' if count > 1 else 'one logit'} among minus infinity"
+            few = self.design(name, self.flat(count)[: self.room - 1] * self.fine)
             yield replace(few, rest=-inf)
 
     def wide(self) -> Iterator[Design]:
