@@ -166,7 +166,7 @@ def test_short_rows_get_no_more_weight_for_being_first():
 
 def test_rows_without_labels_may_come_first(monkeypatch):
     """Sorted from the longest, which were cut short. The objective is told by later rows."""
-    monkeypatch.setattr("redkey_properties.batches.stream._LONGEST_HEAD", 500)
+    monkeypatch.setattr("redkey_properties.data.harness.pipeline._LONGEST_HEAD", 500)
     cut = rows(np.full_like(IDS, -100), slice(600))
     others = [{name: ids[:12] for name, ids in row.items()} for row in rows(part=slice(600, None))]
     assert redkey.check(redkey.Batches(cut + others)).ok

@@ -2,6 +2,7 @@
 
 import random
 import runpy
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import redkey
+from redkey_properties.data.harness.cases import Calls
 from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.evidence import Rate, Rows
@@ -64,26 +66,69 @@ def test_malformed_output_is_one_fail(build, returned):
 
 
 @pytest.mark.parametrize(
-    ("name", "claim", "verdict", "said"),
+    ("name", "claim", "variant"),
     [
-        ("masker_as_released", "mlm.rate", "pass", "rounded, counting special tokens, at least 1"),
-        ("masker_rounding_at_random", "mlm.rate", "variant", "randomly rounded"),
-        ("masker_rounding_up", "mlm.rate", "variant", "rounded up"),
-        ("masker_with_floor_and_cap", "mlm.rate", "pass", "per-token draws, at least 1"),
-        ("spans_as_released", "span.sentinels", "variant", "no_closing_sentinel"),
-        ("spans_rolled", "span.sentinels", "variant", "no_opening_sentinel"),
-        ("single_tokens_removed", "span.length", "variant", "single_tokens"),
-        ("cap_not_declared", "mlm.rate", "fail", "Declare max_predictions"),
-        ("count_includes_padding", "mlm.rate", "fail", "holds on rows without padding"),
-        ("row_means_not_declared", "loss.denominator", "fail", 'reduction="row_mean"'),
-        ("batch_shifted_twice", "clm.shift", "fail", "shifted twice"),
-        ("pair_labels_flipped", "nsp.positives", "fail", "Declare is_next=1"),
+        ("masker_as_released", "mlm.rate", ""),
+        ("masker_rounding_at_random", "mlm.rate", "randomly_rounded"),
+        ("masker_rounding_up", "mlm.rate", "rounded_up"),
+        ("masker_with_floor_and_cap", "mlm.rate", ""),
+        ("batcher_scoring_the_first_token", "clm.padding", "first_token"),
+        ("spans_as_released", "span.sentinels", "no_closing_sentinel"),
+        ("spans_rolled", "span.sentinels", "no_opening_sentinel"),
+        ("single_tokens_removed", "span.length", "single_tokens"),
+        ("infilled_spans_overlap", "denoise.density", "overlapping_spans"),
     ],
 )
-def test_the_convention_or_the_cause_is_named(name, claim, verdict, said):
+def test_a_convention_is_named(name, claim, variant):
     found = result(SPECIMENS[name].build(), claim)
-    assert found.verdict == verdict
-    assert said in " ".join([found.variant, found.message, *found.notes])
+    assert (found.verdict, found.variant) == ("variant" if variant else "pass", variant)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("labels_copied_after_masking", "mlm.copied_late"),
+        ("padding_assumed_on_right", "mlm.left_padding"),
+        ("padding_selected", None),
+        ("cap_not_declared", "mlm.cap"),
+        ("count_includes_padding", "mlm.padding_counted"),
+        ("lowest_id_taken_for_special", "mlm.spared_id"),
+        ("pair_labels_flipped", "nsp.polarity"),
+        ("batch_shifted_twice", "clm.shifted_twice"),
+        ("pipeline_shifts_twice", "clm.shifted_twice"),
+        ("shift_labels_not_shifted", "clm.not_shifted"),
+        ("token_zero_unscored", None),
+        ("eos_dropped_with_padding", "clm.eos_is_pad"),
+        ("pipeline_drops_eos", "clm.eos_is_pad"),
+        ("end_of_turn_unscored", None),
+        ("batcher_and_loss_both_shift", "clm.both_or_neither"),
+    ],
+)
+def test_a_cause_is_named_if_it_fits(name, cause):
+    found = result(SPECIMENS[name].build(), SPECIMENS[name].breaks)
+    assert (found.verdict, found.causes) == ("fail", (cause,) if cause else ())
+
+
+@pytest.mark.parametrize(
+    ("name", "undeclared", "claim", "cause"),
+    [
+        ("batcher_with_bos", {"special_ids": ()}, "clm.inputs", "clm.start_token"),
+        ("single_tokens_removed", {"mean_span": 3}, "span.length", "span.single_draws"),
+    ],
+)
+def test_a_missing_declaration_is_a_cause(name, undeclared, claim, cause):
+    assert result(replace(SPECIMENS[name].build(), **undeclared), claim).causes == (cause,)
+
+
+def test_packed_rows_are_told_apart_though_one_opens_another():
+    assert not broken(
+        replace(SPECIMENS["batcher_packing_in_pairs"].build(), vocab_size=5, max_length=6)
+    )
+
+
+def test_tokens_shrink_as_well_as_shapes():
+    [shown] = result(SPECIMENS["batch_shifted_twice"].build(), "clm.shift").evidence
+    assert shown.rows == {"inputs": [1, 2], "labels": [toy.EOS, -100], "expected": [2, toy.EOS]}
 
 
 def test_a_counterexample_is_the_smallest():
@@ -91,6 +136,14 @@ def test_a_counterexample_is_the_smallest():
     [shown] = [item for item in found.evidence if isinstance(item, Rows)]
     assert len(shown.rows["ids"]) == 4
     assert shown.rows["ids"][shown.marked[0]] == toy.PAD
+
+
+@pytest.mark.parametrize("name", ["runs_taken_for_padding", "blank_rows_wiped"])
+def test_only_a_drawn_case_finds_it(name, monkeypatch):
+    fault = SPECIMENS[name]
+    assert result(fault.build(), fault.breaks, "default").verdict == "fail"
+    monkeypatch.setattr(Calls, "strategy", lambda cases: None)
+    assert result(fault.build(), fault.breaks, "default").verdict == "pass"
 
 
 def test_the_default_profile_sees_half_a_point():

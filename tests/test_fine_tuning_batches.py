@@ -197,7 +197,7 @@ def test_a_row_with_another_number_of_labels_is_named(change):
     rows = [*UNPADDED[:40], UNPADDED[40] | {"labels": change(UNPADDED[40]["labels"])}, *UNPADDED]
     found = results(redkey.Batches(rows, **FACTS))
     assert [claim for claim in found if found[claim].verdict.broken] == ["clm.output"]
-    assert "labels in row 41" in found["clm.output"].message
+    assert "row 41," in found["clm.output"].message
 
 
 def test_a_full_stop_is_not_taken_for_eos():

@@ -170,6 +170,13 @@ def test_masking_faults_show_with_nothing_declared(labels, claim):
     assert claim in failures([(INPUTS, labels)])
 
 
+def test_one_branch_for_a_whole_row_shows_in_recorded_batches():
+    """The shares are right, but for chance. A masker's property finds it, and serves here too."""
+    ids, branch = np.where(LABELS < 0, INPUTS, LABELS), np.arange(len(INPUTS))[:, None] % 10
+    shown = np.where(branch < 8, MASK, np.where(branch == 8, ids + 1, ids))
+    assert failures([(np.where(LABELS < 0, ids, shown), LABELS)]) == ["mlm.split"]
+
+
 def test_next_token_faults_show():
     assert failures(UNSHIFTED) == []
     assert failures(UNSHIFTED, shifts=True) == ["clm.shift"]

@@ -29,7 +29,8 @@ QUICK = Options(profile="quick")
 
 @pytest.mark.parametrize("claim", CLAIMS.values(), ids=CLAIMS)
 def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim, monkeypatch):
-    monkeypatch.setitem(vars(claim), "rule", Mock(wraps=claim.rule))
+    for each in claim, *claim.clauses:
+        monkeypatch.setitem(vars(each), "rule", Mock(wraps=each.rule))
     fault = SPECIMENS[FIRST_FAULT[claim.id]]
     assert claim in probes_for(fault.build())
     # Only the default profile promises to find it, but the quick one mostly does.
@@ -37,7 +38,7 @@ def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim,
         SubjectRun(fault.build(), options).result(claim).verdict == "fail"
         for options in (QUICK, Options())
     )
-    assert claim.rule.called
+    assert any(each.rule.called for each in (claim, *claim.clauses))
 
 
 @pytest.mark.slow

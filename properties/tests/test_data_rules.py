@@ -16,7 +16,8 @@ from redkey_properties.selftest.catalogue.data.losses import model_with_its_own_
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.claims import CLAIMS, clm, denoise, loss, mlm, span
 from redkey_spec.facts import UNSCORED
-from redkey_spec.row_counts import Counting
+from redkey_spec.relations import all_hold
+from redkey_spec.row_counts import Counting, Histogram
 
 
 def whole_word_masker(**facts):
@@ -96,12 +97,12 @@ def test_a_result_is_about_the_declared_rate():
     subject = toy.masker(rate=0.4, max_length=64)  # it selects 15%
     result = SubjectRun(subject, Options(profile="quick")).result(mlm.rate)
     assert result.statement.startswith("40% of the tokens")
-    assert result.message.endswith("but should be 40%.")
+    assert (result.verdict, result.evidence[0].expected) == ("fail", 0.4)
 
 
 def test_berts_released_count_is_one_of_the_counts():
-    ordinary = np.array([1, 8, 510])  # with CLS and SEP: 0.45, 1.5 and 76.8
-    counts = mlm.rate(ordinary, np.full(3, 2), 0.15, max_predictions=20)
+    seen = Histogram.of([1, 8, 510], 2, 0, 0)  # with CLS and SEP: 0.45, 1.5 and 76.8
+    counts = mlm.ways_to_count(seen, 0.15, max_predictions=20)
     [released] = [c for c in counts if c.way is Counting.NEAREST and c.with_specials and c.floor]
     assert (released.fewest.tolist(), released.most.tolist()) == ([1, 1, 20], [1, 2, 20])
 
@@ -111,16 +112,18 @@ def test_berts_released_count_is_one_of_the_counts():
 )
 def test_both_layouts_of_t5_rebuild_the_text(target, closes):
     source, text = np.array([1, 90, 4, 5, 91, 0]), np.arange(1, 7)
-    example = span.Example(source, np.array(target), np.arange(90, 99), eos_id=0)
-    clauses = [*span.eos(example, True), *span.sentinels(example), *span.rebuilds(example, text)]
-    assert [says for says, holds in clauses if not np.all(holds)] == []
+    example = span.SpanExample(source, np.array(target), np.arange(90, 99), eos_id=0, text=text)
+    assert all_hold(
+        [*span.eos(example, True), *span.sentinels(example), *span.rebuilds(example, text)]
+    )
     assert example.closes == closes
 
 
 def test_labels_are_the_next_tokens():
     text = np.array([[7, 8, 9, 4]])
-    assert clm.shift(text, np.array([[8, 9, 4]]), shifts=True).all()
-    assert not clm.shift(text, np.array([[7, 8, 9]]), shifts=True).any()
+    inputs = text[:, :-1]
+    assert clm.shift(text, inputs, text[:, 1:], shifts=True, untold=False).holds.all()
+    assert not clm.shift(text, inputs, inputs, shifts=True, untold=False).holds.any()
 
 
 @pytest.mark.parametrize(("reduction", "bits"), [("sum", 4), ("mean", 4 / 3), ("row_mean", 3 / 2)])

@@ -109,12 +109,12 @@ Relation = Exact | Same | Different | Unmoved | Moved | Share
 
 def all_hold(relations: Exact | Iterable[Exact]) -> bool:
     """For what asks without judging, such as whether a known failure spoils an input."""
-    several: Iterable[Exact] = [relations] if isinstance(relations, Exact) else relations
-    for exact in several:
-        holds = exact.holds
-        if not (holds.all() if isinstance(holds, np.ndarray) else holds is True or np.all(holds)):
-            return False
-    return True
+    if not isinstance(relations, Exact):
+        return all(map(all_hold, relations))
+    if (holds := relations.holds) is True:
+        return True
+    holds = np.asarray(holds)
+    return bool(np.count_nonzero(holds) == holds.size)  # on short rows, far quicker than `all`
 
 
 Clauses = Iterator[tuple[str, Any]]

@@ -1,15 +1,22 @@
-"""One batch in the light of the facts: its real tokens, its documents, and what is predicted."""
+"""One view of a batch, for every claim: its text, its real tokens, its documents, what is scored.
 
-from dataclasses import dataclass
+Here they are worked out from what was recorded. A collator's batch is a subclass, which knows some
+of them from what the collator was given.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey_properties.batches.facts import Facts
-from redkey_properties.batches.records import ABSENT, Record, real_tokens
-from redkey_properties.data.returned import malformed
-from redkey_spec.evidence import Passage
+from redkey_properties.batches.records import ABSENT, Record, Whereabouts, real_tokens
+from redkey_properties.engine.cases import Describer, Index
+from redkey_properties.engine.judges.exact import excerpt
+from redkey_spec.claims.span import SpanExample
+from redkey_spec.evidence import Evidence, Passage
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.tokens import ahead
@@ -19,15 +26,42 @@ AROUND = 16  # tokens that are shown on each side of a wrong one
 
 def after(marked: Mask) -> Mask:
     """The slots just after the marked ones."""
-    return np.pad(marked[:, :-1], ((0, 0), (1, 0)))
+    moved = np.zeros_like(marked)
+    moved[:, 1:] = marked[:, :-1]
+    return moved
+
+
+class Untold(NamedTuple):
+    """For each of these claims of `clm`, the labels of which the known text tells nothing."""
+
+    shift: Mask | bool
+    eos: Mask | bool
+    padding: Mask
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RecordedExample(SpanExample):
+    """One row of corrupted spans."""
+
+    whereabouts: Whereabouts = field(repr=False)
+    row: int
+    fills_its_row: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(Describer):
     """Its arrays are [B,T]."""
 
     record: Record
     facts: Facts
+
+    @property
+    def inputs(self) -> Ids:
+        return self.record.inputs
+
+    @property
+    def labels(self) -> Ids:
+        return self.record.labels
 
     @property
     def two_sided(self) -> bool:
@@ -101,19 +135,129 @@ class Batch:
             return self.record.scored
         return after(self.record.labels == ahead(self.record.inputs, 1, self.text.shape[1]))
 
-    def reject_lengths(self) -> NoReturn:
-        inputs, labels = self.record.lengths
-        row = int((inputs != labels).argmax())
-        found = f"There are {inputs[row]} inputs and {labels[row]} labels in {self.place(row)}."
-        malformed(f"{found} Each input needs a label, if only one that means unscored.")
+    @cached_property
+    def learned(self) -> Mask:
+        """The labels that count. Nothing predicts a first token."""
+        unshifted = self.facts.objective == "clm" and not self.facts.shifts
+        return self.record.scored & ~self.firsts if unshifted else self.record.scored
 
-    def place(self, row: int) -> str:
-        return self.record.origin.place(row)
+    def per_document(self, marked: Mask) -> Ids:
+        """How many of the labels' slots are marked in each. A target is a document of its own."""
+        if self.two_sided or not self.record.edges:
+            return np.asarray(marked.sum(axis=1))
+        return np.bincount(self.documents[marked], minlength=self.documents.max() + 1)
 
-    def slot_of(self, index: int) -> tuple[int, int]:
-        """The row and the column of one of the real tokens, which count through the batch."""
-        row, column = np.argwhere(self.real)[index].tolist()
+    # Of a masked model.
+
+    @cached_property
+    def ordinary(self) -> Mask:
+        return self.real & ~np.isin(self.text, self.facts.specials)
+
+    @cached_property
+    def selected(self) -> Mask:
+        """The ordinary tokens that are scored. Any other is for `mlm.specials` to find."""
+        return self.record.scored & self.ordinary
+
+    @cached_property
+    def drawn(self) -> Mask:
+        """The selected tokens that have a draw of their own, as a word's later pieces may not."""
+        return self.selected & ~after(self.selected) if self.facts.whole_words else self.selected
+
+    # Of a model that predicts the next token.
+
+    @cached_property
+    def tokens(self) -> Ids:
+        """The real ones, with UNSCORED around them."""
+        return np.where(self.real, self.inputs, UNSCORED)
+
+    @property
+    def eos_id(self) -> int | None:
+        """Where an attention mask covers a pad, that pad is a real EOS."""
+        facts = self.facts
+        return (
+            facts.pad_id if facts.eos_id is None and self.record.keep is not None else facts.eos_id
+        )
+
+    @cached_property
+    def untold(self) -> Untold:
+        facts, labels, scored = self.facts, self.labels, self.record.scored
+        # Any label may be left out, as a prompt's are. A row's last token, or a packed document's,
+        # may have been cut from the inputs.
+        unchecked = ~scored
+        if facts.shifts:
+            unchecked |= (labels == facts.eos_id) | self.lasts
+            unchecked |= ahead(self.inputs, 1, labels.shape[1]) == facts.pad_id
+        # An EOS is due after scored text. Without a mask, what ends a row is padding if the row has
+        # scored an EOS before.
+        ends, no_end = labels == self.eos_id, self.firsts
+        if self.record.keep is None:
+            no_end = no_end | (self.final_run & ends.any(axis=1, keepdims=True))
+        not_due = scored | ~after(scored & ~ends) | np.roll(no_end, -bool(facts.shifts), axis=1)
+        return Untold(shift=unchecked, eos=not_due, padding=self.real)
+
+    # Of packed rows.
+
+    @property
+    def packed(self) -> "Batch | None":
+        """The batch as it stands, if a column says where its documents begin."""
+        return self if self.record.edges and self.real.any() else None
+
+    @cached_property
+    def starts(self) -> Mapping[str, Mask]:
+        """For each thing that tells it: which of the real tokens begin a document."""
+        return {name: marked[self.real] for name, marked in self.record.edges.items()}
+
+    # Of corrupted spans.
+
+    @cached_property
+    def examples(self) -> list[RecordedExample]:
+        record, facts = self.record, self.facts
+        pad_id = None if facts.pad_id == facts.eos_id else facts.pad_id
+        real = real_tokens(record.inputs, record.keep, pad_id)
+        in_target = record.scored & (record.labels != pad_id)
+        sentinels = np.array(facts.sentinel_ids, np.int64)
+        return [
+            RecordedExample(
+                record.inputs[row, real[row]],
+                record.labels[row, in_target[row]],
+                sentinels,
+                facts.eos_id,
+                None if record.decoder_inputs is None else record.decoder_inputs[row],
+                whereabouts=record.whereabouts,
+                row=row,
+                fills_its_row=full,
+            )
+            for row, full in enumerate(in_target.all(axis=1).tolist())
+        ]
+
+    # For a failure. An index is a row and a column, or counts the real tokens through the batch.
+
+    def slot(self, at: Index) -> tuple[int, int]:
+        row, column = at if len(at) == 2 else np.argwhere(self.real)[at].tolist()
         return row, column
+
+    def row_name(self, row: int) -> str:
+        return self.record.whereabouts.name(row)
+
+    def place(self, case: Any, relation: Any, at: Index) -> str:
+        row, column = self.slot(at)
+        return f"position {column} of {self.row_name(row)}"
+
+    def show(self, case: Any, relation: Any, at: Index) -> Sequence[Evidence]:
+        if not at:
+            return ()
+        row, column = self.slot(at)
+        shown = self.rows(row, of_targets=len(at) == 2 and self.two_sided)
+        has_its_own = relation is not None and relation.rows
+        return [*([] if has_its_own else [excerpt(shown, column)]), *self.passages(row, column)]
+
+    def rows(self, row: int, of_targets: bool) -> dict[str, Ids]:
+        """What a failure shows, unless its rule has rows of its own."""
+        record = self.record
+        shown = {"inputs": record.inputs, "labels": record.labels, "position_ids": record.positions}
+        if of_targets:
+            shown = {"decoder input": record.decoder_inputs, "labels": record.labels}
+        return {name: array[row] for name, array in shown.items() if array is not None}
 
     def passages(self, row: int, column: int, reach: int = AROUND) -> list[Passage]:
         """The text around a slot, if there is a tokenizer."""

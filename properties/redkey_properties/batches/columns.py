@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Number
 from typing import Any
 
-from redkey_properties.data.returned import brief
-from redkey_spec.errors import UsageError
+from redkey_spec.columns import SCORING_MASKS
+from redkey_spec.errors import UsageError, brief
 
 GROUP = 32  # single rows are checked in batches of this many
 
@@ -17,7 +17,7 @@ _NAMES = {
     "inputs": "input_ids inputs input ids tokens source source_ids src_tokens src x",
     "labels": "shift_labels labels label label_ids masked_lm_labels mlm_labels lm_labels "
     "masked_lm_ids target_ids targets target tgt y",
-    "keep": "attention_mask input_mask keep",
+    "attention_mask": "attention_mask input_mask keep",
     "decoder_inputs": "decoder_input_ids decoder_inputs prev_output_tokens",
     "masked_lm_positions": "masked_lm_positions",
     "masked_lm_weights": "masked_lm_weights",
@@ -31,8 +31,6 @@ _NAMES = {
     "seq_idx": "seq_idx",
     "document_ids": "document_ids doc_ids documents sequence_id",
 }
-# Without labels, these say which of the inputs are scored.
-SCORING_MASKS: tuple[str, ...] = ("loss_mask", "completion_mask", "assistant_masks")
 
 
 class Columns(dict[str, Any]):

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from redkey_properties.data.returned import malformed
 from redkey_spec.inputs import Ids, Mask
 
 
@@ -14,28 +13,18 @@ def from_numbers(documents: Ids) -> Mask:
     return np.asarray(np.diff(documents, prepend=documents[:, :1]) != 0)
 
 
-def from_offsets(offsets: Ids, name: str, present: Mask, keep: Mask | None) -> Mask:
+def from_offsets(offsets: Ids, present: Mask, keep: Mask | None) -> Mask:
     """`offsets` is [B,N] with a line for each row, or [1,N] for the flattened batch.
 
     They count all tokens or, if they end at the number of real ones, only those.
     """
     starts = np.zeros(present.shape, bool)
-    if len(offsets) not in (1, len(present)):
-        malformed(f"There are {len(offsets)} rows of {name}, and {len(present)} of inputs.")
     spans = [slice(None)] if len(offsets) == 1 else [slice(b, b + 1) for b in range(len(offsets))]
     for rows, line in zip(spans, offsets, strict=True):
         counted = (
             keep[rows] if keep is not None and line.max() == keep[rows].sum() else present[rows]
         )
         slots, line = np.flatnonzero(counted), line[: line.argmax() + 1]  # the rest is filling
-        if line[0] or line[-1] > len(slots) or (np.diff(line) < 0).any():
-            shown = f"{line[:9].tolist()}{' and so on' if len(line) > 9 else ''}, up to {line[-1]}"
-            malformed(f"The {name} should rise from 0 to {len(slots)} tokens, but are {shown}.")
         # A token beyond the last offset is in no document, which is right only for padding.
         starts[rows].flat[np.r_[slots[line[line < len(slots)]], slots[line[-1] :]]] = True
     return starts
-
-
-def from_lengths(lengths: Ids, name: str, present: Mask, keep: Mask | None) -> Mask:
-    offsets = np.pad(lengths.clip(0).cumsum(axis=1), ((0, 0), (1, 0)))
-    return from_offsets(offsets, name, present, keep)

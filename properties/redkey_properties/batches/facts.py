@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 from redkey_properties.batches import guesses
 from redkey_properties.batches.objective import objective_of
 from redkey_properties.batches.records import Record
 from redkey_properties.batches.template import Reply, reply_of
 from redkey_properties.batches.tokenizer import Tokenizer
+from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.claims.chat import ends_of
 
@@ -20,6 +22,20 @@ class Facts(Batches):
     tokenizer: Tokenizer | None = None
     template: Reply | None = None  # how the tokenizer's chat template marks a reply
     guessed: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """What was declared has been checked already."""
+
+    @classmethod
+    def declared_by(cls, collator: Subject, objective: str) -> Self:
+        shared = {each.name for each in fields(cls)} & {each.name for each in fields(collator)}
+        return cls((), objective=objective, **{name: getattr(collator, name) for name in shared})
+
+    @cached_property
+    def specials(self) -> list[int]:
+        """The ids that a masker must spare."""
+        ids = {self.cls_id, self.sep_id, self.pad_id, self.eos_id, *self.special_ids}
+        return [token for token in ids if token is not None]
 
 
 def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) -> Facts:

@@ -6,7 +6,7 @@ from typing import Any
 
 from redkey_properties.batches.columns import grouped
 from redkey_properties.batches.indexed import Indexed, Runs, indexed
-from redkey_properties.batches.records import Origin, Record, read
+from redkey_properties.batches.records import Record, Whereabouts, read
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.batches import Batches, in_order
@@ -16,11 +16,11 @@ _GLANCE = 32  # items, by which to tell how many tokens there are
 _LEAST = 64  # tokens that a batch counts for, however small it is
 
 
-class Reading:
+class BatchReader:
     """Once `records` is spent, the attributes say how far it got."""
 
     def __init__(self, trial: Trial[Batches], vocab_size: int | None) -> None:
-        self._context, self._vocab_size = trial, vocab_size
+        self._trial, self._vocab_size = trial, vocab_size
         self._allowance = trial.effort(10**6, 2 * 10**7, 10**9)
         self.broken: Finding | None = None  # the batch that could not be read
         self.glance: list[Record] = []  # a few from end to end, if the source has an index
@@ -29,7 +29,7 @@ class Reading:
 
     def records(self) -> Iterator[Record]:
         try:
-            source = self._context.call("source")
+            source = self._trial.call("source")
             [index] = self._drawn(map(indexed, [source]))
         except Stop as stop:
             self.broken = stop.finding
@@ -58,12 +58,14 @@ class Reading:
         runs: Runs = [range(len(source))]
         if len(source) > _GLANCE:
             self.glance = list(self._take(source, source.spread(_GLANCE)))
-            tokens = sum(max(_tokens(r), 1 if r.origin.gathered else _LEAST) for r in self.glance)
-            items = sum(r.origin.items(len(r.inputs)) for r in self.glance)
+            tokens = sum(
+                max(_tokens(r), 1 if r.whereabouts.gathered else _LEAST) for r in self.glance
+            )
+            items = sum(r.whereabouts.items(len(r.inputs)) for r in self.glance)
             runs = source.sample(self._allowance * items // max(tokens, 1))
         yield from self._take(source, runs)
         if (count := sum(map(len, runs))) < len(source):
-            items_are = "rows" if self.glance and self.glance[0].origin.gathered else "batches"
+            items_are = "rows" if self.glance and self.glance[0].whereabouts.gathered else "batches"
             self.coverage = (
                 f"{count:,} of {len(source):,} {items_are} were read, spread from the first to the "
                 "last."
@@ -76,22 +78,22 @@ class Reading:
     def _read(
         self, items: Iterable[tuple[int, Any]], files: Iterable[tuple[int, str]] = ()
     ) -> Iterator[Record]:
-        origin, following, where = Origin(files=list(files)), -1, ""
+        files, following, where = list(files), -1, ""
         try:
             for index, gathered, found in grouped(items):
-                origin = Origin(index, gathered, index == following, origin.files)
-                where = f"In {origin.place()}."
-                record = read(found, self._vocab_size, self._context.subject.ignore_label)
-                yield record._replace(origin=origin)
-                following = index + origin.items(len(record.inputs))
-                where = f"After {origin.place()}."
+                at = Whereabouts(index, gathered, index == following, files)
+                where = f"In {at.name()}."
+                record = read(found, self._vocab_size, self._trial.subject.ignore_label, at)
+                yield record
+                following = index + at.items(len(record.inputs))
+                where = f"After {at.name()}."
         except Stop as stop:
             self.broken = stop.finding.plus(note=where)
 
     def _drawn(self, items: Iterator[Any]) -> Iterator[Any]:
         """Each step runs the user's code, and so is a call of the subject."""
         try:
-            while drawn := self._context.call("draw", items):
+            while drawn := self._trial.call("draw", items):
                 yield drawn[0]
         except Stop as stop:
             if isinstance(stop.__context__, UsageError):  # a damaged file is no verdict

@@ -1,30 +1,28 @@
 """One batch, in any of the usual shapes, as padded arrays."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from redkey_properties.batches import edges
-from redkey_properties.batches.columns import SCORING_MASKS, Columns
-from redkey_properties.data.returned import (
-    between,
-    malformed,
-    reject,
-    require_ids,
-    same_shape,
-    whole_numbers,
-    with_unscored,
-)
-from redkey_properties.frameworks import to_numpy
+from redkey_properties.batches.columns import Columns
+from redkey_properties.engine.cases import Describer, Index
+from redkey_properties.engine.judges import require
+from redkey_properties.frameworks import as_numbers
 from redkey_spec.claims import seq2seq
+from redkey_spec.columns import PER_DOCUMENT, PER_TOKEN, SCORING_MASKS, offsets
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
+from redkey_spec.relations import Relation
 
 ABSENT = -1  # fills the inputs beyond the end of a ragged row
 
 
-class Origin(NamedTuple):
+@dataclass(frozen=True)
+class Whereabouts(Describer):
     """Where a batch stands among the items of its source, which are rows or batches."""
 
     first: int = 0  # the index of its item, or of the first of them
@@ -35,7 +33,7 @@ class Origin(NamedTuple):
     def items(self, rows: int) -> int:
         return rows if self.gathered else 1
 
-    def place(self, row: int | None = None) -> str:
+    def name(self, row: int | None = None) -> str:
         """Of a row or of the batch, counted from 1."""
         index = self.first + (row or 0) * self.gathered
         start, name = max((file for file in self.files if file[0] <= index), default=(0, ""))
@@ -44,23 +42,32 @@ class Origin(NamedTuple):
             return f"the rows from {item}" if row is None else f"row {item}"
         return f"batch {item}" if row is None else f"row {row + 1:,} of batch {item}"
 
+    def place(self, case: Any, relation: Relation, at: Index) -> str:
+        return f"position {at[1]} of {self.name(at[0])}"
 
-class Record(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Record:
     inputs: Ids  # [B,T]
     labels: Ids  # [B,T], or [B,U] for an encoder-decoder
-    keep: Mask | None
-    decoder_inputs: Ids | None
-    positions: Ids | None
-    edges: dict[str, Mask]  # by column: where it says that documents begin
     lengths: Ids  # [2,B]: of each row's inputs and labels, as they were given
-    names: Mapping[str, str]  # by part: what the batch called it
-    origin: Origin = Origin()
+    keep: Mask | None = None
+    decoder_inputs: Ids | None = None
+    positions: Ids | None = None
+    edges: Mapping[str, Mask] = field(default_factory=dict)  # by column: where documents begin
+    names: Mapping[str, str] = field(default_factory=dict)  # by part: what the batch called it
+    whereabouts: Whereabouts = field(default_factory=Whereabouts)
 
-    @property
+    @classmethod
+    def of(cls, inputs: Ids, labels: Ids) -> "Record":
+        """Two arrays of one shape."""
+        return cls(inputs, labels, np.full((2, len(inputs)), inputs.shape[1]))
+
+    @cached_property
     def aligned(self) -> bool:
         return bool((self.lengths[0] == self.lengths[1]).all())
 
-    @property
+    @cached_property
     def scored(self) -> Mask:
         return np.asarray(self.labels != UNSCORED)
 
@@ -70,101 +77,116 @@ class Record(NamedTuple):
         return np.where(self.scored, self.labels, self.inputs)
 
 
+def between(flags: Mask) -> Mask:
+    """In each row, all from the first true flag to the last."""
+    begun = np.logical_or.accumulate(flags, axis=1)
+    return begun & np.logical_or.accumulate(flags[:, ::-1], axis=1)[:, ::-1]
+
+
 def real_tokens(tokens: Ids, keep: Mask | None, pad_id: int | None) -> Mask:
     """By the attention mask; without one, all but a run of `pad_id` at either end."""
     return between((tokens != ABSENT) & (tokens != pad_id)) if keep is None else keep
 
 
-def read(found: Columns, vocab_size: int | None, ignore_label: int) -> Record:
-    widths: dict[str, Ids] = {}  # by part: the length of each row
+def with_unscored(labels: Ids, ignore_label: int) -> Ids:
+    """The subject's unscored label becomes ours."""
+    same = ignore_label == UNSCORED
+    return labels if same else np.where(labels == ignore_label, UNSCORED, labels)
 
-    def ids(part: str, filler: int, ignore: int | None = None, limit: int | None = None) -> Ids:
-        values, present = _rectangle(found[part])
-        name = part.replace("_", " ")
-        values = whole_numbers(values, name, 2)
-        require_ids(values, name, limit, ignore)
-        widths[part] = np.broadcast_to(present, values.shape).sum(axis=1)
-        ours = values if ignore is None else with_unscored(values, ignore)
-        return np.where(present, ours, filler)
 
-    inputs = ids("inputs", ABSENT)
-    attention = _per_token(found, "keep", inputs)
+def as_ids(value: Any) -> Any:
+    """An array, in 64 bits if it is of whole numbers. Anything else stays as it is."""
+    if (array := as_numbers(value)) is None:
+        return value
+    whole = array.dtype.kind in "iu" or not array.size
+    return array.astype(np.int64, copy=False) if whole else array
+
+
+def read(
+    found: Columns, vocab_size: int | None, ignore_label: int, at: Whereabouts | None = None
+) -> Record:
+    arrays, widths = _rectangles(found)
+    require(seq2seq.output(arrays, widths["inputs"], vocab_size, ignore_label), at)
+
+    def filled(part: str, values: Ids, filler: int) -> Ids:
+        ragged = widths[part].min(initial=values.shape[1]) < values.shape[1]
+        beyond = ragged and np.arange(values.shape[1]) >= widths[part][:, None]
+        return np.where(beyond, filler, values) if ragged else values
+
+    inputs, attention = filled("inputs", arrays["inputs"], ABSENT), arrays.get("attention_mask")
     keep = None if attention is None else attention != 0
-    if "labels" in found:
-        labels, masks = ids("labels", UNSCORED, ignore_label), SCORING_MASKS[:1]
+    if "labels" in arrays:
+        labels = filled("labels", with_unscored(arrays["labels"], ignore_label), UNSCORED)
     else:
-        real = inputs != ABSENT if keep is None else keep
-        labels, masks = np.where(real, inputs, UNSCORED), SCORING_MASKS
-    if not seq2seq.output(inputs.clip(0), labels, vocab_size):  # every objective asks this much
-        reject({"inputs": inputs.clip(0)}, {"labels": labels}, vocab_size, UNSCORED)
-    if "masked_lm_positions" in found:
-        labels = _scattered(found, ids("masked_lm_positions", 0), labels, inputs.shape)
-    for name in masks:
-        if name in found:
-            scored = _rectangle(found[name])[0] != 0
-            same_shape(labels=labels, **{name: scored})
-            labels = np.where(scored, labels, UNSCORED)
-    decoder_inputs = None
-    if "decoder_inputs" in found:
-        decoder_inputs = ids("decoder_inputs", ABSENT, limit=vocab_size)
-        same_shape(labels=labels, decoder_inputs=decoder_inputs)
-    positions = _per_token(found, "position_ids", inputs)
-    starts = {} if positions is None else {"position_ids": edges.from_positions(positions)}
-    if attention is not None and attention.max(initial=0) > 1:  # it numbers the documents
-        starts["attention_mask"] = edges.from_numbers(attention)
-    starts |= _edges(found, inputs, keep)
-    listed = "labels" in found and "masked_lm_positions" not in found
-    lengths = np.array([widths["inputs"], widths["labels" if listed else "inputs"]])
-    return Record(inputs, labels, keep, decoder_inputs, positions, starts, lengths, found.names)
+        labels = np.where(inputs != ABSENT if keep is None else keep, inputs, UNSCORED)
+    if "masked_lm_positions" in arrays:
+        labels = _scattered(arrays, labels)
+    for name in arrays.keys() & SCORING_MASKS:
+        labels = np.where(arrays[name] != 0, labels, UNSCORED)
+    given, positions = arrays.get("decoder_inputs"), arrays.get("position_ids")
+    listed = "labels" in arrays and "masked_lm_positions" not in arrays
+    return Record(
+        inputs,
+        labels,
+        np.array([widths["inputs"], widths["labels" if listed else "inputs"]]),
+        keep,
+        decoder_inputs=None if given is None else filled("decoder_inputs", given, ABSENT),
+        positions=None if positions is None else positions.astype(np.int64),
+        edges=_edges(arrays, inputs != ABSENT, keep),
+        names=found.names,
+        whereabouts=at or Whereabouts(),
+    )
 
 
-def _scattered(found: Columns, positions: Ids, listed: Ids, shape: tuple[int, ...]) -> Ids:
+def _scattered(arrays: Mapping[str, Any], listed: Ids) -> Ids:
     """BERT's released code lists the labels of the selected positions alone."""
-    weights = found.get("masked_lm_weights")
-    used = positions > 0 if weights is None else _rectangle(weights)[0] != 0
-    same_shape(positions=positions, labels=listed, weights=used)
-    if positions.max(initial=0) >= shape[1]:
-        malformed(f"Position {positions.max()} is beyond the inputs' {shape[1]}.")
-    labels = np.full(shape, UNSCORED)
+    positions = arrays["masked_lm_positions"]
+    used = arrays.get("masked_lm_weights", positions) != 0
+    labels = np.full(arrays["inputs"].shape, UNSCORED)
     labels[np.nonzero(used)[0], positions[used]] = listed[used]
     return labels
 
 
-def _edges(found: Columns, inputs: Ids, keep: Mask | None) -> dict[str, Mask]:
+def _edges(arrays: Mapping[str, Any], present: Mask, keep: Mask | None) -> dict[str, Mask]:
     starts = {}
-    for name in ("seq_idx", "document_ids"):
-        if (documents := _per_token(found, name, inputs)) is not None:
-            starts[name] = edges.from_numbers(documents)
-    for name in ("cu_seq_lens", "cu_seq_lens_k", "seq_lengths"):
-        if name in found and (values := whole_numbers(_rectangle(found[name])[0], name, 2)).size:
-            marked = edges.from_lengths if name == "seq_lengths" else edges.from_offsets
-            starts[name] = marked(values, name, inputs != ABSENT, keep)
+    for name in filter(arrays.__contains__, (*PER_TOKEN, *PER_DOCUMENT)):
+        values = arrays[name]
+        if name == "position_ids":
+            starts[name] = edges.from_positions(values.astype(np.int64))
+        elif name in PER_DOCUMENT and values.size:
+            starts[name] = edges.from_offsets(offsets(name, values), present, keep)
+        elif name in PER_TOKEN and (name != "attention_mask" or values.max(initial=0) > 1):
+            starts[name] = edges.from_numbers(values)
     return starts
 
 
-def _per_token(found: Columns, part: str, inputs: Ids) -> Any:
-    """[B,T]. None if it has more axes, as a mask of pairs or the positions of images have."""
-    values = _rectangle(found[part])[0] if part in found else None
-    if values is None or values.ndim > 2 or values.dtype.kind not in "biuf":
-        return None
-    if values.shape == (1, inputs.shape[1]) and part == "position_ids":  # one row serves all
-        values = values.repeat(len(inputs), axis=0)
-    same_shape(inputs=inputs, **{"attention_mask" if part == "keep" else part: values})
-    return values.astype(np.int64) if part == "position_ids" else values
+def _rectangles(found: Columns) -> tuple[dict[str, Any], dict[str, Ids]]:
+    """The columns that count, and the length of each of their rows."""
+    arrays, widths = {}, {}
+    for part, value in found.items():
+        if "labels" in found and part in SCORING_MASKS[1:]:
+            continue
+        values, widths[part] = _rectangle(value)
+        if part in PER_TOKEN and getattr(values, "ndim", 2) > 2:
+            continue  # a mask of pairs, or the positions of images
+        arrays[part] = values
+    positions, rows = arrays.get("position_ids"), len(widths["inputs"])
+    if isinstance(positions, np.ndarray) and len(positions) == 1:  # one row serves all
+        arrays["position_ids"] = positions.repeat(rows, axis=0)
+    return arrays, widths
 
 
-def _rectangle(value: Any) -> tuple[Any, Any]:
-    """Rows of any lengths, or one row, filled up with zeros; and which cells were there."""
-    try:
-        if isinstance(value, tuple | list) and value and all(map(np.iterable, value)):
-            rows = [row if isinstance(row, np.ndarray) else to_numpy(row) for row in value]
-            if all(row.ndim == 1 and row.dtype.kind in "biuf" for row in rows):
-                lengths = np.array([[len(row)] for row in rows])
-                present = np.arange(lengths.max()) < lengths
-                kinds = {row.dtype.kind for row in rows if row.size}
-                filled = np.zeros(present.shape, float if "f" in kinds else np.int64)
-                filled[present] = np.concatenate(rows)
-                return filled, present
-        return np.atleast_2d(to_numpy(value)), True
-    except ValueError:
-        malformed("The rows of a batch should be lists of whole numbers.")
+def _rectangle(value: Any) -> tuple[Any, Ids]:
+    """Rows of any lengths, or one row, filled up with zeros; and their lengths."""
+    if isinstance(value, tuple | list) and value and all(map(np.iterable, value)):
+        rows = [row if isinstance(row, np.ndarray) else as_ids(row) for row in value]
+        if all(isinstance(r, np.ndarray) and r.ndim == 1 and r.dtype.kind in "biuf" for r in rows):
+            lengths = np.array([len(row) for row in rows])
+            kinds = {row.dtype.kind for row in rows if row.size}
+            values = np.zeros((len(rows), lengths.max()), float if "f" in kinds else np.int64)
+            values[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(rows)
+            return values, lengths
+    if not isinstance(values := as_ids(value), np.ndarray):
+        return value, np.zeros(0, np.int64)
+    values = np.atleast_2d(values)
+    return values, np.full(len(values), values.shape[1])

@@ -1,1 +1,1 @@
-"""Probes of the code that makes training examples and scores them."""
+"""Training data: the code that makes examples, and the batches that a pipeline yields."""

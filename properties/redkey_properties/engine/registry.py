@@ -25,7 +25,7 @@ SkipReason = Callable[[Any], str]
 
 _KINDS = (
     *("figures", "models", "original", "parameters", "ports", "attention", "sampling"),
-    *("data", "batches", "losses", "training"),
+    *("data", "losses", "training"),
 )
 
 

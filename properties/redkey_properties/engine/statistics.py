@@ -64,10 +64,6 @@ class BinomialTest:
         )
         return replace(self, hits=self.hits + other.hits, trials=trials, least=least, most=most)
 
-    def thinned(self, part: float) -> Self:
-        """The same share, if only this part of its trials are draws of their own."""
-        return replace(self, hits=round(part * self.hits), trials=round(part * self.trials))
-
     def rate(self, alpha: float) -> Rate:
         hits, trials, misses = self.hits, self.trials, self.trials - self.hits
         estimate = hits / trials
@@ -117,14 +113,6 @@ def _observations(share: Share) -> Sequence[Any]:
     """Hits, trials, and the least and most hits that are due on average."""
     due = (np.multiply(share.trials, chance) for chance in (share.least, share.most))
     return np.broadcast_arrays(share.hits, share.trials, *due)
-
-
-def clumped(share: Share, size: float) -> BinomialTest:
-    """A share whose hits come in runs of mean `size`, scaled down to the information that it holds.
-
-    Runs of geometric length have 2 * size - 1 times the binomial variance; Poisson ones have less.
-    """
-    return pooled(share).thinned(1 / (2 * size - 1))
 
 
 def at_least(hits: int, trials: int, chance: float) -> float:

@@ -4,18 +4,19 @@ Span lengths are Poisson, and each span becomes one mask token; an empty span in
 take a text in which every word is unique, so that the source can be traced to it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.inputs import Ids
-from redkey_spec.relations import Clauses, Share
+from redkey_spec.relations import Exact, Share
 from redkey_spec.row_counts import in_tokens, percent
-from redkey_spec.tokens import in_vocabulary, matches
+from redkey_spec.tokens import in_vocabulary, matches, parts
 
 _NOISE = "BART, section 2.2"
 _RECIPE = "BART, sections 2.2 and 5.1"
@@ -25,15 +26,20 @@ _START, _END = -1, -2  # stand for the two ends of a row
 _FEWEST_MASKS, _MOST_MASKS = 0.6, 1.2
 
 
-@dataclass(frozen=True)
-class Example:
+@dataclass(frozen=True, eq=False)
+class DenoisingExample:
     text: Ids  # the opening, the sentences and the closing
     opening: list[int]  # BOS, if there is one
     sentences: list[list[int]]  # each with its stop
     closing: list[int]  # EOS, if there is one
     source: Ids
+    target: Ids
     mask_id: int
     stop_id: int | None
+
+    @property
+    def shown(self) -> dict[str, Ids]:
+        return {"text": self.text, "source": self.source}
 
     @property
     def masks(self) -> int:
@@ -60,24 +66,36 @@ class Example:
         return list(dict.fromkeys(sentence for sentence, _ in words))
 
 
+class Infillings(NamedTuple):
+    """Sums over some texts."""
+
+    texts: int
+    tokens: int  # of their sentences
+    removed: int
+    masks: int
+
+
 @claim("denoise.output", source=_NOISE)
-def output(source: Ids, target: Ids, vocab_size: int) -> bool:
+def output(returned: Any, vocab_size: int) -> Iterator[Exact]:
     """Source and target are rows of ids of the vocabulary, at every length up to the limit."""
-    return all(in_vocabulary(row, vocab_size).all() for row in (source, target))
+    yield from parts(returned, {"source": 1, "target": 1})
+    yield in_vocabulary(returned[0], "source", vocab_size)
+    yield in_vocabulary(returned[1], "target", vocab_size)
 
 
 @claim("denoise.target", source=_NOISE, rests_on=["denoise.output"])
-def target(target: Ids, text: Ids) -> Clauses:
+def target(target: Ids, text: Ids) -> Exact:
     """The target is the whole original text."""
-    yield "The target must be the text", matches(target, text)
+    shown = {"text": text, "target": target}
+    return Exact(matches(target, text), "the target is not the text", shown)
 
 
 @claim("denoise.source", source=_NOISE, rests_on=["denoise.output"])
-def source(example: Example) -> Clauses:
+def source(example: DenoisingExample) -> Iterator[Exact]:
     """The source is the text's sentences, with a mask token wherever something is missing."""
     opening, closing, tokens = example.opening, example.closing, example.source.tolist()
-    body = tokens[len(opening) : len(tokens) - len(closing)]
-    yield "The source must keep the text's BOS and EOS", opening + body + closing == tokens
+    body, shown = tokens[len(opening) : len(tokens) - len(closing)], example.shown
+    yield Exact(opening + body + closing == tokens, "The source must keep BOS and EOS", shown)
 
     may_touch: set[tuple[int | None, int]] = set()  # whatever the order of the sentences
     for sentence in example.sentences:
@@ -86,39 +104,58 @@ def source(example: Example) -> Clauses:
     pairs = pairwise([_START, *body, _END])
     joins = [pair in may_touch or example.mask_id in pair for pair in pairs]
     unbroken = np.array([True] * len(opening) + joins)
-    yield "Where text is missing or foreign, there must be a mask token", unbroken
+    yield Exact(unbroken, "text is missing or foreign, and there is no mask token", shown)
 
     words = [word for word in body if word not in (example.mask_id, example.stop_id)]
-    yield "The source must hold only the text's tokens", example.places.keys() >= set(words)
+    known = example.places.keys() >= set(words)
+    yield Exact(known, "The source must hold only the text's tokens", shown)
     rank = {sentence: turn for turn, sentence in enumerate(example.order)}
     turns = [(rank[sentence], at) for sentence, at in map(example.places.__getitem__, words)]
     in_order = all(before < after for before, after in pairwise(turns))
-    yield "A sentence's words must come once, together and in order", in_order
-    yield "A missing sentence must leave a mask token", example.masks > 0 or not example.removed
+    yield Exact(in_order, "A sentence's words must come once, together and in order", shown)
+    marked = example.masks > 0 or not example.removed
+    yield Exact(marked, "A missing sentence must leave a mask token", shown)
 
 
 @claim(
     "denoise.permutation", source=_NOISE, rests_on=["denoise.source"], despite=["denoise.source"]
 )
-def permutation(orders: Sequence[list[int]], shuffles: bool) -> list[Share]:
+def permutation(orders: Sequence[list[int]]) -> Iterator[Share]:
     """Sentences are in a random order if that is declared, and in their own order if not."""
-    if not shuffles:
-        return [Share("texts in their own order", [each == sorted(each) for each in orders], 1, 1)]
+    orders = [order for order in orders if len(order) > 1]
     # No sentence is in two of these pairs, so each pair is a fair coin of its own.
     ascending = [a < b for order in orders for a, b in zip(order[::2], order[1::2], strict=False)]
-    first_stays = [order[0] == min(order) for order in orders]
-    last_stays = [order[-1] == max(order) for order in orders]
+    yield Share("neighbouring sentences in their own order", ascending, 0.5, 0.5, needed=0.3)
     chance = [1 / len(order) for order in orders]
-    return [
-        Share("neighbouring sentences in their own order", ascending, 0.5, 0.5),
-        Share("texts whose first sentence stays first", first_stays, chance, chance),
-        Share("texts whose last sentence stays last", last_stays, chance, chance),
-    ]
+    for end, at, pick in ("first", 0, min), ("last", -1, max):
+        stays = [order[at] == pick(order) for order in orders]
+        yield Share(f"texts whose {end} sentence stays {end}", stays, chance, chance)
+
+
+@permutation.clause
+def in_order(example: DenoisingExample) -> Exact:
+    """Where no shuffle is declared."""
+    complaint = "The sentences are shuffled. If that is meant, declare shuffles=True"
+    return Exact(example.order == sorted(example.order), complaint, example.shown)
 
 
 def overlapping(density: float) -> float:
     """The share of a text that spans cover when they fall anywhere, independently."""
     return float(1 - np.exp(-density))
+
+
+def falls_short(sums: Infillings, density: float) -> bool:
+    """Whether what is removed is nearer to that share than to the density."""
+    return sums.removed / sums.tokens < (density + overlapping(density)) / 2
+
+
+def overlaps(removed: Ids, tokens: int, density: float) -> bool:
+    """Spans overlap by chance, so what that costs varies among texts of one length.
+
+    Its variance is about its mean where spans are sparse, and a quarter of that at a density of 1.
+    """
+    cost = (density - overlapping(density)) * tokens
+    return bool(removed.var() >= cost * np.exp(-2 * density) / 2)
 
 
 @claim(
@@ -132,11 +169,23 @@ def overlapping(density: float) -> float:
     },
     as_declared=lambda subject: {"30%": percent(subject.density)},
 )
-def density(removed: int, tokens: int, texts: int, density: float, mean_span: float) -> Share:
+def density(sums: Infillings, density: float, mean_span: float) -> Share:
     """30% of the tokens are removed."""
-    slack = mean_span * texts / tokens  # a text may miss its budget by a span, but not by half
-    least = max(overlapping(density) - slack, overlapping(density) / 2)
-    return Share("removed tokens", removed, least, min(density + slack, 1), tokens)
+    slack = mean_span * sums.texts / sums.tokens  # a text may miss its budget by a span
+    least = max(overlapping(density) - slack, overlapping(density) / 2)  # but not by half
+    share = Share("removed tokens", sums.removed, least, min(density + slack, 1), sums.tokens)
+    return share._replace(needed=density / 2).clumped(mean_span)
+
+
+@density.clause
+def only_by_overlap(removed: Ids, tokens: int, density: float, mean_span: float) -> Exact:
+    """Texts of one length fall short by more than a span only if their spans overlap."""
+    return Exact(
+        overlaps(removed, tokens, density) or removed.mean() >= density * tokens - mean_span - 1,
+        f"Texts of {tokens} tokens lose {removed.mean():.1f}, but should lose "
+        f"{density * tokens:.1f}. The count is too steady for overlapping spans: {removed.min()} "
+        f"to {removed.max()}",
+    )
 
 
 @claim(
@@ -146,8 +195,9 @@ def density(removed: int, tokens: int, texts: int, density: float, mean_span: fl
     despite=["denoise.density"],
     as_declared=lambda subject: {"3 tokens": in_tokens(subject.mean_span)},
 )
-def infilling(masks: int, removed: int, texts: int, mean_span: float) -> Share:
+def infilling(sums: Infillings, mean_span: float) -> Share:
     """A span of 3 tokens on average becomes one mask token, which does not tell its length."""
-    cut_short = texts / max(removed, 1)  # each text's last span, to meet the budget
+    cut_short = sums.texts / max(sums.removed, 1)  # each text's last span, to meet the budget
     least, most = _FEWEST_MASKS / mean_span, _MOST_MASKS / mean_span + cut_short
-    return Share("removed tokens that leave a mask", min(masks, removed), least, most, removed)
+    name, masks = "removed tokens that leave a mask", min(sums.masks, sums.removed)
+    return Share(name, masks, least, most, sums.removed, needed=1 / mean_span)

@@ -11,36 +11,55 @@ round(removed / mean_span) spans. It cuts the removed and the kept tokens at ran
 runs each, and lets them alternate, a kept run first. Its target has a sentinel for each kept run.
 """
 
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from redkey_spec.claim import claim
 from redkey_spec.contracts import SPAN_REMOVED
 from redkey_spec.inputs import Floats, Ids, Mask
-from redkey_spec.relations import Clauses, Share
-from redkey_spec.row_counts import COUNT_VARIANTS, Count, counts, in_tokens, percent
-from redkey_spec.tokens import in_vocabulary, matches
+from redkey_spec.relations import BANDS, Exact, Share, band
+from redkey_spec.row_counts import (
+    COUNT_VARIANTS,
+    Count,
+    Histogram,
+    counted,
+    counts,
+    in_tokens,
+    percent,
+    unrounded,
+)
+from redkey_spec.tokens import ends_in_one_token, in_vocabulary, matches, parts, rarely_repeated
 
 _LAYOUT = "T5, section 3.1.4 and figure 2"
 _SPANS = "T5, section 3.3.4"
 _CODE = "T5's preprocessors.py"
 # The released sampler favours the end. With two spans, the first quarter gets a tenth of the noise.
-LEAST_IN_A_QUARTER = 0.08
+_LEAST_IN_A_QUARTER = 0.08
 # On average, rounding moves the number of spans by less than one, and a roll may split a span.
 _FEWER_SPANS, _MORE_SPANS = 0.7, 0.9
+_USUAL_SPAN = 3  # tokens, where no length is promised
+_REMOVED = "removed tokens"
 
 
-@dataclass(frozen=True)
-class Example:
+@dataclass(frozen=True, eq=False)
+class SpanExample:
     """One source and its target, without their padding."""
 
     source: Ids
     target: Ids
     sentinel_ids: Ids
     eos_id: int | None
+    decoder_input: Ids | None = None
+    text: Ids | None = None  # that was corrupted, if it is known
+
+    @cached_property
+    def shown(self) -> dict[str, Ids]:
+        known = {} if self.text is None else {"text": self.text}
+        return known | {"source": self.source, "target": self.target}
 
     @cached_property
     def marks(self) -> tuple[Mask, Mask]:
@@ -92,14 +111,26 @@ class Example:
         return tokens[order], order >= len(kept_turn)
 
 
-@claim("span.output", source=_LAYOUT)
-def output(inputs: Iterable[Ids], target: Ids, vocab_size: int | None, ignore_label: int) -> bool:
-    """Source and target are rows of ids of the vocabulary, at every length up to the limit.
+class Removals(NamedTuple):
+    """Each has a number for each text."""
 
-    The `inputs` are the source and, if there is one, the decoder's input.
-    """
-    readable = all(in_vocabulary(row, vocab_size).all() for row in inputs)
-    return readable and bool(in_vocabulary(target, vocab_size, ignore_label).all())
+    lengths: Ids
+    removed: Ids
+    spans: Ids
+
+    @property
+    def follow_the_length(self) -> bool:
+        """Whether the number of spans is a function of the length, and not drawn."""
+        return len({*zip(self.lengths, self.spans, strict=True)}) == len({*self.lengths})
+
+
+@claim("span.output", source=_LAYOUT)
+def output(returned: Any, vocab_size: int, ignore_label: int) -> Iterator[Exact]:
+    """Source and target are rows of ids of the vocabulary, at every length up to the limit."""
+    axes = {"source": 1, "target": 1, "decoder input": 1}
+    yield from parts(returned, axes, optional=1)
+    for name, row in zip(axes, returned, strict=False):
+        yield in_vocabulary(row, name, vocab_size, ignore_label if name == "target" else None)
 
 
 @claim(
@@ -108,28 +139,37 @@ def output(inputs: Iterable[Ids], target: Ids, vocab_size: int | None, ignore_la
     rests_on=["span.output"],
     variants={"target_only": "The source has no EOS, though the released code gives it one."},
 )
-def eos(example: Example, sources_end: bool) -> Clauses:
+def eos(example: SpanExample, sources_end: bool) -> Iterator[Exact]:
     """The target ends in EOS. The source always does, or never; and EOS is nowhere else."""
-    source, target, eos_id = example.source, example.target, example.eos_id
-    yield f"The target must end in EOS ({eos_id})", eos_id in target[-1:].tolist()
-    yield "The source must have no EOS before its end", source[:-1] != eos_id
-    yield "The target must have no EOS before its end", target[:-1] != eos_id
-    like_the_others = example.source_ends == sources_end
-    yield "All sources must end in EOS, or none, and this is of the rarer kind", like_the_others
+    source, target, eos_id, shown = example.source, example.target, example.eos_id, example.shown
+    yield Exact(eos_id in target[-1:].tolist(), f"The target must end in EOS ({eos_id})", shown)
+    if example.text is None:  # recorded texts are often packed, with an EOS between them
+        return
+    yield Exact(source[:-1] != eos_id, "the source has an EOS before its end", shown)
+    yield Exact(target[:-1] != eos_id, "the target has an EOS before its end", shown)
+    complaint = "All sources must end in EOS, or none, and this is of the rarer kind"
+    yield Exact(example.source_ends == sources_end, complaint, shown)
+
+
+some_eos = eos.clause(ends_in_one_token)
 
 
 @claim("span.no_leak", source=_LAYOUT, rests_on=["span.output"])
-def no_leak(example: Example, text: Ids) -> Clauses:
+def no_leak(example: SpanExample, text: Ids) -> Iterator[Exact]:
     """The source holds no removed token: otherwise the task is copying.
 
     A token may recur, so it has leaked only if both sides hold it more often than the text does.
     """
     if example.size <= len(text):  # whatever else is wrong then, `rebuilds` finds it
         return
+    # A sentinel that is not reserved stands on both sides too, but is another claim's fault.
+    if example.exhausted or example.sentinel_ids[0] not in np.r_[example.source, example.target]:
+        return
     kept, removed = example.source[example.words[0]], example.target[example.words[1]]
     for token in np.intersect1d(np.intersect1d(kept, removed), text):
         if (kept == token).sum() + (removed == token).sum() > (text == token).sum():
-            yield f"The target holds {token}, so the source must not", example.source != token
+            complaint = f"the source has {token}, which the target holds"
+            yield Exact(example.source != token, complaint, example.shown)
 
 
 @claim(
@@ -144,38 +184,57 @@ def no_leak(example: Example, text: Ids) -> Clauses:
         "a sentinel, as in the released code.",
     },
 )
-def sentinels(example: Example, text: Ids | None = None) -> Clauses:
-    """Each span has a reserved sentinel of its own, in the declared order, on both sides.
-
-    The target may leave out its opening or its closing sentinel, but by one rule for all texts:
-    always, or whenever that end of the text is removed.
-    """
+def sentinels(example: SpanExample) -> Iterator[Exact]:
+    """Each span has a reserved sentinel of its own, in the declared order, on both sides."""
     declared, spans, target = example.sentinel_ids, example.spans, example.target
-    if text is not None:  # known to be a text that was corrupted, and not a row of another task
-        yield (
+
+    def must(holds: Any, complaint: str) -> Exact:
+        return Exact(holds, complaint, example.shown)
+
+    if example.text is not None:  # a recorded row may be of another task
+        yield must(
+            not example.exhausted or example.size <= len(example.text),
             f"With all {len(declared)} sentinels in use, no other id may stand for a span. "
             "Limit the number of spans, or lower max_length",
-            not example.exhausted or example.size <= len(text),
         )
         announced = spans > 0 or not example.words[1].any()
-        yield "The target has text, so the source must have a declared sentinel", announced
+        yield must(announced, "The target has text, so the source must have a declared sentinel")
     rows = {"source": example.source, "target": target}
     for (name, row), marks in zip(rows.items(), example.marks, strict=True):
         used = np.count_nonzero(marks)
-        yield f"The {name} needs {used} sentinels, so as many must exist", used <= len(declared)
+        yield must(
+            used <= len(declared), f"The {name} needs {used} sentinels, so as many must exist"
+        )
         due = row.copy()
-        due[marks] = declared[:used]
-        yield f"The {name}'s sentinels must go in order, starting with {declared[0]}", row == due
-        yield f"The {name} must have text between any two sentinels", ~(marks[:-1] & marks[1:])
+        due[marks] = declared.take(np.arange(used), mode="clip")
+        yield must(row == due, f"the {name}'s sentinels are not in order from {declared[0]}")
+        yield must(~(marks[:-1] & marks[1:]), f"the {name} has no text between two sentinels")
     starts = example.opens or example.marks[0][0]
-    yield "The target must start with the first span's sentinel", starts
+    yield must(starts, "The target must start with the first span's sentinel")
     columns = np.flatnonzero(example.marks[1])
     enough = len(columns) - example.opens in (spans - 1, spans)
-    yield f"The target's {len(columns)} sentinels must match the source's {spans}", enough
+    yield must(enough, f"The target's {len(columns)} sentinels must match the source's {spans}")
     if example.eos_id is not None and len(columns):
         following = len(target) - columns[-1] - 1 - (target[-1] == example.eos_id)
-        yield "The target must end after its closing sentinel", not (example.closes and following)
-        yield "The target's last span must not be empty", example.closes or following > 0
+        yield must(not (example.closes and following), "Text follows the closing sentinel")
+        yield must(example.closes or following > 0, "The target's last span must not be empty")
+
+
+@sentinels.clause
+def one_layout(examples: Sequence[SpanExample]) -> Iterator[Exact]:
+    """A target may leave out its opening or its closing sentinel, but by one rule for all texts:
+    always, or whenever that end of the text is removed.
+    """
+    seen: dict[tuple[str, bool], bool] = {}
+    for example in examples:
+        removed = example.rebuilt[1]
+        for end, at, present in ("opening", 0, example.opens), ("closing", -1, example.closes):
+            yield Exact(
+                seen.setdefault((end, removed[at]), present) == present,
+                f"Of texts that are alike at that end, some targets have the {end} sentinel, and "
+                "others do not",
+                example.shown,
+            )
 
 
 @claim(
@@ -185,25 +244,44 @@ def sentinels(example: Example, text: Ids | None = None) -> Clauses:
     despite=["span.eos", "span.no_leak", "span.sentinels"],
     figures=SPAN_REMOVED.figures,
 )
-def rebuilds(example: Example, text: Ids) -> Clauses:
+def rebuilds(example: SpanExample, text: Ids) -> Iterator[Exact]:
     """Putting the target's spans in place of the source's sentinels gives back the text."""
     rebuilt, removed = example.rebuilt
-    yield f"Source and target must spell the text's {len(text)} tokens", matches(rebuilt, text)
-    runs = removed[0] + np.count_nonzero(removed[1:] & ~removed[:-1])
-    yield f"The {runs} removed spans must have one sentinel each", runs == example.spans
+    shown = example.shown | {"rebuilt": rebuilt}
+    complaint = f"source and target do not spell the text's {len(text)} tokens"
+    yield Exact(matches(rebuilt, text), complaint, shown)
+    runs = len(_span_lengths(removed))
+    yield Exact(runs == example.spans, f"The {runs} removed spans need one sentinel each", shown)
+
+
+def _span_lengths(removed: Mask) -> Ids:
+    """Of each run of removed tokens."""
+    within = np.concatenate([[False], removed, [False]])
+    edges = np.flatnonzero(within[1:] != within[:-1])
+    return edges[1::2] - edges[::2]
 
 
 def teacher_forced(target: Ids, start_id: int) -> Ids:
+    """What the decoder is given: the start token, and the target without its last token."""
     return np.insert(target[..., :-1], 0, start_id, axis=-1)
 
 
 @claim("span.decoder_input", source="T5, section 3.1.2 (teacher forcing)", rests_on=["span.output"])
-def decoder_input(given: Ids, target: Ids, start_id: int | None) -> Clauses:
+def decoder_input(given: Ids | None, target: Ids, start_id: int | None) -> Iterator[Exact]:
     """The decoder's input is the start token and the target without its last token."""
-    if len(target):
+    yield Exact(given is not None, "Other calls return the decoder's input, but one does not")
+    if given is not None and len(target):
         start = int(given[0]) if start_id is None and len(given) else start_id or 0
-        holds = matches(given[: len(target)], teacher_forced(target, start))
-        yield f"The decoder's input must be {start}, and then the target", holds
+        yield Exact(
+            matches(given[: len(target)], teacher_forced(target, start)),
+            f"the decoder's input is not {start} and then the target",
+            {"target": target, "decoder input": given},
+        )
+
+
+def ends_removed(masks: Sequence[Mask]) -> bool:
+    """Whether every text starts kept and ends removed, as in the released code."""
+    return all(mask[-1] and not mask[0] for mask in masks)
 
 
 @claim(
@@ -216,18 +294,41 @@ def decoder_input(given: Ids, target: Ids, start_id: int | None) -> Clauses:
         "released code: a short text only ever loses its tail."
     },
 )
-def random(removed: Hashable, earlier: Container[Hashable]) -> bool:
+def random(
+    repeats: Mapping[str, tuple[int, int]], masks: Sequence[Mask], places: Floats
+) -> Iterator[Share]:
     """Spans are drawn afresh on each call, and fall all over the text.
 
-    So what is removed repeats no earlier call's, except by chance; and see `quarters`.
+    `masks` mark what each text lost. `places`, from 0 to 1, has one removed token of each text.
     """
-    return removed not in earlier
+    yield from rarely_repeated(repeats)
+    for quarter in range(4):
+        hits = (4 * places).astype(int) == quarter
+        share = Share(_REMOVED, hits, _LEAST_IN_A_QUARTER, 1).grouped("quarter", "1234", quarter)
+        yield share._replace(needed=0.999 * _LEAST_IN_A_QUARTER)  # an empty quarter must show
+    if ends_removed(masks):  # then the last span is like any other: at most half are the longer
+        longer = [spans[-1] > spans[0] for spans in map(_span_lengths, masks) if len(spans) > 1]
+        yield Share("texts whose last span is longer than the first", longer, 0, 0.6)
 
 
-def quarters(places: Floats) -> list[Share]:
-    """Each quarter of a text has its part of the removed tokens. `places` run from 0 to 1."""
-    found = (4 * places).astype(int)
-    return [Share("removed tokens", found == at, LEAST_IN_A_QUARTER, 1) for at in range(4)]
+@random.clause
+def varies(examples: Sequence[SpanExample], mean_span: float | None) -> Exact:
+    """Calls on one text differ, if the released sampler would have a choice.
+
+    It has none where one span is due, or where runs of single tokens alternate.
+    """
+    masks = np.array([example.rebuilt[1] for example in examples])  # [calls,T]
+    first, mask = examples[0], masks[0]
+    removed, kept = int(mask.sum()), int((~mask).sum())
+    spans = min(round(removed / (mean_span or _USUAL_SPAN)), kept, len(first.sentinel_ids) - 1)
+    had_a_choice = removed and kept and (not ends_removed([mask]) or 1 < spans < max(removed, kept))
+    complaint = f"{len(masks)} calls on one text all removed the same tokens"
+    return Exact(not had_a_choice or (masks != mask).any(), complaint, first.shown)
+
+
+def ways_to_count(lengths: Ids, density: float) -> list[Count]:
+    """One token may always be kept, and the special token that may count is the EOS to come."""
+    return [count for cap in (lengths - 1, lengths) for count in counts(lengths, 1, density, cap)]
 
 
 @claim(
@@ -238,13 +339,51 @@ def quarters(places: Floats) -> list[Share]:
     variants=COUNT_VARIANTS,
     as_declared=lambda subject: {"15%": percent(subject.density)},
 )
-def density(lengths: Ids, density: float) -> list[Count]:
+def density(seen: Histogram, count: Count, density: float) -> Iterator[Exact | Share]:
     """15% of the tokens are removed.
 
-    One of these counts must fit all texts, unless whole spans are drawn until the share is met.
-    One token may always be kept, and the special token that may be counted is the EOS to come.
+    There are several accepted ways to make a whole number of that. One `count` must fit all texts.
     """
-    return [count for cap in (lengths - 1, lengths) for count in counts(lengths, 1, density, cap)]
+    yield from counted(seen, count, density, _REMOVED)
+
+
+@density.clause
+def in_whole_spans(texts: Removals, density: float, mean_span: float | None) -> Share:
+    """Or else whole spans are drawn until the share is met, and the last may miss it."""
+    size, long = mean_span or _USUAL_SPAN, texts.lengths > texts.lengths.max() / 2
+    lengths, removed = texts.lengths[long], texts.removed[long]
+    slack = (size - 1) / lengths.mean()
+    least, most = max(density - slack, density / 2), density + slack
+    return Share(_REMOVED, removed, least, most, lengths, needed=density / 3).clumped(size)
+
+
+@density.clause
+def with_few_sentinels(
+    texts: Removals, density: float, mean_span: float | None, sentinels: int
+) -> Share:
+    """A lack of sentinels never removes more, and leaves at least half of what they can hold."""
+    size, room = mean_span or _USUAL_SPAN, max(sentinels - 1, 1) * (mean_span or 1)
+    due, tokens = unrounded(ways_to_count(texts.lengths, density)), texts.lengths.sum()
+    least = np.minimum(np.floor(due), room).sum() / 2 / tokens
+    most = min((due + size).sum() / tokens, 1)
+    name = f"{_REMOVED} where sentinels are scarce"
+    return Share(name, texts.removed, least, most, texts.lengths).clumped(size)
+
+
+def own_draws(masks: Sequence[Mask]) -> Share:
+    """If each token has a draw of its own, a span's first token says nothing about the next."""
+    starts = goes_on = 0
+    due = 0.0
+    for mask in masks:
+        first = ~mask[:-2] & mask[1:-1]
+        count = int(np.count_nonzero(first))
+        starts, goes_on = starts + count, goes_on + int(np.count_nonzero(first & mask[2:]))
+        due += count and count * (np.count_nonzero(mask) - 1) / len(first)
+    chance = due / max(starts, 1)
+    slack = (
+        min(chance, 1 - chance) / 5
+    )  # for a floor, and for ends that are kept or removed by rule
+    return Share("spans with a second token", goes_on, chance - slack, chance + slack, starts, 0.15)
 
 
 @claim(
@@ -263,19 +402,27 @@ def density(lengths: Ids, density: float) -> list[Count]:
     as_declared=lambda subject: {"3 tokens": in_tokens(subject.mean_span or 3)},
 )
 def length(
-    spans: Ids, removed: Ids, lengths: Ids, density: float, mean_span: float, by_chance: float
-) -> tuple[Mask, Share]:
+    texts: Removals, density: float, mean_span: float, by_chance: float
+) -> Iterator[Exact | Share]:
     """A removed span has 3 tokens on average.
 
-    Of each text: its spans, removed tokens and length. Tokens that are removed one by one still
-    touch, in runs of mean length `by_chance`. If the number of spans is computed, it must hold
-    of each text, as the first result says; if it is drawn, on average, as the second does.
+    If the number of spans is computed, that must hold of each text; if it is drawn, on average.
+    Tokens that are removed one by one still touch, in runs of mean length `by_chance`.
     """
+    lengths, removed, spans = texts
     kept, due, planned = lengths - removed, removed / mean_span, density * lengths / mean_span
-    low, high = np.min([due, planned, kept], axis=0), np.maximum(due, planned)
-    only_rounded = (low - 1 <= spans) & (spans <= high + 1)
-
+    if texts.follow_the_length:
+        low, high = np.min([due, planned, kept], axis=0), np.maximum(due, planned)
+        only_rounded = (low - 1 <= spans) & (spans <= high + 1)
+        at = np.lexsort([lengths, only_rounded])[0]
+        yield Exact(
+            only_rounded[at],
+            f"In a text of {lengths[at]} tokens, {removed[at]} removed ones make {spans[at]} "
+            f"spans, but a mean length of {mean_span:g} makes {due[at]:.1f}",
+        )
     fewest = np.minimum(removed / max(mean_span, by_chance), kept) - _FEWER_SPANS
     bounds = np.array([fewest.clip(removed > 0), (due + _MORE_SPANS).clip(None, removed)])
     least, most = bounds / removed.clip(1)
-    return only_rounded, Share("removed tokens that start a span", spans, least, most, removed)
+    share = Share(f"{_REMOVED} that start a span", spans, least, most, removed, 0.5 / mean_span)
+    yield share
+    yield share.grouped("length", BANDS, band(lengths))

@@ -6,8 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from redkey_properties.batches.columns import SCORING_MASKS, Columns
+from redkey_properties.batches.columns import Columns
 from redkey_properties.batches.indexed import Runs
+from redkey_spec.columns import SCORING_MASKS
 
 Naming = Callable[[Any], Columns]  # finds the parts among a file's columns
 

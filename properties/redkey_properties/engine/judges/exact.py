@@ -51,7 +51,7 @@ def require(
     """For a caller: end the case unless what came back is fit to judge, by a rule of its form."""
     each: Iterable[Any] = [relations] if isinstance(relations, Exact) else relations
     for exact in each:
-        if finding := ExactJudge(caller or Describer())(case, exact):
+        if not all_hold(exact) and (finding := ExactJudge(caller or Describer())(case, exact)):
             raise Stop(finding)
 
 

@@ -1,0 +1,59 @@
+"""A stream of batches gives a model something to learn, whatever its objective."""
+
+from collections.abc import Iterator
+
+from redkey_properties.batches.batch import Batch
+from redkey_properties.data.harness.cases import all_batches, each_batch
+from redkey_properties.data.harness.pipeline import Pipeline
+from redkey_properties.data.harness.totals.learning import LabelCounts, Scoring
+from redkey_properties.data.harness.totals.repetition import RowRepeats
+from redkey_properties.data.harness.totals.start import Openings, tells_from_padding
+from redkey_properties.engine.findings import Stop, inconclusive, skipped
+from redkey_properties.engine.properties import given
+from redkey_properties.engine.registry import holds
+from redkey_properties.subjects.batches import Batches
+from redkey_spec.claims import stream
+from redkey_spec.relations import Exact
+from redkey_spec.tokens import FEWEST_ROWS
+
+
+@holds(stream.scored, Batches)
+@given(all_batches(Scoring))
+def scored(pipeline: Pipeline, found: Scoring) -> Iterator[Exact]:
+    yield from stream.scored(found.history.stretches, found.labelled_long, found.rows)
+
+
+@holds(stream.advances, Batches)
+@given(all_batches(RowRepeats))
+def advances(pipeline: Pipeline, rows: RowRepeats) -> Iterator[Exact]:
+    seen = rows.repetition
+    if seen.batches < 2 and seen.rows < FEWEST_ROWS:
+        raise Stop(skipped("There are too few rows to tell if they repeat."))
+    yield from stream.advances(seen)
+
+
+@holds(stream.varied, Batches)
+@given(all_batches(LabelCounts))
+def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
+    if (rows := found.sequences.total()) < FEWEST_ROWS // 2:
+        raise Stop(inconclusive(f"Only {rows} of the rows have a label."))
+    yield from stream.varied(found.labels, found.sequences)
+
+
+@holds(stream.start, Batches)
+@given(all_batches(Openings))
+def opens_rows(pipeline: Pipeline, openings: Openings) -> Iterator[Exact]:
+    counts, rows, token = openings.counts, openings.counts["rows"], openings.token
+    if pipeline.facts.bos_id is None:
+        frequency = counts["later_hits"] / max(counts["later"], 1)
+        yield stream.not_doubled(rows, counts["doubled"], frequency, counts["later_pairs"], token)
+    else:
+        yield stream.opens_rows(rows, counts["unopened"], counts["short"], counts["inside"], token)
+
+
+@holds(stream.start, Batches)
+@given(each_batch(lambda _, batch: tells_from_padding(batch, batch.facts.bos_id)))
+def start(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
+    real, facts = batch.real, pipeline.facts
+    text, firsts, edges = batch.text[real], batch.firsts[real], batch.edges[real]
+    yield from stream.start(text, firsts, edges, facts.bos_id, facts.eos_id, not real.all())
