@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import redkey
-from redkey_properties.ports.harness.libraries import suite_of
+from redkey_properties.ports.checkpoints.suites import suite_of
 from redkey_properties.survey.architectures import ports
 
 pytestmark = pytest.mark.peer

@@ -9,7 +9,7 @@ import pytest
 
 import redkey
 from redkey_properties.ports.causes import attention
-from redkey_properties.ports.harness.suite import ReferenceSuite
+from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue.ports import planted
 from redkey_spec.configs.presets import FAMILIES

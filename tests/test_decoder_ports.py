@@ -23,9 +23,9 @@ from redkey_properties.ports.causes import (
     wiring,
 )
 from redkey_properties.ports.causes.cause import overriding
+from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.export import export
-from redkey_properties.ports.harness.suite import ReferenceSuite
-from redkey_properties.ports.published import plan
+from redkey_properties.ports.harness.published import plan
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.ports import around, planted

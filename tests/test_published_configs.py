@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 
-from redkey_properties.ports.harness.suite import ReferenceSuite
+from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.oracles.forms import DEFAULTS, edited
 from redkey_spec.configs.config_json import to_json
 from redkey_spec.configs.presets import FAMILIES

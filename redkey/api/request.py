@@ -22,7 +22,6 @@ from redkey.targets.python import as_subjects
 from redkey.targets.seeding import seeded_loading
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun, Watch
-from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
 from redkey_properties.subjects.base import Subject
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry

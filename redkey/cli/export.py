@@ -18,9 +18,8 @@ def command(
     seed: SeedOption = 0,
 ) -> None:
     """Write the checkpoints that a port is checked on, with inputs and expected outputs."""
-    from redkey_properties.ports import hf as oracle  # noqa: F401  (it adds itself to the libraries)
+    from redkey_properties.ports.checkpoints.suites import suite_of
     from redkey_properties.ports.export import MANIFEST, export
-    from redkey_properties.ports.harness.libraries import suite_of
     from redkey_properties.subjects.port import Port
     from redkey_reports.files import require_writable
 

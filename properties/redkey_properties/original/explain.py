@@ -12,9 +12,9 @@ from redkey_properties.engine.noise import Gap, rms
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.original.pair import Pair
 from redkey_properties.original.tally import MOST_TOKENS, Predictions, Sample
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.ports.diagnosis import search
 from redkey_properties.ports.diagnosis.batching import SHRINKAGE, condition
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.ports.harness.comparison import compare_loaded
 from redkey_spec.evidence import Text
 from redkey_spec.inputs import Floats

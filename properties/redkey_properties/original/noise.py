@@ -22,7 +22,7 @@ from redkey_properties.engine.noise import (
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.noise import across_shapes, between_calls
 from redkey_properties.original.models import blaming_the_original
-from redkey_properties.ports.harness.libraries import oracle_behind
+from redkey_properties.ports.oracles.behind import oracle_behind
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
 from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.precision import Precision

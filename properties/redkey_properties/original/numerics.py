@@ -18,7 +18,7 @@ from redkey_properties.original.explain import of_a_departure
 from redkey_properties.original.models import blaming_the_original, heads, left_out, zeros_of_both
 from redkey_properties.original.pair import Pair, beside_the_original
 from redkey_properties.original.vocabulary import MOST_SUSPECTS, Vocabulary, contexts
-from redkey_properties.ports.harness.checkpoint import whole_tiles
+from redkey_properties.ports.checkpoints.checkpoint import whole_tiles
 from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.claims import numerics
 from redkey_spec.relations import Exact, Same

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from redkey_properties.ports.harness.checkpoint import (
+from redkey_properties.ports.checkpoints.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
 )
 from redkey_properties.ports.harness.comparison import OracleOutput
+from redkey_properties.ports.harness.published import plan
 from redkey_properties.ports.oracles.oracle import real_tokens
-from redkey_properties.ports.published import plan
 from redkey_spec.precision import PRECISIONS
 
 FORMAT = 1

@@ -18,19 +18,19 @@ from redkey_properties.engine.findings import (
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
 from redkey_properties.ports.causes.rotary import is_rotary
-from redkey_properties.ports.findings import clues, how_far, listed
-from redkey_properties.ports.harness.calls import call_forward, outputs_of
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint
-from redkey_properties.ports.harness.comparison import Comparison, compare
-from redkey_properties.ports.harness.extreme_scores import (
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
+from redkey_properties.ports.checkpoints.extreme_scores import (
     ExtremeCheckpoint,
     far_below_zero,
     further,
 )
+from redkey_properties.ports.checkpoints.reference import ReferenceSuite
+from redkey_properties.ports.checkpoints.scales import scaled
+from redkey_properties.ports.diagnosis.masks import agrees, finite_mask, mask_matters
+from redkey_properties.ports.findings import clues, how_far, listed
+from redkey_properties.ports.harness.calls import call_forward, outputs_of
+from redkey_properties.ports.harness.comparison import Comparison, compare
 from redkey_properties.ports.harness.loading import loaded, suite_for
-from redkey_properties.ports.harness.scales import scaled
-from redkey_properties.ports.harness.suite import ReferenceSuite
-from redkey_properties.ports.masks import agrees, finite_mask, mask_matters
 from redkey_properties.ports.oracles.oracle import Arguments, real_tokens
 from redkey_properties.ports.values import compare_all, compare_values
 from redkey_properties.subjects.port import Port

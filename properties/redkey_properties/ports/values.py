@@ -11,12 +11,12 @@ from redkey_properties.engine.findings import Finding, Stop, skipped
 from redkey_properties.engine.registry import probe
 from redkey_properties.engine.trial import Trial
 from redkey_properties.ports import findings
-from redkey_properties.ports.harness.calls import takes_padding
-from redkey_properties.ports.harness.checkpoint import (
+from redkey_properties.ports.checkpoints.checkpoint import (
     LEAST_TOKENS,
     DesignedCheckpoint,
     InputShape,
 )
+from redkey_properties.ports.harness.calls import takes_padding
 from redkey_properties.ports.harness.comparison import (
     Comparison,
     Outcome,
@@ -25,9 +25,9 @@ from redkey_properties.ports.harness.comparison import (
     compare_loaded,
 )
 from redkey_properties.ports.harness.loading import loaded, suite_for
+from redkey_properties.ports.harness.published import try_forms
 from redkey_properties.ports.harness.vocabulary import most_telling
 from redkey_properties.ports.oracles.oracle import token_ids
-from redkey_properties.ports.published import try_forms
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port
 from redkey_spec.claims import numerics

@@ -8,8 +8,8 @@ from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.trial import Trial
+from redkey_properties.ports.checkpoints.scales import scaled
 from redkey_properties.ports.harness.comparison import Comparison, compare
-from redkey_properties.ports.harness.scales import scaled
 from redkey_properties.ports.oracles.oracle import real_tokens
 from redkey_properties.ports.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits

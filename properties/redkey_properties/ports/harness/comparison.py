@@ -13,9 +13,9 @@ from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import precision_of
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness import calls
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.harness.loading import loaded, ordinary_model, suite_for
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
 from redkey_properties.subjects.models import Model

@@ -18,9 +18,9 @@ from redkey_properties.engine.findings import Finding, Stop, errored, skipped
 from redkey_properties.engine.registry import Probe, delegate, probes_for
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks.signatures import signature_of
+from redkey_properties.ports.checkpoints.checkpoint import CheckpointSuite, DesignedCheckpoint
+from redkey_properties.ports.checkpoints.suites import suite_of
 from redkey_properties.ports.harness.calls import call_forward
-from redkey_properties.ports.harness.checkpoint import CheckpointSuite, DesignedCheckpoint
-from redkey_properties.ports.harness.libraries import suite_of
 from redkey_properties.ports.oracles.oracle import Outline
 from redkey_properties.subjects.base import Function
 from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer

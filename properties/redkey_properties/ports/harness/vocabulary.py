@@ -8,8 +8,8 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.trial import Trial
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.ports.harness import calls
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.ports.harness.comparison import Comparison
 from redkey_properties.ports.harness.loading import loaded
 from redkey_properties.ports.oracles.oracle import Arguments, token_ids

@@ -9,7 +9,7 @@ import torch
 from transformers.activations import ACT2FN
 
 from redkey_properties.ports.faults import FitRange
-from redkey_properties.ports.hf.causes.cause import (
+from redkey_properties.ports.oracles.hf.causes.cause import (
     Undo,
     after,
     around,
@@ -18,7 +18,7 @@ from redkey_properties.ports.hf.causes.cause import (
     in_weights,
     replaced,
 )
-from redkey_properties.ports.hf.parts import (
+from redkey_properties.ports.oracles.hf.parts import (
     Part,
     is_activation,
     is_table,

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from redkey_properties.ports.faults import Cause, Fault
-from redkey_properties.ports.hf.blueprint import Blueprint, Tensors
-from redkey_properties.ports.hf.causes import attention, norms, settings, wiring
-from redkey_properties.ports.hf.causes.cause import PartCause
-from redkey_properties.ports.hf.parts import Part
+from redkey_properties.ports.oracles.hf.blueprint import Blueprint, Tensors
+from redkey_properties.ports.oracles.hf.causes import attention, norms, settings, wiring
+from redkey_properties.ports.oracles.hf.causes.cause import PartCause
+from redkey_properties.ports.oracles.hf.parts import Part
 
 _IN_PARTS = [
     each

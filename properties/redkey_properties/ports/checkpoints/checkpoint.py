@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from redkey_impl.arrays import Weights
+from redkey_properties.ports.checkpoints.tokenizer import write_tokenizer
 from redkey_properties.ports.faults import FaultSet
-from redkey_properties.ports.harness.tokenizer import write_tokenizer
 from redkey_properties.ports.oracles.forms import Form, edited
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline
 

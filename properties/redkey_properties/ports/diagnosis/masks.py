@@ -6,9 +6,9 @@ from itertools import permutations, product
 import numpy as np
 
 from redkey_properties.ports.causes import attention
+from redkey_properties.ports.checkpoints.extreme_scores import ExtremeCheckpoint
 from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness.comparison import Comparison
-from redkey_properties.ports.harness.extreme_scores import ExtremeCheckpoint
 from redkey_spec.claims import numerics
 from redkey_spec.configs.config import Config
 

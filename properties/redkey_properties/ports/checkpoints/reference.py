@@ -8,15 +8,15 @@ from typing import Any
 from redkey_impl import checkpoints
 from redkey_impl.arrays import Weights
 from redkey_impl.weights import designed_weights
-from redkey_properties.ports.harness import scales
-from redkey_properties.ports.harness.blocks import SMALL_BLOCK, block_of, in_blocks
-from redkey_properties.ports.harness.checkpoint import (
+from redkey_properties.ports.checkpoints import scales
+from redkey_properties.ports.checkpoints.blocks import SMALL_BLOCK, block_of, in_blocks
+from redkey_properties.ports.checkpoints.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
     whole_tiles,
 )
-from redkey_properties.ports.harness.reference_options import Changes, options_of
+from redkey_properties.ports.checkpoints.reference_options import Changes, options_of
 from redkey_properties.ports.oracles.forms import DEFAULTS, NULLS, Form, Gone
 from redkey_properties.ports.oracles.oracle import Outline
 from redkey_properties.ports.oracles.reference import ReferenceOracle

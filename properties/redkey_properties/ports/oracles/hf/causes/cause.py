@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from redkey_properties.ports.faults import At, Cause, FitRange
-from redkey_properties.ports.hf.blueprint import Setting
-from redkey_properties.ports.hf.parts import Part, weight_of
+from redkey_properties.ports.oracles.hf.blueprint import Setting
+from redkey_properties.ports.oracles.hf.parts import Part, weight_of
 
 Undo = AbstractContextManager[Any]
 Change = Callable[[Part, Any, Sequence[Part]], Undo]  # (part, value, all parts of the model)

@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from redkey_properties.ports.faults import At, Cause, FitRange
-from redkey_properties.ports.hf.blueprint import ABSENT, Blueprint, SameAs, Setting, Tensors
-from redkey_properties.ports.hf.causes.cause import Alteration
-from redkey_properties.ports.hf.fields import OF_TRAINING, Field, fields_of
+from redkey_properties.ports.oracles.hf.blueprint import ABSENT, Blueprint, SameAs, Setting, Tensors
+from redkey_properties.ports.oracles.hf.causes.cause import Alteration
+from redkey_properties.ports.oracles.hf.fields import OF_TRAINING, Field, fields_of
 
 _WINDOW = re.compile(r"sliding_window(_size)?|window_size|attention_chunk_size|local_attention")
 _UNLIMITED = 2**20

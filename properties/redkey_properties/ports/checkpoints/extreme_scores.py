@@ -15,12 +15,12 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
-from redkey_properties.ports.harness.checkpoint import (
+from redkey_properties.ports.checkpoints.checkpoint import (
     DesignedCheckpoint,
     InputShape,
 )
-from redkey_properties.ports.harness.scales import scaled
-from redkey_properties.ports.harness.suite import ReferenceSuite
+from redkey_properties.ports.checkpoints.reference import ReferenceSuite
+from redkey_properties.ports.checkpoints.scales import scaled
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle
 from redkey_spec.claims.numerics import rms
 from redkey_spec.configs.config import Config

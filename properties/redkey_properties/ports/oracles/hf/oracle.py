@@ -16,9 +16,10 @@ from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.tiny import gist
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.ports.faults import Cause, Fault
-from redkey_properties.ports.hf import causes
-from redkey_properties.ports.hf.arithmetic import computing_in
-from redkey_properties.ports.hf.blueprint import (
+from redkey_properties.ports.oracles.forms import Form, Settings
+from redkey_properties.ports.oracles.hf import causes
+from redkey_properties.ports.oracles.hf.arithmetic import computing_in
+from redkey_properties.ports.oracles.hf.blueprint import (
     Blueprint,
     Setting,
     Tensors,
@@ -26,11 +27,10 @@ from redkey_properties.ports.hf.blueprint import (
     quietly,
     stored,
 )
-from redkey_properties.ports.hf.causes.cause import Alteration
-from redkey_properties.ports.hf.fields import reads_pad_id
-from redkey_properties.ports.hf.forms import forms_of
-from redkey_properties.ports.hf.parts import OTHER_MEDIA, Part, main_output, parts_of
-from redkey_properties.ports.oracles.forms import Form, Settings
+from redkey_properties.ports.oracles.hf.causes.cause import Alteration
+from redkey_properties.ports.oracles.hf.fields import reads_pad_id
+from redkey_properties.ports.oracles.hf.forms import forms_of
+from redkey_properties.ports.oracles.hf.parts import OTHER_MEDIA, Part, main_output, parts_of
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline, real_tokens
 from redkey_properties.subjects.models import Decoder
 

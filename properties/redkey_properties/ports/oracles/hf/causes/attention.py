@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from redkey_properties.ports.faults import FitRange
-from redkey_properties.ports.hf.arithmetic import PRODUCTS
-from redkey_properties.ports.hf.causes.cause import Undo, around, cause, replaced
-from redkey_properties.ports.hf.parts import Part, is_attention
+from redkey_properties.ports.oracles.hf.arithmetic import PRODUCTS
+from redkey_properties.ports.oracles.hf.causes.cause import Undo, around, cause, replaced
+from redkey_properties.ports.oracles.hf.parts import Part, is_attention
 
 Factors = Callable[[Any, Any], tuple[Any, Any]]
 

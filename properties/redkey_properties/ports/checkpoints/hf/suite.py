@@ -8,25 +8,25 @@ from functools import partial
 from pathlib import Path
 
 from redkey_properties.adapters.hf.shrink import LENGTH
-from redkey_properties.ports.harness.blocks import block_of
-from redkey_properties.ports.harness.checkpoint import (
+from redkey_properties.ports.checkpoints.blocks import block_of
+from redkey_properties.ports.checkpoints.checkpoint import (
     CheckpointSuite,
     DesignedCheckpoint,
     InputShape,
     whole_tiles,
 )
-from redkey_properties.ports.harness.scales import scaled
-from redkey_properties.ports.hf import family
-from redkey_properties.ports.hf.blueprint import Blueprint
-from redkey_properties.ports.hf.causes.settings import as_if, in_words
-from redkey_properties.ports.hf.options import (
+from redkey_properties.ports.checkpoints.hf import family
+from redkey_properties.ports.checkpoints.hf.options import (
     SHAPE,
     Option,
     default_sizes,
     options_of,
     with_changes,
 )
-from redkey_properties.ports.hf.oracle import TransformersOracle
+from redkey_properties.ports.checkpoints.scales import scaled
+from redkey_properties.ports.oracles.hf.blueprint import Blueprint
+from redkey_properties.ports.oracles.hf.causes.settings import as_if, in_words
+from redkey_properties.ports.oracles.hf.oracle import TransformersOracle
 from redkey_properties.ports.oracles.oracle import Outline
 from redkey_properties.subjects.port import Port
 from redkey_spec.errors import UsageError

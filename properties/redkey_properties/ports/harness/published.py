@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
 from redkey_properties.engine.trial import Trial
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.harness.comparison import (
     Comparison,
     Outcome,

@@ -15,8 +15,8 @@ import torch
 
 from redkey_impl.arrays import Array
 from redkey_properties.adapters.hf.shrink import LENGTH
-from redkey_properties.ports.harness.checkpoint import DesignedCheckpoint, InputShape
-from redkey_properties.ports.hf.blueprint import (
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
+from redkey_properties.ports.oracles.hf.blueprint import (
     Blueprint,
     SameAs,
     Setting,
@@ -25,8 +25,8 @@ from redkey_properties.ports.hf.blueprint import (
     shapes_of,
     stored,
 )
-from redkey_properties.ports.hf.fields import OF_TRAINING, Field, fields_of, other_values
-from redkey_properties.ports.hf.oracle import TransformersOracle
+from redkey_properties.ports.oracles.hf.fields import OF_TRAINING, Field, fields_of, other_values
+from redkey_properties.ports.oracles.hf.oracle import TransformersOracle
 from redkey_properties.ports.oracles.oracle import LARGE
 from redkey_spec.claims.numerics import distance
 

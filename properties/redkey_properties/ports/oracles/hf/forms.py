@@ -8,9 +8,6 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from redkey_properties.ports.hf.blueprint import quietly
-from redkey_properties.ports.hf.fields import OF_TRAINING
-from redkey_properties.ports.hf.parts import OTHER_MEDIA
 from redkey_properties.ports.oracles.forms import (
     AS_4_WROTE,
     Form,
@@ -19,6 +16,9 @@ from redkey_properties.ports.oracles.forms import (
     edited,
     thinned,
 )
+from redkey_properties.ports.oracles.hf.blueprint import quietly
+from redkey_properties.ports.oracles.hf.fields import OF_TRAINING
+from redkey_properties.ports.oracles.hf.parts import OTHER_MEDIA
 from redkey_spec.configs.published import LAST_OF_4
 
 _REQUIRED = ("model_type", "architectures", "transformers_version", "dtype")

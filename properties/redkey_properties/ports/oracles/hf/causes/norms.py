@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from redkey_properties.ports.faults import FitRange
-from redkey_properties.ports.hf.causes.cause import (
+from redkey_properties.ports.oracles.hf.causes.cause import (
     Undo,
     all_or_each,
     around,
@@ -16,7 +16,7 @@ from redkey_properties.ports.hf.causes.cause import (
     in_weights,
     replaced,
 )
-from redkey_properties.ports.hf.parts import Part, is_norm, weight_of
+from redkey_properties.ports.oracles.hf.parts import Part, is_norm, weight_of
 
 _EPSILONS = ("eps", "variance_epsilon", "epsilon")
 _OF_HEADS = ("q_", "k_", "query_", "key_")  # how the norms of queries and keys begin
