@@ -34,54 +34,54 @@ def test_every_preset_passes_under_any_names(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "variant", "words"),
+    ("name", "changes", "variant"),
     [
-        ("bert-base", {"pooler": False}, "other_heads", "590,592 fewer: no pooler."),
-        ("bert-base", {"task": "lm", "pooler": False}, "other_heads", "no pooler, a language head"),
-        ("bert-large", {"task": "pretraining"}, "other_heads", "has 336,226,108"),
-        ("bert-base", {"task": "tag", "labels": ("",) * 9}, "other_heads", "more: a task head"),
-        ("bert-base", {"task": "answer", "pooler": False}, "other_heads", "no pooler"),
-        ("gpt2", {"task": "classify", "labels": ("",) * 3}, "other_heads", "2,304 more"),
-        ("gpt2", {"tied": False}, "untied_head", "38,597,376 more: an untied head."),
-        ("gpt2", {"vocab_size": 50304}, "padded_vocabulary", "padded to 50,304"),
-        ("gpt2", {"vocab_size": 50304, "tied": False}, "padded_vocabulary", "an untied head"),
+        ("bert-base", {"pooler": False}, "other_heads"),
+        ("bert-base", {"task": "lm", "pooler": False}, "other_heads"),
+        ("bert-large", {"task": "pretraining"}, "other_heads"),
+        ("bert-base", {"task": "tag", "labels": ("",) * 9}, "other_heads"),
+        ("bert-base", {"task": "answer", "pooler": False}, "other_heads"),
+        ("gpt2", {"task": "classify", "labels": ("",) * 3}, "other_heads"),
+        ("gpt2", {"tied": False}, "untied_head"),
+        ("gpt2", {"vocab_size": 50304}, "padded_vocabulary"),
+        ("gpt2", {"vocab_size": 50304, "tied": False}, "padded_vocabulary"),
     ],
 )
-def test_a_known_difference_is_a_variant(name, changes, variant, words):
-    result = judge(stored(name, **changes), name)
+def test_a_known_difference_is_a_variant(name, changes, variant):
+    result = judge(listed := stored(name, **changes), name)
     assert (result.verdict, result.variant) == ("variant", variant)
-    assert words in result.message
+    assert sum(result.evidence[0].measured.values()) == sum(map(np.prod, listed.values()))
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "words"),
+    ("name", "changes", "cause", "value"),
     [
-        ("bert-base", {"layers": 11}, "7,087,872 fewer: 11 encoder layers, not 12."),
-        ("bert-base", {"layers": 13, "pooler": False}, "13 encoder layers, not 12, and no pooler"),
-        ("bert-base", {"segments": 0}, "no segment table"),
-        ("bert-base", {"without": "embeddings.LayerNorm"}, "no embedding norms"),
-        ("bert-base", {"segments": 16}, "16 segments, not 2"),
-        ("bert-base", {"width": 384, "inner_width": 1536}, "a width of 384, not 768"),
-        ("roberta-base", {"max_length": 510}, "512 rows of positions, not 514"),
-        ("gpt2", {"without": "ln_f"}, "1,536 fewer: no final norms."),
-        ("gpt2", {"without": ".bias"}, "no biases."),
-        ("gpt2", {"without": "c_attn.bias"}, "no biases in the queries, keys and values"),
-        ("gpt2", {"vocab_size": 50258}, "a vocabulary of 50,258, not 50,257"),
-        ("gpt2", {"vocab_size": 50000}, "a vocabulary of 50,000"),
-        ("gpt2", {"max_length": 1026}, "1,026 rows of positions"),
-        ("gpt2", {"inner_width": 2048}, "a feed-forward width of 2,048, not 3,072"),
-        ("gpt1", {"family": "gpt2"}, "one norm more"),
-        ("t5-small", {"decoder_layers": 5}, "5 decoder layers, not 6"),
-        ("t5-small", {"layers": 4}, "4 layers a stack, not 6"),
-        ("t5-3b", {"head_width": 0}, "heads 1,024 wide in all, not 4,096"),
-        ("flan-t5-small", {"tied": True}, "a tied head, where it should have its own"),
-        ("flan-t5-small", {"gated": False}, "no gate"),
+        ("bert-base", {"layers": 11}, "layers", "11"),
+        ("bert-base", {"layers": 13, "pooler": False}, "layers", "no pooler"),
+        ("bert-base", {"segments": 0}, "missing_part", "segment table"),
+        ("bert-base", {"without": "embeddings.LayerNorm"}, "missing_part", "embedding norms"),
+        ("bert-base", {"segments": 16}, "segments", "16"),
+        ("bert-base", {"width": 384, "inner_width": 1536}, "width", "384"),
+        ("roberta-base", {"max_length": 510}, "max_length", "512"),
+        ("gpt2", {"without": "ln_f"}, "missing_part", "final norms"),
+        ("gpt2", {"without": ".bias"}, "biases", "no biases."),
+        ("gpt2", {"without": "c_attn.bias"}, "biases", "queries"),
+        ("gpt2", {"vocab_size": 50258}, "vocab_size", "50,258"),
+        ("gpt2", {"vocab_size": 50000}, "vocab_size", "50,000"),
+        ("gpt2", {"max_length": 1026}, "max_length", "1,026"),
+        ("gpt2", {"inner_width": 2048}, "inner_width", "2,048"),
+        ("gpt1", {"family": "gpt2"}, "norms", "more"),
+        ("t5-small", {"decoder_layers": 5}, "layers", "5 decoder"),
+        ("t5-small", {"layers": 4}, "layers", "4"),
+        ("t5-3b", {"head_width": 0}, "head_width", "1,024"),
+        ("flan-t5-small", {"tied": True}, "tied", ""),
+        ("flan-t5-small", {"gated": False}, "gated", "no gate"),
     ],
 )
-def test_any_other_difference_fails_and_says_what_it_equals(name, changes, words):
+def test_any_other_difference_fails_and_says_what_it_equals(name, changes, cause, value):
     result = judge(stored(name, **changes), name)
-    assert result.verdict == "fail"
-    assert words in result.message
+    assert (result.verdict, result.causes) == ("fail", (f"parameters.{cause}",))
+    assert value in result.notes[0]
 
 
 @pytest.mark.parametrize("shape", [(7,), (2, 768), (768, 768), (3072, 768)])
@@ -134,7 +134,7 @@ def test_quantised_weights_are_not_held_to_the_count():
 def test_quantising_does_not_excuse_another_model(changes, words):
     result = judge(stored("gpt2", **changes) | {"scale": (1,)}, "gpt2", precision="int8")
     assert result.verdict == "fail"
-    assert words in result.notes[0]
+    assert words in result.notes[-1]
 
 
 def test_wrong_use_is_named():

@@ -1,1 +1,1 @@
-"""The probe for a count of parameters, and its explanations."""
+"""A count of parameters: the property is in `parameters`, and the rest in `harness`."""

@@ -6,13 +6,12 @@ so that a change to those shows as a failure.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 from redkey_spec.claim import claim
 from redkey_spec.evidence import Evidence, Grid, Parts, Rows
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
-from redkey_spec.relations import Share
+from redkey_spec.relations import Exact, Share
 
 Words = Sequence[str]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -22,13 +21,11 @@ CrossInfluence = Callable[[Words, Words], Mask]
 
 _BERT, _GPT = "BERT, section 3.1", "GPT, section 3.1"
 _SENTENCE = ("red", "key", ".")
+_SHARE_ERROR = 0.01  # a share that is off by one point must show
 
 
-class Figure(NamedTuple):
-    """Whether a worked example came out as it should, and expected beside measured."""
-
-    holds: bool
-    evidence: tuple[Evidence, ...]
+def _figure(holds: bool, *shown: Evidence) -> Exact:
+    return Exact(holds, "The reference does not give this figure", figure=shown)
 
 
 def _size(shapes: Shapes, *prefixes: str) -> int:
@@ -36,7 +33,7 @@ def _size(shapes: Shapes, *prefixes: str) -> int:
 
 
 @claim("figures.bert_base", source="BERT, section 3")
-def bert_base(shapes: Shapes) -> Figure:
+def bert_base(shapes: Shapes) -> Exact:
     """BERT-base has 109,482,240 parameters."""
     expected = {
         "embeddings": 23_837_184,
@@ -52,11 +49,11 @@ def bert_base(shapes: Shapes) -> Figure:
         "pooler": _size(shapes, "pooler."),
         "total": _size(shapes, ""),
     }
-    return Figure(measured == expected, (Parts(expected, measured),))
+    return _figure(measured == expected, Parts(expected, measured))
 
 
 @claim("figures.presets", source="Each model's paper and released checkpoint")
-def presets(shapes_of: Callable[[str], Shapes]) -> Figure:
+def presets(shapes_of: Callable[[str], Shapes]) -> Exact:
     """The other presets have their exact counts, each within 6% of the published one.
 
     Published counts are rounded. T5's "3B" is the furthest off, by 5.2%.
@@ -92,7 +89,7 @@ def presets(shapes_of: Callable[[str], Shapes]) -> Figure:
         abs(published - measured[name]) < 0.06 * measured[name]
         for name, (_, published) in exact_and_published.items()
     )
-    return Figure(measured == expected and near, (Parts(expected, measured),))
+    return _figure(measured == expected and near, Parts(expected, measured))
 
 
 def _grid(
@@ -103,29 +100,29 @@ def _grid(
     expected: str,
     shape: tuple[int, int],
     pairs: int,
-) -> Figure:
+) -> Exact:
     """`expected` has a row for each output: `#` where it reads a token, and `.` where not."""
     measured = ["".join("#" if cell else "." for cell in row) for row in reads]
     holds = (measured, reads.shape, reads.sum()) == (expected.split(), shape, pairs)
-    return Figure(holds, (Grid(expected.split(), measured, name, (*outputs,), (*tokens,)),))
+    return _figure(holds, Grid(expected.split(), measured, name, (*outputs,), (*tokens,)))
 
 
 @claim("figures.bert_grid", source=_BERT)
-def bert_grid(encoder: Influence) -> Figure:
+def bert_grid(encoder: Influence) -> Exact:
     """On `[MASK] key .`, every output of BERT reads every token: 9 pairs."""
     words = ["[MASK]", "key", "."]
     return _grid("encoder", encoder(words), words, words, "### ### ###", (3, 3), pairs=9)
 
 
 @claim("figures.gpt_grid", source=_GPT)
-def gpt_grid(decoder: Influence) -> Figure:
+def gpt_grid(decoder: Influence) -> Exact:
     """On `BOS red key .`, GPT's outputs read 10 of the 16 pairs."""
     words = ["BOS", "red", "key", "."]
     return _grid("decoder", decoder(words), words, words, "#... ##.. ###. ####", (4, 4), pairs=10)
 
 
 @claim("figures.t5_grids", source="T5, section 3.2.1")
-def t5_grids(encoder: Influence, decoder: CrossInfluence, cross: CrossInfluence) -> Figure:
+def t5_grids(encoder: Influence, decoder: CrossInfluence, cross: CrossInfluence) -> Exact:
     """T5 reads all 4 pairs of `[2,2]`, 15 of `[5,5]`, and all 10 of `[5,2]`."""
     source, target = ["<S0>", "."], ["BOS", "<S0>", "red", "key", "<S1>"]
     triangle = "#.... ##... ###.. ####. #####"
@@ -134,19 +131,19 @@ def t5_grids(encoder: Influence, decoder: CrossInfluence, cross: CrossInfluence)
         _grid("decoder", decoder(source, target), target, target, triangle, (5, 5), pairs=15),
         _grid("cross", cross(source, target), target, source, "## ## ## ## ##", (5, 2), pairs=10),
     )
-    return Figure(all(grid.holds for grid in grids), tuple(grid.evidence[0] for grid in grids))
+    return _figure(all(grid.holds for grid in grids), *(grid.figure[0] for grid in grids))
 
 
-def _rows(measured: Sequence[Words], **expected: str) -> Figure:
+def _rows(measured: Sequence[Words], **expected: str) -> Exact:
     rows = Rows(
         {name: [*words] for name, words in zip(expected, measured, strict=True)},
         expected={name: [*text.split()] for name, text in expected.items()},
     )
-    return Figure(rows.rows == rows.expected, (rows,))
+    return _figure(rows.rows == rows.expected, rows)
 
 
 @claim("figures.bert_targets", source=_BERT)
-def bert_targets(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
+def bert_targets(mask: Callable[[Words, int], Sequence[Words]]) -> Exact:
     """With `red` hidden, BERT is given `[MASK] key .` and scored on `red` alone.
 
     `_` marks an output that is computed, but not scored.
@@ -155,14 +152,14 @@ def bert_targets(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
 
 
 @claim("figures.gpt_targets", source=_GPT)
-def gpt_targets(shift: Callable[[Words], Sequence[Words]]) -> Figure:
+def gpt_targets(shift: Callable[[Words], Sequence[Words]]) -> Exact:
     """GPT is given `BOS red key .` and scored on `red key . EOS`."""
     text = ["BOS", *_SENTENCE, "EOS"]
     return _rows(shift(text), input="BOS red key .", targets="red key . EOS")
 
 
 @claim("figures.t5_targets", source="T5, section 3.1.4 and figure 2")
-def t5_targets(remove: Callable[[Words, range], Sequence[Words]]) -> Figure:
+def t5_targets(remove: Callable[[Words, range], Sequence[Words]]) -> Exact:
     """With `red key` removed, T5 reads `<S0> .` and is scored on `<S0> red key <S1> EOS`.
 
     The example leaves out the EOS that ends a real source.
@@ -177,7 +174,7 @@ def t5_targets(remove: Callable[[Words, range], Sequence[Words]]) -> Figure:
 
 
 @claim("figures.sentence", source=_BERT)
-def sentence(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
+def sentence(mask: Callable[[Words, int], Sequence[Words]]) -> Exact:
     """Of a sentence's 24 words, 4 are selected: three become `[MASK]`, and one another word.
 
     The draws are those of NumPy's generator with seed 1.
@@ -199,9 +196,9 @@ def sentence(mask: Callable[[Words, int], Sequence[Words]]) -> Figure:
 
 
 @claim("figures.mask_rate", source=_BERT)
-def mask_rate(labels: Ids) -> list[Share]:
+def mask_rate(labels: Ids) -> Share:
     """Left to its defaults, the masking selects 15% of the tokens."""
-    return [Share("selections", labels != UNSCORED, least=0.15, most=0.15)]
+    return Share("selections", labels != UNSCORED, least=0.15, most=0.15, needed=_SHARE_ERROR)
 
 
 @claim("figures.mask_split", source=_BERT)
@@ -210,7 +207,7 @@ def mask_split(inputs: Ids, labels: Ids, mask_id: int) -> list[Share]:
     selected = labels != UNSCORED
     masked, unchanged = inputs[selected] == mask_id, inputs[selected] == labels[selected]
     return [
-        Share("[MASK]", masked, least=0.8, most=0.8),
-        Share("random ids", ~masked & ~unchanged, least=0.1, most=0.1),
-        Share("originals", unchanged, least=0.1, most=0.1),
+        Share("[MASK]", masked, least=0.8, most=0.8, needed=_SHARE_ERROR),
+        Share("random ids", ~masked & ~unchanged, least=0.1, most=0.1, needed=_SHARE_ERROR),
+        Share("originals", unchanged, least=0.1, most=0.1, needed=_SHARE_ERROR),
     ]

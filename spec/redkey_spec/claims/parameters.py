@@ -8,6 +8,7 @@ from redkey_spec.configs import counts
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.counts import count_parts, layer, published_gap
 from redkey_spec.configs.presets import PRESETS, preset
+from redkey_spec.relations import Exact
 
 
 def _figures() -> list[str]:
@@ -38,6 +39,8 @@ def _figures() -> list[str]:
     },
     figures=_figures,
 )
-def count(shapes: Iterable[tuple[int, ...]], config: Config) -> bool:
+def count(shapes: Iterable[tuple[int, ...]], config: Config) -> Exact:
     """A model has exactly the parameters that its configuration implies."""
-    return sum(map(math.prod, shapes)) == counts.count(config)
+    total, due = sum(map(math.prod, shapes)), counts.count(config)
+    difference = f"{abs(total - due):,} {'more' if total > due else 'fewer'}"
+    return Exact(total == due, f"It has {total:,} parameters, {difference} than the {due:,} due")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from redkey_impl.weights import Shapes, shapes
-from redkey_properties.parameters.explain import alternatives_to, matrices, wrong_settings
+from redkey_properties.parameters.harness.explain import alternatives_to, matrices, wrong_settings
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.counts import count
 from redkey_spec.errors import UsageError
@@ -41,7 +41,8 @@ def beyond_quantising(config: Config, tensors: Shapes) -> str:
 
 def _wrong_sizes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, Any]]]:
     """Wrong settings, but for a tied head: one that is hidden looks the same."""
-    yield from (wrong for wrong in wrong_settings(config, tensors) if "tied" not in wrong[1])
+    settings = wrong_settings(config, tensors)
+    yield from ((wrong.words, wrong.body) for wrong in settings if "tied" not in wrong.body)
     for stack, depth in config.stacks.items():
         second = len(config.stacks) == 2 and stack == "decoder"
         for n in range(1, 2 * depth + 1):

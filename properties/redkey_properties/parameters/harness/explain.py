@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from redkey_impl.checkpoints.names import aliases, places
 from redkey_impl.weights import Shapes, shapes
+from redkey_properties.engine.diagnose import Cause
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import MOST_LABELS
 from redkey_spec.configs.counts import attention, count, count_parts, layer, norm
@@ -29,6 +30,7 @@ class Explanation(NamedTuple):
     words: str = ""
     parts: dict[str, int] | None = None
     variant: str = ""  # empty unless the difference is legitimate
+    cause: Cause | None = None  # if it is a known mistake
 
 
 class Change(NamedTuple):
@@ -47,10 +49,11 @@ def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
         if alternative.variant and sum((alternative.parts or {}).values()) == total:
             return alternative
     for alternative in alternatives:
-        for words, parts in _mistakes(alternative.nearest, tensors):
-            if sum(parts.values()) == total:
-                words = ", and ".join(filter(None, (words, alternative.words)))
-                return Explanation(alternative.nearest, words, parts)
+        for cause in _mistakes(alternative.nearest, tensors):
+            if sum(cause.body.values()) == total:
+                words = ", and ".join(filter(None, (cause.words, alternative.words)))
+                named = replace(cause, words=words)
+                return Explanation(alternative.nearest, parts=cause.body, cause=named)
     nearest = min(alternatives, key=lambda alternative: abs(count(alternative.nearest) - total))
     return Explanation(nearest.nearest)
 
@@ -143,28 +146,29 @@ def _untied_copies(
         yield Explanation(other, words, parts, "untied_head")
 
 
-def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, int]]]:
-    """Single mistakes, the likeliest first, each with the parts that it would leave."""
+def _mistakes(config: Config, tensors: Shapes) -> Iterator[Cause]:
+    """Single mistakes, the likeliest first. Each body has the parts that it would leave."""
     parts = count_parts(config)
-    for words, fields in wrong_settings(config, tensors):
+    for wrong in wrong_settings(config, tensors):
         with suppress(UsageError):  # no such model can exist
-            yield words, count_parts(replace(config, **fields))
+            yield replace(wrong, body=count_parts(replace(config, **wrong.body)))
     for part, size in parts.items():
         if not (
             part.endswith("table") and (size // config.width, config.width) in tensors.values()
         ):
-            yield f"no {part}", parts | {part: 0}
+            yield mistake("missing_part", f"no {part}", parts | {part: 0})
     for stack, depth in config.stacks.items():
         for n in range(2 * depth + 1):
             size = n * layer(config, stack)
-            yield f"{n} {stack} layers, not {depth}", parts | {f"{stack} layers": size}
+            words = f"{n} {stack} layers, not {depth}"
+            yield mistake("layers", words, parts | {f"{stack} layers": size})
 
     weights, layers = shapes(config), sum(config.stacks.values())
     biases = [name for name in weights if name.endswith(".bias")]
     linear = [name for name in biases if name.removesuffix("bias") + "weight" in weights]
     projections = [name for name in linear if re.search("query|key|value", name)]
     amounts = {
-        f"no biases{where}": -sum(math.prod(weights[name]) for name in names)
+        ("biases", f"no biases{where}"): -sum(math.prod(weights[name]) for name in names)
         for where, names in (
             ("", biases),
             (" in the linear layers", linear),
@@ -173,50 +177,72 @@ def _mistakes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, 
         )
     }
     for times, sign in (("fewer", -1), ("more", 1)):
-        amounts[f"as if it had one norm {times}"] = sign * norm(config)
-        amounts[f"as if each layer had one norm {times}"] = sign * layers * norm(config)
-    amounts["an attention too many in each layer"] = layers * attention(config)
+        amounts["norms", f"one norm {times}"] = sign * norm(config)
+        amounts["norms", f"one norm {times} in each layer"] = sign * layers * norm(config)
+    amounts["attentions", "an attention too many in each layer"] = layers * attention(config)
     if config.layout.positions == "relative_bias":
         table = config.buckets * config.heads
-        amounts["a table of relative biases in every layer"] = table * (layers - len(config.stacks))
+        amounts["relative_biases", "a table of relative biases in every layer"] = table * (
+            layers - len(config.stacks)
+        )
     if config.layout.query_key_norms:
-        amounts["no norms on the queries and keys"] = -2 * layers * config.width_per_head
+        amounts["norms", "no norms on the queries and keys"] = -2 * layers * config.width_per_head
     if config.layout.branch_norms:
-        amounts["no norms after the sub-layers"] = -2 * layers * norm(config)
+        amounts["norms", "no norms after the sub-layers"] = -2 * layers * norm(config)
     if config.has_lm_head:
-        amounts["a bias in the language head"] = config.vocab_size
-    for words, amount in amounts.items():
-        yield words, parts | {"other": amount}
+        amounts["biases", "a bias in the language head"] = config.vocab_size
+    for (name, words), amount in amounts.items():
+        yield mistake(name, words, parts | {"other": amount})
 
 
-def wrong_settings(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, Any]]]:
+def mistake(name: str, words: str, body: Any) -> Cause:
+    return Cause(f"parameters.{name}", words, body)
+
+
+def _setting(words: str, fields: dict[str, Any]) -> Cause:
+    return mistake(next(iter(fields)), words, fields)
+
+
+def wrong_settings(config: Config, tensors: Shapes) -> Iterator[Cause]:
+    """Each body has the fields that differ, and the first of them names it."""
     if not config.tied:
-        yield "a tied head, where it should have its own table", {"tied": True}
+        yield _setting("a tied head, where it should have its own table", {"tied": True})
     gate = "no gate" if config.gated else "a gate"
-    yield f"{gate} in the feed-forward networks", {"gated": not config.gated}
+    yield _setting(f"{gate} in the feed-forward networks", {"gated": not config.gated})
     if config.layout.positions == "rotary":
         for n in range(1, config.heads + 1):
-            yield f"{n} key heads, not {config.key_heads or config.heads}", {"key_heads": n}
+            yield _setting(
+                f"{n} key heads, not {config.key_heads or config.heads}", {"key_heads": n}
+            )
         for n in range(1, 2 * config.experts + 1):
-            yield f"{n} experts, not {config.experts}", {"experts": n, "chosen_experts": 1}
+            yield _setting(
+                f"{n} experts, not {config.experts}", {"experts": n, "chosen_experts": 1}
+            )
         if not config.attention_biases:
-            yield "biases in the attentions", {"attention_biases": True}
+            yield _setting("biases in the attentions", {"attention_biases": True})
     if len(config.stacks) == 2:
         for n in range(1, 2 * config.layers + 1):
-            yield f"{n} layers a stack, not {config.layers}", {"layers": n, "decoder_layers": 0}
+            yield _setting(
+                f"{n} layers a stack, not {config.layers}", {"layers": n, "decoder_layers": 0}
+            )
     for n in sorted({n for shape in tensors.values() for n in shape}):
-        yield f"a vocabulary of {n:,}, not {config.vocab_size:,}", {"vocab_size": n}
+        yield _setting(f"a vocabulary of {n:,}, not {config.vocab_size:,}", {"vocab_size": n})
         offset = config.layout.position_offset
         rows = config.max_length + offset
-        yield f"{n:,} rows of positions, not {rows:,}", {"max_length": n - offset}
-        yield f"a feed-forward width of {n:,}, not {config.inner_width:,}", {"inner_width": n}
+        yield _setting(f"{n:,} rows of positions, not {rows:,}", {"max_length": n - offset})
+        yield _setting(
+            f"a feed-forward width of {n:,}, not {config.inner_width:,}", {"inner_width": n}
+        )
         for inner in (config.inner_width, n * config.inner_width // config.width):
-            yield f"a width of {n:,}, not {config.width:,}", {"width": n, "inner_width": inner}
+            yield _setting(
+                f"a width of {n:,}, not {config.width:,}", {"width": n, "inner_width": inner}
+            )
         heads = f"heads {n:,} wide in all, not {config.attention_width:,}"
-        yield heads, {"head_width": n // config.heads}
-        yield f"{n:,} buckets, not {config.buckets}", {"buckets": n}
+        yield _setting(heads, {"head_width": n // config.heads})
+        if config.layout.positions == "relative_bias":
+            yield _setting(f"{n:,} buckets, not {config.buckets}", {"buckets": n})
         if config.segments:
-            yield f"{n:,} segments, not {config.segments}", {"segments": n}
+            yield _setting(f"{n:,} segments, not {config.segments}", {"segments": n})
 
 
 def unmatched_tensors(config: Config, tensors: Shapes) -> list[str]:
