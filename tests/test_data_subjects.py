@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import redkey
-from redkey_properties.data.harness.cases import Calls
+from redkey_properties.data.harness.cases import CollatorCases
 from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue import specimens
 from redkey_spec.evidence import Rate, Rows
@@ -142,7 +142,7 @@ def test_a_counterexample_is_the_smallest():
 def test_only_a_drawn_case_finds_it(name, monkeypatch):
     fault = SPECIMENS[name]
     assert result(fault.build(), fault.breaks, "default").verdict == "fail"
-    monkeypatch.setattr(Calls, "strategy", lambda cases: None)
+    monkeypatch.setattr(CollatorCases, "strategy", lambda cases: None)
     assert result(fault.build(), fault.breaks, "default").verdict == "pass"
 
 

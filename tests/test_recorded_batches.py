@@ -186,6 +186,14 @@ def test_next_token_faults_show():
     assert failures(no_eos, eos_id=EOS) == ["clm.eos"]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [{"doc_ids": ["a"] * 32}, {"attention_mask": {}}, {"attention_mask": np.ones((32, 1, 9, 9))}],
+)
+def test_a_column_that_has_no_number_for_each_token_is_not_read(clean, column):
+    assert essence(redkey.Batches([batch | column for batch in BATCHES])) == clean
+
+
 def test_a_few_rows_are_too_few():
     assert results(redkey.Batches(ROWS[:2]))["mlm.rate"].verdict == "inconclusive"
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from redkey_properties.engine.statistics import POWER, BinomialTest, bands, judge
+from redkey_properties.engine.statistics import POWER, BinomialTest, judge
+from redkey_spec.relations import BANDS, band
 
 DRAWS = 20_000
 CHANCES = np.linspace(0.01, 0.29, 400)
@@ -80,5 +81,5 @@ def test_the_budget_is_split_among_the_tests():
 
 
 def test_bands_double():
-    names, index = bands([1, 4, 5, 8, 9, 17])
-    assert [names[at] for at in index] == ["1", "4", "5-8", "5-8", "9-16", "17-32"]
+    names = [BANDS[at] for at in band([1, 4, 5, 8, 9, 17])]
+    assert names == ["1", "4", "5-8", "5-8", "9-16", "17-32"]

@@ -162,13 +162,15 @@ def _edges(arrays: Mapping[str, Any], present: Mask, keep: Mask | None) -> dict[
 
 def _rectangles(found: Columns) -> tuple[dict[str, Any], dict[str, Ids]]:
     """The columns that count, and the length of each of their rows."""
+    unused = {*SCORING_MASKS[1:]} if "labels" in found else set()
+    unused |= set() if "masked_lm_positions" in found else {"masked_lm_weights"}
     arrays, widths = {}, {}
     for part, value in found.items():
-        if "labels" in found and part in SCORING_MASKS[1:]:
+        if part in unused:
             continue
         values, widths[part] = _rectangle(value)
-        if part in PER_TOKEN and getattr(values, "ndim", 2) > 2:
-            continue  # a mask of pairs, or the positions of images
+        if part in PER_TOKEN and not (len(widths[part]) and values.ndim == 2):
+            continue  # such as a mask of pairs, the positions of images, or documents' names
         arrays[part] = values
     positions, rows = arrays.get("position_ids"), len(widths["inputs"])
     if isinstance(positions, np.ndarray) and len(positions) == 1:  # one row serves all

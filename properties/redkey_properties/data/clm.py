@@ -13,7 +13,7 @@ from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.mends import other_forms
 from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.source import BatchSource
-from redkey_properties.data.harness.totals.next_token import Endings, WindowEnds
+from redkey_properties.data.harness.totals.next_token import TextEnds, WindowEnds
 from redkey_properties.data.harness.with_loss import BatcherAndLoss, ShortBatches
 from redkey_properties.engine.findings import Finding, Stop, inconclusive, skipped, variant
 from redkey_properties.engine.properties import given
@@ -89,9 +89,9 @@ def not_again(pipeline: Pipeline, _: None) -> Iterator[Exact]:
 
 
 @holds(clm.eos, Batches)
-@given(all_batches(Endings))
-def stops(pipeline: Pipeline, endings: Endings) -> Iterator[Exact]:
-    yield clm.stops(endings.of_texts, endings.eoses, pipeline.facts.eos_id)
+@given(all_batches(TextEnds))
+def stops(pipeline: Pipeline, ends: TextEnds) -> Iterator[Exact]:
+    yield clm.stops(ends.of_texts, ends.eoses, pipeline.facts.eos_id)
 
 
 @holds(

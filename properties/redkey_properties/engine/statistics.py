@@ -5,7 +5,6 @@ conservative (Hoeffding, 1956, "On the distribution of the number of successes i
 trials"), and so it is for draws without replacement.
 """
 
-import itertools
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -27,7 +26,6 @@ from redkey_spec.row_counts import percent
 ALPHA = 1e-8
 POWER = 0.99
 _LONGEST_SERIES = 20  # that is kept as evidence
-_SINGLES = 4  # numbers that are each a band of their own
 _DIGITS = 12  # so that the mean of many chances of 0.8 is 0.8
 
 
@@ -132,19 +130,6 @@ def _detectable(trials: int, chance: float, alpha: float) -> float:
     counts = range(trials + 1)
     critical = bisect_left(counts, True, key=lambda k: at_least(k, trials, chance) <= alpha / 2)
     return (_chance(critical, trials, POWER) if critical <= trials else 1.0) - chance
-
-
-def bands(values: ArrayLike) -> tuple[list[str], Any]:
-    """Names and indexes of bands of positive numbers: the first few alone, then doubling."""
-    numbers = np.asarray(values)
-    edges = list(range(1, _SINGLES + 2))
-    while edges[-1] <= numbers.max(initial=0):
-        edges.append(2 * edges[-1] - 1)
-    names = [
-        str(low) if high == low + 1 else f"{low}-{high - 1}"
-        for low, high in itertools.pairwise(edges)
-    ]
-    return names, np.searchsorted(edges, numbers, side="right") - 1
 
 
 def judge(

@@ -25,7 +25,7 @@ from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.facts import UNSCORED
 
-Batch = dict[str, Ids]
+BatchDict = dict[str, Ids]
 Chat = tuple[Ids, Ids]  # the tokens, and labels that are not shifted
 
 # A turn is TURN, its role, NEWLINE, its words, EOS and NEWLINE, as in ChatML.
@@ -56,7 +56,7 @@ def texts(batches: int) -> Iterator[list[Ids]]:
         yield [rng.integers(STOP, SENTINELS[-1], length) for length in lengths]
 
 
-def masked_batches(batches: int, workers: list[Generator] | None = None) -> Iterator[Batch]:
+def masked_batches(batches: int, workers: list[Generator] | None = None) -> Iterator[BatchDict]:
     """The workers take turns. Each has a generator."""
     for step, rows in enumerate(texts(batches)):
         ids = pad([np.r_[CLS, row, SEP] for row in rows], PAD)
@@ -69,7 +69,7 @@ def masked_batches(batches: int, workers: list[Generator] | None = None) -> Iter
         yield {"input_ids": inputs, "labels": labels}
 
 
-def windows(batches: int, start: Sequence[int] = ()) -> Iterator[Batch]:
+def windows(batches: int, start: Sequence[int] = ()) -> Iterator[BatchDict]:
     """GPT-2's: documents are joined, and rows are cut from anywhere. Each opens with `start`."""
     rng = generator()
     for rows in texts(batches):
@@ -78,7 +78,7 @@ def windows(batches: int, start: Sequence[int] = ()) -> Iterator[Batch]:
         yield {"input_ids": cut[:, :-1], "labels": cut[:, 1:]}
 
 
-def pair_batches(batches: int) -> Iterator[Batch]:
+def pair_batches(batches: int) -> Iterator[BatchDict]:
     """T5's: both sides end in EOS, and the pad starts the decoder."""
     for sources, targets in zip(texts(batches), texts(batches), strict=True):
         inputs = pad([np.r_[row, EOS] for row in sources], PAD)
@@ -107,9 +107,9 @@ def chats(batches: int, scored: Sequence[int] = (ASSISTANT,)) -> Iterator[list[C
         yield [chat(rng, scored) for _ in range(16)]
 
 
-def packed(rows: Sequence[Chat]) -> Batch:
+def packed(rows: Sequence[Chat]) -> BatchDict:
     return flatten([ids for ids, _ in rows], [labels for _, labels in rows])
 
 
-def packed_chats(batches: int) -> Iterator[Batch]:
+def packed_chats(batches: int) -> Iterator[BatchDict]:
     return map(packed, chats(batches))

@@ -80,7 +80,7 @@ class EachBatch:
             return _Sifted(source, source.measured[self])
         if self.where and not any(self.where(source, batch) for batch in source.sample):
             raise Stop(self.untried(source))
-        return Calls(source)
+        return CollatorCases(source)
 
     def untried(self, source: BatchSource[Any]) -> Finding:
         reason = self.otherwise
@@ -150,7 +150,7 @@ class _OneCase(Cases[Any]):
         return said
 
 
-class Calls(Cases[DataCase]):
+class CollatorCases(Cases[DataCase]):
     shrinks = 400
     caller: Collator[Any]
 

@@ -14,7 +14,7 @@ from redkey_spec.tokens import ahead
 _MOST_ENDS = 1000  # rows, by which to tell if windows wrap around
 
 
-class Endings(Totals):
+class TextEnds(Totals):
     def __init__(self, source: BatchSource[Any]) -> None:
         super().__init__(source)
         self.ended = 0  # documents that are scored to their end, which comes before their row's

@@ -15,19 +15,20 @@ from redkey_properties.reference.batches import (
     TOOL,
     TURN,
     USER,
-    Batch,
+    BatchDict,
     Chat,
     chats,
 )
 from redkey_properties.reference.objectives import CLS, EOS, PAD, SEP, generator
 from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue.data import table
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.facts import UNSCORED
 
 _BATCHES = 12
 
 
-def padded(rows: list[Chat], left: bool = False, pad_id: int = PAD) -> Batch:
+def padded(rows: list[Chat], left: bool = False, pad_id: int = PAD) -> BatchDict:
     return {
         "input_ids": pad([ids for ids, _ in rows], pad_id, left),
         "attention_mask": pad([np.ones_like(ids) for ids, _ in rows], 0, left),
@@ -177,22 +178,13 @@ def merged_first_word_unscored() -> Batches:
     return _with_merged_words(scored=False)
 
 
-@fault("chat.replies")
-def user_turns_scored() -> Batches:
-    """Only the system prompt and the roles are masked."""
-    return subject(map(padded, chats(_BATCHES, scored=(USER, ASSISTANT))))
-
-
-@fault("chat.replies")
-def only_user_turns_scored() -> Batches:
-    """The mask is turned over."""
-    return subject(map(padded, chats(_BATCHES, scored=(USER,))))
-
-
-@fault("chat.replies")
-def tool_output_scored() -> Batches:
-    """A reply runs on to the next user turn."""
-    return subject(map(padded, chats(_BATCHES, scored=(TOOL, ASSISTANT))))
+table(
+    lambda roles: subject(map(padded, chats(_BATCHES, scored=roles))),
+    "chat.replies",
+    user_turns_scored=([USER, ASSISTANT], "Only the system prompt and the roles are masked."),
+    only_user_turns_scored=([USER], "The mask is turned over."),
+    tool_output_scored=([TOOL, ASSISTANT], "A reply runs on to the next user turn."),
+)
 
 
 @fault("chat.replies")

@@ -20,9 +20,10 @@ from redkey_properties.reference.objectives import (
     generator,
 )
 from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue.data import table
 from redkey_properties.subjects.data import Denoiser, SpanCorrupter
 
-Example = tuple[Ids, Ids]
+SourceAndTarget = tuple[Ids, Ids]
 
 
 def _removing(
@@ -62,7 +63,7 @@ def single_tokens_removed() -> SpanCorrupter:
 def source_without_eos() -> SpanCorrupter:
     """Half of the text, in long spans, and only the target ends in EOS."""
 
-    def dense(ids: Ids) -> Example:
+    def dense(ids: Ids) -> SourceAndTarget:
         source, target = corrupt(ids, density=0.5, mean_span=8)
         return source[:-1], target
 
@@ -97,7 +98,7 @@ def sentinels_count_up() -> SpanCorrupter:
 def sentinels_run_out() -> SpanCorrupter:
     """Past 100 spans the count goes on, down into ordinary tokens."""
 
-    def unguarded(ids: Ids) -> Example:
+    def unguarded(ids: Ids) -> SourceAndTarget:
         removed = spans.random_spans(len(ids), generator(), max_spans=len(ids))
         return spans.released_layout(ids, removed, range(SENTINELS[0], 0, -1), EOS)
 
@@ -114,7 +115,7 @@ def token_zero_filtered_out() -> SpanCorrupter:
 def span_order_reversed() -> SpanCorrupter:
     """The sentinels are in order, but the tokens between them are not."""
 
-    def reverse(ids: Ids, source: Ids, target: Ids) -> Example:
+    def reverse(ids: Ids, source: Ids, target: Ids) -> SourceAndTarget:
         words = (target < SENTINELS[-1]) & (target != EOS)
         target[words] = target[words][::-1]
         return source, target
@@ -163,7 +164,7 @@ def closing_sentinel_comes_and_goes() -> SpanCorrupter:
 def closing_sentinel_one_early() -> SpanCorrupter:
     """It is put before the last removed token."""
 
-    def early(ids: Ids, source: Ids, target: Ids) -> Example:
+    def early(ids: Ids, source: Ids, target: Ids) -> SourceAndTarget:
         if target[-4] < SENTINELS[-1]:
             target[[-3, -2]] = target[[-2, -3]]
         return source, target
@@ -239,7 +240,7 @@ def infilling_alone() -> Denoiser:
 def infilled_spans_overlap() -> Denoiser:
     """As in fairseq, spans fall where they may, and so remove less than their budget."""
 
-    def overlapping(ids: Ids) -> Example:
+    def overlapping(ids: Ids) -> SourceAndTarget:
         rng, size = generator(), len(ids) - 1
         removed = np.zeros(len(ids), bool)
         for start in rng.integers(size, size=round(0.1 * size)):
@@ -253,7 +254,7 @@ def infilled_spans_overlap() -> Denoiser:
 def denoiser_mask_beyond_vocabulary() -> Denoiser:
     """The mask token was added to the tokenizer, and the vocabulary was not enlarged."""
 
-    def noise(ids: Ids) -> Example:
+    def noise(ids: Ids) -> SourceAndTarget:
         source, target = denoise(ids)
         return np.where(source == MASK, VOCAB_SIZE, source), target
 
@@ -270,7 +271,7 @@ def denoiser_returns_source_alone() -> Denoiser:
 def target_is_shuffled_text() -> Denoiser:
     """The target is taken after the permutation."""
 
-    def late(ids: Ids) -> Example:
+    def late(ids: Ids) -> SourceAndTarget:
         shuffled = denoising.permute_sentences(ids[:-1], generator(), stop_id=STOP)
         return denoise(np.append(shuffled, EOS))
 
@@ -291,22 +292,18 @@ def sentences_never_shuffled() -> Denoiser:
     )
 
 
-@fault("denoise.density")
-def infills_15_percent() -> Denoiser:
-    """BERT's rate in place of BART's."""
-    return denoiser(partial(denoise, density=0.15))
+table(
+    lambda density: denoiser(partial(denoise, density=density)),
+    "denoise.density",
+    infills_15_percent=(0.15, "BERT's rate in place of BART's."),
+    infills_25_percent_without_overlap=(0.25, "As little as overlap leaves, but with none."),
+)
 
 
 @fault("denoise.infilling")
 def one_mask_for_each_token() -> Denoiser:
     """The masks tell how many tokens are missing."""
     return denoiser(partial(denoise, mean_span=1))
-
-
-@fault("denoise.density")
-def infills_25_percent_without_overlap() -> Denoiser:
-    """As little is removed as if spans overlapped, but they never do."""
-    return denoiser(partial(denoise, density=0.25))
 
 
 @fault("denoise.density")

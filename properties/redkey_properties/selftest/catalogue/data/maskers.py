@@ -20,13 +20,14 @@ from redkey_properties.reference.objectives import (
     ordinary,
 )
 from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue.data import table
 from redkey_properties.subjects.data import Masker
 from redkey_spec.facts import UNSCORED
 
-Masked = tuple[Ids, Ids]
+InputsAndLabels = tuple[Ids, Ids]
 
 
-def _hide(ids: Ids, selected: Flags) -> Masked:
+def _hide(ids: Ids, selected: Flags) -> InputsAndLabels:
     return masking.hide(ids, selected, generator(), vocab_size=VOCAB_SIZE, mask_id=MASK)
 
 
@@ -38,13 +39,13 @@ def _among(eligible: Callable[[Ids], Flags], **facts: Any) -> Masker:
 def _counting(counts: Callable[[Ids], Ids], **facts: Any) -> Masker:
     """Selects `counts(ids)` tokens in each row."""
 
-    def mask_count(ids: Ids) -> Masked:
+    def mask_count(ids: Ids) -> InputsAndLabels:
         return _hide(ids, masking.select_count(ordinary(ids), counts(ids), generator()))
 
     return masker(mask_count, **facts)
 
 
-def _then(change: Callable[[Ids, Ids, Ids], Masked], **facts: Any) -> Masker:
+def _then(change: Callable[[Ids, Ids, Ids], InputsAndLabels], **facts: Any) -> Masker:
     """The reference, followed by `change(ids, inputs, labels)`."""
     return masker(lambda ids: change(ids, *mask(ids)), **facts)
 
@@ -52,7 +53,7 @@ def _then(change: Callable[[Ids, Ids, Ids], Masked], **facts: Any) -> Masker:
 def _replacing(draw: Callable[[Ids], Ids]) -> Masker:
     """Takes its random tokens from `draw(ids)`."""
 
-    def change(ids: Ids, inputs: Ids, labels: Ids) -> Masked:
+    def change(ids: Ids, inputs: Ids, labels: Ids) -> InputsAndLabels:
         return np.where((inputs != ids) & (inputs != MASK), draw(ids), inputs), labels
 
     return _then(change)
@@ -139,7 +140,7 @@ def masker_of_words_within_budget() -> Masker:
                 budget -= sizes[word]
         return np.isin(words, taken)
 
-    def mask_words(ids: Ids, words: Ids) -> Masked:
+    def mask_words(ids: Ids, words: Ids) -> InputsAndLabels:
         budgets = masking.bert_count(_length(ids), cap=20)
         return _hide(ids, np.array([*map(select, words, budgets)]))
 
@@ -168,7 +169,7 @@ def labels_copied_after_masking() -> Masker:
 def labels_in_16_bits() -> Masker:
     """Labels pass through 15 bits, which the top of a large vocabulary overflows."""
 
-    def narrow(ids: Ids) -> Masked:
+    def narrow(ids: Ids) -> InputsAndLabels:
         inputs, labels = mask(ids, vocab_size=33_000)
         return inputs, np.fmod(labels, 2**15)
 
@@ -244,7 +245,7 @@ def cap_not_declared() -> Masker:
 def last_token_never_selected() -> Masker:
     """The candidates stop one short, though the count is right."""
 
-    def mask_early(ids: Ids) -> Masked:
+    def mask_early(ids: Ids) -> InputsAndLabels:
         early = ordinary(ids) & (ordinary(ids).cumsum(axis=1) < _text(ids).clip(2)[:, None])
         return _hide(ids, masking.select_count(early, masking.bert_count(_text(ids)), generator()))
 
@@ -261,7 +262,7 @@ def lowest_id_taken_for_special() -> Masker:
 def selected_by_value() -> Masker:
     """Tokens are chosen rather than positions, so all copies in a row go together."""
 
-    def by_value(ids: Ids) -> Masked:
+    def by_value(ids: Ids) -> InputsAndLabels:
         chosen = generator().random((len(ids), VOCAB_SIZE)) < 0.15
         return _hide(ids, ordinary(ids) & np.take_along_axis(chosen, ids, axis=1))
 
@@ -272,30 +273,26 @@ def selected_by_value() -> Masker:
 def neighbours_share_a_draw() -> Masker:
     """Span masking is left on, at the right rate."""
 
-    def in_twos(ids: Ids) -> Masked:
+    def in_twos(ids: Ids) -> InputsAndLabels:
         drawn = (generator().random(ids.shape) < 0.15).repeat(2, axis=1)[:, : ids.shape[1]]
         return _hide(ids, ordinary(ids) & drawn)
 
     return masker(in_twos)
 
 
-@fault("mlm.split")
-def split_81_10_9() -> Masker:
-    """Two draws of 90% and 10% in turn."""
-    return masker(partial(mask, split=(0.81, 0.1, 0.09)))
-
-
-@fault("mlm.split")
-def split_80_2_18() -> Masker:
-    """The random tenth is taken from the leftover fifth."""
-    return masker(partial(mask, split=(0.8, 0.02, 0.18)))
+table(
+    lambda split: masker(partial(mask, split=split)),
+    "mlm.split",
+    split_81_10_9=((0.81, 0.1, 0.09), "Two draws of 90% and 10% in turn."),
+    split_80_2_18=((0.8, 0.02, 0.18), "The random tenth is taken from the leftover fifth."),
+)
 
 
 @fault("mlm.split")
 def one_branch_for_each_row() -> Masker:
     """The 80/10/10 draw is made once for a row."""
 
-    def change(ids: Ids, inputs: Ids, labels: Ids) -> Masked:
+    def change(ids: Ids, inputs: Ids, labels: Ids) -> InputsAndLabels:
         rng = generator()
         branch = rng.choice(3, (len(ids), 1), p=(0.8, 0.1, 0.1))
         hidden = np.choose(branch, [np.array(MASK), rng.integers(VOCAB_SIZE, size=ids.shape), ids])
@@ -332,7 +329,7 @@ def word_edges_not_understood() -> Masker:
 def words_grown_from_tokens() -> Masker:
     """15% of the tokens are drawn, and then each is widened to its word."""
 
-    def widen(ids: Ids, words: Ids) -> Masked:
+    def widen(ids: Ids, words: Ids) -> InputsAndLabels:
         keys = words + ids.shape[1] * np.arange(len(ids))[:, None]
         drawn = keys[masking.select_each(ordinary(ids), generator())]
         return _hide(ids, ordinary(ids) & np.isin(keys, drawn))
@@ -364,7 +361,7 @@ def rate_swings_between_rows() -> Masker:
 def _of_pairs(eligible: Callable[[Ids, Ids], Flags]) -> Masker:
     """It refuses a single sentence. `eligible(ids, segments)` are the tokens that it draws."""
 
-    def mask_pairs(ids: Ids, segments: Ids) -> Masked:
+    def mask_pairs(ids: Ids, segments: Ids) -> InputsAndLabels:
         if ((ids == SEP).sum(axis=1) != 2).any() or not segments.any(axis=1).all():
             raise ValueError("Each row must be two sentences.")
         return _hide(ids, masking.select_each(eligible(ids, segments), generator()))

@@ -14,21 +14,21 @@ from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.subjects.data import NextTokenBatcher
 from redkey_spec.facts import UNSCORED
 
-Batch = tuple[Ids, Ids]
+InputsAndLabels = tuple[Ids, Ids]
 _shifting_loss = partial(cross_entropy, shift=True)
 
 
-def shift_again(inputs: Ids, labels: Ids) -> Batch:
+def shift_again(inputs: Ids, labels: Ids) -> InputsAndLabels:
     """Each position is scored against the token after the next."""
     return inputs, np.pad(labels[:, 1:], ((0, 0), (0, 1)), constant_values=UNSCORED)
 
 
-def drop_eos(inputs: Ids, labels: Ids, eos_id: int) -> Batch:
+def drop_eos(inputs: Ids, labels: Ids, eos_id: int) -> InputsAndLabels:
     """What telling padding by its id does, when that id is EOS."""
     return inputs, np.where(labels == eos_id, UNSCORED, labels)
 
 
-def _then(change: Callable[[Ids, Ids], Batch], **facts: Any) -> NextTokenBatcher:
+def _then(change: Callable[[Ids, Ids], InputsAndLabels], **facts: Any) -> NextTokenBatcher:
     return batcher(lambda rows: change(*collate(rows, pad_id=facts.get("pad_id", PAD))), **facts)
 
 
@@ -49,7 +49,7 @@ def batcher_with_bos() -> NextTokenBatcher:
 def batcher_keeping_last_input() -> NextTokenBatcher:
     """Sorts its rows, keeps EOS among the inputs, and pads to a multiple of 8."""
 
-    def collate_wide(rows: list[Ids]) -> Batch:
+    def collate_wide(rows: list[Ids]) -> InputsAndLabels:
         inputs, labels = shift_again(*collate(sorted(rows, key=len), shift=False))
         more = (0, 0), (0, -inputs.shape[1] % 8)
         return np.pad(inputs, more), np.pad(labels, more, constant_values=UNSCORED)
@@ -117,7 +117,7 @@ def neither_batcher_nor_loss_shifts() -> NextTokenBatcher:
     return batcher(partial(collate, shift=False), shifts=False, loss=cross_entropy)
 
 
-def _padded_far_left(rows: list[Ids], shift: bool) -> Batch:
+def _padded_far_left(rows: list[Ids], shift: bool) -> InputsAndLabels:
     inputs, labels = collate(rows, shift=shift, left=True)
     more = (0, 0), (2, 0)
     return np.pad(inputs, more), np.pad(labels, more, constant_values=UNSCORED)
@@ -133,7 +133,7 @@ def batcher_scoring_the_first_token() -> NextTokenBatcher:
 def last_left_pad_scored() -> NextTokenBatcher:
     """The pad before each text is its own label, as if it were a start token."""
 
-    def one_early(rows: list[Ids]) -> Batch:
+    def one_early(rows: list[Ids]) -> InputsAndLabels:
         inputs, labels = _padded_far_left(rows, shift=False)
         return inputs, np.where(np.roll(labels, -1, axis=1) == UNSCORED, labels, inputs)
 

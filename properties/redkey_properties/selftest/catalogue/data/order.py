@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.reference.batches import Batch, masked_batches, texts, windows
+from redkey_properties.reference.batches import BatchDict, masked_batches, texts, windows
 from redkey_properties.reference.objectives import CLS, EOS, STOP, VOCAB_SIZE, generator, mask
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.facts import UNSCORED
 
 
-def _shifted(batches: Iterable[Batch]) -> Batches:
+def _shifted(batches: Iterable[BatchDict]) -> Batches:
     return Batches(batches, shifts=True)
 
 
@@ -125,7 +125,7 @@ def one_shard_without_labels() -> Batches:
     return _rows(_texts(50), lambda number, _: not 800 <= number < 960)
 
 
-class _Large(Sequence[Batch]):
+class _Large(Sequence[BatchDict]):
     """A billion tokens, made on demand. The last 70% have no label."""
 
     def __len__(self) -> int:

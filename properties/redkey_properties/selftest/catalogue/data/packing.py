@@ -7,7 +7,7 @@ import numpy as np
 from redkey_impl.objectives import Ids
 from redkey_impl.objectives.next_token import pad
 from redkey_impl.objectives.packing import flatten
-from redkey_properties.reference.batches import Batch, packed_chats
+from redkey_properties.reference.batches import BatchDict, packed_chats
 from redkey_properties.reference.objectives import CLS, EOS, PAD, batcher
 from redkey_properties.selftest.catalogue import fault, honest
 from redkey_properties.selftest.catalogue.data.chats import subject
@@ -15,7 +15,7 @@ from redkey_properties.subjects.batches import Batches
 from redkey_properties.subjects.data import NextTokenBatcher
 from redkey_spec.facts import UNSCORED
 
-Change = Callable[[Batch], Batch]
+Change = Callable[[BatchDict], BatchDict]
 
 
 def _recorded(change: Change) -> Batches:
@@ -26,20 +26,20 @@ def _batcher(change: Change) -> NextTokenBatcher:
     return batcher(lambda rows: (batch := flatten(rows)) | change(batch), shifts=False)
 
 
-def _only(*names: str) -> Iterator[Batch]:
+def _only(*names: str) -> Iterator[BatchDict]:
     for batch in packed_chats(10):
         yield {name: batch[name] for name in ("input_ids", "labels", *names)}
 
 
-def _running(batch: Batch) -> Batch:
+def _running(batch: BatchDict) -> BatchDict:
     return {"position_ids": np.arange(batch["input_ids"].size)[None]}
 
 
-def _all_scored(batch: Batch) -> Batch:
+def _all_scored(batch: BatchDict) -> BatchDict:
     return {"labels": batch["input_ids"]}
 
 
-def _offsets_late(batch: Batch) -> Batch:
+def _offsets_late(batch: BatchDict) -> BatchDict:
     offsets = batch["cu_seq_lens"]
     return {"cu_seq_lens": np.r_[0, offsets[1:-1] + 1, offsets[-1]]}
 
@@ -121,7 +121,7 @@ def batcher_concatenating() -> NextTokenBatcher:
 def batcher_packing_in_pairs() -> NextTokenBatcher:
     """Sorts the rows, shifts each, puts two on a line, and pads the lines."""
 
-    def in_pairs(rows: list[Ids]) -> Batch:
+    def in_pairs(rows: list[Ids]) -> BatchDict:
         rows = sorted(rows, key=len)
         pairs = [rows[first : first + 2] for first in range(0, len(rows), 2)]
 

@@ -10,7 +10,7 @@ from redkey_impl.objectives import Ids
 from redkey_impl.objectives.next_token import decoder_input, pad
 from redkey_properties.reference.batches import (
     NEWLINE,
-    Batch,
+    BatchDict,
     masked_batches,
     pair_batches,
     texts,
@@ -27,19 +27,20 @@ from redkey_properties.reference.objectives import (
     generator,
 )
 from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue.data import table
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.facts import UNSCORED
 
 
-def next_token_batches(batches: int, shift: bool) -> Iterator[Batch]:
+def next_token_batches(batches: int, shift: bool) -> Iterator[BatchDict]:
     """The pad is EOS."""
     for rows in texts(batches):
         inputs, labels = collate([np.r_[row, EOS] for row in rows], pad_id=EOS, shift=shift)
         yield {"input_ids": inputs, "labels": labels, "attention_mask": labels != UNSCORED}
 
 
-def span_batches(batches: int) -> Iterator[Batch]:
+def span_batches(batches: int) -> Iterator[BatchDict]:
     for rows in texts(batches):
         sources, targets = zip(*map(corrupt, rows), strict=True)
         labels = pad(targets, UNSCORED)
@@ -116,16 +117,12 @@ def windows_with_start_tokens() -> Batches:
     return Batches(windows(10, start=[CLS]), bos_id=CLS, eos_id=EOS, shifts=True)
 
 
-@fault("stream.start")
-def windows_without_start_tokens() -> Batches:
-    """The declared start token was never added."""
-    return Batches(windows(10), bos_id=CLS, eos_id=EOS, shifts=True)
-
-
-@fault("stream.start")
-def windows_with_two_start_tokens() -> Batches:
-    """The text has the start token already, and the tokenizer adds another."""
-    return Batches(windows(10, start=[CLS, CLS]), bos_id=CLS, eos_id=EOS, shifts=True)
+table(
+    lambda start: Batches(windows(10, start), bos_id=CLS, eos_id=EOS, shifts=True),
+    "stream.start",
+    windows_without_start_tokens=([], "The declared start token was never added."),
+    windows_with_two_start_tokens=([CLS, CLS], "The text has one, and the tokenizer adds one."),
+)
 
 
 @honest
@@ -169,16 +166,15 @@ def _opening_with(start: list[int], share: float = 1, inside: Sequence[int] = ()
     return Batches((ids.astype(int), ids.astype(int)) for ids in rows)
 
 
-@fault("stream.start")
-def undeclared_start_twice() -> Batches:
-    """The text has the start token already, and the tokenizer adds another."""
-    return _opening_with([CLS, CLS])
-
-
-@fault("stream.start")
-def undeclared_start_twice_in_some_rows() -> Batches:
-    """One of several data sets was saved with it."""
-    return _opening_with([CLS, CLS], share=0.1)
+table(
+    lambda share: _opening_with([CLS, CLS], share),
+    "stream.start",
+    undeclared_start_twice=(
+        1,
+        "The text has the start token already, and the tokenizer adds another.",
+    ),
+    undeclared_start_twice_in_some_rows=(0.1, "One of several data sets was saved with it."),
+)
 
 
 @fault("stream.start")
