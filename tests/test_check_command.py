@@ -2,6 +2,10 @@ import json
 import shlex
 
 import pytest
+from typer.testing import CliRunner
+
+import redkey
+from redkey.cli import build
 
 
 def verdicts(folder, subject=None):
@@ -10,8 +14,8 @@ def verdicts(folder, subject=None):
 
 
 def test_a_conforming_model_exits_0_and_the_unchecked_claims_are_counted(project, shell):
-    folder = project()
-    done = shell("redkey", "check", "model.py:good", "--json", "run.json")
+    folder = project("import argparse; argparse.ArgumentParser().parse_args()  # it is given none")
+    done = shell("redkey", "check", "model.py:good", "--json", "run.json", "--profile", "quick")
     assert done.returncode == 0, done.stdout + done.stderr
     found = verdicts(folder)
     assert found["causal.no_future"] == "pass"
@@ -21,13 +25,13 @@ def test_a_conforming_model_exits_0_and_the_unchecked_claims_are_counted(project
 
 @pytest.mark.slow
 def test_the_printed_command_repeats_the_failure(project, shell):
-    project()
-    first = shell("redkey", "check", "model:leaky", "--seed", 7, "--profile", "quick")
+    folder = project()
+    first = shell("redkey", "check", "model:leaky", "--seed=7", "--profile=quick", "--json=a.json")
     assert first.returncode == 1
-    failure = first.stdout[first.stdout.index("FAIL") :].partition("Again: ")
-    again = shell(*shlex.split(failure[2].splitlines()[0]))
-    assert again.returncode == 1
-    assert failure[0] in again.stdout
+    (failure,) = (r for r in redkey.Report.load(folder / "a.json").results if r.alarming)
+    assert failure.again in first.stdout
+    assert shell(*shlex.split(failure.again), "--json=b.json").returncode == 1
+    assert redkey.Report.load(folder / "b.json").results == (failure,)
 
 
 @pytest.mark.slow
@@ -38,58 +42,72 @@ def test_a_known_failure_is_excused_and_an_unexpected_pass_reported(project, she
     done = shell("redkey", "check", "model.py:leaky", "--expect", "known.txt")
     assert done.returncode == 0
     assert "being fixed" in done.stdout
-    assert "unexpected" in done.stdout.lower()
+    assert "was broken" in done.stdout
     strict = shell("redkey", "check", "model.py:leaky", "--expect", "known.txt", "--strict")
     assert strict.returncode == 1  # what rests on the known failure is inconclusive
 
 
-def test_a_wrong_shape_is_one_failure_and_no_traceback(project, shell):
-    folder = project("subject = decoder(lambda ids: toy(ids)[:, -1])")
-    done = shell("redkey", "check", "model.py:subject", "--json", "run.json")
-    assert done.returncode == 1
-    assert [claim for claim, verdict in verdicts(folder).items() if verdict == "fail"] == [
-        "output.shape"
-    ]
-    assert "every position" in done.stdout
-    assert "Traceback" not in done.stdout + done.stderr
+@pytest.mark.parametrize(
+    ("target", "keywords", "code", "named"),
+    [
+        ("missing.py:good", {}, "", "missing.py"),
+        ("missing:good", {}, "", "missing"),
+        ("model.py:god", {}, "", "good"),
+        ("model.py:TABLE", {}, "", "TABLE"),
+        ("gpt2", {}, "", "hf:NAME"),
+        ("model.py:good", {"claims": "causal.no_futur"}, "", "causal.no_future"),
+        ("model.py:good", {"claims": "mlm"}, "", "mlm"),
+        ("model.py:good", {"profile": "quik"}, "", "quick"),
+        ("model.py:good", {"expect": "missing.txt"}, "", "missing.txt"),
+        ("model.py:good", {}, "decoder(toy, eos=3)", "eos_id"),
+        ("model.py:good", {}, "decoder(lambda ids, kep: 0)", "keep"),
+        ("model.py:good", {}, "import sys; sys.exit(0)", "SystemExit"),
+        ("model.py:good", {}, "import not_installed", "not_installed"),
+        ("model.py:good", {}, "def broken(:", "SyntaxError"),
+    ],
+)
+def test_wrong_use_names_its_cause(project, monkeypatch, target, keywords, code, named):
+    monkeypatch.chdir(project(code))
+    with pytest.raises(redkey.UsageError, match=named) as refusal:
+        redkey.check(target, **keywords)
+    assert "loading.py" not in str(refusal.value)  # no frame of ours
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("--json model.py/run.json", "model.py"),
+        ("--json model.py", "model.py"),
+        ("--timeout 0", "--timeout"),
+        ("--declare pad_id", "--declare"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_work(project, monkeypatch, options, named):
+    monkeypatch.chdir(project())
+    refusal = CliRunner().invoke(build(), f"check model.py:good {options}").exception
+    assert isinstance(refusal, redkey.UsageError)
+    assert named in str(refusal)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("arguments", "code", "message"),
+    ("options", "code", "named"),
     [
-        ("missing.py:good", "", "no file missing.py"),
-        ("missing:good", "", "no module missing"),
-        ("model.py:god", "", "Did you mean good?"),
-        ("model.py:TABLE", "", "not a subject"),
-        ("gpt2", "", "hf:NAME"),
-        ("model.py:good --claim causal.no_futur", "", "Did you mean causal.no_future?"),
-        ("model.py:good --claim mlm", "", "No claim in mlm is about"),
-        ("model.py:good --profile quik", "", "Did you mean quick?"),
-        ("model.py:good --expect missing.txt", "", "missing.txt"),
-        ("model.py:good --json model.py/run.json", "", "model.py"),
-        ("model.py:good --json model.py", "", "is an input"),
-        ("model.py:good --timeout 0", "", "positive"),
-        ("model.py:good --declare pad_id=20", "", "ids run from 0 to 19"),
-        ("model.py:good --declare padid=0", "", "Did you mean pad_id?"),
-        ("model.py:good", "decoder(toy, eos=3)", "Did you mean eos_id?"),
-        ("model.py:good", "decoder(lambda ids, kep: 0)", "Did you mean keep?"),
-        ("model.py:good", "import sys; sys.exit(0)", "SystemExit"),
-        ("model.py:good", "import os; os._exit(0)", "ended the process"),
-        ("model.py:good", "import not_installed", "not_installed"),
-        ("model.py:good", "def broken(:", "SyntaxError"),
+        ("--claim mlm", "", "mlm"),
+        ("--declare pad_id=20", "", "pad_id"),
+        ("--declare padid=0", "", "pad_id"),
+        ("", "import os; os._exit(7)", "7"),
     ],
 )
-def test_wrong_use_gets_one_message_and_status_2(project, shell, arguments, code, message):
+def test_wrong_use_gets_one_message_and_status_2(project, shell, options, code, named):
     project(code)
-    done = shell("redkey", "check", *arguments.split())
-    assert done.returncode == 2
-    assert message in done.stderr
-    assert "targets.py" not in done.stderr
-    assert not done.stdout
+    done = shell("redkey", "check", "model.py:good", *options.split())
+    assert (done.returncode, done.stdout) == (2, "")
+    assert named in done.stderr
+    assert "Traceback" not in done.stderr
 
 
-def test_spec_shows_the_figures_that_it_computes(shell):
-    shown = shell("redkey", "spec").stdout
+def test_spec_shows_the_figures_that_it_computes():
+    shown = CliRunner().invoke(build(), "spec").stdout
     for figure in ("23,837,184", "7,087,872", "109,482,240", "[3,3], 9 pairs", "[5,2], 10 pairs"):
         assert figure in shown

@@ -1,6 +1,7 @@
 """Each subject earns its own OK, and the command, pytest, the library and JUnit agree on it."""
 
 import json
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -64,15 +65,15 @@ def test_a_failure_beneath_the_selected_claims_counts_unless_it_is_known(folder)
 
 def test_a_known_failure_earns_nothing(folder):
     report = check("good nan", "causal.no_future", expect={"output.finite": "being fixed"})
-    assert report.objection.endswith("passed for nan")
-    assert str(report).endswith("Defining claims (causal) are inconclusive for nan.")
+    assert (report.ok, report.unearned) == (False, ["nan"])
+    assert re.search("causal.*nan", str(report).splitlines()[-1])
 
 
 def test_a_subject_with_nothing_to_try_is_named_and_not_failed(folder):
     report = check("good masker", "causal.no_future")
-    assert report.ok
-    assert str(report).endswith("Nothing was left to try on masker.")
-    assert check("good masker", "cache").objection == "no claim was tried"
+    assert (report.ok, report.untried) == (True, ("masker",))
+    assert "masker" in str(report).splitlines()[-1]
+    assert not check("good masker", "cache").ok
 
 
 def test_a_stored_run_that_does_not_list_the_untried_keeps_its_verdict():

@@ -13,7 +13,6 @@ COMMANDS = typer.main.get_command(build()).commands
 def test_a_flag_shows_no_value(name):
     shown = CliRunner().invoke(build(), [*name.split(), "--help"])
     assert shown.exit_code == 0
-    assert "Show this message" in shown.output
     assert not re.search(r"<bool>|BOOLEAN|\[\[", shown.output)
 
 

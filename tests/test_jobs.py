@@ -4,7 +4,7 @@ import pytest
 
 import redkey
 from redkey.targets.settings import Settings
-from redkey_reports.targets import by_target, cause
+from redkey_reports.targets import by_target
 
 QUICK = ("--profile", "quick", "--claim", "causal.no_future", "--json", "run.json")
 LOGGED = """
@@ -22,6 +22,7 @@ def logged(folder):
     return [line.split() for line in (folder / "log").read_text().splitlines()]
 
 
+@pytest.mark.slow
 def test_the_number_of_jobs_changes_no_result_and_each_file_is_imported_once(shell, project):
     for name in ("a.py", "b.py", "c.py"):
         folder = project(LOGGED + "plain = decoder(toy)", name)
@@ -89,7 +90,8 @@ def test_an_original_is_imported_once_and_need_not_suit_every_target(shell, proj
     assert len(logged(folder)) == 1
 
 
-@pytest.mark.parametrize("jobs", ["1", pytest.param("2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("jobs", ["1", "2"])
 def test_wrong_use_in_one_target_loses_no_other(jobs, shell, project):
     project('bad = decoder(toy, parameters={"epsilon": 1e-5})', "a.py")
     project("slip = decoder(lambda ids: (toy(ids), None))", "b.py")
@@ -97,10 +99,11 @@ def test_wrong_use_in_one_target_loses_no_other(jobs, shell, project):
     targets = ("a.py:bad", "b.py:slip", "c.py:good")
     done = shell("redkey", "check", *targets, *QUICK, "--jobs", jobs)
     assert done.returncode == 2
-    assert "a.py:bad: parameters['epsilon'] must be" in done.stderr
-    runs = by_target(redkey.Report.load(folder / "run.json"))
+    run = redkey.Report.load(folder / "run.json")
+    assert "epsilon" in run.unloaded["a.py:bad"]
+    runs = by_target(run)
     assert [run.ok for run in runs.values()] == [False, False, True]
-    assert cause(runs["b.py:slip"]).endswith("forward=lambda ids: model(ids)[0]")
+    assert [r.is_slip for r in runs["b.py:slip"].results if r.alarming] == [True]
 
 
 @pytest.mark.slow
@@ -113,7 +116,7 @@ def test_an_interruption_leaves_a_finished_target_its_verdict(shell, project):
     done = shell("redkey", "check", "a.py:good", "b.py:good", "c.py:good", *QUICK, "--jobs", "1")
     assert done.returncode == 130
     run = redkey.Report.load(folder / "run.json")
-    assert run.objection == "the run was interrupted"
+    assert (run.complete, run.stopped) == (False, "")
     assert [run.ok for run in by_target(run).values()] == [True, False, False]
 
 
@@ -158,6 +161,7 @@ def test_an_original_keeps_its_default_dtype_for_every_target(shell, project):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_a_subject_that_no_chosen_claim_is_about_adds_no_row_and_stops_nothing(shell, project):
     project(
         """

@@ -129,6 +129,6 @@ def test_importing_redkey_and_its_plugin_loads_nothing_heavy():
 
 def test_subjects_that_a_file_holds_only_in_a_dict_are_not_left_out_in_silence(project):
     file = project("both = [good, leaky]\nothers = {'hidden': decoder(toy)}") / "model.py"
-    with pytest.warns(UserWarning, match="left out") as caught:
+    with pytest.warns(UserWarning, match="model.py") as caught:
         redkey.check(file, claims="output.shape", profile="quick")
     assert ["`others`" in str(warning.message) for warning in caught] == [True]

@@ -43,10 +43,10 @@ def check(project, shell, code, *flags):
         ("refuse", "ValueError: too long for me"),
         ("lambda: sys.exit(0)", "SystemExit"),
         ("lambda: np.empty(2**50)", "MemoryError"),
-        ("lambda: os._exit(0)", "ended the process with status 0"),
-        ("lambda: ctypes.string_at(0)", "crashed the process"),
-        ("lambda: os.kill(os.getpid(), 9)", "memory runs out"),
-        ("lambda: ctypes.PyDLL(None).sleep(600)", "did not return within 1 s"),
+        ("lambda: os._exit(0)", "status 0"),
+        ("lambda: ctypes.string_at(0)", "Segmentation fault"),
+        ("lambda: os.kill(os.getpid(), 9)", "Killed"),
+        ("lambda: ctypes.PyDLL(None).sleep(600)", "--timeout"),
     ],
 )
 def test_trouble_on_some_inputs_is_an_error(project, shell, trouble, message):

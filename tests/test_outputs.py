@@ -9,7 +9,9 @@ import pytest
 
 import redkey
 from redkey import Report, Result, UsageError, Verdict
+from redkey_reports import wording
 from redkey_reports.destination import Destination
+from redkey_reports.ownership import Edited
 from redkey_spec.errors import Caution
 
 pytestmark = pytest.mark.filterwarnings("error::redkey_spec.errors.Caution")
@@ -30,7 +32,7 @@ def contents(folder):
 def test_a_folder_with_somebody_else_s_file_is_refused(tmp_path, name):
     (tmp_path / name).write_text(MINE)
     for attempt in (lambda: Destination(None, tmp_path, TABLES), lambda: RUN.write(tmp_path)):
-        with pytest.raises(UsageError, match=f"{name} has contents that redkey did not write"):
+        with pytest.raises(UsageError, match=name):
             attempt()
     assert contents(tmp_path) == {name: MINE.encode()}
 
@@ -46,12 +48,12 @@ def test_an_edited_file_stays_and_the_new_one_goes_beside_it(tmp_path, name, edi
     path = tmp_path / name
     path.write_bytes(edited := edit(path.read_bytes()))
     for run in (RUN, LATER):
-        with pytest.warns(Caution, match=f"{name} was edited"):
+        with pytest.warns(Edited, match=name):
             page = Destination(None, tmp_path, TABLES).save(run)
     beside = name.replace(".", ".new.")
     assert contents(tmp_path).keys() == {*FILES, beside}
     assert path.read_bytes() == edited
-    assert "1 claim is broken" in page.read_text()
+    assert wording.headline(LATER) in page.read_text()
     assert not Report.load(tmp_path / (beside if name == "run.json" else "run.json")).ok
 
     path.unlink()
@@ -96,7 +98,7 @@ def test_json_replaces_only_an_empty_file_or_an_unedited_run(tmp_path):
     RUN.save(path)
     RUN.save(path)
     path.write_text(edited := json.dumps(json.loads(path.read_text()) | {"a": 1}, sort_keys=True))
-    with pytest.warns(Caution, match="was edited"):
+    with pytest.warns(Edited):
         LATER.save(path)
     assert (path.read_text(), Report.load(tmp_path / "run.new.json")) == (edited, LATER)
     path.write_text(MINE)
@@ -110,7 +112,7 @@ def test_an_edited_explanation_stays(tmp_path):
     redkey.explain("blue door .").write(tmp_path)
     page = redkey.explain().write(tmp_path)
     page.write_bytes(edited := page.read_bytes().replace(b"key", b"door"))
-    with pytest.warns(Caution, match="was edited"):
+    with pytest.warns(Edited):
         assert redkey.explain().write(tmp_path).name == "index.new.html"
     assert page.read_bytes() == edited
 

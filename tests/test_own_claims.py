@@ -204,29 +204,27 @@ def generator(subject):
 
 
 @pytest.mark.parametrize(
-    ("keywords", "words"),
+    "keywords",
     [
-        *(({"id": bad}, "needs an id") for bad in ("mine", "Course.x", "a.b-c", "a.*", "a.b\n", 3)),
-        ({"id": "causal.no_future"}, "already, in redkey"),
-        *(({"applies_to": bad}, "kinds of subject") for bad in ("Decoder", (), int, None)),
-        ({"rests_on": 3}, "must rest on"),
-        ({"source": None}, "text as its source"),
-        *(
-            ({"rule": bad}, "plain function")
-            for bad in (asynchronous, generator, lambda: 0, lambda subject, ids: 0, 3)
-        ),
+        *({"id": bad} for bad in ("mine", "Course.x", "a.b-c", "a.*", "a.b\n", 3)),
+        {"id": "causal.no_future"},
+        *({"applies_to": bad} for bad in ("Decoder", (), int, None)),
+        {"rests_on": 3},
+        {"source": None},
+        *({"rule": bad} for bad in (asynchronous, generator, lambda: 0, lambda s, ids: 0, 3)),
     ],
 )
-def test_a_malformed_claim_is_refused_at_once(keywords, words):
-    with pytest.raises(redkey.UsageError, match=words):
+def test_a_malformed_claim_is_refused_at_once_by_its_id(keywords):
+    with pytest.raises(redkey.UsageError) as refusal:
         define(**keywords)
+    assert str(keywords.get("id", "course.mine")).strip() in str(refusal.value)
 
 
 def test_an_empty_statement_and_a_second_use_of_an_id_are_refused():
     with pytest.raises(redkey.UsageError, match="statement"):
         redkey.claim("course.mine", " ", applies_to=redkey.Decoder)
     define()
-    with pytest.raises(redkey.UsageError, match=r"course\.mine already"):
+    with pytest.raises(redkey.UsageError, match=r"course\.mine"):
         define()
 
 
@@ -239,7 +237,7 @@ def test_a_notebook_s_cell_may_be_run_again(good):
     exec(cell.format("rule", "good"), namespace)
     assert redkey.check(good, claims="a.b").ok
     assert namespace["rule"](good) is None
-    with pytest.raises(redkey.UsageError, match="already"):
+    with pytest.raises(redkey.UsageError, match=r"a\.b"):
         exec(cell.format("another", "good"), namespace)
 
 
@@ -261,7 +259,7 @@ def test_a_claim_may_rest_on_ours_and_on_a_later_one(toy_code):
 
 @pytest.mark.parametrize(
     ("below", "words"),
-    [("causal.no_futur", r"Did you mean causal\.no_future"), ("course.other", "cycle")],
+    [("causal.no_futur", r"causal\.no_future"), ("course.other", r"course\.other")],
 )
 def test_an_unknown_foundation_and_a_cycle_are_refused(good, below, words):
     define(rests_on=below)

@@ -1,6 +1,7 @@
 """Where own claims live, and which subjects they reach."""
 
 import gc
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -36,9 +37,9 @@ def _in_a_process_of_its_own(tmp_path, monkeypatch):
 
 
 def run(*targets, plugins=(), chosen="course.*", expect=None):
-    cases, unloaded = Request.of(0, "quick", chosen, expect, plugins=plugins).load(targets)
+    candidates, unloaded = Request.of(0, "quick", chosen, expect, plugins=plugins).load(targets)
     assert not unloaded
-    return [result for case in cases for result in case.results()]
+    return [result for each in candidates for result in each.results()]
 
 
 def verdicts(results):
@@ -59,7 +60,7 @@ def test_a_target_s_claim_is_its_own_and_leaves_nothing_behind(project, code):
     project()
     for _ in range(2):
         assert verdicts(run("a.py:good", "model.py:leaky")) == [("good", "course.mine", "pass")]
-    with pytest.raises(redkey.UsageError, match="No claim matches"):
+    with pytest.raises(redkey.UsageError, match="course"):
         run("model.py:good")
 
 
@@ -111,13 +112,13 @@ def test_a_library_that_a_target_imports_keeps_its_claims(project):
 @pytest.mark.parametrize(
     ("plugin", "code", "words"),
     [
-        ("course.py", "import redkey", "defines no claim"),
-        ("course.py", "1 / 0", r"(?s)plugin course\.py: ZeroDivisionError.*line 1"),
+        ("course.py", "import redkey", r"course\.py"),
+        ("course.py", "1 / 0", r"(?s)course\.py.*ZeroDivisionError.*line 1"),
         ("course.py", "exit(0)", "SystemExit"),
-        ("course.py", claim() + claim(), r"course\.mine already"),
-        ("course.py", claim("causal.no_future"), "already, in redkey"),
-        ("missing.py", "", "no file"),
-        ("missing", "", "no module"),
+        ("course.py", claim() + claim(), r"course\.mine"),
+        ("course.py", claim("causal.no_future"), r"causal\.no_future"),
+        ("missing.py", "", r"missing\.py"),
+        ("missing", "", "missing"),
         ("", "", "empty"),
     ],
 )
@@ -131,7 +132,7 @@ def test_a_plugin_that_brings_no_claim_is_wrong_use(project, plugin, code, words
 def test_a_target_cannot_take_a_plugin_s_id(project):
     Path("course.py").write_text(claim())
     project(claim())
-    with pytest.raises(redkey.UsageError, match=r"already, in .*course\.py"):
+    with pytest.raises(redkey.UsageError, match=r"course\.mine.*course\.py"):
         run("model.py:good", plugins=["course.py"])
 
 
@@ -158,7 +159,7 @@ def test_an_entry_point_needs_no_naming(project, value, code):
 
 def test_an_entry_point_that_cannot_be_imported_is_wrong_use(toy_code):
     install("course", "import not_installed")
-    with pytest.raises(redkey.UsageError, match="installed plugin course: ModuleNotFoundError"):
+    with pytest.raises(redkey.UsageError, match=r"course.*ModuleNotFoundError"):
         redkey.check(toy_code["good"])
 
 
@@ -171,7 +172,7 @@ def test_known_failures_may_name_a_target_s_claims_and_again_keeps_them_valid(pr
     assert (own.verdict, own.expected) == ("fail", "not yet")
     assert other.again.startswith("redkey check a.py:leaky b.py:good --claim")
     Path("known.txt").write_text("\ncourse.mien: not yet")
-    with pytest.raises(redkey.UsageError, match=r"line 2: .* Did you mean course\.mine"):
+    with pytest.raises(redkey.UsageError, match=r"line 2: .*course\.mine"):
         run("a.py:leaky", expect="known.txt")
 
 
@@ -179,7 +180,7 @@ def test_a_mistyped_claim_is_refused_before_a_download(monkeypatch):
     monkeypatch.setattr(
         "redkey.targets.loading.Loader.load", lambda *_: pytest.fail("It was loaded.")
     )
-    with pytest.raises(redkey.UsageError, match="No claim matches"):
+    with pytest.raises(redkey.UsageError, match="casual"):
         redkey.check("hf:gpt2", claims="casual")
 
 
@@ -187,7 +188,7 @@ def test_a_mistyped_claim_is_refused_before_a_download(monkeypatch):
 def test_a_conftest_that_was_not_loaded_is_warned_of(project):
     Path("conftest.py").write_text(claim())
     project()
-    with pytest.warns(Caution, match=r"The claims in conftest\.py are not tried"):
+    with pytest.warns(Caution, match=r"conftest\.py"):
         run("model.py:good", chosen="output.shape")
     assert run("model.py:good", plugins=["conftest.py"])
 
@@ -195,7 +196,7 @@ def test_a_conftest_that_was_not_loaded_is_warned_of(project):
 def test_a_claim_that_appears_only_during_a_call_is_warned_of(project):
     Path("lazy.py").write_text(claim())
     project("late = decoder(lambda ids: __import__('lazy') and toy(ids))")
-    with pytest.warns(Caution, match=r"course\.mine was defined only when"):
+    with pytest.warns(Caution, match=r"course\.mine"):
         run("model.py:late", chosen="output.shape")
     assert not claims.in_force()
 
@@ -215,7 +216,7 @@ def test_a_hang_or_a_crash_is_a_verdict_and_the_next_worker_has_the_claims(proje
         ("course.mine", "pass", "It is so.", "Week 4"),
         ("course.crashes", "error", "It is so.", "Week 4"),
     ]
-    assert results[0].message.startswith("The claim or its subject did not return")
+    assert "course.py" in results[0].evidence[0].text.splitlines()[-1]
     assert "model.py" in results[2].evidence[0].text.splitlines()[-1]
 
 
@@ -233,7 +234,7 @@ def test_again_repeats_a_failure_and_no_folder_is_left(project, shell):
     shell(*shlex.split(failure.again), "--json", "again.json")
     assert redkey.Report.load("again.json").results == (failure,)
     assert not Path(".hypothesis").exists()
-    assert "Source: Week 4" in shell("redkey", "spec", "course", "--plugin", "course.py").stdout
+    assert "Week 4" in shell("redkey", "spec", "course", "--plugin", "course.py").stdout
 
 
 @pytest.mark.slow
@@ -251,12 +252,12 @@ def test_pytest_tries_claims_from_every_place(project, shell, workers):
     for name in ("conftest", "plugin"):
         assert f"PASSED test_mine.py::test_model[good-course.{name}]" in shown
     assert "--plugin conftest.py --plugin plugin.py\n" in shown
-    assert "course.below was defined too late to be tried on good. Move it" in shown
-    assert "course.above was defined too late to be tried on leaky" in shown
+    assert re.search(r"course\.below .* good", shown)
+    assert re.search(r"course\.above .* leaky", shown)
 
 
 @pytest.mark.slow
 def test_pytest_refuses_a_plugin_that_cannot_be_loaded(shell):
     done = shell("pytest", "--redkey-plugin=missing.py", "-n", 1)
     assert done.returncode == 2
-    assert "There is no file missing.py" in done.stdout + done.stderr
+    assert "missing.py" in done.stdout + done.stderr

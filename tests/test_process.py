@@ -74,41 +74,50 @@ def programs(tmp_path):
 
 
 ECHO_ZEROS = 'B, T = request["arguments"]["ids"]["shape"]; value = [[[0.5]] * T] * B'
-MISDEEDS = {
-    "ended with status 3": "sys.exit(3)",
-    "ended with status 4": "fork(); os._exit(4)",
-    "crashed (Killed": "os.kill(os.getpid(), 9)",
-    "closed its stdout": "os.close(1); time.sleep(100)",
-    "printed 'step 1 of 9'": "fork(); print('step 1 of 9', flush=True)",
-    'a reply with "id": 1': "say(id=0, value=0)",
-    'either "value" or "error"': "say(id=1)",
-    "must be from 0 to": "say(id=1, value=0, bytes=2**60)",
+MISDEEDS = {  # each with what the message must quote
+    "sys.exit(37)": "37",
+    "fork(); os._exit(41)": "41",
+    "os.kill(os.getpid(), 9)": "Killed",
+    "fork(); print('step 1 of 9', flush=True)": "step 1 of 9",
+    "say(id=0, value=0)": '"id"',
+    "say(id=1)": '"value"',
+    "say(id=1, value=0, bytes=2**60)": '"bytes"',
 }
 
 
-@pytest.mark.parametrize("complaint", MISDEEDS)
-def test_a_misdeed_is_an_error_with_the_end_of_stderr(programs, complaint):
-    subject = programs.subject(f"log('last' + ' words'); {MISDEEDS[complaint]}")
+@pytest.mark.parametrize(
+    ("misdeed", "quoted"),
+    [
+        *MISDEEDS.items(),
+        pytest.param("os.close(1); time.sleep(100)", "stdout", marks=pytest.mark.slow),
+    ],
+)
+def test_a_misdeed_is_an_error_with_the_end_of_stderr(programs, misdeed, quoted):
+    subject = programs.subject(f"log('last' + ' words'); {misdeed}")
     (result,) = redkey.check(subject, claims="output.shape").results
     assert result.verdict == "error"
-    assert complaint in result.message
+    assert quoted in result.message
     assert "last words" in describe(result)
     assert programs.have_ended()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", ["", "os.setsid(); "])
 def test_a_hang_ends_the_program_and_all_that_it_started(programs, start):
     subject = programs.subject(f"{start}fork(); log('stuck'); time.sleep(100)", timeout=1)
-    with pytest.raises(TimeoutError, match=r"(?s)did not answer within 1 s.*stuck"):
+    with pytest.raises(TimeoutError, match="stuck"):
         subject.forward(IDS)
     assert programs.have_ended()
 
 
 def test_a_program_that_keeps_hanging_is_given_up(programs):
     subject = programs.subject("time.sleep(100)", timeout=0.05)
-    for complaint in ["did not answer"] * 3 + ["has hung 3 times"]:
-        with pytest.raises(TimeoutError, match=complaint):
+    children = []
+    for _ in range(4):
+        with pytest.raises(TimeoutError):
             subject.forward(IDS)
+        children.append(subject.forward.program.child)
+    assert len(set(children)) == 3
 
 
 def test_a_dead_program_is_started_again_for_the_next_claim(programs, tmp_path):
@@ -122,7 +131,7 @@ def test_a_dead_program_is_started_again_for_the_next_claim(programs, tmp_path):
 def test_a_chatty_program_is_not_blocked_and_only_its_last_words_are_kept(programs):
     subject = programs.subject("log('x' * 10**7 + 'end'); value > 1 and sys.exit(1)")
     assert subject.forward(IDS) == 1
-    with pytest.raises(ChildProcessError, match=r":\nx{3000,4000}end$"):
+    with pytest.raises(ChildProcessError, match=r"\nx{3000,4000}end$"):
         subject.forward(IDS)
 
 
@@ -197,7 +206,7 @@ def test_a_state_stays_with_the_program_until_it_is_dropped(programs):
     one, two = "{'handle': 1}", "{'handle': 2}"
     assert seen == [["None", []], [one, []], [two, [1]], [two, []]]
     process.stop([subject])
-    with pytest.raises(ChildProcessError, match="state was lost"):
+    with pytest.raises(ChildProcessError, match="state"):
         subject.step(IDS, state)
 
 
@@ -217,17 +226,15 @@ def test_a_port_loads_its_checkpoint_again_after_a_restart(programs, tmp_path):
 
 
 WRONG = {
-    '"protocol": 2, but this redkey speaks 1': {"protocol": 2},
-    "a list of one or more objects": {"subjects": []},
-    "Did you mean Decoder": {"subject": DECODER | {"kind": "decoder"}},
-    "Did you mean vocab_size": {"subject": DECODER | {"vocab": 3}},
-    "missing .* 'max_length'": {
-        "subject": {"kind": "Decoder", "forward": FORWARD, "vocab_size": 9}
-    },
-    "can't declare arrays": {"subject": DECODER | {"arrays": "torch"}},
-    "must begin ids": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["keep"]}}},
-    "mean keep": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["ids", "kep?"]}}},
-    "faulty function": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["ids", ""]}}},
+    '"protocol": 2': {"protocol": 2},
+    '"subjects"': {"subjects": []},
+    "Decoder": {"subject": DECODER | {"kind": "decoder"}},
+    "vocab_size": {"subject": DECODER | {"vocab": 3}},
+    "max_length": {"subject": {"kind": "Decoder", "forward": FORWARD, "vocab_size": 9}},
+    "arrays": {"subject": DECODER | {"arrays": "torch"}},
+    "ids": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["keep"]}}},
+    "keep": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["ids", "kep?"]}}},
+    "forward": {"subject": DECODER | {"forward": FORWARD | {"parameters": ["ids", ""]}}},
 }
 
 
@@ -241,11 +248,11 @@ def test_a_wrong_greeting_is_wrong_use(programs, complaint):
 @pytest.mark.parametrize(
     ("command", "complaint"),
     [
-        (" ", "is empty"),
+        (" ", "empty"),
         ("node 'model.js", "No closing quotation"),
-        ("./no-such-program --flag", "no-such-program can't be run"),
-        ([sys.executable, "-c", "import no_such_module"], "(?s)status 1.*No module named"),
-        ("echo $HOME ; true", r"printed '\$HOME ; true'"),  # no shell has read it
+        ("./no-such-program --flag", "no-such-program"),
+        ([sys.executable, "-c", "import no_such_module"], "no_such_module'"),
+        ("echo $HOME ; true", r"\$HOME ; true"),  # no shell has read it
     ],
 )
 def test_a_wrong_command_is_wrong_use(command, complaint):

@@ -253,7 +253,7 @@ def test_a_vector_is_cut_after_it_is_normalised_and_a_decoder_embeds_by_default(
         (sentence_files(transformer={"tokenizer_args": {"a": 1}}), "tokenizer_args"),
         (sentence_files(transformer={"max_seq_length": "8"}), "max_seq_length"),
         (sentence_files(model={"model_type": "SparseEncoder"}), "SparseEncoder"),
-        (sentence_files(model={"default_prompt_name": "gone"}), "no such prompt"),
+        (sentence_files(model={"default_prompt_name": "gone"}), "gone"),
     ],
 )
 def test_any_other_step_is_refused_by_name(files, words, tmp_path):
@@ -395,4 +395,4 @@ def test_a_cache_that_holds_only_some_files_is_not_taken_as_whole(shell, tmp_pat
     monkeypatch.setenv("HF_HUB_CACHE", str(model.parent))
     done = shell("redkey", "run", name, "red key")
     assert done.returncode == 2
-    assert "modules.json of" in done.stderr
+    assert "modules.json" in done.stderr

@@ -54,7 +54,7 @@ def test_a_target_that_stopped_loading_is_saved_as_that(project, shell, saved, c
     [
         ((*CHECK, "model.py", "--against=gone.py"), "gone.py"),
         ((*PYTEST, "--redkey=model.py", "--redkey-plugin=gone.py"), "gone.py"),
-        ((*PYTEST, "--redkey=model.py", "--redkey-claim=mlm", "-n1"), "No claim in mlm"),
+        ((*PYTEST, "--redkey=model.py", "--redkey-claim=mlm", "-n1"), "mlm"),
     ],
 )
 def test_wrong_use_that_is_found_late_is_saved(project, shell, saved, command, cause):

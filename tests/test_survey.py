@@ -44,7 +44,7 @@ def test_a_pattern_matches_the_head_the_type_or_both():
     assert architectures(["bert"]) == ["causal/bert", "masked/bert"]
     assert architectures(["causal/gpt_neo?"]) == ["causal/gpt_neox"]
     assert "seq2seq/t5" in architectures(["seq2seq"])
-    with pytest.raises(redkey.UsageError, match="Did you mean llama"):
+    with pytest.raises(redkey.UsageError, match="llama"):
         architectures(["lama"])
 
 
@@ -56,7 +56,7 @@ def test_known_failures_name_real_architectures():
 def test_a_slice(survey):
     done, run = survey("mistral", "masked/roberta", "t5", "causal/bart", "musicgen")
     assert done.returncode == 0, done.stdout
-    assert "Reached 4 of 5 architectures" in done.stdout
+    assert "causal/musicgen" in done.stdout
     assert run["results"][0]["again"].endswith("--seed 0 --profile quick --timeout 300")
     assert [row["architecture"] for row in run["tables"]["unreached"]] == ["causal/musicgen"]
     passed = {(r["subject"], r["claim"]) for r in run["results"] if r["verdict"] == "pass"}

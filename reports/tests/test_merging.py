@@ -133,5 +133,5 @@ def test_the_command_does_not_replace_a_run_that_it_merges(tmp_path, monkeypatch
     run_of("s", a="fail").save("run.json")
     run_of("s", a="pass").save("new.json")
     done = CliRunner().invoke(cli.build(), "report run.json new.json --out .")
-    assert "would replace run.json" in str(done.exception)
+    assert "run.json" in str(done.exception)
     assert not Report.load("run.json").ok

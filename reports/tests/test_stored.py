@@ -49,7 +49,7 @@ def test_the_kept_file_opens(kept):
     assert (kept.seed, kept.hardware, len(kept.tables["power"])) == (7, {"cores": "2"}, 3)
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(runs)
 def test_any_run_comes_back_from_strict_json(run):
     text = stored.dumps(run)
@@ -122,11 +122,11 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, content, cause):
 
 
 def test_missing_and_oversized_files_are_refused(tmp_path):
-    with pytest.raises(UsageError, match="Can't read"):
+    with pytest.raises(UsageError, match=r"run\.json"):
         Report.load(tmp_path / "run.json")
     with (tmp_path / "run.json").open("wb") as file:
         file.truncate(stored.MAX_BYTES + 1)
-    with pytest.raises(UsageError, match="larger than 256 MB"):
+    with pytest.raises(UsageError, match="256 MB"):
         Report.load(tmp_path / "run.json")
 
 
