@@ -38,6 +38,12 @@ def fault(breaks: str, *also: str) -> Callable[[Build], Build]:
     return register
 
 
+def faults(breaks: str, **rows: tuple[str, Build]) -> None:
+    """Enter a table of faults of one line each: by name, what is wrong and its builder."""
+    for name, (description, build) in rows.items():
+        add(Specimen(name, description, build, breaks))
+
+
 def honest(build: Build) -> Build:
     """Enter the decorated builder as a variation that must raise no alarm."""
     return fault("")(build)

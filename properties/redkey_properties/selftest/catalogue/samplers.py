@@ -11,7 +11,7 @@ from redkey_impl.arrays import Array, Ids
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.reference.objectives import generator
 from redkey_properties.reference.samplers import sampler
-from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue import fault, faults, honest
 from redkey_properties.subjects.sampler import Sampler
 
 Filter = Callable[[Array], Array]  # [B,V] -> [B,V]
@@ -131,16 +131,134 @@ def sampler_that_bans_special_ids() -> Sampler:
     return _sampler(partial(np.add, ban), _min_p(0.1), min_p=0.1, vocab_size=40, special_ids=[0, 7])
 
 
-@fault("sampling.output")
-def sampler_squeezes_one_row() -> Sampler:
-    """A batch of one row gives a bare number."""
-    return _sampler(draw=lambda logits: _inverse_cdf(logits).squeeze())
-
-
-@fault("sampling.output")
-def sampled_ids_overflow_16_bits() -> Sampler:
-    """Ids from 32,768 on come back negative."""
-    return _sampler(_top_k(8), draw=lambda x: _inverse_cdf(x).astype(np.int16), top_k=8)
+faults(
+    "sampling.output",
+    sampler_squeezes_one_row=(
+        "A batch of one row gives a bare number.",
+        lambda: _sampler(draw=lambda logits: _inverse_cdf(logits).squeeze()),
+    ),
+    sampled_ids_overflow_16_bits=(
+        "Ids from 32,768 on come back negative.",
+        lambda: _sampler(_top_k(8), draw=lambda x: _inverse_cdf(x).astype(np.int16), top_k=8),
+    ),
+)
+faults(
+    "sampling.allowed",
+    top_k_keeps_one_more=(
+        "The threshold is read at index k, not k - 1.",
+        lambda: _sampler(_top_k(51), top_k=50),
+    ),
+    top_k_drops_to_zero=(
+        "A dropped token's logit becomes 0, not minus infinity.",
+        lambda: _sampler(_top_k(8, dropped=0), top_k=8),
+    ),
+    top_k_of_the_first_row=(
+        "The first row's threshold serves the whole batch.",
+        lambda: _sampler(lambda x: np.where(x < np.sort(x[0])[-8], -1e9, x), top_k=8),
+    ),
+    top_k_drops_every_tied_token=(
+        "It keeps what is above token k + 1, which is nothing if more than k are tied.",
+        lambda: _sampler(lambda x: np.where(x > np.sort(x)[:, [-9]], x, -np.inf), top_k=8),
+    ),
+    top_k_of_64_for_50=(
+        "The library's default is used, not the declared value.",
+        lambda: _sampler(lambda x: _top_k(min(64, x.shape[1]))(x), top_k=50),
+    ),
+    top_p_of_95_for_90=(
+        "The library's default is used, not the declared value.",
+        lambda: _sampler(_top_p(0.95), top_p=0.9),
+    ),
+    sampler_with_softmax_twice=(
+        "A draw that expects logits is given chances.",
+        lambda: _sampler(_heat(0.7), _softmax, temperature=0.7),
+    ),
+    top_p_keeps_one_more=(
+        "The mask is shifted twice.",
+        lambda: _sampler(_top_p(0.9, crossing=2), top_p=0.9),
+    ),
+    top_p_not_renormalised_after_top_k=(
+        "Both filters look at the whole softmax.",
+        lambda: _sampler(lambda x: np.minimum(_top_k(12)(x), _top_p(0.9)(x)), top_k=12, top_p=0.9),
+    ),
+    draw_not_renormalised=(
+        "Dropped tokens get the chance 0, and what they had falls to the last id.",
+        lambda: _sampler(draw=lambda x: _search(_softmax(x) * np.isfinite(_top_k(8)(x))), top_k=8),
+    ),
+    sampler_returns_the_sorted_place=(
+        "The draw is made among the sorted logits, and is never turned back into an id.",
+        lambda: _sampler(lambda logits: -np.sort(-logits), _top_p(0.9), top_p=0.9),
+    ),
+    greedy_sampler_a_little_warm=(
+        "Temperature 0 is raised to 0.01, to avoid dividing by it.",
+        lambda: _sampler(_heat(0.01), temperature=0),
+    ),
+    temperature_last_and_5_percent_high=(
+        "It tries to pass for llama.cpp's order.",
+        lambda: _sampler(_top_k(12), _top_p(0.9), _min_p(0.05), _heat(0.735), **_ALL),
+    ),
+    temperature_last_and_top_k_ignored=(
+        "It has llama.cpp's order, and no top-k.",
+        lambda: _sampler(_top_p(0.9), _min_p(0.05), _heat(0.7), **_ALL),
+    ),
+    top_k_one_too_many_on_bfloat16_logits=(
+        "Rounding is no excuse for it.",
+        lambda: _sampler(round_to_bfloat16, _top_k(51), top_k=50),
+    ),
+)
+faults(
+    "sampling.reachable",
+    top_k_keeps_one_fewer=(
+        "Only the tokens above the k-th stay.",
+        lambda: _sampler(_top_k(11), top_k=12),
+    ),
+    default_top_k_left_on=(
+        "Only a temperature is declared, but the library's top_k of 50 applies.",
+        lambda: _sampler(_heat(0.8), _top_k(50), temperature=0.8),
+    ),
+    sampler_with_1024_candidates=(
+        "For speed, top-p looks at only so many tokens of a real vocabulary.",
+        lambda: _sampler(lambda x: _top_k(min(1024, x.shape[1]))(x), _top_p(0.9), top_p=0.9),
+    ),
+    top_p_drops_the_crossing_token=(
+        "The mask is not shifted by one place.",
+        lambda: _sampler(_top_p(0.9, crossing=0), top_p=0.9),
+    ),
+    sampler_that_is_greedy=(
+        "Sampling is switched off, and the temperature does nothing.",
+        lambda: _sampler(draw=lambda logits: logits.argmax(axis=-1), temperature=0.7),
+    ),
+    crossing_token_dropped_on_bfloat16_logits=(
+        "Top-p stops short of p, and its logits are rounded.",
+        lambda: _sampler(round_to_bfloat16, _top_p(0.9, crossing=0), top_p=0.9),
+    ),
+)
+faults(
+    "sampling.frequencies",
+    sampler_cuts_its_tail=(
+        "Logits more than 10 below the largest are dropped, though together they can weigh much.",
+        lambda: _sampler(_min_p(np.exp(-10))),
+    ),
+    temperature_5_percent_high=(
+        "With top_k=2, where a temperature shows least.",
+        lambda: _sampler(_heat(0.735), _top_k(2), temperature=0.7, top_k=2),
+    ),
+    temperature_5_percent_low=("With no filter.", lambda: _sampler(_heat(0.95))),
+    temperature_multiplies=(
+        "The logits are multiplied by it.",
+        lambda: _sampler(_heat(1 / 0.8), _top_k(12), temperature=0.8, top_k=12),
+    ),
+)
+faults(
+    "sampling.shift",
+    sampler_without_the_maximum=(
+        "exp of the bare logits overflows.",
+        lambda: _sampler(draw=lambda x: _search(np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True))),
+    ),
+    sampler_clips_its_logits=(
+        "Logits are held below 100.",
+        lambda: _sampler(lambda logits: np.minimum(logits, 100)),
+    ),
+)
 
 
 @fault("sampling.independent")
@@ -177,54 +295,6 @@ def sampler_seeded_by_row_plus_step() -> Sampler:
     return _sampler(draw=draw)
 
 
-@fault("sampling.allowed")
-def top_k_keeps_one_more() -> Sampler:
-    """The threshold is read at index k, not k - 1."""
-    return _sampler(_top_k(51), top_k=50)
-
-
-@fault("sampling.reachable")
-def top_k_keeps_one_fewer() -> Sampler:
-    """Only the tokens above the k-th stay."""
-    return _sampler(_top_k(11), top_k=12)
-
-
-@fault("sampling.allowed")
-def top_k_drops_to_zero() -> Sampler:
-    """A dropped token's logit becomes 0, not minus infinity."""
-    return _sampler(_top_k(8, dropped=0), top_k=8)
-
-
-@fault("sampling.allowed")
-def top_k_of_the_first_row() -> Sampler:
-    """The first row's threshold serves the whole batch."""
-    return _sampler(lambda x: np.where(x < np.sort(x[0])[-8], -1e9, x), top_k=8)
-
-
-@fault("sampling.allowed")
-def top_k_drops_every_tied_token() -> Sampler:
-    """It keeps what is above token k + 1, which is nothing if more than k are tied."""
-    return _sampler(lambda x: np.where(x > np.sort(x)[:, [-9]], x, -np.inf), top_k=8)
-
-
-@fault("sampling.reachable")
-def default_top_k_left_on() -> Sampler:
-    """Only a temperature is declared, but the library's top_k of 50 applies."""
-    return _sampler(_heat(0.8), _top_k(50), temperature=0.8)
-
-
-@fault("sampling.reachable")
-def sampler_with_1024_candidates() -> Sampler:
-    """For speed, top-p looks at only so many tokens of a real vocabulary."""
-    return _sampler(lambda x: _top_k(min(1024, x.shape[1]))(x), _top_p(0.9), top_p=0.9)
-
-
-@fault("sampling.frequencies")
-def sampler_cuts_its_tail() -> Sampler:
-    """Logits more than 10 below the largest are dropped, though together they can weigh much."""
-    return _sampler(_min_p(np.exp(-10)))
-
-
 @fault("sampling.reachable")
 def gumbel_noise_from_float16() -> Sampler:
     """Among thousands of uniform numbers, some round to 1, and their noise beats any logit."""
@@ -248,59 +318,11 @@ def gumbel_noise_repeats_every_512_ids() -> Sampler:
 
 
 @fault("sampling.allowed")
-def top_k_of_64_for_50() -> Sampler:
-    """The library's default is used, not the declared value."""
-    return _sampler(lambda x: _top_k(min(64, x.shape[1]))(x), top_k=50)
-
-
-@fault("sampling.allowed")
-def top_p_of_95_for_90() -> Sampler:
-    """The library's default is used, not the declared value."""
-    return _sampler(_top_p(0.95), top_p=0.9)
-
-
-@fault("sampling.allowed")
-def sampler_with_softmax_twice() -> Sampler:
-    """A draw that expects logits is given chances."""
-    return _sampler(_heat(0.7), _softmax, temperature=0.7)
-
-
-@fault("sampling.allowed")
 def uniform_draw_of_8_bits() -> Sampler:
     """Once in 256 draws it is 0, and the search ends at the first id."""
     return _sampler(
         draw=lambda x: _search(_softmax(x), generator().integers(256, size=(len(x), 1)) / 256)
     )
-
-
-@fault("sampling.reachable")
-def top_p_drops_the_crossing_token() -> Sampler:
-    """The mask is not shifted by one place."""
-    return _sampler(_top_p(0.9, crossing=0), top_p=0.9)
-
-
-@fault("sampling.allowed")
-def top_p_keeps_one_more() -> Sampler:
-    """The mask is shifted twice."""
-    return _sampler(_top_p(0.9, crossing=2), top_p=0.9)
-
-
-@fault("sampling.allowed")
-def top_p_not_renormalised_after_top_k() -> Sampler:
-    """Both filters look at the whole softmax."""
-    return _sampler(lambda x: np.minimum(_top_k(12)(x), _top_p(0.9)(x)), top_k=12, top_p=0.9)
-
-
-@fault("sampling.allowed")
-def draw_not_renormalised() -> Sampler:
-    """Dropped tokens get the chance 0, and what they had falls to the last id."""
-    return _sampler(draw=lambda x: _search(_softmax(x) * np.isfinite(_top_k(8)(x))), top_k=8)
-
-
-@fault("sampling.allowed")
-def sampler_returns_the_sorted_place() -> Sampler:
-    """The draw is made among the sorted logits, and is never turned back into an id."""
-    return _sampler(lambda logits: -np.sort(-logits), _top_p(0.9), top_p=0.9)
 
 
 @fault("sampling.reachable")
@@ -312,36 +334,6 @@ def min_p_is_absolute() -> Sampler:
         return np.where(likeliest | (_softmax(logits) >= 0.05), logits, -np.inf)
 
     return _sampler(keep, min_p=0.05)
-
-
-@fault("sampling.allowed")
-def greedy_sampler_a_little_warm() -> Sampler:
-    """Temperature 0 is raised to 0.01, to avoid dividing by it."""
-    return _sampler(_heat(0.01), temperature=0)
-
-
-@fault("sampling.reachable")
-def sampler_that_is_greedy() -> Sampler:
-    """Sampling is switched off, and the temperature does nothing."""
-    return _sampler(draw=lambda logits: logits.argmax(axis=-1), temperature=0.7)
-
-
-@fault("sampling.frequencies")
-def temperature_5_percent_high() -> Sampler:
-    """With top_k=2, where a temperature shows least."""
-    return _sampler(_heat(0.735), _top_k(2), temperature=0.7, top_k=2)
-
-
-@fault("sampling.frequencies")
-def temperature_5_percent_low() -> Sampler:
-    """With no filter."""
-    return _sampler(_heat(0.95))
-
-
-@fault("sampling.frequencies")
-def temperature_multiplies() -> Sampler:
-    """The logits are multiplied by it."""
-    return _sampler(_heat(1 / 0.8), _top_k(12), temperature=0.8, top_k=12)
 
 
 @fault("sampling.frequencies")
@@ -358,34 +350,10 @@ def uniform_draw_stops_short() -> Sampler:
     return _sampler(draw=lambda x: _search(_softmax(x), 0.95 * generator().random((len(x), 1))))
 
 
-@fault("sampling.allowed")
-def temperature_last_and_5_percent_high() -> Sampler:
-    """It tries to pass for llama.cpp's order."""
-    return _sampler(_top_k(12), _top_p(0.9), _min_p(0.05), _heat(0.735), **_ALL)
-
-
-@fault("sampling.allowed")
-def temperature_last_and_top_k_ignored() -> Sampler:
-    """It has llama.cpp's order, and no top-k."""
-    return _sampler(_top_p(0.9), _min_p(0.05), _heat(0.7), **_ALL)
-
-
 @fault("sampling.banned")
 def minus_infinity_becomes_zero() -> Sampler:
     """Logits that are not finite are cleaned away."""
     return _sampler(partial(np.nan_to_num, neginf=0))
-
-
-@fault("sampling.shift")
-def sampler_without_the_maximum() -> Sampler:
-    """exp of the bare logits overflows."""
-    return _sampler(draw=lambda x: _search(np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)))
-
-
-@fault("sampling.shift")
-def sampler_clips_its_logits() -> Sampler:
-    """Logits are held below 100."""
-    return _sampler(lambda logits: np.minimum(logits, 100))
 
 
 @honest
@@ -403,15 +371,3 @@ def sampler_heated_in_float16() -> Sampler:
         return logits.astype(np.float16).astype(np.float32)
 
     return _sampler(rounded, _heat(0.8), rounded, _top_k(50), temperature=0.8, top_k=50)
-
-
-@fault("sampling.allowed")
-def top_k_one_too_many_on_bfloat16_logits() -> Sampler:
-    """Rounding is no excuse for it."""
-    return _sampler(round_to_bfloat16, _top_k(51), top_k=50)
-
-
-@fault("sampling.reachable")
-def crossing_token_dropped_on_bfloat16_logits() -> Sampler:
-    """Top-p stops short of p, and its logits are rounded."""
-    return _sampler(round_to_bfloat16, _top_p(0.9, crossing=0), top_p=0.9)

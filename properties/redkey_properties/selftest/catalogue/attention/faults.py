@@ -9,7 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.ops import Ops
 from redkey_properties.reference.attention import attention_of
-from redkey_properties.selftest.catalogue import fault
+from redkey_properties.selftest.catalogue import fault, faults
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
 from redkey_properties.subjects.attention import Attention
 
@@ -25,6 +25,110 @@ def _whole_tiles(kernel: Kernel, keys: int) -> list[slice]:
 def _wrapped(kernel: Kernel, change: Any, **facts: Any) -> Attention:
     """`change(attend, query, key, value)` takes the kernel's place."""
     return replace(kernel.subject(**facts), attend=lambda q, k, v: change(kernel.attend, q, k, v))
+
+
+faults(
+    "attention.reads",
+    attention_aligned_to_the_start=(
+        "As with torch's is_causal after a cache.",
+        lambda: Kernel(align="start").subject(align="end"),
+    ),
+    attention_diagonal_one_ahead=(
+        "Each query reads the next key too.",
+        lambda: changed(readable=lambda _, query, key: key <= query + 1)().subject(),
+    ),
+    attention_drops_a_ragged_tile=(
+        "The number of tiles is rounded down.",
+        lambda: changed(tiles=_whole_tiles)(causal=False).subject(),
+    ),
+    attention_window_undeclared=(
+        "A default window of 512 is left on.",
+        lambda: Kernel(window=512).subject(window=None),
+    ),
+)
+faults(
+    "attention.window",
+    attention_window_inclusive=(
+        "It reads one key too many.",
+        lambda: Kernel(window=129).subject(window=128),
+    ),
+    attention_window_ignored=(
+        "That shows only beyond the usual lengths.",
+        lambda: Kernel().subject(window=4096, max_length=None),
+    ),
+)
+faults(
+    "attention.normalised",
+    attention_sum_not_rescaled=(
+        "The running sum keeps the old maximum.",
+        lambda: changed(add_to_total=_unscaled)().subject(),
+    ),
+    attention_output_not_rescaled_in_float16=(
+        "The running output keeps the old maximum.",
+        lambda: changed(add_to_output=_unscaled)(precision="float16", tile=32).subject(),
+    ),
+    attention_epsilon_in_the_sum=(
+        "A guard of 1e-3 against a division by zero.",
+        lambda: changed(normalised=lambda _, output, total: output / (total + 1e-3))().subject(),
+    ),
+    attention_rounds_inside=(
+        "It is declared as float32, and stores its weights in float16.",
+        lambda: Kernel(precision="float16").subject(precision="float32"),
+    ),
+)
+faults(
+    "attention.values",
+    attention_nothing_rescaled=(
+        "The weights still sum to one.",
+        lambda: changed(add_to_total=_unscaled, add_to_output=_unscaled)(tile=128).subject(),
+    ),
+    attention_scale_of_width_64=(
+        "It is a constant.",
+        lambda: changed(scale=lambda _, query, given: given or 0.125)().subject(),
+    ),
+    attention_exp2_in_bfloat16=(
+        "The factor log2(e) is left out.",
+        lambda: changed(exp=lambda _, x: np.exp2(x))(precision="bfloat16").subject(),
+    ),
+    attention_cap_ignored=(
+        "As where a fused kernel takes over from an eager one.",
+        lambda: Kernel().subject(softcap=50.0),
+    ),
+)
+faults(
+    "attention.padding",
+    attention_keep_replaces_the_causal_mask=(
+        "It takes one mask or the other.",
+        lambda: changed(padded=lambda _, readable, keep: keep)().subject(),
+    ),
+    attention_keep_of_the_first_row=(
+        "The mask's stride over the rows is 0.",
+        lambda: changed(padded=lambda _, readable, keep: readable & keep[:1])().subject(),
+    ),
+    attention_hidden_tile_gives_nan=(
+        "The running maximum starts at minus infinity, and has no guard.",
+        lambda: changed(lowest=lambda _: -np.inf)().subject(),
+    ),
+)
+faults(
+    "attention.extremes",
+    attention_never_subtracts=(
+        "The exponential overflows.",
+        lambda: changed(lowest=lambda _: 0, maximum=lambda *_: 0)().subject(),
+    ),
+    attention_maximum_starts_at_zero=(
+        "Where all scores are far below zero, every power is 0.",
+        lambda: changed(lowest=lambda _: 0)(precision="bfloat16").subject(),
+    ),
+    attention_scores_clipped=(
+        "At 80, so that nothing overflows.",
+        lambda: changed(capped=lambda _, x, scale: (x * scale).clip(-80, 80))().subject(),
+    ),
+    attention_small_weights_dropped_in_bfloat16=(
+        "Each is below its rounding, but together they count.",
+        lambda: changed(exp=lambda _, x: np.exp(x) * (x > -8))(precision="bfloat16").subject(),
+    ),
+)
 
 
 @fault("attention.output")
@@ -62,18 +166,6 @@ def attention_with_dropout() -> Attention:
 
 
 @fault("attention.reads")
-def attention_aligned_to_the_start() -> Attention:
-    """As with torch's is_causal after a cache."""
-    return Kernel(align="start").subject(align="end")
-
-
-@fault("attention.reads")
-def attention_diagonal_one_ahead() -> Attention:
-    """Each query reads the next key too."""
-    return changed(readable=lambda _, query, key: key <= query + 1)().subject()
-
-
-@fault("attention.reads")
 def attention_diagonal_tile_unmasked() -> Attention:
     """Only whole tiles are hidden, from the third on."""
     kernel = changed(readable=lambda _, q, k: (k <= q) | ((k // 64 == q // 64) & (k >= 128)))
@@ -81,46 +173,10 @@ def attention_diagonal_tile_unmasked() -> Attention:
 
 
 @fault("attention.reads")
-def attention_drops_a_ragged_tile() -> Attention:
-    """The number of tiles is rounded down."""
-    return changed(tiles=_whole_tiles)(causal=False).subject()
-
-
-@fault("attention.reads")
 def attention_drops_a_ragged_tile_in_bfloat16() -> Attention:
     """One key in 257 is far below its rounding."""
     kernel = changed(tiles=lambda kernel, keys: _whole_tiles(kernel, keys) or [slice(None)])
     return kernel(precision="bfloat16", tile=256).subject()
-
-
-@fault("attention.reads")
-def attention_window_undeclared() -> Attention:
-    """A default window of 512 is left on."""
-    return Kernel(window=512).subject(window=None)
-
-
-@fault("attention.window")
-def attention_window_inclusive() -> Attention:
-    """It reads one key too many."""
-    return Kernel(window=129).subject(window=128)
-
-
-@fault("attention.window")
-def attention_window_ignored() -> Attention:
-    """That shows only beyond the usual lengths."""
-    return Kernel().subject(window=4096, max_length=None)
-
-
-@fault("attention.normalised")
-def attention_sum_not_rescaled() -> Attention:
-    """The running sum keeps the old maximum."""
-    return changed(add_to_total=_unscaled)().subject()
-
-
-@fault("attention.normalised")
-def attention_output_not_rescaled_in_float16() -> Attention:
-    """The running output keeps the old maximum."""
-    return changed(add_to_output=_unscaled)(precision="float16", tile=32).subject()
 
 
 @fault("attention.normalised")
@@ -134,24 +190,6 @@ def attention_reads_its_filling() -> Attention:
     return _wrapped(Kernel(causal=False), filled)
 
 
-@fault("attention.normalised")
-def attention_epsilon_in_the_sum() -> Attention:
-    """A guard of 1e-3 against a division by zero."""
-    return changed(normalised=lambda _, output, total: output / (total + 1e-3))().subject()
-
-
-@fault("attention.normalised")
-def attention_rounds_inside() -> Attention:
-    """It is declared as float32, and stores its weights in float16."""
-    return Kernel(precision="float16").subject(precision="float32")
-
-
-@fault("attention.values")
-def attention_nothing_rescaled() -> Attention:
-    """The weights still sum to one."""
-    return changed(add_to_total=_unscaled, add_to_output=_unscaled)(tile=128).subject()
-
-
 @fault("attention.values")
 def attention_scaled_by_all_heads() -> Attention:
     """The model's width stands for the head's."""
@@ -160,28 +198,10 @@ def attention_scaled_by_all_heads() -> Attention:
 
 
 @fault("attention.values")
-def attention_scale_of_width_64() -> Attention:
-    """It is a constant."""
-    return changed(scale=lambda _, query, given: given or 0.125)().subject()
-
-
-@fault("attention.values")
 def attention_scale_of_the_padded_width() -> Attention:
     """The width is rounded up to a power of two."""
     kernel = changed(scale=lambda _, q, given: 2 ** (-(q.shape[-1] - 1).bit_length() / 2))
     return kernel().subject()
-
-
-@fault("attention.values")
-def attention_exp2_in_bfloat16() -> Attention:
-    """The factor log2(e) is left out."""
-    return changed(exp=lambda _, x: np.exp2(x))(precision="bfloat16").subject()
-
-
-@fault("attention.values")
-def attention_cap_ignored() -> Attention:
-    """As where a fused kernel takes over from an eager one."""
-    return Kernel().subject(softcap=50.0)
 
 
 @fault("attention.softcap")
@@ -208,24 +228,6 @@ def attention_key_heads_tiled() -> Attention:
     return kernel().subject()
 
 
-@fault("attention.padding")
-def attention_keep_replaces_the_causal_mask() -> Attention:
-    """It takes one mask or the other."""
-    return changed(padded=lambda _, readable, keep: keep)().subject()
-
-
-@fault("attention.padding")
-def attention_keep_of_the_first_row() -> Attention:
-    """The mask's stride over the rows is 0."""
-    return changed(padded=lambda _, readable, keep: readable & keep[:1])().subject()
-
-
-@fault("attention.padding")
-def attention_hidden_tile_gives_nan() -> Attention:
-    """The running maximum starts at minus infinity, and has no guard."""
-    return changed(lowest=lambda _: -np.inf)().subject()
-
-
 @fault("attention.bias")
 def attention_bias_of_the_first_head() -> Attention:
     """With a cap, where another order would be a variant."""
@@ -245,18 +247,6 @@ def attention_given_scale_ignored() -> Attention:
 
 
 @fault("attention.extremes")
-def attention_never_subtracts() -> Attention:
-    """The exponential overflows."""
-    return changed(lowest=lambda _: 0, maximum=lambda *_: 0)().subject()
-
-
-@fault("attention.extremes")
-def attention_maximum_starts_at_zero() -> Attention:
-    """Where all scores are far below zero, every power is 0."""
-    return changed(lowest=lambda _: 0)(precision="bfloat16").subject()
-
-
-@fault("attention.extremes")
 def attention_maximum_of_hidden_keys() -> Attention:
     """It is taken before the mask."""
     kernel = changed(maximum=lambda _, scores, readable: scores.max(axis=-1, keepdims=True))
@@ -264,22 +254,10 @@ def attention_maximum_of_hidden_keys() -> Attention:
 
 
 @fault("attention.extremes")
-def attention_scores_clipped() -> Attention:
-    """At 80, so that nothing overflows."""
-    return changed(capped=lambda _, x, scale: (x * scale).clip(-80, 80))().subject()
-
-
-@fault("attention.extremes")
 def attention_mask_too_small() -> Attention:
     """It adds -1,000, where -10,000 would be a variant."""
     kernel = changed(hidden=lambda _, x, readable: np.where(readable, x, x - 1000))
     return kernel().subject()
-
-
-@fault("attention.extremes")
-def attention_small_weights_dropped_in_bfloat16() -> Attention:
-    """Each is below its rounding, but together they count."""
-    return changed(exp=lambda _, x: np.exp(x) * (x > -8))(precision="bfloat16").subject()
 
 
 @fault("attention.gradients")

@@ -13,7 +13,7 @@ from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.losses.harness.case import Logits
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.objectives import loss
-from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
+from redkey_properties.selftest.catalogue import Specimen, add, fault, faults, honest
 from redkey_properties.selftest.catalogue.data.next_token import shift_again
 from redkey_properties.selftest.catalogue.models.kit import fresh
 from redkey_properties.subjects.base import Function, Subject
@@ -58,6 +58,53 @@ def loss_summed_in_bfloat16() -> Loss:
     )
 
 
+faults(
+    "loss.denominator",
+    mean_over_all_positions=(
+        "Unscored positions add nothing, but are counted.",
+        lambda: loss(lambda logits, labels: token_losses(logits, labels).mean()),
+    ),
+    row_means_not_declared=(
+        "Tokens of short rows weigh more.",
+        lambda: loss(partial(cross_entropy, reduction="row_mean")),
+    ),
+    step_is_a_mean_of_means=(
+        "A whole step averages the means of micro-batches of 2 rows.",
+        lambda: loss(lambda logits, labels: np.nanmean(_means_of(2, logits, labels)[0])),
+    ),
+    step_is_a_mean_of_large_means=(
+        "A step averages the means of micro-batches of 16 rows, so every small batch is right.",
+        lambda: loss(lambda logits, labels: np.nanmean(_means_of(16, logits, labels)[0])),
+    ),
+)
+faults(
+    "loss.cross_entropy",
+    log_likelihood_not_negated=(
+        "It favours every alignment but the right one.",
+        lambda: loss(lambda logits, labels: -cross_entropy(logits, labels)),
+    ),
+    loss_divided_by_steps=(
+        "It divides by 8 accumulation steps, which is the loop's job.",
+        lambda: loss(lambda logits, labels: cross_entropy(logits, labels) / 8),
+    ),
+    two_classes_swapped=(
+        "The difference of the two logits has the wrong sign.",
+        lambda: loss(partial(_logistic, sign=-1), vocab_size=2),
+    ),
+)
+faults(
+    "loss.micro_batches",
+    total_ignored=(
+        "Gradient accumulation adds up the means of micro-batches.",
+        lambda: loss(lambda logits, labels, total=None: cross_entropy(logits, labels)),
+    ),
+    num_items_in_batch_ignored=(
+        "It takes transformers' argument, and does not pass it on.",
+        lambda: loss(lambda logits, labels, num_items_in_batch=None: cross_entropy(logits, labels)),
+    ),
+)
+
+
 @fault("loss.output")
 def loss_not_reduced() -> Loss:
     """It returns a loss for each token."""
@@ -90,18 +137,6 @@ def unscored_labels_clamped() -> Loss:
 def class_zero_ignored() -> Loss:
     """The test for a scored label is `> 0`."""
     return loss(lambda logits, labels: cross_entropy(logits, np.where(labels, labels, UNSCORED)))
-
-
-@fault("loss.denominator")
-def mean_over_all_positions() -> Loss:
-    """Unscored positions add nothing, but are counted."""
-    return loss(lambda logits, labels: token_losses(logits, labels).mean())
-
-
-@fault("loss.denominator")
-def row_means_not_declared() -> Loss:
-    """Tokens of short rows weigh more."""
-    return loss(partial(cross_entropy, reduction="row_mean"))
 
 
 @fault("loss.cross_entropy")
@@ -171,24 +206,6 @@ def loss_is_constant() -> Loss:
     return loss(lambda logits, labels: np.log(logits.shape[-1]))
 
 
-@fault("loss.cross_entropy")
-def log_likelihood_not_negated() -> Loss:
-    """It favours every alignment but the right one."""
-    return loss(lambda logits, labels: -cross_entropy(logits, labels))
-
-
-@fault("loss.micro_batches")
-def total_ignored() -> Loss:
-    """Gradient accumulation adds up the means of micro-batches."""
-    return loss(lambda logits, labels, total=None: cross_entropy(logits, labels))
-
-
-@fault("loss.micro_batches")
-def num_items_in_batch_ignored() -> Loss:
-    """It takes transformers' argument, and does not pass it on."""
-    return loss(lambda logits, labels, num_items_in_batch=None: cross_entropy(logits, labels))
-
-
 @fault("loss.micro_batches")
 def total_and_steps_both_divide() -> Loss:
     """Given the whole batch's denominator, it still divides by 4 accumulation steps."""
@@ -238,18 +255,6 @@ def _means_of(size: int, logits: Logits, labels: Ids) -> tuple[Floats, Ids]:
     return means, np.array([(labels[part] != UNSCORED).sum() for part in parts])
 
 
-@fault("loss.denominator")
-def step_is_a_mean_of_means() -> Loss:
-    """A whole step averages the means of micro-batches of 2 rows."""
-    return loss(lambda logits, labels: np.nanmean(_means_of(2, logits, labels)[0]))
-
-
-@fault("loss.denominator")
-def step_is_a_mean_of_large_means() -> Loss:
-    """A step averages the means of micro-batches of 16 rows, so every small batch is right."""
-    return loss(lambda logits, labels: np.nanmean(_means_of(16, logits, labels)[0]))
-
-
 @fault("loss.rows")
 def mean_of_means_with_labels_of_other_rows() -> Loss:
     """A mean of means is not all: the labels' rows are reversed."""
@@ -278,12 +283,6 @@ def step_weighted_by_tokens() -> Loss:
     return loss(step)
 
 
-@fault("loss.cross_entropy")
-def loss_divided_by_steps() -> Loss:
-    """It divides by 8 accumulation steps, which is the loop's job."""
-    return loss(lambda logits, labels: cross_entropy(logits, labels) / 8)
-
-
 def _logistic(logits: Logits, labels: Ids, sign: int) -> Any:
     margins = sign * (logits[..., 1] - logits[..., 0]) * (2 * labels - 1)  # [B,T]
     scored = labels != UNSCORED
@@ -294,12 +293,6 @@ def _logistic(logits: Logits, labels: Ids, sign: int) -> Any:
 def loss_of_two_classes() -> Loss:
     """The logistic loss of the difference of two logits, as for next-sentence prediction."""
     return loss(partial(_logistic, sign=1), vocab_size=2)
-
-
-@fault("loss.cross_entropy")
-def two_classes_swapped() -> Loss:
-    """The difference of the two logits has the wrong sign."""
-    return loss(partial(_logistic, sign=-1), vocab_size=2)
 
 
 @fault("loss.shift")
