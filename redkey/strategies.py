@@ -38,10 +38,7 @@ def ids(
     subject: Subject, *, rows: int | None = None, min_length: int = 1, max_length: int | None = None
 ) -> st.SearchStrategy[Ids]:
     """Ids [B,T] without padding; [T] for a span corrupter or a denoiser, which takes one row."""
-    space = _Space(subject, rows, min_length, max_length)
-    if isinstance(subject, SpanCorrupter | Denoiser):
-        return _batch(space, (1, 1), ()).map(lambda batch: batch.ids[0])
-    return _batch(space, space.rows, ()).map(lambda batch: batch.ids)
+    return _ids(_Space(subject, rows, min_length, max_length))
 
 
 def padded_batches(
@@ -82,6 +79,13 @@ class _Space:
         if self.shortest > self.longest:
             raise UsageError(f"No row has at least {self.shortest} and at most {self.longest} ids.")
         self.rows = (1, _MOST_ROWS) if rows is None else (rows, rows)  # the fewest and the most
+
+
+@st.composite  # and not `map`, whose input Hypothesis would print for each observed example
+def _ids(draw: st.DrawFn, space: _Space) -> Ids:
+    if isinstance(space.subject, SpanCorrupter | Denoiser):
+        return np.asarray(draw(_batch(space, (1, 1), ())).ids[0])
+    return draw(_batch(space, space.rows, ())).ids
 
 
 @st.composite
@@ -149,7 +153,7 @@ def _ends(subject: Subject) -> tuple[list[int], list[int]]:
 
 def _reserved(subject: Subject) -> list[int]:
     """As `reserved_ids`, which a loss and batches lack, since their vocabulary is optional."""
-    names = [each.name for each in fields(subject.__class__)]
+    names = [each.name for each in fields(subject)]
     tokens = [getattr(subject, name) for name in names if name.endswith("_id")]
     tokens += [token for name in names if name.endswith("_ids") for token in getattr(subject, name)]
     return [int(token) for token in tokens if token is not None]
