@@ -127,6 +127,12 @@ def test_importing_redkey_and_its_plugin_loads_nothing_heavy():
     assert not {"numpy", "hypothesis", "pandas", "redkey_spec", "typer"} & set(loaded)
 
 
+@pytest.mark.slow
+def test_the_command_leaves_hypothesis_to_its_workers():
+    code = "import sys, redkey.workers.jobs; sys.exit('hypothesis' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_subjects_that_a_file_holds_only_in_a_dict_are_not_left_out_in_silence(project):
     file = project("both = [good, leaky]\nothers = {'hidden': decoder(toy)}") / "model.py"
     with pytest.warns(UserWarning, match="model.py") as caught:

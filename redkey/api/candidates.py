@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from traceback import format_exception
+from typing import TYPE_CHECKING
 
 from redkey.own.claims import collected
 from redkey.targets.naming import Identity, full_name, names
-from redkey_properties.engine.runner import SubjectRun
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result
+
+if TYPE_CHECKING:
+    from redkey_properties.engine.runner import SubjectRun
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def report_misfits(parts: Sequence[Loaded], unloaded: dict[str, str]) -> None:
 @dataclass(frozen=True)
 class Candidate:
     entry: Entry
-    subject_run: SubjectRun
+    subject_run: "SubjectRun"
     active: Callable[[], AbstractContextManager[None]]  # puts the target's own imports in force
 
     @property

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from redkey.api import expectations
 from redkey.api.candidates import Candidate, Entry, Loaded, report_misfits
-from redkey.api.cautions import warn_of_likely_mistakes
 from redkey.api.environment import recorded
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.targets import naming, plugins
@@ -21,13 +20,15 @@ from redkey.targets.originals import held_against, lack_of_models
 from redkey.targets.python import as_subjects
 from redkey.targets.seeding import seeded_loading
 from redkey_properties.engine.options import Options
-from redkey_properties.engine.runner import SubjectRun, Watch
 from redkey_properties.subjects.base import Subject
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import Result, Verdict
+
+if TYPE_CHECKING:
+    from redkey_properties.engine.runner import Watch
 
 Subjects = (
     Subject | Iterable[Subject] | Callable[[], Subject | Iterable[Subject]] | str | os.PathLike[str]
@@ -73,7 +74,7 @@ class Request:
         given: Sequence[Subjects],
         loader: Loader,
         builder: int | None = None,
-        watch: Watch = nullcontext,
+        watch: "Watch" = nullcontext,
         announce: Callable[[str], None] = lambda target: None,
         lost: Mapping[str, str] | None = None,
     ) -> tuple[list[Candidate], Loaded]:
@@ -140,8 +141,12 @@ class Request:
         return expectations.read(self.expect, registry)
 
     def _candidates(
-        self, found: list[Found], expected: expectations.Expectations, watch: Watch, partial: bool
+        self, found: list[Found], expected: expectations.Expectations, watch: "Watch", partial: bool
     ) -> list[Candidate]:
+        # These import Hypothesis, which the command needs only in its workers.
+        from redkey.api.cautions import warn_of_likely_mistakes
+        from redkey_properties.engine.runner import SubjectRun
+
         listed = list(dict.fromkeys(heading for heading, _ in expected if heading))
         identities = [one.identity for one in found]
         names, headings = naming.names(identities), naming.headings(identities, listed, partial)

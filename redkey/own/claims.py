@@ -14,7 +14,6 @@ from pathlib import Path
 from types import CodeType
 from typing import Any, get_args
 
-from redkey_properties.engine.registry import holds
 from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import CallableClaim, Claim, Registry
@@ -92,7 +91,8 @@ def claim(
     )
 
     def register(rule: Callable[..., Any]) -> OwnClaim:
-        from redkey.own.property import ASSERTS  # imports pytest, which takes a while
+        from redkey.own.property import ASSERTS  # these import Hypothesis, which takes a while
+        from redkey_properties.engine.registry import holds
 
         unapplied.detach()
         require(
