@@ -46,7 +46,7 @@ class CheckpointTokenizer:
             definition = read_definition(checkpoint, settings)
             truncation = _truncation(max_length, settings.get("truncation_side", "right"))
             text = json.dumps(definition | {"padding": None, "truncation": truncation})
-            tokenizer = library.CheckpointTokenizer.from_str(text)
+            tokenizer = library.Tokenizer.from_str(text)
             if lowercase:
                 steps = filter(None, [library.normalizers.Lowercase(), tokenizer.normalizer])
                 tokenizer.normalizer = library.normalizers.Sequence(list(steps))
