@@ -422,5 +422,4 @@ def test_longrope_is_tried_past_its_switch():
 @pytest.mark.parametrize("name", chosen(UNEXPLAINED))
 def test_an_unknown_fault_is_caught_and_not_named(name):
     message = failure(name, UNEXPLAINED[name])
-    assert message.startswith("Outputs are")
     assert "This is unexplained" in message

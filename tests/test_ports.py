@@ -355,7 +355,7 @@ def test_drawn_batches_are_many_and_have_just_enough_tokens():
     port = redkey.Port(load, family="gpt2", config=tiny("gpt2", layers=1))
     (result,) = redkey.check(port, claims="numerics.values", profile="thorough").results
     *_, calls = sizes.values()
-    drawn = calls[2:]  # after those that try every id
+    drawn = calls[:-2]  # before those that try every id
     assert (result.verdict, len(drawn)) == ("pass", 40)
     assert 160 <= min(drawn) <= max(drawn) < 300
 

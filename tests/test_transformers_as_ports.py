@@ -344,6 +344,19 @@ def test_an_honest_model_passes_in_any_form(family, dtype, attention, head):
     assert all(result.verdict.held for result in others)
 
 
+@pytest.mark.parametrize(("faults", "verdict"), [([], "pass"), ([GPT2_UNSCALED], "fail")])
+def test_autocast_needs_no_declaration(faults, verdict):
+    torch, plain = pytest.importorskip("torch"), port("gpt2", *faults)
+
+    def load(folder):
+        forward = torch.autocast("cpu", dtype=torch.bfloat16)(plain.load(folder))
+        return lambda ids, keep: forward(ids, keep).logits.float() / 3 * 3.0001  # of full width
+
+    subject = redkey.Port(load, family="gpt2", arrays="torch")
+    (result,) = redkey.check(subject, claims="numerics.values", profile="quick").results
+    assert result.verdict == verdict
+
+
 @pytest.mark.parametrize("name", KNOWN)
 def test_a_known_fault_is_named(name):
     fault, words = KNOWN[name]

@@ -37,6 +37,7 @@ class Same(NamedTuple):
     between: str = "the two routes"
     at: Any = ...  # where in a batch's outputs [B,T] they belong
     complaint: str = ""  # in place of the usual words. It may name the {place} and the {gap}.
+    rounded: Floats | None = None  # what rounding alone makes of `one`, if an oracle can tell
 
 
 class Different(NamedTuple):

@@ -15,7 +15,7 @@ from redkey_properties.original.tally import MOST_TOKENS, Predictions, Sample
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
 from redkey_properties.ports.diagnosis import search
 from redkey_properties.ports.diagnosis.batching import SHRINKAGE, condition
-from redkey_properties.ports.harness.comparison import compare_loaded
+from redkey_properties.ports.harness.comparison import compared
 from redkey_spec.evidence import Text
 from redkey_spec.inputs import Floats
 
@@ -153,8 +153,8 @@ def _diagnosis(pair: Pair, case: ModelCase) -> str:
     shapes = usual, InputShape(length, source)
     own = DesignedCheckpoint("original", "its own weights", oracle, trial.seed, usual)
     with suppress(Stop):
-        comparisons = [compare_loaded(trial, replace(own, shape=s), precision) for s in shapes]
+        comparisons = [compared(pair, replace(own, shape=s), precision) for s in shapes]
         if any(each.departs for each in comparisons) and (found := search.diagnose(comparisons)):
             departing = next(each for each in comparisons if each.departs)
-            return f"{condition(trial, departing)} {found.words}".lstrip()
+            return f"{condition(pair, departing)} {found.words}".lstrip()
     return ""

@@ -76,4 +76,4 @@ def _write(checkpoint: DesignedCheckpoint, folder: Path) -> Iterator[dict[str, A
 
 
 def _tolerances(expected: OracleOutput) -> dict[str, float]:
-    return {name: each.allowance * expected.noise(name) for name, each in PRECISIONS.items()}
+    return {name: expected.noise(name).bound for name in PRECISIONS}

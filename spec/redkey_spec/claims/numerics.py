@@ -1,14 +1,16 @@
 """A subject computes what its oracle does, up to the rounding of its number format.
 
-A port's oracle is the reference, or transformers; a model's is its original. In these rules
-`outputs` is the subject's, `exact` is the oracle's in float64, and `rounded` is the oracle's in the
-subject's precision. Each is [real tokens, D].
+A port's oracle is the reference, or transformers; a model's is its original. A port's `outputs` are
+[real tokens, D].
 """
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from redkey_spec.claim import claim
-from redkey_spec.inputs import Floats, Mask
+from redkey_spec.inputs import Floats
 from redkey_spec.precision import ALLOWANCE
 from redkey_spec.relations import Exact, Same
 from redkey_spec.results import few
@@ -17,14 +19,13 @@ FAR = 0.05  # of a token's output: less than reading another key moves it
 STRAY_SHARE = 0.05  # of the tokens: a near-tie may fall one way in the port and the other in ours
 
 
-def rms(x: Floats) -> float:
-    return float(np.sqrt(np.mean(np.square(x, dtype=np.float64))))
+class Due(NamedTuple):
+    """What a port's oracle computes from the same checkpoint and inputs."""
 
-
-def distance(outputs: Floats, exact: Floats) -> float:
-    """Relative RMS; infinite if anything is not a number. That of `rounded` is the noise."""
-    relative = rms(outputs - exact) / (rms(exact) or 1)
-    return relative if np.isfinite(relative) else np.inf
+    exact: Floats  # in float64
+    rounded: Floats  # in the port's precision
+    are_logits: bool
+    oracle: str  # its name
 
 
 def without_offset(logits: Floats) -> Floats:
@@ -37,23 +38,40 @@ def token_errors(outputs: Floats, exact: Floats) -> Floats:
     return np.asarray(np.linalg.norm(outputs - exact, axis=1) / np.linalg.norm(exact, axis=1))
 
 
-def mask_holds(before: Floats, after: Floats) -> bool:
-    """Other tokens in the hidden slots move none of a port's outputs, but for near-ties."""
-    moved: Mask = ~(token_errors(after, before) <= FAR)  # what is not a number has moved
-    return bool(moved.mean() <= STRAY_SHARE)
-
-
 @claim(
     "numerics.values",
     source="The released code of BERT, RoBERTa, GPT, GPT-2, T5 and BART; transformers",
     rests_on=["determinism.repeats"],
 )
-def values(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
+def values(outputs: Floats, due: Due) -> Iterator[Exact | Same]:
     """A port's outputs are its oracle's, up to rounding, at every size and scale of weights.
 
-    It holds for each id, and for logits `without_offset` too.
+    All tokens count as one vector, since one token's rounding says little about another's.
     """
-    return distance(outputs, exact) <= allowance * noise
+
+    def same(what: str, exact: Floats, outputs: Floats, rounded: Floats) -> Same:
+        complaint = f"on {{place}}, {what} are {{gap:.1e}} from {due.oracle}"
+        return Same(exact.ravel(), outputs.ravel(), complaint=complaint, rounded=rounded.ravel())
+
+    yield finite(outputs)
+    yield same("outputs", due.exact, outputs, due.rounded)
+    if due.are_logits and outputs.shape[1] > 1:
+        centred = map(without_offset, (due.exact, outputs, due.rounded))
+        yield same("logits without their common offset", *centred)
+
+
+@values.clause
+def finite(outputs: Floats) -> Exact:
+    return Exact(np.isfinite(outputs).all(axis=1), "the output is not finite")
+
+
+@values.clause
+def of_a_known_width(width: int, are_logits: bool, logits: int, hidden: int) -> Exact:
+    """`logits` is the width of the checkpoint's head, or 0, and `hidden` that of its states."""
+    expected = f"logits ({logits}) or " * bool(logits) + f"hidden states ({hidden})"
+    advice = 'A port that labels each token needs `task="tag"`, or `task="answer"` for spans'
+    complaint = f"Outputs are {width} wide; expected {expected}. {advice}"
+    return Exact(are_logits or width == hidden, complaint)
 
 
 @claim(
@@ -65,13 +83,13 @@ def values(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLO
         "does not misread it."
     },
 )
-def options(outputs: Floats, exact: Floats, noise: float, allowance: float = ALLOWANCE) -> bool:
+def options(outputs: Floats, due: Due) -> Iterator[Exact | Same]:
     """A port takes its options from the checkpoint's config.json, in each form that is published.
 
     The checkpoint has one option moved off the family's default, or its config.json is as one
     release of transformers writes it, or has keys left out or null.
     """
-    return values(outputs, exact, noise, allowance)
+    yield from values(outputs, due)
 
 
 @claim(
@@ -84,29 +102,31 @@ def options(outputs: Floats, exact: Floats, noise: float, allowance: float = ALL
         "the released code of BERT and GPT-1."
     },
 )
-def extremes(
-    outputs: Floats,
-    exact: Floats,
-    rounded: Floats,
-    least_noise: float,
-    near_ties: bool,
-    vocab_size: int,
-    allowance: float = ALLOWANCE,
-) -> bool:
+def extremes(outputs: Floats, due: Due, near_ties: bool, vocab_size: int) -> Iterator[Exact | Same]:
     """Extreme attention scores give the reference's outputs, and do not get past the mask.
 
-    Near-ties could cover a leak, so `mask_holds` must be true as well.
+    A near-tie that falls the other way moves a whole token. So where there are `near_ties`, the
+    tokens that are close are counted.
     """
-    if not np.isfinite(outputs).all():
-        return False
     if not near_ties:
-        return values(outputs, exact, max(distance(rounded, exact), least_noise), allowance)
-    # A near-tie that falls the other way moves a whole token, so the close tokens are counted.
-    bound = max(FAR, ALLOWANCE * float(np.median(token_errors(rounded, exact))))
-    ours, ports = ((token_errors(each, exact) <= bound).mean() for each in (rounded, outputs))
+        yield from values(outputs, due)
+        return
+    errors, rounding = (token_errors(each, due.exact) for each in (outputs, due.rounded))
+    bound = max(FAR, ALLOWANCE * float(np.median(rounding)))
+    close, usual = (errors <= bound).mean(), (rounding <= bound).mean()
     # With ALLOWANCE times the noise, a token must survive that many times the near-ties.
     stray = STRAY_SHARE + 2 / vocab_size  # one near-tie recurs with its token
-    return bool(ports > max(1 - stray, 0) * ours**ALLOWANCE)
+    least = max(1 - stray, 0) * usual**ALLOWANCE
+    far = f"{1 - close:.0%} of the outputs are far from {due.oracle}'s"
+    yield Exact(close > least, f"{far}, and near-ties explain {1 - least:.0%}")
+
+
+@extremes.clause
+def mask_holds(before: Floats, after: Floats) -> Exact:
+    """Other tokens in the hidden slots move no output. Near-ties would cover that leak above."""
+    moved = np.mean(~(token_errors(after, before) <= FAR))  # what is not a number has moved
+    complaint = f"Other tokens in the hidden slots move {moved:.0%} of the outputs"
+    return Exact(moved <= STRAY_SHARE, complaint)
 
 
 @claim("numerics.original", source="The original itself", rests_on=["determinism.repeats"])

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from redkey_impl.arrays import Weights
+from redkey_properties.engine.noise import Noise, of_a_network
 from redkey_properties.ports.checkpoints.tokenizer import write_tokenizer
 from redkey_properties.ports.faults import FaultSet
 from redkey_properties.ports.oracles.forms import Form, edited
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline
+from redkey_spec.precision import PRECISIONS
 
 LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little about another's
 _LEAST_POOLED_ROWS = 24  # likewise, where a whole row gives only a few logits
@@ -51,6 +53,7 @@ class DesignedCheckpoint:
     ignored: FaultSet = ()
     may_refuse: bool = False  # whether a port may raise on it, as its option is a rare one
     form: Form | None = None  # of its config.json, if that is not the oracle's own
+    is_for_its_form: bool = False  # even if none of that form's edits is left
 
     @property
     def outline(self) -> Outline:
@@ -68,10 +71,21 @@ class DesignedCheckpoint:
         heads = {0: "", 1: ", 1 head"}.get(outline.heads, f", {outline.heads} heads")
         return f"the checkpoint with {self.about} ({layers}, width {outline.width}{heads})"
 
+    def noise(self, precision: str, rounding: float) -> Noise:
+        """`rounding` is how far that precision takes the oracle from float64."""
+        declared, outline = PRECISIONS[precision], self.outline
+        near_ties = of_a_network(sum(outline.stacks.values())) if outline.routed else {}
+        least = declared.allowance * self.least_noise
+        return Noise.emulated(declared, lambda: self.noise_factor * rounding, least, **near_ties)
+
     def in_form(self, form: Form, keys: Collection[str]) -> "DesignedCheckpoint":
         """With these of the form's edits."""
         edits = {key: value for key, value in form.edits.items() if key in keys}
-        return replace(self, form=form._replace(edits=edits) if edits else None, may_refuse=True)
+        part = form._replace(edits=edits) if edits else None
+        return replace(self, form=part, is_for_its_form=True, may_refuse=True)
+
+    def has_the_files_of(self, other: "DesignedCheckpoint") -> bool:
+        return self.oracle is other.oracle and self.form == other.form
 
     def inputs(self, named: Collection[str], special_ids: Collection[int] = ()) -> Arguments:
         """Rows for a `forward` that names these arguments, with padding only if it can be told."""

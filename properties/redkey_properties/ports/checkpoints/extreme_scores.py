@@ -21,8 +21,7 @@ from redkey_properties.ports.checkpoints.checkpoint import (
 )
 from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.checkpoints.scales import scaled
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle
-from redkey_spec.claims.numerics import rms
+from redkey_properties.ports.oracles.oracle import Arguments, Oracle, size
 from redkey_spec.configs.config import Config
 from redkey_spec.precision import PRECISIONS
 
@@ -45,6 +44,7 @@ _ONE_TILE = InputShape(16, 16, rows=32)
 class ExtremeCheckpoint(DesignedCheckpoint):
     near_ties: bool = False  # whether rounding decides which key some queries read
     one_source_token: bool = False
+    tries_the_mask: bool = False  # whether its scores are the furthest apart
     plain: Oracle | None = None  # its model before the scores were changed
 
     def control(self) -> "ExtremeCheckpoint":
@@ -71,7 +71,7 @@ def far_below_zero(suite: ReferenceSuite) -> ExtremeCheckpoint:
 
 
 def further(suite: ReferenceSuite, precision: str) -> list[ExtremeCheckpoint]:
-    """The others that this precision can hold. The last has the scores that are furthest apart."""
+    """The others that this precision can hold."""
     config = suite.ordinary().oracle.config
     # Where heads are normalised, their shared gain gives all of them scores of one size.
     highs = [PAST_FLOAT64] if config.layout.query_key_norms else [PAST_FLOAT64, PAST_FLOAT32]
@@ -91,14 +91,14 @@ def further(suite: ReferenceSuite, precision: str) -> list[ExtremeCheckpoint]:
         checkpoints.append(_design(suite, "cross", about, spread, 500, one_source_token=True))
     about, spread = "scores spread over about 500", partial(_spread, 2**4, "attention|cross")
     checkpoints.append(_design(suite, "spread", about, spread, 500, near_ties=True))
-    if precision == "float16":
-        return checkpoints
-    about, spread = "scores spread over about 100,000", partial(_spread, 2**8, "attention|cross")
-    return [
-        *checkpoints,
-        _equal(suite, "lowest", [-PAST_THE_MASK, PAST_THE_MASK], _ONE_TILE),
-        _design(suite, "extreme", about, spread, 100_000, _ONE_TILE, near_ties=True),
-    ]
+    if precision != "float16":
+        about = "scores spread over about 100,000"
+        spread = partial(_spread, 2**8, "attention|cross")
+        checkpoints += [
+            _equal(suite, "lowest", [-PAST_THE_MASK, PAST_THE_MASK], _ONE_TILE),
+            _design(suite, "extreme", about, spread, 100_000, _ONE_TILE, near_ties=True),
+        ]
+    return [*checkpoints[:-1], replace(checkpoints[-1], tries_the_mask=True)]
 
 
 def _equal(
@@ -171,7 +171,7 @@ def _shifted_despite_rotation(by_head: Array, config: Config, weights: Weights) 
     tokens[:] = np.copysign(round_to_bfloat16(abs(tokens).mean()), tokens)
     tokens[:, -1] = abs(tokens[:, -1])
     gain = weights[f"{_FIRST}.norm.gain"][-1] + config.layout.gain_offset
-    constant = gain * tokens[0, -1] / rms(result["tokens"])
+    constant = gain * tokens[0, -1] / size(result["tokens"])
 
     head_width, slowest = config.width_per_head, config.rotary_width // 2 - 1
     products = by_head * (config.score_width or head_width) ** 0.5

@@ -7,13 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from redkey_properties.engine.findings import Stop
-from redkey_properties.engine.trial import Trial
+from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.ports.harness import calls
-from redkey_properties.ports.harness.comparison import Comparison, compare_loaded
-from redkey_properties.ports.harness.loading import loaded
+from redkey_properties.ports.harness.caller import PortCaller
+from redkey_properties.ports.harness.comparison import Comparison, compared
 from redkey_properties.ports.oracles.oracle import Arguments, real_tokens
-from redkey_properties.subjects.models import Model
-from redkey_properties.subjects.port import Port
 
 _IN_A_BATCH = "It departs only in a batch: each row agrees when it is run alone."
 _WITH_PADDING = "It departs only in a batch with padding: each row agrees when it is run alone."
@@ -22,13 +20,13 @@ _WITH_PADDING = "It departs only in a batch with padding: each row agrees when i
 SHRINKAGE = 8
 
 
-def common_condition(trial: Trial[Port], departing: Iterable[Comparison]) -> str:
+def common_condition(port: PortCaller, departing: Iterable[Comparison]) -> str:
     """In words, what all these departures need. Empty if a row alone shows one of them."""
     conditions = set[str]()
     for comparison in departing:
         try:
-            with loaded(trial, comparison.checkpoint) as model:
-                conditions.add(condition(trial.for_subject(model), comparison))
+            with port.loaded(comparison.checkpoint) as model:
+                conditions.add(condition(model, comparison))
         except Stop:
             return ""
         if "" in conditions:
@@ -36,7 +34,7 @@ def common_condition(trial: Trial[Port], departing: Iterable[Comparison]) -> str
     return _IN_A_BATCH if len(conditions) > 1 else "".join(conditions)
 
 
-def condition(trial: Trial[Model], comparison: Comparison) -> str:
+def condition(model: ModelCalls, comparison: Comparison) -> str:
     """The same for one departure, of a model that is loaded."""
     checkpoint, inputs = comparison.checkpoint, comparison.expected.inputs
 
@@ -44,22 +42,22 @@ def condition(trial: Trial[Model], comparison: Comparison) -> str:
         return not other.departs and other.residual < comparison.residual / SHRINKAGE
 
     with suppress(Stop):
-        if len(real_tokens(inputs)) == 1 or not cures(_row_by_row(trial, comparison)):
+        if len(real_tokens(inputs)) == 1 or not cures(_row_by_row(model, comparison)):
             return ""
         if all(inputs[name].all() for name in inputs if name.endswith("keep")):
             return _IN_A_BATCH
         unpadded = replace(checkpoint, shape=checkpoint.shape._replace(bare=True))
-        cured = cures(compare_loaded(trial, unpadded, comparison.precision))
+        cured = cures(compared(model, unpadded, comparison.precision))
         return _WITH_PADDING if cured else _IN_A_BATCH
     return ""
 
 
-def _row_by_row(trial: Trial[Model], comparison: Comparison) -> Comparison:
+def _row_by_row(model: ModelCalls, comparison: Comparison) -> Comparison:
     checkpoint, inputs = comparison.checkpoint, comparison.expected.inputs
     outputs = []
     for row in range(len(real_tokens(inputs))):
         alone = _alone(inputs, row)
-        returned = calls.call_forward(trial, alone, bare=checkpoint.shape.bare)
+        returned = calls.forward(model, alone, bare=checkpoint.shape.bare)
         outputs.append(calls.outputs_of(returned, alone, checkpoint.outline))
     return replace(comparison, outputs=comparison.expected.read(np.concatenate(outputs)))
 

@@ -9,7 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.ports.faults import FaultSet
 from redkey_properties.ports.harness.comparison import Comparison
-from redkey_spec.claims.numerics import rms
+from redkey_properties.ports.oracles.oracle import size as rms
 
 _MOST_STEPS = 10  # Gauss-Newton converges in a few if the cause is the right one
 _LEAST_GAIN = 0.01  # in the misfit, for one more step: a residual that falls by 1%
@@ -33,7 +33,9 @@ class FaultFitter:
 
     def misfit(self, faults: FaultSet) -> float:
         """The mean logarithm of the residual, in units of noise."""
-        return _mean_log([c.distance(self.output(c, faults)) / c.noise for c in self.comparisons])
+        return _mean_log(
+            [c.distance(self.output(c, faults)) / c.rounding for c in self.comparisons]
+        )
 
     def direction_misfit(self, base: FaultSet, faults: FaultSet) -> float:
         """The misfit if the added cause could be turned up or down: does it point the right way?"""
@@ -46,7 +48,7 @@ class FaultFitter:
             gap = comparison.outputs.ravel() - before
             # Any two gross faults are alike in that they undo the right output. Discount that.
             aside = _without(_without(gap, before), _without(step, before))
-            unit = comparison.expected.size * comparison.noise
+            unit = comparison.expected.size * comparison.rounding
             ratios += [rms(_without(gap, step)) / unit, rms(aside) / unit]
         return _mean_log(ratios)
 

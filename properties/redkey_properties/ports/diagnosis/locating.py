@@ -7,14 +7,13 @@ import numpy as np
 from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.findings import Stop
-from redkey_properties.engine.trial import Trial
+from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.checkpoints.scales import scaled
-from redkey_properties.ports.harness.comparison import Comparison, compare
-from redkey_properties.ports.oracles.oracle import real_tokens
+from redkey_properties.ports.harness.caller import PortCaller
+from redkey_properties.ports.harness.comparison import Comparison, compared
+from redkey_properties.ports.oracles.oracle import real_tokens, size
 from redkey_properties.ports.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits
-from redkey_properties.subjects.port import Port
-from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
 # A sub-layer whose last projection is zero adds nothing, unless it overflows before that.
@@ -28,7 +27,12 @@ PERTURBATION = 0.05  # of each weight: more than a step of int8, and little to t
 _ALIKE = 0.5  # a correlation halfway between that of fresh noise and that of one error twice
 
 
-def departing_parts(trial: Trial[Port], comparison: Comparison, in_a_batch: bool) -> str:
+def _compared(port: PortCaller, checkpoint: DesignedCheckpoint) -> Comparison:
+    with port.loaded(checkpoint) as model:
+        return compared(model, checkpoint, port.precision)
+
+
+def departing_parts(port: PortCaller, comparison: Comparison, in_a_batch: bool) -> str:
     """Give the port the same checkpoint with all but one kind of sub-layer switched off.
 
     If the departure shows only `in_a_batch`, one that outlasts them all may be in no part.
@@ -41,12 +45,12 @@ def departing_parts(trial: Trial[Port], comparison: Comparison, in_a_batch: bool
     def narrowed(*live: str, scores: float = 1, tokens: float = 1) -> Comparison:
         off = {f"^(?!{'|'.join(live) or '$'}).*{_SWITCHES}": 0.0, r"\.query\.": scores}
         off["^tokens$"] = tokens
-        return compare(trial, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
+        return _compared(port, checkpoint.altered("narrowed", lambda w: scaled(w, off)))
 
     def departs(*live: str, **changes: float) -> bool:
         part = narrowed(*live, **changes)
         # With less to round, the emulation may round less than an honest port of its kind does.
-        return part.departs and not (coarse and part.residual <= comparison.bound)
+        return part.departs and not (coarse and part.residual <= comparison.noise.bound)
 
     def attention(words: str, *live: str) -> list[str]:
         if not departs(*live):
@@ -88,7 +92,7 @@ def departing_parts(trial: Trial[Port], comparison: Comparison, in_a_batch: bool
     return f"{words} {_SHARED}" if len(found) > 1 else words
 
 
-def is_systematic(trial: Trial[Port], comparison: Comparison) -> bool:
+def is_systematic(port: PortCaller, comparison: Comparison) -> bool:
     """Perturb the weights: rounding errors are then drawn afresh, but a fault's stay much alike."""
     if comparison.checkpoint.folder:
         return False
@@ -103,13 +107,13 @@ def is_systematic(trial: Trial[Port], comparison: Comparison) -> bool:
         }
 
     try:
-        again = compare(trial, comparison.checkpoint.altered("perturbed", perturbed))
+        again = _compared(port, comparison.checkpoint.altered("perturbed", perturbed))
     except Stop:
         return False
     if again.checkpoint.seed != comparison.checkpoint.seed:  # a routed model drew other tokens
         return False
     one, other = (each.outputs - each.expected.exact for each in (comparison, again))
-    return bool(np.mean(one * other) > _ALIKE * rms(one) * rms(other))
+    return bool(np.mean(one * other) > _ALIKE * size(one) * size(other))
 
 
 def first_departure(comparison: Comparison) -> str:
@@ -121,7 +125,7 @@ def first_departure(comparison: Comparison) -> str:
     rounding = PRECISIONS[comparison.precision].rounding  # the emulation may have had none so far
 
     def agrees(state: Array, exact: Array, rounded: Array) -> bool:
-        return rms(state - exact) <= ALLOWANCE * max(rms(rounded - exact), rounding * rms(exact))
+        return size(state - exact) <= ALLOWANCE * max(size(rounded - exact), rounding * size(exact))
 
     compared = False
     for stack, states in comparison.states.items():

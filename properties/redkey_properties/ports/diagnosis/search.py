@@ -13,8 +13,8 @@ import numpy as np
 from redkey_properties.ports.diagnosis.fitting import FaultFitter, amended, fitted
 from redkey_properties.ports.faults import LATER_LAYERS, LAYERS, Fault, FaultSet
 from redkey_properties.ports.harness.comparison import Comparison
+from redkey_properties.ports.oracles.oracle import size as rms
 from redkey_properties.reference.rounding import has_few_bits
-from redkey_spec.claims.numerics import rms
 from redkey_spec.precision import ALLOWANCE, PRECISIONS
 
 SHORTLIST = 6  # faults that are placed and fitted, of the hundred or so that are screened
@@ -61,7 +61,7 @@ class Diagnosis:
         return (
             f"{self.cause} With that in {worst.oracle.NAME} too, the residual falls from "
             f"{worst.residual:.1e} to {self.residual(worst):.1e} "
-            f"({worst.precision} noise: {worst.noise:.1e}).{doubt}"
+            f"({worst.precision} noise: {worst.rounding:.1e}).{doubt}"
         )
 
 
@@ -87,22 +87,26 @@ class _Search:
         self.config, self.stacks = self.oracle.config, self.oracle.outline.stacks
         precision = PRECISIONS[comparisons[0].precision]
         self.coarse, self.few_bits = precision.lossy, has_few_bits(precision.name)
-        self.allowance = comparisons[0].allowance
+        self.allowance = precision.allowance
         worst = max(comparison.ratio for comparison in comparisons)
         sound = SOUND_RATIO_OF_FEW_BITS if self.few_bits else SOUND_RATIO
         self.limit = float(np.clip(worst / SHRINKAGE_OF_WORST, sound, self.allowance))
         self.output = cache(lambda comparison, faults: comparison.expected.with_faults(faults))
-        self.noise: Callable[[Comparison, FaultSet], float] = cache(
-            lambda comparison, faults: comparison.expected.noise(comparison.precision, faults)
-        )
+        self.noise: Callable[[Comparison, FaultSet], float] = cache(self._noise)
+
+    def _noise(self, comparison: Comparison, faults: FaultSet) -> float:
+        expected, precision = comparison.expected, comparison.precision
+        moved = expected.rounded(precision, faults) - self.output(comparison, faults)
+        noise = comparison.checkpoint.noise(precision, rms(moved) / expected.size)
+        return noise.bound / self.allowance
 
     def ratio(self, comparison: Comparison, faults: FaultSet) -> float:
         """The noise rule once more. A fault can change how much a model rounds."""
         distance = comparison.distance(self.output(comparison, faults))
         # Or else any two faults that leave almost no output would pass for each other.
         size = rms(comparison.outputs) / comparison.expected.size
-        usual = comparison.noise * float(np.clip(size, LEAST_SIZE, 1))
-        if self.few_bits and faults and distance < comparison.bound:
+        usual = comparison.rounding * float(np.clip(size, LEAST_SIZE, 1))
+        if self.few_bits and faults and distance < comparison.noise.bound:
             return distance / self.noise(comparison, faults)  # even if less than usual
         if not self.limit * usual < distance < comparison.residual / 2:
             return distance / usual

@@ -1,1 +1,1 @@
-"""Designing checkpoints, running a port on them, and comparing its outputs."""
+"""Handing a port each checkpoint, and holding what it returns beside what is due."""

@@ -1,30 +1,30 @@
-"""Calling a port's functions on a checkpoint's inputs, and reading what they return."""
+"""Running a model on a checkpoint's inputs, and reading what it returns."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_properties import frameworks
-from redkey_properties.engine.findings import Stop, failed
+from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.judges import require
-from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.products import coarsest, products_during
+from redkey_properties.models.harness.calls import ModelCalls, precision_of
 from redkey_properties.models.harness.outputs import read_outputs
-from redkey_properties.models.harness.stepping import takes_whole_keep
+from redkey_properties.models.harness.stepping import stepped
 from redkey_properties.ports.oracles.oracle import Arguments, Outline, real_tokens
 from redkey_properties.subjects.models import Model
-from redkey_spec.claims import cache
+from redkey_spec.claims import numerics
+from redkey_spec.inputs import ModelInputs
+
+_SINGLES = 2  # tokens that are stepped one by one, between two chunks
 
 
-def call_forward(trial: Trial[Model], inputs: Arguments, bare: bool = False) -> Any:
-    """Offer `forward` the inputs, and a neutral value for whatever else it names."""
-    named, completed = trial.subject.extras["forward"], _completed(inputs)
-    offers = {name: completed[name] for name in named if named[name] or not bare}
-    given = (inputs[name] for name in trial.subject.CALLS["forward"].given)
-    return trial.call("forward", *given, **offers)
+def forward(model: ModelCalls, inputs: Arguments, bare: bool = False) -> Any:
+    """If `bare`, it gets no argument that it can do without."""
+    return model.returned(_completed(inputs, () if bare else model.subject.extras["forward"]))
 
 
 def takes_padding(model: Model) -> bool:
@@ -33,52 +33,43 @@ def takes_padding(model: Model) -> bool:
     return needed <= model.extras["forward"].keys()
 
 
-def _completed(inputs: Arguments) -> dict[str, Any]:
-    keep = real_tokens(inputs)
-    zeros = np.zeros(keep.shape, np.int64)
-    neutral = {"keep": keep, "segments": zeros, "documents": zeros, "prefix": 0}
-    neutral["positions"] = zeros + np.arange(keep.shape[1])
-    if "source" in inputs:
-        neutral["source_keep"] = np.ones(inputs["source"].shape, bool)
-    return neutral | inputs
+def takes_steps(model: Model, inputs: Arguments) -> bool:
+    """Whether it has a `step` that can be told all of these inputs."""
+    named = model.extras.get("step")
+    return named is not None and inputs.keys() & {"source_keep", "segments"} <= named.keys()
 
 
-def stepped_outputs(trial: Trial[Model], inputs: Arguments, chunk: int = 0) -> Array | None:
-    """[real tokens, D] from `step`: half of each row, two single tokens, and then the rest.
+def in_steps(model: ModelCalls, inputs: Arguments, chunk: int = 0) -> Array:
+    """[B,T,D] from half of each row, two single tokens and the rest; or `chunk` tokens at a time.
 
-    With `chunk`, so many tokens at a time. None if no `step` can be told all of the inputs.
+    Padding is fed as ordinary tokens: it is on the right, where no real token reads it.
     """
-    named, length = trial.subject.extras.get("step"), real_tokens(inputs).shape[1]
-    if named is None or not inputs.keys() & {"source_keep", "segments"} <= named.keys():
-        return None
-    half = max(length // 2, 1)
-    singles = range(half, length)
-    whole_keep = not named.get("keep") or trial.cached(takes_whole_keep)
+    unpadded = {name: array for name, array in inputs.items() if name != "keep"}
+    text, length = _completed(unpadded, unpadded), real_tokens(inputs).shape[1]
+    whole_keep = None if model.subject.extras["step"].get("keep") else True  # it matters if passed
     if chunk:
-        return _stepped(trial, inputs, range(chunk, length, chunk), whole_keep)
+        return stepped(model, text, list(range(chunk, length, chunk)), whole_keep)
+    singles = list(range(max(length // 2, 1), length))
     with suppress(Stop):  # a step may take only one new token, which `cache.chunks` judges
-        return _stepped(trial, inputs, singles[:3], whole_keep)
-    return _stepped(trial, inputs, singles, whole_keep)
+        return stepped(model, text, singles[: _SINGLES + 1], whole_keep)
+    return stepped(model, text, singles, whole_keep)
 
 
-def _stepped(
-    trial: Trial[Model], inputs: Arguments, starts: Sequence[int], whole_keep: bool
-) -> Array:
-    """Padding is fed as ordinary tokens: it is on the right, where no real token reads it."""
-    keep, named = real_tokens(inputs), trial.subject.extras["step"]
-    completed = _completed(inputs) | {"keep": np.ones_like(keep)}
-    wanted = [name for name in named if named[name] or (name in inputs and name != "keep")]
-    *source, ids = (inputs[name] for name in trial.subject.CALLS["forward"].given)
-    state, pieces = None, []
-    for start, end in pairwise([0, *starts, keep.shape[1]]):
-        slots = dict.fromkeys(("positions", "segments", "documents"), slice(start, end))
-        slots["keep"] = slice(0 if whole_keep else start, end)
-        offers = {n: completed[n][:, slots[n]] if n in slots else completed[n] for n in wanted}
-        returned = trial.call("step", *source, ids[:, start:end], state, **offers)
-        require(cache.with_a_state(returned))
-        pieces.append(read_outputs(returned[0], "step", len(ids), end - start))
-        state = returned[1]
-    return np.asarray(np.concatenate(pieces, axis=1)[keep], np.float64)
+def _completed(inputs: Arguments, optional: Collection[str]) -> ModelInputs:
+    """With a neutral value for whatever else a function may name."""
+    ids = inputs["target" if "target" in inputs else "ids"]
+    source, zeros = inputs.get("source", ids[:, :0]), np.zeros(ids.shape, np.int64)
+    return ModelInputs(
+        ids=ids,
+        keep=real_tokens(inputs),
+        segments=inputs.get("segments", zeros),
+        documents=zeros,
+        positions=zeros + np.arange(ids.shape[1]),
+        source=source,
+        source_keep=inputs.get("source_keep", np.ones(source.shape, bool)),
+        prefix=0,
+        optional=tuple(optional),
+    )
 
 
 def outputs_of(returned: Any, inputs: Arguments, outline: Outline) -> Array:
@@ -91,15 +82,23 @@ def outputs_of(returned: Any, inputs: Arguments, outline: Outline) -> Array:
 
 
 def are_logits(outputs: Array, inputs: Arguments, outline: Outline) -> bool:
-    expected = len(real_tokens(inputs)) if outline.pooled else real_tokens(inputs).sum()
-    if outputs.shape == (expected, outline.head_width):
-        return True
-    if (width := outputs.shape[1]) != outline.width:
-        logits = f"logits ({outline.head_width}) or " if outline.head_width else ""
-        message = f"Outputs are {width} wide; expected {logits}hidden states ({outline.width})."
-        advice = 'A port that labels each token needs `task="tag"`, or `task="answer"` for spans.'
-        raise Stop(failed(message, notes=[advice]))
-    return False
+    """Or else they must be final hidden states."""
+    count = len(real_tokens(inputs)) if outline.pooled else real_tokens(inputs).sum()
+    logits: bool = outputs.shape == (count, outline.head_width)
+    require(numerics.of_a_known_width(outputs.shape[1], logits, outline.head_width, outline.width))
+    return logits
+
+
+def evident_precision(model: ModelCalls, inputs: Arguments, outline: Outline) -> str:
+    """That of its outputs, or of its products if autocast or TF32 makes those coarser."""
+    returned = frameworks.unwrap(forward(model, inputs, bare=True))
+    outputs = outputs_of(returned, inputs, outline)
+    precision = precision_of(frameworks.dtype_name(returned), outputs[np.isfinite(outputs)])
+    if precision in ("float32", "float64"):
+        with suppress(Stop):  # being watched may be all that it can't stand
+            products = products_during(lambda: forward(model, inputs, bare=True))
+            return coarsest(precision, products.precision)
+    return precision
 
 
 def hidden_states(returned: Any, outline: Outline) -> dict[str, list[Array]]:

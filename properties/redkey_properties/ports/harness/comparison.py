@@ -1,28 +1,22 @@
 """A subject's outputs on one checkpoint, beside the oracle's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from redkey_impl.arrays import Array
-from redkey_properties import frameworks
-from redkey_properties.engine.findings import Finding, Stop, failed, inconclusive
-from redkey_properties.engine.trial import Trial
-from redkey_properties.models.harness.calls import precision_of
+from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.engine.judges import require
+from redkey_properties.engine.noise import Noise
+from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness import calls
-from redkey_properties.ports.harness.loading import loaded, ordinary_model, suite_for
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
-from redkey_properties.subjects.models import Model
-from redkey_properties.subjects.port import Port
-from redkey_spec.claims import numerics
-from redkey_spec.claims.numerics import rms
-from redkey_spec.precision import PRECISIONS
+from redkey_properties.ports.oracles.oracle import Arguments, Oracle, gap, real_tokens, size
+from redkey_spec.claims import numerics, output
 
 _DRAWS_IF_ROUTED = 3  # a near tie between experts is gone with other tokens, and a fault is not
 _SHORT_CHUNK = 3  # tokens, fewer than any designed window has
@@ -50,7 +44,7 @@ class OracleOutput:
 
     @cached_property
     def size(self) -> float:
-        return rms(self.exact)
+        return size(self.exact)
 
     @property
     def rows(self) -> Array:
@@ -74,21 +68,23 @@ class OracleOutput:
         """Anyone's outputs, as they are compared here."""
         return numerics.without_offset(outputs) if self.centred else outputs
 
-    def noise(self, precision: str, faults: Sequence[Fault] = ()) -> float:
-        """How far rounding alone takes the oracle from float64, relative to its outputs."""
-        gap = rms(self.rounded(precision, faults) - self.with_faults(faults)) / self.size
-        return max(self.checkpoint.noise_factor * gap, self.checkpoint.least_noise)
+    def due(self, precision: str, faults: Sequence[Fault] = ()) -> numerics.Due:
+        exact, rounded = self.with_faults(faults), self.rounded(precision, faults)
+        return numerics.Due(exact, rounded, self.logits, self.checkpoint.oracle.NAME)
+
+    def noise(self, precision: str) -> Noise:
+        return self.checkpoint.noise(precision, gap(self.exact, self.rounded(precision)))
 
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
+    """What a failure is explained from. It is the rules that decide whether there is one."""
+
     expected: OracleOutput
     outputs: Array  # the subject's
-    precision: str
-    noise: float
+    noise: Noise
     # For each stack, its hidden states, if the subject gave them.
     states: dict[str, list[Array]] = field(default_factory=dict)
-    steps: "Comparison | None" = None  # of its outputs in cached steps, if those were taken
 
     @property
     def checkpoint(self) -> DesignedCheckpoint:
@@ -98,45 +94,46 @@ class Comparison:
     def oracle(self) -> Oracle:
         return self.checkpoint.oracle
 
-    def distance(self, output: Array) -> float:
-        """From an altered oracle's output, on the scale of `residual` and `noise`."""
-        distance = rms(self.outputs - output) / self.expected.size
-        return distance if np.isfinite(distance) else np.inf
+    @property
+    def precision(self) -> str:
+        return self.noise.precision.name
 
     @cached_property
     def residual(self) -> float:
-        return numerics.distance(self.outputs, self.expected.exact)
+        return gap(self.expected.exact, self.outputs)
+
+    def distance(self, output: Array) -> float:
+        """From an altered oracle's output, on the scale of `residual`."""
+        distance = size(self.outputs - output) / self.expected.size
+        return distance if np.isfinite(distance) else np.inf
+
+    @property
+    def rounding(self) -> float:
+        """The oracle's own: the bound without its allowance."""
+        return self.noise.bound / self.noise.precision.allowance
 
     @property
     def ratio(self) -> float:
-        return self.residual / self.noise
-
-    @property
-    def allowance(self) -> float:
-        return PRECISIONS[self.precision].allowance
-
-    @property
-    def bound(self) -> float:
-        """The largest residual that passes."""
-        return self.allowance * self.noise
+        return self.residual / self.rounding
 
     @property
     def blind(self) -> bool:
-        return self.bound >= _BLIND
+        return self.noise.bound >= _BLIND
 
-    @cached_property
+    @property
     def departs(self) -> bool:
-        return not numerics.values(self.outputs, self.expected.exact, self.noise, self.allowance)
+        return not self.noise.explains(self.residual)
 
     def rules_out(self, faults: Sequence[Fault]) -> bool:
         """Whether a subject with these faults could not have given these outputs."""
-        return self.distance(self.expected.with_faults(faults)) > self.bound
+        return not self.noise.explains(self.distance(self.expected.with_faults(faults)))
 
     def judged_in(self, precision: str) -> "Comparison":
-        return replace(self, precision=precision, noise=self.expected.noise(precision))
+        return replace(self, noise=self.expected.noise(precision))
 
+    @cached_property
     def strictest(self) -> "Comparison":
-        """Itself, unless it passes only because its logits have a large common offset."""
+        """Itself, unless it agrees only because its logits have a large common offset."""
         if self.departs or not self.expected.logits or self.outputs.shape[1] == 1:
             return self
         expected = self.expected.without_offset()
@@ -155,86 +152,49 @@ class Comparison:
         return replace(self, expected=expected, outputs=self.outputs[rows == row])
 
 
-class Refusal(NamedTuple):
-    """A checkpoint on which there was nothing to compare, most often as the port raised."""
-
-    checkpoint: DesignedCheckpoint
-    finding: Finding
-
-
-Outcome = Comparison | Refusal
-
-
-def attempt(trial: Trial[Port], checkpoint: DesignedCheckpoint, steps: bool = False) -> Outcome:
-    try:
-        return compare(trial, checkpoint, steps)
-    except Stop as stop:
-        return Refusal(checkpoint, stop.finding)
-
-
-def compare(trial: Trial[Port], checkpoint: DesignedCheckpoint, steps: bool = False) -> Comparison:
-    """With `steps`, a port that agrees in one pass is also run in cached steps, if it can be."""
-    precision = trial.subject.precision or trial.cached(_evident_precision)
-    with loaded(trial, checkpoint) as model:
-        return compare_loaded(trial.for_subject(model), checkpoint, precision, steps)
-
-
-def _evident_precision(trial: Trial[Port]) -> str:
-    if told := ordinary_model(trial).precision:
-        return told
-    checkpoint = suite_for(trial).ordinary()
-    rows = checkpoint.inputs((), trial.subject.special_ids)
-    inputs = {name: array[:, :8] for name, array in rows.items()}
-    returned = calls.call_forward(trial.for_subject(ordinary_model(trial)), inputs, bare=True)
-    outputs = calls.outputs_of(returned, inputs, checkpoint.outline)
-    dtype = frameworks.dtype_name(frameworks.unwrap(returned))
-    return precision_of(dtype, outputs[np.isfinite(outputs)])
-
-
-def compare_loaded(
-    trial: Trial[Model],
-    checkpoint: DesignedCheckpoint,
-    precision: str,
-    steps: bool = False,
+def in_one_pass(
+    model: ModelCalls, checkpoint: DesignedCheckpoint, precision: str, draw: int = 0
 ) -> Comparison:
-    tried: list[Comparison] = []
-    for draw in range(_DRAWS_IF_ROUTED if checkpoint.outline.routed else 1):
-        one = _compare(trial, replace(checkpoint, seed=checkpoint.seed + draw), precision)
-        whole = one.strictest()
-        stepped = _in_steps(trial, one) if steps and not whole.departs else None
-        tried.append(replace(whole, steps=stepped) if stepped else whole)
-        last = stepped or whole
-        if not last.departs or not np.isfinite(last.residual):
-            return tried[-1]
-    return min(tried, key=lambda comparison: comparison.ratio)
+    outline, subject = checkpoint.outline, model.subject
+    checkpoint = replace(checkpoint, seed=checkpoint.seed + draw) if draw else checkpoint
+    inputs = checkpoint.inputs(subject.extras["forward"], subject.special_ids)
+    returned = calls.forward(model, inputs, bare=checkpoint.shape.bare)
+    outputs = calls.outputs_of(returned, inputs, outline)
+    expected = OracleOutput(checkpoint, inputs, calls.are_logits(outputs, inputs, outline))
+    if not np.isfinite((noise := expected.noise(precision)).bound):
+        oracle = checkpoint.oracle.NAME
+        raise Stop(inconclusive(f"Even {oracle} overflows in {precision}. Check a float32 build."))
+    return Comparison(expected, outputs, noise, calls.hidden_states(returned, outline))
 
 
-def _in_steps(trial: Trial[Model], comparison: Comparison) -> Comparison | None:
-    def in_chunks(chunk: int) -> Comparison | None:
-        outputs = calls.stepped_outputs(trial, comparison.expected.inputs, chunk)
-        if outputs is None:
-            return None
-        if (width := outputs.shape[1]) != (usual := comparison.outputs.shape[1]):
-            raise Stop(failed(f"step's outputs are {width} wide, and forward's {usual}."))
-        return replace(comparison, outputs=outputs, states={}).strictest()
+def in_cached_steps(model: ModelCalls, whole: Comparison) -> Comparison:
+    """On the same inputs."""
+    inputs = whole.expected.inputs
+
+    def in_chunks(chunk: int) -> Comparison:
+        outputs, keep = calls.in_steps(model, inputs, chunk), real_tokens(inputs)
+        require(output.shape("step", outputs, len(keep), keep.shape[1], whole.outputs.shape[1]))
+        return replace(whole, outputs=outputs[keep].astype(np.float64), states={})
 
     try:
-        return None if comparison.checkpoint.outline.pooled else in_chunks(0)
+        return in_chunks(0)
     except Stop:
         # A cache may refuse more tokens at once than its window, and be silently wrong on fewer.
         with suppress(Stop):
-            if (short := in_chunks(_SHORT_CHUNK)) and short.departs:
+            if (short := in_chunks(_SHORT_CHUNK)).strictest.departs:
                 return short
         raise
 
 
-def _compare(trial: Trial[Model], checkpoint: DesignedCheckpoint, precision: str) -> Comparison:
-    outline = checkpoint.outline
-    inputs = checkpoint.inputs(trial.subject.extras["forward"], trial.subject.special_ids)
-    returned = calls.call_forward(trial, inputs, bare=checkpoint.shape.bare)
-    outputs = calls.outputs_of(returned, inputs, outline)
-    expected = OracleOutput(checkpoint, inputs, calls.are_logits(outputs, inputs, outline))
-    if not np.isfinite(noise := expected.noise(precision)):
-        oracle = checkpoint.oracle.NAME
-        raise Stop(inconclusive(f"Even {oracle} overflows in {precision}. Check a float32 build."))
-    return Comparison(expected, outputs, precision, noise, calls.hidden_states(returned, outline))
+def without_near_ties(on_draw: Callable[[int], Comparison]) -> Comparison:
+    """The strictest form of a draw of tokens that shows only what lasts."""
+    drawn = [on_draw(0).strictest]
+    draws = _DRAWS_IF_ROUTED if drawn[0].checkpoint.outline.routed else 1
+    while len(drawn) < draws and drawn[-1].departs and np.isfinite(drawn[-1].residual):
+        drawn.append(on_draw(len(drawn)).strictest)
+    return min(drawn, key=lambda each: each.ratio) if np.isfinite(drawn[-1].residual) else drawn[-1]
+
+
+def compared(model: ModelCalls, checkpoint: DesignedCheckpoint, precision: str) -> Comparison:
+    """For a checkpoint that only an explanation needs."""
+    return without_near_ties(lambda draw: in_one_pass(model, checkpoint, precision, draw))

@@ -18,9 +18,10 @@ from redkey_properties.engine.findings import Finding, Stop, errored, skipped
 from redkey_properties.engine.registry import Probe, delegate, probes_for
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks.signatures import signature_of
+from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.ports.checkpoints.checkpoint import CheckpointSuite, DesignedCheckpoint
 from redkey_properties.ports.checkpoints.suites import suite_of
-from redkey_properties.ports.harness.calls import call_forward
+from redkey_properties.ports.harness import calls
 from redkey_properties.ports.oracles.oracle import Outline
 from redkey_properties.subjects.base import Function
 from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
@@ -52,7 +53,8 @@ def _first_load(trial: Trial[Port]) -> tuple[CheckpointSuite, Model]:
 
     def load(port: Port) -> tuple[CheckpointSuite, Model]:
         suite = suite_of(port, seed, trial.options.profile == "thorough")
-        model = trial.cleanup.enter_context(loaded(trial, suite.ordinary()))
+        with naming(checkpoint := suite.ordinary()):
+            model = trial.cleanup.enter_context(loaded(trial, checkpoint))
         # The black-box claims of a port are about its `forward`.
         return suite, replace(model, step=None) if isinstance(model, Writer) else model
 
@@ -69,7 +71,7 @@ def _evident_task(trial: Trial[Model], checkpoint: DesignedCheckpoint) -> str:
     """By the form of the output: class logits, one score for each row, or an answer's span."""
     outline, inputs = checkpoint.outline, checkpoint.inputs(())
     with suppress(Stop):  # the claims will meet this again, on a smaller input
-        output = frameworks.unwrap(call_forward(trial, inputs, bare=True))
+        output = frameworks.unwrap(calls.forward(ModelCalls(trial), inputs, bare=True))
         shape = tuple(getattr(output, "shape", ()))
         rows, length = next(iter(inputs.values())).shape
         others = (outline.vocab_size, outline.width, length)  # one output, or one id for each
@@ -94,10 +96,7 @@ def loaded(trial: Trial[Port], checkpoint: DesignedCheckpoint) -> Iterator[Model
                 weakref.finalize(checkpoint, shutil.rmtree, folder, ignore_errors=True)
             )
             checkpoint.write(folder)
-        try:
-            yield _load(trial, folder, checkpoint.outline)
-        except Stop as stop:
-            raise Stop(_naming(checkpoint, stop.finding)) from None
+        yield _load(trial, folder, checkpoint.outline)
 
 
 def _load(trial: Trial[Port], folder: Path, outline: Outline) -> Model:
@@ -133,7 +132,16 @@ def _with_spans_stacked(forward: Function) -> Function:
     return stacked
 
 
-def _naming(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
+@contextmanager
+def naming(checkpoint: DesignedCheckpoint) -> Iterator[None]:
+    """Whatever ends a case in this block says on which checkpoint."""
+    try:
+        yield
+    except Stop as stop:
+        raise Stop(on_checkpoint(checkpoint, stop.finding)) from None
+
+
+def on_checkpoint(checkpoint: DesignedCheckpoint, finding: Finding) -> Finding:
     form = f", and config.json {checkpoint.form.about}" if checkpoint.form else ""
     finding = replace(finding, message=f"On {checkpoint.title}{form}: {finding.message}")
     if checkpoint.folder or finding.verdict is not Verdict.ERROR:

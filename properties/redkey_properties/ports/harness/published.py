@@ -9,33 +9,23 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
-from redkey_properties.engine.trial import Trial
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
-from redkey_properties.ports.harness.comparison import (
-    Comparison,
-    Outcome,
-    Refusal,
-    attempt,
-)
+from redkey_properties.ports.harness.caller import PortCaller, PortCase
 from redkey_properties.ports.oracles.forms import DEFAULTS, Form, owner_of
-from redkey_properties.subjects.port import Port
 
 Keys = frozenset[str]
 
 
-def try_forms(
-    trial: Trial[Port],
-    defaults: Sequence[DesignedCheckpoint],
-    options: Sequence[DesignedCheckpoint],
-) -> Iterator[Outcome]:
+def in_each_form(port: PortCaller, options: Sequence[DesignedCheckpoint]) -> Iterator[PortCase]:
     """Each form that the port agrees on, and each least part of one that it does not."""
+    defaults = [c for c in port.suite.defaults() if not c.dear or port.trial.effort(0, 1, 1)]
     blamed = defaultdict[str, set[str]](set)  # for each form, the keys that it goes on without
     refused = set[str]()
     for checkpoint, form in plan(defaults, options, refused):
-        for outcome in _taken_apart(trial, checkpoint, form, blamed[form.about]):
-            if isinstance(outcome, Refusal):
+        for case in _taken_apart(port, checkpoint, form, blamed[form.about]):
+            if port.refusal(case):
                 refused.add(form.about)
-            yield outcome
+            yield case
 
 
 def plan(
@@ -81,32 +71,30 @@ def _edits(checkpoint: DesignedCheckpoint, form: Form) -> set[str]:
 
 
 def _taken_apart(
-    trial: Trial[Port], checkpoint: DesignedCheckpoint, form: Form, blamed: set[str]
-) -> Iterator[Outcome]:
+    port: PortCaller, checkpoint: DesignedCheckpoint, form: Form, blamed: set[str]
+) -> Iterator[PortCase]:
     """A key that is to blame is put back, so that it hides nothing about the others."""
 
     @cache
-    def outcome_of(keys: Keys) -> Outcome:
-        return attempt(trial, checkpoint.in_form(form, keys))
+    def case_of(keys: Keys) -> PortCase:
+        return PortCase(checkpoint.in_form(form, keys))
 
     def state(keys: Keys) -> str:
-        outcome = outcome_of(keys)
-        if isinstance(outcome, Comparison):
-            return "departs" if outcome.departs else "agrees"
-        return "raises"
+        case = case_of(keys)
+        return "raises" if port.refusal(case) else "agrees" if port.agrees(case) else "departs"
 
     while True:
         keys = frozenset(form.edits) - blamed
-        outcome, wrong = outcome_of(keys), state(keys)
+        wrong, refusal = state(keys), port.refusal(case_of(keys))
         # Part of a release's form is no published file, so a port may misread it and be sound.
-        if wrong == "agrees" or (wrong == "raises" and form.whole):
-            yield outcome
+        if wrong == "agrees" or (refusal and form.whole):
+            yield case_of(keys)
             return
-        said = outcome.finding.message if isinstance(outcome, Refusal) else ""
+        said = refusal.finding.message if refusal else ""
         named = frozenset(keys & {*re.findall(r"\w+", said)})  # an error often names its key
         suspects = named if named and state(named) == wrong else keys
         needed = _fewest(sorted(suspects), lambda keys: state(keys) == wrong)  # noqa: B023
-        yield outcome_of(needed)
+        yield case_of(needed)
         if not needed or form.whole:
             blamed |= needed
             return

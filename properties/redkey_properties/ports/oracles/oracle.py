@@ -9,12 +9,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from redkey_impl.arrays import Array, Mask, Weights
+from redkey_properties.engine.noise import Gap, rms
 from redkey_properties.ports.faults import Cause, Fault
 from redkey_properties.ports.oracles.forms import Form, Settings
 
 Arguments = dict[str, Array]  # by the names of `forward`'s arguments; padding is on the right
 
 LARGE = 5_000_000  # parameters; beyond it, each checkpoint and each pass costs real time
+
+
+def size(outputs: Array) -> float:
+    """Their RMS, as one vector."""
+    return float(rms(np.asarray(outputs, np.float64).ravel()))
+
+
+def gap(exact: Array, outputs: Array) -> float:
+    """Likewise, between two."""
+    return float(Gap()(exact.ravel(), outputs.ravel()))
 
 
 def real_tokens(inputs: Arguments) -> Mask:

@@ -27,8 +27,7 @@ from redkey_properties.ports.oracles.hf.blueprint import (
 )
 from redkey_properties.ports.oracles.hf.fields import OF_TRAINING, Field, fields_of, other_values
 from redkey_properties.ports.oracles.hf.oracle import TransformersOracle
-from redkey_properties.ports.oracles.oracle import LARGE
-from redkey_spec.claims.numerics import distance
+from redkey_properties.ports.oracles.oracle import LARGE, gap
 
 Changes = tuple[Setting, ...]
 
@@ -210,7 +209,7 @@ class _Trial:
         after, before = self.outputs(changes), self.outputs(others)
         if after is None or before is None:
             return False
-        return after.shape != before.shape or distance(after, before) > _MOVED
+        return after.shape != before.shape or gap(before, after) > _MOVED
 
     def is_inert(self, changes: Changes) -> bool:
         return self.outputs(changes) is not None and not self.moves(changes)
