@@ -51,21 +51,21 @@ def test_a_subject_declares_only_a_window_that_every_layer_has(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "words"),
+    ("name", "changes", "cause"),
     [
-        ("llama3-8b", {"key_heads": 0}, "32 key heads, not 8"),
-        ("mixtral-8x7b", {"experts": 7}, "7 experts, not 8"),
-        ("qwen3-8b", {"family": "llama"}, "no norms on the queries and keys"),
-        ("gemma2-9b", {"family": "llama"}, "no norms after the sub-layers"),
-        ("qwen2.5-7b", {"family": "llama"}, "no biases"),
+        ("llama3-8b", {"key_heads": 0}, "key_heads"),
+        ("mixtral-8x7b", {"experts": 7}, "experts"),
+        ("qwen3-8b", {"family": "llama"}, "norms"),
+        ("gemma2-9b", {"family": "llama"}, "norms"),
+        ("qwen2.5-7b", {"family": "llama"}, "biases"),
     ],
 )
-def test_a_decoders_wrong_count_is_explained(name, changes, words):
+def test_a_decoders_wrong_count_is_explained(name, changes, cause):
     listed = shapes(replace(preset(name), **changes))
     subject = as_subject(tiny_model("llama"), parameters=listed, config=name)
     [result] = redkey.check(subject, claims=["parameters.count"]).results
     assert result.verdict == "fail"
-    assert words in result.message
+    assert result.causes == (f"parameters.{cause}",)
 
 
 def test_a_list_of_endings_is_no_false_alarm(tmp_path):
