@@ -25,7 +25,7 @@ PADDING_STEPS = (8, 16, 32, 64, *range(128, 1025, 128))
 SHOWN = 4  # tensors in a note
 
 
-class Explanation(NamedTuple):
+class Miscount(NamedTuple):
     nearest: Config
     words: str = ""
     parts: dict[str, int] | None = None
@@ -39,7 +39,7 @@ class Change(NamedTuple):
     words: str = ""
 
 
-def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
+def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Miscount:
     """A legitimate model with this count; or else one of those, and one mistake."""
     total = sum(map(math.prod, tensors.values()))
     alternatives = [
@@ -53,12 +53,12 @@ def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Explanation:
             if sum(cause.body.values()) == total:
                 words = ", and ".join(filter(None, (cause.words, alternative.words)))
                 named = replace(cause, words=words)
-                return Explanation(alternative.nearest, parts=cause.body, cause=named)
+                return Miscount(alternative.nearest, parts=cause.body, cause=named)
     nearest = min(alternatives, key=lambda alternative: abs(count(alternative.nearest) - total))
-    return Explanation(nearest.nearest)
+    return Miscount(nearest.nearest)
 
 
-def alternatives_to(config: Config, tensors: Shapes) -> Iterator[Explanation]:
+def alternatives_to(config: Config, tensors: Shapes) -> Iterator[Miscount]:
     """The configuration, then its legitimate departures for which the model has the tensors."""
     dimensions = {n for shape in tensors.values() if config.width in shape for n in shape}
     steps = [step for step in PADDING_STEPS if step <= max(config.vocab_size, 128)]
@@ -83,7 +83,7 @@ def alternatives_to(config: Config, tensors: Shapes) -> Iterator[Explanation]:
             words = ", ".join(said + [change.words for change in changes if change.words])
             variant = next((change.variant for change in changes if change.variant), "")
             shown = _shows(config, other, tensors)
-            yield Explanation(other, words, parts, variant if shown else "")
+            yield Miscount(other, words, parts, variant if shown else "")
             if not other.tied:
                 yield from _untied_copies(config, other, words, tensors)
 
@@ -137,13 +137,13 @@ def _heads(config: Config, tensors: Shapes) -> list[Change]:
 
 def _untied_copies(
     config: Config, other: Config, words: str, tensors: Shapes
-) -> Iterator[Explanation]:
+) -> Iterator[Miscount]:
     """Untying in transformers 5 also gives each stack its own table, and BERT a second bias."""
     copies = {name: place.shape for place in places(other) for name in aliases(other, place)}
     if copies and _sizes(copies) <= _sizes(tensors) and _shows(config, other, tensors, copies):
         words = ", ".join(filter(None, (words, "untied copies of what is usually shared")))
         parts = count_parts(other) | {"untied copies": sum(map(math.prod, copies.values()))}
-        yield Explanation(other, words, parts, "untied_head")
+        yield Miscount(other, words, parts, "untied_head")
 
 
 def _mistakes(config: Config, tensors: Shapes) -> Iterator[Cause]:
