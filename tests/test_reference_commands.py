@@ -64,8 +64,7 @@ def test_a_decoders_wrong_count_is_explained(name, changes, cause):
     listed = shapes(replace(preset(name), **changes))
     subject = as_subject(tiny_model("llama"), parameters=listed, config=name)
     [result] = redkey.check(subject, claims=["parameters.count"]).results
-    assert result.verdict == "fail"
-    assert result.causes == (f"parameters.{cause}",)
+    assert (result.verdict, result.causes) == ("fail", (f"parameters.{cause}",))
 
 
 def test_a_list_of_endings_is_no_false_alarm(tmp_path):
