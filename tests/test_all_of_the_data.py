@@ -147,6 +147,22 @@ def test_no_shard_is_too_small_to_be_read(tmp_path):
     assert broken(tmp_path) == [(tmp_path.name, "clm.shift")]
 
 
+def test_a_small_shard_without_labels_is_named(tmp_path):
+    for shard in range(30):
+        labels = IDS if shard != 7 else np.full_like(IDS, -100)
+        save(tmp_path / f"{shard}.jsonl", rows(labels, slice(100 * shard, 100 * shard + 100)))
+    found = results(redkey.recorded_batches(tmp_path))["stream.scored"]
+    assert found.verdict == "fail"
+    assert "7.jsonl" in found.message
+
+
+def test_a_common_row_is_remembered_among_any_number_of_others(monkeypatch):
+    monkeypatch.setattr("redkey_properties.data.harness.totals.repetition._REMEMBERED", 40)
+    monkeypatch.setattr("redkey_properties.data.harness.totals.repetition._COMMONEST", 4)
+    items = [item for row in rows(part=slice(1, 150)) for item in (row, *rows(part=slice(1)))]
+    assert results(redkey.Batches(items))["stream.advances"].verdict == "fail"
+
+
 @given(size=st.integers(1, 10**6), wanted=st.integers(0, 5000))
 def test_a_sample_is_in_order_and_has_both_ends(size, wanted):
     source = indexed(range(size))

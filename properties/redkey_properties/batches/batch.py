@@ -147,6 +147,12 @@ class Batch(Describer):
             return np.asarray(marked.sum(axis=1))
         return np.bincount(self.documents[marked], minlength=self.documents.max() + 1)
 
+    @cached_property
+    def document_rows(self) -> Ids:
+        """The row of each document that `per_document` counts."""
+        rows = np.arange(len(self.inputs))
+        return rows if self.two_sided else rows.repeat(1 + self.edges.sum(axis=1))
+
     # Of a masked model.
 
     @cached_property

@@ -46,7 +46,8 @@ class Indexed(ABC):
         if max(count, runs * length) >= len(self):
             return [range(len(self))]
         files = self.files()
-        least = max(count // (8 * len(files) or 1), 1)
+        each = count // (len(files) or 1)
+        least = max(each // 8, min(each, _USUAL_RUN), 1)
         starts = [range(start, min(start + least, len(self))) for start, _ in files]
         return _merged([*_evenly(len(self), runs, length), *starts])
 

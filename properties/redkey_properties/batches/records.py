@@ -1,8 +1,10 @@
 """One batch, in any of the usual shapes, as padded arrays."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,11 +35,17 @@ class Whereabouts(Describer):
     def items(self, rows: int) -> int:
         return rows if self.gathered else 1
 
+    def file(self, row: int) -> tuple[int, str]:
+        """The number of a row's item within its file, from 1, and the file's name."""
+        index = self.first + row * self.gathered
+        begun = bisect(self.files, index, key=itemgetter(0))
+        start, name = self.files[begun - 1] if begun else (0, "")
+        return index - start + 1, name
+
     def name(self, row: int | None = None) -> str:
         """Of a row or of the batch, counted from 1."""
-        index = self.first + (row or 0) * self.gathered
-        start, name = max((file for file in self.files if file[0] <= index), default=(0, ""))
-        item = f"{index - start + 1:,}" + (f" of {name}" if name else "")
+        number, file = self.file(row or 0)
+        item = f"{number:,}" + (f" of {file}" if file else "")
         if self.gathered:
             return f"the rows from {item}" if row is None else f"row {item}"
         return f"batch {item}" if row is None else f"row {row + 1:,} of batch {item}"

@@ -20,7 +20,7 @@ from redkey_spec.tokens import FEWEST_ROWS
 @holds(stream.scored, Batches)
 @given(all_batches(Scoring))
 def scored(pipeline: Pipeline, found: Scoring) -> Iterator[Exact]:
-    yield from stream.scored(found.history.stretches, found.labelled_long, found.rows)
+    yield from stream.scored(found.unlabelled)
 
 
 @holds(stream.advances, Batches)
@@ -43,12 +43,12 @@ def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
 @holds(stream.start, Batches)
 @given(all_batches(Openings))
 def opens_rows(pipeline: Pipeline, openings: Openings) -> Iterator[Exact]:
-    counts, rows, token = openings.counts, openings.counts["rows"], openings.token
-    if pipeline.facts.bos_id is None:
-        frequency = counts["later_hits"] / max(counts["later"], 1)
-        yield stream.not_doubled(rows, counts["doubled"], frequency, counts["later_pairs"], token)
-    else:
-        yield stream.opens_rows(rows, counts["unopened"], counts["short"], counts["inside"], token)
+    for each in openings.doubles:
+        yield stream.not_doubled(each.doubling)
+    counts, bos_id = openings.counts, pipeline.facts.bos_id
+    yield stream.opens_rows(
+        counts["rows"], counts["unopened"], counts["short"], counts["inside"], bos_id
+    )
 
 
 @holds(stream.start, Batches)

@@ -1,6 +1,7 @@
 """Whether new rows keep coming."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from redkey_properties.engine.findings import Finding, inconclusive, passed
 from redkey_spec.claims import stream
 from redkey_spec.inputs import Ids
 
-_REMEMBERED = 2**17  # distinct rows; then they are forgotten, and count again
+_REMEMBERED = 2**17  # distinct rows; then all but the commonest are forgotten, and count again
+_COMMONEST = 1024
 
 
 def _texts(batch: Batch) -> list[Ids]:
@@ -27,31 +29,54 @@ def _texts(batch: Batch) -> list[Ids]:
     return np.split(text[real], np.flatnonzero(batch.firsts[real])[1:])
 
 
+def _sizes(batch: Batch, texts: list[Ids]) -> list[int]:
+    """What there is to learn in each. A masker chooses among all of its tokens."""
+    if batch.facts.objective == "mlm":
+        return [len(text) for text in texts]
+    labels = batch.per_document(batch.learned)
+    if not batch.two_sided:  # then a row without a real token is no text
+        labels = labels[batch.per_document(batch.real) > 0]
+    return labels.tolist() or [0]
+
+
 class RowRepeats(Totals):
+    """A row is known by its hash."""
+
     def __init__(self, source: BatchSource[Any]) -> None:
         super().__init__(source)
         self.history = History("compared", "repeated")  # tokens, with the batch before
-        self.seen: set[int] = set()
+        self.copies: Counter[int] = Counter()
+        self.sizes: dict[int, int] = {}  # of the rows that recur
         self.previous: set[int] = set()
         self.previous_new: set[int] = set()
         self.counts: Counter[str] = Counter()
+        self.stale: Counter[int] = Counter()  # the latest rows, as long as each has come often
+        self.cycle = self._recurring(self.stale)  # the largest such stretch before that
 
     def add(self, batch: Batch) -> None:
         at, counts, texts = batch.record.whereabouts, self.counts, _texts(batch)
         keys = [hash(text.tobytes()) for text in texts]
-        if len(self.seen) > _REMEMBERED:
-            self.seen.clear()
+        counts["batches"] += 1
+        counts["items"] += len(keys) if at.gathered else 1
+        handful = stream.handful((self.history.rows + len(keys)) / counts["items"])
+        if len(self.copies) > _REMEMBERED:
+            self._forget()
         new: set[int] = set()
-        for key, text in zip(keys, texts, strict=True):
-            if key not in self.seen:
-                self.seen.add(key)
+        for key, text, size in zip(keys, texts, _sizes(batch, texts), strict=True):
+            self.copies[key] += 1
+            counts["size"] += size
+            if self.copies[key] == 1:
                 new.add(key)
                 counts["new"] += len(text)
-            elif key in new or key in self.previous_new:
-                counts["echoed"] += len(text)
-        counts["batches"] += 1
+                counts["new size"] += size
+            else:
+                self.sizes[key] = size
+                counts["echoed"] += len(text) * (key in new or key in self.previous_new)
+            if self.copies[key] > stream.SEVERAL_EPOCHS:
+                self.stale[key] += 1
+            if self.stale and (key not in self.stale or len(self.stale) >= handful):
+                self._end_stretch()
         counts["distinct"] += len(new)
-        counts["items"] += len(keys) if at.gathered else 1
         # A small set of single rows fills every batch that is gathered from it.
         compared = at.follows and not (at.gathered and counts["distinct"] <= len(keys))
         repeats = compared and self.previous.issuperset(keys)
@@ -60,8 +85,23 @@ class RowRepeats(Totals):
         self.history.add(lengths * at.follows, lengths * repeats)
         self.previous, self.previous_new = set(keys), new
 
+    def _forget(self) -> None:
+        kept = {*self.stale, *dict(self.copies.most_common(_COMMONEST))}
+        self.copies = Counter({key: self.copies[key] for key in kept})
+        self.sizes = {key: self.sizes[key] for key in kept & self.sizes.keys()}
+
+    def _recurring(self, here: Mapping[int, int]) -> stream.Recurring:
+        table = [(self.copies[key], here[key], self.sizes.get(key, 0)) for key in here]
+        return stream.Recurring(*np.array(table, np.int64).reshape(-1, 3).T)
+
+    def _end_stretch(self) -> None:
+        stretches = self.cycle, self._recurring(self.stale)
+        self.cycle = max(stretches, key=lambda rows: rows.here @ rows.size)
+        self.stale.clear()
+
     @property
     def repetition(self) -> stream.Repetition:
+        self._end_stretch()
         counts, rows, distinct = self.counts, self.history.rows, self.counts["distinct"]
         shown = f"over {_REMEMBERED:,}" if distinct > _REMEMBERED else f"{distinct:,}"
         return stream.Repetition(
@@ -73,6 +113,10 @@ class RowRepeats(Totals):
             echoed_tokens=counts["echoed"],
             repeats=counts["repeats"],
             stretches=self.history.stretches,
+            size=counts["size"],
+            usual_size=counts["new size"] / distinct,
+            commonest=self._recurring(dict(self.copies.most_common(_COMMONEST))),
+            cycle=self.cycle,
             found=f"Of {rows:,} rows, {shown} are distinct.",
         )
 

@@ -7,9 +7,16 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.objectives import Ids
-from redkey_properties.reference.batches import BatchDict, masked_batches, texts, windows
+from redkey_properties.reference.batches import (
+    BatchDict,
+    chats,
+    masked_batches,
+    packed,
+    texts,
+    windows,
+)
 from redkey_properties.reference.objectives import CLS, EOS, STOP, VOCAB_SIZE, generator, mask
-from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue import fault, faults, honest
 from redkey_properties.subjects.batches import Batches
 from redkey_spec.facts import UNSCORED
 
@@ -98,11 +105,63 @@ def rows_drawn_with_replacement() -> Batches:
     return _rows(rows[index] for index in generator().integers(64, size=640))
 
 
+def _mixed(share: float, others: list[Ids]) -> list[Ids]:
+    """That share of the rows is drawn from the others."""
+    rng = generator()
+    return [others[rng.integers(len(others))] if rng.random() < share else r for r in _texts(40)]
+
+
+def _of_usual_length(count: int) -> list[Ids]:
+    return [row[:70] for row in _texts(8) if len(row) > 60][:count]
+
+
 @honest
 def rows_that_recur_by_nature() -> Batches:
-    """Half of them are one of three notices."""
-    rows, rng = _texts(20), generator()
-    return _rows(rows[rng.integers(3)] if rng.random() < 0.5 else row for row in rows)
+    """A fifth of them are one of three notices."""
+    return _rows(_mixed(0.2, _of_usual_length(3)))
+
+
+@honest
+def short_rows_that_recur() -> Batches:
+    """Two thirds of them say "Thanks!"."""
+    return _rows(_mixed(2 / 3, [np.array([CLS, STOP + 1, STOP + 2, STOP + 3, STOP, EOS])]))
+
+
+@honest
+def small_source_with_a_high_weight() -> Batches:
+    """Its 30 rows are drawn 70% of the time, between new rows of the other."""
+    return _rows(_mixed(0.7, _of_usual_length(30)))
+
+
+@honest
+def small_source_upsampled() -> Batches:
+    """Its 40 rows are added twenty times over, after the others."""
+    return _rows(_texts(10) + _of_usual_length(40) * 20)
+
+
+faults(
+    "stream.advances",
+    three_rows_for_a_while=(
+        "They come twenty times each.",
+        lambda: _rows(_of_usual_length(3) * 20),
+    ),
+    one_row_stands_in=(
+        "A quarter of the rows fail to load, and the first is used in their place.",
+        lambda: _rows(_mixed(0.25, _of_usual_length(1))),
+    ),
+    few_rows_take_half=(
+        "One source's indices are drawn below 4, the number of sources.",
+        lambda: _rows(_mixed(0.5, _of_usual_length(4))),
+    ),
+    loader_ends_in_a_cycle=(
+        "After new rows, it goes round the last 40.",
+        lambda: _rows(_texts(20) + _of_usual_length(40) * 40),
+    ),
+    loader_cycles_midway=(
+        "For a third of the stream, it goes round six batches.",
+        lambda: _shifted([*windows(240), *list(windows(6)) * 40, *windows(240)]),
+    ),
+)
 
 
 @honest
@@ -119,10 +178,61 @@ def sorted_with_the_longest_cut_short() -> Batches:
     return _rows(rows, lambda _, ids: len(ids) < 104)
 
 
-@fault("stream.scored")
-def one_shard_without_labels() -> Batches:
-    """It is a tenth of the rows, and stands in the middle."""
-    return _rows(_texts(50), lambda number, _: not 800 <= number < 960)
+def _with_prompts(longest: int, limit: int = 64) -> Batches:
+    """Each text is as long as the limit, and has a prompt of up to `longest` tokens."""
+    rng = generator()
+    rows = rng.integers(STOP, VOCAB_SIZE, (1000, limit))
+    return _rows(rows, lambda *_: np.arange(limit) >= rng.integers(longest))
+
+
+@honest
+def every_row_cut_short() -> Batches:
+    """The limit cuts each, and a sixth of them before their reply."""
+    return _with_prompts(77)
+
+
+@honest
+def packed_documents_split_between_rows() -> Batches:
+    """A row's last document goes on in the next, and often has only its prompt so far."""
+    batch = packed([*chain(*chats(20))])
+    line = {name: batch[name][0] for name in ("input_ids", "labels", "position_ids")}
+    starts = range(0, len(line["labels"]), 80)
+    return Batches({name: values[at:][:80] for name, values in line.items()} for at in starts)
+
+
+@honest
+def a_few_rows_without_labels() -> Batches:
+    """One in twenty has no reply."""
+    return _rows(_texts(20), lambda number, _: number % 20 > 0)
+
+
+faults(
+    "stream.scored",
+    one_shard_without_labels=(
+        "It is a tenth of the rows, and stands in the middle.",
+        lambda: _rows(_texts(50), lambda number, _: not 800 <= number < 960),
+    ),
+    small_shard_without_labels=(
+        "It is a hundredth of the rows.",
+        lambda: _rows(_texts(250), lambda number, _: not 5000 <= number < 5080),
+    ),
+    small_shard_with_hardly_any_label=(
+        "Nine in ten of its rows have none.",
+        lambda: _rows(_texts(100), lambda n, _: n % 10 == 0 or not 2000 <= n < 2100),
+    ),
+    one_source_without_labels=(
+        "Every fifth row is of it.",
+        lambda: _rows(_texts(20), lambda number, _: number % 5 > 0),
+    ),
+    windows_without_labels=(
+        "Every fifth has none, and the others have no prompt that a limit could cut.",
+        lambda: _rows(generator().integers(STOP, VOCAB_SIZE, (500, 64)), lambda n, _: n % 5 > 0),
+    ),
+    many_rows_cut_short=(
+        "The limit comes before the reply in 40% of them.",
+        lambda: _with_prompts(107),
+    ),
+)
 
 
 class _Large(Sequence[BatchDict]):

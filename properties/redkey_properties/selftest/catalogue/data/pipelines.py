@@ -1,8 +1,10 @@
 """Whole pipelines, seen only through the batches that they yield."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +28,7 @@ from redkey_properties.reference.objectives import (
     corrupt,
     generator,
 )
-from redkey_properties.selftest.catalogue import fault, honest
+from redkey_properties.selftest.catalogue import fault, faults, honest
 from redkey_properties.selftest.catalogue.data import table
 from redkey_properties.selftest.catalogue.data.next_token import drop_eos, shift_again
 from redkey_properties.subjects.batches import Batches
@@ -174,6 +176,48 @@ table(
         "The text has the start token already, and the tokenizer adds another.",
     ),
     undeclared_start_twice_in_some_rows=(0.1, "One of several data sets was saved with it."),
+)
+
+
+@fault("stream.start")
+def undeclared_start_three_times() -> Batches:
+    """The text, the template and the tokenizer each have it."""
+    return replace(_opening_with([CLS] * 3), pad_id=PAD)
+
+
+def _targets_opening_with(start: list[int], decoder_start: int | None, **facts: Any) -> Batches:
+    """Each source has the start token once."""
+
+    def opened(batch: BatchDict) -> BatchDict:
+        labels = np.c_[np.tile(start, (len(batch["labels"]), 1)), batch["labels"]]
+        pairs = {"input_ids": np.insert(batch["input_ids"], 0, CLS, axis=1), "labels": labels}
+        if decoder_start is not None:
+            pairs["decoder_input_ids"] = decoder_input(labels, start_id=decoder_start, pad_id=PAD)
+        return pairs
+
+    return Batches(map(opened, pair_batches(4)), **facts)
+
+
+@honest
+def targets_with_a_start_token() -> Batches:
+    """As BART's, whose decoder starts with EOS."""
+    return _targets_opening_with([CLS], EOS, bos_id=CLS)
+
+
+faults(
+    "stream.start",
+    targets_start_twice=(
+        "The text has the start token, and the tokenizer adds one. Nothing is declared.",
+        lambda: _targets_opening_with([CLS, CLS], None),
+    ),
+    targets_start_twice_as_declared=(
+        "The sources have it once, and the decoder starts with EOS.",
+        lambda: _targets_opening_with([CLS, CLS], EOS, bos_id=CLS),
+    ),
+    decoder_starts_twice=(
+        "The labels keep the token that the shift puts before them.",
+        lambda: _targets_opening_with([CLS], CLS),
+    ),
 )
 
 
