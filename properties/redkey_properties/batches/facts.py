@@ -27,7 +27,7 @@ class Facts(Batches):
         """What was declared has been checked already."""
 
     @classmethod
-    def declared_by(cls, collator: Subject, objective: str) -> Self:
+    def declared_by(cls, collator: Subject, objective: str | None) -> Self:
         shared = {each.name for each in fields(cls)} & {each.name for each in fields(collator)}
         return cls((), objective=objective, **{name: getattr(collator, name) for name in shared})
 

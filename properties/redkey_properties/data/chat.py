@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from redkey_properties.data.harness.cases import all_batches
+from redkey_properties.data.harness.cases import AllBatches
 from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.totals.chats import ChatCounts
 from redkey_properties.engine.findings import Stop
@@ -14,7 +14,7 @@ from redkey_spec.relations import Exact
 
 
 @holds(chat.replies, Batches)
-@given(all_batches(ChatCounts))
+@given(AllBatches(ChatCounts))
 def replies(pipeline: Pipeline, found: ChatCounts) -> Iterator[Exact]:
     """The totals try every convention. The first misfit of the nearest one is judged."""
     facts, (opening, closings) = pipeline.facts, found.marks()

@@ -8,7 +8,7 @@ import numpy as np
 from redkey_properties.batches.batch import Batch
 from redkey_properties.data.harness import causes
 from redkey_properties.data.harness.batcher import BatcherCaller, CollatedBatch
-from redkey_properties.data.harness.cases import all_batches, each_batch, spoilt_by, whole_sample
+from redkey_properties.data.harness.cases import AllBatches, EachBatch, spoilt_by, whole_sample
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.mends import other_forms
 from redkey_properties.data.harness.pipeline import Pipeline
@@ -26,7 +26,7 @@ from redkey_spec.tokens import FEWEST_ROWS, ahead
 
 
 @holds(clm.output, NextTokenBatcher, mends=other_forms)
-@given(each_batch())
+@given(EachBatch())
 def output(batcher: BatcherCaller, case: DataCase) -> Iterator[Exact]:
     subject, returned = batcher.subject, batcher.exchange(case).returned
     yield from clm.output(returned, subject.shifts, subject.vocab_size, subject.ignore_label)
@@ -34,13 +34,13 @@ def output(batcher: BatcherCaller, case: DataCase) -> Iterator[Exact]:
 
 
 @holds(clm.output, Batches)
-@given(each_batch())
+@given(EachBatch())
 def aligned(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     yield clm.aligned(batch.record.lengths)
 
 
 @holds(clm.inputs, NextTokenBatcher, if_broken=causes.among(causes.UNDECLARED_BOS))
-@given(each_batch())
+@given(EachBatch())
 def inputs(batcher: BatcherCaller, case: DataCase) -> Iterator[Exact]:
     batch = batcher.call(case)
     yield from clm.inputs(batch.tokens, batch.inputs, batcher.subject.pad_id, batch.bos)
@@ -75,7 +75,7 @@ def _say_who_shifts(source: BatchSource[Any], held: Finding) -> Finding:
     if_broken=causes.among(*causes.OTHER_SHIFTS),
     if_held=_say_who_shifts,
 )
-@given(each_batch())
+@given(EachBatch())
 def shift(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     batch, shifts = source.call(case), bool(source.facts.shifts)
     yield clm.shift(batch.tokens, batch.inputs, batch.labels, shifts, batch.untold.shift)
@@ -89,7 +89,7 @@ def not_again(pipeline: Pipeline, _: None) -> Iterator[Exact]:
 
 
 @holds(clm.eos, Batches)
-@given(all_batches(TextEnds))
+@given(AllBatches(TextEnds))
 def stops(pipeline: Pipeline, ends: TextEnds) -> Iterator[Exact]:
     yield clm.stops(ends.of_texts, ends.eoses, pipeline.facts.eos_id)
 
@@ -101,7 +101,7 @@ def stops(pipeline: Pipeline, ends: TextEnds) -> Iterator[Exact]:
     unless=_SPOILT,
     if_broken=causes.among(causes.EOS_TAKEN_FOR_PADDING),
 )
-@given(each_batch(lambda _, batch: batch.eos_id is not None))
+@given(EachBatch(lambda _, batch: batch.eos_id is not None))
 def eos(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     batch, shifts = source.call(case), bool(source.facts.shifts)
     yield clm.eos(batch.tokens, batch.labels, shifts, batch.eos_id, batch.untold.eos)
@@ -121,7 +121,7 @@ def _name_a_scored_first_token(source: BatchSource[Any], held: Finding) -> Findi
 
 @holds(clm.padding, NextTokenBatcher, Batches, unless=_SPOILT, if_held=_name_a_scored_first_token)
 @given(
-    each_batch(
+    EachBatch(
         _tells_padding,
         otherwise="Declare pad_id, or record the attention_mask, if the rows are padded.",
     )
@@ -140,7 +140,7 @@ def _it_may_be_eos(pipeline: Pipeline, windows: WindowEnds, failure: Finding) ->
 
 
 @holds(clm.no_wrap, Batches, unless=_it_may_be_eos)
-@given(all_batches(WindowEnds))
+@given(AllBatches(WindowEnds))
 def no_wrap(pipeline: Pipeline, windows: WindowEnds) -> Iterator[Exact]:
     if not pipeline.facts.shifts:
         raise Stop(skipped("The labels are not shifted, so none lies beyond its window."))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.data.harness.cases import each_batch, measured, spoilt_by, whole_sample
+from redkey_properties.data.harness.cases import EachBatch, measured, spoilt_by, whole_sample
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.denoiser import DenoiserCaller, infillings, texts_of_one_length
 from redkey_properties.data.harness.mends import other_forms
@@ -20,20 +20,20 @@ from redkey_spec.relations import Exact, Share, all_hold
 
 
 @holds(denoise.output, Denoiser, mends=other_forms)
-@given(each_batch())
+@given(EachBatch())
 def output(denoiser: DenoiserCaller, case: DataCase) -> Iterator[Exact]:
     yield from denoise.output(denoiser.exchange(case).returned, denoiser.subject.vocab_size)
 
 
 @holds(denoise.target, Denoiser)
-@given(each_batch())
+@given(EachBatch())
 def target(denoiser: DenoiserCaller, case: DataCase) -> Iterator[Exact]:
     example = denoiser.call(case)
     yield denoise.target(example.target, example.text)
 
 
 @holds(denoise.source, Denoiser)
-@given(each_batch())
+@given(EachBatch())
 def source(denoiser: DenoiserCaller, case: DataCase) -> Iterator[Exact]:
     yield from denoise.source(denoiser.call(case))
 
@@ -51,7 +51,7 @@ def permutation(denoiser: DenoiserCaller, _: None) -> Iterator[Share]:
     needs=lambda subject: "It shuffles." * subject.shuffles,
     unless=spoilt_by({denoise.source: lambda _, example: not all_hold(denoise.source(example))}),
 )
-@given(each_batch())
+@given(EachBatch())
 def in_order(denoiser: DenoiserCaller, case: DataCase) -> Iterator[Exact]:
     yield denoise.in_order(denoiser.call(case))
 

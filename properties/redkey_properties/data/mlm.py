@@ -7,7 +7,7 @@ import numpy as np
 
 from redkey_properties.batches.batch import Batch
 from redkey_properties.data.harness import causes, masker
-from redkey_properties.data.harness.cases import all_batches, each_batch, measured, whole_sample
+from redkey_properties.data.harness.cases import AllBatches, EachBatch, measured, whole_sample
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.counts import naming
 from redkey_properties.data.harness.masker import MaskedBatch, MaskerCaller, OrdinaryTokens
@@ -35,14 +35,14 @@ _FEWEST_SELECTED = 30  # for most of them to stay unchanged by no chance
 
 
 @holds(mlm.output, Masker, mends=other_forms)
-@given(each_batch())
+@given(EachBatch())
 def output(source: MaskerCaller, case: DataCase) -> Iterator[Exact]:
     call, subject = source.exchange(case), source.subject
     yield from mlm.output(call.given.ids, call.returned, subject.vocab_size, subject.ignore_label)
 
 
 @holds(mlm.output, Batches)
-@given(each_batch())
+@given(EachBatch())
 def aligned(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     yield mlm.aligned(batch.record.lengths)
 
@@ -53,7 +53,7 @@ def aligned(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     Batches,
     if_broken=causes.among(causes.LABELS_COPIED_LATE, causes.OTHER_IGNORE_LABEL),
 )
-@given(each_batch(lambda _, batch: batch.facts.mask_id is not None, otherwise=_NO_MASK_ID))
+@given(EachBatch(lambda _, batch: batch.facts.mask_id is not None, otherwise=_NO_MASK_ID))
 def labels(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     batch = source.call(case)
     yield from mlm.labels(
@@ -66,14 +66,14 @@ def _tells_specials(source: BatchSource[Any], batch: Batch) -> bool:
 
 
 @holds(mlm.specials, Masker, Batches, if_broken=causes.among(causes.LEFT_PADDING))
-@given(each_batch(_tells_specials, otherwise="Declare cls_id, sep_id or pad_id."))
+@given(EachBatch(_tells_specials, otherwise="Declare cls_id, sep_id or pad_id."))
 def specials(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     batch = source.call(case)
     yield from mlm.specials(batch.text, batch.inputs, batch.labels, batch.ordinary, batch.real)
 
 
 @holds(mlm.untouched, Masker)
-@given(each_batch())
+@given(EachBatch())
 def untouched(source: MaskerCaller, case: DataCase) -> Iterator[Exact]:
     batch = source.call(case)
     yield mlm.untouched(batch.text, batch.inputs, batch.labels, batch.ordinary)
@@ -86,9 +86,7 @@ def varies(source: MaskerCaller, calls: tuple[MaskedBatch, ...]) -> Iterator[Exa
 
 
 @holds(mlm.independent, Masker, Batches)
-@given(
-    all_batches(MaskRepeats, of=lambda source: [*masker.one_batch_again(source), *source.sample])
-)
+@given(AllBatches(MaskRepeats, of=lambda source: [*masker.one_batch_again(source), *source.sample]))
 def independent(source: BatchSource[Any], masks: MaskRepeats) -> Iterator[Share]:
     yield from mlm.independent(masks.repeats.counts)
 
@@ -100,7 +98,7 @@ def independent(source: BatchSource[Any], masks: MaskRepeats) -> Iterator[Share]
     if_broken=causes.among(causes.UNDECLARED_CAP, causes.PADDING_COUNTED),
     if_held=lambda source, held: naming(source.once(counted_rows)[0].way, held),
 )
-@given(all_batches(Selections, of=masker.fresh_selections))
+@given(AllBatches(Selections, of=masker.fresh_selections))
 def rate(source: BatchSource[Any], _: Selections) -> Iterator[Exact | Share]:
     rate, cap = source.facts.rate, source.facts.max_predictions
     for rows in source.once(counted_rows):
@@ -120,7 +118,7 @@ def positions(source: MaskerCaller, tokens: OrdinaryTokens) -> Iterator[Share]:
 
 
 @holds(mlm.split, Masker, Batches)
-@given(all_batches(Branches, of=masker.fresh_hidings))
+@given(AllBatches(Branches, of=masker.fresh_hidings))
 def split(source: BatchSource[Any], found: Branches) -> Iterator[Share]:
     if source.facts.mask_id is None:
         raise Stop(skipped(_NO_MASK_ID))
@@ -141,7 +139,7 @@ def random_tokens(source: MaskerCaller, _: None) -> Iterator[Share]:
 
 
 @holds(mlm.whole_words, Masker, needs=named("mask", "words"))
-@given(each_batch())
+@given(EachBatch())
 def whole_words(source: MaskerCaller, case: DataCase) -> Iterator[Exact]:
     batch = source.call(case)
     yield mlm.whole_words(batch.selected, batch.given.words)
@@ -172,7 +170,7 @@ def _say_how_many_stay(pipeline: Pipeline, held: Finding) -> Finding:
 
 
 @holds(mlm.hidden, Batches, if_held=_say_how_many_stay)
-@given(all_batches(Branches))
+@given(AllBatches(Branches))
 def hidden(pipeline: Pipeline, found: Branches) -> Iterator[Exact]:
     selected, unchanged = found.taken.sum(), found.taken[2].sum()
     if selected < _FEWEST_SELECTED:

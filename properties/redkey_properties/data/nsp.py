@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from redkey_properties.data.harness import causes
-from redkey_properties.data.harness.cases import each_batch, whole_sample
+from redkey_properties.data.harness.cases import EachBatch, whole_sample
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.pair_sampler import CorpusShape, PairSamplerCaller
 from redkey_properties.engine.findings import Finding, variant
@@ -22,7 +22,7 @@ def _traceable(subject: PairSampler) -> str:
 
 
 @holds(nsp.layout, PairSampler, needs=_traceable)
-@given(each_batch())
+@given(EachBatch())
 def layout(sampler: PairSamplerCaller, case: DataCase) -> Iterator[Exact]:
     subject = sampler.subject
     for pair in sampler.call(case).pairs:
@@ -36,14 +36,14 @@ def some_pair(sampler: PairSamplerCaller, _: None) -> Iterator[Exact]:
 
 
 @holds(nsp.segments, PairSampler, needs=_traceable)
-@given(each_batch())
+@given(EachBatch())
 def segments(sampler: PairSamplerCaller, case: DataCase) -> Iterator[Exact]:
     for pair in sampler.call(case).traced:
         yield nsp.segments(pair, sampler.subject.sep_id)
 
 
 @holds(nsp.positives, PairSampler, needs=_traceable, if_broken=causes.among(causes.OTHER_POLARITY))
-@given(each_batch())
+@given(EachBatch())
 def positives(sampler: PairSamplerCaller, case: DataCase) -> Iterator[Exact]:
     for pair in sampler.call(case).traced:
         if pair.label == sampler.is_next:
@@ -56,7 +56,7 @@ def a_lone_document(sampler: PairSamplerCaller) -> list[DataCase]:
 
 
 @holds(nsp.negatives, PairSampler, needs=_traceable)
-@given(each_batch(), examples=[a_lone_document])
+@given(EachBatch(), examples=[a_lone_document])
 def negatives(sampler: PairSamplerCaller, case: DataCase) -> Iterator[Exact]:
     subject = sampler.subject
     for pair in sampler.call(case).traced:

@@ -5,7 +5,7 @@ from typing import Any
 
 from redkey_properties.batches.batch import Batch
 from redkey_properties.data.harness.batcher import GIVEN_ROWS, BatcherCaller
-from redkey_properties.data.harness.cases import all_batches, each_batch
+from redkey_properties.data.harness.cases import AllBatches, EachBatch
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.source import BatchSource
@@ -29,7 +29,7 @@ def _has_positions(source: BatchSource[Any], batch: Batch) -> bool:
 
 
 @holds(packed.positions, NextTokenBatcher, Batches)
-@given(each_batch(_has_positions, otherwise=NOT_PACKED))
+@given(EachBatch(_has_positions, otherwise=NOT_PACKED))
 def positions(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     if (batch := source.call(case).packed) and batch.record.positions is not None:
         given, firsts = batch.record.positions[batch.real], batch.row_firsts[batch.real]
@@ -64,7 +64,7 @@ def _why_only_one(source: BatchSource[Any]) -> Finding:
 
 
 @holds(packed.edges, NextTokenBatcher, Batches)
-@given(each_batch(_has_two_accounts, otherwise=_why_only_one))
+@given(EachBatch(_has_two_accounts, otherwise=_why_only_one))
 def edges(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     if batch := source.call(case).packed:
         yield packed.edges(batch.starts, batch.row_firsts[batch.real])
@@ -73,19 +73,19 @@ def edges(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
 
 
 @holds(packed.edges, Batches)
-@given(all_batches(Edges))
+@given(AllBatches(Edges))
 def mostly_after_eos(pipeline: Pipeline, found: Edges) -> Iterator[Exact]:
     yield packed.mostly_after_eos(found.judged, found.astray, found.eoses, pipeline.facts.eos_id)
 
 
 @holds(packed.labels, NextTokenBatcher)
-@given(each_batch(_marks_an_edge, otherwise=NOT_PACKED))
+@given(EachBatch(_marks_an_edge, otherwise=NOT_PACKED))
 def labels(batcher: BatcherCaller, case: DataCase) -> Iterator[Exact]:
     if batch := batcher.call(case).packed:
         yield packed.labels(batch.predicted, batch.edges)
 
 
 @holds(packed.labels, Batches)
-@given(all_batches(Crossings))
+@given(AllBatches(Crossings))
 def by_chance_at_most(pipeline: Pipeline, found: Crossings) -> Iterator[Exact]:
     yield packed.by_chance_at_most(found.crossing, found.scored)

@@ -6,7 +6,7 @@ import numpy as np
 
 from redkey_properties.batches.batch import Batch
 from redkey_properties.batches.records import ABSENT
-from redkey_properties.data.harness.cases import all_batches, each_batch
+from redkey_properties.data.harness.cases import AllBatches, EachBatch
 from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.totals.targets import Copies, TargetEnds
 from redkey_properties.engine.findings import Stop, inconclusive
@@ -21,7 +21,7 @@ from redkey_spec.tokens import FEWEST_ROWS
 
 @holds(span.output, Batches)
 @holds(seq2seq.output, Batches)
-@given(each_batch())
+@given(EachBatch())
 def output(pipeline: Pipeline, batch: Batch) -> Iterable[Exact]:
     """A batch can't be read unless `seq2seq.output` holds of it, so that is required by then."""
     return ()
@@ -34,7 +34,7 @@ def _hidden(batch: Batch) -> Mask:
 
 @holds(seq2seq.padding, Batches)
 @given(
-    each_batch(
+    EachBatch(
         lambda _, batch: batch.facts.pad_id is not None or _hidden(batch).any(),
         otherwise="Declare pad_id, if the targets are padded.",
     )
@@ -47,7 +47,7 @@ def padding(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
 
 
 @holds(seq2seq.target, Batches)
-@given(all_batches(Copies))
+@given(AllBatches(Copies))
 def target(pipeline: Pipeline, found: Copies) -> Iterator[Exact]:
     if found.targets < FEWEST_ROWS // 2:
         raise Stop(inconclusive(f"Only {found.targets} of the rows have a label."))
@@ -55,7 +55,7 @@ def target(pipeline: Pipeline, found: Copies) -> Iterator[Exact]:
 
 
 @holds(seq2seq.eos, Batches)
-@given(all_batches(TargetEnds))
+@given(AllBatches(TargetEnds))
 def most_end(pipeline: Pipeline, ends: TargetEnds) -> Iterator[Exact]:
     ends.require_enough()
     yield seq2seq.some_eos(pipeline.facts.eos_id)
@@ -63,14 +63,14 @@ def most_end(pipeline: Pipeline, ends: TargetEnds) -> Iterator[Exact]:
 
 
 @holds(seq2seq.eos, Batches)
-@given(each_batch(lambda _, batch: batch.facts.eos_id is not None))
+@given(EachBatch(lambda _, batch: batch.facts.eos_id is not None))
 def eos(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     yield seq2seq.eos(batch.labels, pipeline.facts.eos_id, pipeline.once(TargetEnds).longest)
 
 
 @holds(seq2seq.decoder_input, Batches)
 @given(
-    each_batch(
+    EachBatch(
         lambda _, batch: batch.record.decoder_inputs is not None,
         otherwise="Record decoder_input_ids, unless the model makes them itself.",
     )

@@ -6,12 +6,7 @@ from typing import Any
 
 from redkey_properties.batches.batch import RecordedExample
 from redkey_properties.data.harness import causes
-from redkey_properties.data.harness.cases import (
-    all_batches,
-    each_batch,
-    measured,
-    spoilt_by,
-)
+from redkey_properties.data.harness.cases import AllBatches, EachBatch, measured, spoilt_by
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.corrupter import (
     REPEATED,
@@ -51,14 +46,14 @@ _SPOILT = spoilt_by(
 
 
 @holds(span.output, SpanCorrupter, mends=other_forms)
-@given(each_batch())
+@given(EachBatch())
 def output(corrupter: CorrupterCaller, case: DataCase) -> Iterator[Exact]:
     subject, returned = corrupter.subject, corrupter.exchange(case).returned
     yield from span.output(returned, subject.vocab_size, subject.ignore_label)
 
 
 @holds(span.eos, Batches)
-@given(all_batches(TargetEnds))
+@given(AllBatches(TargetEnds))
 def some_eos(pipeline: Pipeline, ends: TargetEnds) -> Iterator[Exact]:
     ends.require_enough()
     yield span.some_eos(pipeline.facts.eos_id)
@@ -71,13 +66,13 @@ def _name_sources_without_eos(source: Any, held: Finding) -> Finding:
 
 
 @holds(span.eos, SpanCorrupter, Batches, if_held=_name_sources_without_eos)
-@given(each_batch(lambda _, example: example.eos_id is not None, by_row=True))
+@given(EachBatch(lambda _, example: example.eos_id is not None, by_row=True))
 def eos(source: Any, case: Any) -> Iterator[Exact]:
     yield from span.eos(source.call(case), not source.recorded and source.sources_end)
 
 
 @holds(span.no_leak, SpanCorrupter)
-@given(each_batch())
+@given(EachBatch())
 def no_leak(corrupter: CorrupterCaller, case: DataCase) -> Iterator[Exact]:
     example = corrupter.call(case)
     yield from span.no_leak(example, example.text)
@@ -97,7 +92,7 @@ def _why_no_sentinels(pipeline: Pipeline) -> Finding:
 
 
 @holds(span.sentinels, SpanCorrupter, Batches, unless=_SPOILT)
-@given(each_batch(_shows_its_sentinels, otherwise=_why_no_sentinels, by_row=True))
+@given(EachBatch(_shows_its_sentinels, otherwise=_why_no_sentinels, by_row=True))
 def sentinels(source: Any, case: Any) -> Iterator[Exact]:
     yield from span.sentinels(source.call(case))
 
@@ -117,7 +112,7 @@ def one_layout(corrupter: CorrupterCaller, examples: tuple[Corrupted, ...]) -> I
 
 
 @holds(span.rebuilds, SpanCorrupter, unless=_SPOILT)
-@given(each_batch())
+@given(EachBatch())
 def rebuilds(corrupter: CorrupterCaller, case: DataCase) -> Iterator[Exact]:
     example = corrupter.call(case)
     yield from span.rebuilds(example, example.text)
@@ -130,7 +125,7 @@ def _how_to_give_it(source: Any) -> Finding:
 
 
 @holds(span.decoder_input, SpanCorrupter, Batches)
-@given(each_batch(lambda _, each: each.decoder_input is not None, _how_to_give_it, by_row=True))
+@given(EachBatch(lambda _, each: each.decoder_input is not None, _how_to_give_it, by_row=True))
 def decoder_input(source: Any, case: Any) -> Iterator[Exact]:
     example, start_id = source.call(case), None if source.recorded else source.subject.start_id
     yield from span.decoder_input(example.decoder_input, example.target, start_id)

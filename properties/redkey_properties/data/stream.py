@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from redkey_properties.batches.batch import Batch
-from redkey_properties.data.harness.cases import all_batches, each_batch
+from redkey_properties.data.harness.cases import AllBatches, EachBatch
 from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.totals.learning import LabelCounts, Scoring
 from redkey_properties.data.harness.totals.repetition import RowRepeats
@@ -18,13 +18,13 @@ from redkey_spec.tokens import FEWEST_ROWS
 
 
 @holds(stream.scored, Batches)
-@given(all_batches(Scoring))
+@given(AllBatches(Scoring))
 def scored(pipeline: Pipeline, found: Scoring) -> Iterator[Exact]:
     yield from stream.scored(found.unlabelled)
 
 
 @holds(stream.advances, Batches)
-@given(all_batches(RowRepeats))
+@given(AllBatches(RowRepeats))
 def advances(pipeline: Pipeline, rows: RowRepeats) -> Iterator[Exact]:
     seen = rows.repetition
     if seen.batches < 2 and seen.rows < FEWEST_ROWS:
@@ -33,7 +33,7 @@ def advances(pipeline: Pipeline, rows: RowRepeats) -> Iterator[Exact]:
 
 
 @holds(stream.varied, Batches)
-@given(all_batches(LabelCounts))
+@given(AllBatches(LabelCounts))
 def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
     if (rows := found.sequences.total()) < FEWEST_ROWS // 2:
         raise Stop(inconclusive(f"Only {rows} of the rows have a label."))
@@ -41,7 +41,7 @@ def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
 
 
 @holds(stream.start, Batches)
-@given(all_batches(Openings))
+@given(AllBatches(Openings))
 def opens_rows(pipeline: Pipeline, openings: Openings) -> Iterator[Exact]:
     for each in openings.doubles:
         yield stream.not_doubled(each.doubling)
@@ -52,7 +52,7 @@ def opens_rows(pipeline: Pipeline, openings: Openings) -> Iterator[Exact]:
 
 
 @holds(stream.start, Batches)
-@given(each_batch(lambda _, batch: tells_from_padding(batch, batch.facts.bos_id)))
+@given(EachBatch(lambda _, batch: tells_from_padding(batch, batch.facts.bos_id)))
 def start(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     real, facts = batch.real, pipeline.facts
     text, firsts, edges = batch.text[real], batch.firsts[real], batch.edges[real]

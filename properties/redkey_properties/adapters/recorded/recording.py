@@ -14,13 +14,7 @@ from pathlib import Path
 from redkey_properties.adapters.recorded import arrow, json_rows
 from redkey_properties.adapters.recorded.arrays import Arrays
 from redkey_properties.adapters.recorded.values import Naming, Reader
-from redkey_properties.batches.columns import (
-    Columns,
-    column_names,
-    columns,
-    grouped,
-    only_ids,
-)
+from redkey_properties.batches.columns import Columns, column_names, columns, grouped, only_ids
 from redkey_properties.batches.indexed import Indexed, Runs
 from redkey_spec.errors import UsageError
 

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 from redkey_properties.batches.batch import Batch, Untold, after
 from redkey_properties.batches.columns import columns
-from redkey_properties.batches.facts import Facts
 from redkey_properties.batches.records import Record, as_ids, read, with_unscored
 from redkey_properties.data.harness.collator import (
     Collator,
@@ -19,14 +18,7 @@ from redkey_properties.data.harness.collator import (
     advice_on_error,
     in_arrays,
 )
-from redkey_properties.data.harness.lengths import (
-    compiles,
-    drawn_lengths,
-    edge_lengths,
-    nearest_length,
-    shorter_lengths,
-    spread_lengths,
-)
+from redkey_properties.data.harness.lengths import compiles
 from redkey_properties.data.harness.unpacking import PackedRows
 from redkey_properties.engine.cases import Describer, towards_one
 from redkey_properties.engine.judges import require
@@ -138,46 +130,36 @@ class CollatedBatch(Batch):
 
 
 class BatcherCaller(Collator[NextTokenBatcher]):
-    FUNCTION = "collate"
-
-    @cached_property
-    def facts(self) -> Facts:  # type: ignore[override]
-        return Facts.declared_by(self.subject, "clm")
+    OBJECTIVE = "clm"
 
     def describer(self, case: Any) -> Describer:
         batch = super().describer(case)
-        as_it_stands = (
-            self.trial.claim.topic == "packed" and isinstance(batch, Batch) and batch.packed
-        )
-        return as_it_stands or batch
+        if self.trial.claim.topic == "packed" and isinstance(batch, Batch):
+            return batch.packed or batch  # as it stands
+        return batch
 
     def planned_shapes(self) -> list[Lengths]:
-        trial, rng = self.trial, self.trial.rng
-        shortest, limit = self.subject.shortest, self.subject.max_length
+        trial, shortest = self.trial, self.subject.shortest
         shapes: list[Lengths] = []
-        for length in edge_lengths(trial, shortest, limit):
+        for length in self.lengths.edges():
             shorter = max(length - 1, shortest)
             shapes += [(length,), (length, length), (length, shorter), (shortest, length)]
-        calls = 8 if compiles(trial) else trial.effort(30, 120, 1000)
-        for length in spread_lengths(trial, shortest, limit, calls):
-            rows = (
-                3
-                if compiles(trial)
-                else rng.choice([3, 8, min(length, 64), 4096 // length % 300 + 1])
-            )
-            shapes.append(tuple(rng.integers(shortest, length + 1, rows).tolist()))
+        for length in self.lengths.spread(8 if compiles(trial) else trial.effort(30, 120, 1000)):
+            sizes = [3, 8, min(length, 64), 4096 // length % 300 + 1]
+            rows = 3 if compiles(trial) else trial.rng.choice(sizes)
+            shapes.append(tuple(trial.rng.integers(shortest, length + 1, rows).tolist()))
         return shapes
 
     def drawn_shapes(self) -> st.SearchStrategy[Lengths]:
-        return st.lists(drawn_lengths(self.subject), min_size=1, max_size=4).map(tuple)
+        return st.lists(self.lengths.drawn(), min_size=1, max_size=4).map(tuple)
 
     def smaller_shapes(self, shape: Lengths) -> Iterator[Lengths]:
         for rows in towards_one(len(shape)):
             yield from (shape[:rows], shape[-rows:])
-        for most in shorter_lengths(self.subject, max(shape)):
+        for most in self.lengths.shorter(max(shape)):
             yield tuple(min(length, most) for length in shape)
         for row, length in enumerate(shape):
-            for shorter in shorter_lengths(self.subject, length):
+            for shorter in self.lengths.shorter(length):
                 yield *shape[:row], shorter, *shape[row + 1 :]
 
     def tokens_in(self, shape: Lengths) -> int:
@@ -190,11 +172,10 @@ class BatcherCaller(Collator[NextTokenBatcher]):
         return {"padding"} if np.ptp(view.lengths) else set()
 
     def send(self, case: DataCase) -> Exchange:
-        subject = self.subject
-        lengths = [nearest_length(subject, length) for length in case.shape]
+        lengths = [self.lengths.nearest(length) for length in case.shape]
         texts = np.split(self.text(sum(lengths), case.tokens), np.cumsum(lengths[:-1]))
         for text in texts:
-            text[-1] = subject.eos_id
+            text[-1] = self.subject.eos_id
         with advice_on_error(min(lengths)):
             returned = self.trial.call("collate", texts)
         given = Collating(texts, returned if isinstance(returned, Mapping) else {})

@@ -77,7 +77,9 @@ class EachBatch:
     def __call__(self, trial: Trial[Any]) -> Cases[Any]:
         source = source_of(trial)
         if isinstance(source, Pipeline):
-            return _Sifted(source, source.measured[self])
+            sieve: _Sieve = source.measured[self]
+            sieve.trial, sieve.caller = trial, source
+            return sieve
         if self.where and not any(self.where(source, batch) for batch in source.sample):
             raise Stop(self.untried(source))
         return CollatorCases(source)
@@ -102,9 +104,6 @@ class AllBatches:
         return _OneCase(source, totals)
 
 
-each_batch, all_batches = EachBatch, AllBatches
-
-
 def measured(measure: Callable[[Any], Any]) -> Callable[[Trial[Any]], Cases[Any]]:
     """One case: `measure(source)`. The hooks of the property get it by `source.once`."""
 
@@ -115,9 +114,7 @@ def measured(measure: Callable[[Any], Any]) -> Callable[[Trial[Any]], Cases[Any]
     return cases
 
 
-def whole_sample(trial: Trial[Any]) -> Cases[Any]:
-    """One case, which is None: the property looks at the sample of its source."""
-    return _OneCase(source_of(trial), None)
+whole_sample = measured(lambda _: None)  # for a property that looks at the sample of its source
 
 
 def spoilt_by(tests: Mapping[Claim, Test]) -> Callable[[Any, Any, Finding], Finding | None]:
@@ -213,41 +210,34 @@ class CollatorCases(Cases[DataCase]):
         )
 
 
-@dataclass(eq=False)
-class _Sieve:
-    """One property's part in the pass over a pipeline."""
+class _Sieve(Cases[Any]):
+    """One property's part in the pass over a pipeline. Its one case is what it caught there."""
 
-    claim: Claim
-    each: EachBatch
-    body: Callable[[Any, Any], Any]
-    is_tried: bool = False
-    caught: Any = None
+    caller: Pipeline
 
-    def add(self, pipeline: Pipeline, batch: Batch) -> None:
-        for case in batch.examples if self.each.by_row else [batch]:
-            if self.caught is None and (not self.each.where or self.each.where(pipeline, case)):
-                self.is_tried = True
-                if not all_hold(self.body(pipeline, case)):
+    def __init__(self, pipeline: Pipeline, claim: Claim, each: EachBatch, body: Any) -> None:
+        self.caller, self.claim, self._each, self._body = pipeline, claim, each, body
+        self._is_tried = False
+        self.caught: Any = None
+
+    def add(self, batch: Batch) -> None:
+        pipeline, where = self.caller, self._each.where
+        for case in batch.examples if self._each.by_row else [batch]:
+            if self.caught is None and (not where or where(pipeline, case)):
+                self._is_tried = True
+                if not all_hold(self._body(pipeline, case)):
                     self.caught = case
                     pipeline.broken_by_a_batch.add(self.claim)
 
-
-class _Sifted(Cases[Any]):
-    caller: Pipeline
-
-    def __init__(self, pipeline: Pipeline, sieve: _Sieve) -> None:
-        self.trial, self.caller, self.sieve = pipeline.trial, pipeline, sieve
-
     def planned(self, examples: Sequence[Any]) -> list[Any]:
-        return [] if self.sieve.caught is None else [self.sieve.caught]
+        return [] if self.caught is None else [self.caught]
 
     def summary(self, tried: Sequence[Any], drawn: int) -> Finding:
-        pipeline, sieve = self.caller, self.sieve
-        return passed(pipeline.held_on) if sieve.is_tried else sieve.each.untried(pipeline)
+        return passed(self.caller.held_on) if self._is_tried else self._each.untried(self.caller)
 
     def last_word(self, finding: Finding, fails: Callable[[Any], object]) -> Finding:
-        if self.sieve.each.by_row and (example := self.sieve.caught):
-            finding = finding.plus(note=f"In {example.whereabouts.name(example.row)}.")
+        if self._each.by_row and self.caught:
+            finding = finding.plus(note=f"In {self.caught.whereabouts.name(self.caught.row)}.")
         return self.caller.last_word(finding)
 
 
@@ -256,14 +246,14 @@ def _read_once(trial: Trial[Batches]) -> Pipeline:
     for claim, property in properties_of(trial.subject):
         cases = None if pipeline.why_skipped(claim) else property.cases
         if isinstance(cases, EachBatch):
-            sieves.append(_Sieve(claim, cases, property.body))
+            sieves.append(_Sieve(pipeline, claim, cases, property.body))
+            pipeline.measured[cases] = sieves[-1]
         elif isinstance(cases, AllBatches):
             totals[cases.kind] = pipeline.once(cases.kind)
-    pipeline.measured |= {sieve.each: sieve for sieve in sieves}
     sieves.sort(key=lambda sieve: not is_about_form(sieve.claim))
     for batch in pipeline.batches():
         for sieve in sieves:
-            sieve.add(pipeline, batch)
+            sieve.add(batch)
             if sieve.caught and is_about_form(sieve.claim):  # no other claim can be tried on it
                 return pipeline
         for each in totals.values():

@@ -10,7 +10,9 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
+from redkey_properties.batches.facts import Facts
 from redkey_properties.batches.records import as_ids
+from redkey_properties.data.harness.lengths import RowLengths
 from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.engine.cases import Describer
 from redkey_properties.engine.findings import Stop
@@ -41,25 +43,19 @@ class Exchange:
 
 
 class Collator(BatchSource[S]):
-    FUNCTION: ClassVar[str]
+    """A case's shape is the length of one text, unless a subclass has shapes of its own."""
+
+    OBJECTIVE: ClassVar[str | None] = None  # of `Batches` that hold such batches
     DRAWN_TOKENS: ClassVar[Sequence[str]] = ("any", *_ALPHABETS)
 
     def __init__(self, trial: Trial[S]) -> None:
         super().__init__(trial)
+        self.facts = Facts.declared_by(self.subject, self.OBJECTIVE)
         self.spoilt: set[DataCase] = set()  # by a known failure
 
     @abstractmethod
     def planned_shapes(self) -> Sequence[Any]:
         """Those of the sample, the small ones first."""
-
-    @abstractmethod
-    def drawn_shapes(self) -> st.SearchStrategy[Any]: ...
-
-    @abstractmethod
-    def smaller_shapes(self, shape: Any) -> Iterable[Any]: ...
-
-    @abstractmethod
-    def tokens_in(self, shape: Any) -> int: ...
 
     @abstractmethod
     def send(self, case: DataCase) -> Exchange: ...
@@ -68,9 +64,22 @@ class Collator(BatchSource[S]):
     def view(self, given: Any, returned: Any) -> Any:
         """It requires the rule of the topic's `output` claim."""
 
-    @abstractmethod
+    @cached_property
+    def lengths(self) -> RowLengths:
+        return RowLengths(self.trial)
+
+    def drawn_shapes(self) -> st.SearchStrategy[Any]:
+        return self.lengths.drawn()
+
+    def smaller_shapes(self, shape: Any) -> Iterable[Any]:
+        return self.lengths.shorter(shape)
+
+    def tokens_in(self, shape: Any) -> int:
+        return int(shape)
+
     def size(self, view: Any) -> tuple[int, int]:
         """Its rows, and their length."""
+        return 1, len(view.text)
 
     def conditions(self, view: Any) -> set[str]:
         """What it has that others lack. Each reads on from "with", such as "left padding"."""
@@ -99,6 +108,10 @@ class Collator(BatchSource[S]):
 
     def call(self, case: DataCase) -> Any:
         return self.viewed(self.exchange(case))
+
+    def call_anew(self, shape: Any) -> Any:
+        """Nothing is kept of it."""
+        return self.viewed(self.send(DataCase(shape)))
 
     def viewed(self, exchange: Exchange) -> Any:
         if exchange.view is None:

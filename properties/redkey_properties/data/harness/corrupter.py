@@ -1,13 +1,12 @@
 """Texts for a span corrupter, and the measures of what it removed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 from redkey_properties.batches.records import between, with_unscored
 from redkey_properties.data.harness.collator import (
@@ -18,13 +17,6 @@ from redkey_properties.data.harness.collator import (
     in_arrays,
 )
 from redkey_properties.data.harness.counts import first_that_fits
-from redkey_properties.data.harness.lengths import (
-    drawn_lengths,
-    edge_lengths,
-    nearest_length,
-    shorter_lengths,
-    spread_lengths,
-)
 from redkey_properties.data.harness.repeats import Repeats
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.judges import judged, require
@@ -67,34 +59,19 @@ class Corrupted(span.SpanExample):
 
 
 class CorrupterCaller(Collator[SpanCorrupter]):
-    FUNCTION = "corrupt"
-
     def planned_shapes(self) -> list[int]:
-        trial, subject = self.trial, self.subject
-        shortest, limit = subject.shortest, subject.max_length
-        calls, usual = trial.effort(150, 600, 4000), nearest_length(subject, 640)
+        subject, lengths = self.subject, self.lengths
+        calls, usual = self.trial.effort(150, 600, 4000), lengths.nearest(640)
         # Sentinels run out first for the closing one, within a span or so of this length.
         per_span = (subject.mean_span or 1) / subject.density
         last = (len(subject.sentinel_ids) + np.arange(-2, 3, 0.5)) * per_span
         return [
-            *edge_lengths(trial, shortest, limit),
-            *spread_lengths(trial, shortest, usual, calls),
-            *spread_lengths(trial, nearest_length(subject, usual // 2 + 1), usual, calls),
-            *spread_lengths(trial, usual, limit, calls // 20),
-            *(int(length) for length in last if shortest <= length <= limit),
+            *lengths.edges(),
+            *lengths.spread(calls, longest=usual),
+            *lengths.spread(calls, usual // 2 + 1, usual),
+            *lengths.spread(calls // 20, shortest=usual),
+            *(int(length) for length in last if lengths.shortest <= length <= lengths.longest),
         ]
-
-    def drawn_shapes(self) -> st.SearchStrategy[int]:
-        return drawn_lengths(self.subject)
-
-    def smaller_shapes(self, shape: int) -> Iterable[int]:
-        return shorter_lengths(self.subject, shape)
-
-    def tokens_in(self, shape: int) -> int:
-        return shape
-
-    def size(self, view: Corrupted) -> tuple[int, int]:
-        return 1, len(view.text)
 
     def conditions(self, view: Corrupted) -> set[str]:
         return {"every sentinel in use"} if view.exhausted else set()
@@ -184,10 +161,7 @@ class SpanPlaces:
     def __init__(self, corrupter: CorrupterCaller) -> None:
         trial, examples = corrupter.trial, corrupter.traceable
         longest = min(max(len(example.text) for example in examples), _REPEATED_TEXT)
-        text, calls = (
-            corrupter.text(nearest_length(trial.subject, longest)),
-            trial.effort(12, 24, 100),
-        )
+        text, calls = corrupter.text(corrupter.lengths.nearest(longest)), trial.effort(12, 24, 100)
         again = (corrupter.viewed(corrupter.corrupt(text)) for _ in range(_GROUP * calls))
         self.again: list[Corrupted] = [example for example in again if example.is_traceable]
         if not self.again:

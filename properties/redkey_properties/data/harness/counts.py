@@ -21,8 +21,6 @@ def first_that_fits(ways: Iterable[Count], rule: Rule, alpha: float = ALPHA) -> 
 def naming(count: Count | None, held: Finding) -> Finding:
     if count is None:
         return held
-    named, key = (
-        replace(held, message=f"Count: {count}. {held.message}"),
-        count.way.replace(" ", "_"),
-    )
+    named = replace(held, message=f"Count: {count}. {held.message}")
+    key = count.way.replace(" ", "_")
     return replace(named, verdict=Verdict.VARIANT, variant=key) if key in COUNT_VARIANTS else named

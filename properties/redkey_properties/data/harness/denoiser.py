@@ -1,11 +1,9 @@
 """Texts for BART's noise. Every word is unique, so the source can be traced to it."""
 
-from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from hypothesis import strategies as st
 
 from redkey_properties.data.harness.collator import (
     Collator,
@@ -13,13 +11,6 @@ from redkey_properties.data.harness.collator import (
     Exchange,
     advice_on_error,
     in_arrays,
-)
-from redkey_properties.data.harness.lengths import (
-    drawn_lengths,
-    edge_lengths,
-    nearest_length,
-    shorter_lengths,
-    spread_lengths,
 )
 from redkey_properties.engine.judges import judged, require
 from redkey_properties.subjects.data import Denoiser
@@ -39,35 +30,19 @@ class Sentences(NamedTuple):
 
 
 class DenoiserCaller(Collator[Denoiser]):
-    FUNCTION = "denoise"
     DRAWN_TOKENS = ("any",)
 
     def planned_shapes(self) -> list[int]:
-        trial, subject = self.trial, self.subject
-        usual, calls = nearest_length(subject, _USUAL), trial.effort(200, 400, 3000)
-        long = spread_lengths(trial, nearest_length(subject, usual // 2), usual, calls)
-        return edge_lengths(trial, subject.shortest, subject.max_length) * 2 + long
-
-    def drawn_shapes(self) -> st.SearchStrategy[int]:
-        return drawn_lengths(self.subject)
-
-    def smaller_shapes(self, shape: int) -> Iterable[int]:
-        return shorter_lengths(self.subject, shape)
-
-    def tokens_in(self, shape: int) -> int:
-        return shape
-
-    def size(self, view: DenoisingExample) -> tuple[int, int]:
-        return 1, len(view.text)
+        usual, calls = self.lengths.nearest(_USUAL), self.trial.effort(200, 400, 3000)
+        return self.lengths.edges() * 2 + self.lengths.spread(calls, usual // 2, usual)
 
     def conditions(self, view: DenoisingExample) -> set[str]:
         return {"several sentences"} if len(view.sentences) > 1 else set()
 
     def send(self, case: DataCase) -> Exchange:
         subject, rng = self.subject, self.trial.rng
-        opening, closing = (
-            [] if end is None else [end] for end in (subject.bos_id, subject.eos_id)
-        )
+        opening = [] if subject.bos_id is None else [subject.bos_id]
+        closing = [] if subject.eos_id is None else [subject.eos_id]
         size = min(case.shape - len(opening + closing), len(self.trial.ordinary_ids))
         body, cuts = self.unique_text(size, case.tokens), [0, size]
         if subject.stop_id is not None:
@@ -100,6 +75,5 @@ def texts_of_one_length(denoiser: DenoiserCaller) -> tuple[tuple[int, ...], int]
     share = denoise.density(sums, subject.density, subject.mean_span)
     if not (denoise.falls_short(sums, subject.density) and judged([share]).verdict.held):
         return None
-    case = DataCase(nearest_length(subject, _USUAL))
-    examples = [denoiser.viewed(denoiser.send(case)) for _ in range(_ALIKE)]
+    examples = [denoiser.call_anew(denoiser.lengths.nearest(_USUAL)) for _ in range(_ALIKE)]
     return tuple(example.removed for example in examples), sum(map(len, examples[0].sentences))

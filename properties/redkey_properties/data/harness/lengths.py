@@ -1,6 +1,6 @@
 """The lengths of the rows that a collator is sent."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
@@ -12,49 +12,44 @@ _LONGEST_COMMON = 4096  # longer rows are sent only at the subject's limit itsel
 LONGEST_DRAWN = 32  # the planned cases cover the long rows
 
 
-class TakesLengths(Protocol):
-    @property
-    def shortest(self) -> int: ...
-
-    @property
-    def max_length(self) -> int: ...
-
-
-def nearest_length(subject: TakesLengths, length: int) -> int:
-    """The nearest that the subject takes."""
-    return min(max(length, subject.shortest), subject.max_length)
-
-
-def drawn_lengths(subject: TakesLengths) -> st.SearchStrategy[int]:
-    """Short ones. If the subject takes none so short, then near its shortest."""
-    longest = LONGEST_DRAWN + subject.shortest * (subject.shortest > LONGEST_DRAWN)
-    return st.integers(subject.shortest, min(longest, subject.max_length))
-
-
-def shorter_lengths(subject: TakesLengths, length: int) -> list[int]:
-    below = subject.shortest - 1
-    return [below + each for each in towards_one(length - below)]
-
-
 def compiles(trial: Trial[Any]) -> bool:
     """JAX compiles every operation anew for each shape, so it is sent few shapes, many times."""
     return bool(trial.subject.arrays == "jax")
 
 
-def edge_lengths(trial: Trial[Any], shortest: int, longest: int) -> list[int]:
-    """Every short length, those around each power of two, and the longest."""
-    around = (2**power + step for power in range(5, 13) for step in (-1, 0, 1))
-    lengths = {shortest, shortest + 1, longest}
-    if not compiles(trial):
-        lengths |= {*range(shortest, 34), *around}
-    return sorted(length for length in lengths if shortest <= length <= longest)
+class RowLengths:
+    """Those that the subject takes."""
 
+    def __init__(self, trial: Trial[Any]) -> None:
+        self._trial = trial
+        self.shortest: int = trial.subject.shortest
+        self.longest: int = trial.subject.max_length
 
-def spread_lengths(trial: Trial[Any], shortest: int, longest: int, count: int) -> list[int]:
-    """Random lengths, about as many in each doubling."""
-    shortest = min(shortest, longest)
-    longest = max(min(longest, _LONGEST_COMMON), shortest)
-    logs = trial.rng.uniform(np.log(shortest), np.log(longest + 1), count)
-    if compiles(trial):
-        logs = np.resize(np.quantile(logs, [0.1, 0.4, 0.7, 0.9]), count)
-    return [int(length) for length in np.exp(logs).clip(shortest, longest)]
+    def nearest(self, length: int) -> int:
+        return min(max(length, self.shortest), self.longest)
+
+    def drawn(self) -> st.SearchStrategy[int]:
+        """Short ones. If the subject takes none so short, then near its shortest."""
+        longest = LONGEST_DRAWN + self.shortest * (self.shortest > LONGEST_DRAWN)
+        return st.integers(self.shortest, self.nearest(longest))
+
+    def shorter(self, length: int) -> list[int]:
+        below = self.shortest - 1
+        return [below + each for each in towards_one(length - below)]
+
+    def edges(self) -> list[int]:
+        """Every short length, those around each power of two, and the longest."""
+        around = (2**power + step for power in range(5, 13) for step in (-1, 0, 1))
+        lengths = {self.shortest, self.shortest + 1, self.longest}
+        if not compiles(self._trial):
+            lengths |= {*range(34), *around}
+        return sorted(length for length in lengths if self.nearest(length) == length)
+
+    def spread(self, count: int, shortest: int = 1, longest: int = _LONGEST_COMMON) -> list[int]:
+        """Random lengths, about as many in each doubling."""
+        shortest = self.nearest(shortest)
+        longest = max(self.nearest(longest), shortest)
+        logs = self._trial.rng.uniform(np.log(shortest), np.log(longest + 1), count)
+        if compiles(self._trial):
+            logs = np.resize(np.quantile(logs, [0.1, 0.4, 0.7, 0.9]), count)
+        return [int(length) for length in np.exp(logs).clip(shortest, longest)]

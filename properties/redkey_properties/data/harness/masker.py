@@ -9,7 +9,6 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.batches.batch import Batch, after
-from redkey_properties.batches.facts import Facts
 from redkey_properties.batches.records import Record, with_unscored
 from redkey_properties.data.harness.collator import (
     Collator,
@@ -17,13 +16,6 @@ from redkey_properties.data.harness.collator import (
     Exchange,
     advice_on_error,
     in_arrays,
-)
-from redkey_properties.data.harness.lengths import (
-    drawn_lengths,
-    edge_lengths,
-    nearest_length,
-    shorter_lengths,
-    spread_lengths,
 )
 from redkey_properties.engine.cases import towards_one
 from redkey_properties.engine.findings import Stop, inconclusive
@@ -97,11 +89,7 @@ class MaskedBatch(Batch):
 
 
 class MaskerCaller(Collator[Masker]):
-    FUNCTION = "mask"
-
-    @cached_property
-    def facts(self) -> Facts:  # type: ignore[override]
-        return Facts.declared_by(self.subject, "mlm")
+    OBJECTIVE = "mlm"
 
     @cached_property
     def _layouts(self) -> list[tuple[str, bool, bool, bool]]:
@@ -121,17 +109,13 @@ class MaskerCaller(Collator[Masker]):
         ]
 
     def planned_shapes(self) -> list[MaskShape]:
-        trial, subject, layouts = self.trial, self.subject, self._layouts
-        shortest, longest = subject.shortest, subject.max_length
-        edges = edge_lengths(trial, shortest, longest)
+        trial, lengths, layouts = self.trial, self.lengths, self._layouts
+        edges = lengths.edges()
         sizes = [(rows, n) for n in edges for rows in (1, 2, n) if rows * n <= max(n, 65 * 65)]
         # Many short rows, for their own rates; then long ones, which are cheaper by the token.
         calls = trial.effort(60, 240, 800) * len({layout[2:] for layout in layouts})
-        sizes += [
-            (min(4096 // n + 1, 300), n) for n in spread_lengths(trial, shortest, longest, 40)
-        ]
-        for length in spread_lengths(trial, nearest_length(subject, 48), longest, calls):
-            sizes.append((min(5000 // length + 1, 500), length))
+        sizes += [(min(4096 // n + 1, 300), n) for n in lengths.spread(40)]
+        sizes += [(min(5000 // n + 1, 500), n) for n in lengths.spread(calls, shortest=48)]
         return [
             MaskShape(rows, n, *layouts[int(trial.rng.integers(len(layouts)))]) for rows, n in sizes
         ]
@@ -140,12 +124,12 @@ class MaskerCaller(Collator[Masker]):
         return st.builds(
             lambda rows, length, layout: MaskShape(rows, length, *layout),
             st.integers(1, 4),
-            drawn_lengths(self.subject),
+            self.lengths.drawn(),
             st.sampled_from(self._layouts),
         )
 
     def smaller_shapes(self, shape: MaskShape) -> Iterator[MaskShape]:
-        yield from (shape._replace(length=n) for n in shorter_lengths(self.subject, shape.length))
+        yield from (shape._replace(length=n) for n in self.lengths.shorter(shape.length))
         yield from (shape._replace(rows=rows) for rows in towards_one(shape.rows))
         for name, plain in MaskShape._field_defaults.items():
             if getattr(shape, name) != plain:
@@ -255,12 +239,12 @@ def fresh_hidings(masker: MaskerCaller) -> list[MaskedBatch]:
 def _without_repeats(trial: Trial[Masker], of_hiding: bool) -> list[MaskedBatch]:
     """Rows of one shape that share their draws are equal, so all but the first can be dropped."""
     subject, masker = trial.subject, MaskerCaller(trial)
-    shape = MaskShape(48, nearest_length(subject, 512))
+    shape = MaskShape(48, masker.lengths.nearest(512))
     if min(subject.rate * shape.length, subject.max_predictions or np.inf) < _FEWEST_SELECTED:
         raise Stop(inconclusive("Masks repeat, and the rows are too short to tell which are new."))
     seen, batches = set(), []
     for _ in range(48):
-        batch = masker.viewed(masker.send(DataCase(shape)))
+        batch = masker.call_anew(shape)
         marks = batch.inputs == subject.mask_id if of_hiding else batch.selected
         rows = []
         for row, key in enumerate(map(np.ndarray.tobytes, marks)):
@@ -279,7 +263,7 @@ def one_batch_again(masker: MaskerCaller) -> tuple[MaskedBatch, ...]:
 
 def _one_batch_again(trial: Trial[Masker]) -> tuple[MaskedBatch, ...]:
     masker = MaskerCaller(trial)
-    same = masker.unmasked(MaskShape(8, nearest_length(trial.subject, 96)))
+    same = masker.unmasked(MaskShape(8, masker.lengths.nearest(96)))
     for rows in (same.ids, same.ordinary, same.word_starts, same.segments):
         rows[1] = rows[0]
     return tuple(masker.viewed(masker.mask(same)) for _ in range(trial.effort(40, 140, 600)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.data.harness.cases import collator_of
-from redkey_properties.data.harness.collator import Collator, DataCase
+from redkey_properties.data.harness.collator import Collator
 from redkey_properties.data.helpers import row_by_row
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.slips import (
@@ -73,7 +73,7 @@ def other_forms(trial: Trial[Any]) -> Iterator[Mend]:
     collator, subject = collator_of(trial), trial.subject
     if not _mostly_fails(collator):
         return
-    function = collator.FUNCTION
+    [function] = subject.CALLS
     plain = in_each_framework(subject, function)
     yield from plain
     for mend in plain:
@@ -90,7 +90,7 @@ def _mostly_fails(collator: Collator[Any]) -> bool:
     ordinary, failures = planned[:: max(len(planned) // _ORDINARY_CALLS, 1)], 0
     for shape in ordinary:
         try:
-            collator.viewed(collator.send(DataCase(shape)))
+            collator.call_anew(shape)
         except Stop as stop:
             failures += stop.finding.verdict.broken
     return 2 * failures > len(ordinary)

@@ -41,7 +41,6 @@ class Sampled(NamedTuple):
 
 
 class PairSamplerCaller(Collator[PairSampler]):
-    FUNCTION = "pairs"
     DRAWN_TOKENS = ("any",)
 
     def planned_shapes(self) -> list[CorpusShape]:

@@ -45,7 +45,7 @@ class BatcherAndLoss(Caller[NextTokenBatcher]):
     def _score(self, case: DataCase) -> ScoredBatch:
         subject, loss = self.subject, self.loss.subject
         lengths = tuple(length + subject.shortest - 2 for length in case.shape)
-        batch = self._batcher.viewed(self._batcher.send(DataCase(lengths)))
+        batch = self._batcher.call_anew(lengths)
         shape = *batch.labels.shape, loss.vocab_size or subject.vocab_size
         targets = ahead(batch.labels, not subject.shifts, shape[1])
         logits = favour(random_logits(self.trial.rng, shape), targets, _CONFIDENCE)
