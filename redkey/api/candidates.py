@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from traceback import format_exception
 from typing import TYPE_CHECKING
 
+from redkey.api.devices import bring_to_device
 from redkey.own.claims import collected
 from redkey.targets.naming import Identity, full_name, names
 from redkey_spec.claim import Claim
@@ -27,6 +28,7 @@ class Entry:
     reasons: dict[str, str]  # of its known failures, by claim id
     again: tuple[str, str]  # what repeats a claim: the text before its id, and after
     statements: dict[str, tuple[str, str]]  # with their sources, by claim id
+    devices: tuple[str, ...] = ()  # on which it and its original run, where that is known
 
     def reported_as(self, name: str, entries: Sequence["Entry"]) -> str:
         """Without claims it has no result to tie it to its target's row, so its name must."""
@@ -109,6 +111,7 @@ class Candidate:
 
     def result(self, claim: Claim) -> Result:
         with collected() as too_late, self.active():
+            bring_to_device(self.subject_run.subject)
             result = self.subject_run.result(claim)
         for own in too_late:
             message = f"{own.id} was defined only when {self.name} was called, so it is not tried."

@@ -18,21 +18,22 @@ def check(
     expect: expectations.Source = None,
     strict: bool = False,
     against: Subjects | None = None,
+    device: str | None = None,
 ) -> Report:
     """Try every claim that applies to the subjects, or to the reference if none is given.
 
     A subject may also be a list of subjects, or a target as on the command line. `claims` takes
     ids, topics or patterns; `expect` a file of known failures, or a dict of claims and reasons.
-    `against` is a model or a target, whose numbers the models should give.
+    `against` is a model or a target, whose numbers the models should give. `device` is where `hf:`
+    targets and originals run: by default torch's accelerator, if it has one.
     """
-    request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
+    request = Request.of(seed, profile, claims, expect, device, strict=strict, against=against)
     candidates, unloaded = request.load(subjects)
     try:
         if unloaded:
             raise UsageError("\n".join(unloaded.values()))
         results = [result for candidate in candidates for result in candidate.results()]
-        return request.report(
-            names_in_one_run([candidate.entry for candidate in candidates]), results
-        )
+        entries = [candidate.entry for candidate in candidates]
+        return request.report(names_in_one_run(entries), results, entries=entries)
     finally:
         process.stop(candidate.subject_run.subject for candidate in candidates)

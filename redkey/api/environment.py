@@ -2,13 +2,17 @@
 
 import os
 import platform
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redkey_reports.report import Report
+
+if TYPE_CHECKING:
+    from redkey.api.candidates import Entry
 
 _PACKAGES = (
     "redkey",
@@ -22,10 +26,12 @@ _PACKAGES = (
 )
 
 
-def recorded(**fields: Any) -> Report:
-    """A report of these fields, with the time and this machine's versions and hardware."""
+def recorded(entries: Iterable["Entry"] = (), **fields: Any) -> Report:
+    """A report of these fields, with the time, the versions and the hardware of `entries`."""
+    devices = ", ".join(dict.fromkeys(device for entry in entries for device in entry.devices))
+    hardware = _hardware() | ({"device": devices} if devices else {})
     made = datetime.now().astimezone().isoformat(timespec="seconds")
-    return Report(made=made, versions=_versions(), hardware=_hardware(), **fields)
+    return Report(made=made, versions=_versions(), hardware=hardware, **fields)
 
 
 def _versions() -> dict[str, str]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from redkey.api import expectations
 from redkey.api.candidates import Candidate, Entry, Loaded, report_misfits
+from redkey.api.devices import devices_of
 from redkey.api.environment import recorded
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.targets import naming, plugins
@@ -20,6 +21,7 @@ from redkey.targets.originals import held_against, lack_of_models
 from redkey.targets.python import as_subjects
 from redkey.targets.seeding import seeded_loading
 from redkey_properties.engine.options import Options
+from redkey_properties.frameworks.devices import torch_device
 from redkey_properties.subjects.base import Subject
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry
@@ -52,10 +54,13 @@ class Request:
         profile: str,
         claims: str | Iterable[str],
         expect: expectations.Source,
+        device: str | None = None,
         **rest: Any,
     ) -> Self:
         patterns = (claims,) if isinstance(claims, str) else tuple(claims)
         options = Options(seed, profile, patterns)
+        if device is not None:  # which may be torch's own object
+            rest["loading"] = replace(rest.get("loading", Loading()), device=str(device))
         if expect is None or isinstance(expect, Mapping):
             return cls(options, None if expect is None else dict(expect), **rest)
         return cls(options, os.fspath(expect), expectations.text_of(expect), **rest)
@@ -86,6 +91,8 @@ class Request:
         if any(isinstance(item, str) and not item.strip() for item in items):
             raise UsageError(EMPTY)
         plugins.load(self.plugins)
+        if self.loading.device not in (None, "cpu"):
+            torch_device(self.loading.device)  # so that one which is missing is refused at once
         # Only the user's code can define further claims. Without any, a mistyped id is refused
         # before a long download.
         ready_made = all(isinstance(item, str) and not is_python(item) for item in items)
@@ -163,9 +170,9 @@ class Request:
             claims = subject_run.claims if chosen else []
             statements = {c.id: (c.statement, c.source) for c in registry.values()}
             statements |= {c.id: (c.statement_for(one.subject), c.source) for c in claims}
-            again = self._again(_targets_to_repeat(one, found, expected))
-            ids = tuple(claim.id for claim in claims)
-            entry = Entry(name, one.identity, ids, reasons, again, statements)
+            again = self._again(_targets_to_repeat(one, found, expected), self._device_for(one))
+            ids, devices = tuple(claim.id for claim in claims), devices_of(one.subject)
+            entry = Entry(name, one.identity, ids, reasons, again, statements, devices)
             candidates.append(Candidate(entry, subject_run, one.active))
         return candidates
 
@@ -175,6 +182,12 @@ class Request:
         misfits: dict[str, UsageError | Caution] = {}
         if self.against is not None and (lack := lack_of_models(found)):
             misfits["against"] = lack
+        if self.loading.device not in (None, "cpu") and not any(map(self._has_checkpoint, found)):
+            misfits["device"] = Caution(
+                f"Nothing was moved to {self.loading.device}: that is for hf: targets and "
+                "originals. Move a model of your own yourself, and give an Attention or a Sampler "
+                "`device=`."
+            )
         if not any(candidate.claims for candidate in candidates):
             chosen = ", ".join(self.options.claims)
             misfits["claims"] = UsageError(f"No claim in {chosen} is about this kind of subject.")
@@ -198,7 +211,17 @@ class Request:
                 warnings.warn(unused, stacklevel=2)
         return misfits
 
-    def _again(self, given: list[str] | None) -> tuple[str, str]:
+    def _has_checkpoint(self, one: Found) -> bool:
+        """Whether it or its original is an `hf:` target."""
+        return any(isinstance(t, str) and t.startswith("hf:") for t in (one.target, self.against))
+
+    def _device_for(self, one: Found) -> str | None:
+        """The one that was asked for; or else the accelerator, if it took that by default."""
+        if self.loading.device is not None or not self._has_checkpoint(one):
+            return self.loading.device
+        return None if (kind := torch_device().type) == "cpu" else str(kind)
+
+    def _again(self, given: list[str] | None, device: str | None) -> tuple[str, str]:
         """The command or call that repeats a claim: the text before its id, and after."""
         seed, profile = self.options.seed, self.options.profile
         needed = plugins.to_repeat()
@@ -210,6 +233,8 @@ class Request:
                 keywords["profile"] = profile
             if self.expect:
                 keywords["expect"] = self.expect
+            if device:
+                keywords["device"] = device
             arguments = "".join(f"{t!r}, " for t in given) if given is not None else "subject, "
             rest = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
             if self.against is not None:
@@ -222,6 +247,8 @@ class Request:
             words += ["--expect", self.expect]
         if original:
             words += ["--against", original]
+        if device:
+            words += ["--device", device]
         for plugin in needed:
             words += ["--plugin", plugin]
         if self.loading.tiny:
@@ -234,11 +261,18 @@ class Request:
             words += ["--declare", f"{keyword}={json.dumps(value)}"]
         return f"{shlex.join(['redkey', 'check', *given])} --claim ", f" {shlex.join(words)}"
 
-    def report(self, subjects: Iterable[str], results: Iterable[Result], **fields: Any) -> Report:
+    def report(
+        self,
+        subjects: Iterable[str],
+        results: Iterable[Result],
+        entries: Iterable[Entry] = (),
+        **fields: Any,
+    ) -> Report:
         """`subjects` are the names of those whose claims have all been settled."""
         results = tuple(results)
         tried = {result.subject for result in results if result.verdict is not Verdict.SKIPPED}
         return recorded(
+            entries,
             results=results,
             seed=self.options.seed,
             profile=self.options.profile,

@@ -63,6 +63,13 @@ def command(
     trust_code: Annotated[
         bool, typer.Option("--trust-code", help="Let an hf: checkpoint run its own code.")
     ] = False,
+    device: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Where hf: targets and originals run; by default torch's accelerator, if any.",
+        ),
+    ] = None,
     verbose: Annotated[
         bool, typer.Option("--verbose", "-v", help="Show every result in full, skips too.")
     ] = False,
@@ -78,7 +85,7 @@ def command(
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
     plugins = plugin or []
     choices = {"strict": strict, "loading": loading, "plugins": plugins, "against": against}
-    request = Request.of(seed, profile, claim or [], expect, **choices)
+    request = Request.of(seed, profile, claim or [], expect, device, **choices)
     read = [*(targets or []), *plugins, *filter(None, [against])]
     inputs = [*map(file_of, read), *filter(None, [expect])]
     tables = ["results", "statistics", *(["verdicts"] if len(targets or []) > 1 else [])]

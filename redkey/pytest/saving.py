@@ -179,6 +179,7 @@ class _Recorder:
         stopped = "\n".join(dict.fromkeys(filter(None, self.stops)))
         unloaded = dict.fromkeys(filter(None, unfinished), UNFINISHED) | plan.unloaded
         return recorded(
+            (planned.entry for planned in plan.subjects),
             **options | plan.options,
             results=tuple(results),
             untried=tuple(untried),

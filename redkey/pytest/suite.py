@@ -32,9 +32,10 @@ def tests(
     expect: expectations.Source = None,
     strict: bool = False,
     against: Subjects | None = None,
+    device: str | None = None,
 ) -> Callable[..., None]:
     """A parametrised test. In a test file, write `test_model = redkey.tests(subject)`."""
-    request = Request.of(seed, profile, claims, expect, strict=strict, against=against)
+    request = Request.of(seed, profile, claims, expect, device, strict=strict, against=against)
     suite = Suite.of(request, subjects)
     every = [
         pytest.param(settle, id=f"{owner}-{name}")
@@ -231,6 +232,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
             option.redkey_profile,
             option.redkey_claim,
             option.redkey_expect,
+            option.redkey_device,
             strict=option.redkey_strict,
             against=option.redkey_against,
         )

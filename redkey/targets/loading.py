@@ -32,6 +32,7 @@ class Loading:
     tiny: bool = False
     trust_code: bool = False
     timeout: float = 120  # of one call
+    device: str | None = None  # of hf: targets; by default torch's accelerator, if it has one
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,8 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
         # The kind decides which functions there are, and `generate` must be told the two ids.
         early = {k: v for k, v in how.declared.items() if k in ("kind", "eos_id", "start_id")}
         later = {k: v for k, v in how.declared.items() if k != "kind"}
-        return _declare(hf.load(rest, tiny=how.tiny, trust_code=how.trust_code, **early), later)
+        found = hf.load(rest, tiny=how.tiny, trust_code=how.trust_code, device=how.device, **early)
+        return _declare(found, later)
     if scheme == "ref":
         from redkey_properties.adapters.reference import reference
 

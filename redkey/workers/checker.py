@@ -12,10 +12,11 @@ from typing import Any
 from redkey.api.request import Request
 from redkey.targets.loading import Loader
 from redkey.workers.parts import Portion
-from redkey_properties.frameworks import one_thread
+from redkey_properties.frameworks import devices, one_thread
 from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.processes.serving import Channel
 from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port
 from redkey_spec.claim import Claim
@@ -76,7 +77,7 @@ class Checker:
             part.targets, self._loader, part.builder, self._watch, self._importing, order.unloaded
         )
         gc.enable()
-        large = any(
+        large = devices.is_occupied() or any(
             _is_large(candidate.subject_run.subject) for candidate in candidates if candidate.claims
         )
         self._channel.allow(inf)
@@ -127,4 +128,6 @@ def _forward_cautions(channel: Channel) -> None:
 def _is_large(subject: Subject) -> bool:
     if isinstance(subject, Port):  # its own checkpoints are tiny
         return subject.checkpoint is not None
+    if isinstance(subject, Learner):
+        return _is_large(subject.model)
     return isinstance(subject, Model) and size_of(subject) >= SMALL

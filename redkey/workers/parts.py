@@ -123,8 +123,11 @@ class Gathered:
         """The run so far. `ending` is what cut it short."""
         by_subject = self.results()
         finished, results = [] if ending else list(by_subject), chain(*by_subject.values())
+        entries = [entry for part in sorted(self.loaded) for entry in self.loaded[part].entries]
         if ending is None or isinstance(ending, NothingLoaded):
-            return request.report(finished, results, unloaded=self.unloaded)
+            return request.report(finished, results, entries, unloaded=self.unloaded)
         unloaded = self.unloaded | dict.fromkeys(self.unfinished, UNFINISHED)
         stopped = why_stopped(ending)
-        return request.report(finished, results, unloaded=unloaded, complete=False, stopped=stopped)
+        return request.report(
+            finished, results, entries, unloaded=unloaded, complete=False, stopped=stopped
+        )

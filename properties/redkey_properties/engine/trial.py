@@ -15,7 +15,6 @@ from redkey_properties.engine.findings import Finding, Stop, errored
 from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_properties.frameworks import compiling
-from redkey_properties.frameworks.modules import device_of
 from redkey_properties.subjects.base import Function, Subject, TokenSubject
 from redkey_spec.claim import Claim
 from redkey_spec.evidence import Rows, Text
@@ -138,8 +137,7 @@ class Trial(Generic[S_co]):
 
     @cached_property
     def devices(self) -> dict[str, Any]:
-        subject = self.subject
-        return {name: device_of(getattr(subject, name)) for name in subject.extras}
+        return {name: self.subject.device_for(name) for name in self.subject.extras}
 
 
 def _seed_of(name: str) -> int:

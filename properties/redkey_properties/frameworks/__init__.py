@@ -34,7 +34,10 @@ def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
     fresh = np.array(value, order="C")
     if arrays == "torch":
         return import_optional("torch", "hf").from_numpy(fresh).to(device)
-    return import_optional("jax.numpy", "jax").asarray(fresh) if arrays == "jax" else fresh
+    if arrays == "jax":  # which has no use for the device of a torch module behind the function
+        jax = import_optional("jax", "jax")
+        return jax.device_put(fresh, device if isinstance(device, jax.Device) else None)
+    return fresh
 
 
 def unwrap(value: Any) -> Any:

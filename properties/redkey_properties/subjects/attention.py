@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_properties.subjects.base import Call, Function, Implied, Subject
+from redkey_properties.subjects.base import ArraySubject, Call, Function, Implied
 from redkey_properties.subjects.keywords import require_flag
 
 _OFFERED = "keep", "bias", "scale"
@@ -15,7 +15,7 @@ _FLOAT32 = Implied("float32")
 
 
 @dataclass(frozen=True, eq=False)
-class Attention(Subject):
+class Attention(ArraySubject):
     """`attend(query[B,H,T,W], key[B,G,S,W], value[B,G,S,W]) -> [B,H,T,W]`.
 
     It may also name `keep` (bool [B,S]), `bias` ([B,H,T,S]) and `scale` (a number).

@@ -6,7 +6,8 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
-from redkey_properties.frameworks.modules import compiles_statically
+from redkey_properties.frameworks.devices import jax_device, torch_device
+from redkey_properties.frameworks.modules import compiles_statically, device_of
 from redkey_properties.frameworks.signatures import how_to_rename, signature_of
 from redkey_spec.configs.config import LARGEST_VOCABULARY
 from redkey_spec.errors import UsageError, suggest
@@ -67,6 +68,10 @@ class Subject:
     def accepts(self, function: str, argument: str) -> bool:
         return argument in self.extras.get(function, {})
 
+    def device_for(self, function: str) -> Any:
+        """Where that function gets its inputs. None leaves it to the framework."""
+        return device_of(getattr(self, function))
+
     def _named_by(self, name: str, call: Call) -> dict[str, bool]:
         function = getattr(self, name)
         self.require(callable(function), f"{name} must be a function, not {function!r:.60}.")
@@ -110,6 +115,33 @@ class Subject:
             _is_whole(value) and value >= least,
             f"{keyword} must be a whole number of at least {least}, not {value!r}.",
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArraySubject(Subject):
+    """A function of arrays alone. It may have no weights to show its device, so it can name one."""
+
+    device: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require(
+            self.arrays != "numpy" or self.device in (None, "cpu"),
+            f'device={self.device!r} needs arrays="torch" or arrays="jax".',
+        )
+        try:
+            _ = self._device
+        except UsageError as error:
+            raise self.refusal(str(error)) from None
+
+    @cached_property
+    def _device(self) -> Any:
+        if self.device is None or self.arrays == "numpy":
+            return None
+        return (torch_device if self.arrays == "torch" else jax_device)(self.device)
+
+    def device_for(self, function: str) -> Any:
+        return self._device or super().device_for(function)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

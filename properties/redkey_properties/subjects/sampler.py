@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_properties.subjects.base import Call, Function, Subject
+from redkey_properties.subjects.base import ArraySubject, Call, Function
 
 # Every draw costs a whole row of logits. The largest vocabularies in use are a quarter of this.
 _WIDEST_ROW = 2**20
@@ -12,7 +12,7 @@ _TEMPERATURES = 1e-6, 1e6  # logits are sent in multiples of it, which float32 m
 
 
 @dataclass(frozen=True, eq=False)
-class Sampler(Subject):
+class Sampler(ArraySubject):
     """`sample(logits[B,V]) -> ids[B]`, with the settings that it has built in.
 
     They apply in the order of the keywords, each to what the last one left, renormalised.

@@ -1,6 +1,5 @@
 """The `hf:NAME` target: a transformers checkpoint, by folder or by its name on the hub."""
 
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from redkey_properties.adapters.hf.subject import from_transformers, known_confi
 from redkey_properties.adapters.hf.tiny import from_config, gist, outline, tiny_subject
 from redkey_properties.adapters.hf.weights import fetch, no_conversion, require_safetensors
 from redkey_properties.adapters.hub import local_folder
-from redkey_properties.frameworks import import_optional
+from redkey_properties.frameworks import devices, import_optional
 from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.models import Encoder
 from redkey_spec.configs.config_json import MOST_LABELS
@@ -25,11 +24,16 @@ _MOST = {("layer", "layers", "blocks"): 10_000, ("experts", "num_labels"): MOST_
 
 @no_conversion()
 def load(
-    checkpoint: str, *, tiny: bool = False, trust_code: bool = False, **declared: Any
+    checkpoint: str,
+    *,
+    tiny: bool = False,
+    trust_code: bool = False,
+    device: Any = None,
+    **declared: Any,
 ) -> list[Subject]:
     """The model, and for a masked model transformers' own collator too."""
     place, name = str(local_folder(checkpoint) or checkpoint), f"hf:{checkpoint}"
-    import_optional("torch", "hf")
+    device = devices.torch_device(device)
     transformers = import_optional("transformers", "hf")
     with explained(checkpoint):
         adapter = adapter_at(place)
@@ -40,8 +44,8 @@ def load(
         refuse_huge(settings)
         config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=trust_code)
         if tiny:
-            return [_tiny(name, config, trust_code, declared)]
-        model = pretrained(base, config, trust_code, adapter)
+            return [_tiny(name, config, trust_code, declared | {"device": device})]
+        model = pretrained(base, config, trust_code, adapter, device)
     if adapter:
         with explained(checkpoint):
             model = adapter.added_to(model)
@@ -107,23 +111,23 @@ def _tiny(name: str, config: Any, trust_code: bool, declared: dict[str, Any]) ->
         ) from None
 
 
-def pretrained(place: str, config: Any, trust_code: bool, adapter: Adapter | None = None) -> Any:
+def pretrained(
+    place: str, config: Any, trust_code: bool, adapter: Adapter | None = None, device: Any = "cpu"
+) -> Any:
     builder, options = builder_of(config, trust_code)
     if adapter and adapter.auto:
         adapter.configure(config)
         builder = getattr(import_optional("transformers", "hf"), adapter.auto)
         options = {"trust_remote_code": trust_code}
     size = outline(from_config(builder, **options), config).num_parameters()
-    quantised = hasattr(config, "quantization_config")
-    if 2 * size > _memory() and not quantised:
-        raise UsageError(
-            f"{place} has {size:,} parameters, too many for this machine's memory. "
-            "Add --tiny to check a tiny copy of its architecture."
-        )
+    quantised, device = hasattr(config, "quantization_config"), devices.torch_device(device)
+    dtype = "auto" if quantised else _dtype_that_fits(place, config, size, device)
+    if quantised and device.type != "cpu":  # such weights can't always be moved afterwards
+        options["device_map"] = device
     require_safetensors(place, config)
     model, loading = builder.from_pretrained(
         place,
-        dtype="auto" if quantised or 8 * size > _memory() else "float32",
+        dtype=dtype,
         use_safetensors=True,  # a pickle can run code
         output_loading_info=True,
         **({"config": config} if adapter else {}),
@@ -132,17 +136,24 @@ def pretrained(place: str, config: Any, trust_code: bool, adapter: Adapter | Non
     if missing := sorted(k for k in loading["missing_keys"] if not (adapter and adapter.holds(k))):
         advice = f"{place} lacks {len(missing)} weights, such as {missing[0]}. They are random."
         warnings.warn(Caution(advice), stacklevel=2)
+    model = model if quantised else devices.place(model, device)
     for weight in model.parameters():  # many files are misaligned, and their products are slower
         if not quantised and weight.data_ptr() % 16:
             weight.data = weight.data.clone()
     return model.eval()
 
 
-def _memory() -> float:
-    """In bytes, where the system tells."""
-    if not hasattr(os, "sysconf"):
-        return float("inf")
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def _dtype_that_fits(place: str, config: Any, size: int, device: Any) -> str:
+    """An accelerator runs the checkpoint's own. A CPU is faster in float32, where that has room."""
+    own = getattr(config.dtype, "itemsize", 2)  # bytes for each weight, at least if none is stated
+    if not devices.room_for(own * size, device):
+        memory = "this machine's memory" if device.type == "cpu" else f"the free memory of {device}"
+        other = "" if device.type == "cpu" else ", or name another --device"
+        raise UsageError(
+            f"{place} has {size:,} parameters, too many for {memory}. "
+            f"Add --tiny to check a tiny copy of its architecture{other}."
+        )
+    return "float32" if device.type == "cpu" and 8 * size <= devices.memory_of() else "auto"
 
 
 def _tokenizer(place: str, trust_code: bool, base: str) -> Any:

@@ -70,7 +70,9 @@ def tiny_config(build: Build, config: Any) -> Any:
     return config
 
 
-def tiny_subject(build: Build, config: Any, name: str, **declared: Any) -> Model:
+def tiny_subject(
+    build: Build, config: Any, name: str, device: Any = "cpu", **declared: Any
+) -> Model:
     """The same configuration always gives the same weights."""
     config = tiny_config(build, config)
     with frameworks.seeded(0), frameworks.no_gradients():
@@ -79,9 +81,9 @@ def tiny_subject(build: Build, config: Any, name: str, **declared: Any) -> Model
             for weight in module.parameters(recurse=False):
                 if weight.requires_grad and weight.numel():  # not a fixed table, such as sinusoids
                     design(module, weight)
-        subject = from_transformers(model, name=name, **declared)
+        subject = from_transformers(model.to(device), name=name, **declared)
         # Sizes that no longer fit each other must raise here, not pass for a fault later.
-        ids = import_optional("torch", "hf").arange(10, 18)[None]
+        ids = import_optional("torch", "hf").arange(10, 18, device=device)[None]
         subject.forward(*[ids] * len(subject.CALLS["forward"].given))
     return replace(subject, max_length=min(subject.max_length, LENGTH))
 

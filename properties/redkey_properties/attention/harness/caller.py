@@ -22,7 +22,6 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.floats.formats import as_it_runs, in_format
 from redkey_properties.floats.rounding import Rounding, emulated_noise
 from redkey_properties.frameworks import as_numbers
-from redkey_properties.frameworks.modules import device_of
 from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, attention
 from redkey_spec.claims.attention import output
@@ -42,7 +41,7 @@ class AttentionCaller(Caller[Attention]):
         super().__init__(trial)
         self.subject = subject or trial.cached(_as_it_runs)
         self.inputs = lru_cache(1)(self._inputs)  # which the judge asks for again
-        self._device, self._has_answered = device_of(self.subject.attend), False
+        self._device, self._has_answered = self.subject.device_for("attend"), False
 
     def _inputs(self, case: AttentionCase) -> AttentionInputs:
         return build_inputs(self.subject, case, self.trial.seed)
