@@ -1,5 +1,7 @@
 import json
 import shlex
+import subprocess
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -32,6 +34,32 @@ def test_the_printed_command_repeats_the_failure(project, shell):
     assert failure.again in first.stdout
     assert shell(*shlex.split(failure.again), "--json=b.json").returncode == 1
     assert redkey.Report.load(folder / "b.json").results == (failure,)
+
+
+@pytest.mark.slow
+def test_a_failure_reaches_a_pipe_at_once_and_closing_that_loses_nothing(project):
+    folder = project(
+        """
+        import os, time
+
+        def step(ids, state):
+            while not os.path.exists("seen"):
+                time.sleep(0.01)
+            ids = ids if state is None else np.hstack([state, ids])
+            return toy(ids)[:, 0 if state is None else state.shape[1] :], ids
+
+        subjects = [leaky, decoder(toy, step=step), decoder(leaky.forward)]
+        """
+    )
+    words = "check", "model.py:subjects", "--profile=quick", "--timeout=30", "--json=run.json"
+    command = [sys.executable, "-m", "redkey", *words]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as running:
+        assert any(line.startswith("FAIL causal.no_future") for line in running.stdout)
+        running.stdout.close()
+        (folder / "seen").touch()
+    run = redkey.Report.load(folder / "run.json")
+    assert run.complete
+    assert [r.claim for r in run.results if r.alarming] == ["causal.no_future"] * 2
 
 
 @pytest.mark.slow

@@ -67,7 +67,8 @@ def test_the_readme_shows_what_its_example_prints(shell, tmp_path):
     assert shell("redkey", "check", "examples/gpt.py:subject").returncode == 0
     done = shell("redkey", "check", "examples/gpt.py:off_by_one")
     assert done.returncode == 1
-    assert done.stdout[done.stdout.index("FAIL") :] in PAGES[0].read_text()
+    failure, *_, verdict = done.stdout[done.stdout.index("FAIL") :].split("\n\n")
+    assert f"{failure}\n\n{verdict}" in PAGES[0].read_text()
 
 
 def test_the_readme_shows_lines_of_the_figures(shell):

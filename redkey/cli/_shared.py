@@ -78,6 +78,15 @@ def progress() -> "Progress":
     )
 
 
+@contextmanager
+def hidden(bar: "Progress") -> Iterator[None]:
+    """For writing to standard output, which may be the bar's terminal."""
+    bar.live.stop()
+    yield
+    if not bar.disable:
+        bar.live.start(refresh=True)
+
+
 def require_timeout(seconds: float) -> None:
     if not seconds > 0:
         raise UsageError(f"--timeout must be a positive number of seconds, not {seconds:g}.")

@@ -14,6 +14,7 @@ from redkey_spec.errors import Caution, UsageError
 if TYPE_CHECKING:
     from redkey.api.request import Request
     from redkey.workers.parts import Gathered
+    from redkey_reports.terminal import Display
 
 
 def command(
@@ -92,11 +93,12 @@ def command(
     destination = Destination(json_file, report, tables, inputs)
 
     found = Gathered(targets or [], split(request, targets or []))
+    display = terminal.Display(_shared.console(), verbose, len({*found.targets}))
     ending: BaseException | None = None
     _shared.interrupt_when_cancelled()
     _shared.begin(destination, found.report(request, KeyboardInterrupt()))  # none is finished
     try:
-        _gather(request, jobs, found)
+        _gather(request, jobs, found, display)
     except (KeyboardInterrupt, Exception) as error:
         ending = error
     run = found.report(request, ending)
@@ -104,7 +106,7 @@ def command(
         _shared.save(destination, run)
         raise ending
     try:
-        terminal.show(run, _shared.console(), verbose=verbose)
+        display.finish(run)
     finally:  # a closed pipe must not lose the run
         _shared.save(destination, run)
     for message in found.unloaded.values():
@@ -114,7 +116,7 @@ def command(
     raise typer.Exit(130 if ending else 2 if run.unloaded else 0 if run.ok else 1)
 
 
-def _gather(request: "Request", jobs: int | None, found: "Gathered") -> None:
+def _gather(request: "Request", jobs: int | None, found: "Gathered", display: "Display") -> None:
     from redkey.api.candidates import Loaded
     from redkey.workers.jobs import run_parts
     from redkey_reports.wording import printable
@@ -141,6 +143,9 @@ def _gather(request: "Request", jobs: int | None, found: "Gathered") -> None:
                 done += 1
                 step = printable(f"{event.subject} {event.claim}")
                 bar.update(task, completed=min(done, claims), description=step)
+                if event.alarming:
+                    with _shared.hidden(bar):
+                        display.add(event)
 
 
 def _declaration(text: str) -> tuple[str, Any]:

@@ -1,12 +1,12 @@
 """Many targets as plain text: the first failure of each, and then a table with a row each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 from redkey_reports.tables import Table
 from redkey_reports.targets import broken_claims, cause, ok_or_not
 from redkey_reports.text import aligned, wrap
 from redkey_reports.wording import cell, printable
-from redkey_spec.results import UNFINISHED, Run, few
+from redkey_spec.results import UNFINISHED, Result, Run, few
 
 MOST_IN_FULL = 8  # targets; more than that get the table instead of their results
 _COLUMNS = ("target", "verdict", "held", "broken", "not checked", "what to mend")
@@ -19,8 +19,9 @@ def roster(targets: dict[str, Run]) -> Table:
     return Table(_COLUMNS, [_row(name, run) for name, run in targets.items()])
 
 
-def roster_as_text(targets: dict[str, Run], width: int) -> str:
-    failures = [line for name, run in targets.items() for line in _first_failure(name, run, width)]
+def roster_as_text(targets: dict[str, Run], width: int, is_above: Callable[[Result], bool]) -> str:
+    firsts = (next((r for r in run.results if r.alarming), None) for run in targets.values())
+    failures = [in_short(first, width) for first in firsts if first and not is_above(first)]
     table = aligned([_COLUMNS, *(list(map(cell, row)) for row in roster(targets).rows)])
     passing = sum(run.ok for run in targets.values())
     total = f"{passing:,} of {len(targets):,} targets are OK. -v gives every result in full."
@@ -44,9 +45,10 @@ def _to_mend(run: Run) -> str:
     return why if len(why) <= _LONGEST_CAUSE else f"{why[:_LONGEST_CAUSE]}..."
 
 
-def _first_failure(name: str, run: Run, width: int) -> Iterator[str]:
+def in_short(failure: Result, width: int) -> str:
     """Enough for a log to tell what broke, and how to see the rest."""
-    if first := next((result for result in run.results if result.alarming), None):
-        yield printable(name)
-        yield from wrap(f"{first.claim}: {cause(run)}", width, f"  {first.verdict}  ")
-        yield f"  Again: {printable(first.again)}"
+    said = wrap(
+        f"{failure.claim}: {cause(Run(results=(failure,)))}", width, f"  {failure.verdict}  "
+    )
+    name, again = map(printable, (failure.target or failure.subject, failure.again))
+    return "\n".join([name, *said, f"  Again: {again}"])

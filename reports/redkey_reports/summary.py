@@ -1,7 +1,7 @@
 """A whole run as plain text: the figures, each subject in brief, each failure, the counts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from redkey_reports import wording
 from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text, what_is_learnt
@@ -19,12 +19,19 @@ _MOST_BLOCKS = 8  # of more subjects, one that needs no attention gets a line, n
 _SETTLED = {Verdict.PASS, Verdict.VARIANT, Verdict.SKIPPED}
 
 
-def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
+def summarise(
+    run: Run,
+    width: int = WIDTH,
+    verbose: bool = False,
+    is_above: Callable[[Result], bool] = lambda failure: False,
+) -> str:
+    """A failure that `is_above` has been shown already, and is only named."""
+
     def in_full(result: Result) -> bool:
         return verbose or result.alarming or result.unexpected_pass
 
     if not verbose and len(targets := by_target(run)) > MOST_IN_FULL:
-        return f"{roster_as_text(targets, width)}\n\n{wording.closing_line(run)}"
+        return f"{roster_as_text(targets, width, is_above)}\n\n{wording.closing_line(run)}"
     # The table of figures says all that there is to say of one that passed.
     left = (r for r in run.results if in_full(r) or not is_figure(r) or not r.verdict.held)
     subjects = grouped(left, lambda result: result.subject)
@@ -41,8 +48,12 @@ def summarise(run: Run, width: int = WIDTH, verbose: bool = False) -> str:
     for subject, results in subjects.items():
         if subject not in settled:
             roomy, grids = calm and len(subjects) == 1, calm and not crowded
-            blocks.append(briefly(subject, [] if verbose else results, width, roomy, grids))
-            blocks += (describe(result, width) for result in results if in_full(result))
+            above = list(filter(is_above, results))
+            brief = briefly(subject, [] if verbose else results, width, roomy, grids, above=above)
+            blocks += [
+                brief,
+                *(describe(r, width) for r in results if in_full(r) and not is_above(r)),
+            ]
     if not crowded:  # the closing line names them too
         blocks += (f"{printable(name)}\n  No chosen claim applies to it." for name in silent)
     for target, why in run.unloaded.items():
@@ -58,12 +69,17 @@ def briefly(
     roomy: bool = False,
     grids: bool = False,
     every_skip: bool = False,
+    above: Sequence[Result] = (),
 ) -> str:
-    """A subject's name, above those of its results that need no attention."""
+    """A subject's name, its failures that stand `above`, and its results that need no attention."""
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
-    margin = max(map(len, labels), default=0)
+    broken = grouped(above, wording.label)
+    margin = max(map(len, [*broken, *labels]), default=0)
     lines = [printable(subject)]
+    for label, alike in broken.items():
+        named = ", ".join(result.claim for result in alike)
+        lines += wrap(f"{named} (see above)", width, f"  {label:{margin}}  ")
     failing = any(result.alarming for result in results)
     for label in labels:
         said = list(_lines(label, by_label[label], roomy))

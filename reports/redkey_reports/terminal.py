@@ -1,20 +1,23 @@
 """Runs and tables in a terminal. Rich is handed `Text`, so nobody's words are read as markup."""
 
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from redkey_reports.merging import CHANGE, UNCHANGED
+from redkey_reports.roster import MOST_IN_FULL, in_short
 from redkey_reports.summary import summarise
 from redkey_reports.tables import Record, Table
-from redkey_reports.text import WIDTH
+from redkey_reports.text import WIDTH, describe
 from redkey_reports.wording import cell, printable
-from redkey_spec.results import Run
+from redkey_spec.results import Result, Run
 
 if TYPE_CHECKING:  # a report is written without a console
     from rich.console import Console
 
 # Colour only repeats what the words say.
 _STYLES = {
-    r"^\S.*(?=\n  \S)": "bold",  # a subject, above its block
+    r"^\S.*(?=\n(  \S|FAIL |ERROR ))": "bold",  # a subject, above its block or its failure
     r"^(  pass|PASS) ": "green",
     r"^(  variant|VARIANT) ": "cyan",
     r"^(  inconclusive|INCONCLUSIVE|  known \w+|KNOWN \w+|UNEXPECTED PASS) ": "yellow",
@@ -29,15 +32,47 @@ _STYLES = {
 }
 
 
-def show(report: Run, console: "Console", verbose: bool = False) -> None:
-    """Print the summary; if `verbose`, every result in full."""
-    from rich.text import Text
+@dataclass
+class Display:
+    """A run as it goes on: each failure as soon as it is found, and at the end all else."""
 
-    width = min(console.width, WIDTH) if console.is_terminal else WIDTH
-    text = Text(summarise(report, width, verbose))
-    for pattern, style in _STYLES.items():
-        text.highlight_regex(f"(?m){pattern}", style)
-    console.print(text, soft_wrap=True)
+    console: "Console"
+    verbose: bool = False  # whether every result is given in full
+    targets: int = 1
+    _shown: list[Result] = field(default_factory=list)
+
+    def add(self, failure: Result) -> None:
+        """Of many targets, each gets only its first failure, in short."""
+        if self.verbose or self.targets <= MOST_IN_FULL:
+            text = f"{printable(failure.subject)}\n{describe(failure, self._width)}\n"
+        elif all(shown.target != failure.target for shown in self._shown):
+            text = in_short(failure, self._width) + "\n"
+        else:
+            return
+        with suppress(SystemExit):  # Rich's answer to a closed pipe, which must not end the run
+            self._print(text)
+        self._shown.append(failure)
+
+    def finish(self, run: Run) -> None:
+        # A subject may have been renamed since, to tell it from one that loaded later.
+        shown = {(each.claim, each.again, each.message) for each in self._shown}
+
+        def is_above(result: Result) -> bool:
+            return result.alarming and (result.claim, result.again, result.message) in shown
+
+        self._print(summarise(run, self._width, self.verbose, is_above))
+
+    @property
+    def _width(self) -> int:
+        return min(self.console.width, WIDTH) if self.console.is_terminal else WIDTH
+
+    def _print(self, plain: str) -> None:
+        from rich.text import Text
+
+        text = Text(plain)
+        for pattern, style in _STYLES.items():
+            text.highlight_regex(f"(?m){pattern}", style)
+        self.console.print(text, soft_wrap=True)
 
 
 def show_changes(report: Run, console: "Console") -> None:

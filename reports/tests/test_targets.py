@@ -1,7 +1,11 @@
 import csv
+import io
 import shlex
 from dataclasses import replace
 from pathlib import Path
+
+import pytest
+from rich.console import Console
 
 from redkey_reports import stored
 from redkey_reports.exports import to_csv
@@ -10,6 +14,7 @@ from redkey_reports.page import to_html
 from redkey_reports.report import Report
 from redkey_reports.summary import summarise
 from redkey_reports.tables import verdicts
+from redkey_reports.terminal import Display
 from redkey_reports.wording import printable
 from redkey_spec.results import Result, Verdict
 
@@ -65,6 +70,18 @@ def test_many_targets_get_a_table_that_still_tells_what_failed():
     assert "7 of 10" in text
     for in_full in (summarise(CLASS, verbose=True), str(replace(CLASS, results=CLASS.results[:4]))):
         assert "FAIL c.d" in in_full
+
+
+@pytest.mark.parametrize(("targets", "verbose"), [(3, False), (10, False), (10, True)])
+def test_a_failure_is_shown_at_once_and_only_once(targets, verbose):
+    run = CLASS if targets == 10 else replace(CLASS, results=CLASS.results[:3])
+    failure, output = CLASS.results[2], io.StringIO()
+    display = Display(Console(file=output), verbose, targets)
+    display.add(replace(failure, subject="its name before the others had loaded"))
+    assert output.getvalue().count(failure.again) == 1
+    display.finish(run)
+    assert output.getvalue().count(failure.again) == 1
+    assert output.getvalue().splitlines()[-1] == str(run).splitlines()[-1]
 
 
 def test_a_submission_s_text_stays_text(markup, tmp_path):

@@ -116,13 +116,13 @@ def test_measurements_alone_get_no_verdict():
 def test_verbose_says_how_hard_a_pass_was_tried(kept):
     for verbose in (False, True):
         console = Console(file=io.StringIO())
-        terminal.show(kept, console, verbose)
+        terminal.Display(console, verbose).finish(kept)
         assert ("40 inputs." in console.file.getvalue()) == verbose
 
 
 def test_users_text_stays_text_in_a_terminal(marked_up, markup):
     console = Console(file=io.StringIO(), width=400, force_terminal=False)
-    terminal.show(marked_up, console)
+    terminal.Display(console).finish(marked_up)
     terminal.show_table([{markup: markup}], console, title=markup)
     shown = console.file.getvalue()
     assert shown.replace("\n", "").isprintable()
