@@ -1,19 +1,27 @@
-"""Where each column that describes packing says that documents begin. Each result is [B,T]."""
+"""Where each column that describes packing says that documents begin."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
+from redkey_spec.columns import PER_DOCUMENT, PER_TOKEN, offsets
 from redkey_spec.inputs import Ids, Mask
 
 
-def from_positions(positions: Ids) -> Mask:
-    return np.asarray(np.diff(positions, prepend=positions[:, :1]) <= 0)
+def edges_of(arrays: Mapping[str, Ids], present: Mask, keep: Mask | None) -> dict[str, Mask]:
+    """Each is [B,T]. An attention mask is such a column if it numbers the documents."""
+    starts = {}
+    for name in filter(arrays.__contains__, (*PER_TOKEN, *PER_DOCUMENT)):
+        values = arrays[name]
+        if name in PER_DOCUMENT and values.size:
+            starts[name] = _from_offsets(offsets(name, values), present, keep)
+        elif name in PER_TOKEN and (name != "attention_mask" or values.max(initial=0) > 1):
+            steps = np.diff(values, prepend=values[:, :1])
+            starts[name] = steps <= 0 if name == "position_ids" else steps != 0
+    return starts
 
 
-def from_numbers(documents: Ids) -> Mask:
-    return np.asarray(np.diff(documents, prepend=documents[:, :1]) != 0)
-
-
-def from_offsets(offsets: Ids, present: Mask, keep: Mask | None) -> Mask:
+def _from_offsets(offsets: Ids, present: Mask, keep: Mask | None) -> Mask:
     """`offsets` is [B,N] with a line for each row, or [1,N] for the flattened batch.
 
     They count all tokens or, if they end at the number of real ones, only those.

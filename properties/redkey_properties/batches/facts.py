@@ -42,7 +42,10 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
     known = {each.name: getattr(subject, each.name) for each in fields(Batches)}
     guessed: dict[str, Any] = {}
     template = reply_of(tokenizer) if tokenizer else None
-    has_replies = _has_replies(template, head)
+    has_replies = template is not None and any(
+        ends_of(template.opening, record.inputs.ravel()).any() for record in head
+    )
+    aligned = all(record.aligned for record in head)
 
     def fill(**values: Any) -> dict[str, Any]:
         gaps = {key: v for key, v in values.items() if known[key] is None and v is not None}
@@ -53,16 +56,16 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
         known["shifts"] = True  # what is declared is about `labels`, which the loss then ignores
     if tokenizer:  # its mask token is no sign of the objective: many decoders have one
         fill(pad_id=tokenizer.special("pad"), eos_id=tokenizer.special("eos"))
-        if subject.objective is None and has_replies and _unmasked(head):
+        if has_replies and aligned and all(record.decoder_inputs is None for record in head):
             guessed |= fill(objective="clm")
     guessed |= fill(objective=objective_of(Batches(**known), head))
     objective = known["objective"]
     if tokenizer:
-        fill(**_from_tokenizer(tokenizer, objective, has_replies))
+        fill(bos_id=tokenizer.start_token(has_replies))
         if objective == "mlm":
+            fill(**{f"{role}_id": tokenizer.special(role) for role in ("mask", "cls", "sep")})
             known["special_ids"] = [*subject.special_ids, *tokenizer.special_ids]
 
-    aligned = all(record.aligned for record in head)
     guessed |= fill(pad_id=guesses.pad_id(head, masked=objective == "mlm" and aligned))
     if objective == "mlm" and aligned:
         cls_id, sep_id = guesses.boundaries(head, known["pad_id"])
@@ -80,22 +83,3 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
     order = sorted(guessed, key=list(known).index)
     known["tokenizer"] = tokenizer
     return Facts(**known, template=template, guessed={key: guessed[key] for key in order})
-
-
-def _unmasked(head: list[Record]) -> bool:
-    return all(record.aligned and record.decoder_inputs is None for record in head)
-
-
-def _has_replies(reply: Reply | None, head: list[Record]) -> bool:
-    return bool(
-        reply and any(ends_of(reply.opening, record.inputs.ravel()).any() for record in head)
-    )
-
-
-def _from_tokenizer(
-    tokenizer: Tokenizer, objective: str | None, has_replies: bool
-) -> dict[str, Any]:
-    found: dict[str, Any] = {"bos_id": tokenizer.start_token(has_replies)}
-    if objective == "mlm":
-        found |= {f"{role}_id": tokenizer.special(role) for role in ("mask", "cls", "sep")}
-    return found

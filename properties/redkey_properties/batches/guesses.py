@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from redkey_properties.batches.records import ABSENT, Record, real_tokens
+from redkey_properties.batches.records import ABSENT, Record
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.tokens import ahead
@@ -97,13 +97,7 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
     unpadded = usual([row[row != pad][-1:] for row in rows])
     end = unpadded if unpadded is not None and (padded or last is None) else last
     # Targets without EOS may all end in a full stop. The sources have that too, before their EOS.
-    sources = [
-        row[real]
-        for record in head
-        for row, real in zip(
-            record.inputs, real_tokens(record.inputs, record.keep, pad), strict=True
-        )
-    ]
+    sources = [row for record in head for row in record.unpadded(record.inputs, pad)]
     of_sources = usual([row[-1:] for row in sources])
     is_a_word = end != pad and sum(end in row for row in sources) > len(sources) / 2
     return pad, of_sources if is_a_word and of_sources is not None else end
@@ -111,13 +105,7 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
 
 def boundaries(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:
     """CLS and SEP. A full stop may end every row too, so a token alone must never be selected."""
-    rows = [
-        row[real]
-        for record in head
-        for row, real in zip(
-            record.originals, real_tokens(record.originals, record.keep, pad), strict=True
-        )
-    ]
+    rows = [row for record in head for row in record.unpadded(record.originals, pad)]
     first, last = usual([row[:1] for row in rows], 0.9), usual([row[-1:] for row in rows], 0.5)
     if first is not None and last is not None and len({row[:2].tobytes() for row in rows}) > 1:
         return first, last

@@ -48,28 +48,18 @@ def _declared(subject: Batches) -> str | None:
 
 def _own_lengths(head: list[Record], pad_id: int | None) -> bool:
     """Whether the labels are texts of their own: one run from the start, to another length."""
-    opening = np.concatenate(
-        [r.scored[:, 0] & (r.scored[:, 1:] <= r.scored[:, :-1]).all(axis=1) for r in head]
-    )
-    apart = np.concatenate(
-        [
-            abs(r.scored.sum(axis=1) - real_tokens(r.inputs, r.keep, pad_id).sum(axis=1))
-            for r in head
-        ]
-    )
+    scored = [row for record in head for row in record.scored]
+    sources = [row for record in head for row in record.unpadded(record.inputs, pad_id)]
+    opening = np.array([row[0] and (row[1:] <= row[:-1]).all() for row in scored])
+    apart = abs(np.array([row.sum() for row in scored]) - [len(row) for row in sources])
     return bool(opening.mean() > NEARLY_ALWAYS and (apart > 1).mean() > 1 - NEARLY_ALWAYS)
 
 
 def _end_the_inputs(head: list[Record]) -> bool:
     """Whether each row's labels are its last inputs: a reply's, without any for its prompt."""
-    rows = (
-        (inputs[real], labels[labels != UNSCORED])
-        for r in head
-        for inputs, labels, real in zip(
-            r.inputs, r.labels, real_tokens(r.inputs, r.keep, None), strict=True
-        )
-    )
-    ends = [np.array_equal(inputs[-len(labels) :], labels) for inputs, labels in rows]
+    inputs = (row for record in head for row in record.unpadded(record.inputs, None))
+    labels = (row[row != UNSCORED] for record in head for row in record.labels)
+    ends = [np.array_equal(ids[-len(end) :], end) for ids, end in zip(inputs, labels, strict=True)]
     return bool(np.mean(ends) > NEARLY_ALWAYS)
 
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from redkey_properties.batches import edges
 from redkey_properties.batches.columns import Columns
+from redkey_properties.batches.edges import edges_of
 from redkey_properties.engine.cases import Describer, Index
 from redkey_properties.engine.judges import require
 from redkey_properties.frameworks import as_numbers
 from redkey_spec.claims import seq2seq
-from redkey_spec.columns import PER_DOCUMENT, PER_TOKEN, SCORING_MASKS, offsets
+from redkey_spec.columns import PER_TOKEN, SCORING_MASKS
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Relation
@@ -84,6 +84,11 @@ class Record:
         """The text before it was masked."""
         return np.where(self.scored, self.labels, self.inputs)
 
+    def unpadded(self, tokens: Ids, pad_id: int | None) -> list[Ids]:
+        """The rows of its inputs, or of its originals."""
+        real = real_tokens(tokens, self.keep, pad_id)
+        return [row[kept] for row, kept in zip(tokens, real, strict=True)]
+
 
 def between(flags: Mask) -> Mask:
     """In each row, all from the first true flag to the last."""
@@ -140,7 +145,7 @@ def read(
         keep,
         decoder_inputs=None if given is None else filled("decoder_inputs", given, ABSENT),
         positions=None if positions is None else positions.astype(np.int64),
-        edges=_edges(arrays, inputs != ABSENT, keep),
+        edges=edges_of(arrays, inputs != ABSENT, keep),
         names=found.names,
         whereabouts=at or Whereabouts(),
     )
@@ -153,19 +158,6 @@ def _scattered(arrays: Mapping[str, Any], listed: Ids) -> Ids:
     labels = np.full(arrays["inputs"].shape, UNSCORED)
     labels[np.nonzero(used)[0], positions[used]] = listed[used]
     return labels
-
-
-def _edges(arrays: Mapping[str, Any], present: Mask, keep: Mask | None) -> dict[str, Mask]:
-    starts = {}
-    for name in filter(arrays.__contains__, (*PER_TOKEN, *PER_DOCUMENT)):
-        values = arrays[name]
-        if name == "position_ids":
-            starts[name] = edges.from_positions(values.astype(np.int64))
-        elif name in PER_DOCUMENT and values.size:
-            starts[name] = edges.from_offsets(offsets(name, values), present, keep)
-        elif name in PER_TOKEN and (name != "attention_mask" or values.max(initial=0) > 1):
-            starts[name] = edges.from_numbers(values)
-    return starts
 
 
 def _rectangles(found: Columns) -> tuple[dict[str, Any], dict[str, Ids]]:

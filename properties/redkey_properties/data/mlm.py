@@ -164,12 +164,7 @@ def word_rate(source: MaskerCaller, batches: tuple[MaskedBatch, ...]) -> Iterato
     yield from mlm.word_rate(masker.word_counts(batches), subject.rate, subject.max_predictions)
 
 
-def _say_how_many_stay(pipeline: Pipeline, held: Finding) -> Finding:
-    taken = pipeline.once(Branches).taken
-    return passed(f"Of {taken.sum():,} selected tokens, {taken[2].sum():,} stand in the input.")
-
-
-@holds(mlm.hidden, Batches, if_held=_say_how_many_stay)
+@holds(mlm.hidden, Batches)
 @given(AllBatches(Branches))
 def hidden(pipeline: Pipeline, found: Branches) -> Iterator[Exact]:
     selected, unchanged = found.taken.sum(), found.taken[2].sum()

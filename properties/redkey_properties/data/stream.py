@@ -42,13 +42,11 @@ def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
 
 @holds(stream.start, Batches)
 @given(AllBatches(Openings))
-def opens_rows(pipeline: Pipeline, openings: Openings) -> Iterator[Exact]:
-    for each in openings.doubles:
-        yield stream.not_doubled(each.doubling)
-    counts, bos_id = openings.counts, pipeline.facts.bos_id
-    yield stream.opens_rows(
-        counts["rows"], counts["unopened"], counts["short"], counts["inside"], bos_id
-    )
+def opens_rows(pipeline: Pipeline, found: Openings) -> Iterator[Exact]:
+    for each in found.doubles:
+        yield stream.not_doubled(each.found)
+    bos_id = pipeline.facts.bos_id
+    yield stream.opens_rows(found.rows, found.unopened, found.short, found.inside, bos_id)
 
 
 @holds(stream.start, Batches)

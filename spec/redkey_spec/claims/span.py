@@ -43,6 +43,7 @@ _LEAST_IN_A_QUARTER = 0.08
 _FEWER_SPANS, _MORE_SPANS = 0.7, 0.9
 _USUAL_SPAN = 3  # tokens, where no length is promised
 _REMOVED = "removed tokens"
+_EXACT = ["span.eos", "span.no_leak", "span.sentinels", "span.rebuilds"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,7 +289,7 @@ def ends_removed(masks: Sequence[Mask]) -> bool:
     "span.random",
     source=_SPANS,
     rests_on=["span.rebuilds"],
-    despite=["span.eos", "span.no_leak", "span.sentinels", "span.rebuilds"],
+    despite=_EXACT,
     variants={
         "ends_removed": "The first token is always kept and the last always removed, as in the "
         "released code: a short text only ever loses its tail."
@@ -335,7 +336,7 @@ def ways_to_count(lengths: Ids, density: float) -> list[Count]:
     "span.density",
     source=f"{_SPANS}; {_CODE}",
     rests_on=["span.random"],
-    despite=["span.eos", "span.no_leak", "span.sentinels", "span.rebuilds", "span.random"],
+    despite=[*_EXACT, "span.random"],
     variants=COUNT_VARIANTS,
     as_declared=lambda subject: {"15%": percent(subject.density)},
 )
@@ -380,9 +381,8 @@ def own_draws(masks: Sequence[Mask]) -> Share:
         starts, goes_on = starts + count, goes_on + int(np.count_nonzero(first & mask[2:]))
         due += count and count * (np.count_nonzero(mask) - 1) / len(first)
     chance = due / max(starts, 1)
-    slack = (
-        min(chance, 1 - chance) / 5
-    )  # for a floor, and for ends that are kept or removed by rule
+    # For a floor, and for ends that are kept or removed by rule.
+    slack = min(chance, 1 - chance) / 5
     return Share("spans with a second token", goes_on, chance - slack, chance + slack, starts, 0.15)
 
 
@@ -390,14 +390,7 @@ def own_draws(masks: Sequence[Mask]) -> Share:
     "span.length",
     source=_SPANS,
     rests_on=["span.density"],
-    despite=[
-        "span.eos",
-        "span.no_leak",
-        "span.sentinels",
-        "span.rebuilds",
-        "span.random",
-        "span.density",
-    ],
+    despite=[*_EXACT, "span.random", "span.density"],
     variants={"single_tokens": "Each token is removed by a draw of its own, as in figure 2."},
     as_declared=lambda subject: {"3 tokens": in_tokens(subject.mean_span or 3)},
 )

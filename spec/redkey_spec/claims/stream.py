@@ -5,6 +5,7 @@ Where rows are packed and their edges are recorded, each document counts as a ro
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,36 +113,37 @@ class Recurring(NamedTuple):
     size: Ids  # the labels of one copy; of a masked row, its tokens
 
 
-def handful(batch_size: float) -> float:
-    """Fewer distinct rows than this are a handful."""
-    return max(_HANDFUL_OF_ROWS, _HANDFUL_OF_BATCHES * batch_size)
-
-
 def _most_epochs(distinct: int) -> int:
     """Over a handful of rows: the fewer they are, the sooner they are learnt by heart."""
     return min(max(distinct, SEVERAL_EPOCHS), _MOST_EPOCHS)
 
 
-class Repetition(NamedTuple):
+@dataclass
+class Repetition:
     """How the rows of a stream recur."""
 
-    rows: int
-    distinct: int  # rows
-    batches: int
-    batch_size: float  # the mean number of rows in one of the stream's own
-    new_tokens: int  # in the distinct rows
-    echoed_tokens: int  # in the copies that follow a row's first sight within a batch or two
-    repeats: int  # the batches that have only rows of the batch before
-    stretches: Stretches  # of the tokens that were "compared" with that batch, and "repeated"
-    size: int  # of all rows, as `Recurring` has it
-    usual_size: float  # of a distinct row
+    stretches: Stretches  # of the tokens "compared" with the batch before, and "repeated" from it
     commonest: Recurring
     cycle: Recurring  # the largest stretch in which a handful of rows that came often come again
-    found: str  # the count of distinct rows, in words
+    rows: int = 0
+    distinct: int = 0  # rows
+    batches: int = 0
+    items: int = 0  # the batches or single rows, as the stream yields them
+    repeats: int = 0  # the batches that have only rows of the batch before
+    new_tokens: int = 0  # in the distinct rows
+    echoed_tokens: int = 0  # in the copies that follow a row's first sight within a batch or two
+    size: int = 0  # of all rows, as `Recurring` has it
+    new_size: int = 0  # of the distinct ones
+    found: str = ""  # the count of distinct rows, in words
+
+    @property
+    def handful(self) -> float:
+        """Fewer distinct rows than this are a handful."""
+        return max(_HANDFUL_OF_ROWS, _HANDFUL_OF_BATCHES * self.rows / self.items)
 
     def share_of(self, rows: Recurring, copies: Any) -> float:
         """What the model learns from so many copies of each. Those of a phrase don't count."""
-        is_phrase = (rows.size <= _PHRASE) & (rows.size < self.usual_size / 2)
+        is_phrase = (rows.size <= _PHRASE) & (rows.size < self.new_size / self.distinct / 2)
         return float(np.sum(copies * rows.size * ~is_phrase) / max(self.size, 1))
 
     @property
@@ -166,7 +168,7 @@ def advances(seen: Repetition) -> Iterator[Exact]:
     )
     epochs, cycle = _most_epochs(seen.distinct), seen.cycle
     yield Exact(
-        seen.distinct >= handful(seen.batch_size) or seen.rows <= epochs * seen.distinct,
+        seen.distinct >= seen.handful or seen.rows <= epochs * seen.distinct,
         f"{seen.found} Each comes {seen.rows / seen.distinct:,.0f} times. Does the loader start "
         "again after a few batches?",
     )
@@ -241,11 +243,12 @@ def opens_rows(rows: int, unopened: int, short: int, inside: int, bos_id: int | 
     return Exact(not unopened or are_windows, complaint)
 
 
-class Doubling(NamedTuple):
+@dataclass
+class Doubling:
     """Of the token that usually opens some texts. "Later" is after the run of it that does."""
 
     token: int | None
-    texts: str  # what they are, such as "targets"
+    texts: str  # "rows", "targets" or "decoder inputs"
     total: int = 0
     doubled: int = 0
     later: int = 0  # tokens

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from redkey_properties.adapters.recorded.values import Naming, require_same_rows, whole
+from redkey_properties.adapters.recorded.values import Naming, Reader, require_same_rows, whole
 from redkey_properties.batches.columns import CHECK_THE_WINDOWS, Columns
 from redkey_properties.batches.indexed import Runs
 
@@ -20,12 +20,13 @@ LARGEST_BATCH = 2**26  # tokens
 WINDOW = 1024  # tokens: a row, where an array has only one axis
 
 
-class Arrays:
+class Arrays(Reader):
     """Each is [rows, length], [batches, rows, length], or all its tokens in a line."""
 
-    def __init__(self, source: Path | Mapping[str, Path], naming: Naming) -> None:
-        """An archive, or a file for each column."""
-        self._source, self._naming = source, naming
+    def __init__(self, path: Path, naming: Naming, files: Mapping[str, Path] | None = None) -> None:
+        """An archive, or else `files` has one for each column."""
+        super().__init__(path, naming)
+        self._files = files
 
     def count(self) -> int:
         with self._open() as arrays:
@@ -40,13 +41,11 @@ class Arrays:
     @contextmanager
     def _open(self) -> Iterator[Columns]:
         with ExitStack() as files:
-            places: Mapping[str, Path | zipfile.Path]
-            if isinstance(self._source, Path):
-                archive = files.enter_context(zipfile.ZipFile(self._source))
+            places: Mapping[str, Path | zipfile.Path] | None = self._files
+            if places is None:
+                archive = files.enter_context(zipfile.ZipFile(self._path))
                 names = archive.namelist()
                 places = {name.removesuffix(".npy"): zipfile.Path(archive, name) for name in names}
-            else:
-                places = self._source
             arrays = self._naming(places).converted(
                 lambda part, place: _Array(part, files.enter_context(place.open("rb")))
             )

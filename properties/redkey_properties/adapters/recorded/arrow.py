@@ -1,14 +1,13 @@
 """Parquet and Arrow, through pyarrow. Each of their rows is one row, or one batch of rows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from redkey_properties.adapters.recorded.values import Naming, whole
+from redkey_properties.adapters.recorded.values import Reader, whole
 from redkey_properties.batches.columns import GROUP, Columns
 from redkey_properties.batches.indexed import Runs, skipping
 from redkey_properties.frameworks import import_optional
@@ -18,10 +17,7 @@ _BUFFER = 2**20  # bytes of a column that are read at once; unbuffered, a whole 
 _FILE_FORMAT = b"ARROW1"  # `datasets` writes the streaming format instead
 
 
-class Parquet:
-    def __init__(self, path: Path, naming: Naming) -> None:
-        self._path, self._naming = path, naming
-
+class Parquet(Reader):
     def count(self) -> int:
         with self._open() as table:
             return int(table.metadata.num_rows)
@@ -45,10 +41,8 @@ class Parquet:
             yield parquet.ParquetFile(file, buffer_size=_BUFFER, pre_buffer=False)
 
 
-class Arrow:
-    def __init__(self, path: Path, naming: Naming) -> None:
-        self._path, self._naming = path, naming
-        self._sizes: list[int] = []  # of its record batches, once they are counted
+class Arrow(Reader):
+    _sizes: Sequence[int] = ()  # of its record batches, once they are counted
 
     def count(self) -> int:
         with self._open() as (_, read_from):

@@ -25,11 +25,11 @@ def _open(path: Path) -> IO[str]:
     return file
 
 
-class Lines:
+class Lines(Reader):
     """They have no index, so `count` passes over them and notes where some begin."""
 
     def __init__(self, path: Path, naming: Naming) -> None:
-        self._path, self._naming = path, naming
+        super().__init__(path, naming)
         # For each of those: the items before it, the lines before it, and its place in the file.
         self._marks = [(0, 0, 0)]
 
@@ -70,11 +70,8 @@ def _lines(file: IO[str], before: int = 0) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-class Array:
+class Array(Reader):
     """It is held whole while it is read."""
-
-    def __init__(self, path: Path, naming: Naming) -> None:
-        self._path, self._naming = path, naming
 
     def count(self) -> int:
         return len(self._items())

@@ -46,7 +46,9 @@ class Recording(Indexed):
         self._readers: dict[Path, Reader] = {}
         for shard in arrays:
             first = next(iter(shard.values()))
-            self._readers[first] = Arrays({"inputs": first} if len(shard) == 1 else shard, naming)
+            self._readers[first] = Arrays(
+                first, naming, shard if len(shard) > 1 else {"inputs": first}
+            )
         for file in () if arrays else files:
             with _naming_errors(file):
                 self._readers[file] = _READERS.get(suffix_of(file), arrow.Arrow)(file, naming)

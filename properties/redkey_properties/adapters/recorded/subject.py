@@ -64,9 +64,9 @@ def _name(path: Path) -> str:
 
 
 def _splits(path: Path) -> dict[str, list[Path]]:
-    return (
-        (layout.splits(path) or {"": []}) if path.is_dir() else {"": _named_split(path) or [path]}
-    )
+    if path.is_dir():
+        return layout.splits(path) or {"": []}
+    return {"": _named_split(path) or [path]}
 
 
 def _named_split(path: Path) -> list[Path]:

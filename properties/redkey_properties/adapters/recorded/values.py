@@ -1,7 +1,9 @@
 """What the readers share. A `ValueError` says why a file can't be read."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +15,16 @@ from redkey_spec.columns import SCORING_MASKS
 Naming = Callable[[Any], Columns]  # finds the parts among a file's columns
 
 
-class Reader(Protocol):
+class Reader(ABC):
     """Of one file, whose items are rows or batches."""
 
+    def __init__(self, path: Path, naming: Naming) -> None:
+        self._path, self._naming = path, naming
+
+    @abstractmethod
     def count(self) -> int: ...
 
+    @abstractmethod
     def take(self, runs: Runs) -> Iterator[Columns]: ...
 
 

@@ -105,9 +105,8 @@ class PairSamplerCaller(Collator[PairSampler]):
     def by_sentences(self) -> tuple[list[SentencePair], list[SentencePair]]:
         """The pairs of corpora whose sentences have one token, and the others."""
         plain = [pair for each in self.sample if each.shape.sentence == 1 for pair in each.pairs]
-        return plain, [
-            pair for each in self.sample if each.shape.sentence > 1 for pair in each.pairs
-        ]
+        others = [pair for each in self.sample if each.shape.sentence > 1 for pair in each.pairs]
+        return plain, others
 
     @cached_property
     def is_next(self) -> int:

@@ -40,7 +40,7 @@ class Misfits:
 class ChatCounts(Totals, Describer):
     def __init__(self, source: Pipeline) -> None:
         super().__init__(source)
-        self._pipeline, self.reply = source, marks_of(self.facts)
+        self.reply = marks_of(self.facts)
         self._find = ChatFinder(self.facts, self.reply) if self.reply else lambda batch: None
         self.conversations = self.replies = self.closed = self.unended = self._unscored = 0
         self.has_chat_tokens = False
@@ -143,7 +143,7 @@ class ChatCounts(Totals, Describer):
                 "conversation ends, and so whether the scored replies are the last ones."
             )
         held = f"Held on {self.replies:,} replies in {self.conversations:,} conversations."
-        held = held if self.replies else self._pipeline.held_on
+        held = held if self.replies else self.source.held_on
         if self.closed < self.replies:
             held += f" {self.replies - self.closed:,} of them stop before their end of turn."
         departures = zip(chat.replies.variants, convention, Convention(), strict=True)

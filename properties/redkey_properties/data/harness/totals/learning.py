@@ -48,7 +48,6 @@ class _Race(NamedTuple):
 class Scoring(Totals):
     def __init__(self, source: Pipeline) -> None:
         super().__init__(source)
-        self._reader = source.reader
         self.history = History("tokens", "scored", "unlabelled", "short", "long")
         self._longest = self._labelled_long = self._longest_prompt = 0
         self._race = self._race_of_uncut = _Race()
@@ -108,7 +107,7 @@ class Scoring(Totals):
     @property
     def _parts(self) -> dict[str, dict[str, int]]:
         parts = {"in all": self.history.stretches(1)[0].sums}
-        if self._reader.to_the_end:  # or else nothing that was read is late
+        if self.source.reader.to_the_end:  # or else nothing that was read is late
             quarters = self.history.stretches(1 / 4)
             parts |= {"first quarter": quarters[0].sums, "last quarter": quarters[-1].sums}
         return parts

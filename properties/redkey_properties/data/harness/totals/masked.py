@@ -27,12 +27,12 @@ _UNMERGED = 200  # batches' histograms
 class MaskRepeats(Totals):
     def __init__(self, source: BatchSource[Any]) -> None:
         super().__init__(source)
-        self.repeats, self._recorded, self._calls = Repeats(), source.recorded, 0
+        self.repeats, self._calls = Repeats(), 0
 
     def add(self, batch: Batch) -> None:
         call, self._calls = self._calls, self._calls + 1
         recorded = batch.record.whereabouts.name
-        name = recorded if self._recorded else lambda row: f"row {row} of call {call}"
+        name = recorded if self.source.recorded else lambda row: f"row {row} of call {call}"
         self.repeats.add(batch.ordinary, batch.selected, name)
 
     def summary(self) -> Finding:
@@ -48,9 +48,8 @@ def fresh_part(source: BatchSource[Any], selected: float) -> float:
     """The part of the selected tokens that are draws of their own. A masker's all are."""
     if not (source.recorded and source.trial.known_to_fail(mlm.independent)):
         return 1
-    return min(
-        source.once(MaskRepeats).repeats.fresh_share, _SELECTED_IN_A_BATCH / max(selected, 1)
-    )
+    fresh = source.once(MaskRepeats).repeats.fresh_share
+    return min(fresh, _SELECTED_IN_A_BATCH / max(selected, 1))
 
 
 class Selections(Totals):
@@ -136,6 +135,10 @@ class Branches(Totals):
         apart = branches[~after(batch.selected)[at]]  # tokens that touch may be one word unnoticed
         np.add.at(self.neighbours, (apart[:-1:2], apart[1::2]), 1)
         self._highest = max(self._highest, int(batch.text.max()))
+
+    def summary(self) -> Finding:
+        selected, unchanged = self.taken.sum(), self.taken[2].sum()
+        return passed(f"Of {selected:,} selected tokens, {unchanged:,} stand in the input.")
 
     @property
     def choices(self) -> int:

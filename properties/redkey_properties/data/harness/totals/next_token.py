@@ -1,34 +1,27 @@
 """Of the batches of a model that predicts the next token."""
 
-from typing import Any
-
 import numpy as np
 
 from redkey_properties.batches.batch import Batch
-from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.data.harness.totals import Totals
 from redkey_properties.engine.findings import Finding, passed, skipped
 from redkey_spec.facts import UNSCORED
+from redkey_spec.inputs import Ids
 from redkey_spec.tokens import ahead
 
 _MOST_ENDS = 1000  # rows, by which to tell if windows wrap around
 
 
 class TextEnds(Totals):
-    def __init__(self, source: BatchSource[Any]) -> None:
-        super().__init__(source)
-        self.ended = 0  # documents that are scored to their end, which comes before their row's
-        self.eoses = 0  # that are labels, or should be
+    ended = 0  # documents that are scored to their end, which comes before their row's
+    eoses = 0  # that are labels, or should be
 
     def add(self, batch: Batch) -> None:
         self.ended += int((batch.lasts & (batch.record.scored | batch.predicted))[:, :-1].sum())
         if batch.eos_id is not None and not self.eoses:
-            due = (
-                ahead(batch.tokens, bool(self.facts.shifts), batch.labels.shape[1]) == batch.eos_id
-            )
-            self.eoses += int(
-                ((batch.labels == batch.eos_id) | (due & ~np.asarray(batch.untold.eos))).sum()
-            )
+            due = ahead(batch.tokens, bool(self.facts.shifts), batch.labels.shape[1])
+            told = (due == batch.eos_id) & np.logical_not(batch.untold.eos)
+            self.eoses += int(((batch.labels == batch.eos_id) | told).sum())
 
     @property
     def of_texts(self) -> int:
@@ -48,9 +41,7 @@ class TextEnds(Totals):
 class WindowEnds(Totals):
     """The first inputs and the last labels of the latest rows."""
 
-    def __init__(self, source: BatchSource[Any]) -> None:
-        super().__init__(source)
-        self.ends = np.zeros((0, 2), np.int64)
+    ends: Ids = np.zeros((0, 2), np.int64)
 
     def add(self, batch: Batch) -> None:
         if not self.facts.shifts:

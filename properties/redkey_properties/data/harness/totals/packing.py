@@ -7,7 +7,6 @@ import numpy as np
 
 from redkey_properties.batches.batch import Batch
 from redkey_properties.batches.guesses import usual
-from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.data.harness.totals import Totals
 from redkey_properties.engine.findings import Finding, passed, skipped
@@ -71,14 +70,13 @@ class Edges(Totals):
 class Crossings(Totals):
     """The edges that have a label, and those whose label crosses them."""
 
-    def __init__(self, source: Pipeline) -> None:
-        super().__init__(source)
-        self._pipeline = source
-        self.edges = self.scored = self.crossing = 0
+    edges = scored = crossing = 0
 
     def add(self, batch: Batch) -> None:
-        self.edges += int(batch.edges.sum()) if batch.packed else 0
-        if not (batch.packed and self.facts.objective == "clm"):
+        if not batch.packed:
+            return
+        self.edges += int(batch.edges.sum())
+        if self.facts.objective != "clm":
             return
         predicted, scored = batch.predicted, batch.record.scored
         if self.facts.shifts:  # the label may be the document's own EOS, if that opens texts too
@@ -92,4 +90,4 @@ class Crossings(Totals):
         if not self.edges:
             return skipped(NOT_PACKED)
         is_clm = self.facts.objective == "clm"
-        return passed(self._pipeline.held_on) if is_clm else skipped('It is about objective="clm".')
+        return passed(self.source.held_on) if is_clm else skipped('It is about objective="clm".')

@@ -49,38 +49,38 @@ class RowRepeats(Totals):
         self.sizes: dict[int, int] = {}  # of the rows that recur
         self.previous: set[int] = set()
         self.previous_new: set[int] = set()
-        self.counts: Counter[str] = Counter()
         self.stale: Counter[int] = Counter()  # the latest rows, as long as each has come often
-        self.cycle = self._recurring(self.stale)  # the largest such stretch before that
+        none = self._recurring({})
+        self._seen = stream.Repetition(self.history.stretches, commonest=none, cycle=none)
 
     def add(self, batch: Batch) -> None:
-        at, counts, texts = batch.record.whereabouts, self.counts, _texts(batch)
+        at, seen, texts = batch.record.whereabouts, self._seen, _texts(batch)
         keys = [hash(text.tobytes()) for text in texts]
-        counts["batches"] += 1
-        counts["items"] += len(keys) if at.gathered else 1
-        handful = stream.handful((self.history.rows + len(keys)) / counts["items"])
+        seen.rows += len(keys)
+        seen.batches += 1
+        seen.items += at.items(len(keys))
         if len(self.copies) > _REMEMBERED:
             self._forget()
         new: set[int] = set()
         for key, text, size in zip(keys, texts, _sizes(batch, texts), strict=True):
             self.copies[key] += 1
-            counts["size"] += size
+            seen.size += size
             if self.copies[key] == 1:
                 new.add(key)
-                counts["new"] += len(text)
-                counts["new size"] += size
+                seen.new_tokens += len(text)
+                seen.new_size += size
             else:
                 self.sizes[key] = size
-                counts["echoed"] += len(text) * (key in new or key in self.previous_new)
+                seen.echoed_tokens += len(text) * (key in new or key in self.previous_new)
             if self.copies[key] > stream.SEVERAL_EPOCHS:
                 self.stale[key] += 1
-            if self.stale and (key not in self.stale or len(self.stale) >= handful):
+            if self.stale and (key not in self.stale or len(self.stale) >= seen.handful):
                 self._end_stretch()
-        counts["distinct"] += len(new)
+        seen.distinct += len(new)
         # A small set of single rows fills every batch that is gathered from it.
-        compared = at.follows and not (at.gathered and counts["distinct"] <= len(keys))
+        compared = at.follows and not (at.gathered and seen.distinct <= len(keys))
         repeats = compared and self.previous.issuperset(keys)
-        counts["repeats"] += repeats
+        seen.repeats += repeats
         lengths = np.array([len(text) for text in texts])
         self.history.add(lengths * at.follows, lengths * repeats)
         self.previous, self.previous_new = set(keys), new
@@ -95,30 +95,18 @@ class RowRepeats(Totals):
         return stream.Recurring(*np.array(table, np.int64).reshape(-1, 3).T)
 
     def _end_stretch(self) -> None:
-        stretches = self.cycle, self._recurring(self.stale)
-        self.cycle = max(stretches, key=lambda rows: rows.here @ rows.size)
+        stretches = self._seen.cycle, self._recurring(self.stale)
+        self._seen.cycle = max(stretches, key=lambda rows: rows.here @ rows.size)
         self.stale.clear()
 
     @property
     def repetition(self) -> stream.Repetition:
         self._end_stretch()
-        counts, rows, distinct = self.counts, self.history.rows, self.counts["distinct"]
-        shown = f"over {_REMEMBERED:,}" if distinct > _REMEMBERED else f"{distinct:,}"
-        return stream.Repetition(
-            rows,
-            distinct,
-            counts["batches"],
-            batch_size=rows / counts["items"],
-            new_tokens=counts["new"],
-            echoed_tokens=counts["echoed"],
-            repeats=counts["repeats"],
-            stretches=self.history.stretches,
-            size=counts["size"],
-            usual_size=counts["new size"] / distinct,
-            commonest=self._recurring(dict(self.copies.most_common(_COMMONEST))),
-            cycle=self.cycle,
-            found=f"Of {rows:,} rows, {shown} are distinct.",
-        )
+        seen = self._seen
+        seen.commonest = self._recurring(dict(self.copies.most_common(_COMMONEST)))
+        distinct = f"over {_REMEMBERED:,}" if seen.distinct > _REMEMBERED else f"{seen.distinct:,}"
+        seen.found = f"Of {seen.rows:,} rows, {distinct} are distinct."
+        return seen
 
     def summary(self) -> Finding:
         seen = self.repetition

@@ -34,16 +34,15 @@ class TargetEnds(Totals):
 
 
 class Copies(Totals):
-    def __init__(self, source: BatchSource[Any]) -> None:
-        super().__init__(source)
-        self.targets = self.copies = 0
+    targets = copies = 0
 
     def add(self, batch: Batch) -> None:
         scored = batch.record.scored
         for row in np.flatnonzero(scored.any(axis=1)).tolist():
             source, target = batch.inputs[row, batch.real[row]], batch.labels[row, scored[row]]
             is_copy = seq2seq.is_copy(source, target)
-            self.targets, self.copies = self.targets + 1, self.copies + is_copy
+            self.targets += 1
+            self.copies += is_copy
             if is_copy and not self.first_place:
                 self.first_place = f"in {batch.row_name(row)}"
                 self.first_shown = [excerpt({"source": source, "target": target})]
