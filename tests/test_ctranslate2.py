@@ -201,6 +201,18 @@ def test_no_marker_is_added_to_a_source(copy):
     np.testing.assert_array_equal(subject_of(copy).forward(source, target), due)
 
 
+@pytest.mark.parametrize("source", [[1], [2], [2, 1]])
+def test_a_source_of_markers_alone_is_read(convert, source):
+    import torch
+
+    folder, model = convert("mbart")
+    source, target = np.array([source]), np.array([[5, 8, 9]])
+    subject = subject_of(folder)
+    target[:, : subject.fixed_start] = subject.start_id or 0
+    due = model(torch.tensor(source), decoder_input_ids=torch.tensor(target))[0].detach().numpy()
+    np.testing.assert_allclose(subject.forward(source, target), due, atol=1e-4)
+
+
 def test_a_translator_does_ignore_its_first_token(convert):
     subject = subject_of(convert("t5")[0], fixed_start=False)
     assert not redkey.check(subject, claims="causal.reads_past", profile="quick").ok

@@ -17,7 +17,7 @@ from redkey_properties.models.harness.noise import measured, order_effect
 from redkey_properties.original.explain import of_a_departure
 from redkey_properties.original.models import blaming_the_original, heads, left_out, zeros_of_both
 from redkey_properties.original.pair import Pair, beside_the_original
-from redkey_properties.original.vocabulary import MOST_SUSPECTS, Vocabulary, contexts
+from redkey_properties.original.vocabulary import MOST_SUSPECTS, AtOneToken, Vocabulary, contexts
 from redkey_properties.ports.checkpoints.checkpoint import whole_tiles
 from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.claims import numerics
@@ -55,7 +55,7 @@ def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     zeros=zeros_of_both,
     if_broken=_name_every_token,
 )
-@given(only_examples(through=Pair), examples=[suspect_tokens])
+@given(only_examples(through=AtOneToken), examples=[suspect_tokens])
 def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.sample(pair.inputs(case))
     yield numerics.original(sample.outputs[:, -1], sample.originals[:, -1])._replace(

@@ -13,7 +13,7 @@ from redkey_properties.original.models import OriginalStop
 from redkey_properties.original.pair import Pair
 from redkey_properties.original.tables import odd_rows
 from redkey_properties.subjects.models import Model
-from redkey_spec.inputs import Ids
+from redkey_spec.inputs import Ids, ModelInputs
 
 MOST_SUSPECTS = 12  # that are tried again, each among other tokens
 _LENGTH, _MOST_ROWS = 16, 128  # of a batch that holds the ids
@@ -43,7 +43,8 @@ class Vocabulary:
         if np.median(usual.gaps[:, -1]) > self.pair.bound(usual.inputs):
             return []
         departing = sorted(self._departing(self._ids()), reverse=True)
-        tokens = islice(dict.fromkeys(token for _, token in departing), MOST_SUSPECTS)
+        real = (token for _, token in departing if token not in self.padding)
+        tokens = islice(dict.fromkeys(real), MOST_SUSPECTS)
         starts = [self._first(token) for token in self.padding if token in self.starts]
         return starts + [self._last(token) for token in sorted(tokens)]
 
@@ -54,9 +55,7 @@ class Vocabulary:
         return [self._last(token) for token in ids[:MOST_SUSPECTS]]
 
     def _first(self, token: int) -> ModelCase:
-        case = self.pair.small_case(1)
-        source = self.pair.inputs(case).source[0].tolist()
-        return replace(case, ends_with=token, tokens=((token,), tuple(source)))
+        return replace(self.pair.small_case(1), ends_with=token)
 
     def _last(self, token: int) -> ModelCase:
         return replace(contexts(self.pair), ends_with=token)
@@ -103,6 +102,16 @@ class Vocabulary:
         pair.tally.seen |= {*inputs.ids.ravel().tolist()}
         departs = gaps > _SUSPECT * pair.bound(inputs)
         return list(zip(gaps[departs].tolist(), inputs.ids[departs].tolist(), strict=True))
+
+
+class AtOneToken(Pair):
+    """A padding id may start a target, but no source holds it."""
+
+    def inputs(self, case: ModelCase) -> ModelInputs:
+        inputs = super().inputs(case)
+        if case.ends_with not in self.outer.cached(Vocabulary).padding:
+            return inputs
+        return replace(inputs, source=super().inputs(replace(case, ends_with=None)).source)
 
 
 def contexts(pair: Pair) -> ModelCase:

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from redkey_impl.checkpoints.files import read_json
@@ -34,7 +35,10 @@ _KINDS: dict[str, tuple[type[Model], str]] = {
 }
 _UNBOUNDED_LENGTH = 512  # without a table of positions there is no end, and the files tell none
 _DEFAULT_TOKENS = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "decoder_start": "<s>"}
-_MARKERS = ("add_source_bos", "add_source_eos")
+# A Translator adds markers around a source, which is a tokenizer's work. It also skips a source
+# that holds only markers, so they get a name that no token has.
+_PLAIN_SOURCE: dict[str, Any] = {"add_source_bos": False, "add_source_eos": False}
+_PLAIN_SOURCE |= dict.fromkeys(("bos_token", "eos_token"), "<no such token>")
 _PROCESSOR = Path("/proc/cpuinfo")
 
 Variables = dict[str, Variable]
@@ -106,16 +110,19 @@ def _vocabularies(folder: Path, kind: type[Model]) -> tuple[list[str], list[str]
 
 
 def _load(folder: Path, runner: str, config: dict[str, Any]) -> Any:
-    """It is to read the ids that it is given: markers around a source are a tokenizer's work."""
+    """It is to read the ids that it is given, as they are."""
+    plain = config | _PLAIN_SOURCE if runner == "Translator" else config
     library = import_optional("ctranslate2", "ctranslate2")
     level = library.get_log_level()
     library.set_log_level(logging.ERROR)  # it warns that the CPU computes float16 in float32
     try:
-        if not any(map(config.get, _MARKERS)):
+        if plain == config:
             return getattr(library, runner)(str(folder))
-        files = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-        files["config.json"] = json.dumps(config | dict.fromkeys(_MARKERS, False)).encode()
-        return getattr(library, runner)(str(folder), files=files)
+        with TemporaryDirectory() as view:  # of the folder, with another config
+            Path(view, "config.json").write_text(json.dumps(plain))
+            for name in {path.name for path in folder.iterdir()} - {"config.json"}:
+                Path(view, name).symlink_to(folder.resolve() / name)
+            return getattr(library, runner)(view)
     except (RuntimeError, ValueError, IndexError) as error:
         raise UsageError(
             f"CTranslate2 can't load {folder} ({error!s:.400}). Convert or download it again, or "

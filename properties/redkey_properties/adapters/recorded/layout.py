@@ -13,6 +13,7 @@ from redkey_spec.errors import UsageError
 
 _SPLITS, _STATE = "dataset_dict.json", "state.json"  # as `save_to_disk` writes them
 _JSON = {".jsonl", ".ndjson", ".json"}
+_WEIGHTS = ("*model*.bin", "*model*.safetensors", "*.onnx", "*.gguf")
 _DESCRIPTION = re.compile(r"(.*[-._])?(config|index|infos?|manifest|meta|metadata|stats)\.json")
 _WORDS = {
     "train": "train training",
@@ -62,10 +63,16 @@ def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.glob("[!._]*"), key=_by_number):  # the others are tools' own
         name = path.name.lower()
         if path.is_dir():
-            if not folder.resolve().is_relative_to(path.resolve()):  # a link may lead back
+            leads_back = folder.resolve().is_relative_to(path.resolve())  # as a link may
+            if not leads_back and not _is_model(path):
                 yield from _files(path)
         elif name.endswith(SUFFIXES) and name != _SPLITS and not _DESCRIPTION.fullmatch(name):
             yield path
+
+
+def _is_model(folder: Path) -> bool:
+    """Its JSON files are a vocabulary or settings, and no data."""
+    return (folder / "config.json").is_file() and any(any(folder.glob(name)) for name in _WEIGHTS)
 
 
 def _by_number(path: Path) -> list[Any]:
