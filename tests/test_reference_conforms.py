@@ -5,7 +5,7 @@ from functools import cache, wraps
 import pytest
 
 import redkey
-from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.registry import procedures_for
 from redkey_properties.reference.batches import reference_batches
 from redkey_properties.reference.subjects import reference_subjects
 from redkey_spec.claims import CLAIMS
@@ -23,8 +23,8 @@ def first_to_offer():
         claim.id: f"{subject.name}-{claim.id}"
         for subject in reversed(reference_subjects())
         if not isinstance(subject, redkey.Batches)
-        for claim, probe in probes_for(subject).items()
-        if claim.id in CLAIMS and not probe.skip_reason(subject)
+        for claim, procedure in procedures_for(subject).items()
+        if claim.id in CLAIMS and not procedure.skip_reason(subject)
     }
 
 

@@ -1,1 +1,1 @@
-"""Tries the claims: probes, statistics, the runner, planted faults, benchmarks and the lab."""
+"""Tries the claims: the engine, the properties, planted faults, benchmarks and the lab."""

@@ -1,14 +1,12 @@
 """The suite against its own catalogue, and the judge that scores it."""
 
-import zlib
 from dataclasses import replace
-from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 from redkey_impl.models import Gpt
 from redkey_properties.engine.options import Options
-from redkey_properties.engine.registry import probes_for
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.models.harness.cases import ModelCases
 from redkey_properties.reference.rounding import Bfloat16
@@ -20,6 +18,7 @@ from redkey_properties.selftest.catalogue.models.kit import delayed, tiny, with_
 from redkey_properties.selftest.usual_tests import usual_tests_fail
 from redkey_spec.claims import CLAIMS, causal, loss, positions
 from redkey_spec.errors import UsageError
+from redkey_spec.relations import Different, Exact, Moved, Same, Share, Unmoved
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
@@ -27,45 +26,61 @@ FIRST_FAULT = {SPECIMENS[name].breaks: name for name in reversed(FAULTS)}  # of 
 QUICK = Options(profile="quick")
 
 
-@pytest.mark.parametrize("claim", CLAIMS.values(), ids=CLAIMS)
-def test_a_claim_has_a_probe_that_applies_its_rule_and_that_a_fault_trips(claim, monkeypatch):
-    for each in claim, *claim.clauses:
-        monkeypatch.setitem(vars(each), "rule", Mock(wraps=each.rule))
-    fault = SPECIMENS[FIRST_FAULT[claim.id]]
-    assert claim in probes_for(fault.build())
+def verdict_of(name, options):
+    fault = SPECIMENS[name]
+    return SubjectRun(fault.build(), options).result(CLAIMS[fault.breaks]).verdict
+
+
+@pytest.mark.parametrize("claim", CLAIMS)
+def test_a_fault_trips_each_claim(claim):
     # Only the default profile promises to find it, but the quick one mostly does.
-    assert any(
-        SubjectRun(fault.build(), options).result(claim).verdict == "fail"
-        for options in (QUICK, Options())
-    )
-    assert any(each.rule.called for each in (claim, *claim.clauses))
+    assert any(verdict_of(FIRST_FAULT[claim], options) == "fail" for options in (QUICK, Options()))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in SPECIMENS if name not in FIRST_FAULT.values()])
+@pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_is_judged_rightly(name):
-    """`redkey power` judges them all in full, which takes too long to do on every change."""
-    specimen = SPECIMENS[name]
-    in_full = zlib.crc32(name.encode()) % 32 == 0
-    claims = (specimen.breaks,) if specimen.breaks and not in_full else ()
-    judgement = power.judge(specimen, Options(0, "default" if in_full else "quick", claims))
-    if claims and not judgement["right"]:  # only the default profile promises to find it
-        judgement = power.judge(specimen, Options(claims=claims))
+    judgement = power.judge(SPECIMENS[name], Options())
     assert judgement["right"], judgement["mistake"]
+
+
+def made_to_hold(given):
+    """What a rule gave, in the same form, with nothing left that could be broken."""
+    match given:
+        case Exact():
+            return given._replace(holds=np.ones_like(given.holds, bool))
+        case Same():
+            return given._replace(one=np.ones_like(given.one), other=np.ones_like(given.one))
+        case Share():
+            return given._replace(least=0, most=1)
+        case Different() | Moved() | Unmoved():
+            return Exact(True)
+    return map(made_to_hold, given)
+
+
+@pytest.fixture
+def rules_that_always_hold(monkeypatch):
+    def holding(rule):
+        return lambda *arguments, **keywords: made_to_hold(rule(*arguments, **keywords))
+
+    for claim in CLAIMS.values():
+        for each in claim, *claim.clauses:
+            monkeypatch.setitem(vars(each), "rule", holding(each.rule))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FAULTS)
+def test_only_a_rule_can_fail_a_claim(name, rules_that_always_hold):
+    assert verdict_of(name, QUICK) != "fail"
 
 
 @pytest.mark.parametrize(
     "name", [name for name in FAULTS if SPECIMENS[name].build.__module__ == drawn.__name__]
 )
 def test_only_a_drawn_case_finds_it(name, monkeypatch):
-    fault = SPECIMENS[name]
-
-    def verdict():
-        return SubjectRun(fault.build(), Options()).result(CLAIMS[fault.breaks]).verdict
-
-    assert verdict() == "fail"
+    assert verdict_of(name, Options()) == "fail"
     monkeypatch.setattr(ModelCases, "strategy", lambda cases: None)
-    assert verdict() == "pass"
+    assert verdict_of(name, Options()) == "pass"
 
 
 def test_tokens_shrink_as_well_as_shapes():

@@ -21,36 +21,47 @@ def result_of(name, claim=None, profile="default"):
 
 
 @pytest.mark.parametrize(
-    ("name", "said", "unsaid"),
+    ("name", "cause"),
     [
-        ("diagonal_off_by_one", "diagonal is off by one", "Holds"),
-        ("no_causal_mask", "no causal mask", "Holds"),
-        ("triangle_transposed", "transposed", "Holds"),
-        ("unmasked_with_padding", "Holds without padding", "batch size equals"),
-        ("unmasked_with_positions", "Holds without `positions`", "Holds without padding"),
-        ("unmasked_when_batch_equals_length", "batch size equals the length", "`keep`"),
-        ("leak_at_block_edge", "Holds at length", "padding"),
-        ("causal_encoder", "a causal mask in the encoder", "Holds"),
-        ("positions_restart_in_cache", "positions restart in the cache", "batch size"),
-        ("chunk_unmasked_after_cache", "Holds one token at a time", "restart"),
-        ("window_one_too_short_in_two_layers", "the reach is 14, not 12", "declare"),
-        ("repeated_four_grams_banned", "a ban on repeats", "Holds"),
-        ("cached_positions_off_by_one", "position is one too low", "restart"),
-        ("cached_buckets_are_two_way", "Holds at length", "Likely cause"),
-        ("chunk_unmasked_after_cache", "depends on a later token", "Likely cause"),
-        ("chunk_shares_one_position", "Holds one token at a time", "later token"),
-        ("dropout_left_on", "fixing the global generators stops", "dropout"),
-        ("faint_jitter_left_on", "does not stop", "dropout"),
-        ("packed_positions_run_on", "positions do not start again", "run on"),
-        ("later_documents_scaled", "depend on its number", "Likely cause"),
-        ("blocks_do_not_look_back", "`chunk=`", "Likely cause"),
-        ("source_memo_ignores_the_mask", "the ids but not the mask", "first tokens"),
+        ("diagonal_off_by_one", "mask.off_by_one"),
+        ("no_causal_mask", "mask.missing"),
+        ("triangle_transposed", "mask.transposed"),
+        ("unmasked_with_padding", "mask.missing"),
+        ("causal_encoder", "mask.causal_in_encoder"),
+        ("positions_restart_in_cache", "cache.positions_restart"),
+        ("chunk_unmasked_after_cache", "cache.chunk_leaks"),
+        ("window_one_too_short_in_two_layers", "mask.window_too_narrow"),
+        ("repeated_four_grams_banned", "generation.penalty"),
+        ("cached_positions_off_by_one", "cache.position_low"),
+        ("dropout_left_on", "drift.random"),
+        ("packed_positions_run_on", "positions.run_on"),
+        ("source_memo_ignores_the_mask", "memo.no_mask"),
+        # These resemble a known cause, which does not reproduce them.
+        ("cached_buckets_are_two_way", ""),
+        ("chunk_shares_one_position", ""),
+        ("faint_jitter_left_on", ""),
+        ("later_documents_scaled", ""),
     ],
 )
-def test_the_notes_name_the_trigger_and_no_other(name, said, unsaid):
+def test_the_cause_is_named_and_no_other(name, cause):
+    assert list(result_of(name).causes) == cause.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "trigger", "other"),
+    [
+        ("unmasked_with_padding", "padding", "length"),
+        ("unmasked_with_positions", "`positions`", "padding"),
+        ("unmasked_when_batch_equals_length", "batch size", "`keep`"),
+        ("leak_at_block_edge", "65", "padding"),
+        ("chunk_unmasked_after_cache", "one token at a time", "padding"),
+        ("blocks_do_not_look_back", "`chunk=`", "padding"),
+    ],
+)
+def test_the_notes_name_the_trigger_and_no_other(name, trigger, other):
     notes = " ".join(result_of(name).notes)
-    assert said in notes
-    assert unsaid not in notes
+    assert trigger in notes
+    assert other not in notes
 
 
 def test_a_pass_states_its_coverage():

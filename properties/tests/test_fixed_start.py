@@ -6,7 +6,7 @@ import pytest
 
 from redkey_impl.models import Bart
 from redkey_properties.engine.options import Options
-from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.registry import procedures_for
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.rounding import Bfloat16
 from redkey_properties.selftest.catalogue.models import fixed_start
@@ -32,7 +32,7 @@ def test_every_target_begins_with_the_start_token(ops, precision):
 
     subject = to_subject(model, forward=forward, step=step, fixed_start=True, precision=precision)
     run = SubjectRun(subject, QUICK)
-    verdicts = {claim.id: run.result(claim).verdict for claim in probes_for(subject)}
+    verdicts = {claim.id: run.result(claim).verdict for claim in procedures_for(subject)}
     assert firsts == {model.config.start_id}
     assert [claim for claim, verdict in verdicts.items() if verdict.broken] == []
     assert verdicts["causal.reads_past"] == verdicts["positions.order"] == "pass"

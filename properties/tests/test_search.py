@@ -79,7 +79,7 @@ def test_a_search_may_run_inside_a_hypothesis_test(nothing):
     assert falsify(trial(), st.integers(0, 9), lambda _: errored("Always."), 1)[0] == 0
 
 
-def test_a_probe_can_ask_only_about_the_claims_that_the_spec_links():
+def test_a_property_can_ask_only_about_the_claims_that_the_spec_links():
     assert trial(causal.no_future).verdict(output.shape) == "pass"
     with pytest.raises(LookupError, match="neither rests on"):
         trial(output.shape).verdict(padding.finite)

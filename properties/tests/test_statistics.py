@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from redkey_properties.engine.statistics import POWER, BinomialTest, judge
-from redkey_spec.relations import BANDS, band
+from redkey_properties.engine.judges import judged
+from redkey_properties.engine.statistics import POWER, BinomialTest
+from redkey_spec.relations import BANDS, Share, band
 
 DRAWS = 20_000
 CHANCES = np.linspace(0.01, 0.29, 400)
@@ -70,14 +71,15 @@ def test_the_detectable_deviation_is_detected():
     ],
 )
 def test_too_small_a_sample_can_fail_but_not_pass(hits, trials, verdict):
-    assert judge([BinomialTest("", hits, trials, 0.15, 0.15)], needed=0.05).verdict == verdict
+    assert judged([Share("", hits, 0.15, 0.15, trials, needed=0.05)]).verdict == verdict
 
 
 def test_the_budget_is_split_among_the_tests():
-    main, odd = BinomialTest("main", 500, 1000, 0.5, 0.5), BinomialTest("odd", 550, 1000, 0.5, 0.5)
-    alpha = 3 * odd.p_value
-    assert judge([main], [odd], needed=1, alpha=alpha).verdict == "fail"
-    assert judge([main], [odd, main], needed=1, alpha=alpha).verdict == "pass"
+    main = Share("main", 500, 0.5, 0.5, 1000, needed=1)
+    odd, even = Share("odd", 550, 0.5, 0.5, 1000), Share("even", 500, 0.5, 0.5, 1000)
+    alpha = 3 * BinomialTest("odd", 550, 1000, 0.5, 0.5).p_value
+    assert judged([main, odd], alpha).verdict == "fail"
+    assert judged([main, odd, even], alpha).verdict == "pass"
 
 
 def test_bands_double():

@@ -124,7 +124,7 @@ class Registry(Mapping[str, Claim]):
         return list(self._closure(claim, lambda each: each.rests_on, {}))
 
     def dependencies(self, claim: Claim) -> list[Claim]:
-        """All that may bear on a claim's verdict: the only verdicts that its probe may ask for."""
+        """All that may bear on a claim: the only verdicts that its property may ask for."""
         return list(self._closure(claim, lambda each: [*each.rests_on, *each.consults], {}))
 
     def _closure(

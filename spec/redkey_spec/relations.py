@@ -1,6 +1,6 @@
 """What a rule yields: a relation that must hold. Each kind has one judge, in the engine."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -116,6 +116,3 @@ def all_hold(relations: Exact | Iterable[Exact]) -> bool:
         return True
     holds = np.asarray(holds)
     return bool(np.count_nonzero(holds) == holds.size)  # on short rows, far quicker than `all`
-
-
-Clauses = Iterator[tuple[str, Any]]

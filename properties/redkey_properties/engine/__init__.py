@@ -1,1 +1,1 @@
-"""What every probe runs on: the runner, findings, statistics and the search by Hypothesis."""
+"""What every property runs on: the runner, the search by Hypothesis, the judges and diagnosis."""

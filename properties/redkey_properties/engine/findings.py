@@ -1,6 +1,6 @@
 """A verdict and its reasons, not yet tied to a subject or a claim."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,10 +33,6 @@ class Finding:
     def adding(self, sentence: str) -> "Finding":
         return replace(self, message=f"{self.message} {sentence}")
 
-    def unless(self, objection: Callable[[], "Finding | None"]) -> "Finding":
-        """A pass stands unless one further test objects. Any other verdict stands as it is."""
-        return (self.verdict is Verdict.PASS and objection()) or self
-
 
 class Stop(Exception):
     """Ends a case from any depth, with this finding."""
@@ -53,10 +49,6 @@ def passed(how_hard: str, *evidence: Evidence) -> Finding:
 def variant(name: str, message: str, *evidence: Evidence) -> Finding:
     """`name` is a key of the claim's `variants`."""
     return Finding(Verdict.VARIANT, message, evidence=evidence, variant=name)
-
-
-def failed(message: str, *evidence: Evidence, notes: Iterable[str] = ()) -> Finding:
-    return Finding(Verdict.FAIL, message, tuple(filter(None, notes)), evidence)
 
 
 def errored(message: str, *evidence: Evidence) -> Finding:

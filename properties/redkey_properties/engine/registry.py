@@ -1,11 +1,11 @@
-"""Which probe tries which claim, for which kind of subject."""
+"""Which properties try which claim, on which kind of subject."""
 
 import pkgutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from redkey_properties.engine.findings import Finding
@@ -18,8 +18,6 @@ from redkey_properties.subjects.zeros import Zeros
 from redkey_spec.claim import Claim
 from redkey_spec.results import Verdict
 
-P = TypeVar("P", bound=Callable[[Trial[Any]], Finding])
-
 # What a subject would have to add for a claim to be tried; empty if nothing.
 SkipReason = Callable[[Any], str]
 
@@ -29,34 +27,20 @@ _KINDS = (
 )
 
 
-class Probe(NamedTuple):
+class Procedure(NamedTuple):
+    """How one claim is tried on one kind of subject."""
+
     run: Callable[[Trial[Any]], Finding]
     skip_reason: SkipReason
     zeros: Callable[[Any], Zeros] = Zeros.of  # of a subject: the weights that get random values
 
 
 # Weak, so that a target's own claim is freed with the target, and its model with it.
-_PROBES: WeakKeyDictionary[Claim, dict[type[Subject], Probe]] = WeakKeyDictionary()
+_PROCEDURES: WeakKeyDictionary[Claim, dict[type[Subject], Procedure]] = WeakKeyDictionary()
 _PROPERTIES: WeakKeyDictionary[
     Claim, list[tuple[tuple[type[Subject], ...], Property, SkipReason]]
 ] = WeakKeyDictionary()
-_DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Probe]]] = {}
-
-
-def probe(
-    claim: Claim,
-    *kinds: type[Subject],
-    needs: SkipReason = lambda _: "",
-    zeros: Callable[[Any], Zeros] = Zeros.of,
-) -> Callable[[P], P]:
-    """Make the decorated function the probe of `claim` for these kinds of subject."""
-
-    def register(function: P) -> P:
-        found = Probe(function, needs, zeros)
-        _PROBES.setdefault(claim, {}).update(dict.fromkeys(kinds, found))
-        return function
-
-    return register
+_DELEGATES: dict[type[Subject], Callable[[Any], dict[Claim, Procedure]]] = {}
 
 
 def holds(
@@ -75,10 +59,10 @@ def holds(
     def register(decorated: Property | Body) -> Property:
         plain = decorated if isinstance(decorated, Property) else Property(decorated)
         _PROPERTIES.setdefault(claim, []).append((kinds, replace(plain, **hooks), needs))
-        first = _PROBES.setdefault(claim, {})
+        first = _PROCEDURES.setdefault(claim, {})
         for kind in kinds:
             if not any(issubclass(kind, earlier) for earlier in first):
-                first[kind] = Probe(_try_all, needs, zeros)
+                first[kind] = Procedure(_try_all, needs, zeros)
         return plain
 
     return register
@@ -141,24 +125,24 @@ def named(function: str, argument: str) -> SkipReason:
     return reason
 
 
-def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Probe]]) -> None:
-    """Subjects of this kind get `further(subject)` too: the probes of a subject that they hold."""
+def delegate(kind: type[Subject], further: Callable[[Any], dict[Claim, Procedure]]) -> None:
+    """Subjects of this kind get `further(subject)` too: the claims of a subject that they hold."""
     _DELEGATES[kind] = further
 
 
-def probes_for(subject: Subject) -> dict[Claim, Probe]:
+def procedures_for(subject: Subject) -> dict[Claim, Procedure]:
     for package in _KINDS:
         import_all(f"redkey_properties.{package}")
-    probes = {
+    procedures = {
         claim: found
-        for claim, by_kind in _PROBES.items()
+        for claim, by_kind in _PROCEDURES.items()
         for kind, found in by_kind.items()
         if isinstance(subject, kind)
     }
     for kind, further in _DELEGATES.items():
         if isinstance(subject, kind):
-            probes |= further(subject)
-    return probes
+            procedures |= further(subject)
+    return procedures
 
 
 @cache

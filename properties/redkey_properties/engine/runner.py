@@ -13,7 +13,7 @@ import numpy as np
 from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.engine.options import Options
-from redkey_properties.engine.registry import probes_for
+from redkey_properties.engine.registry import procedures_for
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks import compiling
 from redkey_properties.subjects.base import Subject
@@ -45,13 +45,15 @@ class SubjectRun:
         self.name = name or subject.name or type(subject).__name__
         self.results: dict[str, Result] = {}
         self._watch, self._known, self._registry = watch, known, registry
-        self._probes = probes_for(subject)
+        self._procedures = procedures_for(subject)
         self._findings: dict[Claim, Finding] = {}
         self._measurements: dict[object, Any] = {}
         self._zeros: Callable[[Any], Zeros] = cache(lambda find: find(subject))
         self._cleanup, self._started = ExitStack(), False
         # The selected claims that apply to this kind of subject.
-        self.claims = [claim for claim in registry.select(options.claims) if claim in self._probes]
+        self.claims = [
+            claim for claim in registry.select(options.claims) if claim in self._procedures
+        ]
 
     def run(self) -> list[Result]:
         return [self.result(claim) for claim in self.claims]
@@ -63,7 +65,7 @@ class SubjectRun:
                 compiling.forget()
                 self._cleanup.callback(compiling.forget)
             found = self._findings[claim] = self._decide(claim)
-            applies = claim in self._probes
+            applies = claim in self._procedures
             self.results[claim.id] = Result(
                 self.name,
                 claim.id,
@@ -88,9 +90,9 @@ class SubjectRun:
         return self._findings.get(claim) or Finding(result.verdict, result.message)
 
     def _decide(self, claim: Claim) -> Finding:
-        if claim not in self._probes:
+        if claim not in self._procedures:
             return skipped("This claim is about another kind of subject.")
-        if reason := self._probes[claim].skip_reason(self.subject):
+        if reason := self._procedures[claim].skip_reason(self.subject):
             return skipped(reason)
         beneath = {below: self._finding(below) for below in self._registry.foundations(claim)}
         known = [below for below in beneath if below.id in self._known]
@@ -137,8 +139,8 @@ class SubjectRun:
 
     def _try(self, trial: Trial[Any]) -> Finding:
         """Weights are filled for one claim at a time, since the user's code runs in between."""
-        with (zeros := self._zeros(self._probes[trial.claim].zeros)).filled():
-            finding = self._run_probe(trial)
+        with (zeros := self._zeros(self._procedures[trial.claim].zeros)).filled():
+            finding = self._guarded(trial)
         if zeros.fixed and finding.verdict is Verdict.PASS:
             untried = f"What lies behind the zeros of {few(zeros.fixed, 2)} was not tried."
             finding = replace(finding, coverage=f"{finding.coverage} {untried}".lstrip())
@@ -146,11 +148,11 @@ class SubjectRun:
             return finding
         return finding.plus(note=f"While claims were tried, {zeros} had random values.")
 
-    def _run_probe(self, trial: Trial[Any]) -> Finding:
+    def _guarded(self, trial: Trial[Any]) -> Finding:
         try:
-            # Probes judge NaN and overflow themselves, and the subject may change folder.
+            # NaN and overflow are for the judges, and the subject may change folder.
             with frameworks.seeded(trial.seed), np.errstate(all="ignore"), chdir(Path.cwd()):
-                return self._probes[trial.claim].run(trial)
+                return self._procedures[trial.claim].run(trial)
         except Stop as stop:
             return stop.finding
         except UsageError:

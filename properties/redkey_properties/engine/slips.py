@@ -4,7 +4,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import wraps
 from inspect import Parameter, Signature
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -17,8 +16,6 @@ from redkey_properties.frameworks.signatures import signature_of
 from redkey_properties.subjects.base import Function, Subject
 from redkey_spec.evidence import Text
 from redkey_spec.results import Verdict
-
-Attempt = Callable[[Trial[Any]], Finding]
 
 _TAKES = {"torch": "torch tensors", "numpy": "NumPy arrays"}
 
@@ -150,29 +147,3 @@ def lambda_for(
 def _called(function: str) -> str:
     """What a wrapper calls the user's function."""
     return "model" if function == "forward" else function
-
-
-def naming_slips(
-    mends: Callable[[Trial[Any]], Iterable[Mend]], proof: Attempt | None = None
-) -> Callable[[Attempt], Attempt]:
-    def outcome(attempt: Attempt, trial: Trial[Any]) -> Finding:
-        try:
-            return attempt(trial)
-        except Stop as stop:
-            return stop.finding
-
-    def decorate(probe: Attempt) -> Attempt:
-        @wraps(probe)
-        def run(trial: Trial[Any]) -> Finding:
-            finding = outcome(probe, trial)
-            if not finding.verdict.broken:
-                return finding
-            with warnings.catch_warnings(action="ignore"):
-                for mend in mends(trial):
-                    if mend.line and outcome(proof or probe, mend.applied(trial)).verdict.held:
-                        return mend.named_in(finding)
-            return finding
-
-        return run
-
-    return decorate

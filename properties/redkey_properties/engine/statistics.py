@@ -6,8 +6,7 @@ trials"), and so it is for draws without replacement.
 """
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
@@ -16,16 +15,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from redkey_properties.engine.findings import Finding, failed, inconclusive, passed
 from redkey_spec.evidence import Rate
 from redkey_spec.relations import Share
-from redkey_spec.row_counts import percent
 
 # Each claim's fixed share of the false-alarm budget: a run of 100 statistical claims errs with
 # probability at most 1e-6, and a claim gives the same verdict when it is run alone.
 ALPHA = 1e-8
 POWER = 0.99
-_LONGEST_SERIES = 20  # that is kept as evidence
 _DIGITS = 12  # so that the mean of many chances of 0.8 is 0.8
 
 
@@ -130,56 +126,3 @@ def _detectable(trials: int, chance: float, alpha: float) -> float:
     counts = range(trials + 1)
     critical = bisect_left(counts, True, key=lambda k: at_least(k, trials, chance) <= alpha / 2)
     return (_chance(critical, trials, POWER) if critical <= trials else 1.0) - chance
-
-
-def judge(
-    main: Sequence[BinomialTest],
-    details: Iterable[BinomialTest] = (),
-    *,
-    needed: float,
-    alpha: float = ALPHA,
-) -> Finding:
-    """Test them all. Half of `alpha` goes to the main shares, and half to the details.
-
-    If a main share could be off by `needed` and go unseen, the sample is too small for a pass.
-    """
-    groups = [[share for share in group if share.trials] for group in (main, details)]
-    tests = [(share, alpha / 2 / len(group)) for group in groups for share in group]
-    rejected = [(share, level) for share, level in tests if share.p_value <= level]
-    worst = min(rejected, key=lambda test: (test[0] not in main, test[0].p_value), default=None)
-    sizes = Counter((share.name, share.by) for share, _ in tests)
-    rates = {
-        share: share.rate(level)
-        for share, level in tests
-        if sizes[share.name, share.by] <= _LONGEST_SERIES or (share, level) == worst
-    }
-    if worst:
-        culprit = worst[0]
-        related = [
-            rate
-            for share, rate in rates.items()
-            if share in main or (share.name, share.by) == (culprit.name, culprit.by)
-        ]
-        return failed(f"{_estimate(rates[culprit])}, but should be {_range(culprit)}.", *related)
-    if not groups[0]:
-        return inconclusive("There was nothing to count.")
-    weakest = max((rates[share] for share in groups[0]), key=lambda rate: rate.detectable)
-    power = f"a deviation of {100 * weakest.detectable:.2f} points would have shown"
-    if weakest.detectable > needed:
-        too_few = f"The sample of {weakest.samples:,} is too small: only {power}."
-        return inconclusive(too_few, *rates.values())
-    return passed(f"{_estimate(rates[groups[0][0]])}; {power}.", *rates.values())
-
-
-def _estimate(rate: Rate) -> str:
-    where = f" ({rate.by}: {rate.at})" if rate.by else ""
-    return (
-        f"The share of {rate.name}{where} is {percent(rate.estimate)} "
-        f"({percent(rate.low)} to {percent(rate.high)}, of {rate.samples:,})"
-    )
-
-
-def _range(share: BinomialTest) -> str:
-    if share.least <= 0 < share.most:
-        return f"at most {percent(share.most)}"
-    return " to ".join(dict.fromkeys([percent(share.least), percent(share.most)]))

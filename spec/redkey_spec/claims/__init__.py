@@ -1,7 +1,7 @@
 """The claims, one file a topic. `causal.no_future` is both a claim's id and its name here.
 
 A rule says what must hold: exactly (it returns where it does), or as one of the `relations`.
-Which inputs to try, and how to tell a violation from noise, is for the probes to decide.
+A property chooses the inputs, and a judge tells a violation from noise.
 """
 
 import pkgutil

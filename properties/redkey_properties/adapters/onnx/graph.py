@@ -39,7 +39,7 @@ class Graph:
             raise UsageError(f"There is no file {path}.")
         options = runtime.SessionOptions()
         options.log_severity_level = 4  # errors are raised as well
-        # Idle threads would spin while the probes compare outputs.
+        # Idle threads would spin while outputs are compared.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Or else quantised weights would be fused with their product, into one that takes int8.
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")

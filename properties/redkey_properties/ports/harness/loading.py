@@ -15,7 +15,7 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored, skipped
-from redkey_properties.engine.registry import Probe, delegate, probes_for
+from redkey_properties.engine.registry import Procedure, delegate, procedures_for
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks.signatures import signature_of
 from redkey_properties.models.harness.calls import ModelCalls
@@ -177,29 +177,31 @@ def _as_model(
     return replace(model, pad_id=outline.pad_id) if model.knows_padding else model
 
 
-def _black_box_probes(port: Port) -> dict[Claim, Probe]:
-    """The probes of the port's kind of model, each tried on its ordinary model."""
+def _black_box_procedures(port: Port) -> dict[Claim, Procedure]:
+    """The procedures of the port's kind of model, each tried on its ordinary model."""
 
-    def on_ordinary_model(probe: Probe) -> Probe:
+    def on_ordinary_model(procedure: Procedure) -> Procedure:
         def run(trial: Trial[Port]) -> Finding:
             if suite_for(trial).ordinary().outline.pooled:
                 return skipped("It needs an output for each token, and class logits are a row's.")
             model = ordinary_model(trial)
-            reason = probe.skip_reason(model)
-            return skipped(reason) if reason else probe.run(trial.for_subject(model))
+            reason = procedure.skip_reason(model)
+            return skipped(reason) if reason else procedure.run(trial.for_subject(model))
 
-        return Probe(run, lambda _: "")
+        return Procedure(run, lambda _: "")
 
     # A claim that even the fullest `forward` can't meet, such as a cache's, is not about ports.
     outline = suite_of(port).outline()
     fullest = _as_model(port, _fullest_forward(outline), outline)
-    probes = probes_for(fullest).items()
+    procedures = procedures_for(fullest).items()
     return {
-        claim: on_ordinary_model(probe) for claim, probe in probes if not probe.skip_reason(fullest)
+        claim: on_ordinary_model(procedure)
+        for claim, procedure in procedures
+        if not procedure.skip_reason(fullest)
     }
 
 
-delegate(Port, _black_box_probes)
+delegate(Port, _black_box_procedures)
 
 
 def _fullest_forward(outline: Outline) -> Function:
