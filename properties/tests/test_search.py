@@ -11,7 +11,8 @@ from hypothesis.internal.constants_ast import Constants
 
 from redkey_impl.models import T5, Bert, Gpt
 from redkey_properties.engine.drawing import falsify
-from redkey_properties.engine.findings import errored, failed
+from redkey_properties.engine.findings import errored
+from redkey_properties.engine.judges.judge import failure
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.models import as_subject
@@ -57,7 +58,7 @@ def test_a_drawn_case_finds_what_no_planned_one_has():
 
 def test_explicit_cases_come_first_and_a_drawn_one_is_shrunk():
     def test(number):
-        return failed("Too large.") if number >= 10 else None
+        return failure("Too large.") if number >= 10 else None
 
     numbers = st.integers(0, 1000)
     assert falsify(trial(), numbers, test, 20, explicit=[3, 500, 11])[0] == 500
