@@ -28,7 +28,7 @@ def declared(value, given=()):
     if not callable(value):
         return list(islice(value, 1000)) if isinstance(value, range | Iterator) else value
     extras = list(inspect.signature(value).parameters.values())[len(given) :]
-    offered = {"keep", "words", "segments", "total", "num_items_in_batch", "bias", "scale"}
+    offered = {"keep", "words", "segments", "total", "num_items_in_batch", "bias", "scale", "sinks"}
     words = [it.name + "?" * (it.default is not it.empty) for it in extras if it.name in offered]
     functions.append((value, given))
     return {"function": str(len(functions) - 1), "parameters": [*given, *words]}

@@ -1,14 +1,23 @@
 """A bare attention function: what a failure says, and the libraries' own kernels."""
 
 import sys
+import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import redkey
+from redkey_impl.ops import Ops
+from redkey_properties.reference.attention import attention_with_sinks
 from redkey_properties.selftest.catalogue import specimens
-from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
+from redkey_properties.selftest.catalogue.attention.kernel import (
+    Kernel,
+    changed,
+    is_unsupported,
+    refusing,
+)
 
 PROGRAM = Path(__file__).with_name("reference_program.py")
 SPECIMENS = {specimen.name.removeprefix("attention_"): specimen for specimen in specimens()}
@@ -53,6 +62,14 @@ def failure(name):
         ("with_dropout", "random", ""),
         ("never_subtracts", "no_maximum", ""),
         ("maximum_starts_at_zero", "maximum_from_zero", ""),
+        ("sinks_ignored", "sinks_ignored", ""),
+        ("sinks_over_the_maximum_in_float16", "sinks_over_maximum", ""),
+        ("sinks_in_base_two_in_bfloat16", "sinks_in_base_two", ""),
+        ("sinks_of_the_key_heads", "sinks_of_key_heads", ""),
+        ("sinks_capped_in_bfloat16", "sinks_capped", ""),
+        ("sinks_undeclared", "own_sinks", "`sinks`"),
+        ("scaled_by_the_values_in_bfloat16", "scale_of_values", ""),
+        ("keys_cut_to_the_values_in_float16", "keys_cut", ""),
     ],
 )
 def test_the_cause_is_named(name, cause, value):
@@ -108,6 +125,110 @@ def test_a_refused_shape_points_to_the_declarations():
     assert found.verdict == "error"
     assert "equal_lengths" in found.notes[0]
     assert redkey.check(redkey.Attention(attend, causal=True, max_length=9, equal_lengths=True)).ok
+
+
+def output_of(subject):
+    return results(subject, claims="attention.output", profile="quick")["attention.output"]
+
+
+def raising(error, where):
+    def refuses(query, key, value):
+        if where(*query.shape[:3], *key.shape[2:]):
+            raise error
+
+    return refusing(Kernel(causal=False).subject(max_length=512), refuses)
+
+
+@pytest.mark.parametrize(
+    ("where", "listed"),
+    [
+        (lambda b, h, t, s, w: s == 1, "one key."),
+        (lambda b, h, t, s, w: w % 8, "widths 4, 7."),
+        (lambda b, h, t, s, w: t < 4 or s > 130, "fewer than 4 queries; more than 130 keys."),
+        (lambda b, h, t, s, w: t > s or h > 32, "more queries than keys; more than 32 heads."),
+    ],
+)
+def test_refused_shapes_are_listed(where, listed):
+    found = output_of(raising(ValueError, where))
+    assert (found.verdict, found.coverage.partition(": ")[2]) == ("pass", listed)
+
+
+@pytest.mark.parametrize(
+    ("error", "where"),
+    [
+        (ValueError, lambda b, h, t, s, w: True),
+        (ValueError, lambda b, h, t, s, w: b > 1),
+        (ValueError, lambda b, h, t, s, w: h > 1 or s == 1),
+        (ValueError, lambda b, h, t, s, w: t > 1),
+        (ValueError, lambda b, h, t, s, w: s > 32),
+        (ValueError, lambda b, h, t, s, w: s % 16),
+        (ValueError, lambda b, h, t, s, w: s == 65),
+        (ValueError, lambda b, h, t, s, w: w != 64),
+        (IndexError, lambda b, h, t, s, w: s == 1),
+        (RuntimeError("an illegal memory access"), lambda b, h, t, s, w: s > 256),
+        (ValueError, lambda b, h, t, s, w: s > 256 and np.ones(2) + np.ones(3)),
+        (ValueError, lambda b, h, t, s, w: s == 1 and np.stack([])),
+    ],
+)
+def test_a_crash_or_too_many_refusals_are_an_error(error, where):
+    assert output_of(raising(error, where)).verdict == "error"
+
+
+def test_raising_now_and_then_is_no_refusal():
+    calls = iter(range(10**6))
+    assert output_of(raising(ValueError, lambda *_: next(calls) == 3)).verdict == "error"
+
+
+def test_raising_on_a_mask_is_no_refusal():
+    def attend(query, key, value, keep=None):
+        assert keep is None
+        assert key.shape[2] > 1
+        return Kernel().attend(query, key, value)
+
+    subject = redkey.Attention(attend, causal=True, max_length=4, head_widths=[4])
+    found = verdicts(subject, profile="quick")
+    assert (found["values"], found["padding"]) == ("pass", "error")
+
+
+def test_the_last_line_lists_the_refusals_and_a_window_beyond_them_does_not_pass():
+    subject = refusing(Kernel(window=300).subject(head_widths=[4, 8]), is_unsupported)
+    report = redkey.check(subject, claims=["attention.reads", "attention.window"], profile="quick")
+    assert [each.verdict for each in report.results][-2:] == ["pass", "inconclusive"]
+    assert "width 4; one key; more than 200 keys" in " ".join(str(report).split())
+
+
+def test_the_backward_pass_may_refuse_more_and_leave_out_the_sinks():
+    subject = attention_with_sinks(Ops(), causal=True, max_length=4, head_widths=[4])
+
+    def backward(query, key, value, gradient, sinks):
+        assert key.shape[2] > 1
+        return subject.backward(query, key, value, gradient, sinks)[:3]
+
+    found = results(replace(subject, backward=backward), profile="quick")
+    assert (found["attention.values"].coverage, found["attention.gradients"].verdict) == (
+        "",
+        "pass",
+    )
+    assert all(each in found["attention.gradients"].coverage for each in ("one key", "sinks"))
+
+
+@pytest.mark.parametrize(("scores", "verdict"), [(20_000, "pass"), (100, "inconclusive")])
+def test_running_out_of_memory_is_no_fault(scores, verdict):
+    found = output_of(raising(MemoryError, lambda b, h, t, s, w: b * h * t * s > scores))
+    assert found.verdict == verdict
+    assert "memory" in (found.coverage + found.message).lower()
+
+
+def test_other_values_or_a_sink_point_to_their_declarations():
+    narrow = refusing(Kernel().subject(max_length=4), lambda q, k, v: v.shape[3] != 2)
+    assert "value_widths" in output_of(narrow).notes[0]
+    assert output_of(replace(narrow, value_widths=[2])).verdict == "pass"
+
+    def unscaled(query, key, value):
+        return Kernel().attend_with_sinks(query, key, value, scale=1, sinks=np.ones(query.shape[1]))
+
+    subject = redkey.Attention(unscaled, causal=True, max_length=4, head_widths=[4])
+    assert "`sinks`" in results(subject, profile="quick")["attention.normalised"].notes[0]
 
 
 def test_a_function_of_tensors_is_told_to_declare_its_arrays():
@@ -172,6 +293,7 @@ def test_a_malformed_backward_fails(backward):
     "facts",
     [
         {"head_widths": 64},
+        {"value_widths": []},
         {"window": 0},
         {"softcap": -1},
         {"align": "left"},
@@ -212,6 +334,36 @@ def test_scaled_dot_product_attention(torch, precision):
     subject = redkey.Attention(causal, causal=True, align="start", grouped=True, **facts)
     assert_holds(subject, "groups", "scale", "gradients")
     assert_holds(redkey.Attention(masked, causal=False, **facts), "padding", "bias", "gradients")
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_sinks_get_their_gradient_from_torch(torch, precision):
+    def attend(query, key, value, sinks):
+        scores = query @ key.mT / query.shape[-1] ** 0.5
+        column = sinks[:, None, None].expand(*scores.shape[:3], 1)
+        return torch.cat([scores, column], -1).softmax(-1)[..., :-1] @ value
+
+    facts = {"arrays": "torch", "precision": precision, "gradients": True, "max_length": 70}
+    subject = redkey.Attention(attend, causal=False, head_widths=[24], value_widths=[16], **facts)
+    assert_holds(subject, "sinks", "gradients")
+    detached = replace(subject, attend=lambda q, k, v, sinks: attend(q, k, v, sinks.detach()))
+    assert "of the sinks" in results(detached, profile="quick")["attention.gradients"].message
+
+
+@pytest.mark.peer
+def test_a_native_refusal_is_listed_and_a_native_crash_is_not(torch):
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def attend(query, key, value):
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION), warnings.catch_warnings(action="ignore"):
+            return torch.nn.functional.scaled_dot_product_attention(query, key, value)
+
+    widths = {"head_widths": [8, 16], "value_widths": [16]}
+    subject = redkey.Attention(attend, causal=False, arrays="torch", max_length=512, **widths)
+    assert output_of(subject).coverage.endswith("width 8/16.")
+    cut = replace(subject, attend=lambda q, k, v: q @ k.mT @ v[:, :, :256])
+    assert output_of(cut).verdict == "error"
 
 
 @pytest.mark.peer

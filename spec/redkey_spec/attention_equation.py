@@ -1,5 +1,6 @@
 """Attention in float64: softmax(cap(scale * query . key) + bias) @ value, over the visible keys.
 
+A head's sink is one more score in that softmax, with no value. It is neither scaled nor capped.
 Each intermediate result passes through `rounded`, which shows what a coarser precision may do.
 """
 
@@ -21,10 +22,15 @@ Rounding = Callable[[Floats], Floats]
 class AttentionInputs:
     query: Floats  # [B,H,T,W]
     key: Floats  # [B,G,S,W]
-    value: Floats  # [B,G,S,W]
+    value: Floats  # [B,G,S,V]
     keep: Mask | None = None  # [B,S]
     bias: Floats | None = None  # [B,H,T,S]
     scale: float | None = None
+    sinks: Floats | None = None  # [H]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return *self.query.shape[:3], self.value.shape[3]
 
     @property
     def scale_in_force(self) -> float:
@@ -69,28 +75,36 @@ def hidden(subject: AttentionFacts, inputs: AttentionInputs, found: Floats) -> F
     return np.where(readable, found, -np.inf)
 
 
+def shares(inputs: AttentionInputs, found: Floats, rounded: Rounding = exact) -> Floats:
+    """Scores [B,H,T,S] -> their weights, which sum to one less the share of the sink."""
+    if inputs.sinks is None:
+        return rounded(softmax(found))
+    sinks = np.broadcast_to(rounded(inputs.sinks)[:, None, None], (*found.shape[:3], 1))
+    return rounded(softmax(np.concatenate([found, sinks], axis=-1))[..., :-1])
+
+
 def attention(
     subject: AttentionFacts, inputs: AttentionInputs, rounded: Rounding = exact
 ) -> Floats:
-    """[B,H,T,W]"""
-    weights = rounded(softmax(scores(subject, inputs, rounded)))
+    """[B,H,T,V]"""
+    weights = shares(inputs, scores(subject, inputs, rounded), rounded)
     return rounded(weights @ inputs.by_query_head(inputs.value))
 
 
 def with_capped_bias(subject: AttentionFacts, inputs: AttentionInputs) -> Floats:
-    """[B,H,T,W], if the bias is added before the cap."""
+    """[B,H,T,V], if the bias is added before the cap."""
     found = inputs.query * inputs.scale_in_force @ inputs.by_query_head(inputs.key).mT
     found, cap = found + (0 if inputs.bias is None else inputs.bias), subject.softcap
-    weights = softmax(hidden(subject, inputs, cap * np.tanh(found / cap) if cap else found))
+    weights = shares(inputs, hidden(subject, inputs, cap * np.tanh(found / cap) if cap else found))
     return weights @ inputs.by_query_head(inputs.value)
 
 
 def derivatives(
     subject: AttentionFacts, inputs: AttentionInputs, of_output: Floats, rounded: Rounding = exact
 ) -> list[Floats]:
-    """The gradients of the query, the key and the value, from that of the output [B,H,T,W]."""
+    """The gradients of the query, key, value and any sinks, from that of the output [B,H,T,V]."""
     key, value = map(inputs.by_query_head, (inputs.key, inputs.value))
-    weights = rounded(softmax(scores(subject, inputs, rounded)))  # [B,H,T,S]
+    weights = shares(inputs, scores(subject, inputs, rounded), rounded)  # [B,H,T,S]
     mean = (of_output * rounded(weights @ value)).sum(axis=-1, keepdims=True)
     of_scores = rounded(weights * (rounded(of_output @ value.mT) - mean))
     if subject.softcap:
@@ -104,4 +118,9 @@ def derivatives(
         return rounded(rounded(grouped).sum(axis=2))
 
     of_key, of_value = of_products.mT @ inputs.query, weights.mT @ of_output
-    return [rounded(of_products @ key), by_key_head(of_key), by_key_head(of_value)]
+    gradients = [rounded(of_products @ key), by_key_head(of_key), by_key_head(of_value)]
+    if inputs.sinks is not None:
+        # A sink's score has a gradient like any other's, and its value is 0.
+        of_sinks = rounded((weights.sum(axis=-1, keepdims=True) - 1) * mean)  # [B,H,T,1]
+        gradients.append(rounded(of_sinks.sum(axis=(0, 2, 3))))
+    return gradients

@@ -24,8 +24,9 @@ from redkey_properties.attention.harness.cases import (
     attention_cases,
     grouped,
     with_features,
+    with_some_sinks,
 )
-from redkey_properties.attention.harness.explain import if_random, of_the_outputs
+from redkey_properties.attention.harness.explain import if_random, of_the_outputs, of_the_sum
 from redkey_properties.attention.harness.grids import GridCaller, WindowCases, one_head
 from redkey_properties.engine.findings import Finding, variant
 from redkey_properties.engine.properties import given
@@ -107,7 +108,7 @@ def one_slope(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCa
     return [replace(shape, scores=SLOPES[shape.seed % 3])]
 
 
-@holds(attention.normalised, Attention, if_broken=of_the_outputs)
+@holds(attention.normalised, Attention, if_broken=of_the_sum)
 @given(attention_cases(one_slope, through=CommonValueCaller))
 def normalised(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Same]:
     yield attention.normalised(kernel.attend, kernel.inputs(case))
@@ -162,8 +163,22 @@ def padding(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Same]:
     yield attention.padding(kernel.attend, kernel.subject, kernel.inputs(case))
 
 
+def with_sinks(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
+    case = replace(with_features(kernel.subject, shape), sinks=True)
+    cases = [replace(case, scores=SLOPES[shape.seed // 3 % 3])]
+    if (cap := kernel.subject.softcap) and shape.seed % 5 == 0:  # which would show on such a sink
+        cases.append(replace(case, scores="tied", size=cap))
+    return cases
+
+
+@holds(attention.sinks, Attention, needs=named("attend", "sinks"), if_broken=of_the_outputs)
+@given(attention_cases(with_sinks))
+def sinks(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Same]:
+    yield attention.sinks(kernel.attend, kernel.subject, kernel.inputs(case))
+
+
 def with_a_bias(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
-    return [replace(with_features(kernel.subject, shape), bias=True)]
+    return [replace(with_some_sinks(kernel.subject, shape), bias=True)]
 
 
 @given(attention_cases(with_a_bias))
@@ -187,7 +202,7 @@ def bias(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Same]:
 
 
 def with_a_scale(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
-    return [replace(with_features(kernel.subject, shape), scale=0.37 if shape.seed % 4 else 1.7)]
+    return [replace(with_some_sinks(kernel.subject, shape), scale=0.37 if shape.seed % 4 else 1.7)]
 
 
 @holds(attention.scale, Attention, needs=named("attend", "scale"), if_broken=of_the_outputs)
@@ -205,8 +220,10 @@ def _of_size(
 
 def far_scores(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
     subject, nearer = kernel.subject, _NEARER[shape.seed // 4 % 2]
-    sinks = [replace(shape, scores="sink")] * (shape.keys >= min(_MANY, longest(subject)))
-    return _of_size(subject, shape, FAR, 4) + _of_size(subject, shape, nearer, 1) + sinks
+    cases = _of_size(subject, shape, FAR, 4) + _of_size(subject, shape, nearer, 1)
+    if subject.accepts("attend", "sinks"):
+        cases += [replace(case, sinks=True) for case in (cases[0], cases[-1])]
+    return cases + [replace(shape, scores="peak")] * (shape.keys >= min(_MANY, longest(subject)))
 
 
 def farther(size: float, kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
@@ -244,7 +261,7 @@ def with_everything(kernel: BackwardCaller, shape: AttentionCase) -> list[Attent
     subject, takes = kernel.subject, kernel.subject.extras["backward"]
     # The derivatives are those of a bias that is added after the cap.
     takes_bias = "bias" in takes and kernel.trial.verdict(attention.bias) is not Verdict.VARIANT
-    case = with_features(subject, shape, "backward")
+    case = with_some_sinks(subject, shape, "backward")
     scale = 0.7 if "scale" in takes and shape.seed % 4 == 1 else None
     slope, bias = SLOPES[shape.seed // 3 % 3], takes_bias and shape.seed % 5 < 2
     cases = [replace(case, scores=slope, bias=bias, scale=scale)]
@@ -253,8 +270,21 @@ def with_everything(kernel: BackwardCaller, shape: AttentionCase) -> list[Attent
     return cases
 
 
-@holds(attention.gradients, Attention, needs=_has_gradients, if_broken=if_random)
+def _say_if_sinks_were_left_out(kernel: BackwardCaller, held: Finding) -> Finding:
+    if kernel.gives_sinks or not kernel.subject.accepts("attend", "sinks"):
+        return held
+    return replace(held, coverage="`backward` gives no gradient for the sinks.")
+
+
+@holds(
+    attention.gradients,
+    Attention,
+    needs=_has_gradients,
+    if_broken=if_random,
+    if_held=_say_if_sinks_were_left_out,
+)
 @given(attention_cases(with_everything, through=BackwardCaller))
 def gradients(kernel: BackwardCaller, case: AttentionCase) -> Iterator[Exact | Same]:
     inputs, of_output = kernel.inputs(case), kernel.of_output(case)
-    yield from attention.gradients(kernel.backward, kernel.subject, inputs, of_output)
+    has_sinks = kernel.subject.accepts("backward", "sinks")
+    yield from attention.gradients(kernel.backward, kernel.subject, inputs, of_output, has_sinks)

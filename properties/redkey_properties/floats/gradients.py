@@ -1,7 +1,6 @@
 """The gradients that torch or JAX derives for a function."""
 
 from collections.abc import Sequence
-from functools import partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -9,15 +8,23 @@ from redkey_properties.frameworks import import_optional
 from redkey_properties.subjects.base import Function, Subject
 
 
-def backward_of(subject: Subject, function: str) -> Function:
+def backward_of(subject: Subject, function: str, also: Sequence[str] = ()) -> Function:
     """It takes the function's arrays and then the output's gradient, and returns theirs.
 
-    It names the same further arguments as the function, and passes them on.
+    It names the same further arguments as the function, and passes them on. The gradients of
+    those in `also` come last, where they are given.
     """
     differentiate = _in_torch if subject.arrays == "torch" else _in_jax
 
     def backward(*given: Any, **offered: Any) -> Any:
-        return differentiate(partial(getattr(subject, function), **offered), given[:-1], given[-1])
+        *arrays, of_output = given
+        learned = {name: offered.pop(name) for name in also if name in offered}
+
+        def forward(*varied: Any) -> Any:
+            by_name = dict(zip(learned, varied[len(arrays) :], strict=True))
+            return getattr(subject, function)(*varied[: len(arrays)], **by_name, **offered)
+
+        return differentiate(forward, [*arrays, *learned.values()], of_output)
 
     names = *subject.CALLS[function].given, "gradient"
     parameters = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in names]

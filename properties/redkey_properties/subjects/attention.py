@@ -9,16 +9,16 @@ from typing import ClassVar
 from redkey_properties.subjects.base import ArraySubject, Call, Function, Implied
 from redkey_properties.subjects.keywords import require_flag
 
-_OFFERED = "keep", "bias", "scale"
+_OFFERED = "keep", "bias", "scale", "sinks"
 _PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"
 _FLOAT32 = Implied("float32")
 
 
 @dataclass(frozen=True, eq=False)
 class Attention(ArraySubject):
-    """`attend(query[B,H,T,W], key[B,G,S,W], value[B,G,S,W]) -> [B,H,T,W]`.
+    """`attend(query[B,H,T,W], key[B,G,S,W], value[B,G,S,V]) -> [B,H,T,V]`.
 
-    It may also name `keep` (bool [B,S]), `bias` ([B,H,T,S]) and `scale` (a number).
+    It may also name `keep` (bool [B,S]), `bias` ([B,H,T,S]), `scale` (a number) and `sinks` ([H]).
     """
 
     attend: Function
@@ -30,6 +30,7 @@ class Attention(ArraySubject):
     softcap: float | None = None
     align: str = "end"  # the queries are the last T of the S positions, or the first
     head_widths: Collection[int] = (4, 7, 16, 24, 64, 80, 128)
+    value_widths: Collection[int] | None = None  # each goes with each head width; by default V = W
     equal_lengths: bool = False
     precision: str = _FLOAT32
     gradients: bool = False  # whether to differentiate `attend`
@@ -55,13 +56,19 @@ class Attention(ArraySubject):
             or (isinstance(self.softcap, Real) and 0 < self.softcap < math.inf),
             f"softcap must be a number above 0, or None, not {self.softcap!r}.",
         )
-        widths = list(self.head_widths) if isinstance(self.head_widths, Collection) else []
-        self.require(
-            bool(widths) and all(isinstance(width, Integral) and width > 1 for width in widths),
-            f"head_widths must be a list of widths, such as [64, 128], not {self.head_widths!r}.",
-        )
+        self._require_widths("head_widths")
+        if self.value_widths is not None:
+            self._require_widths("value_widths")
         self.require(
             not self.gradients or self.arrays != "numpy",
             'gradients=True needs arrays="torch" or arrays="jax", which can differentiate. '
             "Or give `backward=`.",
+        )
+
+    def _require_widths(self, keyword: str) -> None:
+        given = getattr(self, keyword)
+        widths = list(given) if isinstance(given, Collection) else []
+        self.require(
+            bool(widths) and all(isinstance(width, Integral) and int(width) > 1 for width in widths),
+            f"{keyword} must be a list of widths, such as [64, 128], not {given!r}.",
         )

@@ -23,12 +23,13 @@ from redkey_spec.inputs import Floats, Mask
 from redkey_spec.relations import Exact, Same
 from redkey_spec.visibility import pairs
 
-Attend = Callable[[AttentionInputs], Floats]  # -> [B,H,T,W]
+Attend = Callable[[AttentionInputs], Floats]  # -> [B,H,T,V]
 Backward = Callable[[AttentionInputs, Floats], Any]  # -> a list, with a gradient for each of these
-ARGUMENTS = "query", "key", "value"
+ARGUMENTS = "query", "key", "value", "sinks"  # the last may be left out
 
 _EQUATION = "Transformer, section 3.2.1"
 _FEATURES = ["attention.softcap", "attention.groups", "attention.padding"]
+_WITH_SINKS = [*_FEATURES, "attention.sinks"]
 
 
 def _same(due: Floats, found: Floats, when: str = "") -> Same:
@@ -38,13 +39,13 @@ def _same(due: Floats, found: Floats, when: str = "") -> Same:
 
 @claim("attention.output", source=_EQUATION)
 def output(returned: Any, inputs: AttentionInputs) -> Exact:
-    """There is one output vector for each query of each head."""
-    has_its_shape = isinstance(returned, np.ndarray) and returned.shape == inputs.query.shape
+    """There is one output vector for each query of each head, as wide as a value."""
+    has_its_shape = isinstance(returned, np.ndarray) and returned.shape == inputs.output_shape
     what = brief(returned) + (f" of {returned.dtype}" if has_its_shape else "")
     advice = " Return the output alone." if isinstance(returned, tuple) else ""
     return Exact(
         has_its_shape and returned.dtype.kind == "f",
-        f"It should return floats of the query's shape, {list(inputs.query.shape)}, but returned "
+        f"It should return floats of the shape {list(inputs.output_shape)}, but returned "
         f"{what}.{advice}",
     )
 
@@ -130,10 +131,16 @@ def padding(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) ->
     return values(attend, subject, inputs)
 
 
+@claim("attention.sinks", source="transformers' modeling_gpt_oss.py", rests_on=_FEATURES)
+def sinks(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) -> Same:
+    """Head h's softmax has exp(sinks[h]) in its sum, with no scale, cap or mask on it."""
+    return values(attend, subject, inputs)
+
+
 @claim(
     "attention.bias",
     source="T5, section 2.1",
-    rests_on=_FEATURES,
+    rests_on=_WITH_SINKS,
     variants={"capped": "The bias is added before the soft cap, and not after it."},
 )
 def bias(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) -> Same:
@@ -147,7 +154,7 @@ def bias_under_the_cap(attend: Attend, subject: AttentionFacts, inputs: Attentio
     return _same(with_capped_bias(subject, inputs), attend(inputs))
 
 
-@claim("attention.scale", source=_EQUATION, rests_on=_FEATURES)
+@claim("attention.scale", source=_EQUATION, rests_on=_WITH_SINKS)
 def scale(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) -> Same:
     """A given `scale` takes the place of 1 / sqrt(W)."""
     return values(attend, subject, inputs)
@@ -156,7 +163,7 @@ def scale(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) -> S
 @claim(
     "attention.extremes",
     source="FlashAttention, section 3.1",
-    rests_on=_FEATURES,
+    rests_on=_WITH_SINKS,
     variants={
         "limited_range": "It holds for scores of 1,000, but not for all that its format can hold, "
         "as with the mask of -10,000 in the released BERT and GPT, or a product that overflows "
@@ -174,18 +181,22 @@ def extremes(attend: Attend, subject: AttentionFacts, inputs: AttentionInputs) -
     rests_on=["attention.bias", "attention.scale"],
 )
 def gradients(
-    backward: Backward, subject: AttentionFacts, inputs: AttentionInputs, of_output: Floats
+    backward: Backward,
+    subject: AttentionFacts,
+    inputs: AttentionInputs,
+    of_output: Floats,
+    may_have_sinks: bool,
 ) -> Iterator[Exact | Same]:
-    """The gradients of the query, the key and the value are the equation's."""
+    """The gradients of the query, the key, the value and any sinks are the equation's."""
     returned = backward(inputs, of_output)
-    are_three = isinstance(returned, list) and len(returned) == len(ARGUMENTS)
+    are_all = isinstance(returned, list) and len(returned) in (3, 3 + may_have_sinks)
     wanted = "the gradients of the query, the key and the value"
-    yield Exact(are_three, f"It should return {wanted}, but returned {brief(returned)}")
-    if are_three:
+    yield Exact(are_all, f"It should return {wanted}, but returned {brief(returned)}")
+    if are_all:
         due = derivatives(subject, inputs, of_output)
-        for name, expected, found in zip(ARGUMENTS, due, returned, strict=True):
+        for name, expected, found in zip(ARGUMENTS, due, returned, strict=False):
             has_its_shape = isinstance(found, np.ndarray) and found.shape == expected.shape
             wanted = f"The gradient of the {name} should have its shape, {list(expected.shape)}"
             yield Exact(has_its_shape, f"{wanted}, but is {brief(found)}")
             if has_its_shape:
-                yield _same(expected, found)._replace(at=name)
+                yield _same(*np.atleast_2d(expected, found))._replace(at=name)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.attention.harness.case import (
+    IDLE_SINK,
     TIED_BEYOND,
     AttentionCase,
     build_inputs,
-    planned_shapes,
 )
+from redkey_properties.attention.harness.limits import Limits, declared_limits, measured_limits
+from redkey_properties.attention.harness.outcomes import ran_out_of_memory
 from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import FLOAT32, Gap, Noise
 from redkey_properties.engine.trial import Trial
@@ -31,15 +33,18 @@ from redkey_spec.relations import Relation, Same
 
 _SHOWN = 6  # features of a vector
 _TANH = 4  # roundings of 1 by which a tanh may be off, even near 0, as 2 * sigmoid(2x) - 1 is
-_LIMITS = "If it takes only some shapes, declare head_widths, equal_lengths or max_length."
+_LIMITS = (
+    "If it takes only some shapes, declare head_widths, value_widths, equal_lengths or max_length."
+)
 _ARRAYS = 'It was given NumPy arrays. If it takes others, declare arrays="torch" or arrays="jax".'
 
 
 class AttentionCaller(Caller[Attention]):
-    def __init__(self, trial: Trial[Attention], subject: Attention | None = None) -> None:
-        """By default, its subject has the precision in which the function really computes."""
+    def __init__(self, trial: Trial[Attention], limits: Limits | None = None) -> None:
+        """By default, it has the shapes and the precision that the function really has."""
         super().__init__(trial)
-        self.subject = subject or trial.cached(_as_it_runs)
+        self.limits = limits or trial.cached(_as_it_runs)
+        self.subject = self.limits.subject
         self.inputs = lru_cache(1)(self._inputs)  # which the judge asks for again
         self._device, self._has_answered = self.subject.device_for("attend"), False
 
@@ -48,12 +53,14 @@ class AttentionCaller(Caller[Attention]):
 
     def call(self, function: str, inputs: AttentionInputs, *further: Floats) -> Any:
         """An argument that has no default is always given, with a value that changes nothing."""
-        keep, bias, subject = inputs.keep, inputs.bias, self.subject
+        keep, bias, sinks, subject = inputs.keep, inputs.bias, inputs.sinks, self.subject
         needs, keys = self.trial.subject.extras[function].get, inputs.key.shape[2]
         if keep is None and needs("keep"):
             keep = np.ones((len(inputs.key), keys), bool)
         if bias is None and needs("bias"):
             bias = np.zeros((*inputs.query.shape[:3], keys))
+        if sinks is None and needs("sinks"):
+            sinks = np.full(inputs.query.shape[1], IDLE_SINK)
         place = subject.precision, subject.arrays, self._device
         given = (in_format(x, *place) for x in (inputs.query, inputs.key, inputs.value, *further))
         try:
@@ -63,8 +70,11 @@ class AttentionCaller(Caller[Attention]):
                 keep=keep,
                 bias=None if bias is None else in_format(bias, *place),
                 scale=inputs.scale_in_force if needs("scale") else inputs.scale,
+                sinks=None if sinks is None else in_format(sinks, *place),
             )
         except Stop as stop:
+            if ran_out_of_memory(stop):
+                raise Stop(inconclusive(stop.finding.message)) from None
             raise Stop(stop.finding.plus(note=self._advice(stop.finding.message))) from None
         self._has_answered = True
         return returned
@@ -121,11 +131,12 @@ class CommonValueCaller(AttentionCaller):
         return emulated_noise(self.subject.precision, lambda rounded: 0, in_float32)
 
 
-def _as_it_runs(trial: Trial[Attention]) -> Attention:
-    kernel = AttentionCaller(trial, trial.subject)
-    largest = planned_shapes(trial, large=False)[-1]
+def _as_it_runs(trial: Trial[Attention]) -> Limits:
+    kernel = AttentionCaller(trial, declared_limits(trial.subject))
+    limits = measured_limits(trial, kernel.limits, lambda x: kernel.returned(kernel.inputs(x)))
+    largest = limits.planned(trial, large=False)[-1]
     precision = as_it_runs(trial.subject.precision, lambda: kernel.attend(kernel.inputs(largest)))
-    return replace(trial.subject, precision=precision)
+    return replace(limits, subject=replace(limits.subject, precision=precision))
 
 
 def gap_of_outputs(keys: int) -> Gap:

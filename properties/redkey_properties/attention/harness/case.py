@@ -1,7 +1,9 @@
 """The shapes that are tried, and the inputs that are made for them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from redkey_spec.inputs import Floats, Mask
 
 FAR = 1000.0  # a score whose exponential overflows even float64
 TIED_BEYOND = 1e5  # larger scores tie exactly or lie far apart, so their last bits change nothing
+IDLE_SINK = -1e4  # for a function that must have one. Minus infinity is no fair input
 # The largest score is anywhere, in the last tile or in the first.
 SLOPES = "level", "rising", "falling"
 EXTREMES = "above", "below", "leap up", "leap down"
@@ -25,48 +28,70 @@ _SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
 _TALLEST = 257  # the square that every claim gets
 _SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
 _HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
-_TAIL = 3.5  # a sink outweighs all other keys together by this exponent, so they get 3%
+_TAIL = 3.5  # a peak outweighs all other keys together by this exponent, so they get 3%
 _TAIL_SPREAD, _TAIL_VALUE = 0.5, 8.0  # the deviation of their scores, and the mean of their values
 _LOUD = 4  # times as large are the keys and values that `keep` hides
+
+
+class Widths(NamedTuple):
+    key: int  # and the query's
+    value: int
+
+    def __str__(self) -> str:
+        return str(self.key) if self.key == self.value else f"{self.key}/{self.value}"
 
 
 @dataclass(frozen=True)
 class AttentionCase:
     queries: int
     keys: int
-    width: int
+    widths: Widths
     rows: int = 1
     heads: int = 1
     group: int = 1  # query heads that share a key head
-    scores: str = "level"  # one of SLOPES or of EXTREMES, or "tied" or "sink"
+    scores: str = "level"  # one of SLOPES or of EXTREMES, or "tied" or "peak"
     size: float = _SPREAD  # of the scores
     padding: str = ""
     bias: bool = False
     scale: float | None = None  # in units of 1 / sqrt(W)
+    sinks: bool = False
     seed: int = 0
 
     def __str__(self) -> str:
-        query = [self.rows, self.heads, self.queries, self.width]
-        key = [self.rows, self.heads // self.group, self.keys, self.width]
+        query = [self.rows, self.heads, self.queries, self.widths.key]
+        key = [self.rows, self.heads // self.group, self.keys, self.widths.key]
         parts = [f"query{query}", f"key{key}"]
+        if self.widths.value != self.widths.key:
+            parts.append(f"value{[*key[:3], self.widths.value]}")
+        if self.sinks:
+            parts.append("sinks")
         if self.padding:
             parts.append(f"keep ({self.padding} hidden)")
         if self.bias:
             parts.append("a bias")
         if self.scale:
-            parts.append(f"scale={self.scale / math.sqrt(self.width):.4g}")
+            parts.append(f"scale={self.scale / math.sqrt(self.widths.key):.4g}")
         scores = {
             "above": f"scores near {self.size:,.6g}",
             "below": f"scores near -{self.size:,.6g}",
             "leap up": f"scores that leap from -{self.size:,.6g} to {self.size:,.6g}",
             "leap down": f"scores that leap from {self.size:,.6g} to -{self.size:,.6g}",
             "tied": f"scores of {self.size:,g}",
-            "sink": "one score far above all others",
+            "peak": "one score far above all others",
         }
         return ", ".join(parts + ([scores[self.scores]] if self.scores in scores else []))
 
+    @property
+    def extra_queries(self) -> int:
+        return max(self.queries - self.keys, 0)
+
+    @property
+    def pairs(self) -> int:
+        """Of a query and a key, in all rows and heads."""
+        return self.rows * self.heads * self.queries * self.keys
+
     def suits(self, subject: Attention) -> bool:
-        """Whether the subject takes it, and every query has a key to read."""
+        """Whether the subject is declared to take it, and every query has a key to read."""
         queries, keys = self.queries, self.keys
         if max(queries, keys) > longest(subject) or queries * keys > _LARGEST:
             return False
@@ -79,9 +104,18 @@ def longest(subject: Attention) -> int:
     return subject.max_length or max(_LONGEST, 2 * (subject.window or 0))
 
 
-def planned_shapes(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
+def declared_widths(subject: Attention) -> list[Widths]:
+    """The narrowest come first."""
+    values = subject.value_widths
+    pairs = ((w, v) for w in subject.head_widths for v in ([w] if values is None else values))
+    return sorted({Widths(int(key), int(value)) for key, value in pairs})
+
+
+def planned_shapes(
+    trial: Trial[Attention], subject: Attention, widths: Sequence[Widths], large: bool
+) -> list[AttentionCase]:
     """The smallest come first. Without `large`, only those that cost little."""
-    subject, most = trial.subject, min(longest(trial.subject), _LONGEST_CACHE)
+    most = min(longest(subject), _LONGEST_CACHE)
     *tiles, beyond = TILES[: trial.effort(5, 7, 8)]
     lengths = [(1, 1), (1, 2), (2, 2), (3, 3), (4, 4), (5, 2), (2, 5), (9, 9), (1, most), (7, most)]
     few_shapes = compiles_each_shape(subject)
@@ -95,17 +129,17 @@ def planned_shapes(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
         needs_square = subject.equal_lengths or subject.align == "start"
         lengths += [(min(window + 2, most),) * 2] * (needs_square or window <= beyond)
 
-    widths, cases = sorted(subject.head_widths), []
+    cases = []
     for index, (queries, keys) in enumerate(sorted(set(lengths), key=lambda n: (n[0] * n[1], n))):
         case = AttentionCase(queries, keys, widths[0], seed=index)
         if queries * keys <= _SMALL and keys <= _LONGEST:
             width, (rows, heads) = widths[index % len(widths)], [(2, 3), (3, 2), (1, 2)][index % 3]
-            case = replace(case, width=width, rows=rows, heads=heads)
-            is_dear = keys * (queries + 2 * width) > _SMALL // 2
+            case = replace(case, widths=width, rows=rows, heads=heads)
+            is_dear = keys * (queries + sum(width)) > _SMALL // 2
             cases.append(replace(case, rows=1, heads=2) if is_dear else case)
         elif large or queries < TILES[0] or queries == keys == _TALLEST:
             cases.append(case)
-    cases += [AttentionCase(2, 2, width, 2, 2, seed=width) for width in widths]
+    cases += [AttentionCase(2, 2, width, 2, 2, seed=width.key) for width in widths]
     cases.append(AttentionCase(2, 2, widths[0], rows=17, heads=33))
     return [case for case in cases if case.suits(subject)]
 
@@ -113,13 +147,13 @@ def planned_shapes(trial: Trial[Attention], large: bool) -> list[AttentionCase]:
 def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> AttentionInputs:
     """In float64, with values that the subject's precision holds exactly."""
     rng = np.random.default_rng([seed, case.seed])
-    query = rng.standard_normal((case.rows, case.heads, case.queries, case.width))
-    shape = case.rows, case.heads // case.group, case.keys, case.width
-    key, value = rng.standard_normal((2, *shape))
+    query = rng.standard_normal((case.rows, case.heads, case.queries, case.widths.key))
+    shape = case.rows, case.heads // case.group, case.keys
+    key, value = (rng.standard_normal((*shape, width)) for width in case.widths)
     # The first feature alone sets a score of 1 where the query's and the key's are both `unit`.
-    unit = case.width**0.25
-    if case.scores == "sink":
-        _add_sink(subject, query, key, value)
+    unit = case.widths.key**0.25
+    if case.scores == "peak":
+        _add_peak(subject, query, key, value)
     elif case.scores in (*EXTREMES, "tied"):
         root = unit * math.sqrt(case.size)
         if case.size > TIED_BEYOND:  # a power of two is scaled exactly, in any order
@@ -136,11 +170,21 @@ def build_inputs(subject: Attention, case: AttentionCase, seed: int) -> Attentio
         key, value = (np.where(keep[:, None, :, None], x, _LOUD * x) for x in (key, value))
     rounded = ROUNDINGS[subject.precision]
     bias = rounded(rng.normal(0, _SPREAD, (*query.shape[:3], case.keys))) if case.bias else None
-    scale = case.scale and case.scale / math.sqrt(case.width)
-    return AttentionInputs(rounded(query), rounded(key), rounded(value), keep, bias, scale)
+    scale = case.scale and case.scale / math.sqrt(case.widths.key)
+    sinks = rounded(_sinks(subject, case, rng)) if case.sinks else None
+    if sinks is None and subject.extras["attend"].get("sinks"):
+        sinks = rounded(np.full(case.heads, IDLE_SINK))  # which the farthest scores do feel
+    return AttentionInputs(rounded(query), rounded(key), rounded(value), keep, bias, scale, sinks)
 
 
-def _add_sink(subject: Attention, query: Floats, key: Floats, value: Floats) -> None:
+def _sinks(subject: Attention, case: AttentionCase, rng: np.random.Generator) -> Floats:
+    """[H]. From one that a single key outweighs, to one that outweighs all that a query reads."""
+    read, cap = min(case.keys, subject.window or case.keys), subject.softcap
+    level = cap * math.tanh(case.size / cap) if cap and case.scores == "tied" else 0
+    return level + rng.uniform(-_SPREAD, math.log(read) + 2 * _SPREAD, case.heads)
+
+
+def _add_peak(subject: Attention, query: Floats, key: Floats, value: Floats) -> None:
     """One key has nearly all weight and a value of 0, so that the many small weights show."""
     read = np.flatnonzero(visible(subject, query.shape[2], key.shape[2])[-1])
     unit = query.shape[-1] ** 0.25

@@ -13,10 +13,10 @@ from redkey_properties.attention.harness.case import (
     TILES,
     AttentionCase,
     longest,
-    planned_shapes,
 )
+from redkey_properties.attention.harness.limits import Limits
 from redkey_properties.engine.cases import Cases, towards_one
-from redkey_properties.engine.findings import Finding, passed
+from redkey_properties.engine.findings import Finding, inconclusive, passed
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.attention import Attention
 from redkey_properties.subjects.base import compiles_each_shape
@@ -35,8 +35,10 @@ class AttentionCases(Cases[AttentionCase]):
 
     def __post_init__(self) -> None:
         self.caller = self.through(self.trial)
-        self.subject: Attention = self.caller.subject
-        self._by_shape = [self.ways(self.caller, x) for x in planned_shapes(self.trial, self.large)]
+        self.limits: Limits = self.caller.limits
+        self.subject = self.limits.subject
+        shapes = self.limits.planned(self.trial, self.large)
+        self._by_shape = [self.ways(self.caller, shape) for shape in shapes]
 
     def planned(self, examples: Sequence[AttentionCase]) -> list[AttentionCase]:
         return [*examples, *(case for cases in self._by_shape for case in cases)]
@@ -44,7 +46,7 @@ class AttentionCases(Cases[AttentionCase]):
     def strategy(self) -> st.SearchStrategy[Any] | None:
         """It gives None for a shape that the claim has no use for."""
 
-        def build(drawn: tuple[int, ...]) -> AttentionCase | None:
+        def build(drawn: tuple[Any, ...]) -> AttentionCase | None:
             queries, keys, width, rows, heads, seed, way = drawn
             shape = AttentionCase(queries, keys, width, rows, heads, seed=seed)
             shape = shape if self.allows(shape) else replace(shape, queries=keys)
@@ -54,7 +56,7 @@ class AttentionCases(Cases[AttentionCase]):
         if compiles_each_shape(self.subject):
             return None
         lengths = st.integers(1, min(longest(self.subject), 200))
-        widths = st.sampled_from(sorted(self.subject.head_widths))
+        widths = st.sampled_from(self.limits.widths)
         rows, heads, seeds = st.integers(1, 2), st.integers(1, 3), st.integers(0, 999)
         return st.tuples(lengths, lengths, widths, rows, heads, seeds, seeds).map(build)
 
@@ -64,12 +66,13 @@ class AttentionCases(Cases[AttentionCase]):
         return round(self.trial.effort(3, 10, 200) * max(ways / 2, 1))
 
     def allows(self, case: AttentionCase | None) -> bool:
-        return case is not None and case.suits(self.subject)
+        return case is not None and self.limits.allow(case)
 
     def smaller(self, case: AttentionCase) -> Iterator[AttentionCase]:
-        widths = sorted(self.subject.head_widths)
-        yield replace(case, rows=1, heads=1, group=1, width=widths[0])
+        widths = self.limits.widths
+        yield replace(case, rows=1, heads=1, group=1, widths=widths[0])
         yield from (replace(case, padding=""), replace(case, bias=False), replace(case, scale=None))
+        yield replace(case, sinks=False)
         edges = (tile + 1 for tile in TILES if tile + 1 < case.keys)
         for keys in sorted({*edges, *towards_one(case.keys)}):
             yield replace(case, queries=min(case.queries, keys), keys=keys)
@@ -78,15 +81,20 @@ class AttentionCases(Cases[AttentionCase]):
         for heads, group in (1, 1), (2, 1), (2, 2), (4, 2):
             if heads < case.heads and group <= case.group:
                 yield replace(case, heads=heads, group=group)
-        yield from (replace(case, width=width) for width in widths if width < case.width)
+        yield from (replace(case, widths=each) for each in widths if each < case.widths)
 
     def summary(self, tried: Sequence[AttentionCase], drawn: int) -> Finding:
+        if not tried:
+            return inconclusive("It takes none of the shapes that would show this.")
         queries, keys = max(case.queries for case in tried), max(case.keys for case in tried)
-        widths = ", ".join(map(str, sorted({case.width for case in tried})))
+        widths = ", ".join(map(str, sorted({case.widths for case in tried})))
         return passed(
             f"Held on {len(tried):,} cases: up to {queries:,} queries and {keys:,} keys, at widths "
             f"{widths}. Hypothesis drew {drawn:,} of them."
         )
+
+    def last_word(self, finding: Finding, fails: Callable[[AttentionCase], object]) -> Finding:
+        return replace(finding, coverage=f"{self.limits.coverage} {finding.coverage}".strip())
 
 
 def attention_cases(ways: Ways, **options: Any) -> Callable[[Trial[Attention]], AttentionCases]:
@@ -108,3 +116,11 @@ def with_features(
     if subject.accepts(function, "keep") and shape.seed % 2:
         shape = replace(shape, padding=PADDINGS[shape.seed // 2 % len(PADDINGS)])
     return shape
+
+
+def with_some_sinks(
+    subject: Attention, shape: AttentionCase, function: str = "attend"
+) -> AttentionCase:
+    """For the claims that rest on that of the sinks: those too, in some of the cases."""
+    sinks = subject.accepts(function, "sinks") and shape.seed % 7 < 4
+    return replace(with_features(subject, shape, function), sinks=sinks)

@@ -10,7 +10,7 @@ import numpy as np
 
 from redkey_properties.engine.diagnose import Cause
 from redkey_properties.subjects.attention import Attention
-from redkey_spec.attention_equation import AttentionInputs, attention, scores
+from redkey_spec.attention_equation import AttentionInputs, attention, scores, shares
 from redkey_spec.inputs import Floats
 from redkey_spec.softmax import softmax
 
@@ -100,6 +100,84 @@ _OF_THE_ARGUMENTS = (
 )
 
 
+def _sinks_of_key_heads(x: Any, _: None) -> Floats:
+    heads = len(x.sinks)
+    return np.asarray(x.sinks[np.arange(heads) // (heads // x.key.shape[1])])
+
+
+def _sinks_over_the_maximum(subject: Attention, inputs: AttentionInputs, _: None) -> Floats:
+    found = scores(subject, inputs)
+    weights = shares(inputs, found - found.max(axis=-1, keepdims=True))
+    return weights @ inputs.by_query_head(inputs.value)
+
+
+def _capped_sinks(subject: Attention, inputs: AttentionInputs, cap: float) -> Floats:
+    return _given("sinks", lambda x, _: cap * np.tanh(x.sinks / cap))(subject, inputs, None)
+
+
+_SINKS_TIMES = _given("sinks", lambda x, factor: factor * x.sinks)
+
+# These come first, as the bodies that replace the softmax know no sinks.
+_OF_THE_SINKS = (
+    Cause("attention.sinks_ignored", "`sinks` is ignored", _given("sinks", lambda *_: None)),
+    Cause(
+        "attention.sinks_scaled",
+        "the sinks are scaled with the scores",
+        _given("sinks", lambda x, _: x.sinks * x.scale_in_force),
+    ),
+    Cause(
+        "attention.sinks_in_base_two",
+        "exp2 is used, and the sinks lack the factor log2(e)",
+        _SINKS_TIMES,
+        lambda _: [math.log(2)],
+    ),
+    Cause(
+        "attention.sink_of_first_head",
+        "the first head's sink is used for every head",
+        _given("sinks", lambda x, _: x.sinks[:1]),
+    ),
+    Cause(
+        "attention.sinks_of_key_heads",
+        "a sink is looked up by the key head, not by the query head",
+        _given("sinks", _sinks_of_key_heads),
+    ),
+    Cause(
+        "attention.sinks_over_maximum",
+        "the maximum is subtracted from the scores, but not from the sink",
+        _sinks_over_the_maximum,
+    ),
+    Cause(
+        "attention.sinks_capped",
+        "the sinks are capped with the scores",
+        _capped_sinks,
+        lambda answers: [cap] if (cap := answers.subject.softcap) else [],
+    ),
+)
+
+
+def _own_sinks(answers: Any) -> list[dict[int, Floats]]:
+    """For each number of heads, the sinks [H] that would shorten the outputs as they are."""
+    if answers.subject.accepts("attend", "sinks"):
+        return []
+    fits = []
+    for inputs, outputs in answers.pairs:
+        due = attention(answers.subject, inputs)
+        left = (outputs * due).sum(axis=-1) / (due * due).sum(axis=-1)  # [B,H,T]: of the weight
+        total = np.exp(scores(answers.subject, inputs)).sum(axis=-1)
+        # left = total / (total + exp(sink)), which tells most where it is near a half.
+        power = (1 - left).sum(axis=(0, 2)) / (left / total).sum(axis=(0, 2))
+        fits.append((np.nan_to_num(np.mean(left * (1 - left))), np.log(power.clip(1e-30))))
+    return [{len(sinks): sinks for _, sinks in sorted(fits, key=lambda fit: fit[0])}]
+
+
+_OWN_SINKS = Cause(
+    "attention.own_sinks",
+    "each head has a sink in its softmax. If so meant, let `attend` take a `sinks` argument",
+    lambda subject, x, sinks: attention(subject, replace(x, sinks=sinks[x.query.shape[1]])),
+    _own_sinks,
+)
+
+
 def _with_diagonal(offset: int, subject: Attention, inputs: AttentionInputs, _: None) -> Floats:
     found = scores(replace(subject, causal=False), inputs)
     queries, keys = found.shape[2:]
@@ -183,6 +261,16 @@ _OF_THE_SCALE = (
         _given("scale", lambda x, _: x.scale_in_force / math.sqrt(x.query.shape[1])),
     ),
     Cause(
+        "attention.scale_of_values",
+        "the scale is 1 / sqrt(V), from the width of the values",
+        _given("scale", lambda x, _: x.scale or 1 / math.sqrt(x.value.shape[-1])),
+    ),
+    Cause(
+        "attention.keys_cut",
+        "only as many features of a key are read as a value has",
+        _given("key", lambda x, _: x.key * (np.arange(x.key.shape[-1]) < x.value.shape[-1])),
+    ),
+    Cause(
         "attention.base_two",
         "exp2 is used without the factor log2(e)",
         _SCALED,
@@ -260,7 +348,7 @@ def _online(
     """The softmax in one pass over the tiles. Unless a rescale is lost, none is guarded."""
     found, value = scores(subject, inputs), inputs.by_query_head(inputs.value)
     highest = np.full((*found.shape[:3], 1), -1e30 if lost else -np.inf)
-    total, output = np.zeros_like(highest), np.zeros_like(inputs.query)
+    total, output = np.zeros_like(highest), np.zeros(inputs.output_shape)
     for start in range(0, found.shape[-1], tile):
         part = found[..., start : start + tile]
         before, highest = highest, np.maximum(highest, part.max(axis=-1, keepdims=True))
@@ -356,10 +444,12 @@ _WITH_A_NUMBER = (
 )
 
 CAUSES = (
+    *_OF_THE_SINKS,
     *_OF_THE_ARGUMENTS,
     *_OF_THE_MASK,
     *_OF_THE_SCALE,
     *_OF_THE_SOFTMAX,
     *_OF_THE_TILES,
     *_WITH_A_NUMBER,
+    _OWN_SINKS,
 )

@@ -24,12 +24,14 @@ from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, attention
 from redkey_spec.inputs import Floats
 from redkey_spec.precision import PRECISIONS
+from redkey_spec.relations import Same
 
 _TILES = [4, 8, 16, 32, 64, 128, 256, 512]
 _LENGTHS = (3, 3), (5, 37), (70, 70), (2, 300), (40, 150)  # on which a cause must hold too
 _REPEATED = 64  # queries and keys, among whose weights even a rare dropout shows
 _FAINTEST = 0.1  # of a precision's step: less is not its rounding
 _UNRELATED = 0.5  # the correlation, at most, of two departures that are rounding
+_SINKS = "If a sink takes the rest of the weight, let `attend` take a `sinks` argument."
 
 
 class KernelAnswers:
@@ -41,8 +43,8 @@ class KernelAnswers:
         self.sizes = [smallest.keys - 1, smallest.keys, smallest.queries - 1]
         self.tiles = list(dict.fromkeys([*_TILES, *(n for n in self.sizes if n > min(_TILES))]))
         self.pairs: list[tuple[AttentionInputs, Floats]] = []  # the last has ordinary scores
-        for case in _like(smallest, self.subject):
-            if case.suits(self.subject):
+        for case in _like(smallest, kernel):
+            if kernel.limits.allow(case):
                 with suppress(Stop):
                     self.pairs.append((inputs := kernel.inputs(case), kernel.attend(inputs)))
         self._noise = cache(self._noise_in)
@@ -76,19 +78,20 @@ class KernelAnswers:
         return math.exp(found.x)
 
 
-def _like(smallest: AttentionCase, subject: Attention) -> Iterator[AttentionCase]:
+def _like(smallest: AttentionCase, kernel: AttentionCaller) -> Iterator[AttentionCase]:
+    subject, widths = kernel.subject, kernel.limits.widths
     yield smallest
-    wider = replace(smallest, rows=2, heads=max(smallest.heads, 2), size=AttentionCase.size)
+    heads = max(smallest.heads, 2 * smallest.group)  # two key heads, which may be confused
+    wider = replace(smallest, rows=2, heads=heads, size=AttentionCase.size)
     # A cap's mistakes show only on scores near it or beyond it.
     kinds = EXTREMES if smallest.scores in EXTREMES or subject.softcap else ()
-    widths = sorted(subject.head_widths)
     yield from (replace(wider, queries=9, keys=9, scores=kind, size=FAR) for kind in kinds)
     if subject.softcap:
         yield replace(wider, queries=9, keys=9, scores="level", size=subject.softcap / 2)
     for index, (queries, keys) in enumerate(_LENGTHS):
         keys, width = min(keys, longest(subject)), widths[-index % len(widths)]
         queries = keys if subject.equal_lengths else min(queries, keys)
-        yield replace(wider, queries=queries, keys=keys, width=width, scores="level")
+        yield replace(wider, queries=queries, keys=keys, widths=width, scores="level")
 
 
 def _right(subject: Attention, inputs: AttentionInputs, _: None) -> Floats:
@@ -97,7 +100,7 @@ def _right(subject: Attention, inputs: AttentionInputs, _: None) -> Floats:
 
 def _differs_between_calls(kernel: AttentionCaller, failing: AttentionCase) -> bool:
     length = min(_REPEATED, longest(kernel.subject))
-    for case in failing, AttentionCase(length, length, failing.width, rows=2, heads=2):
+    for case in failing, AttentionCase(length, length, failing.widths, rows=2, heads=2):
         with suppress(Stop):
             inputs = kernel.inputs(case)
             one, other = kernel.attend(inputs), kernel.attend(inputs)
@@ -153,3 +156,13 @@ def of_the_outputs(kernel: AttentionCaller, case: AttentionCase, failure: Findin
         return failure
     named = diagnose(failure, CAUSES, answers, lambda cause, x: answers.follow(cause.body, x))
     return named if named.causes else diagnose(failure, [ROUNDS_INSIDE], answers)
+
+
+def of_the_sum(kernel: AttentionCaller, case: AttentionCase, failure: Finding) -> Finding:
+    """A sink takes a share of the weight, even where another mistake hides it from the causes."""
+    named = of_the_outputs(kernel, case, failure)
+    if named.causes or kernel.subject.accepts("attend", "sinks"):
+        return named
+    same = failure.relation
+    is_short = isinstance(same, Same) and np.linalg.norm(same.other) < np.linalg.norm(same.one)
+    return named.plus(note=_SINKS if is_short else "")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.attention.harness.caller import AttentionCaller
-from redkey_properties.attention.harness.case import AttentionCase
+from redkey_properties.attention.harness.case import AttentionCase, Widths
 from redkey_properties.attention.harness.cases import AttentionCases
 from redkey_properties.engine.cases import Index
 from redkey_properties.engine.findings import Finding, inconclusive
@@ -27,23 +27,23 @@ _SHOWN = 12, 24  # queries and keys
 class GridCaller(AttentionCaller):
     def __init__(self, trial: Trial[Attention]) -> None:
         super().__init__(trial)
+        self.widest: Widths = max(self.limits.widths, key=lambda widths: widths.value)
         self.measure = lru_cache(1)(self._measure)  # which a failure shows
 
     def _measure(self, case: AttentionCase) -> tuple[Mask, Mask]:
         """[T,S]: which keys are read; and [S]: which were measured.
 
-        All scores are 0, and W keys at a time have a one-hot value: the outputs are the weights.
+        All scores are 0, and V keys at a time have a one-hot value: the outputs are the weights.
         """
-        subject = self.subject
-        width = max(subject.head_widths)
-        query, key = (np.zeros((1, 1, length, width)) for length in (case.queries, case.keys))
+        subject, width = self.subject, self.widest.value
+        query, key = (np.zeros((1, 1, n, self.widest.key)) for n in (case.queries, case.keys))
         read, measured = visible(subject, case.queries, case.keys), np.zeros(case.keys, bool)
         starts = list(range(0, case.keys, width))
         if len(starts) > _MOST_CALLS:  # the planned cases have their edges near both ends
             starts = [0, starts[1 + case.seed % (len(starts) - 2)], case.keys - width]
         for start in starts:
             keys = np.arange(start, min(start + width, case.keys))
-            value = np.zeros_like(key)
+            value = np.zeros((1, 1, case.keys, width))
             value[0, 0, keys, keys - start] = 1
             weights = self.attend(AttentionInputs(query, key, value))[0, 0, :, : len(keys)]
             # NaN says nothing of who is read, and is for the later claims.
@@ -63,12 +63,12 @@ class GridCaller(AttentionCaller):
 
     def with_worked_example(self, held: Finding, *shapes: tuple[int, int]) -> Finding:
         """The grid of the first of these that it takes."""
-        cases = (AttentionCase(*shape, max(self.subject.head_widths)) for shape in shapes)
-        return held.plus(*[self.grid(case) for case in cases if case.suits(self.subject)][:1])
+        cases = (AttentionCase(*shape, self.widest) for shape in shapes)
+        return held.plus(*[self.grid(case) for case in cases if self.limits.allow(case)][:1])
 
 
 def one_head(kernel: GridCaller, shape: AttentionCase) -> list[AttentionCase]:
-    return [replace(shape, rows=1, heads=1, width=max(kernel.subject.head_widths))]
+    return [replace(shape, rows=1, heads=1, widths=kernel.widest)]
 
 
 class WindowCases(AttentionCases):
@@ -77,7 +77,7 @@ class WindowCases(AttentionCases):
 
     def summary(self, tried: Sequence[AttentionCase], drawn: int) -> Finding:
         at_the_end = self.subject.align == "end"
-        reach = max(max(case.queries, case.keys * at_the_end) for case in tried)
+        reach = max((max(case.queries, case.keys * at_the_end) for case in tried), default=0)
         if reach <= (self.subject.window or 0):
             return inconclusive("An input beyond the window would be too large. Try a shorter one.")
         return super().summary(tried, drawn)

@@ -8,10 +8,24 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.ops import Ops
-from redkey_properties.reference.attention import attention_of
+from redkey_properties.reference.attention import attention_of, attention_with_sinks
 from redkey_properties.selftest.catalogue import fault, faults
-from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
+from redkey_properties.selftest.catalogue.attention.kernel import (
+    Kernel,
+    changed,
+    is_unsupported,
+    refusing,
+)
 from redkey_properties.subjects.attention import Attention
+
+_SMALL: dict[str, Any] = {"max_length": 70, "head_widths": [16]}
+_LATENT: dict[str, Any] = {"max_length": 70, "head_widths": [192], "value_widths": [128]}  # as MLA
+
+
+def _with_other_sinks(change: Any, **fields: Any) -> Attention:
+    """`change(sinks, key_heads)` gives those that it uses."""
+    kernel = changed(sink_of_each_head=lambda _, *given: change(*given))
+    return kernel(**fields).with_sinks(**_SMALL)
 
 
 def _unscaled(_: Kernel, old: Array, rescale: Array, part: Array) -> Array:
@@ -129,6 +143,131 @@ faults(
         lambda: changed(exp=lambda _, x: np.exp(x) * (x > -8))(precision="bfloat16").subject(),
     ),
 )
+faults(
+    "attention.sinks",
+    attention_sinks_ignored=(
+        "As where a fused kernel takes over from an eager one.",
+        lambda: changed(add_sink=lambda _, total, *others: total)().with_sinks(**_SMALL),
+    ),
+    attention_sinks_over_the_maximum_in_float16=(
+        "The maximum is not subtracted from them.",
+        lambda: changed(add_sink=lambda _, total, highest, sinks: total + np.exp(sinks))(
+            precision="float16"
+        ).with_sinks(**_SMALL),
+    ),
+    attention_sinks_in_base_two_in_bfloat16=(
+        "They lack the factor log2(e) that exp2 needs.",
+        lambda: _with_other_sinks(lambda sinks, _: sinks * math.log(2), precision="bfloat16"),
+    ),
+    attention_sinks_of_the_key_heads=(
+        "That shows only with groups.",
+        lambda: _with_other_sinks(lambda sinks, heads: sinks[:heads].repeat(len(sinks) // heads)),
+    ),
+    attention_sinks_capped_in_bfloat16=(
+        "On ordinary sinks that is below its rounding.",
+        lambda: _with_other_sinks(
+            lambda sinks, _: 50 * np.tanh(sinks / 50), softcap=50.0, precision="bfloat16"
+        ),
+    ),
+)
+
+
+@fault("attention.normalised")
+def attention_sinks_undeclared() -> Attention:
+    """It keeps its own, and names no argument for them."""
+    kernel = Kernel()
+
+    def attend(query: Array, key: Array, value: Array) -> Array:
+        return kernel.attend_with_sinks(query, key, value, sinks=np.linspace(0, 2, query.shape[1]))
+
+    return replace(kernel.subject(**_SMALL), attend=attend)
+
+
+@fault("attention.extremes")
+def attention_sinks_joined_without_a_maximum() -> Attention:
+    """The keys' share is exp(lse) / (exp(lse) + exp(sink)), which overflows."""
+
+    def add_sink(_: Kernel, total: Array, highest: Array, sinks: Array) -> Array:
+        of_keys = total * np.exp(highest)
+        return total * (of_keys + np.exp(sinks)) / of_keys
+
+    return changed(add_sink=add_sink)().with_sinks(**_SMALL)
+
+
+def _with_a_wrong_gradient_of_sinks(change: Any, **facts: Any) -> Attention:
+    subject = attention_with_sinks(Ops(), causal=True, **_SMALL, **facts)
+
+    def backward(query: Array, key: Array, value: Array, gradient: Array, sinks: Array) -> Any:
+        assert subject.backward
+        *others, of_sinks = subject.backward(query, key, value, gradient, sinks)
+        return *others, change(of_sinks)
+
+    return replace(subject, backward=backward)
+
+
+faults(
+    "attention.gradients",
+    attention_sinks_never_learn_in_bfloat16=(
+        "Their gradient is left at 0.",
+        lambda: _with_a_wrong_gradient_of_sinks(np.zeros_like, precision="bfloat16"),
+    ),
+    attention_gradient_of_sinks_in_base_two=(
+        "It has a factor log2(e) too many.",
+        lambda: _with_a_wrong_gradient_of_sinks(lambda gradient: gradient / math.log(2)),
+    ),
+)
+
+
+def _scaled_by_the_values(precision: str) -> Attention:
+    def attend(kernel: Any, query: Array, key: Array, value: Array) -> Any:
+        return kernel(query, key, value, scale=value.shape[3] ** -0.5)
+
+    return _wrapped(Kernel(precision=precision), attend, **_LATENT)
+
+
+faults(
+    "attention.values",
+    attention_scaled_by_the_values=(
+        "Their width stands for the keys'.",
+        lambda: _scaled_by_the_values("float32"),
+    ),
+    attention_scaled_by_the_values_in_bfloat16=(
+        "That is a fifth too much.",
+        lambda: _scaled_by_the_values("bfloat16"),
+    ),
+    attention_keys_cut_to_the_values_in_float16=(
+        "The rotary part of each key is never read.",
+        lambda: _wrapped(
+            Kernel(precision="float16"),
+            lambda attend, q, k, v: attend(q, k * (np.arange(k.shape[3]) < v.shape[3]), v),
+            **_LATENT,
+        ),
+    ),
+    attention_refuses_and_forgets_to_rescale=(
+        "The shapes that it does take show that.",
+        lambda: refusing(
+            changed(add_to_total=_unscaled, add_to_output=_unscaled)(tile=128).subject(),
+            is_unsupported,
+        ),
+    ),
+)
+
+
+@fault("attention.reads")
+def attention_refuses_and_drops_its_last_key_in_float16() -> Attention:
+    """Only at the longest length that it takes."""
+    kernel = changed(readable=lambda _, query, key: (key <= query) & (key < 199))
+    return refusing(kernel(precision="float16").subject(), is_unsupported)
+
+
+@fault("attention.output")
+def attention_values_left_padded() -> Attention:
+    """They are filled up to the keys' width, and the output is not cut back."""
+
+    def padded(attend: Any, query: Array, key: Array, value: Array) -> Any:
+        return attend(query, key, np.pad(value, [(0, 0)] * 3 + [(0, 64)]))
+
+    return _wrapped(Kernel(), padded, **_LATENT)
 
 
 @fault("attention.output")

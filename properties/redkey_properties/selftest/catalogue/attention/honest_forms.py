@@ -6,10 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from redkey_impl.arrays import Array, Mask
-from redkey_properties.reference.attention import attention_of
+from redkey_properties.reference.attention import attention_of, attention_with_sinks
 from redkey_properties.reference.rounding import Bfloat16, Float16, Tf32
 from redkey_properties.selftest.catalogue import honest
-from redkey_properties.selftest.catalogue.attention.kernel import Kernel, changed
+from redkey_properties.selftest.catalogue.attention.kernel import (
+    Kernel,
+    changed,
+    is_unsupported,
+    refusing,
+)
 from redkey_properties.subjects.attention import Attention
 
 
@@ -106,3 +111,46 @@ def attention_of_few_shapes() -> Attention:
 
     facts = {"head_widths": [32, 64], "equal_lengths": True, "grouped": False, "max_length": 300}
     return replace(kernel.subject(**facts), attend=attend)
+
+
+@honest
+def attention_sinks_by_sigmoid() -> Attention:
+    """The output is shrunk afterwards, by sigmoid(lse - sink). With a window and wider values."""
+
+    def add_sink(_: Kernel, total: Array, highest: Array, sinks: Array) -> Array:
+        return total * (1 + np.exp(sinks - (highest + np.log(total))))
+
+    kernel = changed(add_sink=add_sink)(window=40)
+    return kernel.with_sinks(max_length=130, head_widths=[7, 16], value_widths=[16, 24])
+
+
+@honest
+def attention_sinks_beside_a_cap_in_float16() -> Attention:
+    """With MLA's widths."""
+    kernel = Kernel(softcap=30.0, precision="float16")
+    return kernel.with_sinks(max_length=70, head_widths=[192], value_widths=[128])
+
+
+@honest
+def attention_sinks_eager_in_bfloat16() -> Attention:
+    """As in gpt-oss, it must be given them. Each step is rounded, and they get gradients."""
+    facts = {"window": 128, "max_length": 200, "head_widths": [64], "value_widths": [32]}
+    return attention_with_sinks(Bfloat16(), causal=True, precision="bfloat16", **facts)
+
+
+@honest
+def attention_refuses_some_shapes() -> Attention:
+    """None of them is declared."""
+    return refusing(Kernel(causal=False).subject(), is_unsupported)
+
+
+@honest
+def attention_refuses_short_inputs_in_bfloat16() -> Attention:
+    """It needs a whole tile of 16 queries, as many keys or more, and values no wider than those."""
+
+    def refuses(query: Array, key: Array, value: Array) -> bool:
+        return not 16 <= query.shape[2] <= key.shape[2] or value.shape[3] > key.shape[3]
+
+    kernel = Kernel(precision="bfloat16", align="start")
+    subject = kernel.subject(max_length=256, head_widths=[16, 32], value_widths=[16, 32])
+    return refusing(subject, refuses)

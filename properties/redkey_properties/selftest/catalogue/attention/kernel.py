@@ -1,7 +1,9 @@
 """A tiled attention with a running softmax, in float32. A subclass changes one of its steps."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,9 @@ class Kernel:
         own |= {"grouped": True, "max_length": 600}
         return Attention(self.attend, **own | facts)
 
+    def with_sinks(self, **facts: Any) -> Attention:
+        return replace(self.subject(**facts), attend=self.attend_with_sinks)
+
     def attend(
         self,
         query: Array,
@@ -34,12 +39,26 @@ class Kernel:
         bias: Array | None = None,
         scale: float | None = None,
     ) -> Array:
+        return self.attend_with_sinks(query, key, value, keep, bias, scale)
+
+    def attend_with_sinks(
+        self,
+        query: Array,
+        key: Array,
+        value: Array,
+        keep: Mask | None = None,
+        bias: Array | None = None,
+        scale: float | None = None,
+        sinks: Array | None = None,
+    ) -> Array:
+        key_heads = key.shape[1]
         query, key, value = (each.astype(np.float32) for each in (query, key, value))
         key, value = (self.for_each_head(each, query.shape[1]) for each in (key, value))
         queries, keys = query.shape[2], key.shape[2]
         positions = self.first_position(queries, keys) + np.arange(queries)[:, None]  # [T,1]
         highest = np.full((*query.shape[:3], 1), self.lowest(), np.float32)
-        total, output = np.zeros_like(highest), np.zeros_like(query)
+        total = np.zeros_like(highest)
+        output = np.zeros((*query.shape[:3], value.shape[3]), np.float32)
         for part in self.tiles(keys):
             scores = self.capped(query @ key[:, :, part].mT, self.scale(query, scale))  # [B,H,T,N]
             if bias is not None:
@@ -52,6 +71,9 @@ class Kernel:
             rescale = self.exp(before - highest)
             total = self.add_to_total(total, rescale, powers.sum(axis=-1, keepdims=True))
             output = self.add_to_output(output, rescale, self.stored(powers) @ value[:, :, part])
+        if sinks is not None:
+            sinks = self.sink_of_each_head(sinks.astype(np.float32), key_heads)[:, None, None]
+            total = self.add_sink(total, highest, sinks)
         return self.stored(self.normalised(output, total))
 
     def for_each_head(self, x: Array, heads: int) -> Array:
@@ -98,6 +120,12 @@ class Kernel:
     def add_to_output(self, output: Array, rescale: Array, part: Array) -> Array:
         return output * rescale + part
 
+    def sink_of_each_head(self, sinks: Array, key_heads: int) -> Array:
+        return sinks
+
+    def add_sink(self, total: Array, highest: Array, sinks: Array) -> Array:
+        return total + self.exp(sinks - highest)
+
     def normalised(self, output: Array, total: Array) -> Array:
         return output / total
 
@@ -110,3 +138,20 @@ class Kernel:
 def changed(**steps: Any) -> type[Kernel]:
     """A kernel with other steps, each a function that takes the kernel first."""
     return type("Changed", (Kernel,), steps)
+
+
+def refusing(subject: Attention, refuses: Callable[[Array, Array, Array], bool]) -> Attention:
+    """It raises where `refuses(query, key, value)`."""
+
+    @wraps(subject.attend)
+    def attend(*given: Array, **offered: Any) -> Any:
+        if refuses(*given):
+            raise RuntimeError("No available kernel.")
+        return subject.attend(*given, **offered)
+
+    return replace(subject, attend=attend)
+
+
+def is_unsupported(query: Array, key: Array, value: Array) -> bool:
+    """As for a fused kernel: one key, more than 200, or a width that is no multiple of 8."""
+    return not 1 < key.shape[2] <= 200 or bool(key.shape[3] % 8 or value.shape[3] % 8)

@@ -1,0 +1,69 @@
+"""Whether a function that raises has refused its input, or has crashed on it."""
+
+import dis
+import re
+from collections.abc import Callable
+from enum import Enum, auto
+
+from redkey_properties.attention.harness.case import AttentionCase
+from redkey_properties.engine.findings import Stop
+
+_NO_MEMORY = re.compile(
+    "(?i)memory ?(error|ran out)|out of memory|(can't|failed to) allocate|resource_exhausted"
+)
+_BUGS = LookupError, TypeError, AttributeError, NameError, ArithmeticError
+_OF_THE_DEVICE = re.compile("illegal|device-side|misaligned")
+# What these raise is most often about the function's own use of them.
+_LIBRARIES = "numpy", "scipy", "torch", "jax", "einops", "redkey_properties"
+_REFUSAL = re.compile(
+    "(?i)support|not ?implemented|no (available|viable|execution)|multiple of|divisible|at most"
+    "|too (long|large|short)|out of resource"
+)
+
+
+class Outcome(Enum):
+    ANSWERED = auto()
+    REFUSED = auto()
+    CRASHED = auto()
+    OUT_OF_MEMORY = auto()
+
+
+def outcome_of(call: Callable[[AttentionCase], object], case: AttentionCase) -> Outcome:
+    raised = None
+    for _ in range(2):
+        try:
+            call(case)
+        except Stop as stop:
+            if ran_out_of_memory(stop):
+                return Outcome.OUT_OF_MEMORY
+            raised = stop
+        else:
+            if raised:  # only now and then, so the claims might not meet it
+                raise raised
+            return Outcome.ANSWERED
+    return Outcome.REFUSED if _is_refusal(raised) else Outcome.CRASHED
+
+
+def ran_out_of_memory(stop: Stop) -> bool:
+    """That is the machine's limit, and no fault of the function's."""
+    return bool(_NO_MEMORY.search(stop.finding.message))
+
+
+def _is_refusal(error: BaseException | None) -> bool:
+    """It comes from the function's own `raise` or `assert`, or says that it is a refusal."""
+    while isinstance(error, Stop):
+        error = error.__context__
+    if not isinstance(error, Exception) or isinstance(error, _BUGS):
+        return False
+    said = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return not _OF_THE_DEVICE.search(said) and (bool(_REFUSAL.search(said)) or _is_own(error))
+
+
+def _is_own(error: Exception) -> bool:
+    last = error.__traceback__
+    assert last
+    while last.tb_next:
+        last = last.tb_next
+    frame = last.tb_frame
+    is_statement = dis.opname[frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return is_statement and frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
