@@ -69,6 +69,7 @@ class Attention(ArraySubject):
         given = getattr(self, keyword)
         widths = list(given) if isinstance(given, Collection) else []
         self.require(
-            bool(widths) and all(isinstance(width, Integral) and int(width) > 1 for width in widths),
+            bool(widths)
+            and all(isinstance(width, Integral) and int(width) > 1 for width in widths),
             f"{keyword} must be a list of widths, such as [64, 128], not {given!r}.",
         )
