@@ -10,6 +10,7 @@ import pytest
 
 import redkey
 from redkey_impl.ops import Ops
+from redkey_properties.attention.harness.case import AttentionCase, Widths, build_inputs
 from redkey_properties.reference.attention import attention_with_sinks
 from redkey_properties.selftest.catalogue import specimens
 from redkey_properties.selftest.catalogue.attention.kernel import (
@@ -18,6 +19,7 @@ from redkey_properties.selftest.catalogue.attention.kernel import (
     is_unsupported,
     refusing,
 )
+from redkey_spec.attention_equation import scores
 
 PROGRAM = Path(__file__).with_name("reference_program.py")
 SPECIMENS = {specimen.name.removeprefix("attention_"): specimen for specimen in specimens()}
@@ -212,9 +214,9 @@ def test_the_backward_pass_may_refuse_more_and_leave_out_the_sinks():
     assert all(each in found["attention.gradients"].coverage for each in ("one key", "sinks"))
 
 
-@pytest.mark.parametrize(("scores", "verdict"), [(20_000, "pass"), (100, "inconclusive")])
-def test_running_out_of_memory_is_no_fault(scores, verdict):
-    found = output_of(raising(MemoryError, lambda b, h, t, s, w: b * h * t * s > scores))
+@pytest.mark.parametrize(("most", "verdict"), [(20_000, "pass"), (100, "inconclusive")])
+def test_running_out_of_memory_is_no_fault(most, verdict):
+    found = output_of(raising(MemoryError, lambda b, h, t, s, w: b * h * t * s > most))
     assert found.verdict == verdict
     assert "memory" in (found.coverage + found.message).lower()
 
@@ -258,6 +260,15 @@ def test_scores_are_swept_to_the_limit_of_the_format(mask):
     subject = kernel().subject(max_length=4, head_widths=[64])
     found = results(subject, claims="attention.extremes", profile="quick")["attention.extremes"]
     assert found.verdict == ("pass" if mask == np.inf else "variant")
+
+
+@pytest.mark.parametrize("size", [16, 128, 1000])
+@pytest.mark.parametrize("kind", ["above", "below"])
+def test_extreme_scores_tie_or_lie_too_far_apart_for_rounding_to_matter(kind, size):
+    subject = Kernel(precision="bfloat16").subject()
+    inputs = build_inputs(subject, AttentionCase(1, 40, Widths(48, 48), scores=kind, size=size), 0)
+    lower, higher = np.unique(scores(subject, inputs))
+    assert higher - lower > 7
 
 
 def test_a_window_that_was_not_reached_does_not_pass():

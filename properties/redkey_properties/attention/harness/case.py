@@ -27,6 +27,7 @@ _LONGEST, _LONGEST_CACHE = 2048, 2**17  # unless a max_length is declared, and e
 _SMALL, _LARGEST = 2**15, 2**25  # pairs of a query and a key
 _TALLEST = 257  # the square that every claim gets
 _SPREAD, _SLOPE = 1.5, 6.0  # of ordinary scores: their deviation, and how far the ends are from 0
+_APART = 8.0  # two scores, of which the lower has too little weight for its rounding to show
 _HIDDEN_SHARES = 0.8, 0.4, 0.0  # by row
 _TAIL = 3.5  # a peak outweighs all other keys together by this exponent, so they get 3%
 _TAIL_SPREAD, _TAIL_VALUE = 0.5, 8.0  # the deviation of their scores, and the mean of their values
@@ -200,6 +201,8 @@ def _levels(case: AttentionCase, rng: np.random.Generator) -> Floats:
         return np.ones(case.keys)
     later = np.arange(case.keys) >= case.keys * 3 // 4
     signs = {"above": 1, "below": -1, "leap up": 2 * later - 1, "leap down": 1 - 2 * later}
+    if case.size < 16 * _APART:  # where a sixteenth would not be far
+        return np.asarray(signs[case.scores] - rng.choice([0, _APART / case.size], case.keys))
     sizes = [1, 2 if case.size > TIED_BEYOND else 1.0625]
     return np.asarray(signs[case.scores] * rng.choice(sizes, case.keys))
 
