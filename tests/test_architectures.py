@@ -89,8 +89,7 @@ def test_half_precision_passes_and_says_what_it_hides(family, head, dtype):
 
 def test_a_gross_fault_does_not_hide_in_half_precision():
     values, *_ = check(loader(dtype="bfloat16", hidden_act="relu"), "olmo2", "numerics.values")
-    assert values.verdict == "fail"
-    assert values.message.startswith("The activation is ReLU.")
+    assert (values.verdict, values.causes[0]) == ("fail", "activation.other")
 
 
 def test_class_logits_are_recognised_and_compared():
@@ -199,7 +198,7 @@ def test_a_port_of_one_size_or_one_checkpoint(tmp_path):
     for only in ({"config": config.to_dict()}, {"checkpoint": tmp_path}):
         assert [r.verdict for r in check(loader(), "olmo2", **only)] == ["pass", *["skipped"] * 2]
         values, *_ = check(loader(hidden_act="relu"), "olmo2", **only)
-        assert values.message.startswith("The activation is ReLU.")
+        assert values.causes == ("activation.other",)
         with pytest.raises(redkey.UsageError, match=r"family is 'olmo', but .* of a olmo2 model"):
             check(loader(), "olmo", **only)
 
@@ -212,7 +211,20 @@ def test_a_departure_from_an_original_is_named_too():
 
     original = subject(residual_multiplier=0.22)
     report = redkey.check(subject(), against=original, claims="numerics", profile="quick")
-    assert "It behaves as if `residual_multiplier` were 1." in " ".join(report.results[0].notes)
+    (result,) = report.results
+    assert result.causes == ("config.setting",)
+    assert "`residual_multiplier`" in " ".join(result.notes)
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"),
+    [("cohere", "LayerNorm"), ("olmo", "LayerNorm"), ("umt5", "RMS"), ("gemma", "RMS")],
+)
+def test_a_norm_is_known_by_what_it_computes(family, kind):
+    """Each has a class of its own. UMT5's is called LayerNorm, and OLMo's has no weight."""
+    oracle = suite_of(redkey.Port(loader(), family=family)).ordinary().oracle
+    ids = {cause.id for cause in oracle.causes} & {"norm.mean_kept", "norm.mean_subtracted"}
+    assert ids == {"norm.mean_kept" if kind == "LayerNorm" else "norm.mean_subtracted"}
 
 
 @pytest.mark.parametrize("name", ["umt6", "Olmo2", "lama"])

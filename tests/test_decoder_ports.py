@@ -22,7 +22,7 @@ from redkey_properties.ports.causes import (
     windows,
     wiring,
 )
-from redkey_properties.ports.causes.cause import overriding
+from redkey_properties.ports.causes.altering import overriding
 from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.export import export
 from redkey_properties.ports.harness.published import plan
@@ -87,61 +87,56 @@ def test_the_example_passes_and_may_refuse_rare_options():
 
 
 @pytest.mark.parametrize(
-    ("port", "words"),
+    ("port", "cause"),
     [
-        (EXAMPLE["hasty"], "The rotary layout is interleaved:"),
-        (llama(rope_theta=5e5), "The rotary base is 500,000; the checkpoint asks for 10,000"),
-        (llama(Tiled), "they are tiled"),
-        (llama(Swapped), "The gate and the linear half are swapped."),
-        (llama(rms_norm_eps=1e-5), "epsilon is 1e-05 where the checkpoint asks for 1e-06"),
-        (llama(QueriesOnly), "Only the queries are rotated;"),
-        (llama(Unrotated), "There is no rotation:"),
+        (EXAMPLE["hasty"], "rotary.layout"),
+        (llama(rope_theta=5e5), "rotary.base"),
+        (llama(Tiled), "attention.grouping"),
+        (llama(Swapped), "activation.gate_swapped"),
+        (llama(rms_norm_eps=1e-5), "norm.epsilon"),
+        (llama(QueriesOnly), "rotary.missing"),
+        (llama(Unrotated), "rotary.missing"),
     ],
 )
-def test_a_usual_mistake_is_named(port, words):
+def test_a_usual_mistake_is_named(port, cause):
     found = result(port, "values")
-    assert found.verdict == "fail"
-    assert words in found.message
-    assert "Also," not in found.message
-    assert "Or," not in found.message
+    assert (found.verdict, found.causes) == ("fail", (cause,))
 
 
 def test_each_ignored_option_is_named_by_its_key():
     found = result(llama(Unchecked, rope_theta=1e4), "options")
-    assert found.verdict == "fail"
-    for words in ("`rope_theta`", "`attention_bias`", "`mlp_bias`", "linear is", "yarn is ignored"):
-        assert words in found.message
-    assert "unexplained" not in found.message
+    assert {"rotary.base", "scaling.ignored", "weights.biases_ignored"} <= {*found.causes}
+    for key in ("`rope_theta`", "`attention_bias`", "`mlp_bias`", "linear", "yarn"):
+        assert key in found.message
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "fault", "words"),
+    ("family", "fault", "detail"),
     [
-        ("llama", rotary.scaling_factor["llama3"](8.0), "llama3 is 8; the checkpoint asks for 4"),
-        ("llama", rotary.partial_rotation(0.5), "it turns 50% of each head's features"),
-        ("llama", norms.branch_factor(0.5), "adds 0.5 times what it should to the residual."),
-        ("mistral", windows.no_window(), "The sliding window is ignored"),
-        ("mistral", windows.edge(1), "window is one token too wide"),
-        ("mistral", windows.size(20.0), "window is 20 tokens; the checkpoint asks for 7"),
-        ("qwen2", windows.pattern((True,)), "window is in every layer (see `layer_types`)"),
+        ("llama", rotary.scaling_factor["llama3"](8.0), " 8;"),
+        ("llama", rotary.partial_rotation(0.5), "50%"),
+        ("llama", norms.branch_factor(0.5), " 0.5 "),
+        ("mistral", windows.no_window(), "`sliding_window`"),
+        ("mistral", windows.edge(1), "wide"),
+        ("mistral", windows.size(20.0), " 20 "),
+        ("qwen2", windows.pattern((True,)), "`layer_types`"),
         ("qwen3", norms.epsilon(1e-5, r"(query|key)\.norm"), "1e-05 in the query and key norms"),
-        ("qwen3", norms.no_norm(None, r"key\.norm"), "is skipped in the key norms."),
-        ("qwen3", norms.head_norms_swapped(), "gains of the query and key norms are swapped."),
-        ("gemma2", wiring.rounded_embedding_scale("bfloat16"), "is rounded to bfloat16."),
-        ("gemma2", caps.no_score_cap(), "The cap on attention scores is ignored"),
-        ("gemma2", caps.no_logit_cap(), "The cap on the logits is ignored"),
+        ("qwen3", norms.no_norm(None, r"key\.norm"), "in the key norms"),
+        ("qwen3", norms.head_norms_swapped(), ""),
+        ("gemma2", wiring.rounded_embedding_scale("bfloat16"), "bfloat16"),
+        ("gemma2", caps.no_score_cap(), "`attn_logit_softcapping`"),
+        ("gemma2", caps.no_logit_cap(), "`final_logit_softcapping`"),
         ("gemma2", attention.scale_rule(("", "1/sqrt(head width)")), "`query_pre_attn_scalar`"),
-        ("mixtral", routing.shares(routing.NOT_RENORMALISED), "are not renormalised"),
-        ("mixtral", routing.number_chosen(2), "for a token is 2; the checkpoint asks for 3"),
+        ("mixtral", routing.shares(routing.NOT_RENORMALISED), "renormalised"),
+        ("mixtral", routing.number_chosen(2), " 2;"),
     ],
 )
-def test_a_fault_in_an_option_is_named_with_nothing_declared(family, fault, words):
+def test_a_fault_in_an_option_is_named_with_nothing_declared(family, fault, detail):
     claims = ["numerics.values", "numerics.options"]
     results = redkey.check(planted(family, fault), claims=claims, profile="quick").results
     (alarm,) = (each for each in results if each.verdict == "fail")
-    assert words in alarm.message
-    assert "Also," not in alarm.message
+    assert (alarm.causes[0], detail in alarm.message) == (fault.cause.id, True)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +181,7 @@ def test_a_wrong_default_is_named(family, key, field, assumed):
         return {} if key in file | (file.get("rope_parameters") or {}) else {field: assumed}
 
     (found,) = redkey.check(ports.reading(family, fields), claims="numerics.options").results
-    assert (found.verdict, f"because of `{key}` left out." in found.message) == ("fail", True)
+    assert (found.causes[0], f"`{key}` left out" in found.message) == ("config.misread", True)
 
 
 @pytest.mark.slow
@@ -311,16 +306,16 @@ def test_another_4_bit_scheme_passes_and_is_told_what_it_hides():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "fault", "words"),
+    ("family", "fault"),
     [
-        ("mixtral", wiring.gate_swapped(), "The gate and the linear half are swapped."),
-        ("llama", attention.scale_rule(("", "1/sqrt(width)")), "scale is 1/sqrt(width);"),
-        ("llama", attention.causal_edge(-1), "a position does not read itself."),
+        ("mixtral", wiring.gate_swapped()),
+        ("llama", attention.scale_rule(("", "1/sqrt(width)"))),
+        ("llama", attention.causal_edge(-1)),
     ],
 )
-def test_a_gross_fault_can_not_hide_in_4_bits(family, fault, words):
+def test_a_gross_fault_can_not_hide_in_4_bits(family, fault):
     found = result(planted(family, fault, ops=InGroups(), precision="int4-weights"), "values")
-    assert (found.verdict, words in found.message) == ("fail", True)
+    assert (found.verdict, found.causes[0]) == ("fail", fault.cause.id)
 
 
 @pytest.mark.slow
@@ -330,9 +325,8 @@ def test_4_bits_leave_no_room_for_a_wrong_name():
         return output.clip(-1, 1) if name.endswith(attention.ROLES) else output
 
     ops = overriding(EMULATIONS["int4"](), linear=clipped)
-    message = result(planted("llama", ops=ops, precision="int4"), "values").message
-    assert "unexplained" in message
-    assert "it departs in self-attention." in message
+    found = result(planted("llama", ops=ops, precision="int4"), "values")
+    assert (found.verdict, found.causes, "self-attention" in found.message) == ("fail", (), True)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from redkey_impl import checkpoints
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.ports.causes import attention, wiring
-from redkey_properties.ports.causes.cause import overriding
+from redkey_properties.ports.causes.altering import overriding
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.selftest.catalogue.ports import planted, tiled
 from redkey_spec.claims import numerics
@@ -115,7 +115,7 @@ def test_a_softmax_by_its_log_sum_exp_passes():
     [
         (wiring.activation(("gelu", "gelu_tanh")), -np.inf, "pass"),
         (wiring.activation(("gelu", "gelu_tanh")), 0, "fail"),
-        (wiring.transposed(part="output"), -np.inf, "inconclusive"),
+        (wiring.transposed(place="output"), -np.inf, "inconclusive"),
     ],
 )
 def test_a_small_known_failure_leaves_it_decidable(known, start, verdict):

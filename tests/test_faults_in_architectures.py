@@ -159,212 +159,255 @@ NO_WINDOW = configured(lambda config: setattr(config, "sliding_window", None))
 NO_HEAD_NORMS = computing("[qk]_norm", lambda _, x: x)
 SCALE_BY_HEAD_WIDTH = setting("self_attn", "scaling", lambda part: part.head_dim**-0.5)
 
-# Each with the whole of its diagnosis, so that a wrong place fails too.
+# Each with its causes, and its value or place up to the punctuation, so that a wrong one fails.
 NAMED = {
     "cohere, Llama's rotation": (
         rewritten("apply_rotary_pos_emb", rotation_by_halves),
-        "The rotary layout is wrong: it pairs the two halves, and should pair neighbouring "
-        "channels (interleaved).",
+        "rotary.layout",
+        "in halves:",
     ),
     "cohere, no logit scale": (
         setting("^", "logit_scale", 1.0),
-        "It behaves as if `logit_scale` were 1.",
+        "config.setting",
+        "`logit_scale` were 1.",
     ),
     "deepseek_v3, no correction bias": (
         zeroed(r"mlp\.gate", "e_score_correction_bias"),
+        "weights.no_bias",
         "`e_score_correction_bias` is left out.",
     ),
     "deepseek_v3, no shared experts": (
         computing("shared_experts", lambda _, x: 0 * x),
-        "Nothing is added in `mlp.shared_experts`.",
+        "weights.not_added",
+        " in `mlp.shared_experts`.",
     ),
     "deepseek_v3, no routed scale": (
         setting(r"mlp\.gate", "routed_scaling_factor", 1.0),
-        "It behaves as if `routed_scaling_factor` were 1.",
+        "config.setting",
+        "`routed_scaling_factor` were 1.",
     ),
     "distilbert, torch's epsilon": (
         setting("[nN]orm", "eps", 1e-5),
-        "The norm's epsilon is 1e-05.",
+        "norm.epsilon",
+        "1e-05.",
     ),
     "electra, ReLU in the second layer": (
         computing(r"1\.intermediate.intermediate_act_fn", lambda _, x: x.relu()),
-        "The activation is ReLU in the second layer.",
+        "activation.other",
+        "in the second layer is ReLU.",
     ),
     "exaone4, gate swapped in one layer": (
         each(r"1\.mlp", gate_for_up),
-        "The gate and the up projection are swapped in the second layer.",
+        "activation.gate_swapped",
+        " in the second layer.",
     ),
     "falcon, transposed": (
         each(r"self_attention\.dense", transposed),
-        "The weight is transposed in `self_attention.dense`.",
+        "weights.transposed",
+        " in `self_attention.dense`.",
     ),
     "gemma, unscaled embeddings": (
         computing("embed_tokens", lambda table, ids: table.weight[ids]),
-        "The token embeddings are sqrt(width) times too small.",
+        "embedding.scale_rule",
+        "not scaled by sqrt(width).",
     ),
     "gemma, exact GELU": (
         computing("act_fn", lambda _, x: torch.nn.functional.gelu(x)),
-        "The activation is erf GELU.",
+        "activation.other",
+        "activation is erf GELU.",
     ),
     "gemma3_text, Llama's norm": (
         computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight),
-        "The norm multiplies by the weight, and should by 1 + weight.",
+        "norm.no_gain_offset",
+        "weight;",
     ),
     "gemma3_text, one base": (
         configured(one_base),
-        "It behaves as if `rope_parameters.sliding_attention.rope_theta` were 1e+06, not 10000.",
+        "config.setting",
+        "`rope_parameters.sliding_attention.rope_theta` were 1e+06,",
     ),
     "gemma3_text, scale by the head width": (
         SCALE_BY_HEAD_WIDTH,
-        "The attention scale is 1/sqrt(head width).",
+        "attention.scale_rule",
+        "1/sqrt(head width).",
     ),
     "glm4, no norm after attention": (
         computing("post_self_attn_layernorm", lambda _, x: x),
-        "Normalisation is skipped in `post_self_attn_layernorm`.",
+        "norm.skipped",
+        " in `post_self_attn_layernorm`.",
     ),
     "gpt_neox, whole heads rotated": (
         configured(lambda config: config.rope_parameters.update(partial_rotary_factor=1.0)),
-        "It behaves as if `rope_parameters.partial_rotary_factor` were 1.",
+        "config.setting",
+        "`rope_parameters.partial_rotary_factor` were 1.",
     ),
     "gpt_neox, GPT-2's split": (
         each(r"\.attention", split_in_thirds),
-        "The fused projection in `attention.query_key_value` is read as all queries, all keys "
-        "and all values; it holds the three head by head.",
+        "attention.fused_layout",
+        "`attention.query_key_value` is read as all queries",
     ),
     "gpt_neox, sub-layers in turn": (
         setting(r"layers\.\d", "use_parallel_residual", False),
-        "It behaves as if `use_parallel_residual` were false.",
+        "config.setting",
+        "`use_parallel_residual` were false.",
     ),
     "gpt_oss, no sinks": (
         each("self_attn", lambda part: part.sinks.fill_(-torch.inf)),
+        "weights.no_bias",
         "`sinks` is left out.",
     ),
     "gpt_oss, window one too wide": (
         configured(lambda config: setattr(config, "sliding_window", config.sliding_window + 1)),
-        "It behaves as if `sliding_window` were 13.",
+        "config.setting",
+        "`sliding_window` were 13.",
     ),
     "gptj, no final norm": (
         computing("ln_f", lambda _, x: x),
-        "Normalisation is skipped in `transformer.ln_f`.",
+        "norm.skipped",
+        " in `transformer.ln_f`.",
     ),
     "granite, no residual multiplier": (
         setting(r"layers\.\d", "residual_multiplier", 1.0),
-        "It behaves as if `residual_multiplier` were 1.",
+        "config.setting",
+        "`residual_multiplier` were 1.",
     ),
     "granite, tiled groups": (
         TILED,
-        "Heads are mapped to the wrong keys and values: head h reads group h % groups, and "
-        "should read h // (heads / groups).",
+        "attention.grouping",
+        "heads:",
     ),
     "m2m_100, unscaled embeddings": (
         setting("embed_tokens", "embed_scale", 1.0),
-        "It behaves as if `scale_embedding` were false. Or, which these checkpoints can't tell "
-        "from it: the token embeddings are sqrt(width) times too small.",
+        "config.setting embedding.scale_rule",
+        "`scale_embedding` were false.",
     ),
     "marian, cross-attention unscaled": (
         setting("encoder_attn", "scaling", 1.0),
-        "The attention scale is 1 (no scaling) in `encoder_attn`.",
+        "attention.scale_rule",
+        "(no scaling) in `encoder_attn`.",
     ),
     "modernbert, every layer global": (
         configured(lambda config: setattr(config, "local_attention", 10**4)),
-        "It behaves as if `local_attention` were longer than any row.",
+        "config.setting",
+        "`local_attention` were longer",
     ),
     "mt5, scaled in the decoder": (
         setting(r"decoder.*Attention", "scaling", lambda part: part.key_value_proj_dim**-0.5),
-        "The attention scale is 1/sqrt(head width) in the decoder.",
+        "attention.scale_rule",
+        "1/sqrt(head width) in the decoder.",
     ),
     "nemotron, ReLU not squared": (
         computing("act_fn", lambda _, x: x.relu()),
-        "The activation is ReLU.",
+        "activation.other",
+        "activation is ReLU.",
     ),
     "olmo, no clipping": (
         configured(lambda config: setattr(config, "clip_qkv", None)),
-        "It behaves as if `clip_qkv` were null.",
+        "config.setting",
+        "`clip_qkv` were null.",
     ),
     "olmo2, another model's base": (
         configured(lambda config: config.rope_parameters.update(rope_theta=500_000.0)),
-        "It behaves as if `rope_parameters.rope_theta` were 500000, not 10000.",
+        "config.setting",
+        "`rope_parameters.rope_theta` were 500000,",
     ),
     "olmo2, no key norm in the first layer": (
         computing(r"0\.self_attn.k_norm", lambda _, x: x),
-        "Normalisation is skipped in `self_attn.k_norm` of the first layer.",
+        "norm.skipped",
+        " in `self_attn.k_norm` of the first layer.",
     ),
     "olmoe, one expert": (
         setting(r"mlp\.gate", "top_k", 1),
-        "It behaves as if `num_experts_per_tok` were 1.",
+        "config.setting",
+        "`num_experts_per_tok` were 1.",
     ),
     "opt, no offset": (
         each("embed_positions", positions_from_zero),
-        "The position offset is wrong: positions are off by -2.",
+        "positions.offset",
+        ": positions are off by -2.",
     ),
     "pegasus, epsilon in the encoder": (
         setting(r"encoder\..*norm", "eps", 1e-6),
-        "The norm's epsilon is 1e-06 in the encoder.",
+        "norm.epsilon",
+        "1e-06 in the encoder.",
     ),
-    "phi, no bias in the head": (zeroed("lm_head", "bias"), "`bias` is left out in `lm_head`."),
+    "phi, no bias in the head": (
+        zeroed("lm_head", "bias"),
+        "weights.no_bias",
+        "`bias` is left out in `lm_head`.",
+    ),
     "phi3, up before gate": (
         computing("mlp", up_before_gate),
-        "The gate and the up projection are swapped.",
+        "activation.gate_swapped",
+        "swapped.",
     ),
-    "phi3, no window": (NO_WINDOW, "It behaves as if `sliding_window` were null."),
+    "phi3, no window": (NO_WINDOW, "config.setting", "`sliding_window` were null."),
     "qwen3_moe, never renormalised": (
         setting(r"mlp\.gate", "norm_topk_prob", False),
-        "It behaves as if `norm_topk_prob` were false.",
+        "config.setting",
+        "`norm_topk_prob` were false.",
     ),
     "qwen3_moe, no norms of heads": (
         NO_HEAD_NORMS,
-        "Normalisation is skipped in `self_attn.q_norm` and `self_attn.k_norm`.",
+        "norm.skipped",
+        " in `self_attn.q_norm` and `self_attn.k_norm`.",
     ),
     "smollm3, every layer rotated": (
         setting("self_attn", "use_rope", 1),
-        "It behaves as if `no_rope_layers` were [1, 1].",
+        "config.setting",
+        "`no_rope_layers` were [1, 1, 1, 1].",
     ),
     "stablelm, RMS norms": (
         computing("norm", lambda norm, x: rms(x, norm.eps) * norm.weight + norm.bias),
-        "This is an RMS norm, which does not subtract the mean; the checkpoint has LayerNorm.",
+        "norm.mean_kept",
+        "RMS norm,",
     ),
     "starcoder2, keys not rotated": (
         rewritten("apply_rotary_pos_emb", lambda plain, q, k, *rest: (plain(q, k, *rest)[0], k)),
-        "Only the queries are rotated, and not the keys.",
+        "rotary.missing",
+        "queries are rotated;",
     ),
     "umt5, loaded as T5": (
         as_t5,
-        "Later layers use the first layer's table in "
-        "`layer.0.SelfAttention.relative_attention_bias`; each has its own.",
+        "buckets.first_layers_table",
+        "`layer.0.SelfAttention.relative_attention_bias`;",
     ),
     # The reference is the oracle of these.
     "gemma2, scale by the head width": (
         SCALE_BY_HEAD_WIDTH,
-        "The attention scale is 1/sqrt(head width); the checkpoint asks for "
-        "1/sqrt(`query_pre_attn_scalar`).",
+        "attention.scale_rule",
+        "is 1/sqrt(head width);",
     ),
     "gemma2, no cap on scores": (
         setting("self_attn", "attn_logit_softcapping", None),
-        "The cap on attention scores is ignored (see `attn_logit_softcapping`).",
+        "attention.cap_ignored",
+        "ignored (see",
     ),
     "llama, Meta's rotation": (
         rewritten("apply_rotary_pos_emb", rotation_by_pairs),
-        "The rotary layout is interleaved: it pairs neighbouring features, but the checkpoint "
-        "pairs the two halves of a head.",
+        "rotary.layout",
+        "interleaved:",
     ),
     "mistral, no window": (
         NO_WINDOW,
-        "The sliding window is ignored: every layer reads the whole past (see `sliding_window`).",
+        "window.ignored",
+        "`sliding_window`",
     ),
     "mistral, tiled groups": (
         TILED,
-        "Key and value heads are mapped to the wrong query heads: they are tiled (0, 1, 0, 1), "
-        "but should be repeated (0, 0, 1, 1).",
+        "attention.grouping",
+        "heads: they are tiled",
     ),
     "mixtral, not renormalised": (
         each(r"mlp\.gate", raw_probabilities),
-        "The experts' weights are not renormalised: the softmax is over all experts, and not "
-        "the chosen alone.",
+        "routing.weights",
+        "renormalised:",
     ),
-    "qwen2, no biases": (zeroed("[qkv]_proj", "bias"), "The bias is missing in every dense layer."),
+    "qwen2, no biases": (zeroed("[qkv]_proj", "bias"), "weights.no_bias", " in every dense layer."),
     "qwen3, no norms of heads": (
         NO_HEAD_NORMS,
-        "Normalisation is skipped in the query and key norms.",
+        "norm.skipped",
+        " in the query and key norms.",
     ),
 }
 # No known cause is one of these, though several come close.
@@ -400,13 +443,14 @@ def failure(name, fault):
     results = redkey.check(subject, claims="numerics", profile="quick").results
     (alarm,) = (result for result in results if result.verdict.broken)
     assert alarm.verdict == "fail"
-    return alarm.message
+    return alarm
 
 
 @pytest.mark.parametrize("name", chosen(NAMED))
 def test_a_known_fault_is_named_and_placed(name):
-    fault, diagnosis = NAMED[name]
-    assert failure(name, fault).partition(" With that in")[0] == diagnosis
+    fault, causes, detail = NAMED[name]
+    alarm = failure(name, fault)
+    assert (alarm.causes, detail in alarm.message) == (tuple(causes.split()), True), alarm.message
 
 
 @pytest.mark.slow
@@ -415,11 +459,10 @@ def test_longrope_is_tried_past_its_switch():
         if "short_factor" in (parameters := config.rope_parameters):
             parameters["long_factor"] = parameters["short_factor"]
 
-    message = failure("phi3", configured(always_short))
-    assert message.startswith("It behaves as if `rope_parameters.long_factor` were its `short_")
+    alarm = failure("phi3", configured(always_short))
+    assert (alarm.causes, "long_factor`" in alarm.message) == (("config.setting",), True)
 
 
 @pytest.mark.parametrize("name", chosen(UNEXPLAINED))
 def test_an_unknown_fault_is_caught_and_not_named(name):
-    message = failure(name, UNEXPLAINED[name])
-    assert "This is unexplained" in message
+    assert failure(name, UNEXPLAINED[name]).causes == ()

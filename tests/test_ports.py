@@ -47,9 +47,7 @@ def test_the_example_passes_the_black_box_claims_too():
 def test_one_cause_raises_one_alarm_and_is_named():
     found = results(EXAMPLE["hasty"])
     assert [result.verdict for result in found.values()] == ["fail", *["inconclusive"] * 2]
-    assert found["values"].message.startswith(
-        "The activation is tanh GELU; the checkpoint asks for erf GELU."
-    )
+    assert found["values"].causes == ("activation.other",)
 
 
 def test_padding_is_tried_only_if_forward_names_keep():
@@ -118,8 +116,9 @@ def test_a_port_of_one_checkpoint_is_diagnosed_on_that(tmp_path):
     checkpoints.save(tiny_model("gpt2", width=16), tmp_path)
     # With 4 heads of width 4, two wrong rules give one scale.
     fault = attention.scale_rule(("", "1/sqrt(width)"))
-    message = results(planted("gpt2", fault, checkpoint=tmp_path))["values"].message
-    assert all(words in message for words in ("1/sqrt(width)", "1/(head width)", "can't tell"))
+    found = results(planted("gpt2", fault, checkpoint=tmp_path))["values"]
+    assert found.causes == ("attention.scale_rule",)
+    assert all(rule in found.message for rule in ("1/sqrt(width)", "1/(head width)"))
     assert (tmp_path / "model.safetensors").exists()
 
 
@@ -158,8 +157,8 @@ def test_a_coarse_format_passes_and_says_what_it_hides(precision):
 def test_an_ignored_epsilon_fails_in_a_coarse_format(precision):
     port = planted("gpt2", norms.epsilon(1e-5), ops=EMULATIONS[precision](), precision=precision)
     result = results(port, "numerics.options")["options"]
-    assert result.verdict == "fail"
-    assert "the checkpoint asks for 0.001 (see `layer_norm_epsilon`)" in result.message
+    assert (result.verdict, result.causes) == ("fail", ("norm.epsilon",))
+    assert "`layer_norm_epsilon`" in result.message
 
 
 def test_an_option_that_can_not_show_is_not_covered():
@@ -291,19 +290,19 @@ def test_a_port_may_raise_on_the_ids_that_it_declares_special():
 @pytest.mark.slow
 def test_a_common_offset_in_the_logits_hides_no_fault():
     found = results(ports.port_whose_fault_hides_in_an_offset(), "numerics.values")["values"]
-    assert (found.verdict, "0.93 times" in found.message) == ("fail", True)
+    assert (found.causes, "0.93" in found.message) == (("head.factor",), True)
 
 
 @pytest.mark.slow
 def test_a_fault_is_named_from_class_logits():
     port = classifier("bert", wiring.activation(("gelu", "gelu_tanh")), task="classify")
-    assert "activation is tanh GELU" in results(port, "numerics.values")["values"].message
+    assert results(port, "numerics.values")["values"].causes == ("activation.other",)
 
 
 def test_undeclared_rounding_is_not_blamed_on_a_cause():
     result = results(planted("gpt2", ops=EMULATIONS["tf32"]()))["values"]
-    assert "unexplained" in result.message
-    assert "Rounding to tf32" in result.notes[0]
+    assert (result.verdict, result.causes) == ("fail", ())
+    assert "tf32" in result.notes[0]
 
 
 def test_a_fault_of_the_size_of_rounding_is_not_excused_as_rounding():
@@ -326,22 +325,22 @@ def test_an_overflow_is_traced_to_its_own_sublayer():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "fault", "words"),
+    ("family", "fault"),
     [
-        ("gpt2", attention.causal_edge(1), "a position also reads the next token."),
-        ("gpt2", wiring.layer_order("reversed"), "The layers run in reverse order."),
-        ("gpt2", wiring.last_layer_skipped(), "The last layer is not run."),
-        ("gpt2", wiring.normalised_output("log-probabilities"), "log-probabilities, not logits."),
-        ("bert", wiring.activation(("gelu", "identity"), "transform"), "in the head is missing;"),
-        ("bert", wiring.bare_head(), "activation and norm are skipped"),
-        ("bert", wiring.rounded_weights(("bfloat16", 2)), "Weights are rounded to bfloat16"),
-        ("t5", wiring.even_stacks(), "only as many layers as the encoder"),
+        ("gpt2", attention.causal_edge(1)),
+        ("gpt2", wiring.layer_order("reversed")),
+        ("gpt2", wiring.last_layer_skipped()),
+        ("gpt2", wiring.normalised_output("log-probabilities")),
+        ("bert", wiring.activation(("gelu", "identity"), "transform")),
+        ("bert", wiring.bare_head()),
+        ("bert", wiring.rounded_weights(("bfloat16", 2))),
+        ("t5", wiring.even_stacks()),
     ],
 )
-def test_a_slip_in_the_wiring_is_named(family, fault, words):
+def test_a_mistake_in_the_wiring_is_named_with_its_value_and_place(family, fault):
     (alarm,) = (r for r in results(planted(family, fault)).values() if r.verdict == "fail")
-    assert words in alarm.message
-    assert "Also," not in alarm.message
+    assert alarm.causes == (fault.cause.id,)
+    assert fault.words(tiny(family)).lower() in alarm.message.lower()
 
 
 @pytest.mark.slow
@@ -383,9 +382,9 @@ def test_no_pass_if_the_reference_overflows_in_the_declared_precision(tmp_path):
 
 def test_two_values_are_fitted_together():
     port = planted("gpt2", norms.epsilon(3e-4), wiring.embedding_factor(1.25))
-    message = results(port)["values"].message
-    assert "epsilon is 0.0003" in message
-    assert "1.25 times" in message
+    found = results(port)["values"]
+    assert set(found.causes) == {"norm.epsilon", "embedding.factor"}
+    assert all(value in found.message for value in ("0.0003", "1.25"))
 
 
 def test_hidden_states_give_the_first_layer_that_departs():
@@ -401,10 +400,9 @@ def test_hidden_states_give_the_first_layer_that_departs():
 
         return forward
 
-    message = results(redkey.Port(load, family="gpt2"))["values"].message
-    assert "unexplained" in message
-    assert "it departs in the feed-forward network." in message
-    assert "layer 1 (from 0)" in message
+    found = results(redkey.Port(load, family="gpt2"))["values"]
+    assert (found.verdict, found.causes) == ("fail", ())
+    assert all(place in found.message for place in ("feed-forward network", "layer 1"))
 
 
 @pytest.mark.slow

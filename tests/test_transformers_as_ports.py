@@ -163,126 +163,163 @@ T5_SCALED = each("Attention", lambda a: setattr(a, "scaling", a.key_value_proj_d
 T5_NO_RESCALE = each("^", lambda model: setattr(model.config, "scale_decoder_outputs", False))
 T5_REACH = setting("SelfAttention", "relative_attention_max_distance", 64)
 
-# Each with the words that must name it.
+# Each with its cause, and any value or place that must be named too.
 KNOWN = {
-    "bert, tanh GELU": (BERT_TANH, "activation is tanh GELU; the checkpoint asks for erf"),
+    "bert, tanh GELU": (BERT_TANH, "activation.other", "is tanh GELU"),
     "bert, tanh GELU in the layers": (
         computing("intermediate_act_fn", tanh_gelu),
-        "activation in the feed-forward network is tanh GELU",
+        "activation.other",
+        "in the feed-forward network",
     ),
-    "bert, epsilon": (BERT_EPSILON, "epsilon is 1e-05 where the checkpoint asks for 1e-12"),
+    "bert, epsilon": (BERT_EPSILON, "norm.epsilon", "1e-05;"),
     "bert, epsilon in one inner norm": (
         setting("layer.1.attention.output.LayerNorm", "eps", 3e-7),
-        "epsilon is 3e-07 in the self-attention norms of the second layer",
+        "norm.epsilon",
+        "3e-07 in the self-attention norms of the second layer",
     ),
     "bert, epsilon in the head": (
         setting("transform.LayerNorm", "eps", 1e-6),
-        "epsilon is 1e-06 in the head's norm",
+        "norm.epsilon",
+        "1e-06 in the head's norm",
     ),
-    "bert, RMS norm": (computing("LayerNorm", norm(root, centre=False)), "an RMS norm, which"),
+    "bert, RMS norm": (computing("LayerNorm", norm(root, centre=False)), "norm.mean_kept"),
     "bert, no embedding norm": (
         computing("embeddings.LayerNorm", lambda _, x: x),
-        "skipped in the embedding norm",
+        "norm.skipped",
+        "embedding norm",
     ),
     "bert, scale of the width": (
         each("self", lambda part: setattr(part, "scaling", part.all_head_size**-0.5)),
-        "attention scale is 1/sqrt(width)",
+        "attention.scale_rule",
+        "1/sqrt(width)",
     ),
-    "bert, weak mask": (masking("self", -12.0), "mask adds a finite constant, -12,"),
-    "bert, one segment": (before("token_type_embeddings", lambda s: s * 0), "given segment 0"),
-    "bert, transposed": (weight("value", lambda w: w.T), "transposed in the value projection"),
-    "bert, interleaved heads": (interleaved_heads, "heads are split as [head width, heads]"),
+    "bert, weak mask": (masking("self", -12.0), "mask.constant_added", "-12,"),
+    "bert, one segment": (
+        before("token_type_embeddings", lambda s: s * 0),
+        "embedding.segments",
+        "segment 0",
+    ),
+    "bert, transposed": (
+        weight("value", lambda w: w.T),
+        "weights.transposed",
+        "the value projection",
+    ),
+    "bert, interleaved heads": (
+        interleaved_heads,
+        "attention.head_split",
+        "split as [head width, heads]",
+    ),
     "bert, no query bias": (
         weight("query", lambda b: b * 0, "bias"),
-        "bias is missing in the query projection",
+        "weights.no_bias",
+        "the query projection",
     ),
     "roberta, no offset": (
         before("position_embeddings", lambda rows: (rows - 2).clamp(min=0)),
-        "positions are off by -2",
+        "positions.offset",
+        "-2",
     ),
-    "roberta, BERT's epsilon": (setting("Norm|_norm", "eps", 1e-12), "epsilon is 0, or nearly"),
-    "gpt1, ReLU": (computing("mlp.act", lambda _, x: x.relu()), "activation is ReLU"),
-    "gpt2, erf GELU": (GPT2_ERF, "activation is erf GELU; the checkpoint asks for tanh"),
+    "roberta, BERT's epsilon": (setting("Norm|_norm", "eps", 1e-12), "norm.epsilon", " 0,"),
+    "gpt1, ReLU": (computing("mlp.act", lambda _, x: x.relu()), "activation.other", "is ReLU"),
+    "gpt2, erf GELU": (GPT2_ERF, "activation.other", "is erf GELU"),
     "gpt2, quick GELU": (
         computing("mlp.act", lambda _, x: x * (1.702 * x).sigmoid()),
-        "sigmoid (quick) GELU",
+        "activation.other",
+        "quick",
     ),
     "gpt2, epsilon in the final norm": (
         setting("ln_f", "eps", 1e-6),
-        "epsilon is 1e-06 in the final norm",
+        "norm.epsilon",
+        "1e-06 in the final norm",
     ),
     "gpt2, epsilon outside": (
         computing("ln_.", norm(lambda part, x: x.std(-1, False, keepdim=True) + part.eps)),
-        "outside the square root",
+        "norm.epsilon_outside",
     ),
     "gpt2, unbiased variance": (
         computing("ln_.", norm(lambda part, x: (x.var(-1, keepdim=True) + part.eps).sqrt())),
-        "variance is unbiased",
+        "norm.unbiased_variance",
     ),
-    "gpt2, post-norm": (each(r"h\.\d", post_norm), "(post-norm)"),
-    "gpt2, unscaled": (GPT2_UNSCALED, "attention scale is 1 (no scaling)"),
+    "gpt2, post-norm": (each(r"h\.\d", post_norm), "norm.placement", "post-norm"),
+    "gpt2, unscaled": (GPT2_UNSCALED, "attention.scale_rule", "no scaling"),
     "gpt2, scale 3% off": (
         setting(r"\.attn", "scaling", lambda scale: scale * 1.03),
-        "attention scale is 1.03 times",
+        "attention.scale_factor",
+        "1.03 ",
     ),
-    "gpt2, mask of -100": (masking(r"\.attn", -100.0), "mask adds a finite constant, -100,"),
-    "gpt2, offset": (before("wpe", lambda rows: rows + 1), "positions are off by +1"),
-    "gpt2, K before Q": (after("c_attn", keys_before_queries), "read as K, Q, V"),
-    "gpt2, transposed": (GPT2_TRANSPOSED, "transposed in attention's output projection"),
-    "gpt2, always tied": (token_table_as_head, "head is tied"),
-    "t5, scaled": (T5_SCALED, "attention scale is 1/sqrt(head width)"),
-    "t5, LayerNorm": (computing("layer_norm", norm(root)), "this is LayerNorm, which"),
-    "t5, epsilon": (setting("layer_norm", "variance_epsilon", 1e-5), "epsilon is 1e-05 where"),
+    "gpt2, mask of -100": (masking(r"\.attn", -100.0), "mask.constant_added", "-100,"),
+    "gpt2, offset": (before("wpe", lambda rows: rows + 1), "positions.offset", "+1"),
+    "gpt2, K before Q": (after("c_attn", keys_before_queries), "attention.role_order", "K, Q, V"),
+    "gpt2, transposed": (GPT2_TRANSPOSED, "weights.transposed", "output projection"),
+    "gpt2, always tied": (token_table_as_head, "head.tied"),
+    "t5, scaled": (T5_SCALED, "attention.scale_rule", "is 1/sqrt(head width)"),
+    "t5, LayerNorm": (computing("layer_norm", norm(root)), "norm.mean_subtracted"),
+    "t5, epsilon": (setting("layer_norm", "variance_epsilon", 1e-5), "norm.epsilon", "1e-05;"),
     "t5, residual after the norm": (
         each(r"encoder.block.\d.layer.1|decoder.block.\d.layer.2", residual_after_norm),
-        "residual is taken after the norm in the feed-forward network",
+        "norm.placement",
+        "after the norm in the feed-forward network",
     ),
-    "t5, reach": (T5_REACH, "maximum distance is 64"),
+    "t5, reach": (T5_REACH, "buckets.reach", "64"),
     "t5, bucket sign": (
         bucketing("encoder", lambda plain, offsets, rest: plain(-offsets, **rest)),
-        "wrong sign in the encoder",
+        "buckets.sign",
+        "in the encoder",
     ),
     "t5, two-way buckets": (
         bucketing("decoder", lambda plain, r, rest: plain(r, **rest | {"bidirectional": True})),
-        "decoder's bucket rule is two-way",
+        "buckets.direction",
+        "is two-way",
     ),
-    "t5, shared bias": (encoders_bias_twice, "share the encoder's relative position bias"),
+    "t5, shared bias": (encoders_bias_twice, "buckets.shared_bias", "encoder's"),
     "t5, bias in the first layer only": (
         each("SelfAttention", bias_in_first_layer_only),
-        "position bias is missing in every layer but the first",
+        "buckets.no_bias",
+        "every layer but the first",
     ),
-    "t5, no rescale": (T5_NO_RESCALE, "output rescale is missing"),
+    "t5, no rescale": (T5_NO_RESCALE, "head.scale_rule", "missing"),
     "t5, erf in the gated form": (
         each(
             "DenseReluDense",
             lambda part: hasattr(part, "wi_0") and computing("act", erf_gelu)(part),
         ),
-        "is erf GELU; the checkpoint asks for tanh",
+        "activation.other",
+        "is erf GELU",
     ),
     "flan-t5, rescaled": (
         each("^", lambda model: setattr(model.config, "scale_decoder_outputs", True)),
-        "rescaled by 1/sqrt(width)",
+        "head.scale_rule",
+        "1/sqrt(width)",
     ),
     "bart, scaled embeddings": (
         each("embed_tokens", lambda part: setattr(part, "embed_scale", part.embedding_dim**0.5)),
-        "embeddings are scaled by sqrt(width)",
+        "embedding.scale_rule",
+        "are scaled",
     ),
     "bart, cross-attention unscaled": (
         setting("encoder_attn", "scaling", 1.0),
-        "scale is 1 (no scaling) in cross-attention",
+        "attention.scale_rule",
+        "in cross-attention",
     ),
-    "qwen3, no key norm": (computing("k_norm", lambda _, x: x), "skipped in the key norms"),
+    "qwen3, no key norm": (computing("k_norm", lambda _, x: x), "norm.skipped", "in the key norms"),
     "gemma2, no cap": (
         setting("self_attn", "attn_logit_softcapping", None),
-        "cap on attention scores is ignored (see `attn_logit_softcapping`)",
+        "attention.cap_ignored",
+        "`attn_logit_softcapping`",
     ),
-    "mixtral, one expert": (setting("mlp.gate", "top_k", 1), "chosen for a token is 1;"),
+    "mixtral, one expert": (setting("mlp.gate", "top_k", 1), "routing.number", " 1;"),
 }
 PAIRS = {
-    "bert": ([BERT_TANH, BERT_EPSILON], ["is tanh GELU", "epsilon is 1e-05"]),
-    "gpt2, gross and subtle": ([GPT2_TRANSPOSED, GPT2_ERF], ["transposed", "is erf GELU"]),
-    "gpt2, both gross": ([GPT2_TRANSPOSED, GPT2_UNSCALED], ["transposed", "no scaling"]),
-    "t5": ([T5_NO_RESCALE, T5_REACH], ["rescale is missing", "maximum distance is 64"]),
+    "bert": ([BERT_TANH, BERT_EPSILON], {"activation.other", "norm.epsilon"}),
+    "gpt2, gross and subtle": (
+        [GPT2_TRANSPOSED, GPT2_ERF],
+        {"weights.transposed", "activation.other"},
+    ),
+    "gpt2, both gross": (
+        [GPT2_TRANSPOSED, GPT2_UNSCALED],
+        {"weights.transposed", "attention.scale_rule"},
+    ),
+    "t5": ([T5_NO_RESCALE, T5_REACH], {"head.scale_rule", "buckets.reach"}),
 }
 # Each with the words that must locate it.
 UNKNOWN = {
@@ -359,25 +396,24 @@ def test_autocast_needs_no_declaration(faults, verdict):
 
 @pytest.mark.parametrize("name", KNOWN)
 def test_a_known_fault_is_named(name):
-    fault, words = KNOWN[name]
+    fault, cause, *details = KNOWN[name]
     *beneath, alarm = alarms(port(family_of(name), fault))
     # An offset also runs off the end of the position table.
     assert [r.claim for r in beneath] == (["output.shape"] if name == "gpt2, offset" else [])
-    assert words.lower() in alarm.message.lower()
-    assert "Also," not in alarm.message
-    assert "Or," not in alarm.message
+    assert alarm.causes == (cause,)
+    assert all(detail in alarm.message for detail in details), alarm.message
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_two_faults_are_both_named(name):
-    faults, names = PAIRS[name]
+    faults, causes = PAIRS[name]
     (alarm,) = alarms(port(family_of(name), *faults))
-    assert all(words in alarm.message for words in names), alarm.message
+    assert set(alarm.causes) == causes, alarm.message
 
 
 @pytest.mark.parametrize("name", UNKNOWN)
 def test_an_unknown_fault_is_located_and_not_named(name):
     fault, words = UNKNOWN[name]
     (alarm,) = alarms(port(family_of(name), fault, output_hidden_states=True))
-    assert "unexplained" in alarm.message
+    assert alarm.causes == ()
     assert words in alarm.message

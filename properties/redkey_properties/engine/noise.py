@@ -31,6 +31,11 @@ def rms(values: Floats) -> Floats:
     return np.asarray(np.sqrt(squares / values.shape[-1]))
 
 
+def size(values: Floats) -> float:
+    """Their RMS, as one vector."""
+    return float(rms(np.asarray(values, np.float64).ravel()))
+
+
 @dataclass(frozen=True)
 class Gap:
     """The RMS of two vectors' difference, over that of the first; infinite for what is no number.
@@ -46,8 +51,8 @@ class Gap:
 
     @classmethod
     def like(cls, outputs: Floats, counted: Mask) -> Self:
-        size, signal = np.median(rms(outputs)), np.median(outputs[..., counted].std(axis=-1))
-        return cls(float(size) or 1.0, float(signal), None if counted.all() else counted)
+        typical, signal = np.median(rms(outputs)), np.median(outputs[..., counted].std(axis=-1))
+        return cls(float(typical) or 1.0, float(signal), None if counted.all() else counted)
 
     def __call__(self, one: Floats, other: Floats) -> Floats:
         """[..., D] -> [...]"""

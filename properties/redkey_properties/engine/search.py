@@ -1,7 +1,7 @@
 """Trying a property: planned cases, then drawn ones, and then shrinking what broke it."""
 
+import traceback
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.judges import judges_for
 from redkey_properties.engine.properties import Property
 from redkey_properties.engine.trial import Trial
+from redkey_spec.errors import UsageError
+from redkey_spec.evidence import Text
 from redkey_spec.relations import Relation
 from redkey_spec.results import Verdict
 
@@ -66,7 +68,7 @@ class Search:
         for judge in self.judges.values():
             finding = judge.conclude(finding) if finding.verdict is Verdict.PASS else finding
         if finding.verdict is Verdict.FAIL:  # of the cases together
-            return self.property.if_broken(self.caller, None, finding)
+            return self._explained(None, finding)
         finding = self.doubt or finding
         is_pass = finding.verdict is Verdict.PASS
         return self.property.if_held(self.caller, finding) if is_pass else finding
@@ -89,9 +91,20 @@ class Search:
         )
         finding = replace(finding, notes=(*conditions, *known.notes), smallest=smallest)
         if finding.verdict is Verdict.FAIL:
-            with suppress(Stop):  # the subject refused an input that only the explanation needed
-                return self.property.if_broken(self.caller, case, finding)
+            return self._explained(case, finding)
         return finding
+
+    def _explained(self, case: Any, failure: Finding) -> Finding:
+        """The failure stands, whatever becomes of its explanation."""
+        try:
+            return self.property.if_broken(self.caller, case, failure)
+        except Stop:  # the subject refused an input that only the explanation needed
+            return failure
+        except UsageError:
+            raise
+        except Exception:
+            note = "redkey itself failed in looking for the cause. Please report this."
+            return failure.plus(Text(traceback.format_exc()), note=note)
 
     def _outcome(self, case: Any) -> Finding | None:
         """The first failure, or else a doubt. Doubts cost calls, so a second one ends the case."""

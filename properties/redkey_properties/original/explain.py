@@ -1,6 +1,5 @@
 """What a departure from the original amounts to, where it starts, and what causes it."""
 
-from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,9 +12,10 @@ from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.original.pair import Pair
 from redkey_properties.original.tally import MOST_TOKENS, Predictions, Sample
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
-from redkey_properties.ports.diagnosis import search
 from redkey_properties.ports.diagnosis.batching import SHRINKAGE, condition
-from redkey_properties.ports.harness.comparison import compared
+from redkey_properties.ports.diagnosis.departure import Departure
+from redkey_properties.ports.harness.comparison import Comparison, compared
+from redkey_properties.ports.oracles.oracle import Oracle
 from redkey_spec.evidence import Text
 from redkey_spec.inputs import Floats
 
@@ -73,9 +73,8 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
         return failure.plus(note=_about_the_steps(pair, sample))
     if (named := diagnose(failure, FORMS, Forms(sample, pair.bound(sample.inputs)))).causes:
         return named
-    if cause := _diagnosis(pair, case):
-        return failure.plus(note=cause)
-    failure = failure.plus(note=_why_unexplained(pair))
+    if (failure := _searched(pair, case, failure)).causes:
+        return failure
     # Rounding departs on any input, and so on the shortest.
     like_rounding = max(case.length, case.source) == 1 and sample.gaps.max() < _ROUNDING_AT_MOST
     if like_rounding and not pair.subject.precision:
@@ -129,32 +128,31 @@ def _along_the_row(pair: Pair, sample: Sample) -> tuple[str, Text]:
     return words, Text("\n".join(lines))
 
 
-def _searchable(pair: Pair) -> bool:
-    emulation, most = pair.yardstick.emulation, pair.trial.effort(*_SEARCHABLE)
-    return emulation is not None and emulation.oracle.outline.parameters <= most
+def _searched(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
+    """With the cause that brings the departure down to rounding, or with why there is none."""
+    if (emulation := pair.yardstick.emulation) is None:
+        advice = "A cause is searched for if the original is hf: or ref:."
+        return failure.plus(note=f"This is unexplained. {advice}")
+    if emulation.oracle.outline.parameters > pair.trial.effort(*_SEARCHABLE):
+        advice = "`--profile thorough` does, in minutes."
+        return failure.plus(note=f"No cause was searched for at this size. {advice}")
+    comparisons = _comparisons(pair, case, emulation.oracle)
+    if not (departing := [each for each in comparisons if each.departs]):
+        why = "it does not show on the inputs on which causes are searched for"
+        return failure.plus(note=f"This is unexplained: {why}.")
+    failure = (departure := Departure(comparisons)).searched(failure)
+    only = condition(pair, departing[0]) if departure.found else ""
+    return failure.plus(note=f"{only} {departure.words}".lstrip())
 
 
-def _why_unexplained(pair: Pair) -> str:
-    if pair.yardstick.emulation is None:
-        return "This is unexplained. A cause is searched for if the original is hf: or ref:."
-    if not _searchable(pair):
-        return "No cause was searched for at this size. `--profile thorough` does, in minutes."
-    return "This is unexplained: no known cause or pair fits."
-
-
-def _diagnosis(pair: Pair, case: ModelCase) -> str:
-    """Only what brings the departure down to noise is named."""
-    if pair.yardstick.emulation is None or not _searchable(pair):
-        return ""
-    trial, precision, oracle = pair.trial, pair.precision.name, pair.yardstick.emulation.oracle
+def _comparisons(pair: Pair, case: ModelCase, oracle: Oracle) -> list[Comparison]:
+    """A plain batch, and a padded one with rows that are longer than the case's."""
     usual = InputShape(bare=True)
     longer = max(usual.length, 2 * case.length), max(usual.source, 2 * case.source)
-    length, source = (min(size, trial.subject.max_length) for size in longer)
-    shapes = usual, InputShape(length, source)
-    own = DesignedCheckpoint("original", "its own weights", oracle, trial.seed, usual)
-    with suppress(Stop):
-        comparisons = [compared(pair, replace(own, shape=s), precision) for s in shapes]
-        if any(each.departs for each in comparisons) and (found := search.diagnose(comparisons)):
-            departing = next(each for each in comparisons if each.departs)
-            return f"{condition(pair, departing)} {found.words}".lstrip()
-    return ""
+    length, source = (min(size, pair.subject.max_length) for size in longer)
+    own = DesignedCheckpoint("original", "its own weights", oracle, pair.trial.seed, usual)
+    try:
+        shapes = usual, InputShape(length, source)
+        return [compared(pair, replace(own, shape=s), pair.precision.name) for s in shapes]
+    except Stop:
+        return []

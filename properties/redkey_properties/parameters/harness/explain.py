@@ -51,7 +51,7 @@ def explain(config: Config, tensors: Shapes, gives_logits: bool) -> Miscount:
     for alternative in alternatives:
         for cause in _mistakes(alternative.nearest, tensors):
             if sum(cause.body.values()) == total:
-                words = ", and ".join(filter(None, (cause.words, alternative.words)))
+                words = ", and ".join(filter(None, (cause.said(), alternative.words)))
                 named = replace(cause, words=words)
                 return Miscount(alternative.nearest, parts=cause.body, cause=named)
     nearest = min(alternatives, key=lambda alternative: abs(count(alternative.nearest) - total))

@@ -42,7 +42,7 @@ def beyond_quantising(config: Config, tensors: Shapes) -> str:
 def _wrong_sizes(config: Config, tensors: Shapes) -> Iterator[tuple[str, dict[str, Any]]]:
     """Wrong settings, but for a tied head: one that is hidden looks the same."""
     settings = wrong_settings(config, tensors)
-    yield from ((wrong.words, wrong.body) for wrong in settings if "tied" not in wrong.body)
+    yield from ((wrong.said(), wrong.body) for wrong in settings if "tied" not in wrong.body)
     for stack, depth in config.stacks.items():
         second = len(config.stacks) == 2 and stack == "decoder"
         for n in range(1, 2 * depth + 1):

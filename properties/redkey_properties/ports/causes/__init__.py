@@ -1,6 +1,6 @@
-"""The known faults of ports, each defined once, as an alteration of the reference.
+"""The known mistakes of ports, each defined once, with its body for the reference.
 
-They are the diagnosis's candidates, and the catalogue plants them.
+They make up the `table` that a diagnosis searches, and the catalogue plants them.
 """
 
 from redkey_properties.ports.causes import (
@@ -13,7 +13,8 @@ from redkey_properties.ports.causes import (
     windows,
     wiring,
 )
-from redkey_properties.ports.causes.cause import CAUSES, altered
+from redkey_properties.ports.causes.altering import altered
+from redkey_properties.ports.causes.table import CAUSES
 
 __all__ = [
     "CAUSES",

@@ -8,17 +8,23 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel
-from redkey_properties.ports.causes.cause import (
-    cause,
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes.altering import (
     configured,
     in_ops,
-    in_parts,
+    in_places,
     key_of,
     overriding,
     renamed,
 )
 from redkey_properties.ports.causes.rotary import is_rotary
-from redkey_properties.ports.faults import At, FitRange
+from redkey_properties.ports.causes.table import (
+    At,
+    Part,
+    cause,
+    instead,
+    not_in_the_reference,
+)
 from redkey_spec.configs.config import Config
 
 ATTENTIONS = {"": "", "attention": "self-attention", "cross": "cross-attention"}
@@ -46,43 +52,53 @@ def _wrong_scales(config: Config) -> list[tuple[str, str]]:
 
 
 @cause(
-    "the attention scale is {value[1]}{where}; the checkpoint asks for {value[0]}",
-    parts=ATTENTIONS,
-    choices=_wrong_scales,
+    "attention.scale_rule",
+    lambda rules: instead(f"the attention scale is {rules[1]}{{where}}", rules[0]),
+    Part.ATTENTION,
+    places=ATTENTIONS,
+    values=_wrong_scales,
 )
 def scale_rule(model: AnyModel, at: At, rules: tuple[str, str]) -> AnyModel:
     scale = _SCALES[rules[1]](model.config)
-    return in_parts(model, at, score_scale=lambda _: scale)
+    return in_places(model, at, score_scale=lambda _: scale)
 
 
 @cause(
+    "attention.scale_factor",
     "the attention scale is {value:g} times what it should be{where}",
-    parts=ATTENTIONS,
+    Part.ATTENTION,
+    places=ATTENTIONS,
     fit_range=_FACTORS,
 )
 def scale_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
-    return in_parts(model, at, score_scale=lambda plain: plain() * factor)
+    return in_places(model, at, score_scale=lambda plain: plain() * factor)
 
 
 @cause(
+    "attention.fixed_scale",
     "the attention scale is {value:g} whatever the head width{where}",
+    Part.ATTENTION,
     fit_range=_FACTORS,
     applies=lambda config: config.scale_scores,
 )
 def fixed_scale(model: AnyModel, at: At, scale: float) -> AnyModel:
-    return in_parts(model, at, score_scale=lambda _: scale)
+    return in_places(model, at, score_scale=lambda _: scale)
 
 
 @cause(
+    "attention.scale_by_layer",
     lambda on: f"the attention scale is {'' if on else 'not '}divided by the layer's number",
-    choices=lambda config: [not config.scale_scores_by_layer],
+    Part.ATTENTION,
+    values=lambda config: [not config.scale_scores_by_layer],
     option=key_of("scale_scores_by_layer"),
 )
 def scale_by_layer(model: AnyModel, at: At, on: bool) -> AnyModel:
     return configured(model, scale_scores_by_layer=on)
 
 
-@cause("the attention mask is not applied{where}", parts=ATTENTIONS)
+@cause(
+    "mask.missing", "the attention mask is not applied{where}", Part.ATTENTION, places=ATTENTIONS
+)
 def no_mask(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, hide=lambda _, scores, visible: scores)
 
@@ -93,7 +109,13 @@ _EDGES = {
 }
 
 
-@cause(_EDGES.__getitem__, choices=lambda _: _EDGES, applies=lambda c: "decoder" in c.stacks)
+@cause(
+    "mask.off_by_one",
+    _EDGES.__getitem__,
+    Part.ATTENTION,
+    values=lambda _: _EDGES,
+    applies=lambda c: "decoder" in c.stacks,
+)
 def causal_edge(model: AnyModel, at: At, shift: int) -> AnyModel:
     def visible(plain: Any, stack: str, queries: Ids, *rest: Any) -> Any:
         return plain(stack, queries + shift * at(f"{stack}."), *rest)
@@ -105,8 +127,10 @@ _CONSTANTS = FitRange([-8, -60], [0, *(-np.geomspace(1, 400, 28))])
 
 
 @cause(
+    "mask.constant_added",
     "the mask adds a finite constant, {value:g}, to hidden scores{where}",
-    parts=ATTENTIONS,
+    Part.ATTENTION,
+    places=ATTENTIONS,
     fit_range=_CONSTANTS,
 )
 def mask_added(model: AnyModel, at: At, constant: float) -> AnyModel:
@@ -117,8 +141,10 @@ def mask_added(model: AnyModel, at: At, constant: float) -> AnyModel:
 
 
 @cause(
+    "mask.constant_set",
     "the mask sets hidden scores to a finite constant, {value:g}{where}",
-    parts=ATTENTIONS,
+    Part.ATTENTION,
+    places=ATTENTIONS,
     fit_range=_CONSTANTS,
 )
 def mask_set(model: AnyModel, at: At, constant: float) -> AnyModel:
@@ -130,16 +156,29 @@ def _may_group(config: Config) -> bool:
 
 
 @cause(
+    "attention.role_order",
     lambda order: (
         "Q, K and V are in the wrong order{where}: "
         f"they are read as {', '.join(role[0].upper() for role in order)}"
     ),
-    parts=ATTENTIONS,
+    Part.ATTENTION,
+    places=ATTENTIONS,
     # Where heads may be grouped, only keys and values are alike in shape.
-    choices=lambda config: list(permutations(ROLES))[1 : 2 if _may_group(config) else None],
+    values=lambda config: list(permutations(ROLES))[1 : 2 if _may_group(config) else None],
 )
 def role_order(model: AnyModel, at: At, order: tuple[str, ...]) -> AnyModel:
     return renamed(model, at, dict(zip(ROLES, order, strict=True)))
+
+
+_FUSIONS = {
+    True: "the fused projection{where} is read as all queries, all keys and all values; it holds "
+    "the three head by head",
+    False: "the fused projection{where} is read head by head; it holds all queries, all keys and "
+    "all values",
+}
+fused_layout = not_in_the_reference(
+    "attention.fused_layout", _FUSIONS.__getitem__, Part.ATTENTION, values=lambda _: _FUSIONS
+)
 
 
 def _split_interleaved(_: Any, x: Array, heads: int) -> Array:
@@ -175,7 +214,12 @@ _SPLITS: dict[str, dict[str, Any]] = {
 }
 
 
-@cause("the head split is wrong{where}: heads are {value}", choices=lambda _: _SPLITS)
+@cause(
+    "attention.head_split",
+    "the head split is wrong{where}: heads are {value}",
+    Part.ATTENTION,
+    values=lambda _: _SPLITS,
+)
 def head_split(model: AnyModel, at: At, manner: str) -> AnyModel:
     return in_ops(model, at, **_SPLITS[manner])
 
@@ -189,8 +233,10 @@ _COUNTS: dict[str, Callable[[int, int], int]] = {
 
 
 @cause(
+    "attention.head_count",
     "the head split is wrong{where}: it makes {value[0]}",
-    choices=lambda _: [(count, rescaled) for count in _COUNTS for rescaled in (True, False)],
+    Part.ATTENTION,
+    values=lambda _: [(count, rescaled) for count in _COUNTS for rescaled in (True, False)],
     # A relative bias has a column for each head, and groups and rotations have shapes too.
     applies=lambda config: config.layout.positions == "table" and not config.key_heads,
 )
@@ -199,7 +245,7 @@ def head_count(model: AnyModel, at: At, choice: tuple[str, bool]) -> AnyModel:
     heads = _COUNTS[rule](config.heads, config.width // config.heads)
     factor = (heads / config.heads) ** 0.5 if rescaled else 1
     model = in_ops(model, at, split_heads=lambda plain, x, _: plain(x, heads))
-    return in_parts(model, at, score_scale=lambda plain: plain() * factor)
+    return in_places(model, at, score_scale=lambda plain: plain() * factor)
 
 
 TILED = "they are tiled (0, 1, 0, 1), but should be repeated (0, 0, 1, 1)"
@@ -214,11 +260,13 @@ _GROUPINGS: dict[str, Callable[[Ids, int], Ids]] = {
 
 
 @cause(
+    "attention.grouping",
     "key and value heads are mapped to the wrong query heads{where}: {value}",
-    parts={"": "", "key": "the keys", "value": "the values"},
-    choices=lambda _: _GROUPINGS,
+    Part.ATTENTION,
+    places={"": "", "key": "the keys", "value": "the values"},
+    values=lambda _: _GROUPINGS,
     applies=lambda config: config.key_heads > 1,
 )
 def grouping(model: AnyModel, at: At, rule: str) -> AnyModel:
     heads, groups = np.arange(model.config.heads), model.config.key_heads
-    return in_parts(model, at, head_groups=lambda _: _GROUPINGS[rule](heads, groups))
+    return in_places(model, at, head_groups=lambda _: _GROUPINGS[rule](heads, groups))

@@ -7,15 +7,15 @@ import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel, Context
-from redkey_properties.ports.causes.cause import (
-    cause,
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes.altering import (
     in_ops,
-    in_parts,
+    in_places,
     key_of,
     overriding,
     renamed,
 )
-from redkey_properties.ports.faults import At, FitRange
+from redkey_properties.ports.causes.table import At, Part, cause
 from redkey_spec.configs.config import Config
 
 _SINGLE = {
@@ -54,16 +54,12 @@ def _in_norms(model: AnyModel, at: At, change: Callable[..., Array]) -> AnyModel
     return in_ops(model, at, layer_norm=change, rms_norm=without_bias)
 
 
-def _epsilon_words(value: float) -> str:
-    used = "{value:g}" if value else "0, or nearly so,"
-    return (
-        f"the norm's epsilon is {used}{{where}} where the checkpoint asks for {{config.epsilon:g}}"
-    )
-
-
 @cause(
-    _epsilon_words,
-    parts=NORMS,
+    "norm.epsilon",
+    lambda value: f"the norm's epsilon is {'{value:g}' if value else '0, or nearly so'}{{where}}",
+    Part.NORM,
+    asks="{config.epsilon:g}",
+    places=NORMS,
     fit_range=FitRange([2e-5], [0, *np.logspace(-10, -1, 10)]),
     option=key_of("epsilon"),
 )
@@ -71,7 +67,12 @@ def epsilon(model: AnyModel, at: At, value: float) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, bias, _: plain(x, gain, bias, value))
 
 
-@cause("the norm adds its epsilon outside the square root{where}", parts=NORMS)
+@cause(
+    "norm.epsilon_outside",
+    "the norm adds its epsilon outside the square root{where}",
+    Part.NORM,
+    places=NORMS,
+)
 def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
         centred = x - x.mean(axis=-1, keepdims=True) if _has_layer_norm(model.config) else x
@@ -81,7 +82,12 @@ def epsilon_outside(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, change)
 
 
-@cause("the norm's variance is unbiased{where}: it divides by width - 1, not by width", parts=NORMS)
+@cause(
+    "norm.unbiased_variance",
+    "the norm's variance is unbiased{where}: it divides by width - 1, not by width",
+    Part.NORM,
+    places=NORMS,
+)
 def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
     def change(plain: Any, x: Array, gain: Array, bias: Array, epsilon: float) -> Array:
         share = 1 - 1 / x.shape[-1]
@@ -91,8 +97,10 @@ def unbiased_variance(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "norm.mean_kept",
     "this is an RMS norm{where}, which does not subtract the mean; the checkpoint has LayerNorm",
-    parts=NORMS,
+    Part.NORM,
+    places=NORMS,
     applies=_has_layer_norm,
 )
 def rms_for_layer_norm(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -103,8 +111,10 @@ def rms_for_layer_norm(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "norm.mean_subtracted",
     "this is LayerNorm{where}, which subtracts the mean; the checkpoint has an RMS norm",
-    parts=NORMS,
+    Part.NORM,
+    places=NORMS,
     applies=lambda config: config.layout.norm == "rms",
 )
 def layer_norm_for_rms(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -114,19 +124,21 @@ def layer_norm_for_rms(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, rms_norm=change)
 
 
-@cause("the norm's gain is ignored{where}", parts=NORMS)
+@cause("norm.no_gain", "the norm's gain is ignored{where}", Part.NORM, places=NORMS)
 def no_gain(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1, *rest))
 
 
-@cause("the norm multiplies by 1 + gain{where}, not by the gain")
+@cause("norm.gain_plus_one", "the norm multiplies by 1 + gain{where}, not by the gain", Part.NORM)
 def gain_plus_one(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, *rest: plain(x, 1 + gain, *rest))
 
 
 @cause(
+    "norm.no_gain_offset",
     "the norm multiplies by the stored weight{where}; this family's multiplies by 1 + weight",
-    parts=NORMS,
+    Part.NORM,
+    places=NORMS,
     applies=lambda config: config.layout.gain_offset,
 )
 def no_gain_offset(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -134,7 +146,10 @@ def no_gain_offset(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "norm.after_rotation",
     "queries and keys are normalised after their rotation{where}; it belongs before",
+    Part.NORM,
+    Part.ATTENTION,
     applies=lambda config: config.layout.query_key_norms,
 )
 def norm_after_rotation(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -143,11 +158,14 @@ def norm_after_rotation(model: AnyModel, at: At, _: None) -> AnyModel:
         has_norm = at(name) and not name.endswith("value")  # another fault may rotate values
         return plain.__self__.norm(f"{name}.norm", turned) if has_norm else turned
 
-    return overriding(in_parts(model, at, head_norm=lambda _, heads: heads), rotate=rotate)
+    return overriding(in_places(model, at, head_norm=lambda _, heads: heads), rotate=rotate)
 
 
 @cause(
+    "norm.gains_swapped",
     "the gains of the query and key norms are swapped{where}",
+    Part.NORM,
+    Part.ATTENTION,
     applies=lambda config: config.layout.query_key_norms,
 )
 def head_norms_swapped(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -155,14 +173,20 @@ def head_norms_swapped(model: AnyModel, at: At, _: None) -> AnyModel:
     return renamed(model, lambda name: at(name) and ".norm." in name, swaps)
 
 
-@cause("the norm's bias is missing{where}", parts=NORMS, applies=_has_layer_norm)
+@cause(
+    "norm.no_bias",
+    "the norm's bias is missing{where}",
+    Part.NORM,
+    places=NORMS,
+    applies=_has_layer_norm,
+)
 def no_norm_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_norms(model, at, lambda plain, x, gain, _, epsilon: plain(x, gain, 0, epsilon))
 
 
-@cause("normalisation is skipped{where}", parts=_SINGLE)
+@cause("norm.skipped", "normalisation is skipped{where}", Part.NORM, places=_SINGLE)
 def no_norm(model: AnyModel, at: At, _: None) -> AnyModel:
-    return in_parts(model, at, norm=lambda _, x: x)
+    return in_places(model, at, norm=lambda _, x: x)
 
 
 # The words for each, and the sub-layer's output from its input, its branch and its norm.
@@ -187,9 +211,13 @@ _PLACEMENTS: dict[str, tuple[str, Callable[..., Array]]] = {
 
 
 @cause(
+    "norm.placement",
     lambda place: _PLACEMENTS[place][0],
-    parts=SUBLAYERS,
-    choices=lambda config: ("after", "both") if config.layout.pre_norm else ("before", "branch"),
+    Part.NORM,
+    Part.ATTENTION,
+    Part.FEED_FORWARD,
+    places=SUBLAYERS,
+    values=lambda config: ("after", "both") if config.layout.pre_norm else ("before", "branch"),
 )
 def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
     def sublayer(plain: Any, name: str, branch: Any, x: Array, context: Context) -> Array:
@@ -204,14 +232,23 @@ def norm_placement(model: AnyModel, at: At, place: str) -> AnyModel:
 
 
 @cause(
+    "residual.factor",
     "a sub-layer adds {value:g} times what it should to the residual{where}",
-    parts=SUBLAYERS,
+    Part.ATTENTION,
+    Part.FEED_FORWARD,
+    places=SUBLAYERS,
     fit_range=FitRange([0.5], np.geomspace(1 / 16, 4, 7).tolist()),
 )
 def branch_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return in_ops(model, at, residual=lambda plain, x, branch: plain(x, branch * factor))
 
 
-@cause("the residual connection is missing{where}", parts=SUBLAYERS)
+@cause(
+    "residual.missing",
+    "the residual connection is missing{where}",
+    Part.ATTENTION,
+    Part.FEED_FORWARD,
+    places=SUBLAYERS,
+)
 def no_residual(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, residual=lambda _, x, branch: branch)

@@ -7,15 +7,14 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import AnyModel
-from redkey_properties.ports.causes.cause import (
-    cause,
+from redkey_properties.ports.causes.altering import (
     configured,
     in_ops,
     in_weights,
     key_of,
     overriding,
 )
-from redkey_properties.ports.faults import At
+from redkey_properties.ports.causes.table import At, Part, cause, not_in_the_reference
 from redkey_spec.configs.config import Config
 
 
@@ -28,13 +27,15 @@ def _has_buckets(config: Config) -> bool:
 
 
 @cause(
+    "positions.offset",
     "the position offset is wrong{where}: positions are off by {value[0]:+d}",
+    Part.POSITION,
     # Before its first row, a table may wrap round or stop.
-    choices=lambda _: (
+    values=lambda _: (
         [(offset, "clip") for offset in (-2, -1, *range(1, 9))] + [(-2, "wrap"), (-1, "wrap")]
     ),
     applies=_has_table,
-    parts={"positions": ""},
+    places={"positions": ""},
 )
 def position_offset(model: AnyModel, at: At, choice: tuple[int, Any]) -> AnyModel:
     offset, edge = choice
@@ -47,7 +48,12 @@ def position_offset(model: AnyModel, at: At, choice: tuple[int, Any]) -> AnyMode
     )
 
 
-@cause("the position embeddings are not added{where}", applies=_has_table)
+@cause(
+    "positions.missing",
+    "the position embeddings are not added{where}",
+    Part.POSITION,
+    applies=_has_table,
+)
 def no_positions(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_weights(model, at, "positions", np.zeros_like)
 
@@ -59,7 +65,13 @@ _SEGMENTS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@cause("{value}", choices=lambda _: _SEGMENTS, applies=lambda config: config.segments)
+@cause(
+    "embedding.segments",
+    "{value}",
+    Part.EMBEDDING,
+    values=lambda _: _SEGMENTS,
+    applies=lambda config: config.segments,
+)
 def segments(model: AnyModel, at: At, fault: str) -> AnyModel:
     return in_weights(model, at, "segments", _SEGMENTS[fault])
 
@@ -73,7 +85,12 @@ def _in_buckets(model: AnyModel, at: At, change: Any) -> AnyModel:
     return overriding(model, bucket=bucket)
 
 
-@cause("the bucket rule has the wrong sign{where}: it takes query - key", applies=_has_buckets)
+@cause(
+    "buckets.sign",
+    "the bucket rule has the wrong sign{where}: it takes query - key",
+    Part.POSITION,
+    applies=_has_buckets,
+)
 def bucket_sign(model: AnyModel, at: At, _: None) -> AnyModel:
     return _in_buckets(model, at, lambda plain, stack, offsets: plain(stack, -offsets))
 
@@ -84,15 +101,23 @@ _DIRECTIONS = {
 }
 
 
-@cause(_DIRECTIONS.__getitem__, choices=lambda _: _DIRECTIONS, applies=_has_buckets)
+@cause(
+    "buckets.direction",
+    _DIRECTIONS.__getitem__,
+    Part.POSITION,
+    values=lambda _: _DIRECTIONS,
+    applies=_has_buckets,
+)
 def bucket_direction(model: AnyModel, at: At, rule: str) -> AnyModel:
     return _in_buckets(model, at, lambda plain, _, offsets: plain(rule, offsets))
 
 
 @cause(
-    "the bucket rule's maximum distance is {value}{where}; "
-    "the checkpoint asks for {config.max_distance}",
-    choices=lambda _: (32, 48, 64, 96, 100, 127, 128, 129, 256, 512, 1024),
+    "buckets.reach",
+    "the bucket rule's maximum distance is {value}{where}",
+    Part.POSITION,
+    asks="{config.max_distance}",
+    values=lambda _: (32, 48, 64, 96, 100, 127, 128, 129, 256, 512, 1024),
     applies=_has_buckets,
     option=key_of("max_distance"),
 )
@@ -111,7 +136,13 @@ _FAR_RULES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@cause("the bucket rule {value}", choices=lambda _: _FAR_RULES, applies=_has_buckets)
+@cause(
+    "buckets.rounding",
+    "the bucket rule {value}",
+    Part.POSITION,
+    values=lambda _: _FAR_RULES,
+    applies=_has_buckets,
+)
 def bucket_rounding(model: AnyModel, at: At, rule: str) -> AnyModel:
     def distance_bucket(_: Any, distances: Ids, buckets: int) -> Array:
         exact = buckets // 2
@@ -125,16 +156,30 @@ def bucket_rounding(model: AnyModel, at: At, rule: str) -> AnyModel:
     return overriding(model, distance_bucket=distance_bucket)
 
 
-@cause("the relative position bias is missing{where}", applies=_has_buckets)
+@cause(
+    "buckets.no_bias",
+    "the relative position bias is missing{where}",
+    Part.POSITION,
+    applies=_has_buckets,
+)
 def no_relative_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, scores=lambda plain, queries, keys, _: plain(queries, keys, None))
 
 
 @cause(
+    "buckets.shared_bias",
     "both stacks share the {value}'s relative position bias; each has a table of its own",
-    choices=lambda config: config.stacks,
+    Part.POSITION,
+    values=lambda config: config.stacks,
     applies=_has_buckets,
 )
 def shared_relative_bias(model: AnyModel, at: At, owner: str) -> AnyModel:
     table = model.weights[f"{owner}.relative_bias"]
     return in_weights(model, lambda _: True, "relative_bias", lambda _: table)
+
+
+first_layers_table = not_in_the_reference(
+    "buckets.first_layers_table",
+    "later layers use the first layer's table{where}; each has its own",
+    Part.POSITION,
+)

@@ -8,14 +8,14 @@ import numpy as np
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel, Context
-from redkey_properties.ports.causes.cause import (
-    cause,
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes.altering import (
     configured,
     in_ops,
-    in_parts,
+    in_places,
     overriding,
 )
-from redkey_properties.ports.faults import At, Cause, FitRange
+from redkey_properties.ports.causes.table import At, ModelCause, Part, cause
 from redkey_spec.configs.config import SCALINGS, Config
 
 
@@ -34,14 +34,25 @@ _UNTURNED = {
 }
 
 
-@cause(_UNTURNED.__getitem__, choices=lambda _: _UNTURNED, applies=is_rotary)
+@cause(
+    "rotary.missing",
+    _UNTURNED.__getitem__,
+    Part.POSITION,
+    values=lambda _: _UNTURNED,
+    applies=is_rotary,
+)
 def no_rotation(model: AnyModel, at: At, roles: tuple[str, ...]) -> AnyModel:
-    return in_parts(
+    return in_places(
         model, lambda name: at(name) and name.endswith(roles), rotate=lambda _, x, __: x
     )
 
 
-@cause("the values are rotated too{where}; only queries and keys should be", applies=is_rotary)
+@cause(
+    "rotary.values",
+    "the values are rotated too{where}; only queries and keys should be",
+    Part.POSITION,
+    applies=is_rotary,
+)
 def values_rotated(model: AnyModel, at: At, _: None) -> AnyModel:
     def project(plain: Any, name: str, x: Array, context: Context) -> Array:
         heads, turned = plain(name, x, context), name.endswith("value") and at(name)
@@ -58,10 +69,18 @@ _LAYOUTS = {
     "but their angles are laid out in halves",
     (False, True): "the rotary layout is mixed{where}: pairs are in halves, "
     "but their angles are interleaved",
+    (False, False): "the rotary layout is in halves{where}: it pairs the two halves of a head, "
+    "but the checkpoint pairs neighbouring features",
 }
 
 
-@cause(_LAYOUTS.__getitem__, choices=lambda _: _LAYOUTS, applies=is_rotary)
+@cause(
+    "rotary.layout",
+    _LAYOUTS.__getitem__,
+    Part.POSITION,
+    values=lambda _: filter(any, _LAYOUTS),
+    applies=is_rotary,
+)
 def layout(model: AnyModel, at: At, interleaved: tuple[bool, bool]) -> AnyModel:
     pairs, angles = interleaved
 
@@ -78,14 +97,21 @@ def layout(model: AnyModel, at: At, interleaved: tuple[bool, bool]) -> AnyModel:
     return in_ops(model, at, rotate=rotate)
 
 
-@cause("the rotation turns the wrong way{where}: its sine has the wrong sign", applies=is_rotary)
+@cause(
+    "rotary.direction",
+    "the rotation turns the wrong way{where}: its sine has the wrong sign",
+    Part.POSITION,
+    applies=is_rotary,
+)
 def direction(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, rotate=lambda plain, x, cos, sin: plain(x, cos, -sin))
 
 
 @cause(
+    "rotary.partial",
     "the rotation is partial: it turns {value:.0%} of each head's features, not all",
-    choices=lambda _: (0.25, 0.5, 0.75),
+    Part.POSITION,
+    values=lambda _: (0.25, 0.5, 0.75),
     applies=is_rotary,
     whole_model=True,
 )
@@ -98,7 +124,10 @@ _LEAST_BASE = 1.001  # a fit may step below what a configuration allows
 
 
 @cause(
-    "the rotary base is {value:,.10g}; the checkpoint asks for {config.rotary_base:,.10g}",
+    "rotary.base",
+    "the rotary base is {value:,.10g}",
+    Part.POSITION,
+    asks="{config.rotary_base:,.10g}",
     fit_range=FitRange([300, 3e4, 1e7], [*np.logspace(0.5, 9, 18), 5e5]),
     applies=is_rotary,
     whole_model=True,
@@ -109,7 +138,9 @@ def base(model: AnyModel, at: At, value: float) -> AnyModel:
 
 
 @cause(
+    "rotary.exponent_by_width",
     "the exponents of the rotary frequencies are divided by the model's width, not by a head's",
+    Part.POSITION,
     applies=is_rotary,
     whole_model=True,
 )
@@ -119,12 +150,14 @@ def exponent_by_width(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "rotary.angle_factor",
     "the rotary angles are {value:g} times what they should be{where}",
+    Part.POSITION,
     fit_range=FitRange([0.3, 0.9], np.geomspace(1 / 32, 2, 25).tolist()),
     applies=is_rotary,
 )
 def angle_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
-    return in_parts(model, at, frequencies=lambda plain: plain() * factor)
+    return in_places(model, at, frequencies=lambda plain: plain() * factor)
 
 
 # A port has code for each kind of scaling, so each of these faults is in one kind only.
@@ -140,8 +173,10 @@ def _rescaled(model: AnyModel, kind: str, /, **changes: Any) -> AnyModel:
 
 
 @cause(
+    "scaling.ignored",
     "rotary scaling of type {value} is ignored",
-    choices=lambda config: {_kind(config)} - {""},
+    Part.POSITION,
+    values=lambda config: {_kind(config)} - {""},
     **_OF_SCALING,
 )
 def no_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
@@ -149,8 +184,10 @@ def no_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
 
 
 @cause(
+    "scaling.linear",
     "rotary scaling of type {value} is taken for linear: every pair of features is slowed alike",
-    choices=lambda config: {_kind(config)} - {"", "linear"},
+    Part.POSITION,
+    values=lambda config: {_kind(config)} - {"", "linear"},
     **_OF_SCALING,
 )
 def linear_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
@@ -158,7 +195,9 @@ def linear_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
 
 
 @cause(
+    "scaling.no_magnitude",
     "rotary scaling of type yarn lacks its attention factor, which multiplies queries and keys",
+    Part.POSITION,
     applies=lambda config: _kind(config) == "yarn",
     **_OF_SCALING,
 )
@@ -167,8 +206,10 @@ def no_yarn_magnitude(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "scaling.longest_length",
     "rotary scaling of type {value} takes the longest length for the original one",
-    choices=lambda config: {_kind(config)} - {"", "linear"},
+    Part.POSITION,
+    values=lambda config: {_kind(config)} - {"", "linear"},
     **_OF_SCALING,
 )
 def original_length(model: AnyModel, at: At, kind: str) -> AnyModel:
@@ -179,9 +220,11 @@ _PUBLISHED_LENGTHS = (4096, 8192, 32768)
 
 
 @cause(
-    "rotary scaling of type {value[0]} takes the original length to be {value[1]:,}; "
-    "the checkpoint asks for {config.rotary_scaling.original_length:,}",
-    choices=lambda config: product({_kind(config)} - {"", "linear"}, _PUBLISHED_LENGTHS),
+    "scaling.fixed_length",
+    "rotary scaling of type {value[0]} takes the original length to be {value[1]:,}",
+    Part.POSITION,
+    asks="{config.rotary_scaling.original_length:,}",
+    values=lambda config: product({_kind(config)} - {"", "linear"}, _PUBLISHED_LENGTHS),
     **_OF_SCALING,
 )
 def fixed_original_length(model: AnyModel, at: At, choice: tuple[str, int]) -> AnyModel:
@@ -197,8 +240,10 @@ _LLAMA_3_1 = {
 
 
 @cause(
+    "scaling.built_in",
     "rotary scaling of type llama3 has Llama 3.1's {value} built in",
-    choices=lambda config: _LLAMA_3_1 if _kind(config) == "llama3" else (),
+    Part.POSITION,
+    values=lambda config: _LLAMA_3_1 if _kind(config) == "llama3" else (),
     **_OF_SCALING,
 )
 def built_in_scaling(model: AnyModel, at: At, which: str) -> AnyModel:
@@ -206,8 +251,10 @@ def built_in_scaling(model: AnyModel, at: At, which: str) -> AnyModel:
 
 
 @cause(
+    "scaling.inverted",
     "rotary scaling of type {value} multiplies the frequencies by its factor; it should divide",
-    choices=lambda config: {_kind(config)} - {""},
+    Part.POSITION,
+    values=lambda config: {_kind(config)} - {""},
     **_OF_SCALING,
 )
 def inverted_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
@@ -215,10 +262,12 @@ def inverted_scaling(model: AnyModel, at: At, kind: str) -> AnyModel:
     return _rescaled(model, kind, factor=1 / scaling.factor) if scaling else model
 
 
-def _scaling_factor(kind: str) -> Cause:
+def _scaling_factor(kind: str) -> ModelCause:
     return cause(
-        f"the factor of rotary scaling of type {kind} is {{value:g}}; "
-        "the checkpoint asks for {config.rotary_scaling.factor:g}",
+        f"scaling.{kind}_factor",
+        f"the factor of rotary scaling of type {kind} is {{value:g}}",
+        Part.POSITION,
+        asks="{config.rotary_scaling.factor:g}",
         fit_range=FitRange([2, 8], np.geomspace(1 / 8, 64, 19).tolist()),
         applies=lambda config: _kind(config) == kind,
         **_OF_SCALING,

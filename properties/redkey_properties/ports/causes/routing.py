@@ -8,8 +8,8 @@ import numpy as np
 from redkey_impl.arrays import Array, Mask
 from redkey_impl.models import AnyModel
 from redkey_impl.ops import Ops
-from redkey_properties.ports.causes.cause import cause, configured, in_parts, key_of
-from redkey_properties.ports.faults import At
+from redkey_properties.ports.causes.altering import configured, in_places, key_of
+from redkey_properties.ports.causes.table import At, Part, cause
 from redkey_spec.configs.config import Config
 
 _MOST_CHOSEN = 8  # as in any published model
@@ -47,14 +47,25 @@ _SHARES: dict[str, Callable[[Any, Array, Mask], Array]] = {
 NOT_RENORMALISED = next(iter(_SHARES))
 
 
-@cause(lambda rule: f"the experts' weights {rule}", choices=lambda _: _SHARES, applies=_is_routed)
+@cause(
+    "routing.weights",
+    lambda rule: f"the experts' weights {rule}",
+    Part.ROUTING,
+    values=lambda _: _SHARES,
+    applies=_is_routed,
+)
 def shares(model: AnyModel, at: At, rule: str) -> AnyModel:
-    return in_parts(model, at, weigh_experts=_SHARES[rule])
+    return in_places(model, at, weigh_experts=_SHARES[rule])
 
 
-@cause("tokens go to the experts with the lowest scores{where}", applies=_is_routed)
+@cause(
+    "routing.lowest",
+    "tokens go to the experts with the lowest scores{where}",
+    Part.ROUTING,
+    applies=_is_routed,
+)
 def lowest_chosen(model: AnyModel, at: At, _: None) -> AnyModel:
-    return in_parts(model, at, choose_experts=lambda plain, scores: plain(-scores))
+    return in_places(model, at, choose_experts=lambda plain, scores: plain(-scores))
 
 
 def _other_numbers(config: Config) -> list[int]:
@@ -63,9 +74,11 @@ def _other_numbers(config: Config) -> list[int]:
 
 
 @cause(
-    "the number of experts chosen for a token is {value}; "
-    "the checkpoint asks for {config.chosen_experts}",
-    choices=_other_numbers,
+    "routing.number",
+    "the number of experts chosen for a token is {value}",
+    Part.ROUTING,
+    asks="{config.chosen_experts}",
+    values=_other_numbers,
     whole_model=True,
     option=key_of("chosen_experts"),
 )
@@ -74,7 +87,10 @@ def number_chosen(model: AnyModel, at: At, number: int) -> AnyModel:
 
 
 @cause(
-    "every token goes to all the experts; the checkpoint asks for {config.chosen_experts}",
+    "routing.all",
+    "every token goes to all the experts",
+    Part.ROUTING,
+    asks="{config.chosen_experts}",
     applies=_is_routed,
     whole_model=True,
     option=key_of("chosen_experts"),

@@ -1,9 +1,10 @@
 """Faults in a decoder's sliding window: its size, and the layers that have it."""
 
 from redkey_impl.models import AnyModel
-from redkey_properties.ports.causes.cause import cause, configured, in_parts, key_of
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes.altering import configured, in_places, key_of
 from redkey_properties.ports.causes.rotary import is_rotary
-from redkey_properties.ports.faults import At, FitRange
+from redkey_properties.ports.causes.table import At, Part, cause
 from redkey_spec.configs.config import Config
 
 
@@ -13,7 +14,9 @@ def _has_window(config: Config) -> bool:
 
 
 @cause(
+    "window.ignored",
     "the sliding window is ignored: every layer reads the whole past",
+    Part.ATTENTION,
     applies=_has_window,
     whole_model=True,
     option=key_of("window"),
@@ -23,7 +26,9 @@ def no_window(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "window.switch_ignored",
     "the sliding window is used, though it is switched off",
+    Part.ATTENTION,
     applies=lambda config: _has_window(config) and not any(config.windows),
     whole_model=True,
     option=lambda _: "use_sliding_window",
@@ -36,20 +41,25 @@ _EDGES = {1: "too wide", -1: "too narrow"}
 
 
 @cause(
+    "window.off_by_one",
     lambda shift: (
         f"the sliding window is one token {_EDGES[shift]}{{where}}: "
         "a query should read {config.window} tokens, its own included"
     ),
-    choices=lambda _: _EDGES,
+    Part.ATTENTION,
+    values=lambda _: _EDGES,
     applies=_has_window,
     option=key_of("window"),
 )
 def edge(model: AnyModel, at: At, shift: int) -> AnyModel:
-    return in_parts(model, at, layer_window=lambda plain: plain() and plain() + shift)
+    return in_places(model, at, layer_window=lambda plain: plain() and plain() + shift)
 
 
 @cause(
-    "the sliding window is {value:g} tokens; the checkpoint asks for {config.window}",
+    "window.size",
+    "the sliding window is {value:g} tokens",
+    Part.ATTENTION,
+    asks="{config.window}",
     fit_range=FitRange([4, 16], [*range(1, 40), 64, 128]),
     applies=_has_window,
     whole_model=True,
@@ -60,8 +70,10 @@ def size(model: AnyModel, at: At, tokens: float) -> AnyModel:
 
 
 @cause(
+    "window.unasked",
     "every layer has a sliding window of {value} tokens, which the checkpoint does not ask for",
-    choices=lambda _: (16, 32, 64, 128, 256),
+    Part.ATTENTION,
+    values=lambda _: (16, 32, 64, 128, 256),
     applies=lambda config: is_rotary(config) and not _has_window(config),
     whole_model=True,
 )
@@ -77,8 +89,10 @@ _PATTERNS: dict[tuple[bool, ...], str] = {
 
 
 @cause(
+    "window.pattern",
     lambda layers: f"the window's pattern is wrong: the sliding window is in {_PATTERNS[layers]}",
-    choices=lambda config: [each for each in _PATTERNS if each != config.window_pattern],
+    Part.ATTENTION,
+    values=lambda config: [each for each in _PATTERNS if each != config.window_pattern],
     applies=_has_window,
     whole_model=True,
     option=lambda config: "" if config.family in ("mistral", "mixtral") else "layer_types",

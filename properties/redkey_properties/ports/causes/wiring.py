@@ -8,17 +8,23 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
 from redkey_impl.models.blocks import Transformer
-from redkey_properties.ports.causes.cause import (
-    cause,
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes.altering import (
     configured,
     in_ops,
-    in_parts,
+    in_places,
     in_weights,
     key_of,
     overriding,
     renamed,
 )
-from redkey_properties.ports.faults import At, FitRange
+from redkey_properties.ports.causes.table import (
+    At,
+    Part,
+    cause,
+    instead,
+    not_in_the_reference,
+)
 from redkey_properties.reference.rounding import Bfloat16, Float16
 from redkey_spec.configs.config import Config
 
@@ -27,17 +33,21 @@ _FORMS = {
     "gelu_tanh": "tanh GELU",
     "gelu_sigmoid": "sigmoid (quick) GELU",
     "relu": "ReLU",
+    "relu2": "squared ReLU",
     "silu": "SiLU",
     "identity": "missing",
 }
 
 
 @cause(
-    lambda forms: (
-        f"the activation{{where}} is {_FORMS[forms[1]]}; the checkpoint asks for {_FORMS[forms[0]]}"
+    "activation.other",
+    lambda forms: instead(
+        f"the activation{{where}} is {_FORMS[forms[1]]}", _FORMS.get(forms[0], "")
     ),
-    parts={"": "", "feed_forward": "the feed-forward network", "transform": "the head"},
-    choices=lambda c: [(c.activation, form) for form in _FORMS if form != c.activation],
+    Part.FEED_FORWARD,
+    Part.HEAD,
+    places={"": "", "feed_forward": "the feed-forward network", "transform": "the head"},
+    values=lambda c: [(c.activation, form) for form in _FORMS if form != c.activation],
 )
 def activation(model: AnyModel, at: At, forms: tuple[str, str]) -> AnyModel:
     asked, used = forms
@@ -46,16 +56,24 @@ def activation(model: AnyModel, at: At, forms: tuple[str, str]) -> AnyModel:
         form = used if form == asked else form
         if form == "gelu_sigmoid":
             return plain(1.702 * x, "silu") / 1.702
+        if form == "relu2":
+            return plain(x, "relu") ** 2
         return x if form == "identity" else plain(x, form)
 
     return in_ops(model, at, activate=activate)
 
 
-@cause("the gate and the linear half are swapped{where}", applies=lambda config: config.gated)
+@cause(
+    "activation.gate_swapped",
+    "the gate and the linear half are swapped{where}",
+    Part.FEED_FORWARD,
+    applies=lambda config: config.gated,
+)
 def gate_swapped(model: AnyModel, at: At, _: None) -> AnyModel:
     return renamed(model, at, {"gate": "up", "up": "gate"})
 
 
+_DENSE = Part.ATTENTION, Part.FEED_FORWARD, Part.HEAD  # the parts that have dense layers
 _SQUARE = {
     "query": "the query projection",
     "key": "the key projection",
@@ -67,7 +85,7 @@ _SQUARE = {
 }
 
 
-@cause("a square matrix is transposed{where}", parts=_SQUARE)
+@cause("weights.transposed", "a square matrix is transposed{where}", *_DENSE, places=_SQUARE)
 def transposed(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_weights(model, at, ".weight", lambda w: w.T if w.shape == w.T.shape else w)
 
@@ -86,23 +104,39 @@ def _has_biases(config: Config) -> bool:
     return config.has_bias("query") or config.has_bias("up")
 
 
-@cause("the bias is missing{where}", parts=_BIASED, applies=_has_biases)
+@cause(
+    "weights.no_bias",
+    lambda name: "`{value}` is left out{where}" if name else "the bias is missing{where}",
+    *_DENSE,
+    Part.ROUTING,
+    Part.NORM,
+    places=_BIASED,
+    applies=_has_biases,
+)
 def no_bias(model: AnyModel, at: At, _: None) -> AnyModel:
     return in_ops(model, at, linear=lambda plain, x, weight, _: plain(x, weight, None))
 
 
 # Only ever tried as a guess, with the option's key as its value: a search finds `no_bias`.
 biases_ignored = cause(
-    "`{value}` is ignored: the bias is missing{where}", parts=_BIASED, choices=lambda _: ()
-)(no_bias.alter)
+    "weights.biases_ignored",
+    "`{value}` is ignored: the bias is missing{where}",
+    *_DENSE,
+    places=_BIASED,
+    values=lambda _: (),
+)(no_bias.body)
+not_added = not_in_the_reference(
+    "weights.not_added", "nothing is added{where}", Part.EMBEDDING, Part.POSITION, Part.FEED_FORWARD
+)
 
 _ROUNDINGS = {"float16": Float16().round, "bfloat16": Bfloat16().round}
 
 
 @cause(
+    "weights.rounded",
     "weights{where} are rounded to {value[0]} (if that is meant, declare it as `precision=`)",
     # Converters often leave the vectors as they are.
-    choices=lambda _: [(name, least_rank) for name in _ROUNDINGS for least_rank in (1, 2)],
+    values=lambda _: [(name, least_rank) for name in _ROUNDINGS for least_rank in (1, 2)],
 )
 def rounded_weights(model: AnyModel, at: At, choice: tuple[str, int]) -> AnyModel:
     name, least_rank = choice
@@ -115,7 +149,7 @@ _ORDERS = {
 }
 
 
-@cause(_ORDERS.__getitem__, choices=lambda _: _ORDERS)
+@cause("layers.order", _ORDERS.__getitem__, values=lambda _: _ORDERS)
 def layer_order(model: AnyModel, at: At, order: str) -> AnyModel:
     weights = dict(model.weights)
     for name in weights:
@@ -126,13 +160,14 @@ def layer_order(model: AnyModel, at: At, order: str) -> AnyModel:
     return replace(model, weights=weights)
 
 
-@cause("the last layer is not run{where}")
+@cause("layers.last_skipped", "the last layer is not run{where}")
 def last_layer_skipped(model: AnyModel, at: At, _: None) -> AnyModel:
     last = {f"{stack}.{n - 1}" for stack, n in model.config.stacks.items() if at(f"{stack}.")}
-    return in_parts(model, last.__contains__, layer=lambda _, x, context: x)
+    return in_places(model, last.__contains__, layer=lambda _, x, context: x)
 
 
 @cause(
+    "layers.even_stacks",
     "the decoder runs only as many layers as the encoder; the checkpoint gives it more",
     applies=lambda config: config.stacks.get("decoder", 0) > config.layers,
     option=key_of("decoder_layers"),
@@ -150,8 +185,10 @@ def _tokens_times(model: AnyModel, at: At, factor: float) -> AnyModel:
 
 
 @cause(
+    "embedding.scale_rule",
     lambda on: f"the token embeddings are {'' if on else 'not '}scaled by sqrt(width){{where}}",
-    choices=lambda config: [not config.scale_embeddings],
+    Part.EMBEDDING,
+    values=lambda config: [not config.scale_embeddings],
     option=key_of("scale_embeddings"),
 )
 def embedding_scale(model: AnyModel, at: At, on: bool) -> AnyModel:
@@ -161,8 +198,10 @@ def embedding_scale(model: AnyModel, at: At, on: bool) -> AnyModel:
 
 
 @cause(
+    "embedding.rounded_scale",
     "the embeddings' scale, sqrt(width), is rounded to {value}{where}",
-    choices=lambda _: _ROUNDINGS,
+    Part.EMBEDDING,
+    values=lambda _: _ROUNDINGS,
     applies=lambda config: config.scale_embeddings,
 )
 def rounded_embedding_scale(model: AnyModel, at: At, name: str) -> AnyModel:
@@ -173,33 +212,43 @@ def rounded_embedding_scale(model: AnyModel, at: At, name: str) -> AnyModel:
 _FACTORS = FitRange([1.5], np.geomspace(1 / 16, 16, 9).tolist())
 
 
-@cause("the token embeddings are {value:g} times what they should be{where}", fit_range=_FACTORS)
+@cause(
+    "embedding.factor",
+    "the token embeddings are {value:g} times what they should be{where}",
+    Part.EMBEDDING,
+    fit_range=_FACTORS,
+)
 def embedding_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return _tokens_times(model, at, factor)
 
 
 _RESCALES = {
     0: "the output rescale is missing: a tied T5 head takes hidden states times 1/sqrt(width)",
-    -0.5: "the output is rescaled by 1/sqrt(width), which this checkpoint does not ask for",
-    0.5: "the output is rescaled by sqrt(width)",
+    -0.5: "the output is rescaled by 1/sqrt(width), so the logits are that much too small",
+    0.5: "the logits are sqrt(width) times too large",
 }
 
 
-@cause(_RESCALES.__getitem__, choices=lambda _: _RESCALES)
+@cause("head.scale_rule", _RESCALES.__getitem__, Part.HEAD, values=lambda _: _RESCALES)
 def output_rescale(model: AnyModel, at: At, power: float) -> AnyModel:
     factor = model.config.width ** (power + 0.5 * model.config.scale_output)
     return in_ops(model, "lm".__eq__, linear=lambda plain, x, *rest: plain(x * factor, *rest))
 
 
 @cause(
-    "the output is rescaled: the logits are {value:g} times what they should be", fit_range=_FACTORS
+    "head.factor",
+    "the output is rescaled: the logits are {value:g} times what they should be",
+    Part.HEAD,
+    fit_range=_FACTORS,
 )
 def output_factor(model: AnyModel, at: At, factor: float) -> AnyModel:
     return overriding(model, logits=lambda plain, hidden: plain(hidden) * factor)
 
 
 @cause(
+    "head.tied",
     "the head is tied to the token table; the checkpoint has an untied one of its own",
+    Part.HEAD,
     applies=lambda config: not config.tied,
     option=key_of("tied"),
 )
@@ -208,7 +257,9 @@ def tied_head(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
+    "head.bare",
     "the head's dense layer, activation and norm are skipped: hidden states go to the token table",
+    Part.HEAD,
     applies=lambda config: "decoder" not in config.stacks,
 )
 def bare_head(model: AnyModel, at: At, _: None) -> AnyModel:
@@ -216,7 +267,10 @@ def bare_head(model: AnyModel, at: At, _: None) -> AnyModel:
 
 
 @cause(
-    "the outputs are {value}, not logits", choices=lambda _: ("log-probabilities", "probabilities")
+    "head.normalised",
+    "the outputs are {value}, not logits",
+    Part.HEAD,
+    values=lambda _: ("log-probabilities", "probabilities"),
 )
 def normalised_output(model: AnyModel, at: At, form: str) -> AnyModel:
     def logits(plain: Any, hidden: Array) -> Array:
@@ -225,3 +279,7 @@ def normalised_output(model: AnyModel, at: At, form: str) -> AnyModel:
         return np.exp(logs) if form == "probabilities" else logs
 
     return overriding(model, logits=logits)
+
+
+# Each field of a configuration makes this its own, with its values and its parts.
+as_if = not_in_the_reference("config.setting", "it behaves as if {value}", whole_model=True)

@@ -12,8 +12,8 @@ import numpy as np
 
 from redkey_impl.arrays import Weights
 from redkey_properties.engine.noise import Noise, of_a_network
+from redkey_properties.ports.causes.table import FaultSet
 from redkey_properties.ports.checkpoints.tokenizer import write_tokenizer
-from redkey_properties.ports.faults import FaultSet
 from redkey_properties.ports.oracles.forms import Form, edited
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline
 from redkey_spec.precision import PRECISIONS

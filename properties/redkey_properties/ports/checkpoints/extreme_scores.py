@@ -15,13 +15,14 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.engine.noise import size
 from redkey_properties.ports.checkpoints.checkpoint import (
     DesignedCheckpoint,
     InputShape,
 )
 from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.checkpoints.scales import scaled
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle, size
+from redkey_properties.ports.oracles.oracle import Arguments, Oracle
 from redkey_spec.configs.config import Config
 from redkey_spec.precision import PRECISIONS
 

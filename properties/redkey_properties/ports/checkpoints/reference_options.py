@@ -14,8 +14,8 @@ from redkey_properties.ports.causes import (
     windows,
     wiring,
 )
+from redkey_properties.ports.causes.table import Fault
 from redkey_properties.ports.checkpoints import scales
-from redkey_properties.ports.faults import Fault
 from redkey_spec.configs.config import Config, RotaryScaling
 from redkey_spec.configs.dialects import DIALECTS
 from redkey_spec.configs.window_json import QWENS

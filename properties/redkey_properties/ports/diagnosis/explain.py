@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from redkey_properties.engine.diagnose import Cause
 from redkey_properties.engine.findings import Finding
 from redkey_properties.ports.diagnosis import locating
 from redkey_properties.ports.diagnosis.batching import common_condition
-from redkey_properties.ports.diagnosis.search import Diagnosis, diagnose
+from redkey_properties.ports.diagnosis.departure import Departure
 from redkey_properties.ports.harness.agreement import listed
 from redkey_properties.ports.harness.caller import PortCaller, PortCase
 from redkey_properties.ports.harness.comparison import Comparison
@@ -21,6 +22,10 @@ Explain = Callable[[PortCaller, Sequence[Comparison], Finding], Finding]
 # A departure is located on the simplest checkpoint that shows at least this share of the worst.
 _CLEAR = 1 / 30
 _MOST_SEARCHES = 2  # for options that are not simply ignored; one in vain takes seconds
+# The form's own edits are the proof of this one.
+MISREAD = Cause(
+    "config.misread", "misreads config.json {value.about}, because of {value.words}", None
+)
 
 
 def of_values(port: PortCaller, case: PortCase, failure: Finding) -> Finding:
@@ -53,11 +58,12 @@ def _explained(
 
 
 def _by_a_cause(port: PortCaller, comparisons: Sequence[Comparison], failure: Finding) -> Finding:
-    if diagnosis := diagnose(comparisons):
-        condition = common_condition(port, (each for each in comparisons if each.departs))
-        failure = replace(failure, message=f"{condition} {diagnosis.words}".lstrip())
-        return failure.plus(_table(comparisons, diagnosis))
-    return _located(port, comparisons, failure).plus(_table(comparisons))
+    failure = (departure := Departure(comparisons)).searched(failure)
+    if not departure.found:
+        return _located(port, departure, failure).plus(_table(comparisons))
+    condition = common_condition(port, (each for each in comparisons if each.departs))
+    failure = replace(failure, message=f"{condition} {departure.words}".lstrip())
+    return failure.plus(_table(comparisons, departure))
 
 
 def _in_steps(port: PortCaller, steps: Sequence[Comparison], failure: Finding) -> Finding:
@@ -73,28 +79,29 @@ def _by_option(port: PortCaller, comparisons: Sequence[Comparison], failure: Fin
     earlier = port.comparisons(map(PortCase, port.usual))
     agreeing = [*(each for each in comparisons if not each.departs), *earlier]
     departing = [each for each in comparisons if each.departs]
-    diagnoses: list[Diagnosis] = []
+    departures = {each: Departure([each, *agreeing]) for each in departing}
+    named = [d for each, d in departures.items() if d.is_due_to(each.checkpoint.ignored)]
 
     def left() -> list[Comparison]:
-        return [each for each in departing if not any(d.explains(each) for d in diagnoses)]
+        return [each for each in departing if not any(d.explains(each) for d in named)]
 
-    for comparison in departing:
-        if guess := comparison.checkpoint.ignored:
-            diagnoses += filter(None, [diagnose([comparison, *agreeing], only=guess)])
     searched: list[Comparison] = []
     while len(searched) < _MOST_SEARCHES and (rest := [c for c in left() if c not in searched]):
         searched.append(rest[0])
-        diagnoses += filter(None, [diagnose([rest[0], *agreeing])])
+        if (departure := departures[rest[0]]).searched(failure).causes:
+            named.append(departure)
 
-    def in_words(diagnosis: Diagnosis) -> str:
-        condition = common_condition(port, filter(diagnosis.explains, departing))
-        return f"{condition} {diagnosis.cause if diagnoses[1:] else diagnosis.words}".lstrip()
+    def in_words(departure: Departure) -> str:
+        condition = common_condition(port, filter(departure.explains, departing))
+        return f"{condition} {departure.cause if named[1:] else departure.words}".lstrip()
 
-    sentences = list(dict.fromkeys(map(in_words, diagnoses)))
+    sentences = list(dict.fromkeys(map(in_words, named)))
+    for departure in named:
+        failure = departure.named_in(failure)
     if unexplained := left():
         if unexplained[0] is not departing[0]:  # which is the one that the judge has worded
             failure = replace(failure, message=f"It also departs with: {listed(unexplained)}.")
-        failure = _located(port, [*unexplained, *agreeing], failure)
+        failure = _located(port, departures[unexplained[0]], failure)
         sentences.append(failure.message)
     only = f"It shows only with: {listed(departing)}. If that is by design, say `config=`."
     return replace(failure, message=" ".join(sentences)).plus(_table(comparisons), note=only)
@@ -109,9 +116,11 @@ def _by_form(port: PortCaller, comparisons: Sequence[Comparison], failure: Findi
     for comparison in departing:
         form, guess = comparison.checkpoint.form, comparison.checkpoint.ignored
         if form and form.edits:
-            sentences.append(f"It misreads config.json {form.about}, because of {form.words}.")
-        if guess and (diagnosis := diagnose([comparison], only=guess)):
-            sentences.append(diagnosis.cause)
+            sentences.append(f"It {MISREAD.said(form)}.")
+            failure = replace(failure, causes=tuple(dict.fromkeys([*failure.causes, MISREAD.id])))
+        if (departure := Departure([comparison])).is_due_to(guess):
+            failure = departure.named_in(failure)
+            sentences.append(departure.cause)
         elif comparison is departing[0]:  # which is the one that the judge has worded
             sentences.append(failure.message)
         elif not (form and form.edits):
@@ -119,17 +128,13 @@ def _by_form(port: PortCaller, comparisons: Sequence[Comparison], failure: Findi
     return replace(failure, message=" ".join(sentences)).plus(_table(departing))
 
 
-def _located(port: PortCaller, comparisons: Sequence[Comparison], failure: Finding) -> Finding:
+def _located(port: PortCaller, departure: Departure, failure: Finding) -> Finding:
+    comparisons, worst = departure.comparisons, departure.worst
     departing = [comparison for comparison in comparisons if comparison.departs]
-    worst = max(comparison.ratio for comparison in departing)
-    clearest = next(each for each in departing if each.ratio >= _CLEAR * worst)
-    if np.isfinite(worst):
-        unexplained = "This is unexplained: no known cause or pair fits."
-    elif clearest is departing[0]:
-        unexplained = "This is unexplained."
-    else:
-        unexplained = f"Outputs are not finite on {clearest.checkpoint.title}. This is unexplained."
-    sentences = unexplained, *clues(port, clearest), wrong_ids(port, clearest)
+    clearest = next(each for each in departing if each.ratio >= _CLEAR * worst.ratio)
+    if not np.isfinite(worst.ratio) and clearest is not departing[0]:
+        failure = failure.adding(f"Outputs are not finite on {clearest.checkpoint.title}.")
+    sentences = departure.words, *clues(port, clearest), wrong_ids(port, clearest)
     advice = _coarser_format(departing, len(comparisons))
     if advice and locating.is_systematic(port, departing[0]):
         advice = "Unlike rounding noise, the same error returns when the weights are perturbed."
@@ -160,7 +165,7 @@ def _coarser_format(departing: Sequence[Comparison], tried: int) -> str:
     return f"Rounding to {fitting} is this large. If the port does that, declare `precision=`."
 
 
-def _table(comparisons: Sequence[Comparison], diagnosis: Diagnosis | None = None) -> Text:
+def _table(comparisons: Sequence[Comparison], diagnosis: Departure | None = None) -> Text:
     margin = max(12, *(len(comparison.checkpoint.name) for comparison in comparisons))
     lines = [f"{'checkpoint':{margin}} residual    noise" + ("    after" if diagnosis else "")]
     for comparison in comparisons:

@@ -7,11 +7,12 @@ import numpy as np
 from redkey_impl.arrays import Array, Weights
 from redkey_impl.weights import round_to_bfloat16
 from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.noise import size
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.checkpoints.scales import scaled
 from redkey_properties.ports.harness.caller import PortCaller
 from redkey_properties.ports.harness.comparison import Comparison, compared
-from redkey_properties.ports.oracles.oracle import real_tokens, size
+from redkey_properties.ports.oracles.oracle import real_tokens
 from redkey_properties.ports.oracles.reference import ReferenceOracle
 from redkey_properties.reference.rounding import has_few_bits
 from redkey_spec.precision import ALLOWANCE, PRECISIONS

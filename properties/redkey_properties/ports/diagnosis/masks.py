@@ -8,9 +8,9 @@ import numpy as np
 
 from redkey_properties.engine.findings import Finding, Stop, variant
 from redkey_properties.ports.causes import attention
+from redkey_properties.ports.causes.table import Fault
 from redkey_properties.ports.checkpoints.extreme_scores import ExtremeCheckpoint
 from redkey_properties.ports.diagnosis.explain import clues
-from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness.agreement import listed
 from redkey_properties.ports.harness.caller import PortCase
 from redkey_properties.ports.harness.comparison import Comparison

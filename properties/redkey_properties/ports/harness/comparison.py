@@ -10,12 +10,12 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.judges import require
-from redkey_properties.engine.noise import Noise
+from redkey_properties.engine.noise import Noise, size
 from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.ports.causes.table import Fault
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
-from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness import calls
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle, gap, real_tokens, size
+from redkey_properties.ports.oracles.oracle import Arguments, Oracle, gap, real_tokens
 from redkey_spec.claims import numerics, output
 
 _DRAWS_IF_ROUTED = 3  # a near tie between experts is gone with other tokens, and a fault is not

@@ -9,6 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_properties.engine.findings import Stop, inconclusive, skipped
 from redkey_properties.ports.causes.rotary import is_rotary
+from redkey_properties.ports.causes.table import Fault
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint
 from redkey_properties.ports.checkpoints.extreme_scores import (
     ExtremeCheckpoint,
@@ -17,7 +18,6 @@ from redkey_properties.ports.checkpoints.extreme_scores import (
 )
 from redkey_properties.ports.checkpoints.reference import ReferenceSuite
 from redkey_properties.ports.checkpoints.scales import scaled
-from redkey_properties.ports.faults import Fault
 from redkey_properties.ports.harness import calls
 from redkey_properties.ports.harness.caller import PortCaller, PortCase
 from redkey_properties.ports.harness.comparison import Comparison

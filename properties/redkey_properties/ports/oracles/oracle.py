@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from redkey_impl.arrays import Array, Mask, Weights
-from redkey_properties.engine.noise import Gap, rms
-from redkey_properties.ports.faults import Cause, Fault
+from redkey_properties.engine.noise import Gap
+from redkey_properties.ports.causes.table import Fault, ModelCause
 from redkey_properties.ports.oracles.forms import Form, Settings
 
 Arguments = dict[str, Array]  # by the names of `forward`'s arguments; padding is on the right
@@ -18,13 +18,8 @@ Arguments = dict[str, Array]  # by the names of `forward`'s arguments; padding i
 LARGE = 5_000_000  # parameters; beyond it, each checkpoint and each pass costs real time
 
 
-def size(outputs: Array) -> float:
-    """Their RMS, as one vector."""
-    return float(rms(np.asarray(outputs, np.float64).ravel()))
-
-
 def gap(exact: Array, outputs: Array) -> float:
-    """Likewise, between two."""
+    """Between two outputs, each as one vector."""
     return float(Gap()(exact.ravel(), outputs.ravel()))
 
 
@@ -108,11 +103,12 @@ class Oracle(ABC):
 
     @property
     @abstractmethod
-    def causes(self) -> Sequence[Cause]: ...
+    def causes(self) -> Sequence[ModelCause]:
+        """Those of the table that it has a body for, each with that body."""
 
     @property
     @abstractmethod
-    def part_names(self) -> Collection[str]:
+    def names(self) -> Collection[str]:
         """What the patterns of its causes are matched against."""
 
     @abstractmethod
@@ -141,7 +137,3 @@ class Oracle(ABC):
     @abstractmethod
     def save(self, folder: Path) -> None:
         """Write config.json and model.safetensors."""
-
-    def candidates(self) -> list[Fault]:
-        """Each cause, with each value and in each part that is worth screening."""
-        return [f for cause in self.causes for f in cause.faults(self.config, self.part_names)]

@@ -23,8 +23,8 @@ from redkey_properties.ports.causes import (
     routing,
     wiring,
 )
-from redkey_properties.ports.causes.cause import overriding
-from redkey_properties.ports.faults import Cause, Fault
+from redkey_properties.ports.causes.altering import overriding
+from redkey_properties.ports.causes.table import Fault, ModelCause
 from redkey_properties.ports.oracles.forms import (
     AS_4_WROTE,
     AS_5_WRITES,
@@ -76,11 +76,11 @@ class ReferenceOracle(Oracle):
         ]
 
     @property
-    def causes(self) -> Sequence[Cause]:
-        return CAUSES
+    def causes(self) -> Sequence[ModelCause]:
+        return [cause for cause in CAUSES if cause.body]
 
     @cached_property
-    def part_names(self) -> Collection[str]:
+    def names(self) -> Collection[str]:
         return list(shapes(self.config))
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
 from redkey_impl.ops import Ops
-from redkey_properties.ports.causes.cause import configured
+from redkey_properties.ports.causes.altering import configured
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest

@@ -23,8 +23,8 @@ from redkey_properties.ports.causes import (
     windows,
     wiring,
 )
-from redkey_properties.ports.causes.cause import configured, overriding
-from redkey_properties.ports.faults import Fault
+from redkey_properties.ports.causes.altering import configured, overriding
+from redkey_properties.ports.causes.table import Fault
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS, Bfloat16
 from redkey_properties.selftest.catalogue import fault, honest
@@ -113,7 +113,7 @@ def port_scaled_by_width() -> Subject:
 @fault("numerics.values")
 def port_with_a_transposed_matrix() -> Subject:
     """A port of GPT-2 reads attention's output projection as [out, in]."""
-    return planted("gpt2", wiring.transposed(part="output"))
+    return planted("gpt2", wiring.transposed(place="output"))
 
 
 @fault("numerics.values")

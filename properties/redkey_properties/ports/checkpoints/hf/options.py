@@ -152,7 +152,7 @@ def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
         return
     # Where layers differ, it is those that read the whole row that are scaled.
     field = next((field for field in kinds if "full" in field.path), kinds[0])
-    tables = (getattr(part.module, "inv_freq", None) for part in trial.base.parts)
+    tables = (getattr(site.module, "inv_freq", None) for site in trial.base.sites)
     pairs = next((len(table) for table in tables if table is not None), 0)
     stretched = {"factor": 4.0, _ORIGINAL: 64}
     short, long = (tuple(1 + step * pair for pair in range(pairs)) for step in (0.25, 0.5))

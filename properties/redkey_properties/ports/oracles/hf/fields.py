@@ -15,7 +15,7 @@ from transformers.activations import ACT2CLS
 
 from redkey_properties.adapters.hf.shrink import INNER_WIDTHS, Settings
 from redkey_properties.ports.oracles.hf.blueprint import ABSENT, Blueprint, Setting
-from redkey_properties.ports.oracles.hf.parts import OTHER_MEDIA
+from redkey_properties.ports.oracles.hf.sites import OTHER_MEDIA
 
 # What every checkpoint states anew, or what says which outputs to return and how to round.
 _NO_OPTION = re.compile(

@@ -18,7 +18,7 @@ from redkey_properties.ports.oracles.forms import (
 )
 from redkey_properties.ports.oracles.hf.blueprint import quietly
 from redkey_properties.ports.oracles.hf.fields import OF_TRAINING
-from redkey_properties.ports.oracles.hf.parts import OTHER_MEDIA
+from redkey_properties.ports.oracles.hf.sites import OTHER_MEDIA
 from redkey_spec.configs.published import LAST_OF_4
 
 _REQUIRED = ("model_type", "architectures", "transformers_version", "dtype")

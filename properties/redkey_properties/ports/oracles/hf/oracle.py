@@ -15,7 +15,7 @@ from redkey_properties.adapters.hf.calls import OneStack, TwoStacks
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.tiny import gist
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.ports.faults import Cause, Fault
+from redkey_properties.ports.causes.table import Fault, ModelCause
 from redkey_properties.ports.oracles.forms import Form, Settings
 from redkey_properties.ports.oracles.hf import causes
 from redkey_properties.ports.oracles.hf.arithmetic import computing_in
@@ -27,10 +27,10 @@ from redkey_properties.ports.oracles.hf.blueprint import (
     quietly,
     stored,
 )
-from redkey_properties.ports.oracles.hf.causes.cause import Alteration
+from redkey_properties.ports.oracles.hf.causes.body import Alteration
 from redkey_properties.ports.oracles.hf.fields import reads_pad_id
 from redkey_properties.ports.oracles.hf.forms import forms_of
-from redkey_properties.ports.oracles.hf.parts import OTHER_MEDIA, Part, main_output, parts_of
+from redkey_properties.ports.oracles.hf.sites import OTHER_MEDIA, Site, main_output, sites_of
 from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline, real_tokens
 from redkey_properties.subjects.models import Decoder
 
@@ -50,11 +50,11 @@ class _Build:
         head = model.get_output_embeddings()
         self.has_head = model.base_model is not model or head is not None
         self._head_in_body = any(module is head for module in model.base_model.modules())
-        self._parts: list[Part] = []
+        self._sites: list[Site] = []
 
-    def parts(self, stacks: Collection[str]) -> list[Part]:
-        self._parts = self._parts or parts_of(self.model, tuple(stacks))
-        return self._parts
+    def sites(self, stacks: Collection[str]) -> list[Site]:
+        self._sites = self._sites or sites_of(self.model, tuple(stacks))
+        return self._sites
 
     def states_key(self, stack: str) -> str:
         return f"{stack}_hidden_states" if self.two_stacks else "hidden_states"
@@ -103,16 +103,16 @@ class TransformersOracle(Oracle):
         return forms_of(self.blueprint.config(), self.settings)
 
     @property
-    def parts(self) -> list[Part]:
-        return self._plain.parts(self.outline.stacks)
+    def sites(self) -> list[Site]:
+        return self._plain.sites(self.outline.stacks)
 
     @cached_property
-    def causes(self) -> Sequence[Cause]:
-        return causes.of_model(self.blueprint, self.parts, self.weights)
+    def causes(self) -> Sequence[ModelCause]:
+        return causes.of_model(self.blueprint, self.sites, self.weights)
 
     @cached_property
-    def part_names(self) -> Collection[str]:
-        return [part.name for part in self.parts]
+    def names(self) -> Collection[str]:
+        return [site.name for site in self.sites]
 
     @cached_property
     def outline(self) -> Outline:
@@ -126,10 +126,10 @@ class TransformersOracle(Oracle):
         if hidden.shape[:-1] != ids.shape:
             raise ValueError("It does not give one hidden state for each token.")
         kinds = ("decoder",) if isinstance(subject, Decoder) else ("encoder",)
-        parts = build.parts(("encoder", "decoder") if build.two_stacks else kinds)
+        sites = build.sites(("encoder", "decoder") if build.two_stacks else kinds)
         reach = {key: getattr(subject, key) for key in ("window", "chunk", "layers")}
         return Outline(
-            stacks=_depths(parts, model.config, build.two_stacks),
+            stacks=_depths(sites, model.config, build.two_stacks),
             vocab_size=subject.vocab_size,
             max_length=min(subject.max_length, self._longest or subject.max_length),
             width=hidden.shape[-1],
@@ -138,7 +138,7 @@ class TransformersOracle(Oracle):
             arguments=list(subject.extras["forward"]),
             head_width=logits.shape[-1],
             pooled=logits.ndim == 2,
-            routed=any(word in part.name.lower() for part in parts for word in _ROUTED),
+            routed=any(word in site.name.lower() for site in sites for word in _ROUTED),
             pad_id=subject.pad_id,
             start_id=getattr(subject, "start_id", None),
             eos_id=getattr(subject, "eos_id", None),
@@ -179,7 +179,7 @@ class TransformersOracle(Oracle):
         return {name: state.numpy() for name, state in states.items()}
 
     def telling_faults(self) -> dict[str, Fault]:
-        return causes.telling_faults(self.parts)
+        return causes.telling_faults(self.sites)
 
     def with_weights(self, change: Callable[[Weights], Weights]) -> Self:
         own = stored(self._plain.model)
@@ -213,7 +213,7 @@ class TransformersOracle(Oracle):
         tensors = {name: torch.tensor(array) for name, array in inputs.items()}
         with quietly(), computing_in(precision, self._shared), ExitStack() as edits:
             if alteration and alteration.edits:
-                alteration.enter(build.parts(self.outline.stacks), edits)
+                alteration.enter(build.sites(self.outline.stacks), edits)
             return np.asarray(build.run(tensors, logits).numpy())
 
     def _hidden_states(self, build: _Build, inputs: Arguments, precision: str) -> Any:
@@ -231,9 +231,9 @@ def _not_text(model: Any, pad_id: int | None, pooled: bool) -> list[int]:
     return [token for token in ids if type(token) is int]
 
 
-def _depths(parts: Sequence[Part], config: Any, two_stacks: bool) -> dict[str, int]:
-    stacks = ("encoder", "decoder") if two_stacks else (parts[0].stack,)
-    depths = {s: 1 + max((p.layer or 0 for p in parts if p.stack == s), default=0) for s in stacks}
+def _depths(sites: Sequence[Site], config: Any, two_stacks: bool) -> dict[str, int]:
+    stacks = ("encoder", "decoder") if two_stacks else (sites[0].stack,)
+    depths = {s: 1 + max((p.layer or 0 for p in sites if p.stack == s), default=0) for s in stacks}
     if not two_stacks and depths[stacks[0]] == 1:  # one layer may be run several times
         return {stacks[0]: getattr(config, "num_hidden_layers", 1)}
     return depths

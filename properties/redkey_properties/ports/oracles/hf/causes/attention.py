@@ -7,13 +7,12 @@ from functools import cache, partial
 from itertools import count
 from typing import Any
 
-import numpy as np
 import torch
 
-from redkey_properties.ports.faults import FitRange
+from redkey_properties.ports.causes import attention, rotary
 from redkey_properties.ports.oracles.hf.arithmetic import PRODUCTS
-from redkey_properties.ports.oracles.hf.causes.cause import Undo, around, cause, replaced
-from redkey_properties.ports.oracles.hf.parts import Part, is_attention
+from redkey_properties.ports.oracles.hf.causes.body import Undo, around, body_of, replaced
+from redkey_properties.ports.oracles.hf.sites import Site, is_attention
 
 Factors = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -39,14 +38,14 @@ class _Products(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return function(*args, **kwargs)
 
 
-def _in_products(part: Part, in_scores: Factors, in_values: Factors = lambda *both: both) -> Undo:
+def _in_products(site: Site, in_scores: Factors, in_values: Factors = lambda *both: both) -> Undo:
     """Scores are queries [B,H,T,W] by keys [B,H,W,S]; then come weights by values [B,H,S,W]."""
 
     def forward(plain: Any, *args: Any, **kwargs: Any) -> Any:
         with _Products(in_scores, in_values):
             return plain(*args, **kwargs)
 
-    return around(part, forward)
+    return around(site, forward)
 
 
 # Each rule's value, from the shape of the queries.
@@ -58,48 +57,44 @@ _SCALES: dict[str, Callable[[int, int], float]] = {
 }
 
 
-@cause(
-    "the attention scale is {value}{where}",
-    fits=lambda part: is_attention(part) and hasattr(part.module, "scaling"),
-    choices=lambda _: _SCALES,
+@body_of(
+    attention.scale_rule,
+    fits=lambda site: is_attention(site) and hasattr(site.module, "scaling"),
+    values=lambda _: [("", rule) for rule in _SCALES],
 )
-def scale_rule(part: Part, rule: str, _: Sequence[Part]) -> Undo:
+def scale_rule(site: Site, rules: tuple[str, str], _: Sequence[Site]) -> Undo:
     def rescaled(queries: Any, keys: Any) -> tuple[Any, Any]:
-        return queries * (_SCALES[rule](*queries.shape[1::2]) / part.module.scaling), keys
+        return queries * (_SCALES[rules[1]](*queries.shape[1::2]) / site.module.scaling), keys
 
-    return _in_products(part, rescaled)
+    return _in_products(site, rescaled)
 
 
-@cause(
-    "the attention scale is {value:g} times what it should be{where}",
-    fits=is_attention,
-    fit_range=FitRange([0.1, 0.7], np.geomspace(1 / 16, 8, 8).tolist()),
+@body_of(attention.scale_factor, fits=is_attention)
+def scale_factor(site: Site, factor: float, _: Sequence[Site]) -> Undo:
+    return _in_products(site, lambda queries, keys: (queries * factor, keys))
+
+
+@body_of(
+    attention.grouping,
+    fits=lambda site: is_attention(site) and getattr(site.module, "num_key_value_groups", 1) > 1,
+    values=lambda _: [attention.TILED],
 )
-def scale_factor(part: Part, factor: float, _: Sequence[Part]) -> Undo:
-    return _in_products(part, lambda queries, keys: (queries * factor, keys))
-
-
-@cause(
-    "heads are mapped to the wrong keys and values{where}: head h reads group h % groups, and "
-    "should read h // (heads / groups)",
-    fits=lambda part: is_attention(part) and getattr(part.module, "num_key_value_groups", 1) > 1,
-)
-def tiled_groups(part: Part, _: None, __: Sequence[Part]) -> Undo:
-    repeats = part.module.num_key_value_groups
+def tiled_groups(site: Site, _: str, __: Sequence[Site]) -> Undo:
+    repeats = site.module.num_key_value_groups
 
     def tiled(left: Any, repeated: Any) -> tuple[Any, Any]:
         return left, repeated[:, ::repeats].repeat(1, repeats, 1, 1)
 
-    return _in_products(part, tiled, tiled)
+    return _in_products(site, tiled, tiled)
 
 
-@cause("the attention mask is not applied{where}", fits=is_attention)
-def no_mask(part: Part, _: None, __: Sequence[Part]) -> Undo:
+@body_of(attention.no_mask, fits=is_attention)
+def no_mask(site: Site, _: None, __: Sequence[Site]) -> Undo:
     def forward(plain: Any, *args: Any, **kwargs: Any) -> Any:
         masks = {key: None for key in ("attention_mask", "mask") if key in kwargs}
         return plain(*args, **kwargs | masks)
 
-    return around(part, forward)
+    return around(site, forward)
 
 
 @cache
@@ -108,23 +103,23 @@ def _rotations(module: str) -> list[str]:
     return list(filter(re.compile(r"_?apply_rotary(?!.*vision)").match, vars(sys.modules[module])))
 
 
-def _rotates(part: Part) -> bool:
-    return is_attention(part) and bool(_rotations(type(part.module).__module__))
+def _rotates(site: Site) -> bool:
+    return is_attention(site) and bool(_rotations(type(site.module).__module__))
 
 
-def _in_rotations(part: Part, change: Callable[..., Any]) -> Undo:
+def _in_rotations(site: Site, change: Callable[..., Any]) -> Undo:
     """`change(rotate, x, role)` gives the rotated queries or keys, [..., W]."""
-    file = type(part.module).__module__
+    file = type(site.module).__module__
     functions = vars(sys.modules[file])
 
     def rotation(plain: Any, calls: Any, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(plain(*args, **kwargs), tuple):  # it is called for each in turn
-            role = ("queries", "keys")[next(calls) % 2]
+            role = ("query", "key")[next(calls) % 2]
             return change(lambda x: plain(x, *args[1:], **kwargs), args[0], role)
         queries, keys, *rest = args
         return (
-            change(lambda x: plain(x, keys, *rest, **kwargs)[0], queries, "queries"),
-            change(lambda x: plain(queries, x, *rest, **kwargs)[1], keys, "keys"),
+            change(lambda x: plain(x, keys, *rest, **kwargs)[0], queries, "query"),
+            change(lambda x: plain(queries, x, *rest, **kwargs)[1], keys, "key"),
         )
 
     def forward(plain: Any, *args: Any, **kwargs: Any) -> Any:
@@ -132,19 +127,12 @@ def _in_rotations(part: Part, change: Callable[..., Any]) -> Undo:
         with replaced(functions, changed):
             return plain(*args, **kwargs)
 
-    return around(part, forward)
+    return around(site, forward)
 
 
-_UNROTATED = {
-    ("keys",): "only the queries are rotated{where}, and not the keys",
-    ("queries",): "only the keys are rotated{where}, and not the queries",
-    ("queries", "keys"): "rotary positions are not applied{where}",
-}
-
-
-@cause(_UNROTATED.__getitem__, fits=_rotates, choices=lambda _: _UNROTATED)
-def unrotated(part: Part, roles: tuple[str, ...], _: Sequence[Part]) -> Undo:
-    return _in_rotations(part, lambda rotate, x, role: x if role in roles else rotate(x))
+@body_of(rotary.no_rotation, fits=_rotates, values=rotary.no_rotation.values)
+def unrotated(site: Site, roles: tuple[str, ...], _: Sequence[Site]) -> Undo:
+    return _in_rotations(site, lambda rotate, x, role: x if role in roles else rotate(x))
 
 
 def _rotated_channels(rotate: Any, x: Any) -> Any:
@@ -153,26 +141,18 @@ def _rotated_channels(rotate: Any, x: Any) -> Any:
     return torch.arange(int(moved[0]), int(moved[-1]) + 1)
 
 
-_LAYOUTS = {
-    True: "the rotary layout is wrong{where}: it pairs neighbouring channels (interleaved), and "
-    "should pair the two halves",
-    False: "the rotary layout is wrong{where}: it pairs the two halves, and should pair "
-    "neighbouring channels (interleaved)",
-}
-
-
-@cause(_LAYOUTS.__getitem__, fits=_rotates, choices=lambda _: _LAYOUTS)
-def rotary_layout(part: Part, interleaved: bool, _: Sequence[Part]) -> Undo:
+@body_of(rotary.layout, fits=_rotates, values=lambda _: [(True, True), (False, False)])
+def rotary_layout(site: Site, interleaved: tuple[bool, bool], _: Sequence[Site]) -> Undo:
     def change(rotate: Any, x: Any, _: str) -> Any:
         order, channels = torch.arange(x.shape[-1]), _rotated_channels(rotate, x)
-        order[channels] = channels.view((-1, 2) if interleaved else (2, -1)).T.flatten()
+        order[channels] = channels.view((-1, 2) if all(interleaved) else (2, -1)).T.flatten()
         return rotate(x[..., order])[..., order.argsort()]
 
-    return _in_rotations(part, change)
+    return _in_rotations(site, change)
 
 
-@cause("the rotation has the wrong sign{where}", fits=_rotates)
-def rotary_sign(part: Part, _: None, __: Sequence[Part]) -> Undo:
+@body_of(rotary.direction, fits=_rotates)
+def rotary_sign(site: Site, _: None, __: Sequence[Site]) -> Undo:
     def change(rotate: Any, x: Any, _: str) -> Any:
         signs, channels = torch.ones(x.shape[-1]), _rotated_channels(rotate, x)
         # Mirroring one channel of each pair turns the other way. These are so in either layout.
@@ -180,4 +160,4 @@ def rotary_sign(part: Part, _: None, __: Sequence[Part]) -> Undo:
         signs[first[1::2]] = signs[second[::2]] = -1
         return rotate(x * signs) * signs
 
-    return _in_rotations(part, change)
+    return _in_rotations(site, change)

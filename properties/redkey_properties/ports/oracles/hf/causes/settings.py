@@ -6,12 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from redkey_properties.ports.faults import At, Cause, FitRange
+from redkey_properties.engine.diagnose import FitRange
+from redkey_properties.ports.causes import wiring
+from redkey_properties.ports.causes.table import At, ModelCause, Part
 from redkey_properties.ports.oracles.hf.blueprint import ABSENT, Blueprint, SameAs, Setting, Tensors
-from redkey_properties.ports.oracles.hf.causes.cause import Alteration
+from redkey_properties.ports.oracles.hf.causes.body import Alteration
 from redkey_properties.ports.oracles.hf.fields import OF_TRAINING, Field, fields_of
 
 _WINDOW = re.compile(r"sliding_window(_size)?|window_size|attention_chunk_size|local_attention")
+# By the usual words of a key. One that has none of them may be in any part.
+_PARTS = {
+    Part.EMBEDDING: r"embed",
+    Part.POSITION: r"rope|rotary|position|relative|alibi",
+    Part.ATTENTION: r"att(n|ention)|window|layer_types|head|query|qk|kv|key",
+    Part.NORM: r"norm|eps",
+    Part.FEED_FORWARD: r"mlp|ffn|glu|expert|moe|(^|_)act",
+    Part.ROUTING: r"rout|expert|moe|top_?k|group",
+    Part.HEAD: r"(?<!attn_)logit|tie_|lm_head|output",
+}
 _UNLIMITED = 2**20
 _FACTORS = (1e-3, 1e-2, 0.1, 0.3, 3, 10, 100)
 
@@ -23,31 +35,37 @@ def in_words(settings: Sequence[Setting]) -> str:
 def _words(setting: Setting) -> str:
     path, value = setting
     if value is ABSENT:
-        return f"it behaves as if `{path}` were not given"
+        return f"`{path}` were not given"
     if isinstance(value, SameAs):
-        return f"it behaves as if `{path}` were its `{value.key}`"
+        return f"`{path}` were its `{value.key}`"
     if value == _UNLIMITED:
-        return f"it behaves as if `{path}` were longer than any row"
+        return f"`{path}` were longer than any row"
     shown = f"{value:g}" if type(value) is float else json.dumps(value)
-    return f"it behaves as if `{path}` were {shown}"
+    return f"`{path}` were {shown}"
 
 
 def _with_setting(model: Alteration, _: At, setting: Setting) -> Alteration:
     return replace(model, settings=(*model.settings, setting))
 
 
-as_if = Cause(_with_setting, _words, whole_model=True)
+as_if = replace(
+    wiring.as_if, body=_with_setting, words=lambda setting: wiring.as_if.said(_words(setting))
+)
 
 
-def causes(blueprint: Blueprint, weights: Tensors) -> Iterator[Cause]:
+def causes(blueprint: Blueprint, weights: Tensors) -> Iterator[ModelCause]:
     for field in fields_of(blueprint):
         if OF_TRAINING.search(field.key) or _sets_a_shape(field, blueprint, weights):
             continue
         settings = [Setting(field.path, value) for value in _mistaken_values(field)]
-        yield replace(as_if, choices=lambda _, settings=settings: settings)  # type: ignore[misc]
+        yield replace(as_if, values=lambda _, own=settings: own, parts=_parts(field))  # type: ignore[misc]
         # An epsilon is fitted among the norms, where it can be placed too.
         if field.is_real and field.value and "eps" not in field.key:
             yield _fitted(field)
+
+
+def _parts(field: Field) -> list[Part]:
+    return [part for part, words in _PARTS.items() if re.search(words, field.path)]
 
 
 def _sets_a_shape(field: Field, blueprint: Blueprint, weights: Tensors) -> bool:
@@ -85,11 +103,11 @@ def _usual(field: Field) -> list[Any]:
     return [other for other in (1.0, field.default) if type(other) is float]
 
 
-def _fitted(field: Field) -> Cause:
+def _fitted(field: Field) -> ModelCause:
     def alter(model: Alteration, at: At, value: float) -> Alteration:
         return _with_setting(model, at, Setting(field.path, float(value)))
 
     value = float(field.value)
     fit_range = FitRange([0.7 * value], [value * factor for factor in _FACTORS] + _usual(field))
-    words = f"it behaves as if `{field.path}` were {{value:g}}, not {value:g}"
-    return Cause(alter, words, fit_range=fit_range, whole_model=True)
+    words = wiring.as_if.said(f"`{field.path}` were {{value:g}}, not {value:g}")
+    return replace(as_if, words=words, body=alter, fit_range=fit_range, parts=_parts(field))

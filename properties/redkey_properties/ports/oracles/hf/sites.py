@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,11 +12,14 @@ OTHER_MEDIA = re.compile(r"vision|visual|image|video|audio|speech|multi_?modal|v
 
 _ATTENTION = re.compile(r"(Attention|Attn|MLA)$")
 _EXPERT_NUMBER = re.compile(r"(?<=expert_)\d+|(?<=experts\.)\d+")
+_WIDTH = 8  # for a norm that takes any
 _ACTIVATIONS = {kind for kind in ACT2CLS.values() if isinstance(kind, type)}
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class Site:
+    """A module in which a fault may sit."""
+
     module: Any
     stack: str  # empty if two stacks share it
     layer: int | None
@@ -29,7 +33,7 @@ class Part:
 
     @property
     def pattern(self) -> str:
-        """It matches this part's name, and that of its like in every layer."""
+        """It matches this site's name, and that of its like in every layer."""
         layer = "" if self.layer is None else r"\d+\."
         return rf"^\w+\.{layer}{re.escape(self.label)}$"
 
@@ -41,50 +45,64 @@ class Part:
     def kind(self) -> str:
         return type(self.module).__name__
 
+    @cached_property
+    def ignores_a_shift(self) -> bool:
+        """Of a norm: whether it gives the same when a constant is added to all its features."""
+        weight = weight_of(self)
+        shape = getattr(self.module, "normalized_shape", _WIDTH if weight is None else weight.shape)
+        x = torch.ones(shape, dtype=getattr(weight, "dtype", None))[None, None]
+        x[..., ::2] = -1
+        try:
+            with torch.no_grad():
+                plain, shifted = self.module(x), self.module(x + 4)
+        except Exception:  # it takes more than a vector, and so is no plain LayerNorm
+            return False
+        return bool((shifted - plain).norm() < plain.norm() / 10)
 
-def parts_of(model: Any, stacks: tuple[str, ...]) -> list[Part]:
+
+def sites_of(model: Any, stacks: tuple[str, ...]) -> list[Site]:
     modules = {n: module for n, module in model.named_modules() if not OTHER_MEDIA.search(n)}
     lists = [f"{name}." for name, each in modules.items() if isinstance(each, torch.nn.ModuleList)]
-    parts = []
+    sites = []
     for path, module in modules.items():
         stack = stacks[0] if len(stacks) == 1 else next((s for s in stacks if s in path), "")
         layers = next((start for start in lists if path.startswith(start)), "")
         number, _, label = path.removeprefix(layers).partition(".")
-        if layers:  # XLM has a list for each kind of part
+        if layers:  # XLM has a list for each kind of module
             label = _EXPERT_NUMBER.sub("*", label) or layers.split(".")[-2]
-            parts.append(Part(module, stack, int(number), label))
+            sites.append(Site(module, stack, int(number), label))
         else:
-            parts.append(Part(module, stack, None, path))
-    return parts
+            sites.append(Site(module, stack, None, path))
+    return sites
 
 
-def is_attention(part: Part) -> bool:
+def is_attention(site: Site) -> bool:
     """The innermost module of that name, which computes the scores."""
-    if not _ATTENTION.search(part.kind):
+    if not _ATTENTION.search(site.kind):
         return False
-    return not any(_ATTENTION.search(type(child).__name__) for child in part.module.children())
+    return not any(_ATTENTION.search(type(child).__name__) for child in site.module.children())
 
 
-def is_norm(part: Part) -> bool:
-    return "Norm" in part.kind and not any(True for _ in part.module.children())
+def is_norm(site: Site) -> bool:
+    return "Norm" in site.kind and not any(True for _ in site.module.children())
 
 
-def is_table(part: Part) -> bool:
-    return isinstance(part.module, torch.nn.Embedding)
+def is_table(site: Site) -> bool:
+    return isinstance(site.module, torch.nn.Embedding)
 
 
-def is_token_table(part: Part) -> bool:
+def is_token_table(site: Site) -> bool:
     names = r"embed_tokens|word_embeddings?|wte|embed_in|tok_embeddings|tokens_embed|shared|w"
-    return is_table(part) and bool(re.fullmatch(f"{names}|embeddings?", part.word))
+    return is_table(site) and bool(re.fullmatch(f"{names}|embeddings?", site.word))
 
 
-def is_activation(part: Part) -> bool:
-    return type(part.module) in _ACTIVATIONS
+def is_activation(site: Site) -> bool:
+    return type(site.module) in _ACTIVATIONS
 
 
-def weight_of(part: Part, name: str = "weight") -> Any:
+def weight_of(site: Site, name: str = "weight") -> Any:
     """Its own parameter or buffer of that name, or None."""
-    return part.module._parameters.get(name, part.module._buffers.get(name))
+    return site.module._parameters.get(name, site.module._buffers.get(name))
 
 
 def main_output(output: Any) -> Any:

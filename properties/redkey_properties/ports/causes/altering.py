@@ -1,4 +1,4 @@
-"""The register of the reference's causes, and the means to alter the reference from outside."""
+"""The means to alter the reference from outside."""
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
@@ -9,22 +9,11 @@ from typing import Any, TypeVar
 
 from redkey_impl.arrays import Array
 from redkey_impl.models import AnyModel
-from redkey_properties.ports.faults import At, Cause, Fault
+from redkey_properties.ports.causes.table import CAUSES, At, Fault
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.dialects import DIALECTS
 
 T = TypeVar("T")
-Alter = Callable[[AnyModel, At, Any], AnyModel]
-
-CAUSES: list[Cause] = []
-
-
-def cause(words: str | Callable[[Any], str], **details: Any) -> Callable[[Alter], Cause]:
-    def register(alter: Alter) -> Cause:
-        CAUSES.append(Cause(alter, words, **details))
-        return CAUSES[-1]
-
-    return register
 
 
 def key_of(field: str) -> Callable[[Config], str]:
@@ -52,8 +41,8 @@ def overriding(target: T, **changes: Callable[..., Any]) -> T:
     return clone
 
 
-def in_parts(target: T, at: At, **changes: Callable[..., Any]) -> T:
-    """The same for methods whose first argument names a part. `change` is spared that name."""
+def in_places(target: T, at: At, **changes: Callable[..., Any]) -> T:
+    """The same for methods whose first argument names a step. `change` is spared that name."""
 
     def confined(change: Callable[..., Any], plain: Any, name: str, *arguments: Any) -> Any:
         return change(partial(plain, name), *arguments) if at(name) else plain(name, *arguments)
@@ -66,7 +55,7 @@ def configured(model: AnyModel, **changes: Any) -> AnyModel:
 
 
 def in_ops(model: AnyModel, at: At, **changes: Callable[..., Any]) -> AnyModel:
-    return replace(model, ops=in_parts(model.ops, at, **changes))
+    return replace(model, ops=in_places(model.ops, at, **changes))
 
 
 def in_weights(model: AnyModel, at: At, ending: str, change: Callable[[Array], Array]) -> AnyModel:
