@@ -193,6 +193,18 @@ def test_a_null_that_is_taken_for_a_number_is_named():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("word", ["type", "rope_type"])
+def test_yarn_comes_with_each_word_for_its_kind(word):
+    def fields(file):
+        scaling = file.get("rope_scaling") or {}
+        alone = scaling.get(word) == "yarn" and not {"type", "rope_type"} <= scaling.keys()
+        return {"rotary_scaling": None} if alone else {}
+
+    found = result(ports.reading("qwen2", fields), "options")
+    assert (found.verdict, found.causes[0]) == ("fail", "config.misread")
+
+
+@pytest.mark.slow
 def test_a_port_of_one_size_gets_each_form_too():
     port = replace(ports.port_of_the_old_rotary_key(), config=tiny("llama", rotary_base=5e5))
     assert "`rope_theta` absent" in result(port, "options").message
@@ -200,7 +212,7 @@ def test_a_port_of_one_size_gets_each_form_too():
 
 def test_the_forms_cost_a_sound_port_few_loads():
     suite = ReferenceSuite("llama", 0)
-    assert len(list(plan(suite.defaults(), suite.options()))) <= 13
+    assert len(list(plan(suite.defaults(), suite.options()))) <= 14
 
 
 @pytest.mark.slow
@@ -209,7 +221,7 @@ def test_the_forms_cost_a_sound_port_few_loads():
     [
         ("mistral", lambda config: config.window, "error"),
         ("qwen2", lambda config: config.tied, "error"),
-        ("qwen2", lambda config: config.window, "variant"),
+        ("qwen2", lambda config: any(config.windows), "variant"),
     ],
 )
 def test_only_a_rare_option_may_be_refused(family, has, verdict):
@@ -219,6 +231,15 @@ def test_only_a_rare_option_may_be_refused(family, has, verdict):
         return 1 / 0 if has(checkpoints.load(folder).config) else sound.load(folder)
 
     assert result(redkey.Port(load, family=family), "options").verdict == verdict
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("family", "verdict"), [("qwen2", "error"), ("qwen3", "variant")])
+def test_a_window_that_is_switched_off_is_taken_where_it_is_published(family, verdict):
+    def fields(file):
+        return 1 / 0 if file.get("sliding_window") else {}
+
+    assert result(ports.reading(family, fields), "options").verdict == verdict
 
 
 def test_a_pair_of_causes_never_raises():

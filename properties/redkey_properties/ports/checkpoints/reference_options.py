@@ -35,6 +35,7 @@ _COMMON_IN = {
     "tied": ("llama", "qwen2", "qwen3"),  # Llama 3.2, and each Qwen's smaller sizes
     "head-width": ("mistral", "qwen3", "gemma2"),  # Mistral NeMo and Small
     "window": ("mistral", "gemma2"),  # Mistral 7B
+    "window-off": ("qwen2",),  # Qwen2 and 2.5 state a window and leave it switched off
 }
 
 
@@ -121,7 +122,8 @@ def _of_windows(base: Config) -> Iterator[Option]:
     yield Option("window", "a window of 7 tokens", moved, windows.no_window(), rare)
     if base.family in QWENS:
         about, off = "a `sliding_window` that is switched off", moved | {"window_pattern": (False,)}
-        yield Option("window-off", about, off, windows.switch_ignored(), may_refuse=True)
+        rare = base.family not in _COMMON_IN["window-off"]
+        yield Option("window-off", about, off, windows.switch_ignored(), rare)
     if base.family not in ("mistral", "mixtral"):  # theirs is in every layer
         about, ignored = "a window in the second layer only", windows.pattern(base.window_pattern)
         moved = moved | {"window_pattern": (False, True)}

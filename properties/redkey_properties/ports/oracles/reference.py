@@ -1,7 +1,7 @@
 """The NumPy reference as an oracle."""
 
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -41,7 +41,7 @@ from redkey_spec.configs.counts import count
 from redkey_spec.configs.published import as_4_wrote, as_5_writes, nullable_keys, optional_keys
 
 
-class Exact(Ops):
+class Float64Ops(Ops):
     """Float64 from the first step on, without a second copy of the weights."""
 
     def embed(self, name: str, table: Array, ids: Ids) -> Array:
@@ -71,7 +71,7 @@ class ReferenceOracle(Oracle):
         config, own = self.config, self.settings
         return [
             as_written(AS_5_WRITES, own, as_5_writes(config)),
-            as_written(AS_4_WROTE, own, as_4_wrote(config)),
+            *(as_written(AS_4_WROTE, own, each) for each in _spellings(as_4_wrote(config))),
             *thinned(own, optional_keys(config), nullable_keys(config), from_json),
         ]
 
@@ -181,12 +181,20 @@ class ReferenceOracle(Oracle):
 
     def _model_in(self, precision: str) -> AnyModel:
         if precision not in self._models:
-            model = replace(self._model, ops=EMULATIONS[precision]() if precision else Exact())
+            model = replace(self._model, ops=EMULATIONS[precision]() if precision else Float64Ops())
             # Padding takes its slot's position, as in most ports. That shows if the mask leaks.
             self._models[precision] = overriding(
                 model, positions=lambda plain, ids, _, slots: plain(ids, None, slots)
             )
         return self._models[precision]
+
+
+def _spellings(settings: Settings) -> Iterator[Settings]:
+    """YaRN is older than the word `rope_type`, so it is published with that or with `type`."""
+    yield settings
+    scaling = dict(settings.get("rope_scaling") or {})
+    if scaling.pop("rope_type", None) == "yarn":
+        yield settings | {"rope_scaling": scaling | {"type": "yarn"}}
 
 
 def _published_keys(config: Config) -> dict[str, Any]:
