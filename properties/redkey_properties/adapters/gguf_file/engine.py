@@ -74,7 +74,7 @@ class Weights:
         self.has_decoder: bool = llama.llama_model_has_decoder(self.handle)
 
 
-class Context:
+class LlamaContext:
     """Room for so many tokens, of up to MOST_ROWS sequences, which share one cache."""
 
     def __init__(self, weights: Weights, room: int, causal: bool) -> None:

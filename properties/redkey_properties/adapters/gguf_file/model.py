@@ -8,27 +8,27 @@ import numpy as np
 from redkey_properties.adapters.gguf_file.engine import (
     LEAST_ROOM,
     MOST_ROWS,
-    Context,
+    LlamaContext,
     Tokens,
     Weights,
 )
 from redkey_spec.inputs import Floats, Ids, Mask
 
 
-class Text(NamedTuple):
+class Transcript(NamedTuple):
     """All that a batch has been fed, from which its cache can be filled again."""
 
     source: Tokens | None = None
     chunks: tuple[Tokens, ...] = ()
 
-    def then(self, ids: Ids, keep: Mask | None) -> "Text":
+    def then(self, ids: Ids, keep: Mask | None) -> "Transcript":
         """`keep` may cover the earlier tokens too."""
         earlier = sum(chunk.keep.sum(axis=1, keepdims=True) for chunk in self.chunks)
-        return Text(self.source, (*self.chunks, _tokens(ids, keep, earlier)))
+        return Transcript(self.source, (*self.chunks, _tokens(ids, keep, earlier)))
 
-    def rows(self, rows: slice) -> "Text":
+    def rows(self, rows: slice) -> "Transcript":
         source = self.source.rows(rows) if self.source else None
-        return Text(source, tuple(chunk.rows(rows) for chunk in self.chunks))
+        return Transcript(source, tuple(chunk.rows(rows) for chunk in self.chunks))
 
     @property
     def room(self) -> int:
@@ -43,16 +43,18 @@ class GgufModel:
     def __init__(self, weights: Weights, causal: bool) -> None:
         self._weights, self._causal = weights, causal
         # A context of the length that a model was trained on may take many gigabytes.
-        self._contexts: dict[tuple[int, int], Context] = {}  # by first row and room
-        self._cached: Text | None = None  # what they hold now
+        self._contexts: dict[tuple[int, int], LlamaContext] = {}  # by first row and room
+        self._cached: Transcript | None = None  # what they hold now
 
     def forward(self, ids: Ids, keep: Mask | None = None) -> Floats:
         if not self._weights.has_decoder:
             return self.encode(ids, keep)
         return self.step(ids, None, keep)[0]
 
-    def step(self, ids: Ids, state: Text | None, keep: Mask | None = None) -> tuple[Floats, Text]:
-        before = state or Text()
+    def step(
+        self, ids: Ids, state: Transcript | None, keep: Mask | None = None
+    ) -> tuple[Floats, Transcript]:
+        before = state or Transcript()
         after = before.then(ids, keep)
         held, self._cached = self._cached is before, None
         outputs = []
@@ -76,17 +78,17 @@ class GgufModel:
         return self.step_from(source, target, None, source_keep)[0]
 
     def step_from(
-        self, source: Ids, ids: Ids, state: Text | None, source_keep: Mask | None = None
-    ) -> tuple[Floats, Text]:
-        return self.step(ids, state or Text(_tokens(source, source_keep)))
+        self, source: Ids, ids: Ids, state: Transcript | None, source_keep: Mask | None = None
+    ) -> tuple[Floats, Transcript]:
+        return self.step(ids, state or Transcript(_tokens(source, source_keep)))
 
-    def _context(self, rows: slice, room: int) -> Context:
+    def _context(self, rows: slice, room: int) -> LlamaContext:
         if (rows.start, room) not in self._contexts:
-            self._contexts[rows.start, room] = Context(self._weights, room, self._causal)
+            self._contexts[rows.start, room] = LlamaContext(self._weights, room, self._causal)
         return self._contexts[rows.start, room]
 
 
-def _fill(context: Context, text: Text) -> None:
+def _fill(context: LlamaContext, text: Transcript) -> None:
     context.clear()
     if text.source:
         context.encode(text.source)

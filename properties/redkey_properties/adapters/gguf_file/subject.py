@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from redkey_properties.adapters.gguf_file.engine import LEAST_ROOM, Context, Weights
+from redkey_properties.adapters.gguf_file.engine import LEAST_ROOM, LlamaContext, Weights
 from redkey_properties.adapters.gguf_file.header import Header
 from redkey_properties.adapters.gguf_file.model import GgufModel
 from redkey_properties.adapters.kinds import declared_kind
@@ -17,7 +17,7 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
     """`declared` takes `kind` and the subject's keywords, and overrides what the file says."""
     path = Path(path)
     header, weights = Header(path), Weights(path)
-    cacheless = not Context(weights, LEAST_ROOM, causal=False).has_cache
+    cacheless = not LlamaContext(weights, LEAST_ROOM, causal=False).has_cache
     kind = _kind(path, header, weights, cacheless, declared.pop("kind", None))
     window = header.setting("attention.sliding_window") or None
     model = GgufModel(weights, causal=kind is not Encoder)

@@ -52,7 +52,7 @@ _PUBLISHED = {
 
 
 @dataclass(frozen=True)
-class Option:
+class FoundOption:
     changes: Changes  # the option first, and then any that it needs
     undone: Setting  # what ignoring it amounts to
     rare: bool = True
@@ -71,7 +71,7 @@ def with_changes(
 
 
 @cache
-def options_of(blueprint: Blueprint, block: int) -> list[Option]:
+def options_of(blueprint: Blueprint, block: int) -> list[FoundOption]:
     """They are the same under every seed."""
     trial, fields = _Trial(blueprint, block), fields_of(blueprint)
     values = {field: other_values(field, blueprint.model_class, block) for field in fields}
@@ -81,12 +81,12 @@ def options_of(blueprint: Blueprint, block: int) -> list[Option]:
     if trial.is_inert(tuple(Setting(field.path, values[field][0]) for field in training)):
         fields = [field for field in fields if field not in training]
 
-    found: list[Option] = []
+    found: list[FoundOption] = []
     inert: dict[Setting, Field] = {}
     for field in fields:
         settings = [Setting(field.path, value) for value in values[field]]
         if moving := next((each for each in settings if trial.moves((each,))), None):
-            found.append(Option((moving,), field.as_it_is, rare=_is_rare(field)))
+            found.append(FoundOption((moving,), field.as_it_is, rare=_is_rare(field)))
         elif taken := next((each for each in settings if trial.is_inert((each,))), None):
             inert[taken] = field
     scalings = (option for option in _rotary_scalings(trial) if trial.moves(option.changes))
@@ -94,7 +94,7 @@ def options_of(blueprint: Blueprint, block: int) -> list[Option]:
     found += [*_past_longropes_switch(trial, found), *_nulls(trial, fields)]
     published = _PUBLISHED.get(blueprint.config_class.model_type)
 
-    def is_published(option: Option) -> bool:
+    def is_published(option: FoundOption) -> bool:
         return any((path.rpartition(".")[2], value) == published for path, value in option.changes)
 
     return [replace(option, rare=False) if is_published(option) else option for option in found]
@@ -105,13 +105,13 @@ def _is_rare(field: Field) -> bool:
     return not (field.is_real or (has_it and _VARIED.fullmatch(field.key)))
 
 
-def _nulls(trial: "_Trial", fields: Sequence[Field]) -> Iterator[Option]:
+def _nulls(trial: "_Trial", fields: Sequence[Field]) -> Iterator[FoundOption]:
     """Null does without a cap or a window, where a key that is left out has the default one."""
     for field in fields:
         is_limit = field.is_real or "window" in field.key
         may_be_null = "None" in field.annotation and None not in (field.value, field.default)
         if is_limit and may_be_null and trial.moves(null := (Setting(field.path, None),)):
-            yield Option(null, field.as_it_is)
+            yield FoundOption(null, field.as_it_is)
 
 
 @cache
@@ -129,8 +129,8 @@ def default_sizes(blueprint: Blueprint, block: int) -> Changes:
 
 
 def _dependent(
-    trial: "_Trial", found: Sequence[Option], inert: dict[Setting, Field]
-) -> Iterator[Option]:
+    trial: "_Trial", found: Sequence[FoundOption], inert: dict[Setting, Field]
+) -> Iterator[FoundOption]:
     """Those that matter only once a switch is set, as a window does with `use_sliding_window`."""
     settings = [*inert, *(option.changes[0] for option in found)]
     for switch in (each for each in settings if isinstance(each.value, bool | str | tuple)):
@@ -140,12 +140,12 @@ def _dependent(
                 fewer = [other for other in rest if other != each]
                 rest = fewer if trial.moves((*given, *fewer), *given) else rest
             given = (switch, *rest) if len(given) == 1 and switch in inert else (*rest, *given)
-            yield Option(given, inert[given[0]].as_it_is)
+            yield FoundOption(given, inert[given[0]].as_it_is)
             for each in rest:
                 del inert[each]
 
 
-def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
+def _rotary_scalings(trial: "_Trial") -> Iterator[FoundOption]:
     """Each kind needs keys that a configuration without it does not have."""
     kinds = [field for field in fields_of(trial.base.blueprint) if field.key == "rope_type"]
     if not kinds:
@@ -166,10 +166,10 @@ def _rotary_scalings(trial: "_Trial") -> Iterator[Option]:
     for kind, keys in scalings.items():
         if kind != field.value:
             needed = (Setting(owner + key, value) for key, value in keys.items())
-            yield Option((Setting(field.path, kind), *needed), field.as_it_is)
+            yield FoundOption((Setting(field.path, kind), *needed), field.as_it_is)
 
 
-def _past_longropes_switch(trial: "_Trial", found: Sequence[Option]) -> Iterator[Option]:
+def _past_longropes_switch(trial: "_Trial", found: Sequence[FoundOption]) -> Iterator[FoundOption]:
     """LongRoPE takes `long_factor` only for a row that is longer than its original length."""
     blueprint = trial.base.blueprint
     own = [(field.as_it_is,) for field in fields_of(blueprint)]
@@ -190,7 +190,7 @@ def _past_longropes_switch(trial: "_Trial", found: Sequence[Option]) -> Iterator
         needed += [Setting(place + _ORIGINAL, _EARLY_SWITCH) for place in places]
         if trial.moves((long, *needed), *needed, undone):
             about = f"longrope's `long_factor`, on rows past `{_ORIGINAL}`"
-            yield Option((long, *needed), undone, about=about)
+            yield FoundOption((long, *needed), undone, about=about)
 
 
 class _Trial:

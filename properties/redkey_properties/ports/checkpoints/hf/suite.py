@@ -18,7 +18,7 @@ from redkey_properties.ports.checkpoints.checkpoint import (
 from redkey_properties.ports.checkpoints.hf import family
 from redkey_properties.ports.checkpoints.hf.options import (
     SHAPE,
-    Option,
+    FoundOption,
     default_sizes,
     options_of,
     with_changes,
@@ -142,7 +142,7 @@ class TransformersSuite(CheckpointSuite):
             self._checkpoint("default-sizes", "the default sizes", faint, shape),
         ]
 
-    def _with_option(self, option: Option) -> Iterator[DesignedCheckpoint]:
+    def _with_option(self, option: FoundOption) -> Iterator[DesignedCheckpoint]:
         """Nothing if it makes another kind of model, as `is_decoder` does."""
         with suppress(Exception):  # it ran in one way, and may not in another
             oracle = with_changes(
