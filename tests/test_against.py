@@ -34,10 +34,10 @@ def decoder(toy_code):
     return toy_code["decoder"]
 
 
-def test_a_pass_says_what_was_tried_and_how_alike_the_predictions_are():
+def test_a_pass_says_what_was_tried():
     result = result_of(originals.tuned_beside_plain())
     assert result.verdict == "pass"
-    for part in ("Padded rows had up to", "In cached steps", "KL divergence", "tokens (100%)"):
+    for part in ("Padded rows had up to", "In cached steps"):
         assert part in result.message
 
 
@@ -46,7 +46,6 @@ def test_a_failure_gives_the_smallest_input_and_where_it_starts():
     assert result.verdict == "fail"
     assert "Holds at length 140; fails at 141." in result.notes
     assert "the departure starts at position 140" in words(result)
-    assert "tokens (100%)" in words(result)  # the likeliest token alone would have passed
     assert "precision=" not in words(result)
 
 
@@ -106,7 +105,8 @@ def test_undeclared_rounding_fails_and_says_what_to_declare():
     original = tiny_model("gpt2", layers=1)
     rounded = replace(original, ops=EMULATIONS["int8"]())
     assert "declare `precision=`" in words(result_of(beside(rounded, original, opaque=True)))
-    assert result_of(beside(rounded, original, opaque=True, precision="int8")).verdict == "pass"
+    declared = beside(rounded, original, opaque=True, precision="int8", max_kl=0.01)
+    assert result_of(declared).verdict == "pass"
 
 
 def test_a_format_that_could_hide_anything_earns_no_pass():
@@ -116,10 +116,10 @@ def test_a_format_that_could_hide_anything_earns_no_pass():
     assert result_of(subject).verdict != "pass"
 
 
-def test_a_window_that_no_row_crossed_is_mentioned():
-    original = tiny_model("mistral", layers=1, max_length=5000, window=4096)
+def test_a_window_that_no_row_can_cross_earns_no_pass():
+    original = tiny_model("mistral", layers=1, max_length=200_000, window=100_000)
     result = result_of(beside(configured(original, window=0), original))
-    assert "No row was longer than the original's window of 4,096." in result.message
+    assert (result.verdict, "100,000" in result.coverage) == ("inconclusive", True)
 
 
 def test_an_original_with_dropout_settles_nothing(toy, decoder):

@@ -118,7 +118,7 @@ def test_huge_limits_bound_the_size_of_every_call(toy_code):
         return toy_code["toy"](ids % 20) + np.sin(ids)[..., None]
 
     redkey.check(redkey.Decoder(forward, vocab_size=256_000, max_length=1_000_000))
-    assert 200 < max(sizes) <= 2**26 // 256_000
+    assert 1024 < max(sizes) <= 8200
 
 
 def test_importing_redkey_and_its_plugin_loads_nothing_heavy():

@@ -8,6 +8,7 @@ import pytest
 from redkey_impl.models import Gpt
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
+from redkey_properties.models.harness import budget
 from redkey_properties.models.harness.cases import ModelCases
 from redkey_properties.reference.rounding import Bfloat16
 from redkey_properties.selftest import power
@@ -26,6 +27,10 @@ FIRST_FAULT = {SPECIMENS[name].breaks: name for name in reversed(FAULTS)}  # of 
 QUICK = Options(profile="quick")
 
 
+def module_of(specimen):
+    return getattr(specimen.build, "func", specimen.build).__module__
+
+
 def verdict_of(name, options):
     fault = SPECIMENS[name]
     return SubjectRun(fault.build(), options).result(CLAIMS[fault.breaks]).verdict
@@ -42,6 +47,21 @@ def test_a_fault_trips_each_claim(claim):
 def test_a_specimen_is_judged_rightly(name):
     judgement = power.judge(SPECIMENS[name], Options())
     assert judgement["right"], judgement["mistake"]
+
+
+MODEL_FAULTS = [name for name in FAULTS if ".catalogue.models." in module_of(SPECIMENS[name])]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODEL_FAULTS)
+def test_a_fault_is_caught_with_the_few_calls_of_a_large_model(name, monkeypatch):
+    """Llama 3's size and Gemma's vocabulary leave no more than any real model gets."""
+    plain = budget.Budget.__init__
+    monkeypatch.setattr(budget, "size_of", lambda model: 8_000_000_000)
+    monkeypatch.setattr(
+        budget.Budget, "__init__", lambda self, trial, _: plain(self, trial, lambda: 256_000)
+    )
+    assert verdict_of(name, Options()) == "fail"
 
 
 def made_to_hold(given):

@@ -27,6 +27,10 @@ def departure(*faults):
     return Departure([Comparison(expected, outputs, expected.noise("float32"))])
 
 
+def causes_among(search, part):
+    return diagnose(FAILURE, search.oracle.causes, search, budget=10_000, parts=[part]).causes
+
+
 def test_each_cause_of_the_table_has_an_id_of_its_own():
     assert len({cause.id for cause in CAUSES}) == len(CAUSES)
 
@@ -44,9 +48,9 @@ def test_a_search_in_one_part_is_shorter_and_names_no_cause_of_another():
     fault = wiring.activation(("gelu_tanh", "relu"))
     whole, narrowed, elsewhere = (departure(fault) for _ in range(3))
     assert whole.searched(FAILURE).causes == ("activation.other",)
-    assert narrowed.searched(FAILURE, [Part.FEED_FORWARD]).causes == ("activation.other",)
+    assert causes_among(narrowed, Part.FEED_FORWARD) == ("activation.other",)
     assert narrowed.runs < whole.runs / 2
-    assert elsewhere.searched(FAILURE, [Part.POSITION]).causes == ()
+    assert causes_among(elsewhere, Part.POSITION) == ()
 
 
 def test_a_cause_that_is_right_as_it_is_ends_the_search():
@@ -59,7 +63,7 @@ def test_a_value_is_fitted_unless_the_budget_ends_first():
     ample, scant = (departure(norms.epsilon(3e-3)) for _ in range(2))
     assert ample.searched(FAILURE).causes == ("norm.epsilon",)
     assert (ample.found[0][0].value, ample.cut_short) == (3e-3, False)
-    assert scant.searched(FAILURE, budget=30).causes == ()
+    assert scant.searched(FAILURE, runs=30).causes == ()
     assert (scant.runs, scant.cut_short) == (30, True)
 
 

@@ -11,7 +11,7 @@ from redkey.workers.checker import Checker, loading_limit
 from redkey.workers.parts import Portion, Refused
 from redkey.workers.supervisor import Event, supervise
 from redkey_properties.processes.pool import cores, side_by_side
-from redkey_properties.processes.worker import REUSE_MEMORY, Worker
+from redkey_properties.processes.worker import TUNED, Worker
 from redkey_spec.errors import UsageError
 
 # Each worker imports torch for itself, which takes seconds and hundreds of megabytes.
@@ -58,4 +58,4 @@ def run_parts(
             yield from ((number, event) for event in events)
 
     checker = Checker(request, among_others)
-    return side_by_side([Worker(checker, REUSE_MEMORY | os.environ) for _ in range(jobs)], job)
+    return side_by_side([Worker(checker, TUNED | os.environ) for _ in range(jobs)], job)

@@ -42,6 +42,10 @@ def to_svg(chart: Chart) -> str:
             axes.plot(x, y, color=colour, dashes=dashes, lw=_STROKE, marker=marker, markersize=3.5)
             if low != high:
                 axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
+        if chart.log_y:
+            axes.set_yscale("log")
+            axes.minorticks_off()
+            axes.yaxis.set_major_formatter("{x:g}")
         if chart.logarithmic:
             axes.set_xscale("log", base=2)
             axes.set_yscale("log")

@@ -19,7 +19,7 @@ from redkey_reports.panels import Span
 from redkey_reports.roster import roster
 from redkey_reports.tables import grouped
 from redkey_reports.targets import by_target
-from redkey_spec.evidence import Grid, Parts, Passage, Rows, Text
+from redkey_spec.evidence import Gaps, Grid, Parts, Passage, Rows, Text
 from redkey_spec.results import UNFINISHED, Run, Verdict
 
 # Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
@@ -99,7 +99,9 @@ def environment() -> jinja2.Environment:
     templates.globals.update(
         id=id, comparisons=comparisons, overview=overview, UNFINISHED=UNFINISHED
     )
-    templates.globals.update(Grid=Grid, Parts=Parts, Passage=Passage, Rows=Rows, Text=Text)
+    templates.globals.update(
+        Gaps=Gaps, Grid=Grid, Parts=Parts, Passage=Passage, Rows=Rows, Text=Text
+    )
     templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
     templates.tests["instance"] = isinstance

@@ -34,7 +34,8 @@ class Chart:
     x_name: str
     y_name: str
     lines: dict[str, list[Point]]
-    logarithmic: bool = False
+    logarithmic: bool = False  # in both axes
+    log_y: bool = False
 
 
 @dataclass(frozen=True)

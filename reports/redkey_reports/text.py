@@ -10,9 +10,9 @@ from redkey_reports import wording
 from redkey_reports.comparisons import Contrast, comparisons
 from redkey_reports.panels import without_pictures
 from redkey_reports.tables import Table
-from redkey_reports.views import WRONG, parts_table, rates_table, view_grid, view_rows
+from redkey_reports.views import WRONG, gaps_table, parts_table, rates_table, view_grid, view_rows
 from redkey_reports.wording import cell, printable
-from redkey_spec.evidence import Evidence, Grid, Parts, Passage, Rate, Rows, Text
+from redkey_spec.evidence import Evidence, Gaps, Grid, Parts, Passage, Rate, Rows, Text
 from redkey_spec.results import Result
 
 WIDTH = 100
@@ -112,6 +112,8 @@ def _drawn(evidence: Iterable[Evidence], width: int) -> Iterator[str]:
                     yield from _grid(item, width)
                 case Parts():
                     yield from _tabulated(parts_table(item))
+                case Gaps():
+                    yield from _tabulated(gaps_table(item))
                 case Passage():
                     yield from marked_text(item, width)
                 case Text():

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from itertools import zip_longest
 
 from redkey_reports import wording
-from redkey_reports.panels import Panel, bar, intervals
-from redkey_reports.tables import Table, grouped
-from redkey_spec.evidence import Evidence, Grid, Parts, Rate, Rows
+from redkey_reports.panels import Chart, Panel, Point, bar, intervals
+from redkey_reports.tables import Table, grouped, is_drawable
+from redkey_spec.evidence import Evidence, Gaps, Grid, Parts, Rate, Rows
 
 WRONG = "X"
+_MOST_GAPS = 12  # rows of a table
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,33 @@ def parts_table(parts: Parts) -> Table:
             )
             for name, want, got in counts
         ],
+    )
+
+
+def gaps_table(item: Gaps) -> Table:
+    """Of many, those around the first departure, or else some from end to end."""
+    rows = list(zip(item.places, item.gaps, item.bounds, strict=False))
+    if item.along == "module":
+        rows = rows[max((item.first or 0) - 3, 0) :][:6]
+    rows = rows[:: -(-len(rows) // _MOST_GAPS) or 1]
+    cells = [
+        (place, f"{gap:.1e}", f"{bound:.1e}", WRONG * (gap > bound)) for place, gap, bound in rows
+    ]
+    return Table((item.along, "gap", "rounding", ""), cells)
+
+
+def gaps_chart(item: Gaps) -> Chart:
+    by_position = item.along == "position" and all(place.isdecimal() for place in item.places)
+    places = [float(place) if by_position else index for index, place in enumerate(item.places)]
+
+    def line(values: list[float]) -> list[Point]:
+        pairs = zip(places, values, strict=False)
+        return [Point(x, y, y, y) for x, y in pairs if is_drawable(y) and y > 0]
+
+    lines = {"gap": line(item.gaps), "what rounding explains": line(item.bounds)}
+    title, x_name = ("Along the row", "position") if by_position else ("Along the layers", "tensor")
+    return Chart(
+        title, x_name, "gap", {name: each for name, each in lines.items() if each}, log_y=True
     )
 
 

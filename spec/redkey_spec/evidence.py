@@ -69,4 +69,15 @@ class Passage:
     name: str = ""
 
 
-Evidence = Rows | Grid | Rate | Parts | Text | Passage
+@dataclass(frozen=True)
+class Gaps:
+    """How far a model is from its original, and how far it may be, along its modules or a row."""
+
+    along: str  # "module" or "position"
+    places: list[str]
+    gaps: list[float]
+    bounds: list[float]
+    first: int | None = None  # the place to look at
+
+
+Evidence = Gaps | Rows | Grid | Rate | Parts | Text | Passage

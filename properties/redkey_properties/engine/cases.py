@@ -93,6 +93,13 @@ class Cases(Generic[Case]):
     def allows(self, case: Case) -> bool:
         return True
 
+    def failed_on(self, case: Case) -> None:
+        """The search for a smaller failure begins."""
+
+    def affords(self, case: Case) -> bool:
+        """Whether that search may still try this case. The verdict must not wait long for it."""
+        return True
+
     def redrawn(self, case: Case, turn: int) -> Case:
         """The same shape with other contents, by which a judge tells a fault from chance."""
         return case

@@ -20,6 +20,7 @@ class Finding:
     coverage: str = ""  # as a result's
     is_slip: bool = False
     causes: tuple[str, ...] = ()
+    module: str = ""
     rounding: float = 0  # in a pass, the largest difference that was put down to it
     # In a failure: the relation that was broken, and the indexes at which it was, the worst first.
     relation: Any = None
@@ -61,3 +62,7 @@ def inconclusive(why: str, *evidence: Evidence) -> Finding:
 
 def skipped(what_to_add: str) -> Finding:
     return Finding(Verdict.SKIPPED, what_to_add)
+
+
+class OutOfMemory(Stop):
+    """That is the machine's limit, and no fault of the subject's."""

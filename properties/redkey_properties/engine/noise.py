@@ -116,10 +116,10 @@ class Noise:
         return cls(precision, lambda: bound, bound, **more)
 
     @classmethod
-    def usual(cls, precision: Precision, **more: Any) -> Self:
+    def usual(cls, precision: Precision, bound: float = 0, **more: Any) -> Self:
         """What a lossy format does to a black box, beside an exact one."""
         details = _of_a_black_box(precision) | {"verb": "is allowed"} | more
-        return cls.stated(precision, usual_bound(precision), **details)
+        return cls.stated(precision, bound or usual_bound(precision), **details)
 
     @cached_property
     def bound(self) -> float:

@@ -14,6 +14,7 @@ from redkey_properties import frameworks
 from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import procedures_for
+from redkey_properties.engine.stand_ins import with_stand_ins
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks import compiling
 from redkey_properties.subjects.base import Subject
@@ -79,6 +80,7 @@ class SubjectRun:
                 coverage=found.coverage,
                 is_slip=found.is_slip,
                 causes=found.causes,
+                module=found.module,
             )
             if all(selected.id in self.results for selected in self.claims):
                 self._cleanup.close()
@@ -152,7 +154,7 @@ class SubjectRun:
         try:
             # NaN and overflow are for the judges, and the subject may change folder.
             with frameworks.seeded(trial.seed), np.errstate(all="ignore"), chdir(Path.cwd()):
-                return self._procedures[trial.claim].run(trial)
+                return with_stand_ins(self._procedures[trial.claim].run, trial)
         except Stop as stop:
             return stop.finding
         except UsageError:

@@ -55,8 +55,10 @@ class Search:
         """A `fail` or an `error`, if the case ends in one."""
         if not self.cases.allows(case):
             return None
-        self.tried.append(case)
         finding = self._outcome(case)
+        if finding and not finding.verdict.broken and not self.cases.allows(case):
+            return None  # it has turned out to be too large
+        self.tried.append(case)
         if finding and not finding.verdict.broken:
             self.doubt = self.doubt or finding
             return None
@@ -80,10 +82,11 @@ class Search:
             finding = self._outcome(other)
             return finding if finding and finding.verdict is first.verdict else None
 
+        self.cases.failed_on(case)
         case, finding = self._shrunk(case, first, self.cases.smaller, fails)
         # If it comes and goes, it means little that a neighbour or a smaller case holds.
         redraws = {self.cases.redrawn(case, turn) for turn in (1, 2)} - {case}
-        lasts = bool(redraws) and all(map(fails, redraws))
+        lasts = bool(redraws) and self.cases.affords(case) and all(map(fails, redraws))
         conditions = list(self._conditions(case)) if lasts else []
         smallest, known = case if lasts and self.cases.keeps_clear else None, finding
         case, finding = self._shrunk(
@@ -139,7 +142,7 @@ class Search:
         """Hypothesis shrinks only what it drew, so planned cases need this."""
         seen, waiting = {case}, iter(steps(case))
         while len(seen) <= self.cases.shrinks and (other := next(waiting, None)) is not None:
-            if other not in seen and self.cases.allows(other):
+            if other not in seen and self.cases.allows(other) and self.cases.affords(other):
                 seen.add(other)
                 if found := fails(other):
                     case, finding, waiting = other, found, iter(steps(other))
@@ -148,7 +151,11 @@ class Search:
     def _conditions(self, case: Any) -> Iterator[str]:
         for words, (first, *others) in self.cases.neighbours(case):
             allowed = [first, *filter(self.cases.allows, others)]
-            if self.cases.allows(first) and not any(map(self._outcome, allowed)):
+            if (
+                self.cases.allows(first)
+                and self.cases.affords(first)
+                and not any(map(self._outcome, allowed))
+            ):
                 yield words
 
 

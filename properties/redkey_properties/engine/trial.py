@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redkey_properties import frameworks
-from redkey_properties.engine.findings import Finding, Stop, errored
+from redkey_properties.engine.findings import Finding, OutOfMemory, Stop, errored, inconclusive
 from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_properties.frameworks import compiling
@@ -106,6 +106,9 @@ class Trial(Generic[S_co]):
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
             inputs = dict(zip(self.subject.CALLS[function].given, given, strict=True)) | offered
+            if frameworks.is_out_of_memory(error):
+                ran_out = f"Memory ran out in {function}({_describe(inputs)})."
+                raise OutOfMemory(inconclusive(ran_out)) from None
             raise Stop(
                 errored(
                     f"{function}({_describe(inputs)}) raised {headline(error)}",

@@ -57,6 +57,39 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.array(value, np.float32 if dtype_name(value) == "bfloat16" else None)
 
 
+def is_tensor(value: Any) -> bool:
+    """A plain one of torch's, of real numbers."""
+    torch: Any = sys.modules.get("torch")
+    is_plain = type(value) is getattr(torch, "Tensor", None) and value.layout == torch.strided
+    return bool(is_plain and value.is_floating_point() and not (value.is_meta or value.is_nested))
+
+
+def namespace(array: Any) -> Any:
+    """torch for a tensor, so that arithmetic stays on its device; or else NumPy."""
+    return np if isinstance(array, np.ndarray) else sys.modules["torch"]
+
+
+def widened(array: Any, copy: bool = False) -> Any:
+    """In float32 at least."""
+    if isinstance(array, np.ndarray):
+        return array.astype(np.result_type(array.dtype, np.float32), copy=copy)
+    wide = array.dtype if array.element_size() >= 4 else sys.modules["torch"].float32
+    return array.detach().to(wide, copy=copy)
+
+
+def beside(array: Any, other: Any) -> Any:
+    """The array in the other's framework, and on its device."""
+    if isinstance(other, np.ndarray):
+        return array if isinstance(array, np.ndarray) else to_numpy(array)
+    return sys.modules["torch"].as_tensor(array, device=other.device)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Each device has an error of its own, and torch's for the processor is a plain one."""
+    words = "out of memory", "can't allocate memory", "resource_exhausted", "failed to allocate"
+    return isinstance(error, MemoryError) or any(each in str(error).lower() for each in words)
+
+
 def as_numbers(value: Any) -> NDArray[Any] | None:
     """As `to_numpy`, for what may be no array of numbers."""
     try:

@@ -14,6 +14,8 @@ from redkey_properties.models.harness.cases import (
     model_cases,
 )
 from redkey_properties.models.harness.examples import (
+    a_crowd,
+    one_large_call,
     wide_batches,
 )
 from redkey_properties.subjects.models import Model
@@ -31,11 +33,13 @@ def _may_be_int8(model: ModelCaller, case: ModelCase, failure: Finding) -> Findi
 
 
 @holds(batch.independent, Model, if_broken=_may_be_int8)
-@given(model_cases(min_rows=2, padded="also"), examples=[wide_batches])
+@given(model_cases(min_rows=2, padded="also"), examples=[wide_batches, a_crowd])
 def independent(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
     inputs, others = model.draw(case)
     for row in model.rows(case):
-        yield batch.independent(inputs, others, row)
+        yield batch.independent(inputs, others, [row])
+    if case.rows > 4:  # only some row in the middle may be where a shared capacity runs out
+        yield batch.independent(inputs, others, range(1, case.rows, 2))
 
 
 def _shares_scales(subject: Model) -> str:
@@ -57,6 +61,9 @@ def independent_under_other_scales(model: ModelCaller, case: ModelCase) -> Itera
 
 
 @holds(batch.alone, Model)
-@given(model_cases(min_rows=2), examples=[wide_batches])
+@given(
+    model_cases(min_rows=2, max_rows=lambda model: 2**16, weight=2),
+    examples=[wide_batches, one_large_call],
+)
 def alone(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
     yield from batch.alone(model.run, model.inputs(case), model.rows(case, alone=True))

@@ -28,6 +28,7 @@ from redkey_properties.models.harness.windows import (
     has_a_reach,
     of_the_reach,
     one_short,
+    past_the_reach,
     reach_of,
     reads_others,
 )
@@ -138,7 +139,10 @@ def mask_token(model: ModelCaller, case: ModelCase) -> Iterator[Different]:
 
 
 @holds(bidirectional.window, Encoder, needs=has_a_reach, if_broken=of_the_reach)
-@given(model_cases(shortest=beyond_the_reach, padded="also", weight=2, to_the_limit="always"))
+@given(
+    model_cases(shortest=beyond_the_reach, padded="also", weight=2, to_the_limit="always"),
+    examples=[past_the_reach],
+)
 def window(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
     (inputs, others), cuts = model.draw(case), cuts_beyond(model, case)
     yield from bidirectional.window(inputs, others, cuts, reach_of(model), model.subject.chunk)

@@ -21,6 +21,7 @@ from redkey_properties.models.harness.cases import (
     only_examples,
 )
 from redkey_properties.models.harness.examples import (
+    far_positions,
     wide_padded_batches,
 )
 from redkey_properties.models.harness.influence import Influence
@@ -82,6 +83,13 @@ def past_the_switch(model: ModelCaller) -> list[ModelCase]:
     return [model.small_case(switch.length + 2)] if switch else []
 
 
+def over_each_edge(model: ModelCaller) -> list[ModelCase]:
+    """Its last steps cross it, where a rolling buffer wraps round, or a page of any size opens."""
+    page = 2 ** (min(model.budget.longest - 2, 256 if model.small else 128).bit_length() - 1)
+    edges = page, *filter(model.budget.crossing, model.subject.all_edges)
+    return [model.small_case(edge + 2) for edge in edges if edge >= 1]
+
+
 def _singles(model: ModelCaller, case: ModelCase) -> list[int]:
     affordable = max(model.rounds(replace(case, length=1, source=0)), 4)
     prompt = 1 if case.layout % 2 else case.length // 2
@@ -97,9 +105,14 @@ def _singles(model: ModelCaller, case: ModelCase) -> list[int]:
 )
 @given(
     model_cases(
-        through=stepping, padded="also", prefixed="also", weight=2.5, to_the_limit="always"
+        through=stepping,
+        padded="also",
+        prefixed="also",
+        weight=2.5,
+        to_the_limit="always",
+        across_edges=True,
     ),
-    examples=[past_the_switch, wide_padded_batches],
+    examples=[past_the_switch, over_each_edge, far_positions, wide_padded_batches],
 )
 def steps(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
     starts = _singles(model, case)

@@ -14,6 +14,7 @@ from redkey_properties.models.harness.cases import (
     only_examples,
 )
 from redkey_properties.models.harness.examples import (
+    block_edges,
     every_token,
     two_tokens,
     wide_batches,
@@ -27,6 +28,7 @@ from redkey_properties.models.harness.windows import (
     has_a_reach,
     of_the_reach,
     one_short,
+    past_the_reach,
     reach_of,
     reads_others,
 )
@@ -50,6 +52,8 @@ def every_cut(model: ModelCaller) -> list[ModelCase]:
 
 
 def _say_which_cuts(model: ModelCaller, held: Finding) -> Finding:
+    if model.budget.is_light:
+        return held
     length = every_cut(model)[0].length
     aimed = "; longer rows were cut at their ends and at block edges"
     said = f"Every cut was tried at length {length}{aimed * (length < model.budget.longest)}."
@@ -65,9 +69,15 @@ def _say_which_cuts(model: ModelCaller, held: Finding) -> Finding:
 )
 @given(
     model_cases(
-        shortest=2, padded="also", prefixed="also", packed="also", weight=4, to_the_limit="always"
+        shortest=2,
+        padded="also",
+        prefixed="also",
+        packed="also",
+        weight=4,
+        to_the_limit="always",
+        across_edges=True,
     ),
-    examples=[every_cut, wide_batches],
+    examples=[every_cut, block_edges, wide_batches],
 )
 def no_future(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
     inputs, others = model.draw(case)  # two batches that differ in every token
@@ -76,7 +86,7 @@ def no_future(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
 
 
 @holds(causal.no_length, Decoder, EncoderDecoder)
-@given(model_cases(shortest=2, to_the_limit="always"))
+@given(model_cases(shortest=2, to_the_limit="always", across_edges=True))
 def no_length(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
     inputs = model.inputs(case)
     # With one source token there is no cross-attention mask to blame.
@@ -133,7 +143,10 @@ def prefix(model: ModelCaller, case: ModelCase) -> Iterator[Moved]:
 
 
 @holds(causal.window, Decoder, EncoderDecoder, needs=has_a_reach, if_broken=of_the_reach)
-@given(model_cases(shortest=beyond_the_reach, padded="also", weight=2, to_the_limit="always"))
+@given(
+    model_cases(shortest=beyond_the_reach, padded="also", weight=2, to_the_limit="always"),
+    examples=[past_the_reach],
+)
 def window(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
     (inputs, others), cuts = model.draw(case), cuts_beyond(model, case)
     yield from causal.window(inputs, others, cuts, reach_of(model), model.subject.chunk)

@@ -111,7 +111,7 @@ def _distrust_its_answers(model: ModelCaller, case: ModelCase, failure: Finding)
 def no_trace(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
     inputs, (first, first_outputs) = model.inputs(case), model.profile.first
     before, since = model.run(inputs), f"one of {case.rows} x {case.length} tokens"
-    at_the_start = model.cleaned(first_outputs.copy(), first)
+    at_the_start = model.cleaned(model.narrow(first_outputs, "forward", first), first)
     yield determinism.no_trace(model.run, first, at_the_start, since)
     # What is remembered by shape is now replaced by that of other tokens and padding.
     model.run(model.inputs(replace(case, layout=case.layout + 1, tokens=None)))
@@ -132,7 +132,7 @@ def no_memo_by_ids(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
 def short_and_long(model: ModelCaller) -> list[ModelCase]:
     """Rows of another length or number may be what leaves the trace."""
     short, long = model.small_case(3), model.small_case(model.budget.longest - 1, rows=2)
-    return [short, long] if model.small else [short]
+    return [short, long] if model.small and model.budget.affords(2, long.length) else [short]
 
 
 @holds(determinism.no_trace, Model, if_broken=_distrust_its_answers)

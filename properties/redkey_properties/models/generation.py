@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from redkey_properties.engine.diagnose import Cause, because, diagnose
 from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.properties import given
@@ -99,13 +101,38 @@ def greedy(model: WritingCaller, case: ModelCase) -> Iterator[Exact]:
         yield from generation.greedy(writing)
 
 
+def a_text_to_choose_from(model: WritingCaller) -> list[ModelCase]:
+    """A small model writes so much that it meets such a place by itself."""
+    fits = not (model.small or model.has_source) and model.longest_text() > 2
+    return [model.small_case(min(63, model.longest_text() - 1))] if fits else []
+
+
+def _of_a_penalty(model: WritingCaller, case: ModelCase, failure: Finding) -> Finding:
+    return because(failure, PENALTY)
+
+
+@holds(generation.greedy, Writer, if_broken=_of_a_penalty)
+@given(only_examples(through=WritingCaller), examples=[a_text_to_choose_from])
+def where_a_repeat_barely_wins(model: WritingCaller, case: ModelCase) -> Iterator[Exact]:
+    """There even a mild penalty on the tokens of the text changes the choice."""
+    text = model.prompts(case)
+    ids = text.ids[0].tolist()
+    logits, rounding = model.predict(text.part(slots=[0]), ids[1:])  # [T,V], [T]
+    second, best = np.partition(logits, -2)[:, -2:].T
+    repeats = [token in ids[: slot + 1] for slot, token in enumerate(logits.argmax(axis=1))]
+    margins = np.where(repeats & (best - second > rounding), (best - second) / abs(best), np.inf)
+    if np.isfinite(margins.min()):
+        prompt = text.part(slots=slice(int(margins.argmin()) + 1))
+        yield from generation.greedy(next(model.write(prompt, 1)))
+
+
 def seven_tokens(model: WritingCaller) -> list[ModelCase]:
     case = model.small_case(7)
     fits = not model.has_source and model.subject.max_length >= 8
     return [case.redrawn(turn) for turn in range(min(model.rounds(case, least=0), 4)) if fits]
 
 
-@holds(generation.greedy, Writer, if_broken=lambda model, case, failure: because(failure, PENALTY))
+@holds(generation.greedy, Writer, if_broken=_of_a_penalty)
 @given(only_examples(through=WritingCaller), examples=[seven_tokens])
 def repeats_if_that_is_likeliest(model: WritingCaller, case: ModelCase) -> Iterator[Exact]:
     """On prompts `a b c x a b c` that go on with x."""

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
+
 from redkey_properties.engine.findings import Finding, Stop, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
@@ -14,11 +16,13 @@ from redkey_properties.models.harness.cases import (
     model_cases,
     only_examples,
 )
+from redkey_properties.models.harness.examples import crowds, far_positions
 from redkey_properties.models.harness.mends import (
     forward_mends,
     has_time_first,
     time_first_mends,
 )
+from redkey_properties.models.harness.outputs import in_place
 from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
     output,
@@ -34,10 +38,15 @@ def _say_what_was_inferred(model: ModelCaller, held: Finding) -> Finding:
     return held.plus(note=inferred and f"Inferred from the module: {inferred}.")
 
 
+def past_a_block(model: ModelCaller) -> list[ModelCase]:
+    return [model.small_case(min(131, model.budget.longest))]
+
+
 @holds(output.shape, Model, mends=forward_mends, if_held=_say_what_was_inferred)
-@given(model_cases(weight=0.5, to_the_limit="if small"))
+@given(model_cases(weight=0.5, to_the_limit="if small"), examples=[past_a_block])
 def shape(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
-    width, outputs = model.profile.width, model.raw(model.inputs(case))
+    width, returned = model.profile.width, model.returned(model.inputs(case))
+    outputs = in_place(returned, "forward", case.rows, case.length)
     yield output.shape("forward", outputs, case.rows, case.length, width)
 
 
@@ -51,12 +60,6 @@ def batch_first(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
             yield output.shape("forward", outputs, case.rows, case.length)
 
 
-def crowds(model: ModelCaller) -> list[ModelCase]:
-    """An overflow may strike one token in a thousand, and must be met before any other claim."""
-    crowd = model.small_case(8, rows=33)
-    return [crowd.redrawn(turn) for turn in range(int(model.budget.share / model.cost(crowd)))]
-
-
 def _name_banned_tokens(model: ModelCaller, held: Finding) -> Finding:
     count = model.profile.minus_infinite.sum()
     return (
@@ -65,10 +68,17 @@ def _name_banned_tokens(model: ModelCaller, held: Finding) -> Finding:
 
 
 @holds(output.finite, Model, if_held=_name_banned_tokens)
-@given(model_cases(weight=0.5, to_the_limit="always"), examples=[crowds])
+@given(
+    model_cases(weight=0.5, to_the_limit="always", of_the_weights=True),
+    examples=[crowds, far_positions],
+)
 def finite(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
-    inputs = model.inputs(case)
-    yield from output.finite(outputs := model.raw(inputs), model.profile.minus_infinite)
+    inputs, banned = model.inputs(case), model.profile.minus_infinite
+    if banned.any():
+        yield from output.finite(model.raw(inputs), banned)
+        return
+    outputs = model.narrow(model.returned(inputs), "forward", inputs)
+    yield from output.finite(outputs, np.zeros(outputs.shape[2], bool))
     model.share(inputs, outputs)
 
 

@@ -17,6 +17,7 @@ from redkey_properties.models.harness.cases import (
     model_cases,
     only_examples,
 )
+from redkey_properties.models.harness.examples import far_positions
 from redkey_properties.models.harness.positions import knows_distances
 from redkey_properties.subjects.models import Model
 from redkey_spec.claims import (
@@ -107,6 +108,7 @@ def _where_a_swap_shows(model: ModelCaller) -> int:
         shortest=lambda model: min(4, _where_a_swap_shows(model) or 4),
         longest=_where_a_swap_shows,
         to_the_limit="always",
+        of_the_weights=True,
     )
 )
 def order(model: ModelCaller, case: ModelCase) -> Iterator[Moved]:
@@ -144,6 +146,12 @@ def _gap_before(model: ModelCaller, case: ModelCase, row: int, slot: int) -> Mov
 def two_rows(model: ModelCaller) -> list[ModelCase]:
     """One row's positions must not serve both."""
     return [replace(model.small_case(min(4, model.subject.max_length), rows=2), every_slot=True)]
+
+
+def far_away(model: ModelCaller) -> list[ModelCase]:
+    """Positions in a coarse format can't tell far neighbours apart."""
+    length = min(4, _in_full_reach(model))
+    return [replace(case, length=length) for case in far_positions(model)[-1:]]
 
 
 def _by_slots_alone(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
@@ -186,7 +194,7 @@ def _in_full_reach(model: ModelCaller) -> int:
     model_cases(
         shortest=lambda model: min(4, _in_full_reach(model)), longest=_in_full_reach, weight=0.2
     ),
-    examples=[two_rows],
+    examples=[two_rows, far_away],
 )
 def given_positions(model: ModelCaller, case: ModelCase) -> Iterator[Moved]:
     slot = int(model.generator(Stream.SLOTS, case.layout).integers(1, case.length))

@@ -8,29 +8,35 @@ import numpy as np
 from redkey_properties.engine.diagnose import Cause, diagnose
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.noise import Gap, rms
+from redkey_properties.models.harness.budget import size_of
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.original.pair import Pair
-from redkey_properties.original.tally import MOST_TOKENS, Predictions, Sample
+from redkey_properties.original.pair import Pair, inside_of
+from redkey_properties.original.quality import quality_of
+from redkey_properties.original.tally import Sample
 from redkey_properties.ports.checkpoints.checkpoint import DesignedCheckpoint, InputShape
+from redkey_properties.ports.diagnosis.at_a_module import searched_inside
 from redkey_properties.ports.diagnosis.batching import SHRINKAGE, condition
 from redkey_properties.ports.diagnosis.departure import Departure
 from redkey_properties.ports.harness.comparison import Comparison, compared
+from redkey_properties.ports.oracles.behind import oracle_behind
 from redkey_properties.ports.oracles.oracle import Oracle
-from redkey_spec.evidence import Text
+from redkey_spec.evidence import Gaps
 from redkey_spec.inputs import Floats
 
+_MOST_TOKENS = 64  # on which the form of the outputs is tried
 _RUN = 4  # outputs in a row, most of which must depart in a lossy format: single ones do by chance
-# The most parameters for which a cause is searched, by profile. That takes hundreds of passes.
+# The most parameters for which a cause is searched in the whole model, by profile.
 _SEARCHABLE = (20_000_000, 20_000_000, 2_000_000_000)
 _TELLING_LENGTH = 40  # of the row on which a departure is described, at least
 _ROUNDING_AT_MOST = 0.3  # a larger departure is not likely to be an undeclared format's
+_NO_ORACLE = "This is unexplained. A cause is searched for if the original is hf: or ref:."
 
 
 class Forms:
     """Outputs [N,D] that may be the original's on another scale, which needs no look inside it."""
 
     def __init__(self, sample: Sample, bound: float) -> None:
-        real = tuple(index[-MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
+        real = tuple(index[-_MOST_TOKENS:] for index in np.nonzero(sample.inputs.keep))
         self.ours, self.theirs = sample.outputs[real], sample.originals[real]
         self.limit = min(bound, self._gap(self.theirs) / SHRINKAGE)
 
@@ -63,17 +69,18 @@ FORMS = (
 
 def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     case = replace(case.redrawn(0), alphabet=0) if failure.smallest else case
-    sample = _telling_sample(pair, case)
+    telling, sample = _telling_sample(pair, case)
     start, table = _along_the_row(pair, sample)
-    predictions = Predictions()
-    if pair.are_logits:
-        predictions.add(sample, pair.choices)
-    failure = failure.plus(table, note=start).plus(note=str(predictions))
+    failure = failure.plus(table, note=start)
+    if pair.yardstick.noise.precision.lossy:
+        failure = failure.plus(note=str(pair.outer.cached(quality_of)))
     if pair.writer:
         return failure.plus(note=_about_the_steps(pair, sample))
     if (named := diagnose(failure, FORMS, Forms(sample, pair.bound(sample.inputs)))).causes:
         return named
-    if (failure := _searched(pair, case, failure)).causes:
+    if case.rows == 1 and case.padding == "none":
+        failure = pair.outer.cached(inside_of).placed(failure, telling)
+    if (failure := _searched(pair, case, telling, failure)).causes:
         return failure
     # Rounding departs on any input, and so on the shortest.
     like_rounding = max(case.length, case.source) == 1 and sample.gaps.max() < _ROUNDING_AT_MOST
@@ -83,18 +90,28 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     return failure
 
 
-def _telling_sample(pair: Pair, case: ModelCase) -> Sample:
+def of_a_module(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
+    inside = pair.outer.cached(inside_of)
+    failure = inside.of_a_module(failure, case).plus(note=str(pair.outer.cached(quality_of)))
+    oracle = _oracle(pair)
+    return (
+        searched_inside(failure, inside, case, oracle) if oracle else failure.plus(note=_NO_ORACLE)
+    )
+
+
+def _telling_sample(pair: Pair, case: ModelCase) -> tuple[ModelCase, Sample]:
     """A longer row tells more than the smallest, if it departs too.
 
     Not in cached steps: only a row's end is stepped, so the departure would seem to start there.
     """
     length = min(max(2 * case.length, _TELLING_LENGTH), pair.budget.longest)
-    if length > case.length and not pair.writer:
-        sample = pair.sample(pair.inputs(replace(case.redrawn(0), length=length)))
+    length = max(length, pair.budget.crossing(case.length - 1) or 0)
+    if case.length < length <= pair.subject.max_length - case.start and not pair.writer:
+        sample = pair.sample(pair.inputs(longer := replace(case.redrawn(0), length=length)))
         if sample.gaps.max() > pair.bound(sample.inputs):
-            return sample
+            return longer, sample
     inputs = pair.inputs(case)
-    return pair.sample(inputs, pair.starts(inputs) if pair.writer else None)
+    return case, pair.sample(inputs, pair.starts(inputs) if pair.writer else None)
 
 
 def _about_the_steps(pair: Pair, sample: Sample) -> str:
@@ -107,40 +124,50 @@ def _about_the_steps(pair: Pair, sample: Sample) -> str:
     return "One pass over the whole row agrees: look at the cache."
 
 
-def _along_the_row(pair: Pair, sample: Sample) -> tuple[str, Text]:
+def _along_the_row(pair: Pair, sample: Sample) -> tuple[str, Gaps]:
     """Where the departure starts in the row that departs most, and its size from there on."""
     row = int(sample.gaps.sum(axis=1).argmax())
     gaps = sample.gaps[row, sample.inputs.keep[row]]
-    noise = pair.yardstick.at_length(len(gaps))
-    departs = gaps > noise.bound
+    noise, bound = pair.yardstick.noise, pair.bound(sample.inputs)
+    departs = gaps > bound
     lasting = [departs[t] and departs[t : t + _RUN].mean() > 1 / 2 for t in range(len(gaps))]
     start = int(np.argmax(lasting if noise.precision.lossy and any(lasting) else departs))
     edges = {0, start, len(gaps), *(2**power for power in range((len(gaps) - 1).bit_length()))}
-    lines = ["position      gap"]
-    for first, end in pairwise(sorted(edges)):
-        span = f"{first} to {end - 1}" if end > first + 1 else str(first)
-        lines.append(f"{span:12}  {float(rms(gaps[first:end])):7.1e}")
+    firsts, spans = sorted(edges)[:-1], [gaps[a:b] for a, b in pairwise(sorted(edges))]
+    sizes = [float(rms(span)) for span in spans]
     about = "about " if noise.precision.lossy and start else ""
     words = (
         f"In a row of {len(gaps):,} tokens, the departure starts at {about}position {start:,} "
         f"(from 0), and {departs.sum():,} of its outputs depart."
     )
-    return words, Text("\n".join(lines))
+    return words, Gaps(
+        "position", list(map(str, firsts)), sizes, [bound] * len(sizes), firsts.index(start)
+    )
 
 
-def _searched(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
+def _oracle(pair: Pair) -> Oracle | None:
+    return oracle_behind(pair.original.subject) if pair.yardstick.emulation else None
+
+
+def _searched(pair: Pair, case: ModelCase, telling: ModelCase, failure: Finding) -> Finding:
     """With the cause that brings the departure down to rounding, or with why there is none."""
-    if (emulation := pair.yardstick.emulation) is None:
-        advice = "A cause is searched for if the original is hf: or ref:."
-        return failure.plus(note=f"This is unexplained. {advice}")
-    if emulation.oracle.outline.parameters > pair.trial.effort(*_SEARCHABLE):
-        advice = "`--profile thorough` does, in minutes."
-        return failure.plus(note=f"No cause was searched for at this size. {advice}")
-    comparisons = _comparisons(pair, case, emulation.oracle)
+    if not (oracle := _oracle(pair)):
+        return failure.plus(note=_NO_ORACLE)
+    is_small = size_of(pair.original.subject) <= pair.trial.effort(*_SEARCHABLE)
+    if is_small and pair.cost(case) <= pair.budget.share:
+        return _searched_whole(pair, _comparisons(pair, case, oracle), failure)
+    if (inside := pair.outer.cached(inside_of)).look(telling).first:
+        return searched_inside(failure, inside, telling, oracle)
+    advice = "`--profile thorough` does, in minutes."
+    return failure.plus(note=f"No cause was searched for at this size. {advice}")
+
+
+def _searched_whole(pair: Pair, comparisons: list[Comparison], failure: Finding) -> Finding:
     if not (departing := [each for each in comparisons if each.departs]):
         why = "it does not show on the inputs on which causes are searched for"
         return failure.plus(note=f"This is unexplained: {why}.")
-    failure = (departure := Departure(comparisons)).searched(failure)
+    departure = Departure(comparisons)
+    failure = departure.searched(failure, departure.affordable_runs(pair.trial))
     only = condition(pair, departing[0]) if departure.found else ""
     return failure.plus(note=f"{only} {departure.words}".lstrip())
 

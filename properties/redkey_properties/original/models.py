@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from redkey_properties.engine.findings import Stop, errored
+from redkey_properties.engine.findings import OutOfMemory, Stop, errored
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.subjects.models import EncoderDecoder, Model
@@ -20,6 +20,8 @@ class OriginalStop(Stop):
 def blaming_the_original() -> Iterator[None]:
     try:
         yield
+    except OutOfMemory:
+        raise
     except Stop as stop:
         message = f"The original can't be compared: {stop.finding.message}"
         raise OriginalStop(errored(message, *stop.finding.evidence)) from None
@@ -81,8 +83,9 @@ def _within(model: Model, other: Model) -> Model:
     """The model, confined to the inputs that the other takes too."""
     limits: dict[str, Any] = {
         "special_ids": sorted(model.reserved_ids | other.reserved_ids),
+        "edges": [*model.all_edges, *other.all_edges],
         "max_length": min(model.max_length, other.max_length),
     }
     if isinstance(other, EncoderDecoder) and other.fixed_start:
         limits |= {"fixed_start": True, "start_id": other.start_id}
-    return replace(model, against=None, **limits)
+    return replace(model, against=None, copies=None, **limits)

@@ -20,43 +20,15 @@ from redkey_properties.engine.noise import (
     usual_bound,
 )
 from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.models.harness.folding import untouched_by
 from redkey_properties.models.harness.noise import across_shapes, between_calls
+from redkey_properties.original.emulation import Emulation, emulation_of
 from redkey_properties.original.models import blaming_the_original
-from redkey_properties.ports.oracles.behind import oracle_behind
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle, real_tokens
 from redkey_spec.inputs import Floats, ModelInputs
-from redkey_spec.precision import Precision
 
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
 _STEPS = 2  # of a format, by which two roundings of one large number may differ
 _UNTIED = 0.9  # of the tokens: the rest may have met a near tie between experts, which is no noise
-
-
-@dataclass(frozen=True)
-class Emulation:
-    """The original's oracle, giving outputs in the original's form."""
-
-    oracle: Oracle
-    width: int
-    precisions: frozenset[Precision]
-
-    def outputs(self, inputs: ModelInputs, precision: str) -> Floats:
-        """[tokens,D], of rows without padding. A pooled head's answer stands at each token."""
-        arguments: Arguments = {"source": inputs.source, "target": inputs.ids}
-        arguments = arguments if inputs.source.size else {"ids": inputs.ids}
-        logits = self.width == self.oracle.outline.head_width
-        outputs: Floats = self.oracle.outputs(arguments, logits, precision=precision)
-        pooled = logits and self.oracle.outline.pooled
-        return outputs.repeat(real_tokens(arguments).shape[1], axis=0) if pooled else outputs
-
-    def rounding(self, inputs: ModelInputs, gap: Gap) -> Floats:
-        """[tokens]: how far rounding in both models' precisions takes those outputs."""
-        # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
-        base = "float32" if any(precision.lossy for precision in self.precisions) else ""
-        exact = self.outputs(inputs, base)
-        others = sorted({precision.name for precision in self.precisions} - {base})
-        gaps = [gap(exact, self.outputs(inputs, precision)) for precision in others]
-        return np.asarray(np.linalg.norm(gaps, axis=0))
 
 
 @dataclass(frozen=True)
@@ -69,17 +41,20 @@ class Yardstick:
     @classmethod
     def of(cls, subject: ModelCalls, original: ModelCalls) -> Self:
         coarser = max(subject.precision, original.precision, key=usual_bound)
-        inputs = original.inputs(original.small_case(_LENGTH, _ROWS))
+        inputs = original.inputs(
+            original.small_case(_LENGTH, _ROWS if original.small else _ROWS // 2)
+        )
         with blaming_the_original():
             outputs = original.run(inputs)  # [B,T,D]
             drift = original.gap(outputs, original.run(inputs)).max()
         if drift > max(between_calls(original).bound, original.precision.floor):
             advice = "Is its dropout on? Check the original by itself."
             raise Stop(inconclusive(f"The original moves by {drift:.0e} between calls. {advice}"))
-        gap = Gap.like(outputs, ~(subject.profile.banned | original.profile.banned))
+        gap = Gap.like(outputs, untouched_by(subject.profile.banned | original.profile.banned))
         layers = original.subject.layers or subject.subject.layers or DEEP
-        if emulation := _emulation(subject, original, inputs, outputs):
-            gaps, routed = emulation.rounding(inputs, gap), emulation.oracle.outline.routed
+        emulation = emulation_of(original, subject, inputs.part([0]), outputs[:1])
+        if emulation and emulation.is_known:
+            gaps, routed = _rounding(emulation, inputs, gap), emulation.routed
             rounding = float(np.quantile(gaps, _UNTIED) if routed else np.sqrt(np.mean(gaps**2)))
             noise = Noise.emulated(
                 coarser, lambda: rounding, FLOAT32.floor, **of_a_network(layers * routed)
@@ -101,25 +76,19 @@ class Yardstick:
 
     def bound_at(self, rows: list[ModelInputs], position: int) -> float:
         """Rounding may be greater at one position of these rows, such as the first, than usual."""
-        if self.emulation is None:
+        if self.emulation is None or not self.emulation.is_known:
             return 0.0
-        gaps = [self.emulation.rounding(row, self.gap)[position] for row in rows]
+        gaps = [_rounding(self.emulation, row, self.gap)[0, position] for row in rows]
         return self.noise.precision.allowance * float(np.median(gaps))
 
 
-def _emulation(
-    subject: ModelCalls, original: ModelCalls, inputs: ModelInputs, outputs: Floats
-) -> Emulation | None:
-    """The original's function may do more than call the model that it holds."""
-    if (oracle := oracle_behind(original.subject)) is None:
-        return None
-    precisions = frozenset({subject.precision, original.precision})
-    emulation = Emulation(oracle, original.profile.width, precisions)
-    try:
-        own = emulation.outputs(inputs, "float32")
-    except Stop:  # a head may refuse a batch
-        return None
-    if own.size != outputs.size:
-        return None
-    gap = np.median(original.gap(outputs, own.reshape(outputs.shape)))
-    return emulation if gap <= original.precision.ceiling else None
+def _rounding(emulation: Emulation, inputs: ModelInputs, gap: Gap) -> Floats:
+    """[B,T]: how far rounding in both models' precisions takes the original's outputs."""
+    precisions = {emulation.subject.precision, emulation.original.precision}
+    # Beside a lossy format's rounding float32's is nothing, and it takes half the memory.
+    base = "float32" if any(precision.lossy for precision in precisions) else ""
+    with blaming_the_original():
+        exact = emulation.run(inputs, base)
+        others = sorted({precision.name for precision in precisions} - {base})
+        gaps = [gap(exact, emulation.run(inputs, precision)) for precision in others]
+    return np.asarray(np.linalg.norm(gaps, axis=0))

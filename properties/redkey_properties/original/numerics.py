@@ -10,17 +10,20 @@ from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds
 from redkey_properties.engine.search import Search
+from redkey_properties.inside.looking import UNMATCHED
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.cases import model_cases, only_examples
-from redkey_properties.models.harness.examples import wide_batches
-from redkey_properties.models.harness.noise import measured, order_effect
-from redkey_properties.original.explain import of_a_departure
+from redkey_properties.models.harness.examples import far_positions, wide_batches
+from redkey_properties.models.harness.noise import order_effect
+from redkey_properties.original.explain import of_a_departure, of_a_module
 from redkey_properties.original.models import blaming_the_original, heads, left_out, zeros_of_both
-from redkey_properties.original.pair import Pair, beside_the_original
+from redkey_properties.original.pair import Pair, beside_the_original, inside_of
+from redkey_properties.original.quality import accepted_loss, quality_of
 from redkey_properties.original.vocabulary import MOST_SUSPECTS, AtOneToken, Vocabulary, contexts
 from redkey_properties.ports.checkpoints.checkpoint import whole_tiles
 from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.claims import numerics
+from redkey_spec.inputs import Floats, Mask
 from redkey_spec.relations import Exact, Same
 
 # A logit is wrong if it is usually off by this many bounds, and by this share of its size.
@@ -33,6 +36,28 @@ LOST_LOGIT = Cause("head.row", "a row of the head, or of its bias, is lost or mo
 
 def _has_an_original(subject: Model) -> str:
     return "" if subject.against else "Name its original: `--against TARGET`, or `against=`."
+
+
+def where_a_limit_is_given(pair: Pair) -> list[ModelCase]:
+    return [pair.small_case(1)] if accepted_loss(pair) else []
+
+
+def _accept_its_gap(pair: Pair, held: Finding) -> Finding:
+    if not (accepted := accepted_loss(pair)):
+        return held
+    quality = pair.outer.cached(quality_of)
+    pair.tally.accepted = quality.gap
+    close = inconclusive(f"It is too close to {accepted[1]} to call. {quality}")
+    return held if quality.loss.high <= accepted[0] else close
+
+
+@holds(
+    numerics.original, Model, needs=_has_an_original, zeros=zeros_of_both, if_held=_accept_its_gap
+)
+@given(only_examples(through=Pair), examples=[where_a_limit_is_given])
+def within_the_accepted_loss(pair: Pair, case: ModelCase) -> Iterator[Exact]:
+    quality, (accepted, limit) = pair.outer.cached(quality_of), accepted_loss(pair) or (0, "")
+    yield numerics.quality(quality.loss.low, accepted, str(quality), limit)
 
 
 def suspect_tokens(pair: Pair) -> list[ModelCase]:
@@ -48,13 +73,7 @@ def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     return because(replace(failure, message=f"{message} {failure.message}"), LOST_TOKEN)
 
 
-@holds(
-    numerics.original,
-    Model,
-    needs=_has_an_original,
-    zeros=zeros_of_both,
-    if_broken=_name_every_token,
-)
+@holds(numerics.original, Model, if_broken=_name_every_token)
 @given(only_examples(through=AtOneToken), examples=[suspect_tokens])
 def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.sample(pair.inputs(case))
@@ -63,7 +82,32 @@ def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
     )
 
 
-def block_edges(pair: Pair) -> Iterator[ModelCase]:
+def _judged_inside(pair: Pair) -> bool:
+    return not accepted_loss(pair) and pair.outer.cached(inside_of).decides
+
+
+def rows_to_look_inside(pair: Pair) -> list[ModelCase]:
+    """A short one, one at far positions, and one past the farthest edge."""
+    if not _judged_inside(pair):
+        return []
+    inside, budget = pair.outer.cached(inside_of), pair.budget
+    crossings = [length for edge in pair.subject.all_edges if (length := budget.crossing(edge))]
+    long = [pair.small_case(length) for length in crossings if budget.affords(1, length)][-1:]
+    far = [
+        replace(case, start=max(case.start - inside.short_row.length, 0))
+        for case in far_positions(pair)[-1:]
+    ]
+    return list(dict.fromkeys([inside.short_row, *map(inside.fitted, (*far, *long))]))
+
+
+@holds(numerics.original, Model, if_broken=of_a_module)
+@given(only_examples(through=Pair), examples=[rows_to_look_inside])
+def module_by_module(pair: Pair, case: ModelCase) -> Iterator[Exact]:
+    for match in pair.outer.cached(inside_of).look(case).matches:
+        yield match.relation
+
+
+def whole_and_ragged_blocks(pair: Pair) -> Iterator[ModelCase]:
     """Full blocks of a kernel, and a ragged one with padding, whatever the model's size."""
     side = ("none", *pair.sides)[-1]
     full = whole_tiles(min(pair.budget.longest, 256 if pair.small else 128)).length
@@ -74,16 +118,40 @@ def block_edges(pair: Pair) -> Iterator[ModelCase]:
         yield ModelCase(length, 3, side, source=length * pair.has_source, fewest=length * 3 // 4)
 
 
+def short_rows(pair: Pair) -> list[ModelCase]:
+    """A trained model magnifies rounding at some first tokens, and each of those costs redraws."""
+    return wide_batches(pair)[: None if pair.small else 1]
+
+
 def _say_how_alike(pair: Pair, held: Finding) -> Finding:
     tally, noise = pair.tally, pair.yardstick.noise
-    typical = f"Outputs are typically {np.median(tally.gaps):.1e} from the original's; {noise}."
-    figures = f"{typical} {tally.predictions}".rstrip()
-    if noise.bound >= pair.yardstick.unrelated:
-        return _undecided(pair, figures)
+    figures = f"Outputs are typically {np.median(tally.gaps):.1e} from the original's; {noise}."
+    is_lossy = noise.precision.lossy or accepted_loss(pair)
+    quality = str(pair.outer.cached(quality_of)) if is_lossy else ""
+    coverage = held.coverage, quality, *left_out(pair.outer), pair.outer.cached(Vocabulary).coverage
     padded = f"Padded rows had up to {tally.longest_padded:,} tokens." * bool(tally.longest_padded)
-    held = held.adding(" ".join(filter(None, (padded, figures, _hidden(pair), _unreached(pair)))))
-    coverage = *left_out(pair.outer), pair.outer.cached(Vocabulary).coverage
+    how, doubt = _how_finely(pair)
+    held = inconclusive(f"{doubt} {held.message}") if doubt else held
+    held = held.adding(" ".join(filter(None, (padded, figures, how))))
     return replace(held, coverage=" ".join(filter(None, coverage)))
+
+
+def _how_finely(pair: Pair) -> tuple[str, str]:
+    """What a pass in a lossy format can resolve, or else why it is none."""
+    noise, inside = pair.yardstick.noise, pair.outer.cached(inside_of)
+    if not noise.precision.lossy or accepted_loss(pair):
+        return "", ""
+    if _judged_inside(pair) and (agreement := inside.agreement(pair.original.subject.layers or 0)):
+        return agreement, ""
+    with blaming_the_original():
+        effect = min(order_effect(pair.original, pair.yardstick.gap), pair.yardstick.unrelated)
+    unmatched = f"{UNMATCHED} " * _judged_inside(pair)
+    moves = f"{unmatched}A token out of place moves outputs by {effect:.0e}"
+    if effect > noise.bound:
+        return f"{moves}, which would show. For smaller faults, check a float32 build.", ""
+    keyword = "max_kl" if pair.are_logits else "min_cosine"
+    advice = f"Check a finer build, or say what loss you accept with `{keyword}=`."
+    return "", f"{moves}, so even that would not show in {noise.precision.name}. {advice}"
 
 
 @holds(numerics.original, Model, if_broken=of_a_departure, if_held=_say_how_alike)
@@ -95,12 +163,19 @@ def _say_how_alike(pair: Pair, held: Finding) -> Finding:
         packed="also",
         weight=2.5,
         to_the_limit="always",
+        across_edges=True,
     ),
-    examples=[block_edges, wide_batches],
+    examples=[whole_and_ragged_blocks, short_rows, far_positions],
 )
 def in_one_pass(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.tallied(pair.inputs(case))
     yield numerics.original(sample.outputs, sample.originals)
+
+
+def _centred(logits: Floats, choices: Mask) -> Floats:
+    """[B,T,V] -> [B*T,V], with banned ones at 0."""
+    offsets = logits.mean(axis=-1, keepdims=True, where=choices)
+    return np.where(choices, logits - offsets, 0).reshape(-1, len(choices))
 
 
 def lossy_logits(pair: Pair) -> list[ModelCase]:
@@ -110,11 +185,11 @@ def lossy_logits(pair: Pair) -> list[ModelCase]:
 @holds(numerics.original, Model, if_broken=lambda pair, case, failure: because(failure, LOST_LOGIT))
 @given(only_examples(through=Pair), examples=[lossy_logits])
 def in_each_logit(pair: Pair, case: ModelCase) -> Iterator[Exact]:
-    sample, gap = pair.sample(pair.inputs(case)), pair.yardstick.gap
-    outputs, originals = np.zeros((2, sample.inputs.ids.size, pair.profile.width), np.float32)
-    outputs[:, pair.choices] = np.concatenate(gap.centred(sample.outputs))
-    originals[:, pair.choices] = np.concatenate(gap.centred(sample.originals))
-    allowed = max(_BOUNDS * pair.yardstick.noise.bound, _SHARE)
+    inputs, gap = pair.understood_alike(pair.inputs(case)), pair.yardstick.gap
+    with blaming_the_original():
+        originals = _centred(pair.original.raw(inputs), pair.choices)
+    outputs = _centred(pair.raw(inputs), pair.choices)
+    allowed = max(_BOUNDS * pair.bound(inputs), _SHARE)
     yield numerics.each_logit(
         outputs, originals, gap.signal + gap.slack * gap.size / allowed, allowed
     )
@@ -155,7 +230,8 @@ def _both_have_heads(subject: Model) -> str:
 
 def _say_the_head_agrees(pair: Pair, held: Finding) -> Finding:
     if pair.yardstick.noise.bound >= 1:  # outputs that are all zero are as far off
-        return _undecided(pair, "That is through the task's head.")
+        noise = pair.yardstick.noise
+        return inconclusive(f"Through the task's head {noise}, so any fault could hide in it.")
     return replace(held, message="The task's head agrees too.")
 
 
@@ -177,33 +253,3 @@ def _say_the_body_agrees(pair: Pair, case: ModelCase, failure: Finding) -> Findi
 def through_the_task_head(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.sample(pair.inputs(case))
     yield numerics.original(sample.outputs, sample.originals)
-
-
-def _undecided(pair: Pair, figures: str) -> Finding:
-    noise = pair.yardstick.noise
-    return inconclusive(
-        f"Rounding to {noise.precision.name} may move outputs by {noise.bound:.0e}, as far as "
-        f"wholly other tokens do, so any fault could hide in it. {figures} Check a finer build."
-    )
-
-
-def _hidden(pair: Pair) -> str:
-    noise = pair.yardstick.noise
-    if not noise.precision.lossy:
-        return ""
-    with blaming_the_original():
-        effect = measured(pair.original, order_effect)
-    seen = "which would show" if effect > noise.bound else "so even that would not show"
-    return (
-        f"A smaller fault can't be resolved. A token out of place moves outputs by {effect:.0e}, "
-        f"{seen}. Check a float32 build for the rest."
-    )
-
-
-def _unreached(pair: Pair) -> str:
-    """A window that no row crossed could be dropped unseen."""
-    original = pair.original.subject
-    reach = min(filter(None, (original.window, original.chunk)), default=0)
-    if not pair.budget.longest <= reach < original.max_length:
-        return ""
-    return f"No row was longer than the original's window of {reach:,}."

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from redkey_properties.engine.trial import Trial
+from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.original.models import OriginalStop
 from redkey_properties.original.pair import Pair
@@ -72,7 +73,7 @@ class Vocabulary:
         pair, effort = self.pair, self.pair.trial.effort
         every = np.arange(pair.subject.vocab_size)
         most = effort(*_MOST_OUTPUTS) if self.odd is None else _CHEAP
-        if pair.small and len(every) * pair.profile.width <= most:
+        if size_of(pair.subject) < SMALL and len(every) * pair.profile.width <= most:
             return np.setdiff1d(every, [*self.padding])
         # Added tokens come last in a vocabulary.
         lists = sorted(pair.subject.reserved_ids), every if self.odd is None else self.odd

@@ -10,6 +10,7 @@ from redkey_properties.ports.harness import agreement
 from redkey_properties.ports.harness.caller import PortCaller, PortCase
 from redkey_properties.ports.harness.cases import port_cases
 from redkey_properties.ports.harness.extremes import AtExtremes
+from redkey_properties.ports.harness.inside import InsidePort
 from redkey_properties.ports.harness.published import in_each_form
 from redkey_properties.ports.harness.vocabulary import EveryId
 from redkey_properties.subjects.port import Port
@@ -31,6 +32,13 @@ def values(port: PortCaller, case: PortCase) -> Iterator[Exact | Same]:
 @given(port_cases(through=EveryId), examples=[EveryId.furthest_off])
 def at_every_id(port: EveryId, case: PortCase) -> Iterator[Exact | Same]:
     yield from numerics.values(port.outputs(case), port.due(case))
+
+
+@holds(numerics.values, Port, if_broken=explain.of_a_module, if_held=agreement.of_modules)
+@given(port_cases(through=InsidePort), examples=[InsidePort.in_half_precision])
+def module_by_module(port: InsidePort, case: PortCase) -> Iterator[Exact]:
+    for match in port.inside.look(port.inside.short_row).matches:
+        yield match.relation
 
 
 def each_option_and_form(port: PortCaller) -> Iterator[PortCase]:

@@ -10,7 +10,7 @@ from threading import Thread
 from typing import Any, TypeVar
 
 from redkey_properties.frameworks import one_thread
-from redkey_properties.processes.worker import REUSE_MEMORY, Lost, Worker
+from redkey_properties.processes.worker import TUNED, Lost, Worker
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def in_parallel(tasks: Sequence[Callable[[], T]], jobs: int | None) -> Generator
     if jobs == 1:
         yield from map(_on_one_thread, tasks)
         return
-    workers = [Worker(_on_one_thread, REUSE_MEMORY | os.environ) for _ in range(jobs or cores())]
+    workers = [Worker(_on_one_thread, TUNED | os.environ) for _ in range(jobs or cores())]
     early: dict[int, T | Lost] = {}
     with closing(as_completed(workers, tasks)) as results:
         for index in range(len(tasks)):

@@ -20,7 +20,9 @@ from redkey_properties.processes.serving import DEADLINE, READY, Done, Handler
 from redkey_spec.errors import UsageError
 
 # glibc would hand each large array back to the system, and fault its pages in again for the next.
-REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+_REUSE_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+# After each of NumPy's products its threads would spin, on the cores that torch needs next.
+TUNED = _REUSE_MEMORY | {"OPENBLAS_THREAD_TIMEOUT": "16"}
 
 # The worker imports what we would, so it takes over our path before anything else.
 _START = """

@@ -12,6 +12,8 @@ from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.subjects.base import Implied
 from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_spec.configs.config_json import to_json
+from redkey_spec.configs.edges import edges_in
 
 TINY_MASK_ID = 3
 
@@ -27,6 +29,7 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         "pad_id": config.token(config.pad_id),
         "padding": Implied("both"),
         "layers": max(config.stacks.values()),
+        "edges": edges_in(to_json(config)),
         "parameters": model.weights,
         "config": config,
     }

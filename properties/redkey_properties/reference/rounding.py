@@ -1,4 +1,7 @@
-"""The reference in number formats that NumPy lacks, emulated by rounding in float32."""
+"""The reference in number formats that NumPy lacks, emulated by rounding in float32.
+
+A product, a lookup and `round` also take torch's tensors, and leave them on their device.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +11,7 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.ops import Ops
 from redkey_impl.weights import round_to_bfloat16
+from redkey_properties.frameworks import namespace
 from redkey_spec.precision import PRECISIONS
 
 _BLOCK = 32  # weights that share a scale
@@ -55,12 +59,16 @@ class Rounded(Ops):
 
 class Bfloat16(Rounded):
     def round(self, x: Array) -> Array:
-        return round_to_bfloat16(x)
+        return round_to_bfloat16(x) if isinstance(x, np.ndarray) else x.bfloat16().float()
 
 
 class Float16(Rounded):
     def round(self, x: Array) -> Array:
-        return x.astype(np.float16).astype(np.float32)
+        return (
+            x.astype(np.float16).astype(np.float32)
+            if isinstance(x, np.ndarray)
+            else x.half().float()
+        )
 
 
 class Tf32(Ops):
@@ -86,7 +94,7 @@ class Int8(Ops):
 
     def linear(self, name: str, x: Array, weight: Array, bias: Array | None) -> Array:
         x = _to_steps(x, (max(x.max(), 0) - min(x.min(), 0)) / 255)
-        return super().linear(name, x, _to_steps(weight, np.abs(weight).max() / 127), bias)
+        return super().linear(name, x, _to_steps(weight, abs(weight).max() / 127), bias)
 
 
 class QuantisedWeights(Ops):
@@ -128,8 +136,9 @@ def quantised(x: Array, bits: int, in_blocks: bool = False) -> Array:
     """With one scale for each row, or for each block of one. Fewer than 8 bits are in blocks."""
     in_blocks = (in_blocks or bits < 8) and x.shape[-1] % _BLOCK == 0
     blocks = x.reshape(-1, _BLOCK) if in_blocks else x
-    step = np.abs(blocks).max(axis=-1, keepdims=True) / (2 ** (bits - 1) - 1)
-    return (np.round(blocks / np.where(step > 0, step, 1)) * step).reshape(x.shape)
+    xp = namespace(x)
+    step = xp.amax(abs(blocks), axis=-1, keepdims=True) / (2 ** (bits - 1) - 1)
+    return ((blocks / xp.where(step > 0, step, 1)).round() * step).reshape(x.shape)
 
 
 def has_few_bits(precision: str | None) -> bool:
@@ -138,12 +147,13 @@ def has_few_bits(precision: str | None) -> bool:
 
 
 def to_tf32(x: Array) -> Array:
-    bits = np.asarray(x, np.float32).view(np.uint32)
-    return ((bits + 0x1000) & 0xFFFFE000).view(np.float32)
+    xp = namespace(x)
+    bits = (np.asarray(x, np.float32) if xp is np else x).view(xp.int32)
+    return ((bits + 0x1000) & ~0x1FFF).view(xp.float32)
 
 
 def _to_steps(x: Array, step: float) -> Array:
-    return np.round(x / step) * step if step else x
+    return (x / step).round() * step if step else x
 
 
 # For each precision that a subject may declare. A float64 subject is allowed float32's rounding.

@@ -1,6 +1,6 @@
 """What all subjects share: plain functions, and a few declared facts that are checked at once."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from numbers import Integral
@@ -65,6 +65,10 @@ class Subject:
             if getattr(self, name) is not None or name not in optional
         }
 
+    def stand_ins_for(self, claim: str) -> Sequence["Subject"]:
+        """Cheaper subjects with the same code, on which this claim is tried first."""
+        return ()
+
     def accepts(self, function: str, argument: str) -> bool:
         return argument in self.extras.get(function, {})
 
@@ -112,7 +116,7 @@ class Subject:
     def require_whole(self, keyword: str, least: int) -> None:
         value = getattr(self, keyword)
         self.require(
-            _is_whole(value) and value >= least,
+            is_whole(value) and value >= least,
             f"{keyword} must be a whole number of at least {least}, not {value!r}.",
         )
 
@@ -159,7 +163,7 @@ class TokenSubject(Subject):
         )
         for keyword, token in self._declared_ids():
             self.require(
-                _is_whole(token) and 0 <= token < self.vocab_size,
+                is_whole(token) and 0 <= token < self.vocab_size,
                 f"{keyword} has {token!r}, but ids run from 0 to {self.vocab_size - 1}. "
                 f"Correct {keyword} or vocab_size.",
             )
@@ -191,5 +195,5 @@ def compiles_each_shape(subject: Subject) -> bool:
     return subject.arrays == "jax" or any(map(compiles_statically, functions))
 
 
-def _is_whole(value: Any) -> bool:
+def is_whole(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)

@@ -1,10 +1,13 @@
 """The three architectures, as subjects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from math import inf
+from numbers import Real
 from typing import Any, ClassVar
 
-from redkey_properties.subjects.base import Call, Function, Implied, TokenSubject
+from redkey_properties.subjects.base import Call, Function, Implied, TokenSubject, is_whole
 from redkey_properties.subjects.inference import Inference, infer
 from redkey_properties.subjects.keywords import require_flag, require_label
 from redkey_spec.facts import UNSCORED
@@ -30,6 +33,7 @@ class Model(TokenSubject):
     window: int | None = None
     chunk: int | None = None  # attention stays within blocks of this many tokens
     layers: int | None = None
+    edges: Collection[int] = ()  # other lengths at which it changes, as where rotary scaling starts
     precision: str | None = None
     parameters: Mapping[str, Any] | None = None
     config: Any = None
@@ -38,9 +42,14 @@ class Model(TokenSubject):
     shifts: bool = False  # whether that scores the logits at t against the label at t + 1
     ignore_label: int = UNSCORED
     against: "Model | None" = None  # its original, whose numbers it should give
+    max_kl: float | None = None  # the loss of quality that is accepted beside that, in nats
+    min_cosine: float | None = None  # and the same for outputs that are not logits
+    tokenize: Function | None = None  # a text's ids, so that quality is measured on text
     # As `forward`, through the head of a task such as tagging. A row's answer is at each token.
     task_head: Function | None = None
     token_table: Function | None = None  # reads it, [V,D], where it is not among the weights
+    # Not for users to give. Builds narrow copies of the model that it is handed, which is this one.
+    copies: "Callable[[Model], Sequence[Model]] | None" = None
     inferred: tuple[Inference, ...] = ()  # not for users to give; a field, so that a copy keeps it
 
     def __post_init__(self) -> None:
@@ -57,6 +66,14 @@ class Model(TokenSubject):
         for keyword, least in (("window", 1), ("chunk", 2), ("layers", 1)):
             if getattr(self, keyword) is not None:
                 self.require_whole(keyword, least)
+        self.require(
+            isinstance(self.edges, Collection) and all(map(is_whole, self.edges)),
+            f"edges must be a list of lengths, not {self.edges!r:.60}.",
+        )
+        for keyword, most in ("max_kl", inf), ("min_cosine", 1):
+            limit = getattr(self, keyword)
+            is_fit = limit is None or (isinstance(limit, Real) and 0 < float(limit) < most)
+            self.require(is_fit, f"{keyword} must be between 0 and {most}, not {limit!r:.60}.")
         if self.precision is not None:
             self.require_choice("precision", PRECISIONS)
         self.require(
@@ -80,6 +97,25 @@ class Model(TokenSubject):
             f"{original.vocab_size:,}. If one is only padded, cut its logits to the other's size "
             "and declare that vocab_size.",
         )
+
+    @cached_property
+    def reserved_ids(self) -> frozenset[int]:
+        """With its original's, so that all claims draw the same tokens."""
+        own = frozenset(int(token) for _, token in self._declared_ids())
+        return own | self.against.reserved_ids if isinstance(self.against, Model) else own
+
+    @cached_property
+    def stand_ins(self) -> Sequence["Model"]:
+        return self.copies(self) if self.copies else ()
+
+    def stand_ins_for(self, claim: str) -> Sequence["Model"]:
+        return () if claim.startswith(("numerics.", "parameters.")) else self.stand_ins
+
+    @property
+    def all_edges(self) -> list[int]:
+        """With its window and its chunk, if a row can cross them."""
+        edges = {int(edge) for edge in (*self.edges, self.window or 0, self.chunk or 0)}
+        return sorted(edge for edge in edges if 1 < edge < self.max_length)
 
     @property
     def knows_padding(self) -> bool:

@@ -1,6 +1,6 @@
 """A batch saves time. It must change nothing else."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -17,9 +17,9 @@ _PAPER = "Transformer, section 3 (attention stays within a sequence)"
     rests_on=["output.varies"],
     consults=["determinism.no_trace"],
 )
-def independent(inputs: ModelInputs, others: ModelInputs, row: int) -> Unmoved:
+def independent(inputs: ModelInputs, others: ModelInputs, rows: Sequence[int]) -> Unmoved:
     """A row's outputs do not depend on the tokens of other rows."""
-    rest = np.arange(len(inputs.ids))[:, None] != row
+    rest = ~np.isin(np.arange(len(inputs.ids)), rows)[:, None]
     changed = inputs.changed(others, rest & inputs.keep, rest & inputs.source_keep)
     return Unmoved(inputs, changed, ~rest & inputs.keep, "other rows")
 

@@ -154,3 +154,25 @@ def each_logit(outputs: Floats, originals: Floats, least: float, allowed: float)
     wrong = np.flatnonzero(errors > allowed * np.maximum(np.median(abs(originals), axis=0), least))
     ids = few([str(token) for token in wrong])
     return Exact(not len(wrong), f"The logit of {ids} departs from the original's on most inputs")
+
+
+@original.clause
+def each_module(gaps: Floats, bounds: Floats, tensor: str) -> Exact:
+    """Given the same input, each module gives what the original's does, up to its own rounding.
+
+    A near tie may strike a few tokens, so a quarter of them must be beyond their `bounds`.
+    """
+    gap, bound = most_gaps(gaps, bounds)
+    return Exact(gap <= bound, f"{tensor} is off by {gap:.1e} (rounding explains {bound:.0e})")
+
+
+def most_gaps(gaps: Floats, bounds: Floats) -> tuple[float, float]:
+    """The gap and the bound of the token that is worse off than three quarters of them."""
+    token = np.argsort(gaps / bounds)[len(gaps) * 3 // 4]
+    return float(gaps[token]), float(bounds[token])
+
+
+@original.clause
+def quality(loss: float, accepted: float, figures: str, limit: str) -> Exact:
+    """A lossy copy loses no more than its user accepts. `loss` is the least that is plausible."""
+    return Exact(loss <= accepted, f"It loses more than {limit} accepts. {figures}")

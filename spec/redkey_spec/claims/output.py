@@ -13,7 +13,7 @@ from redkey_spec.relations import Different, Exact
 @claim("output.shape", source="BERT, section 3; GPT, section 3.1; T5, section 2.1")
 def shape(function: str, outputs: Any, rows: int, length: int, width: int | None = None) -> Exact:
     """There is one output vector for each input position, at every length up to the limit."""
-    found: tuple[int, ...] = outputs.shape if isinstance(outputs, np.ndarray) else ()
+    found: tuple[int, ...] = tuple(getattr(outputs, "shape", ()))
     holds = len(found) == 3 and found == (rows, length, width or found[-1]) and all(found)
     what = f"shape {list(found)}" if found else f"{outputs}, not an array of numbers,"
     return Exact(

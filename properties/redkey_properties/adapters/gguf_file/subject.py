@@ -31,6 +31,7 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
         "special_ids": sorted({*named.values(), *(i for i in header.unused_ids if i < limit)}),
         # Without `layers`, since the window may be that of only some of them.
         "window": window // 2 + 1 if window and cacheless else window,  # which spans both sides
+        "edges": list(filter(None, [header.setting("rope.scaling.original_context_length")])),
         "precision": header.precision,
         "parameters": header.shapes,
     }

@@ -10,7 +10,14 @@ from redkey_properties.adapters.hf.collator import collator_subject
 from redkey_properties.adapters.hf.kind import HEADS, classes_of, usual_head
 from redkey_properties.adapters.hf.peft import Adapter, adapter_at
 from redkey_properties.adapters.hf.subject import from_transformers, known_config
-from redkey_properties.adapters.hf.tiny import from_config, gist, outline, tiny_subject
+from redkey_properties.adapters.hf.tiny import (
+    LARGEST,
+    from_config,
+    gist,
+    outline,
+    tiny_subject,
+    with_narrow_copies,
+)
 from redkey_properties.adapters.hf.weights import fetch, no_conversion, require_safetensors
 from redkey_properties.adapters.hub import local_folder
 from redkey_properties.frameworks import devices, import_optional
@@ -53,9 +60,20 @@ def load(
         declared = {"config": known_config(settings, model), **declared}
     tokenizer = _tokenizer(place, trust_code, base)
     subject = from_transformers(model, tokenizer, name=name, **declared)
+    if not adapter and _is_worth_copying(model, declared):
+        builder = from_config(type(model), attn_implementation=model.config._attn_implementation)
+        kind = {key: declared[key] for key in declared.keys() & {"kind"}}
+        subject = with_narrow_copies(subject, builder, config, **kind)
     if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
         return [subject, collator_subject(tokenizer, name=f"{name} collator")]
     return [subject]
+
+
+def _is_worth_copying(model: Any, declared: dict[str, Any]) -> bool:
+    """On a GPU, when quantised, or in code of its own, the width may choose the kernels."""
+    is_plain = type(model).__module__.startswith("transformers.models.")
+    is_plain &= not hasattr(model.config, "quantization_config") and model.device.type == "cpu"
+    return is_plain and model.num_parameters() > LARGEST and declared.keys() <= {"kind", "config"}
 
 
 def _refuse_unknown(checkpoint: str, settings: dict[str, Any], trust_code: bool) -> None:

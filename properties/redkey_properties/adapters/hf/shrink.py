@@ -9,6 +9,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 LENGTH = 140  # past 128, where relative positions saturate and blocks end
+_LONGEST_TABLE = 8200  # of positions, past the longest row that any profile tries
 _VOCABULARY, _WIDTH, _HEADS, _HEAD_WIDTH = 96, 64, 4, 16
 
 _DEPTH = re.compile(r"(num_|n_)?(hidden_|encoder_|decoder_)?layers?|num_blocks")
@@ -49,7 +50,9 @@ _CAPS = {
     r"first_k_dense_replace|num_dense_(layers|blocks)|.*layer_offset|max_window_layers": 1,
     _PERIODS: 2,
     r"(num|n)_.*layers.*|.*er_layers|num_self_attends_per_block|depth": 2,
-    # Windows and chunks, so that a short text has several.
+}
+# Windows and chunks, so that a short text has several.
+_SHORT_CAPS = {
     r"sliding_window(_size)?|window_size|attention_window_size|local_attention": 12,
     r"(mamba_|attention_)?chunk_size": 16,
     r".*attn_chunk_length|attention_window|block_size": LENGTH // 5,  # rows are padded to these
@@ -61,16 +64,24 @@ class _Target:
     block: int
     repeats: int
     in_place: bool
+    real_lengths: bool
     renumbered: dict[int, int] = field(default_factory=dict)  # token ids
 
 
-def shrunk(config: Any, block: int = 1, repeats: int = 1, in_place: bool = False) -> Any:
+def shrunk(
+    config: Any,
+    block: int = 1,
+    repeats: int = 1,
+    in_place: bool = False,
+    real_lengths: bool = False,
+) -> Any:
     """A tiny configuration with the same structure.
 
     Its widths are multiples of `block`, and it has its few layers `repeats` times over. With
     `in_place`, a layer of each kind keeps its number: a port may know that every sixth is special.
+    With `real_lengths`, windows, chunks and the number of positions stay as they are.
     """
-    return _shrunk(config, _Target(block, repeats, in_place))
+    return _shrunk(config, _Target(block, repeats, in_place, real_lengths))
 
 
 def _shrunk(config: Any, target: _Target) -> Any:
@@ -158,8 +169,10 @@ def _smaller(key: str, value: Any, owner: Settings, target: _Target) -> Any:
     if _KEY_HEADS.fullmatch(key):  # shared keys stay shared
         return min(value, _HEADS if value == owner.get("num_attention_heads") else 2)
     if _POSITIONS.fullmatch(key):  # rotary positions have no table, and are scaled by this
-        return value if "rope_parameters" in owner else min(value, LENGTH)
-    cap = next((cap for name, cap in _CAPS.items() if re.fullmatch(name, key)), None)
+        most = _LONGEST_TABLE if target.real_lengths else LENGTH
+        return value if "rope_parameters" in owner else min(value, most)
+    caps = _CAPS if target.real_lengths else _CAPS | _SHORT_CAPS
+    cap = next((cap for name, cap in caps.items() if re.fullmatch(name, key)), None)
     value = min(value, cap or value)
     # A small number under such a name is a factor or a count.
     is_width = _IN_BLOCKS.fullmatch(key) and value >= _HEAD_WIDTH

@@ -18,6 +18,7 @@ from redkey_properties.subjects.base import Implied
 from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
 from redkey_spec.configs.config import Config
 from redkey_spec.configs.config_json import from_json
+from redkey_spec.configs.edges import edges_in
 from redkey_spec.errors import UsageError
 
 _LENGTH_KEYS = (
@@ -101,6 +102,8 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
         "vocab_size": config.vocab_size,
         "max_length": _max_length(config, calls),
         "padding": Implied("right" if counts_slots else "both"),
+        "edges": edges_in(config.to_dict()),
+        "tokenize": getattr(tokenizer, "encode", None),
         "parameters": base_parameters(model),
         "config": known_config(model.config.to_dict(), model),
         **{name: value for name, value in tokens.items() if name in kind.__dataclass_fields__},
@@ -127,7 +130,7 @@ def _behind_a_prompt(
     functions = dict.fromkeys(kind.CALLS) | {"forward": facts["forward"]}
     if kind is not EncoderDecoder:
         functions["forward"] = forward
-    limits = {"max_length": facts["max_length"] - prompt, "padding": Implied("right")}
+    limits = {"edges": (), "max_length": facts["max_length"] - prompt, "padding": Implied("right")}
     return facts | functions | limits | {"chunk": None}
 
 

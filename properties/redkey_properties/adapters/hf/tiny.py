@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
+from functools import cache, partial
 from textwrap import shorten
 from typing import Any
 
@@ -18,6 +18,7 @@ from redkey_spec.errors import UsageError
 Build = Callable[[Any], Any]  # from a configuration to a model
 
 LARGEST = 20_000_000  # parameters; more means that some size escaped the rules
+_NOT_OF_STRUCTURE = {"name", "copies", "against", "max_kl", "min_cosine", "precision"}
 _FAINT = 0.025  # the usual initial deviation is 0.02; a larger one was chosen on purpose
 # What a default configuration may leave for the checkpoint to say, though the model needs it.
 _BLANKS = {
@@ -63,8 +64,8 @@ def outline(build: Build, config: Any) -> Any:
         return build(deepcopy(config))
 
 
-def tiny_config(build: Build, config: Any) -> Any:
-    config = shrunk(config)
+def tiny_config(build: Build, config: Any, real_lengths: bool = False) -> Any:
+    config = shrunk(config, real_lengths=real_lengths)
     if (size := outline(build, config).num_parameters()) > LARGEST:
         raise UsageError(f"Shrunk as far as the rules go, it still has {size:,} parameters.")
     return config
@@ -73,8 +74,41 @@ def tiny_config(build: Build, config: Any) -> Any:
 def tiny_subject(
     build: Build, config: Any, name: str, device: Any = "cpu", **declared: Any
 ) -> Model:
+    """At its real lengths. Where it has windows or chunks, a copy with short ones stands in."""
+    subject = _built(build, tiny_config(build, config, real_lengths=True), name, device, declared)
+    if not subject.all_edges:
+        return subject
+    short = _with_short_lengths(build, config, device, declared)
+    return replace(subject, copies=partial(_unless_redeclared, subject, lambda: [short]))
+
+
+def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: Any) -> Model:
+    """Its structure does not depend on its width, so narrow copies stand in for most claims."""
+
+    def copies() -> list[Model]:
+        try:
+            narrow = tiny_subject(build, config, "a narrow copy", **declared)
+        except Exception:  # each architecture refuses its sizes in its own way
+            return []
+        return [*narrow.stand_ins, narrow]
+
+    return replace(subject, copies=partial(_unless_redeclared, subject, cache(copies)))
+
+
+def _unless_redeclared(loaded: Model, copies: Callable[[], list[Model]], now: Model) -> list[Model]:
+    """What is declared of the model, such as its window or its layers, need not hold of a copy."""
+    facts = (field.name for field in fields(loaded) if field.name not in _NOT_OF_STRUCTURE)
+    return copies() if all(getattr(loaded, name) is getattr(now, name) for name in facts) else []
+
+
+def _with_short_lengths(build: Build, config: Any, device: Any, declared: dict[str, Any]) -> Model:
+    name = "a copy with short windows"
+    short = _built(build, tiny_config(build, config), name, device, declared)
+    return replace(short, max_length=min(short.max_length, LENGTH))
+
+
+def _built(build: Build, config: Any, name: str, device: Any, declared: dict[str, Any]) -> Model:
     """The same configuration always gives the same weights."""
-    config = tiny_config(build, config)
     with frameworks.seeded(0), frameworks.no_gradients():
         model = build(config).float().eval()
         for module in model.modules():
@@ -85,7 +119,7 @@ def tiny_subject(
         # Sizes that no longer fit each other must raise here, not pass for a fault later.
         ids = import_optional("torch", "hf").arange(10, 18, device=device)[None]
         subject.forward(*[ids] * len(subject.CALLS["forward"].given))
-    return replace(subject, max_length=min(subject.max_length, LENGTH))
+    return subject
 
 
 def gist(error: Exception) -> str:

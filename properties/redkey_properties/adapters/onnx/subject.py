@@ -20,6 +20,7 @@ from redkey_properties.adapters.onnx.settings import (
 from redkey_properties.adapters.vocabulary import valid_ids
 from redkey_properties.subjects.base import Call, Function, Implied
 from redkey_properties.subjects.models import Decoder, Model
+from redkey_spec.configs.edges import edges_in
 from redkey_spec.errors import UsageError
 
 
@@ -41,7 +42,7 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
     formats = model.graph.formats
     facts["precision"] = (formats | model.encoder.formats if model.encoder else formats).precision
     facts["token_table"] = partial(model.graph.table, model.roles["ids"])
-    facts |= reach_of(model.graph, settings, kind)
+    facts |= reach_of(model.graph, settings, kind) | {"edges": edges_in(settings)}
     if model.graph.fused and model.presents:
         facts["batched_chunks"] = False
     if kind is Decoder and model.roles.keys() >= {"keep", "positions"} and not model.graph.fused:

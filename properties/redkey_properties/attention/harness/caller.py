@@ -15,9 +15,8 @@ from redkey_properties.attention.harness.case import (
     build_inputs,
 )
 from redkey_properties.attention.harness.limits import Limits, declared_limits, measured_limits
-from redkey_properties.attention.harness.outcomes import ran_out_of_memory
 from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.engine.findings import OutOfMemory, Stop
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import FLOAT32, Gap, Noise
 from redkey_properties.engine.trial import Trial
@@ -72,9 +71,9 @@ class AttentionCaller(Caller[Attention]):
                 scale=inputs.scale_in_force if needs("scale") else inputs.scale,
                 sinks=None if sinks is None else in_format(sinks, *place),
             )
+        except OutOfMemory:
+            raise
         except Stop as stop:
-            if ran_out_of_memory(stop):
-                raise Stop(inconclusive(stop.finding.message)) from None
             raise Stop(stop.finding.plus(note=self._advice(stop.finding.message))) from None
         self._has_answered = True
         return returned

@@ -6,11 +6,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from redkey_properties.attention.harness.case import AttentionCase
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import OutOfMemory, Stop
 
-_NO_MEMORY = re.compile(
-    "(?i)memory ?(error|ran out)|out of memory|(can't|failed to) allocate|resource_exhausted"
-)
 _BUGS = LookupError, TypeError, AttributeError, NameError, ArithmeticError
 _OF_THE_DEVICE = re.compile("illegal|device-side|misaligned")
 # What these raise is most often about the function's own use of them.
@@ -33,20 +30,15 @@ def outcome_of(call: Callable[[AttentionCase], object], case: AttentionCase) -> 
     for _ in range(2):
         try:
             call(case)
+        except OutOfMemory:
+            return Outcome.OUT_OF_MEMORY
         except Stop as stop:
-            if ran_out_of_memory(stop):
-                return Outcome.OUT_OF_MEMORY
             raised = stop
         else:
             if raised:  # only now and then, so the claims might not meet it
                 raise raised
             return Outcome.ANSWERED
     return Outcome.REFUSED if _is_refusal(raised) else Outcome.CRASHED
-
-
-def ran_out_of_memory(stop: Stop) -> bool:
-    """That is the machine's limit, and no fault of the function's."""
-    return bool(_NO_MEMORY.search(stop.finding.message))
 
 
 def _is_refusal(error: BaseException | None) -> bool:

@@ -21,6 +21,7 @@ from redkey_spec.relations import Same
 # share of the places that are many.
 _RETURNS, _MANY = {False: 2, True: 4}, {False: 1 / 20, True: 1 / 4}
 _REDRAWS = 6
+_SLIGHT = 4  # bounds: such a gap is let go a redraw sooner, if it does not return
 _HALF = PRECISIONS["float16"].ceiling  # a gap that not even an undeclared half precision explains
 # Near ties that any run may meet, and further ones for each output, router and unit of the bound.
 _FREE_TIES, _TIE_RATE = 2, 4
@@ -84,6 +85,10 @@ class SameJudge(Judge[Same]):
             lasting = sorted(there)[-_RETURNS[lossy]] if turn >= _RETURNS[lossy] else 0
             if struck >= _REDRAWS // 2 or (lasting > limit and lasting > noise.local(same, at)):
                 return self._departure(case, same, gaps, noise)
+            has_strayed = gaps[at] <= noise.stray * noise.bound and max(there) <= noise.bound
+            is_slight = gaps[at] <= _SLIGHT * noise.bound
+            if has_strayed and not struck and turn >= _RETURNS[lossy] - is_slight:
+                return None
         seen = self._seen(case, same, at, gaps)
         if lasting > noise.bound and noise.clear > 1:
             return inconclusive(f"{seen}: too close to {noise.precision.name} rounding to call.")

@@ -27,7 +27,7 @@ class Answers:
         self._common.add(_tokens(inputs))
 
     def recall(self, question: Hashable) -> Floats | None:
-        if not self.trusted or question not in self._outputs:
+        if question not in self._outputs:
             return None
         self._outputs.move_to_end(question)
         return self._outputs[question]

@@ -1,49 +1,106 @@
 """How much work a model gets. Costs are nominal, never timed, so that a seed repeats anywhere."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 from redkey_properties.engine.shapes import count_so_far
 from redkey_properties.engine.trial import Trial
-from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.frameworks.modules import device_of, torch_modules
 from redkey_properties.subjects.models import EncoderDecoder, Model
 
-# A model larger than GPT-2 gets as many calls as GPT-2 does; fewer would prove too little.
-_LARGEST = 125_000_000
 SMALL = 10_000_000  # parameters; below it a call takes milliseconds, so thousands are affordable
+_PER_TOKEN = 320  # parameters that cost as much as writing and reading one logit does
 
 
-@dataclass(frozen=True)
+class Device(NamedTuple):
+    """What a kind of device affords. Costs are in nominal milliseconds, and triples by profile."""
+
+    # Of a call, each token, and each pair in a row: a constant cost, and one for each parameter.
+    call: tuple[float, float]
+    token: tuple[float, float]
+    pair: tuple[float, float]
+    largest: float  # a larger model gets as many calls as this one; fewer would prove too little
+    longest: tuple[int, int, int]  # row
+    outputs: tuple[int, int, int]  # the most in one call, which must fit in memory
+
+    def cost(self, size: float, rows: int, length: int) -> float:
+        rates = self.call, self.token, self.pair
+        call, token, pair = (fixed + size * by_size for fixed, by_size in rates)
+        return call + rows * length * (token + length * pair)
+
+
+TWO_CORES = Device(
+    call=(0.9, 4e-7),
+    token=(0.008, 1.8e-8),
+    pair=(4e-5, 4e-12),
+    largest=125e6,
+    longest=(259, 2051, 8195),
+    outputs=(2**28, 2**30, 2**31),
+)
+GPU = Device(
+    call=(3, 3e-9),
+    token=(1e-4, 4e-9),
+    pair=(1e-8, 4e-17),
+    largest=8e9,
+    longest=(2051, 32_771, 131_075),
+    outputs=(2**30, 2**33, 2**34),
+)
+# The most that one call may cost: on the longest row, and on one that crosses a declared edge.
+_A_CALL, _ACROSS_AN_EDGE = (150, 4000, 60_000), (4000, 20_000, 600_000)
+
+
 class Budget:
-    """Costs are in nominal milliseconds on two cores."""
+    def __init__(self, trial: Trial[Model], width: Callable[[], int]) -> None:
+        """`width` is that of its outputs, which takes a call."""
+        self._model, self._effort, self._width = trial.subject, trial.effort, width
+        # Apple's GPU shares the processor's memory, and is nearer to its speed.
+        place = getattr(device_of(self._model.forward), "type", "cpu")
+        self.device = TWO_CORES if place in ("cpu", "meta", "mps") else GPU
+        self.size = max(size_of(self._model), _PER_TOKEN * self._model.vocab_size)
+        # Its stand-ins are tried in full, so it gets only what its own weights can show.
+        self.is_light = self.size >= SMALL and bool(self._model.stand_ins)
+        self.too_many: int | None = None  # tokens in one call, on which memory ran out
 
-    size: int  # parameters
-    share: float  # what an ordinary claim may spend, apart from its longest input
-    longest: int  # the longest row that is tried
-    tokens: int  # the most in one call: their logits must fit in memory
+    @cached_property
+    def share(self) -> float:
+        """What an ordinary claim may spend, apart from its longest input."""
+        size = min(self.size, TWO_CORES.largest) * (not self.is_light)
+        share = self._effort(18 + size / 2e6, 70 + size / 1.7e5, 900 + size / 1.4e4)
+        # Each call of an encoder-decoder runs two stacks, and it has more claims.
+        share *= 0.6 if isinstance(self._model, EncoderDecoder) else 1
+        return share if self.device is TWO_CORES else share / 2
+
+    @property
+    def tokens(self) -> int:
+        """The most in one call."""
+        return min(self._by_outputs, self.too_many * 5 // 8 if self.too_many else self._by_outputs)
+
+    @property
+    def longest(self) -> int:
+        """The longest row that any claim may be tried on."""
+        limit, usual = self._model.max_length, self._effort(*self.device.longest)
+        # A limit that is only a little further is worth reaching: faults gather at the very end.
+        longest = limit if limit <= self._effort(usual, 2 * usual, usual) else usual
+        while longest > 8 and not self.affords(1, longest):
+            longest = 2 ** ((longest - 4).bit_length() - 1) + 3  # just past the edge below
+        return max(longest, min(limit, 8))
 
     def cost(self, rows: int, length: int) -> float:
-        return _cost(self.size, rows, length)
+        return self.device.cost(min(self.size, self.device.largest), rows, length)
 
+    def affords(self, rows: int, length: int) -> bool:
+        return rows * length <= self.tokens and self.cost(rows, length) <= self._effort(*_A_CALL)
 
-def budget_for(trial: Trial[Model]) -> Budget:
-    model = trial.subject
-    size = min(size_of(model), _LARGEST)
-    share = trial.effort(18 + size / 2e6, 70 + size / 1.7e5, 900 + size / 1.4e4)
-    if isinstance(model, EncoderDecoder):  # each call runs two stacks, and there are more claims
-        share *= 0.6
-    # A row's attention is quadratic and its logits are wide, so both bound the length. A limit
-    # that is only a little further is worth reaching: faults gather at the very end.
-    longest = trial.effort(259, 4096 if model.max_length <= 4096 else 2051, 8195)
-    tokens = max(trial.effort(2**26, 2**26, 2**28) // model.vocab_size, 32)
-    longest = min(longest, model.max_length, tokens)
-    while _cost(size, 1, longest) > trial.effort(150, 4000, 60_000):
-        longest = 2 ** ((longest - 4).bit_length() - 1) + 3  # just past the edge below
-    return Budget(size, share, max(longest, min(model.max_length, 8)), tokens)
+    def crossing(self, edge: int) -> int | None:
+        """A row that is well past this length, if it can be afforded at the model's real size."""
+        length = min(edge + max(edge // 8, 8) + 3, self._model.max_length)
+        is_cheap = self.device.cost(self.size, 1, length) <= self._effort(*_ACROSS_AN_EDGE)
+        return length if length <= self.longest or (is_cheap and length <= self.tokens) else None
 
-
-def _cost(size: int, rows: int, length: int) -> float:
-    call, token, pair = 0.9 + size * 4e-7, 0.008 + size * 1.8e-8, 4e-5 + size * 4e-12
-    return call + rows * length * (token + length * pair)
+    @cached_property
+    def _by_outputs(self) -> int:
+        return max(self._effort(*self.device.outputs) // self._width(), 32)
 
 
 def size_of(model: Model) -> int:

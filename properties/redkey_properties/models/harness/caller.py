@@ -78,9 +78,11 @@ class ModelCaller(ModelCalls):
 
     def cuts(self, case: ModelCase, first: int = 1) -> Iterator[Ids]:
         """A slot for each row [B,1], call after call: all slots if affordable, else aimed ones."""
-        slots = np.array(self.aimed(case, max(first, case.prefix), case.length - 1))
+        aimed = self.aimed(case, max(first, case.prefix), case.length - 1)
+        slots = np.array(list(dict.fromkeys([*case.cuts, *aimed])))
         every = case.every_slot or case.length <= SHORT
-        least = ceil(len(slots) / case.rows) if every else 4 if self.small else 2
+        usual = len(case.cuts) or (4 if self.cost(case) < self.budget.share else 1)
+        least = ceil(len(slots) / case.rows) if every else usual
         rounds = min(len(slots), self.rounds(case, least))
         for turn in range(rounds):
             yield slots[(turn + rounds * np.arange(case.rows)[:, None]) % len(slots)]

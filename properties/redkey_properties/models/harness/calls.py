@@ -10,13 +10,13 @@ import numpy as np
 
 from redkey_properties import frameworks
 from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import OutOfMemory, Stop
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Gap, rms
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks.products import Products, coarsest, products_during
 from redkey_properties.models.harness.answers import answers_of, as_question
-from redkey_properties.models.harness.budget import SMALL, budget_for
+from redkey_properties.models.harness.budget import SMALL, Budget
 from redkey_properties.models.harness.case import (
     ModelCase,
     Stream,
@@ -25,10 +25,11 @@ from redkey_properties.models.harness.case import (
     positions_of,
 )
 from redkey_properties.models.harness.evidence import show
-from redkey_properties.models.harness.outputs import read_outputs
+from redkey_properties.models.harness.folding import folded
+from redkey_properties.models.harness.outputs import in_place, read_outputs
 from redkey_properties.subjects.base import compiles_each_shape
 from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
-from redkey_spec.claims import output, padding
+from redkey_spec.claims import padding
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
 from redkey_spec.precision import PRECISIONS, Precision
@@ -77,10 +78,19 @@ class ModelCalls(Caller[Model]):
         self.has_source = function == "forward" and isinstance(self.subject, EncoderDecoder)
         # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
         self.first_free = int(self.has_source and getattr(self.subject, "fixed_start", False))
-        self.budget = trial.cached(budget_for)
+        self.budget = trial.cached(_budget)
         self.few_shapes = trial.cached(_few_shapes)
-        self.spent = 0.0  # the nominal cost of the calls so far
+        self._spent = 0.0
         self._changed: tuple[ModelInputs, Floats] | None = None  # what the latest change began at
+
+    @property
+    def spent(self) -> float:
+        """The nominal cost of its calls so far."""
+        return self._spent
+
+    @property
+    def may_recall(self) -> bool:
+        return self.answers.trusted
 
     def accepts(self, argument: str) -> bool:
         return self.subject.accepts(self.function, argument)
@@ -118,7 +128,8 @@ class ModelCalls(Caller[Model]):
         return np.take(ordinary, index, mode="clip")
 
     def inputs(self, case: ModelCase) -> ModelInputs:
-        shared = not (self.afresh or self.small)  # other tokens for each claim, where that is cheap
+        # Each claim has tokens of its own where that is cheap.
+        shared = not self.afresh and (not self.small or self.cost(case) > self.budget.share)
         seed = self.trial.common_seed if shared else self.trial.seed
         layout = np.random.default_rng([seed, Stream.LAYOUT, case.layout])
         draw = np.random.default_rng([seed, Stream.TOKENS, case.layout, case.draw])
@@ -152,6 +163,8 @@ class ModelCalls(Caller[Model]):
             prefix=case.prefix,
             optional=(*case.optional, *(name for name in needed if needed[name])),
         )
+        if case.start:
+            inputs = inputs.at(inputs.positions + case.start)
         if shared:
             self.answers.expect_again(inputs)
         return inputs
@@ -205,8 +218,21 @@ class ModelCalls(Caller[Model]):
         `steps` is the number of tokens that it will write.
         """
         self._spend(inputs, steps)
-        with frameworks.seeded(0) if self.seeded else nullcontext():
-            return self.trial.call(function, *given, **self._arguments(function, inputs, instead))
+        arguments = self._arguments(function, inputs, instead)
+        try:
+            with frameworks.seeded(0) if self.seeded else nullcontext():
+                return self.trial.call(function, *given, **arguments)
+        except OutOfMemory:
+            self.ran_out(max(inputs.ids.size, inputs.source.size))
+            raise
+
+    def ran_out(self, tokens: int) -> None:
+        """Of memory. All later calls are smaller."""
+        self.budget.too_many = min(tokens, self.budget.too_many or tokens)
+
+    def passed(self, inputs: ModelInputs) -> list[str]:
+        """The names of the arguments that its function gets beside the ids."""
+        return list(self._arguments(self.function, inputs, {}))
 
     def _arguments(
         self, function: str, inputs: ModelInputs, instead: dict[str, Any]
@@ -220,8 +246,8 @@ class ModelCalls(Caller[Model]):
 
     def _spend(self, inputs: ModelInputs, steps: int = 0) -> None:
         rows, length = inputs.ids.shape
-        self.spent += self.budget.cost(rows, max(length, inputs.source.shape[1]))
-        self.spent += steps * self.budget.cost(rows, 1)
+        self._spent += self.budget.cost(rows, max(length, inputs.source.shape[1]))
+        self._spent += steps * self.budget.cost(rows, 1)
 
     def returned(self, inputs: ModelInputs) -> Any:
         if self.has_source:
@@ -232,19 +258,26 @@ class ModelCalls(Caller[Model]):
         """Outputs [B,T,D] as the model gave them."""
         return read_outputs(self.returned(inputs), self.function, *inputs.ids.shape)
 
+    def narrow(self, returned: Any, function: str, inputs: ModelInputs) -> Floats:
+        """What a function returned, `folded` to [B,T,K], with banned logits at 0."""
+        profile, (rows, length) = self.profile, inputs.ids.shape
+        outputs = in_place(returned, function, rows, length, profile.width)
+        return folded(outputs, profile.banned, profile.ban)
+
     def run(self, inputs: ModelInputs) -> Floats:
-        """Outputs [B,T,D] that are fit to compare. They are shared, and so are read-only."""
+        """Outputs [B,T,K] that are fit to compare. They are shared, and so are read-only."""
         _ = self.profile  # the first look must come first
         if self.afresh:
-            return self.cleaned(self.raw(inputs), inputs)
-        if (outputs := self.answers.recall(self._question(inputs))) is None:
-            return self.share(inputs, self.raw(inputs))
+            return self.cleaned(self.narrow(self.returned(inputs), self.function, inputs), inputs)
+        outputs = self.answers.recall(self._question(inputs)) if self.may_recall else None
+        if outputs is None:
+            return self.share(inputs, self.narrow(self.returned(inputs), self.function, inputs))
         self._spend(inputs)  # what a claim tries must not depend on which claims came before it
         return outputs
 
-    def share(self, inputs: ModelInputs, raw: Floats) -> Floats:
+    def share(self, inputs: ModelInputs, narrow: Floats) -> Floats:
         """Keep these outputs for the other claims."""
-        outputs = self.cleaned(raw, inputs)
+        outputs = self.cleaned(narrow, inputs)
         outputs.flags.writeable = False
         self.answers.remember(self._question(inputs), inputs, outputs)
         return outputs
@@ -253,13 +286,10 @@ class ModelCalls(Caller[Model]):
         return as_question(self.function, inputs, self._arguments(self.function, inputs, {}))
 
     def cleaned(self, outputs: Floats, inputs: ModelInputs) -> Floats:
-        """Zero what is never judged, and stop at whatever else is not a finite number."""
-        profile = self.profile
-        rows, length = inputs.ids.shape
-        require(output.shape(self.function, outputs, rows, length, profile.width), self, inputs)
-        require(padding.finite(outputs, profile.banned, inputs.keep), self, inputs)
-        banned = outputs[..., profile.banned]
-        outputs[..., profile.banned] = np.where(banned <= profile.ban, 0, banned)
+        """Narrow outputs, with padding's at 0. It stops at any other that is not finite."""
+        require(
+            padding.finite(outputs, np.zeros(outputs.shape[2], bool), inputs.keep), self, inputs
+        )
         outputs[~inputs.keep] = 0
         return outputs
 
@@ -309,6 +339,20 @@ class ModelCalls(Caller[Model]):
         """An unpadded case, cut down to what the model accepts."""
         length = min(length, self.subject.max_length)
         return ModelCase(length, rows, source=min(length, 5) * self.has_source, draw=draw)
+
+
+def _budget(trial: Trial[Model]) -> Budget:
+    def width() -> int:
+        try:
+            return ModelCalls(trial).profile.width
+        except Stop:
+            try:
+                _ = ModelCalls(trial).profile
+            except Stop:  # the claims will meet this again, and shrink it
+                return trial.subject.vocab_size
+            raise  # it came and went, so nothing else would show it
+
+    return Budget(trial, width)
 
 
 def _few_shapes(trial: Trial[Model]) -> bool:

@@ -27,6 +27,8 @@ class ModelCase:
     fewest: int = 1  # real tokens in a padded row
     layout: int = 0  # seeds where padding, segments and documents fall
     draw: int = 0  # seeds the tokens
+    start: int = 0  # the position of its first token
+    cuts: tuple[int, ...] = ()  # the slots at which a test must be made, whatever that costs
     every_slot: bool = False  # whether the test is made at every slot, whatever that costs
     effort: int = 1  # multiplies the calls that it may take
     alphabet: int = 0  # if so few tokens are drawn from, again and again
@@ -46,6 +48,7 @@ class ModelCase:
             (padded or smallest.padding == "none")
             and (self.rows > 1 or smallest.rows == 1 or smallest.padding != "none")
             and (given_more or not smallest.optional)
+            and (self.start > 0 or not smallest.start)
             and (self.prefix > 0 or not smallest.prefix)
             and (self.documents > 1 or smallest.documents == 1)
             and self.length > safe_length(smallest.length)

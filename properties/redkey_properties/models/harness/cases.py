@@ -1,10 +1,11 @@
 """Which cases a model gets: planned edge cases, others for Hypothesis to draw, and smaller ones."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import cycle
-from math import ceil
+from itertools import cycle, islice
+from math import ceil, inf
 from typing import Any, Literal
 
 from hypothesis import strategies as st
@@ -26,6 +27,7 @@ FEWEST_TOKENS = 4
 _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
 # The least that Hypothesis draws for an ordinary claim, by profile. A large model's calls are dear.
 _FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
+_SHRINKING = 2000, 5000, 100_000  # what the search for the smallest failure may cost, by profile
 _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks
 
 
@@ -47,6 +49,10 @@ class ModelCases(Cases[ModelCase]):
     weight: float = 1  # in shares of the budget
     # Whether the longest row is tried whatever it costs: on any model, or on a small one.
     to_the_limit: Literal["never", "if small", "always"] = "never"
+    of_the_weights: bool = False  # whether a narrow copy can't stand in for a long row
+    across_edges: bool = (
+        False  # whether a pass needs a row past each length that the model declares
+    )
 
     def __post_init__(self) -> None:
         model = self.caller = self.through(self.trial)
@@ -56,7 +62,7 @@ class ModelCases(Cases[ModelCase]):
         self.most_rows = max(self.most_rows, self.min_rows)
         self.allowance = self.weight * model.budget.share
         self.avoided: dict[str, None] = {}  # the known failures that ruled a case out, in order
-        self._spent_on_planned = 0.0
+        self._spent_on_planned, self._spending_limit, self._allows_any = 0.0, inf, True
 
     @cached_property
     def paddings(self) -> tuple[str, ...]:
@@ -72,7 +78,8 @@ class ModelCases(Cases[ModelCase]):
             self.first <= case.length <= self.last
             and model.has_source <= case.source <= model.subject.max_length * model.has_source
             and self.min_rows <= case.rows <= self.most_rows
-            and case.rows * case.length <= model.budget.tokens
+            and case.rows * max(case.length, case.source) <= model.budget.tokens
+            and case.start + case.length <= model.subject.max_length
             and case.padding in self.paddings
             and (case.padding == "none" or (case.source if pads_source else case.length) > 1)
             and (case.prefix > 0) in self._choices(self.prefixed, "prefix")
@@ -93,37 +100,44 @@ class ModelCases(Cases[ModelCase]):
         longest = self.to_the_limit == "always" or (self.to_the_limit == "if small" and model.small)
         # A gross fault is cheapest to find, and to shrink, on two tokens.
         tiny = [case for case in examples if case.rows * (case.length - model.first_free) <= 2]
+        if model.budget.is_light:
+            yield from islice(filter(self.allows, self._short()), paths)
+            yield from islice(self._at_the_limit(), self.of_the_weights)
+            return
+        each_kind = max(
+            len({(p.padding == "none", p.prefix, p.documents) for p in self._paths[:4]}), 2
+        )
         for cases, part, at_least in (
             (tiny, 0, len(tiny)),
-            (self._short(), _SHORT, paths),
-            (examples, 0, len(examples)),
-            (self._at_the_limit(), _LONGEST, int(longest)),
+            (self._short(), _SHORT, self.trial.effort(paths, each_kind, each_kind)),
+            (sorted(examples, key=model.cost), 0, len(examples)),
             (self._long(), _LONG, 0),
+            (self._at_the_limit(), _LONGEST, int(longest)),
+            (self._across_the_edges(), 0, 1),
         ):
             limit, due = model.spent + part * self.allowance, len(tried) + at_least
             for case in cases:
                 affordable = model.spent + 2 * model.cost(case) <= limit  # a test takes two calls
                 if (affordable or len(tried) < due) and case not in tried and self.allows(case):
-                    tried.add(case)
                     yield case
-        self._spent_on_planned = model.spent
+                    if self.allows(case):  # or else memory ran out, and another is due
+                        tried.add(case)
+        self._spent_on_planned, self._allows_any = model.spent, bool(tried)
 
-    def strategy(self) -> st.SearchStrategy[ModelCase]:
+    def strategy(self) -> st.SearchStrategy[ModelCase] | None:
         """Short cases of any shape. A large model's are smaller, so that it can afford some.
 
         Hypothesis favours the first of any choice, so that is what the plan has least of.
         """
         model = self.caller
+        if model.budget.is_light or (self.avoided and not self._allows_any):
+            return None
         longest, rows = (24, 7) if model.small else self.trial.effort((8, 2), (12, 3), (24, 7))
 
-        def build(path: ModelCase, length: int, rows: int, source: int, layout: int) -> ModelCase:
-            case = self._sized(path, length, rows, layout)
-            free = model.has_source and not model.few_shapes
-            return replace(case, source=source) if free else case
-
+        cases = weakref.proxy(self)  # Hypothesis caches strategies, and a model must be freed
         last = min(self.first + longest - 1, self.last, model.budget.longest)
         shapes = st.builds(
-            build,
+            lambda path, **sizes: cases._drawn(path, **sizes),
             st.sampled_from(self._paths),
             length=st.integers(self.first, max(last, self.first)),
             rows=st.sampled_from(range(rows, 0, -1)),
@@ -131,7 +145,16 @@ class ModelCases(Cases[ModelCase]):
             layout=st.integers(0, 2**16),
         )
         alphabets = st.sampled_from([3, 0, 2, 0])  # a few tokens make runs, and equal rows
-        return st.builds(replace, shapes, alphabet=alphabets).filter(self.allows)
+        return st.builds(replace, shapes, alphabet=alphabets).filter(
+            lambda case: cases.allows(case)
+        )
+
+    def _drawn(
+        self, path: ModelCase, length: int, rows: int, source: int, layout: int
+    ) -> ModelCase:
+        case = self._sized(path, length, rows, layout)
+        is_free = self.caller.has_source and not self.caller.few_shapes
+        return replace(case, source=source) if is_free else case
 
     def draws(self) -> int:
         return max(self._fewest_drawn, int(_DRAWN * self.allowance / self.caller.budget.cost(1, 1)))
@@ -139,6 +162,13 @@ class ModelCases(Cases[ModelCase]):
     def has_drawn_enough(self, drawn: int) -> bool:
         spent = self.caller.spent - self._spent_on_planned
         return drawn >= self._fewest_drawn and spent >= _DRAWN * self.allowance
+
+    def failed_on(self, case: ModelCase) -> None:
+        model = self.caller
+        self._spending_limit = model.spent + self.trial.effort(*_SHRINKING) + 4 * model.cost(case)
+
+    def affords(self, case: ModelCase) -> bool:
+        return bool(self.caller.spent + 2 * self.caller.cost(case) <= self._spending_limit)
 
     def redrawn(self, case: ModelCase, turn: int) -> ModelCase:
         return case.redrawn(turn)
@@ -170,7 +200,17 @@ class ModelCases(Cases[ModelCase]):
         if sides := sorted({case.padding for case in tried} - {"none"}):
             words.append(f"with {'/'.join(sides)} padding")
         left_out = f" Inputs that may break {known} were left out." if known else ""
-        return passed(f"{', '.join(words)}. Hypothesis drew {drawn} of them.{left_out}")
+        held = f"{', '.join(words)}.{f' Hypothesis drew {drawn} of them.' * bool(drawn)}{left_out}"
+        edges = model.subject.all_edges if self.across_edges and not known else ()
+        reached = max(max(case.length, case.source) for case in tried)
+        if beyond := [edge for edge in edges if edge >= reached]:
+            short = f"Rows had at most {reached:,} tokens, and the model changes at {beyond[0]:,}."
+            advice = "A GPU, or `--profile thorough`, reaches further."
+            return replace(inconclusive(f"{short} {advice} {held}"), coverage=short)
+        if model.budget.too_many:
+            ran_out = f"Memory ran out on {model.budget.too_many:,} tokens, so calls were smaller."
+            return replace(passed(held), coverage=ran_out)
+        return passed(held)
 
     def _choices(self, when: When, argument: str) -> set[bool]:
         return {when == "always", when != "never" and self.caller.takes(argument)}
@@ -244,16 +284,30 @@ class ModelCases(Cases[ModelCase]):
                 yield self._sized(path, length, 1 + (path.padding != "none"), turn + shift)
 
     def _at_the_limit(self) -> Iterator[ModelCase]:
-        return (self._sized(path, self.caller.budget.longest, 1, turn=1) for path in self._paths)
+        budget = self.caller.budget
+        for path in self._paths:
+            longest = 0
+            while longest != (longest := budget.longest):  # which falls if memory runs out
+                yield self._sized(path, longest, 1, turn=1)
+
+    def _across_the_edges(self) -> Iterator[ModelCase]:
+        """One row past the farthest that can be afforded is past the others too."""
+        model = self.caller
+        for edge in reversed(model.subject.all_edges if self.across_edges else ()):
+            length = model.budget.crossing(edge) or 0
+            if length > model.budget.longest:
+                yield replace(model.small_case(length), layout=1, cuts=(length - 1, edge))
+                if model.has_source:
+                    yield replace(model.small_case(5), source=length)
 
 
 class OnlyExamples(ModelCases):
     """For a further property of a claim, which adds nothing to what a pass says."""
 
     def planned(self, examples: Sequence[ModelCase]) -> Iterator[ModelCase]:
-        return iter(examples)
+        return iter(() if self.caller.budget.is_light else examples)
 
-    def strategy(self) -> None:  # type: ignore[override]
+    def strategy(self) -> None:
         return None
 
     def smaller(self, case: ModelCase) -> Iterator[ModelCase]:

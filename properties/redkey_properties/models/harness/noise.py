@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine.findings import Stop, inconclusive
-from redkey_properties.engine.noise import DEEP, FLOAT32, MARGIN, Noise, of_a_network
+from redkey_properties.engine.noise import DEEP, FLOAT32, MARGIN, Gap, Noise, of_a_network
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.subjects.models import Model
@@ -131,18 +131,18 @@ def _cross_shape(model: ModelCalls) -> float:
     return max((gap for gap in typical if gap < model.precision.ceiling), default=0.0)
 
 
-def order_effect(model: ModelCalls) -> float:
+def order_effect(model: ModelCalls, gap: Gap | None = None) -> float:
     """The size of a subtle fault: of two tokens swapped, or of a position that is off by one."""
-    inputs = model.inputs(model.small_case(8, rows=4))
+    inputs, apart = model.inputs(model.small_case(8, rows=4)), gap or model.gap
     start, pair, rest = np.hsplit(inputs.ids, [model.first_free, model.first_free + 2])
     swapped = replace(inputs, ids=np.c_[start, pair[:, ::-1], rest])
-    moved = model.gap(*model.run_both(inputs, swapped))[:, model.first_free + 2 :]
+    moved = apart(*model.run_both(inputs, swapped))[:, model.first_free + 2 :]
     effects = [float(np.median(moved)) if moved.size else 0.0]
     # A causal mask tells a swap even where positions count for little.
     if model.accepts("positions"):
         told, last = inputs.at(inputs.positions), inputs.ids.shape[1] - 1
         lagging, constant = (
-            model.gap(*model.run_both(told, inputs.at(inputs.positions.clip(0, most))))
+            apart(*model.run_both(told, inputs.at(inputs.positions.clip(0, most))))
             for most in (last - 1, 0)
         )
         if constant.any():  # or else the model has no use for them

@@ -24,16 +24,23 @@ def as_array(returned: Any) -> Any:
 
 
 def read_outputs(returned: Any, function: str, rows: int, length: int) -> Floats:
-    outputs: Floats = as_array(returned)
+    return frameworks.to_numpy(frameworks.widened(in_place(returned, function, rows, length)))
+
+
+def in_place(returned: Any, function: str, rows: int, length: int, width: int | None = None) -> Any:
+    """The subject's own array if it is NumPy's or torch's. It may write to that again."""
+    outputs = frameworks.unwrap(returned)
+    is_array = type(outputs) is np.ndarray and outputs.dtype.kind == "f"
+    outputs = outputs if is_array or frameworks.is_tensor(outputs) else as_array(returned)
     try:
-        require(output.shape(function, outputs, rows, length))
+        require(output.shape(function, outputs, rows, length, width))
     except Stop as stop:
         raise Stop(stop.finding.plus(note=_advice(returned, outputs, rows, length))) from None
     return outputs
 
 
 def _advice(returned: Any, outputs: Any, rows: int, length: int) -> str:
-    shape = getattr(outputs, "shape", ())
+    shape = tuple(getattr(outputs, "shape", ()))
     if isinstance(returned, tuple):
         return "Return the logits or hidden states themselves, such as model(ids)[0]."
     if len(shape) == 3 and shape[:2] == (length, rows) and rows != length:

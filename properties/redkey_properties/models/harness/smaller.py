@@ -22,7 +22,15 @@ def shapes(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
     case = replace(case, effort=_EFFORT)
     if case.length > _SHORT:
         yield replace(case, every_slot=False)
+    yield replace(case, start=0)
+    # Halving a long row takes a dozen dear steps, and most often ends just past a declared edge.
+    for edge in model.subject.all_edges:
+        if _MOST_TOKENS < edge < case.length - 1:
+            yield _resized(case, edge + 1)
+    at_an_edge = case.length > _MOST_TOKENS and case.length - 1 in model.subject.all_edges
     for length in towards_one(case.length):
+        if at_an_edge and _MOST_TOKENS < length < case.length - 1:
+            continue
         yield from _layouts(_resized(case, length))
         if case.rows == case.length:
             yield replace(_resized(case, length), rows=length)
@@ -32,6 +40,7 @@ def shapes(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
         yield from _layouts(replace(case, rows=rows))
     for source in towards_one(case.source):
         yield from _layouts(replace(case, source=source))
+    yield from (replace(case, start=start) for start in towards_one(case.start))
     if case.padding != "none":  # it brings arguments with it, which may be the real trigger
         yield replace(case, padding="none")
         yield replace(case, padding="none", optional=optional_arguments(model))
@@ -83,6 +92,7 @@ def _resized(case: ModelCase, length: int) -> ModelCase:
     return replace(
         case,
         length=length,
+        cuts=tuple(cut for cut in case.cuts if cut < length),
         source=length if case.source == case.length else case.source,
         documents=min(case.documents, max(length, 2)),
         prefix=min(case.prefix, max(length - 1, 2)),
@@ -116,6 +126,9 @@ def _contrasts(model: ModelCaller, case: ModelCase) -> Iterator[tuple[str, Model
     if case.source > 4 and case.source != case.length:
         note = f"Holds for a source of {case.source - 1:,} tokens; fails for {case.source:,}."
         yield note, replace(case, source=case.source - 1)
+    if case.start:
+        note = f"Holds at positions from 0; fails at those from {case.start:,}."
+        yield note, replace(case, start=0)
     if case.prefix:
         yield "Holds without a two-way prefix.", replace(case, prefix=0)
     if case.documents > 1:

@@ -12,16 +12,15 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase, Stream
 from redkey_properties.models.harness.noise import across_shapes
-from redkey_properties.models.harness.outputs import read_outputs
 from redkey_properties.subjects.models import Model
-from redkey_spec.claims import cache, output
+from redkey_spec.claims import cache
 from redkey_spec.inputs import Floats, ModelInputs
 
 
 def stepped(
     model: ModelCalls, inputs: ModelInputs, starts: list[int], whole_keep: bool | None = None
 ) -> Floats:
-    """The outputs [B,T,D] as `step` gave them, with a new chunk at each of these slots."""
+    """The narrow outputs [B,T,K] of `step`, with a new chunk at each of these slots."""
     whole_keep = model.trial.cached(takes_whole_keep) if whole_keep is None else whole_keep
     state, pieces = None, list[Floats]()
     for start, end in pairwise([0, *starts, len(inputs.slots)]):
@@ -30,9 +29,7 @@ def stepped(
         keep = inputs.keep[:, :end] if whole_keep else chunk.keep
         returned = model.call("step", chunk, *given, keep=keep)
         require(cache.with_a_state(returned))
-        rows, length = chunk.ids.shape
-        pieces.append(read_outputs(returned[0], "step", rows, length))
-        require(output.shape("step", pieces[-1], rows, length, pieces[0].shape[2]))
+        pieces.append(model.narrow(returned[0], "step", chunk))
         state = returned[1]
     return np.concatenate(pieces, axis=1)
 

@@ -36,6 +36,12 @@ def beyond_the_reach(model: ModelCaller) -> int:
     return min(model.first_free + reach_of(model) + 1, subject.chunk or subject.max_length + 1) + 1
 
 
+def past_the_reach(model: ModelCaller) -> list[ModelCase]:
+    """If that is further than its other rows go."""
+    length = model.budget.crossing(beyond_the_reach(model)) or 0
+    return [model.small_case(length)] if beyond_the_reach(model) > model.budget.longest else []
+
+
 def cuts_beyond(model: ModelCaller, case: ModelCase) -> Iterator[Ids]:
     return model.cuts(case, model.first_free + reach_of(model) + 1)
 
@@ -66,6 +72,8 @@ def reads_others(model: ModelCaller, held: Finding) -> Finding:
     """For `if_held`."""
     if model.subject.window == 1:
         return inconclusive("With a window of 1, no position reads another.")
+    if model.budget.is_light:
+        return held
     every = "Every token after the fixed start" if model.first_free else "Every token"
     length = every_token(model)[0].length
     said = f"{every} was changed at length {length}; in longer rows, some."

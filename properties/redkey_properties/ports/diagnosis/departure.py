@@ -1,6 +1,6 @@
 """Which known causes, alone or in pairs, make the oracle compute what the subject computes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -12,15 +12,19 @@ from redkey_properties.engine.diagnose import diagnose
 from redkey_properties.engine.findings import Finding
 from redkey_properties.engine.fitting import Excerpt, Fitting
 from redkey_properties.engine.noise import size
-from redkey_properties.ports.causes.table import LATER_LAYERS, LAYERS, Fault, FaultSet, Part
+from redkey_properties.engine.trial import Trial
+from redkey_properties.models.harness.budget import TWO_CORES
+from redkey_properties.ports.causes.table import LATER_LAYERS, LAYERS, Fault, FaultSet
 from redkey_properties.ports.harness.comparison import Comparison
+from redkey_properties.ports.oracles.oracle import real_tokens
 from redkey_properties.reference.rounding import has_few_bits
 
-RUNS = 10_000  # of the oracle, in one search
+_COST = 30_000, 30_000, 1_000_000  # of one search, in nominal milliseconds, by profile
+_MOST_RUNS = 10_000  # of the oracle
 _KEPT = 128  # of their outputs
 # A faint departure is easily brought within the allowance, so a cause must shrink the worst one
 # this many times, or else down to the ratio that two sound roundings reach.
-_SHRINKAGE_OF_WORST, _SOUND_RATIO = 32, 1.6
+SHRINKAGE_OF_WORST, SOUND_RATIO = 32, 1.6
 # The rounding of few bits varies little, and 1.6 times it would leave room for another fault.
 _SOUND_RATIO_OF_FEW_BITS = 1.25
 _FAINTEST = 1e-3  # of the worst departure: a fit on a fainter one would miss the main cause
@@ -39,18 +43,21 @@ class Departure(Fitting):
         self.beam = 1 if self.oracle.outline.large else self.beam
         self.allowance = precision.allowance
         self.worst = max(comparisons, key=lambda comparison: comparison.ratio)
-        sound = _SOUND_RATIO_OF_FEW_BITS if self.few_bits else _SOUND_RATIO
-        self.limit = float(np.clip(self.worst.ratio / _SHRINKAGE_OF_WORST, sound, self.allowance))
+        sound = _SOUND_RATIO_OF_FEW_BITS if self.few_bits else SOUND_RATIO
+        self.limit = float(np.clip(self.worst.ratio / SHRINKAGE_OF_WORST, sound, self.allowance))
         self._output, self._ratio = lru_cache(_KEPT)(self._run), cache(self._left)
         self._excerpts = cache(self._chosen)
 
-    def searched(
-        self, failure: Finding, parts: Collection[Part] = (), budget: int = RUNS
-    ) -> Finding:
-        """The failure, with the ids of what is `found` among the causes of these parts, or all."""
+    def searched(self, failure: Finding, runs: int = _MOST_RUNS) -> Finding:
+        """The failure, with the ids of what is `found`."""
         if not np.isfinite(self.worst.residual):
             return failure
-        return diagnose(failure, self.oracle.causes, self, budget=budget, parts=parts)
+        return diagnose(failure, self.oracle.causes, self, budget=runs)
+
+    def affordable_runs(self, trial: Trial[Any]) -> int:
+        length = real_tokens(self.comparisons[0].expected.inputs).shape[1]
+        run = TWO_CORES.cost(self.oracle.outline.parameters, 1, length)
+        return min(int(trial.effort(*_COST) / run), _MOST_RUNS)
 
     def is_due_to(self, faults: FaultSet) -> bool:
         """One guess, in place of a search."""

@@ -1,18 +1,21 @@
 """What a port's failure amounts to, from all the checkpoints that it was given."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from redkey_properties.engine.diagnose import Cause
-from redkey_properties.engine.findings import Finding
+from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.ports.diagnosis import locating
+from redkey_properties.ports.diagnosis.at_a_module import searched_inside
 from redkey_properties.ports.diagnosis.batching import common_condition
 from redkey_properties.ports.diagnosis.departure import Departure
 from redkey_properties.ports.harness.agreement import listed
 from redkey_properties.ports.harness.caller import PortCaller, PortCase
 from redkey_properties.ports.harness.comparison import Comparison
+from redkey_properties.ports.harness.inside import InsidePort, inside_of
 from redkey_properties.ports.harness.vocabulary import wrong_ids
 from redkey_spec.evidence import Text
 from redkey_spec.precision import PRECISIONS
@@ -39,6 +42,12 @@ def of_values(port: PortCaller, case: PortCase, failure: Finding) -> Finding:
     return failure.plus(note=f"It shows on a drawn batch: {sizes}.")
 
 
+def of_a_module(port: InsidePort, case: PortCase, failure: Finding) -> Finding:
+    inside, row = port.inside, port.inside.short_row
+    failure = inside.of_a_module(failure, row).plus(note=f"It is on {case.checkpoint.title}.")
+    return searched_inside(failure, inside, row, case.checkpoint.oracle)
+
+
 def of_options(port: PortCaller, case: PortCase, failure: Finding) -> Finding:
     in_a_form = case.checkpoint.is_for_its_form
     alike = [each for each in port.tried if each.checkpoint.is_for_its_form == in_a_form]
@@ -58,12 +67,28 @@ def _explained(
 
 
 def _by_a_cause(port: PortCaller, comparisons: Sequence[Comparison], failure: Finding) -> Finding:
-    failure = (departure := Departure(comparisons)).searched(failure)
+    departure = Departure(comparisons)
+    if (failure := _placed(port, departure.comparisons[0], failure)).causes:
+        return failure.plus(_table(comparisons))
+    failure = departure.searched(failure, departure.affordable_runs(port.trial))
     if not departure.found:
         return _located(port, departure, failure).plus(_table(comparisons))
     condition = common_condition(port, (each for each in comparisons if each.departs))
     failure = replace(failure, message=f"{condition} {departure.words}".lstrip())
     return failure.plus(_table(comparisons, departure))
+
+
+def _placed(port: PortCaller, departing: Comparison, failure: Finding) -> Finding:
+    """With the first module that departs. In a large model, its cause is searched for there."""
+    checkpoint = departing.checkpoint
+    with suppress(Stop), port.loaded(checkpoint) as model:
+        inside, row = inside_of(port, model, checkpoint), model.small_case(checkpoint.shape.length)
+        if inside.look(row).first:
+            failure = inside.placed(failure, row)
+            if checkpoint.outline.large:
+                found = searched_inside(failure, inside, row, checkpoint.oracle)
+                return found if found.causes else failure
+    return failure
 
 
 def _in_steps(port: PortCaller, steps: Sequence[Comparison], failure: Finding) -> Finding:
@@ -88,7 +113,8 @@ def _by_option(port: PortCaller, comparisons: Sequence[Comparison], failure: Fin
     searched: list[Comparison] = []
     while len(searched) < _MOST_SEARCHES and (rest := [c for c in left() if c not in searched]):
         searched.append(rest[0])
-        if (departure := departures[rest[0]]).searched(failure).causes:
+        departure = departures[rest[0]]
+        if departure.searched(failure, departure.affordable_runs(port.trial)).causes:
             named.append(departure)
 
     def in_words(departure: Departure) -> str:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from redkey_properties.engine.findings import Finding, inconclusive, passed, skipped, variant
+from redkey_properties.inside.looking import UNMATCHED
 from redkey_properties.ports.harness.caller import PortCaller, Refusal
 from redkey_properties.ports.harness.comparison import Comparison
 from redkey_properties.ports.harness.extremes import AtExtremes
+from redkey_properties.ports.harness.inside import InsidePort
 from redkey_properties.ports.harness.vocabulary import EveryId
 from redkey_properties.ports.oracles.oracle import real_tokens
 
@@ -30,6 +32,12 @@ def of_ids(port: EveryId, held: Finding) -> Finding:
     if any(comparison.blind for comparison in port.comparisons(port.tried)):
         return replace(held, coverage=f"Rounding to {port.precision} could hide a wrong id.")
     return replace(held, message="Special and ordinary ids agree too.", coverage=port.coverage)
+
+
+def of_modules(port: InsidePort, held: Finding) -> Finding:
+    if not port.tried:
+        return held
+    return replace(held, message=port.inside.agreement(port.ordinary.outline.depth) or UNMATCHED)
 
 
 def of_options(port: PortCaller, held: Finding) -> Finding:

@@ -10,8 +10,10 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Mask, Weights
 from redkey_properties.engine.noise import Gap
+from redkey_properties.inside.watching import See
 from redkey_properties.ports.causes.table import Fault, ModelCause
 from redkey_properties.ports.oracles.forms import Form, Settings
+from redkey_spec.inputs import ModelInputs
 
 Arguments = dict[str, Array]  # by the names of `forward`'s arguments; padding is on the right
 
@@ -113,12 +115,33 @@ class Oracle(ABC):
 
     @abstractmethod
     def outputs(
-        self, inputs: Arguments, logits: bool, faults: Sequence[Fault] = (), precision: str = ""
+        self,
+        inputs: Arguments,
+        logits: bool,
+        faults: Sequence[Fault] = (),
+        precision: str = "",
+        see: See | None = None,
     ) -> Array:
         """Logits or final hidden states [real tokens, D], or a pooled head's logits [rows, D].
 
         They are computed in float64, or as an honest port of that precision would compute them.
+        `see` is shown each tensor.
         """
+
+    def on_a_row(
+        self,
+        inputs: ModelInputs,
+        precision: str,
+        see: See,
+        faults: Sequence[Fault] = (),
+        logits: bool = True,
+    ) -> Array:
+        """[1,T,D] for one plain row."""
+        has_source = len(self.outline.stacks) == 2
+        row = {"source": inputs.source, "target": inputs.ids} if has_source else {"ids": inputs.ids}
+        return self.outputs(row, logits and bool(self.outline.head_width), faults, precision, see)[
+            None
+        ]
 
     @abstractmethod
     def states(self, inputs: Arguments, precision: str = "") -> dict[str, Array]:

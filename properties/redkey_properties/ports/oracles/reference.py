@@ -14,6 +14,7 @@ from redkey_impl.arrays import Array, Ids, Weights
 from redkey_impl.models import AnyModel, Bert, TextToText, build
 from redkey_impl.ops import Ops
 from redkey_impl.weights import shapes
+from redkey_properties.inside.watching import See, watched_ops
 from redkey_properties.ports.causes import (
     CAUSES,
     altered,
@@ -119,11 +120,18 @@ class ReferenceOracle(Oracle):
         )
 
     def outputs(
-        self, inputs: Arguments, logits: bool, faults: Sequence[Fault] = (), precision: str = ""
+        self,
+        inputs: Arguments,
+        logits: bool,
+        faults: Sequence[Fault] = (),
+        precision: str = "",
+        see: See | None = None,
     ) -> Array:
         model = self._model_in(precision)
         try:
-            return self._outputs_of(altered(model, faults), inputs, logits)
+            faulty = altered(model, faults)
+            watched = replace(faulty, ops=watched_ops(faulty.ops, see)) if see else faulty
+            return self._outputs_of(watched, inputs, logits)
         except Exception:
             if len(faults) < 2:
                 raise

@@ -11,7 +11,7 @@ from redkey_impl.models import AnyModel, Bert, Gpt, tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.ports.causes.altering import configured
 from redkey_properties.reference.models import as_subject
-from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16
+from redkey_properties.reference.rounding import EMULATIONS, Bfloat16, Float16, has_few_bits
 from redkey_properties.selftest.catalogue import Specimen, add, fault, honest
 from redkey_properties.selftest.catalogue.models.kit import scaled
 from redkey_properties.selftest.catalogue.ports import windowless_if_padded
@@ -246,7 +246,15 @@ def _in_format(precision: str, faulty: bool = False) -> Model:
         gate, up = (f"decoder.0.feed_forward.{role}.weight" for role in ("gate", "up"))
         weights = model.weights
         model = replace(model, weights={**weights, gate: weights[up], up: weights[gate]})
-    return beside(model, original, precision=precision)
+    # So few bits would hide a misplaced token, and only a limit on the loss gives a verdict.
+    max_kl = 0.5 if has_few_bits(precision) else None
+    return beside(model, original, precision=precision, max_kl=max_kl)
+
+
+@fault(_CLAIM)
+def loses_more_than_is_accepted() -> Model:
+    """Its weights have 4 bits, and its user accepts only what 8 would lose."""
+    return replace(_in_format("int4-weights"), max_kl=1e-3)
 
 
 for _name in _FORMATS:

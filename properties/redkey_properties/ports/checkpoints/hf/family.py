@@ -24,14 +24,16 @@ _TASKS = {
 
 
 @cache
-def tiny_blueprint(family: str, task: str, block: int, repeats: int = 1) -> Blueprint:
+def tiny_blueprint(
+    family: str, task: str, block: int, repeats: int = 1, real_lengths: bool = False
+) -> Blueprint:
     """The family's defaults, cut down."""
     with quietly():
         config = tiny.default_config(family, causal=False)
         if not hasattr(config.get_text_config(decoder=True), "vocab_size"):
             raise UsageError(f"Port: {family} does not read text, as it has no vocab_size.")
         auto = getattr(transformers, usual_head(config) or "AutoModel")
-        config = shrunk(config, block, repeats, in_place=True)
+        config = shrunk(config, block, repeats, in_place=True, real_lengths=real_lengths)
         text = config.get_text_config(decoder=True)
         if text.vocab_size == getattr(text, "hidden_size", None):
             text.vocab_size += block  # or logits would look like hidden states

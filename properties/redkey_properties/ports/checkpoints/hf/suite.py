@@ -27,13 +27,17 @@ from redkey_properties.ports.checkpoints.scales import scaled
 from redkey_properties.ports.oracles.hf.blueprint import Blueprint
 from redkey_properties.ports.oracles.hf.causes.settings import as_if, in_words
 from redkey_properties.ports.oracles.hf.oracle import TransformersOracle
-from redkey_properties.ports.oracles.oracle import Outline
+from redkey_properties.ports.oracles.oracle import Oracle, Outline
 from redkey_properties.subjects.port import Port
+from redkey_spec.configs.edges import edges_in
 from redkey_spec.errors import UsageError
 
 _LEAST_BLOCK = 32  # the narrowest block of any quantised format
 _WIDER = 128
 _LONGEST = 2048  # a model may state millions, and the black-box claims try its longest row
+# A longer window is tried only at a short setting, as its row takes many seconds in float64.
+_FARTHEST_EDGE = {False: 1024, True: 8192}  # by whether the profile is thorough
+_PAST_AN_EDGE = 267  # tokens, so that a second chunk ends too
 
 # Weights by their usual names. One that is missed leaves a checkpoint less telling, and no worse.
 _TABLES = r"(embed\w*|wte|wpe|shared)\.weight$"
@@ -105,13 +109,11 @@ class TransformersSuite(CheckpointSuite):
         ordinary = self.ordinary()
         if self.folder:
             return [ordinary]
-        longest = 1100 if self.thorough else 280
-        shape = InputShape(longest, longest, bare=True)
-        long = self._checkpoint("long", "long rows", self.oracle, shape)
         tiny = self._scaled("tiny", "tiny activations", _TINY)
         if ordinary.outline.large:
             return [replace(ordinary, shape=InputShape(140, 150)), tiny]
-        tiles = whole_tiles(ordinary.outline.max_length)
+        long = self._long()
+        tiles = whole_tiles(long.outline.max_length)
         return [
             ordinary,
             tiny,
@@ -121,7 +123,7 @@ class TransformersSuite(CheckpointSuite):
             # Near-ties between scores magnify rounding, by luck.
             replace(self._scaled("sharp", "sharp attention", _SHARP), noise_factor=8),
             long,
-            self._checkpoint("tiles", f"rows of exactly {tiles.length} tokens", self.oracle, tiles),
+            self._checkpoint("tiles", f"rows of exactly {tiles.length} tokens", long.oracle, tiles),
         ]
 
     def options(self) -> list[DesignedCheckpoint]:
@@ -171,11 +173,25 @@ class TransformersSuite(CheckpointSuite):
                     "deep", "more layers and other widths", oracle, InputShape(17, 21)
                 )
 
+    def _long(self) -> DesignedCheckpoint:
+        """Its windows and chunks have their real lengths, and a row is well past them."""
+        oracle, length = self.oracle, 1100 if self.thorough else 280
+        if self.free:
+            with suppress(Exception):  # it ran in one way, and may not in another
+                blueprint = family.tiny_blueprint(
+                    self.family, self.task, self.block, real_lengths=True
+                )
+                edges = edges_in(blueprint.config().to_dict())
+                crossed = (edge for edge in edges if edge <= _FARTHEST_EDGE[self.thorough])
+                longest = max([length, *(edge + _PAST_AN_EDGE for edge in crossed)])
+                oracle, length = _designed(blueprint, self.seed, longest), longest
+        return self._checkpoint("long", "long rows", oracle, InputShape(length, length, bare=True))
+
     def _scaled(self, name: str, about: str, factors: dict[str, float]) -> DesignedCheckpoint:
         oracle = self.oracle.with_weights(partial(scaled, factors=factors))
         return self._checkpoint(name, about, oracle, InputShape())
 
     def _checkpoint(
-        self, name: str, about: str, oracle: TransformersOracle, shape: InputShape
+        self, name: str, about: str, oracle: Oracle, shape: InputShape
     ) -> DesignedCheckpoint:
         return DesignedCheckpoint(name, about, oracle, self.seed_for(name), shape)

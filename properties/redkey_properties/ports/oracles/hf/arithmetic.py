@@ -4,14 +4,14 @@ transformers casts to float32 inside norms, softmax and rotary positions, so `mo
 not float64. Here each torch function is intercepted instead.
 """
 
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
 from redkey_impl.ops import Ops
-from redkey_properties.reference.rounding import EMULATIONS, Rounded
+from redkey_properties.reference.rounding import EMULATIONS, Rounded, Tf32, to_tf32
 
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _CASTS = {"float", "half", "bfloat16", "double"}
@@ -23,12 +23,15 @@ _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
 PRODUCTS = {"matmul", "__matmul__", "bmm", "baddbmm"}
 # Kernels that read and write half precision. Norms and rotary angles stay wide, as is usual.
 _KERNELS = {*PRODUCTS, "einsum", "conv1d", "layer_norm", "gelu", "silu"}
+_LAYERS = {"multi_head_attention_forward", "gru", "lstm", "rnn_tanh"}  # whose steps can't be seen
 _ELEMENTWISE = {"add", "mul", "__add__", "__mul__"}
+_AUTOCASTS = "cpu", "cuda", "xpu"
+_QUERIES = 512  # whose scores are held at once
 _LOWEST = torch.finfo(torch.float16).min  # a mask must stay finite
 
 
 @contextmanager
-def computing_in(precision: str, shared: Collection[int]) -> Iterator[None]:
+def computing_in(precision: str, shared: Collection[int] = ()) -> Iterator[None]:
     """No precision means float64. The storages at the `shared` addresses are never written."""
     ops = EMULATIONS[precision]() if precision else Ops()
     dtype, usual = torch.float32 if precision else torch.float64, torch.get_default_dtype()
@@ -57,7 +60,7 @@ class _InOneType(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             return args[0].to(self.dtype)
         if name in _LOOKUPS:
             return self.look_up(function, args, kwargs)
-        if name in _IN_PLACE or (name[-1] == "_" and name[-2] != "_"):
+        if self.shared and (name in _IN_PLACE or (name[-1] == "_" and name[-2] != "_")):
             self._own(args[0] if args else kwargs.get("tensor"))  # torch.nn.init names it
         args = [self.cast(item) for item in args]
         if name in _TO_WHOLE or (name == "to" and args[-1] is torch.int64):
@@ -65,7 +68,12 @@ class _InOneType(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args[0] = args[0].float().to(self.dtype) if args[0].is_floating_point() else args[0]
         if kwargs:
             kwargs = {key: self.cast(item) for key, item in kwargs.items()}
-        return self.compute(function, args, kwargs)
+        if not any(map(torch.is_autocast_enabled, _AUTOCASTS)):
+            return self.compute(function, args, kwargs)
+        with ExitStack() as plain:
+            for device in filter(torch.is_autocast_enabled, _AUTOCASTS):
+                plain.enter_context(torch.autocast(device, enabled=False))
+            return self.compute(function, args, kwargs)
 
     def cast(self, item: Any) -> Any:
         if isinstance(item, torch.Tensor):
@@ -100,7 +108,7 @@ class _Emulated(_InOneType):
         rows = super().look_up(function, args, kwargs)
         if function.__name__ != "embedding":
             return rows
-        return _through_numpy(lambda table: self.ops.embed("", table, ...), rows)  # type: ignore[arg-type]
+        return self.ops.embed("", rows, ...)  # type: ignore[arg-type]
 
     def compute(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
@@ -113,8 +121,13 @@ class _Emulated(_InOneType):
                 return function(*args, **kwargs)
             if args[1].dim() == 2:
                 return self._linear(*args)
+        if name == "scaled_dot_product_attention":
+            return self._attend(*args, **kwargs)
         if name in _KERNELS:
-            return self._round(function(*map(self._round, args), **kwargs))
+            return self._round(function(*map(self._factor, args), **kwargs))
+        if name in _LAYERS:
+            outputs = function(*map(self._factor, args), **kwargs)
+            return tuple(map(self._round, outputs))
         result = function(*args, **kwargs)
         # Residuals, gates and rotations: two activations of one shape.
         both = name in _ELEMENTWISE and args[0].shape == getattr(args[1], "shape", None)
@@ -124,14 +137,46 @@ class _Emulated(_InOneType):
         """[..., in] by [in, out]."""
         if not x.numel():  # an expert that no token chose
             return x @ weight
-        return _through_numpy(lambda *arrays: self.ops.linear("", *arrays), x, weight, bias)
+        return self.ops.linear("", x, weight, bias)
+
+    def _attend(
+        self,
+        query: Any,
+        key: Any,
+        value: Any,
+        attn_mask: Any = None,
+        dropout_p: float = 0,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Any:
+        """As eager attention, which stores its scores, and so rounds more than any fused kernel."""
+        if enable_gqa:
+            key, value = (
+                x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value)
+            )
+        query, key, value = map(self._factor, (query, key, value))
+        scale = query.shape[-1] ** -0.5 if scale is None else scale
+        queries, keys = (torch.arange(x.shape[-2], device=x.device) for x in (query, key))
+        outputs = []
+        for some in queries.split(_QUERIES):
+            scores = self._round(self._round(query[..., some, :] @ key.mT) * scale)  # [...,Q,K]
+            mask = keys <= some[:, None] if is_causal else attn_mask
+            if mask is not None:
+                mask = mask[..., some, :] if mask is attn_mask and mask.shape[-2] > 1 else mask
+                is_bias = mask.is_floating_point()
+                scores = self._round(scores + mask) if is_bias else scores.where(mask, -torch.inf)
+            outputs.append(self._factor(scores.softmax(dim=-1).nan_to_num()) @ value)
+        return self._round(torch.cat(outputs, dim=-2))
+
+    def _factor(self, x: Any) -> Any:
+        """As a product reads it."""
+        if isinstance(x, list):
+            return list(map(self._factor, x))
+        is_float = getattr(x, "dtype", None) is torch.float32
+        return to_tf32(x) if isinstance(self.ops, Tf32) and is_float else self._round(x)
 
     def _round(self, x: Any) -> Any:
         if isinstance(self.ops, Rounded) and getattr(x, "dtype", None) is torch.float32:
-            return _through_numpy(self.ops.round, x.clamp(min=_LOWEST))
+            return self.ops.round(x.clamp(min=_LOWEST))
         return x
-
-
-def _through_numpy(function: Callable[..., Any], *tensors: Any) -> Any:
-    arrays = (None if tensor is None else tensor.detach().numpy() for tensor in tensors)
-    return torch.as_tensor(function(*arrays), dtype=torch.float32)

@@ -15,6 +15,7 @@ from redkey_properties.adapters.hf.calls import OneStack, TwoStacks
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.tiny import gist
 from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.inside.watching import See, watched_modules
 from redkey_properties.ports.causes.table import Fault, ModelCause
 from redkey_properties.ports.oracles.forms import Form, Settings
 from redkey_properties.ports.oracles.hf import causes
@@ -121,8 +122,8 @@ class TransformersOracle(Oracle):
             subject = from_transformers(model)
         ids = np.setdiff1d(range(subject.vocab_size), [*subject.reserved_ids, 0])[None, :8]
         inputs = dict.fromkeys(subject.CALLS["forward"].given, ids)
-        hidden = self._run(build, inputs, logits=False)
-        logits = self._run(build, inputs, logits=True) if build.has_head else hidden[..., :0]
+        hidden = self._run(build, inputs, False, "float32")
+        logits = self._run(build, inputs, True, "float32") if build.has_head else hidden[..., :0]
         if hidden.shape[:-1] != ids.shape:
             raise ValueError("It does not give one hidden state for each token.")
         kinds = ("decoder",) if isinstance(subject, Decoder) else ("encoder",)
@@ -148,14 +149,19 @@ class TransformersOracle(Oracle):
         )
 
     def outputs(
-        self, inputs: Arguments, logits: bool, faults: Sequence[Fault] = (), precision: str = ""
+        self,
+        inputs: Arguments,
+        logits: bool,
+        faults: Sequence[Fault] = (),
+        precision: str = "",
+        see: See | None = None,
     ) -> Array:
         keep, alteration = real_tokens(inputs), Alteration()
         for fault in faults:
             alteration = fault.alter(alteration, self.outline.stacks)
         try:
             build = self._changed(alteration.settings) if alteration.settings else self._plain
-            outputs = self._run(build, inputs, logits, precision, alteration)
+            outputs = self._run(build, inputs, logits, precision, alteration, see)
             return outputs if outputs.ndim == 2 else outputs[keep]
         except Exception as error:
             if not faults:
@@ -209,11 +215,14 @@ class TransformersOracle(Oracle):
         logits: bool,
         precision: str = "",
         alteration: Alteration | None = None,
+        see: See | None = None,
     ) -> Array:
         tensors = {name: torch.tensor(array) for name, array in inputs.items()}
         with quietly(), computing_in(precision, self._shared), ExitStack() as edits:
             if alteration and alteration.edits:
                 alteration.enter(build.sites(self.outline.stacks), edits)
+            if see:
+                edits.enter_context(watched_modules(build.model, see))
             return np.asarray(build.run(tensors, logits).numpy())
 
     def _hidden_states(self, build: _Build, inputs: Arguments, precision: str) -> Any:

@@ -1,0 +1,54 @@
+"""What a lossy copy loses, and `max_kl=` and `min_cosine=` as verdicts."""
+
+import re
+
+import numpy as np
+import pytest
+
+import redkey
+
+RNG = np.random.default_rng(0)
+TABLE, ERROR = RNG.normal(size=(2, 50, 50))
+
+
+def model(error=0.0, width=50, **facts):
+    table = (3 * TABLE + error * ERROR)[:, :width]
+    return redkey.Decoder(lambda ids: table[ids], vocab_size=50, max_length=64, **facts)
+
+
+def result_of(error, width=50, **facts):
+    subject = model(error, width, precision="int8", **facts)
+    return redkey.check(subject, against=model(0, width), claims="numerics.original").results[-1]
+
+
+def divergence(error):
+    p, q = (
+        np.exp(x) / np.exp(x).sum(1, keepdims=True) for x in (3 * TABLE, 3 * TABLE + error * ERROR)
+    )
+    return (p * np.log(p / q)).sum(1).mean()
+
+
+def test_the_divergence_is_given_unasked_and_its_interval_holds_the_true_one():
+    low, high = re.search(r"nats \((\S+) to (\S+)\)", result_of(0.2).coverage).groups()
+    assert float(low) <= divergence(0.2) <= float(high)
+
+
+@pytest.mark.parametrize(("times", "verdict"), [(2, "pass"), (1, "inconclusive"), (0.5, "fail")])
+def test_a_limit_on_the_divergence_is_a_verdict(times, verdict):
+    assert result_of(0.2, max_kl=times * divergence(0.2)).verdict == verdict
+
+
+@pytest.mark.parametrize(("least", "verdict"), [(0.99, "pass"), (0.9999, "fail")])
+def test_so_is_a_limit_on_the_cosine(least, verdict):
+    assert result_of(0.2, width=32, min_cosine=least).verdict == verdict
+
+
+@pytest.mark.parametrize("limit", [{"max_kl": 0}, {"max_kl": "0.1"}, {"min_cosine": 1.5}])
+def test_a_limit_that_means_nothing_is_refused(limit):
+    with pytest.raises(redkey.UsageError, match=next(iter(limit))):
+        model(**limit)
+
+
+def test_the_limit_of_the_other_kind_of_output_is_refused():
+    with pytest.raises(redkey.UsageError, match="max_kl"):
+        result_of(0.2, min_cosine=0.9)
