@@ -9,8 +9,8 @@ from itertools import takewhile
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.judges.judge import sentence
 from redkey_properties.inside.matching import matches, with_neighbours
-from redkey_properties.inside.row import Match, Original, Row
-from redkey_properties.inside.watching import Point, Trace, can_be_watched, kept_slots
+from redkey_properties.inside.row import Match, Original, WatchedRow
+from redkey_properties.inside.watching import Spot, Trace, can_be_watched, kept_slots
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase
 from redkey_spec.claims import numerics
@@ -28,7 +28,7 @@ class Look:
     """What one row showed."""
 
     matches: list[Match]
-    row: Row | None = None
+    row: WatchedRow | None = None
     first: Match | None = None  # that departs
     modules: tuple[str, str] = ("", "")  # in which that arose: ours, and the original's
 
@@ -51,7 +51,7 @@ class Inside:
         self.model, self._original, self.precision = model, original, precision
         self.is_possible = original is not None and can_be_watched(model.subject.forward)
         self._looks: dict[ModelCase, Look] = {}
-        self._matched: dict[Point, Point] = {}  # on the short row, for all rows
+        self._matched: dict[Spot, Spot] = {}  # on the short row, for all rows
         self._lookalikes: set[tuple[str, bool]] = set()
 
     @cached_property
@@ -128,7 +128,7 @@ class Inside:
             return Look([])
         assert self._original
         inputs = self.model.inputs(case).in_one_segment()
-        row = Row(self.model, self._original, self.precision, inputs)
+        row = WatchedRow(self.model, self._original, self.precision, inputs)
         if case != self.short_row:
             return self._without_lookalikes(row)
         theirs = row.original("float32", {})[0]
@@ -137,14 +137,14 @@ class Inside:
         if (first := look.first) is None:
             return look
         wider = with_neighbours(self._matched, row.ours, theirs)
-        earlier = takewhile(lambda point: point != first.ours, wider)
-        if all(point in self._matched or _kind(point) in self._lookalikes for point in earlier):
+        earlier = takewhile(lambda spot: spot != first.ours, wider)
+        if all(spot in self._matched or _kind(spot) in self._lookalikes for spot in earlier):
             return look
         self._matched = wider
         closer = self._without_lookalikes(row)
         return closer if closer.first else look
 
-    def _without_lookalikes(self, row: Row) -> Look:
+    def _without_lookalikes(self, row: WatchedRow) -> Look:
         while len(self._lookalikes) <= _MOST_LOOKALIKES:
             kept = {o: t for o, t in self._matched.items() if _kind(o) not in self._lookalikes}
             found, theirs = row.compared(kept)
@@ -160,15 +160,15 @@ class Inside:
         return Look([])
 
 
-def _kind(point: Point) -> tuple[str, bool]:
+def _kind(spot: Spot) -> tuple[str, bool]:
     """The same in each layer."""
-    return re.sub(r"\d+(?=\.|$)", "", point.module), point.is_input
+    return re.sub(r"\d+(?=\.|$)", "", spot.module), spot.is_input
 
 
-def _culprit(trace: Trace, departing: Point, agreeing: Iterable[Point]) -> str:
+def _culprit(trace: Trace, departing: Spot, agreeing: Iterable[Spot]) -> str:
     """The innermost module that ran all the way from the last tensor that agrees to this one."""
     earlier = trace.sightings[: trace.sightings.index((departing, departing))]
-    last = next((point for point, first in reversed(earlier) if first in agreeing), None)
+    last = next((spot for spot, first in reversed(earlier) if first in agreeing), None)
     if last is None:
         return departing.maker
     names = zip(last.reader.split("."), departing.maker.split("."), strict=False)

@@ -15,7 +15,7 @@ import numpy as np
 from redkey_properties import frameworks
 from redkey_properties.engine.noise import FLOAT32
 from redkey_properties.frameworks.lookups import uncompiled
-from redkey_properties.inside.watching import Point, See, Trace, kept_slots, watched_modules
+from redkey_properties.inside.watching import See, Spot, Trace, kept_slots, watched_modules
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, ModelInputs
@@ -32,8 +32,8 @@ _NEARER = 1.2  # times, for one run of the original to be clearly the nearer to 
 class Match:
     """One tensor of each, and how far apart they are at each kept slot."""
 
-    ours: Point
-    theirs: Point
+    ours: Spot
+    theirs: Spot
     length: int  # of its row
     gaps: Floats
     bounds: Floats
@@ -47,7 +47,7 @@ class Match:
         return not all_hold(self.relation)
 
 
-class Row:
+class WatchedRow:
     def __init__(
         self, model: ModelCalls, original: Original, precision: Precision, inputs: ModelInputs
     ) -> None:
@@ -61,17 +61,17 @@ class Row:
             returned = model.returned(inputs)
         self.outputs = self._kept(returned)
 
-    def original(self, precision: str, forced: Mapping[Point, Any]) -> tuple[Trace, Floats]:
+    def original(self, precision: str, forced: Mapping[Spot, Any]) -> tuple[Trace, Floats]:
         with Trace(self.lengths, forced) as trace:
             return trace, self._kept(self._original(self.inputs, precision, trace))
 
-    def forcing(self, matches: list[Match]) -> dict[Point, Any]:
+    def forcing(self, matches: list[Match]) -> dict[Spot, Any]:
         return {match.theirs: self.ours.values[match.ours] for match in matches}
 
     def _kept(self, returned: Any) -> Floats:
         return self.model.narrow(returned, "forward", self.inputs)[0, kept_slots(self.lengths[0])]
 
-    def compared(self, matched: Mapping[Point, Point]) -> tuple[list[Match], Trace]:
+    def compared(self, matched: Mapping[Spot, Spot]) -> tuple[list[Match], Trace]:
         values, precision = self.ours.values, self.precision
         forced = {theirs: values[ours] for ours, theirs in matched.items() if ours in values}
         exact = self.original("float32", forced)[0]

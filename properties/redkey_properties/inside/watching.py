@@ -25,7 +25,7 @@ _OPERATIONS = (
 )
 
 
-class Point(NamedTuple):
+class Spot(NamedTuple):
     """Where a tensor is seen."""
 
     module: str
@@ -63,13 +63,13 @@ class Trace:
     `with`, which puts them back, as a module may return a table that it keeps.
     """
 
-    def __init__(self, lengths: tuple[int, ...], forced: Mapping[Point, Any] | None = None) -> None:
-        self.values: dict[Point, Any] = {}  # [slots,D], in the order in which they were made
-        self.lengths: dict[Point, int] = {}  # of the row that each is of
-        self.sightings: list[tuple[Point, Point]] = []  # each, with the first of that tensor
+    def __init__(self, lengths: tuple[int, ...], forced: Mapping[Spot, Any] | None = None) -> None:
+        self.values: dict[Spot, Any] = {}  # [slots,D], in the order in which they were made
+        self.lengths: dict[Spot, int] = {}  # of the row that each is of
+        self.sightings: list[tuple[Spot, Spot]] = []  # each, with the first of that tensor
         self._slots = {length: kept_slots(length) for length in lengths if length > 1}
         self._forced, self._turns = forced or {}, Counter[tuple[str, bool]]()
-        self._seen: dict[int, tuple[Point, Any]] = {}  # by address: the point, and what it held
+        self._seen: dict[int, tuple[Spot, Any]] = {}  # by address: the spot, and what it held
         self._written: list[tuple[Any, Any, list[int], Any]] = []
 
     def __enter__(self) -> "Trace":
@@ -89,20 +89,20 @@ class Trace:
     def __call__(self, module: str, is_input: bool, tensor: Any) -> None:
         if (rows := _by_token(tensor, self._slots)) is None:
             return
-        point = Point(module, is_input, self._turns[module, is_input])
+        spot = Spot(module, is_input, self._turns[module, is_input])
         self._turns[module, is_input] += 1
         slots = self._slots[len(rows)]
         values = rows[slots].reshape(len(slots), -1).float()
-        first, held = self._seen.get(tensor.data_ptr(), (point, None))
+        first, held = self._seen.get(tensor.data_ptr(), (spot, None))
         if held is None or held.shape != values.shape or not held.equal(values):
-            first, self.values[point], self.lengths[point] = point, values, len(rows)
-            if point in self._forced and 0 not in rows.stride():
+            first, self.values[spot], self.lengths[spot] = spot, values, len(rows)
+            if spot in self._forced and 0 not in rows.stride():
                 self._written.append(
                     (weakref.ref(tensor.untyped_storage()), _layout(rows), slots, values)
                 )
-                _write(rows, slots, values := self._forced[point].to(values.device))
-            self._seen[tensor.data_ptr()] = point, values
-        self.sightings.append((point, first))
+                _write(rows, slots, values := self._forced[spot].to(values.device))
+            self._seen[tensor.data_ptr()] = spot, values
+        self.sightings.append((spot, first))
 
 
 def _by_token(tensor: Any, lengths: Mapping[int, object]) -> Any:

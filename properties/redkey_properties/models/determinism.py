@@ -130,7 +130,7 @@ def no_memo_by_ids(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
 
 
 def short_and_long(model: ModelCaller) -> list[ModelCase]:
-    """Rows of another length or number may be what leaves the trace."""
+    """Other shapes may be what leaves the trace. The long row has room for one more token."""
     short, long = model.small_case(3), model.small_case(model.budget.longest - 1, rows=2)
     return [short, long] if model.small and model.budget.affords(2, long.length) else [short]
 

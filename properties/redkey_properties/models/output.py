@@ -39,7 +39,8 @@ def _say_what_was_inferred(model: ModelCaller, held: Finding) -> Finding:
 
 
 def past_a_block(model: ModelCaller) -> list[ModelCase]:
-    return [model.small_case(min(131, model.budget.longest))]
+    """A large model does not get its longest row here."""
+    return [model.small_case(131)] if model.budget.longest >= 131 else []
 
 
 @holds(output.shape, Model, mends=forward_mends, if_held=_say_what_was_inferred)

@@ -18,7 +18,7 @@ from redkey_properties.attention.harness.case import (
     longest,
     planned_shapes,
 )
-from redkey_properties.attention.harness.outcomes import Outcome, outcome_of
+from redkey_properties.attention.harness.responses import Response, response_to
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.attention import Attention
 from redkey_spec.results import few
@@ -73,17 +73,17 @@ def measured_limits(
     large: bool = True,
 ) -> Limits:
     """Those of `call`, within the known ones. `large` is as for `planned_shapes`."""
-    outcome, limits = cache(lambda case: outcome_of(call, case)), known
+    response, limits = cache(lambda case: response_to(call, case)), known
 
     def refuses(case: AttentionCase) -> bool:
-        return outcome(case) is Outcome.REFUSED
+        return response(case) is Response.REFUSED
 
     if any(map(refuses, known.planned(trial, large))):
         survey = _Survey(known, refuses, lambda limits: limits.planned(trial, large))
         if refused := survey.run():
             limits = survey.limits.saying(f"Not tried, as {who} refused them: {refused}.")
     shapes = limits.planned(trial, large)
-    too_large = [shape.pairs for shape in shapes if outcome(shape) is Outcome.OUT_OF_MEMORY]
+    too_large = [shape.pairs for shape in shapes if response(shape) is Response.OUT_OF_MEMORY]
     if (least := min(too_large, default=0)) > _LONG**2:  # on less, the claims are inconclusive
         ran_out = f"Not tried, as memory ran out: {least:,} scores or more."
         return limits.at_most("pairs", least - 1).saying(ran_out)

@@ -18,7 +18,7 @@ from redkey_properties.engine.fitting import Excerpt, Fitting
 from redkey_properties.engine.noise import rms
 from redkey_properties.frameworks import to_numpy
 from redkey_properties.inside.looking import Inside, Look
-from redkey_properties.inside.watching import Point, Trace
+from redkey_properties.inside.watching import Spot, Trace
 from redkey_properties.models.harness.budget import TWO_CORES
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.ports.causes.table import Fault, FaultSet, Part
@@ -46,9 +46,9 @@ class _Reached(BaseException):  # not an Exception, which an oracle takes for a 
 class _Module:
     """One of the model's tensors [slots,D] on one row, and what the oracle makes there."""
 
-    def __init__(self, oracle: Oracle, look: Look, point: Point) -> None:
+    def __init__(self, oracle: Oracle, look: Look, spot: Spot) -> None:
         assert look.row
-        index = [match.theirs for match in look.matches].index(point)
+        index = [match.theirs for match in look.matches].index(spot)
         self._oracle, self._row, self._match = oracle, look.row, look.matches[index]
         self._forced = look.row.forcing(look.matches[:index])
         ours = to_numpy(look.row.ours.values[self._match.ours])
@@ -66,8 +66,8 @@ class _Module:
 
     def _run(self, faults: FaultSet) -> Floats:
         def reached() -> Any:
-            point, first = trace.sightings[-1] if trace.sightings else (None, None)
-            return trace.values[first] if first and point == self._match.theirs else None
+            spot, first = trace.sightings[-1] if trace.sightings else (None, None)
+            return trace.values[first] if first and spot == self._match.theirs else None
 
         def see(*sighting: Any) -> None:
             trace(*sighting)
@@ -89,10 +89,10 @@ class _AtAModule(Fitting):
         super().__init__()
         assert look.first
         assert look.row
-        point, precision = look.first.theirs, look.row.precision
-        self.oracle, self.module, self.lossy = oracle, _Module(oracle, look, point), precision.lossy
-        agrees = any(each.theirs == point and not each.departs for each in short.matches)
-        self._agreeing = _Module(oracle, short, point) if agrees else None
+        spot, precision = look.first.theirs, look.row.precision
+        self.oracle, self.module, self.lossy = oracle, _Module(oracle, look, spot), precision.lossy
+        agrees = any(each.theirs == spot and not each.departs for each in short.matches)
+        self._agreeing = _Module(oracle, short, spot) if agrees else None
         self._allowance, self._tried = precision.allowance, set[FaultSet]()
 
     def guesses(self, causes: Sequence[Any], second: bool) -> list[Fault]:

@@ -18,27 +18,27 @@ _REFUSAL = re.compile(
 )
 
 
-class Outcome(Enum):
+class Response(Enum):
     ANSWERED = auto()
     REFUSED = auto()
     CRASHED = auto()
     OUT_OF_MEMORY = auto()
 
 
-def outcome_of(call: Callable[[AttentionCase], object], case: AttentionCase) -> Outcome:
+def response_to(call: Callable[[AttentionCase], object], case: AttentionCase) -> Response:
     raised = None
     for _ in range(2):
         try:
             call(case)
         except OutOfMemory:
-            return Outcome.OUT_OF_MEMORY
+            return Response.OUT_OF_MEMORY
         except Stop as stop:
             raised = stop
         else:
             if raised:  # only now and then, so the claims might not meet it
                 raise raised
-            return Outcome.ANSWERED
-    return Outcome.REFUSED if _is_refusal(raised) else Outcome.CRASHED
+            return Response.ANSWERED
+    return Response.REFUSED if _is_refusal(raised) else Response.CRASHED
 
 
 def _is_refusal(error: BaseException | None) -> bool:
