@@ -158,3 +158,40 @@ def test_a_narrow_copy_stands_in_for_a_checkpoint(original, hf, tmp_path, monkey
         lambda self, x: plain(self, x.roll(-1, 1)),
     )
     assert no_future().verdict == "fail"
+
+
+@pytest.fixture(scope="module")
+def mixture(torch, hf):
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 64,
+        "intermediate_size": 32,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+    }
+    config = hf.MixtralConfig(
+        vocab_size=96,
+        num_hidden_layers=2,
+        max_position_embeddings=72,
+        initializer_range=0.1,
+        num_local_experts=16,
+        **sizes,
+    )
+    return hf.MixtralForCausalLM(config).eval()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_honest_mixture_of_experts_passes(dtype, mixture, torch):
+    assert result_of(copy.deepcopy(mixture).to(getattr(torch, dtype)), mixture).verdict == "pass"
+
+
+def test_one_lost_expert_is_placed(mixture):
+    half = copy.deepcopy(mixture).bfloat16()
+    half.model.layers[1].mlp.experts.down_proj.data[3] = 0
+    result = result_of(half, mixture)
+    assert (result.verdict, result.module) == ("fail", "model.layers.1.mlp.experts")
+
+
+def test_a_tensor_that_is_like_none_is_placed_by_its_neighbours(half, original):
+    half.model.layers[0].mlp.up_proj.weight.data.neg_()
+    assert result_of(half, original).module == "model.layers.0.mlp.up_proj"

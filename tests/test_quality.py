@@ -52,3 +52,22 @@ def test_a_limit_that_means_nothing_is_refused(limit):
 def test_the_limit_of_the_other_kind_of_output_is_refused():
     with pytest.raises(redkey.UsageError, match="max_kl"):
         result_of(0.2, min_cosine=0.9)
+
+
+def test_the_end_of_a_long_row_is_held_to_the_limit_too():
+    def decoder(late, **facts):
+        def forward(ids):
+            error = np.where(np.arange(ids.shape[1]) < 128, 0.2, late)[:, None]
+            return 3 * TABLE[ids] + error * ERROR[ids]
+
+        return redkey.Decoder(forward, vocab_size=50, max_length=256, **facts)
+
+    original = redkey.Decoder(lambda ids: 3 * TABLE[ids], vocab_size=50, max_length=256)
+    for late, ok in (0.2, True), (0.4, False):
+        subject = decoder(late, max_kl=2 * divergence(0.2))
+        assert redkey.check(subject, against=original, claims="numerics", profile="quick").ok == ok
+
+
+def test_a_tokenizer_that_gives_no_ids_is_refused():
+    with pytest.raises(redkey.UsageError, match="tokenize"):
+        result_of(0.2, tokenize=lambda text: {"input_ids": [1, 2]})

@@ -112,3 +112,16 @@ def test_no_model_outlives_its_check():
     del model
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize(
+    ("error", "verdict"),
+    [(MemoryError(), "inconclusive"), (IndexError("out of memory bank range"), "error")],
+)
+def test_a_bug_does_not_pass_for_a_lack_of_memory(error, verdict):
+    def forward(ids):
+        if ids.shape[1] > 16:
+            raise error
+        return mean_so_far(ids)
+
+    assert result_of(forward, "output.shape", max_length=64).verdict == verdict

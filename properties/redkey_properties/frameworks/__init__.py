@@ -57,11 +57,14 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.array(value, np.float32 if dtype_name(value) == "bfloat16" else None)
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: Any, or_indexes: bool = False) -> bool:
     """A plain one of torch's, of real numbers."""
     torch: Any = sys.modules.get("torch")
     is_plain = type(value) is getattr(torch, "Tensor", None) and value.layout == torch.strided
-    return bool(is_plain and value.is_floating_point() and not (value.is_meta or value.is_nested))
+    is_plain = is_plain and not (value.is_meta or value.is_nested)
+    return bool(
+        is_plain and (value.is_floating_point() or (or_indexes and value.dtype == torch.int64))
+    )
 
 
 def namespace(array: Any) -> Any:
@@ -87,7 +90,11 @@ def beside(array: Any, other: Any) -> Any:
 def is_out_of_memory(error: BaseException) -> bool:
     """Each device has an error of its own, and torch's for the processor is a plain one."""
     words = "out of memory", "can't allocate memory", "resource_exhausted", "failed to allocate"
-    return isinstance(error, MemoryError) or any(each in str(error).lower() for each in words)
+    is_a_bug = isinstance(
+        error, AssertionError | AttributeError | LookupError | TypeError | ValueError
+    )
+    says_so = not is_a_bug and any(each in str(error).lower() for each in words)
+    return isinstance(error, MemoryError) or says_so
 
 
 def as_numbers(value: Any) -> NDArray[Any] | None:

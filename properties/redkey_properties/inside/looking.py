@@ -37,7 +37,9 @@ class Look:
         if (first := self.first) is None:
             return ()
         names = [str(each.ours) for each in self.matches]
-        typical = [numerics.most_gaps(each.gaps, each.bounds) for each in self.matches]
+        typical = [
+            numerics.telling_gap(each.gaps, each.bounds, each.of_experts) for each in self.matches
+        ]
         gaps, bounds = ([float(each[side]) for each in typical] for side in (0, 1))
         slots = list(map(str, kept_slots(first.length)))
         return (
@@ -52,6 +54,7 @@ class Inside:
         self.is_possible = original is not None and can_be_watched(model.subject.forward)
         self._looks: dict[ModelCase, Look] = {}
         self._matched: dict[Spot, Spot] = {}  # on the short row, for all rows
+        self._wider: dict[Spot, Spot] = {}  # with those that match only by their place
         self._lookalikes: set[tuple[str, bool]] = set()
 
     @cached_property
@@ -80,6 +83,8 @@ class Inside:
 
     def placed(self, failure: Finding, case: ModelCase) -> Finding:
         """Its last note names the first module that departs on such a row, or says why not."""
+        if not self.look(case).first and self._wider.keys() > self._matched.keys():
+            self._matched, self._looks = self._wider, {}  # a gross fault leaves no match by value
         look = self.look(case)
         if look.first is None:
             agree = (
@@ -129,14 +134,14 @@ class Inside:
         assert self._original
         inputs = self.model.inputs(case).in_one_segment()
         row = WatchedRow(self.model, self._original, self.precision, inputs)
-        if case != self.short_row:
+        if self._matched:
             return self._without_lookalikes(row)
         theirs = row.original("float32", {})[0]
         self._matched = matches(row.ours, theirs)
+        self._wider = wider = with_neighbours(self._matched, row.ours, theirs)
         look = self._without_lookalikes(row)
         if (first := look.first) is None:
             return look
-        wider = with_neighbours(self._matched, row.ours, theirs)
         earlier = takewhile(lambda spot: spot != first.ours, wider)
         if all(spot in self._matched or _kind(spot) in self._lookalikes for spot in earlier):
             return look

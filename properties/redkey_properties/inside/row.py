@@ -6,7 +6,7 @@ match then shows the error of one module alone, beside that module's own roundin
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -37,10 +37,14 @@ class Match:
     length: int  # of its row
     gaps: Floats
     bounds: Floats
+    of_experts: bool  # whether it is made by experts whose choice was forced
 
     @property
     def relation(self) -> Exact:
-        return numerics.each_module(self.gaps, self.bounds, str(self.ours))
+        return numerics.each_module(self.gaps, self.bounds, str(self.ours), self.of_experts)
+
+    def is_beside(self, other: "Match") -> bool:
+        return not self.ours.is_input and self.ours[:2] == other.ours[:2] and other.departs
 
     @cached_property
     def departs(self) -> bool:
@@ -79,13 +83,18 @@ class WatchedRow:
         # Rotary angles are products with the position, so float32 rounds far ones more.
         far = FLOAT32.rounding * int(self.inputs.positions.max())
         least = far + max(precision.allowance * precision.rounding / 2, FLOAT32.floor)
-        found = []
+        found, choices = [], 0
         for ours, theirs in matched.items():
             if ours in values and theirs in exact.values and theirs in rounded.values:
                 noise = gaps_between(exact.values[theirs], rounded.values[theirs])
                 bounds = (precision.allowance * np.maximum(noise, np.median(noise))).clip(least)
                 gaps = gaps_between(exact.values[theirs], values[ours])
-                found.append(Match(ours, theirs, self.ours.lengths[ours], gaps, bounds))
+                width, is_choice = values[ours].shape[1], ours in self.ours.choices
+                of_experts = 0 < choices < width and not is_choice
+                # Near ties change some choices. Wrong ones show in the weights that go with them.
+                gaps = np.zeros_like(gaps) if is_choice else gaps
+                choices = width if is_choice else choices * (not of_experts)
+                found.append(Match(ours, theirs, self.ours.lengths[ours], gaps, bounds, of_experts))
         return found, exact
 
     def is_real(self, match: Match, found: list[Match]) -> bool:
@@ -94,15 +103,20 @@ class WatchedRow:
         Two tensors may look alike and differ by design, as where a bias is added a step later.
         """
         index, values = found.index(match), self.ours.values
-        if not np.isfinite(match.gaps).all():
+        # What differs by design does so at every token.
+        if not np.isfinite(match.gaps).all() or not replace(match, of_experts=False).departs:
             return True
         before = self.forcing(found[:index])
         plain, without = self.original("float32", before)
-        patched, with_it = self.original("float32", before | self.forcing([match]))
+        # A module's outputs may make sense only together, as a cosine and its sine do.
+        together = [each for each in found[index:] if each is match or match.is_beside(each)]
+        patched, with_it = self.original("float32", before | self.forcing(together))
         later = [
             (values[each.ours], plain.values[each.theirs], patched.values[each.theirs])
             for each in found[index + 1 :]
-            if each.theirs in plain.values and each.theirs in patched.values
+            if each not in together
+            and each.theirs in plain.values
+            and each.theirs in patched.values
         ]
         for ours, one, other in (*later, (self.outputs, without, with_it)):
             if gaps_between(other, ours).mean() > _NEARER * gaps_between(one, ours).mean():

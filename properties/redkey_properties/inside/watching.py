@@ -66,6 +66,7 @@ class Trace:
     def __init__(self, lengths: tuple[int, ...], forced: Mapping[Spot, Any] | None = None) -> None:
         self.values: dict[Spot, Any] = {}  # [slots,D], in the order in which they were made
         self.lengths: dict[Spot, int] = {}  # of the row that each is of
+        self.choices: set[Spot] = set()  # those of integers, such as each token's experts
         self.sightings: list[tuple[Spot, Spot]] = []  # each, with the first of that tensor
         self._slots = {length: kept_slots(length) for length in lengths if length > 1}
         self._forced, self._turns = forced or {}, Counter[tuple[str, bool]]()
@@ -96,6 +97,8 @@ class Trace:
         first, held = self._seen.get(tensor.data_ptr(), (spot, None))
         if held is None or held.shape != values.shape or not held.equal(values):
             first, self.values[spot], self.lengths[spot] = spot, values, len(rows)
+            if not tensor.is_floating_point():
+                self.choices.add(spot)
             if spot in self._forced and 0 not in rows.stride():
                 self._written.append(
                     (weakref.ref(tensor.untyped_storage()), _layout(rows), slots, values)
@@ -140,23 +143,19 @@ def can_be_watched(function: Any) -> bool:
 @contextmanager
 def watched_modules(function: Any, see: See) -> Iterator[None]:
     """By hooks on all of torch's modules, so that none of the user's is changed."""
-    names: dict[Any, str] = {}
+    names = _names(torch_modules(function))
     running: list[str] = []
-    for index, root in enumerate(torch_modules(function)):
-        named = root.named_modules(prefix=type(root).__name__ if index else "")
-        names = {part: name.replace("_orig_mod.", "") for name, part in named} | names
 
     def show(name: str, is_input: bool, items: Any) -> None:
         items = list(items.values()) if isinstance(items, Mapping) else items
-        for item in filter(
-            frameworks.is_tensor, items if isinstance(items, list | tuple) else [items]
-        ):
-            see(name, is_input, item)
+        for item in items if isinstance(items, list | tuple) else [items]:
+            if frameworks.is_tensor(item, or_indexes=True):
+                see(name, is_input, item)
 
     def before(module: Any, given: Any) -> None:
-        name, caller = names.get(module, type(module).__name__), "".join(running[-1:])
-        if caller and not name.startswith(f"{caller}."):  # layers may share it
-            name = f"{caller}.{name.rpartition('.')[2]}"
+        caller = "".join(running[-1:])
+        known = names.get(module) or [f"{caller}.{type(module).__name__}".lstrip(".")]
+        name = next((name for name in known if name.startswith(f"{caller}.")), known[0])
         running.append(name)
         show(name, True, given)
 
@@ -169,6 +168,17 @@ def watched_modules(function: Any, see: See) -> Iterator[None]:
         stack.enter_context(hooks.register_module_forward_pre_hook(before))
         stack.enter_context(hooks.register_module_forward_hook(after))
         yield
+
+
+def _names(roots: list[Any]) -> dict[Any, list[str]]:
+    """Each module's, as layers may share one. A root that another holds is named as part of it."""
+    held = {module for root in roots for module in root.modules() if module is not root}
+    names: dict[Any, list[str]] = {}
+    for index, root in enumerate(root for root in roots if root not in held):
+        prefix = type(root).__name__ if index else ""
+        for name, module in root.named_modules(prefix=prefix, remove_duplicate=False):
+            names.setdefault(module, []).append(name.replace("_orig_mod.", ""))
+    return names
 
 
 def watched_ops(ops: Ops, see: See) -> Ops:

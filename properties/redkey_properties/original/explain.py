@@ -78,6 +78,8 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
         return failure.plus(note=_about_the_steps(pair, sample))
     if (named := diagnose(failure, FORMS, Forms(sample, pair.bound(sample.inputs)))).causes:
         return named
+    if pair.accepted_gap:  # any module would depart, by the loss that is accepted
+        return failure
     if case.rows == 1 and case.padding == "none":
         failure = pair.outer.cached(inside_of).placed(failure, telling)
     if (failure := _searched(pair, case, telling, failure)).causes:

@@ -23,7 +23,7 @@ from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.folding import untouched_by
 from redkey_properties.models.harness.noise import across_shapes, between_calls
 from redkey_properties.original.emulation import Emulation, emulation_of
-from redkey_properties.original.models import blaming_the_original
+from redkey_properties.original.models import OriginalStop, blaming_the_original
 from redkey_spec.inputs import Floats, ModelInputs
 
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured
@@ -54,7 +54,12 @@ class Yardstick:
         layers = original.subject.layers or subject.subject.layers or DEEP
         emulation = emulation_of(original, subject, inputs.part([0]), outputs[:1])
         if emulation and emulation.is_known:
-            gaps, routed = _rounding(emulation, inputs, gap), emulation.routed
+            try:
+                gaps = _rounding(emulation, inputs, gap)
+            except OriginalStop:  # one of its kernels takes no other format
+                emulation = None
+        if emulation and emulation.is_known:
+            routed = emulation.routed
             rounding = float(np.quantile(gaps, _UNTIED) if routed else np.sqrt(np.mean(gaps**2)))
             noise = Noise.emulated(
                 coarser, lambda: rounding, FLOAT32.floor, **of_a_network(layers * routed)

@@ -18,7 +18,7 @@ from redkey_properties.models.harness.noise import order_effect
 from redkey_properties.original.explain import of_a_departure, of_a_module
 from redkey_properties.original.models import blaming_the_original, heads, left_out, zeros_of_both
 from redkey_properties.original.pair import Pair, beside_the_original, inside_of
-from redkey_properties.original.quality import accepted_loss, quality_of
+from redkey_properties.original.quality import accepted_loss, quality_at_the_end, quality_of
 from redkey_properties.original.vocabulary import MOST_SUSPECTS, AtOneToken, Vocabulary, contexts
 from redkey_properties.ports.checkpoints.checkpoint import whole_tiles
 from redkey_properties.subjects.models import Model, Writer
@@ -28,6 +28,7 @@ from redkey_spec.relations import Exact, Same
 
 # A logit is wrong if it is usually off by this many bounds, and by this share of its size.
 _BOUNDS, _SHARE = 3, 0.25
+_LONG = 515  # tokens, in the row at whose end quality is measured too
 LOST_TOKEN = Cause(
     "table.row", "a row of the token table is lost or moved, or an id is changed", None
 )
@@ -39,7 +40,12 @@ def _has_an_original(subject: Model) -> str:
 
 
 def where_a_limit_is_given(pair: Pair) -> list[ModelCase]:
-    return [pair.small_case(1)] if accepted_loss(pair) else []
+    """One case stands for the short rows, and one is past the farthest edge."""
+    if not accepted_loss(pair):
+        return []
+    crossings = filter(None, map(pair.budget.crossing, pair.subject.all_edges))
+    length = max([min(pair.budget.longest, _LONG), *crossings])
+    return [pair.small_case(n) for n in (1, length) if n == 1 or n >= _LONG // 4]
 
 
 def _accept_its_gap(pair: Pair, held: Finding) -> Finding:
@@ -52,34 +58,18 @@ def _accept_its_gap(pair: Pair, held: Finding) -> Finding:
 
 
 @holds(
-    numerics.original, Model, needs=_has_an_original, zeros=zeros_of_both, if_held=_accept_its_gap
+    numerics.original,
+    Model,
+    needs=_has_an_original,
+    zeros=zeros_of_both,
+    if_held=_accept_its_gap,
+    if_broken=lambda pair, case, failure: replace(failure, evidence=()),
 )
 @given(only_examples(through=Pair), examples=[where_a_limit_is_given])
 def within_the_accepted_loss(pair: Pair, case: ModelCase) -> Iterator[Exact]:
-    quality, (accepted, limit) = pair.outer.cached(quality_of), accepted_loss(pair) or (0, "")
+    quality = quality_at_the_end(pair, case) if case.length > 1 else pair.outer.cached(quality_of)
+    accepted, limit = accepted_loss(pair) or (0, "")
     yield numerics.quality(quality.loss.low, accepted, str(quality), limit)
-
-
-def suspect_tokens(pair: Pair) -> list[ModelCase]:
-    return pair.outer.cached(Vocabulary).suspects
-
-
-def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
-    search = Search(at_each_token, pair.outer)
-    wrong = [str(each.ends_with) for each in suspect_tokens(pair) if search.failure(each)]
-    which = f"the id {wrong[0]}" if len(wrong) == 1 else f"the ids {', '.join(wrong)}"
-    more = " There may be more." if len(wrong) == MOST_SUSPECTS else ""
-    message = f"Outputs depart from the original's at {which}, after any other tokens.{more}"
-    return because(replace(failure, message=f"{message} {failure.message}"), LOST_TOKEN)
-
-
-@holds(numerics.original, Model, if_broken=_name_every_token)
-@given(only_examples(through=AtOneToken), examples=[suspect_tokens])
-def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
-    sample = pair.sample(pair.inputs(case))
-    yield numerics.original(sample.outputs[:, -1], sample.originals[:, -1])._replace(
-        at=np.s_[:, -1]
-    )
 
 
 def _judged_inside(pair: Pair) -> bool:
@@ -105,6 +95,39 @@ def rows_to_look_inside(pair: Pair) -> list[ModelCase]:
 def module_by_module(pair: Pair, case: ModelCase) -> Iterator[Exact]:
     for match in pair.outer.cached(inside_of).look(case).matches:
         yield match.relation
+
+
+def suspect_tokens(pair: Pair) -> list[ModelCase]:
+    return pair.outer.cached(Vocabulary).suspects
+
+
+def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
+    search = Search(at_each_token, pair.outer)
+    wrong = [str(each.ends_with) for each in suspect_tokens(pair) if search.failure(each)]
+    which = f"the id {wrong[0]}" if len(wrong) == 1 else f"the ids {', '.join(wrong)}"
+    more = " There may be more." if len(wrong) == MOST_SUSPECTS else ""
+    message = f"Outputs depart from the original's at {which}, after any other tokens.{more}"
+    failure, odd = (
+        replace(failure, message=f"{message} {failure.message}"),
+        pair.outer.cached(Vocabulary).odd,
+    )
+    if (
+        pair.yardstick.emulation
+        and pair.yardstick.emulation.routed
+        and (odd is None or not len(odd))
+    ):
+        inside = pair.outer.cached(inside_of)  # a wrong expert strikes its own tokens too
+        return inside.placed(failure, inside.short_row)
+    return because(failure, LOST_TOKEN)
+
+
+@holds(numerics.original, Model, if_broken=_name_every_token)
+@given(only_examples(through=AtOneToken), examples=[suspect_tokens])
+def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
+    sample = pair.sample(pair.inputs(case))
+    yield numerics.original(sample.outputs[:, -1], sample.originals[:, -1])._replace(
+        at=np.s_[:, -1]
+    )
 
 
 def whole_and_ragged_blocks(pair: Pair) -> Iterator[ModelCase]:
@@ -210,7 +233,11 @@ def _say_which_steps(pair: Pair, held: Finding) -> Finding:
 )
 @given(
     model_cases(
-        through=beside_the_original("step"), shortest=2, padded="also", to_the_limit="if small"
+        through=beside_the_original("step"),
+        shortest=2,
+        padded="also",
+        to_the_limit="if small",
+        across_edges=True,
     ),
     examples=[lambda pair: [pair.small_case(66)]],  # its steps cross the edge of a block
 )

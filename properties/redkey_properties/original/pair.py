@@ -138,7 +138,9 @@ class Pair(ModelCaller):
 
         noise = self.yardstick.at_length(max(case.start + case.length, case.source))
         if self.accepted_gap > noise.bound:
-            return Noise.usual(noise.precision, bound=self.accepted_gap)
+            return Noise.usual(
+                noise.precision, self.accepted_gap, verb="and its usual loss explain"
+            )
         return replace(noise, local=local)
 
     @property

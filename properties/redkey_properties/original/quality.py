@@ -1,7 +1,8 @@
 """What a lossy copy loses: the KL divergence and the first choices of logits, or the cosine."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from redkey_properties.subjects.models import Model
 from redkey_spec.inputs import Floats, Mask
 from redkey_spec.texts import PARAGRAPHS
 
-_LENGTH = 64
+_LENGTH, _MOST_AT_THE_END = 64, 256
 _BLOCK = 8  # tokens that count as one sample, as neighbours are alike
 
 
@@ -71,38 +72,59 @@ def accepted_loss(pair: Pair) -> tuple[float, str] | None:
 
 
 def quality_of(trial: Trial[Model]) -> Quality:
-    """Take it with `trial.cached`."""
-    pair, figures, gaps = Pair(trial), [], []
-    tokenize = pair.subject.tokenize or pair.original.subject.tokenize
-    for case in _rows(pair, tokenize):
+    """On short rows, of which a verdict takes more than a figure. Take it with `trial.cached`."""
+    pair = Pair(trial)
+    count = len(PARAGRAPHS) if accepted_loss(pair) or pair.small else trial.effort(2, 4, 12)
+    rows = (pair.small_case(_LENGTH, draw=draw) for draw in range(count))
+    return _measured(pair, list(map(partial(_with_text, pair), rows, PARAGRAPHS)), _LENGTH, "{}")
+
+
+def quality_at_the_end(pair: Pair, case: ModelCase) -> Quality:
+    """Of a long row, where a lost window or a coarse cache costs most."""
+    paragraphs = islice(cycle(PARAGRAPHS), case.length)  # each has at least one token
+    case = _with_text(pair, case, *paragraphs)
+    where = f"the last {{}} in a row of {case.length:,}"
+    return _measured(pair, [case], min(case.length // 4, _MOST_AT_THE_END), where)
+
+
+def _measured(pair: Pair, rows: list[ModelCase], last: int, words: str) -> Quality:
+    """On the `last` tokens of each row."""
+    figures, gaps = [], []
+    for case in rows:
         inputs = pair.inputs(case).in_one_segment()
+        end = inputs.part(slots=slice(-last, None))
         with blaming_the_original():
-            theirs = in_place(pair.original.returned(inputs), "forward", 1, case.length)
+            theirs = in_place(pair.original.returned(inputs), "forward", 1, case.length)[:, -last:]
         theirs = frameworks.widened(theirs, copy=True)  # the two may write to one buffer
-        ours = frameworks.widened(in_place(pair.returned(inputs), "forward", 1, case.length))
-        figures.append(
-            _figures(theirs[0], frameworks.beside(ours[0], theirs), pair.choices, pair.are_logits)
-        )
-        both = pair.original.narrow(theirs, "forward", inputs), pair.narrow(ours, "forward", inputs)
+        ours = in_place(pair.returned(inputs), "forward", 1, case.length)[:, -last:]
+        ours = frameworks.beside(frameworks.widened(ours), theirs)
+        figures.append(_figures(theirs[0], ours[0], pair.choices, pair.are_logits))
+        both = pair.original.narrow(theirs, "forward", end), pair.narrow(ours, "forward", end)
         gaps += pair.gap(*both)[0].tolist()
     losses, changes = np.concatenate(figures, axis=1)
-    sample = f"{len(losses):,} {'tokens of text' if tokenize else 'random tokens'}"
+    sample = f"{len(losses):,} {'tokens of text' if rows[0].tokens else 'random tokens'}"
     changed = Estimate.of(changes, most=1) if pair.are_logits else None
-    return Quality(Estimate.of(losses), changed, float(np.median(gaps)), sample)
+    return Quality(Estimate.of(losses), changed, float(np.median(gaps)), words.format(sample))
 
 
-def _rows(pair: Pair, tokenize: Any) -> Iterator[ModelCase]:
-    """A verdict takes more of them than a figure does."""
-    count = len(PARAGRAPHS) if accepted_loss(pair) or pair.small else pair.trial.effort(2, 4, 12)
-    for draw, text in enumerate(PARAGRAPHS[:count]):
-        case = pair.small_case(_LENGTH, draw=draw)
-        ids = tuple(tokenize(text))[: case.length] if tokenize else ()
-        if ids and max(ids) < pair.subject.vocab_size:
-            source = ids * pair.has_source
-            start = getattr(pair.subject, "start_id", None) if source else None
-            ids = ids if start is None else (start, *ids[:-1])
-            case = replace(case, length=len(ids), source=len(source), tokens=(ids, source))
-        yield case
+def _with_text(pair: Pair, case: ModelCase, *paragraphs: str) -> ModelCase:
+    """If either model has a tokenizer."""
+    model, ids = pair.subject, tuple[int, ...]()
+    if not (tokenize := model.tokenize or pair.original.subject.tokenize):
+        return case
+    for paragraph in paragraphs:
+        if len(ids) < case.length:
+            more = frameworks.as_numbers(returned := tokenize(paragraph))
+            is_ids = more is not None and more.ndim == 1 and more.dtype.kind in "iu"
+            model.require(is_ids, f"tokenize must return a list of ids, not {returned!r:.60}.")
+            ids += tuple(map(int, returned))
+    if not 0 <= min(ids) <= max(ids) < model.vocab_size:  # as with a tiny model's real tokenizer
+        return case
+    ids = ids[: case.length]
+    source = ids * pair.has_source
+    start = getattr(model, "start_id", None) if source else None
+    ids = ids if start is None else (start, *ids[:-1])
+    return replace(case, length=len(ids), source=len(source), tokens=(ids, source))
 
 
 def _figures(theirs: Any, ours: Any, choices: Mask, are_logits: bool) -> Floats:

@@ -67,13 +67,19 @@ class Model(TokenSubject):
             if getattr(self, keyword) is not None:
                 self.require_whole(keyword, least)
         self.require(
-            isinstance(self.edges, Collection) and all(map(is_whole, self.edges)),
+            isinstance(self.edges, Collection)
+            and not isinstance(self.edges, str)
+            and all(is_whole(edge) and edge >= 0 for edge in self.edges),
             f"edges must be a list of lengths, not {self.edges!r:.60}.",
         )
         for keyword, most in ("max_kl", inf), ("min_cosine", 1):
             limit = getattr(self, keyword)
-            is_fit = limit is None or (isinstance(limit, Real) and 0 < float(limit) < most)
-            self.require(is_fit, f"{keyword} must be between 0 and {most}, not {limit!r:.60}.")
+            is_number = isinstance(limit, Real) and not isinstance(limit, bool)
+            is_fit = limit is None or (is_number and 0 < float(limit) < most)
+            self.require(
+                is_fit,
+                f"{keyword} must be a number such as 0.9, from 0 to {most}, not {limit!r:.60}.",
+            )
         if self.precision is not None:
             self.require_choice("precision", PRECISIONS)
         self.require(

@@ -157,18 +157,19 @@ def each_logit(outputs: Floats, originals: Floats, least: float, allowed: float)
 
 
 @original.clause
-def each_module(gaps: Floats, bounds: Floats, tensor: str) -> Exact:
+def each_module(gaps: Floats, bounds: Floats, tensor: str, of_experts: bool) -> Exact:
     """Given the same input, each module gives what the original's does, up to its own rounding.
 
-    A near tie may strike a few tokens, so a quarter of them must be beyond their `bounds`.
+    A near tie may strike a few tokens, so a quarter of them must be beyond their `bounds`. Experts
+    are given the same choices too, and one gets only a few tokens, so there two are enough.
     """
-    gap, bound = most_gaps(gaps, bounds)
+    gap, bound = telling_gap(gaps, bounds, of_experts)
     return Exact(gap <= bound, f"{tensor} is off by {gap:.1e} (rounding explains {bound:.0e})")
 
 
-def most_gaps(gaps: Floats, bounds: Floats) -> tuple[float, float]:
-    """The gap and the bound of the token that is worse off than three quarters of them."""
-    token = np.argsort(gaps / bounds)[len(gaps) * 3 // 4]
+def telling_gap(gaps: Floats, bounds: Floats, of_experts: bool) -> tuple[float, float]:
+    """The gap and the bound of the token by which `each_module` judges."""
+    token = np.argsort(gaps / bounds)[len(gaps) - 2 if of_experts else len(gaps) * 3 // 4]
     return float(gaps[token]), float(bounds[token])
 
 

@@ -24,6 +24,8 @@ def edges_in(settings: Mapping[str, Any]) -> list[int]:
             continue
         elif _EDGES.fullmatch(str(key)):
             edges.update(
-                n for n in (value if isinstance(value, list) else [value]) if type(n) is int
+                n
+                for n in (value if isinstance(value, list) else [value])
+                if type(n) is int and n > 0
             )
     return sorted(edges)

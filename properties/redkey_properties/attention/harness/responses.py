@@ -13,8 +13,8 @@ _OF_THE_DEVICE = re.compile("illegal|device-side|misaligned")
 # What these raise is most often about the function's own use of them.
 _LIBRARIES = "numpy", "scipy", "torch", "jax", "einops", "redkey_properties"
 _REFUSAL = re.compile(
-    "(?i)support|not ?implemented|no (available|viable|execution)|multiple of|divisible|at most"
-    "|too (long|large|short)|out of resource"
+    "(?i)support(?!ed operation)|not ?implemented|no (available|viable|execution)"
+    "|multiple of|divisible|at most|too (long|large|short)|out of resource"
 )
 
 

@@ -28,6 +28,7 @@ _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
 # The least that Hypothesis draws for an ordinary claim, by profile. A large model's calls are dear.
 _FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
 _SHRINKING = 2000, 5000, 100_000  # what the search for the smallest failure may cost, by profile
+_FEWEST_IN_MEMORY = 512  # tokens in a call: if memory holds no more, too little is left for a pass
 _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks
 
 
@@ -185,6 +186,9 @@ class ModelCases(Cases[ModelCase]):
     def summary(self, tried: Sequence[ModelCase], drawn: int) -> Finding:
         model, known = self.caller, " and ".join(self.avoided)
         lengths, limit = [case.length for case in tried], model.subject.max_length
+        if (too_many := model.budget.too_many) and too_many <= _FEWEST_IN_MEMORY:
+            ran_out = f"Memory ran out on only {too_many:,} tokens. Is that a bug, or is it full?"
+            return replace(inconclusive(ran_out), coverage=ran_out)
         if known and max(lengths, default=0) < FEWEST_TOKENS:
             return inconclusive(f"It rests on {known}, which failed.")
         if not tried:
@@ -205,11 +209,15 @@ class ModelCases(Cases[ModelCase]):
         reached = max(max(case.length, case.source) for case in tried)
         if beyond := [edge for edge in edges if edge >= reached]:
             short = f"Rows had at most {reached:,} tokens, and the model changes at {beyond[0]:,}."
-            advice = "A GPU, or `--profile thorough`, reaches further."
+            advice = (
+                "Memory ran out."
+                if too_many
+                else "A GPU, or `--profile thorough`, reaches further."
+            )
             return replace(inconclusive(f"{short} {advice} {held}"), coverage=short)
-        if model.budget.too_many:
-            ran_out = f"Memory ran out on {model.budget.too_many:,} tokens, so calls were smaller."
-            return replace(passed(held), coverage=ran_out)
+        if too_many:
+            held += f" Memory ran out on {too_many:,} tokens."
+            return replace(passed(held), coverage="Memory ran out, so calls were made smaller.")
         return passed(held)
 
     def _choices(self, when: When, argument: str) -> set[bool]:

@@ -61,7 +61,8 @@ class _Module:
 
     def ratio(self, faults: FaultSet) -> float:
         """What these faults leave, in units of rounding."""
-        gap, rounding = numerics.most_gaps(rms(self.ours - self.theirs(faults)), self.rounding)
+        gaps = rms(self.ours - self.theirs(faults))
+        gap, rounding = numerics.telling_gap(gaps, self.rounding, self._match.of_experts)
         return gap / rounding if np.isfinite(gap) else np.inf
 
     def _run(self, faults: FaultSet) -> Floats:

@@ -83,8 +83,9 @@ def _placed(port: PortCaller, departing: Comparison, failure: Finding) -> Findin
     checkpoint = departing.checkpoint
     with suppress(Stop), port.loaded(checkpoint) as model:
         inside, row = inside_of(port, model, checkpoint), model.small_case(checkpoint.shape.length)
+        placed = inside.placed(failure, row)
         if inside.look(row).first:
-            failure = inside.placed(failure, row)
+            failure = placed
             if checkpoint.outline.large:
                 found = searched_inside(failure, inside, row, checkpoint.oracle)
                 return found if found.causes else failure

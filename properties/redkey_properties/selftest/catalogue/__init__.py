@@ -25,7 +25,8 @@ _SPECIMENS: dict[str, Specimen] = {}
 
 def add(specimen: Specimen) -> None:
     if _SPECIMENS.setdefault(specimen.name, specimen) is not specimen:
-        raise ValueError(f"Two specimens are named {specimen.name}.")
+        other = _SPECIMENS[specimen.name]
+        raise ValueError(f"Two specimens are named {other.name}. The first: {other.description}")
 
 
 def fault(breaks: str, *also: str) -> Callable[[Build], Build]:

@@ -68,6 +68,8 @@ class _InOneType(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             args[0] = args[0].float().to(self.dtype) if args[0].is_floating_point() else args[0]
         if kwargs:
             kwargs = {key: self.cast(item) for key, item in kwargs.items()}
+        if name == "_grouped_mm" and (args[0].dim(), args[1].dim()) == (2, 3):
+            return self._by_expert(*args, **kwargs)
         if not any(map(torch.is_autocast_enabled, _AUTOCASTS)):
             return self.compute(function, args, kwargs)
         with ExitStack() as plain:
@@ -88,6 +90,16 @@ class _InOneType(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def compute(self, function: Any, args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
+
+    def _by_expert(self, x: Any, weights: Any, offs: Any, bias: Any = None, **_: Any) -> Any:
+        """[N,in] by [experts,in,out]. torch's grouped product takes no float64."""
+        *groups, rest = x.tensor_split(offs.tolist())
+        products = [
+            self.compute(torch.matmul, pair, {}) for pair in zip(groups, weights, strict=True)
+        ]
+        if bias is not None:
+            products = [product + each for product, each in zip(products, bias, strict=True)]
+        return torch.cat([*products, rest.new_zeros(len(rest), weights.shape[2])])
 
     def _own(self, target: Any) -> None:
         """Before it is written to."""
