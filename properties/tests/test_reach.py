@@ -115,13 +115,12 @@ def test_no_model_outlives_its_check():
 
 
 @pytest.mark.parametrize(
-    ("error", "verdict"),
-    [(MemoryError(), "inconclusive"), (IndexError("out of memory bank range"), "error")],
+    ("error", "longest"), [(MemoryError(), 16), (IndexError("out of memory bank range"), 200)]
 )
-def test_a_bug_does_not_pass_for_a_lack_of_memory(error, verdict):
+def test_a_bug_does_not_pass_for_a_lack_of_memory(error, longest):
     def forward(ids):
-        if ids.shape[1] > 16:
+        if ids.shape[1] > longest:
             raise error
         return mean_so_far(ids)
 
-    assert result_of(forward, "output.shape", max_length=64).verdict == verdict
+    assert result_of(forward, "output.shape", max_length=300).verdict == "error"

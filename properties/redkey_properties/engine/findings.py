@@ -66,3 +66,7 @@ def skipped(what_to_add: str) -> Finding:
 
 class OutOfMemory(Stop):
     """That is the machine's limit, and no fault of the subject's."""
+
+    def __init__(self, finding: Finding, as_an_error: Finding) -> None:
+        super().__init__(finding)
+        self.as_an_error = as_an_error

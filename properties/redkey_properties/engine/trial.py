@@ -106,16 +106,15 @@ class Trial(Generic[S_co]):
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
             inputs = dict(zip(self.subject.CALLS[function].given, given, strict=True)) | offered
+            called = f"{function}({_describe(inputs)})"
+            raised = errored(
+                f"{called} raised {headline(error)}",
+                *_small_inputs(inputs),
+                Text(users_traceback(error)),
+            )
             if frameworks.is_out_of_memory(error):
-                ran_out = f"Memory ran out in {function}({_describe(inputs)})."
-                raise OutOfMemory(inconclusive(ran_out)) from None
-            raise Stop(
-                errored(
-                    f"{function}({_describe(inputs)}) raised {headline(error)}",
-                    *_small_inputs(inputs),
-                    Text(users_traceback(error)),
-                )
-            ) from None
+                raise OutOfMemory(inconclusive(f"Memory ran out in {called}."), raised) from None
+            raise Stop(raised) from None
 
     def prepared(
         self, function: Function, device: Any, given: Iterable[Any], named: Mapping[str, Any]

@@ -12,8 +12,6 @@ from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
 from redkey_properties.subjects.base import Implied
 from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
-from redkey_spec.configs.config_json import to_json
-from redkey_spec.configs.edges import edges_in
 
 TINY_MASK_ID = 3
 
@@ -29,7 +27,7 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
         "pad_id": config.token(config.pad_id),
         "padding": Implied("both"),
         "layers": max(config.stacks.values()),
-        "edges": edges_in(to_json(config)),
+        "edges": config.edges,
         "parameters": model.weights,
         "config": config,
     }

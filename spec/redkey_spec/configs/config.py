@@ -224,6 +224,13 @@ class Config:
         return int(self.width_per_head * self.rotary_share)
 
     @property
+    def edges(self) -> list[int]:
+        """The lengths at which it begins to work otherwise."""
+        scaling = self.rotary_scaling.original_length if self.rotary_scaling else 0
+        last_bucket = self.max_distance * (self.layout.positions == "relative_bias")
+        return sorted({*self.windows, scaling, last_bucket} - {0})
+
+    @property
     def windows(self) -> tuple[int, ...]:
         """Each layer's window, or 0 where it reads the whole past."""
         pattern = self.window_pattern

@@ -35,6 +35,7 @@ from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
 from redkey_spec.precision import PRECISIONS, Precision
 from redkey_spec.relations import Moved, Relation, Same, Unmoved
 
+_FEWEST_IN_MEMORY = 64  # tokens: a call that small runs out by a bug, or leaves nothing to try
 _BAN = 100  # times the largest other logit: no model learns one so low, so it was set
 _FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
 
@@ -222,8 +223,10 @@ class ModelCalls(Caller[Model]):
         try:
             with frameworks.seeded(0) if self.seeded else nullcontext():
                 return self.trial.call(function, *given, **arguments)
-        except OutOfMemory:
-            self.ran_out(max(inputs.ids.size, inputs.source.size))
+        except OutOfMemory as stop:
+            if (tokens := max(inputs.ids.size, inputs.source.size)) <= _FEWEST_IN_MEMORY:
+                raise Stop(stop.as_an_error) from None
+            self.ran_out(tokens)
             raise
 
     def ran_out(self, tokens: int) -> None:
@@ -342,17 +345,7 @@ class ModelCalls(Caller[Model]):
 
 
 def _budget(trial: Trial[Model]) -> Budget:
-    def width() -> int:
-        try:
-            return ModelCalls(trial).profile.width
-        except Stop:
-            try:
-                _ = ModelCalls(trial).profile
-            except Stop:  # the claims will meet this again, and shrink it
-                return trial.subject.vocab_size
-            raise  # it came and went, so nothing else would show it
-
-    return Budget(trial, width)
+    return Budget(trial, lambda: ModelCalls(trial).profile.width)
 
 
 def _few_shapes(trial: Trial[Model]) -> bool:

@@ -28,7 +28,6 @@ _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
 # The least that Hypothesis draws for an ordinary claim, by profile. A large model's calls are dear.
 _FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
 _SHRINKING = 2000, 5000, 100_000  # what the search for the smallest failure may cost, by profile
-_FEWEST_IN_MEMORY = 512  # tokens in a call: if memory holds no more, too little is left for a pass
 _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks
 
 
@@ -186,9 +185,7 @@ class ModelCases(Cases[ModelCase]):
     def summary(self, tried: Sequence[ModelCase], drawn: int) -> Finding:
         model, known = self.caller, " and ".join(self.avoided)
         lengths, limit = [case.length for case in tried], model.subject.max_length
-        if (too_many := model.budget.too_many) and too_many <= _FEWEST_IN_MEMORY:
-            ran_out = f"Memory ran out on only {too_many:,} tokens. Is that a bug, or is it full?"
-            return replace(inconclusive(ran_out), coverage=ran_out)
+        too_many = model.budget.too_many
         if known and max(lengths, default=0) < FEWEST_TOKENS:
             return inconclusive(f"It rests on {known}, which failed.")
         if not tried:

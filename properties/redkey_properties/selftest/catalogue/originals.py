@@ -246,8 +246,8 @@ def _in_format(precision: str, faulty: bool = False) -> Model:
         gate, up = (f"decoder.0.feed_forward.{role}.weight" for role in ("gate", "up"))
         weights = model.weights
         model = replace(model, weights={**weights, gate: weights[up], up: weights[gate]})
-    # So few bits would hide a misplaced token, and only a limit on the loss gives a verdict.
-    max_kl = 0.5 if has_few_bits(precision) else None
+    # These formats would hide a misplaced token, and only a limit on the loss gives a verdict.
+    max_kl = 0.5 if has_few_bits(precision) else 0.05 if precision == "int8" else None
     return beside(model, original, precision=precision, max_kl=max_kl)
 
 
