@@ -71,3 +71,17 @@ def test_the_end_of_a_long_row_is_held_to_the_limit_too():
 def test_a_tokenizer_that_gives_no_ids_is_refused():
     with pytest.raises(redkey.UsageError, match="tokenize"):
         result_of(0.2, tokenize=lambda text: {"input_ids": [1, 2]})
+
+
+@pytest.mark.parametrize(("error", "verdict"), [(0.001, "pass"), (0.15, "inconclusive")])
+def test_a_black_box_passes_only_if_a_misplaced_token_would_stand_out(error, verdict):
+    def decoder(error, **facts):
+        def forward(ids):
+            before = np.concatenate([ids[:, :1], ids[:, :-1]], axis=1)
+            return 3 * TABLE[0] + 0.1 * TABLE[ids] + 0.05 * TABLE[before] + error * ERROR[ids]
+
+        return redkey.Decoder(forward, vocab_size=50, max_length=32, **facts)
+
+    subject = decoder(error, precision="int8")
+    report = redkey.check(subject, against=decoder(0), claims="numerics.original", profile="quick")
+    assert report.results[-1].verdict == verdict

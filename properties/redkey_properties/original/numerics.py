@@ -170,7 +170,7 @@ def _how_finely(pair: Pair) -> tuple[str, str]:
         effect = min(order_effect(pair.original, pair.yardstick.gap), pair.yardstick.unrelated)
     unmatched = f"{UNMATCHED} " * _judged_inside(pair)
     moves = f"{unmatched}A token out of place moves outputs by {effect:.0e}"
-    if effect > noise.bound:
+    if effect > min(noise.bound, 2 * max(pair.tally.gaps)):  # it would fail, or would stand out
         return f"{moves}, which would show. For smaller faults, check a float32 build.", ""
     keyword = "max_kl" if pair.are_logits else "min_cosine"
     advice = f"Check a finer build, or say what loss you accept with `{keyword}=`."
