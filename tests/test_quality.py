@@ -77,8 +77,9 @@ def test_a_tokenizer_that_gives_no_ids_is_refused():
 def test_a_black_box_passes_only_if_a_misplaced_token_would_stand_out(error, verdict):
     def decoder(error, **facts):
         def forward(ids):
-            before = np.concatenate([ids[:, :1], ids[:, :-1]], axis=1)
-            return 3 * TABLE[0] + 0.1 * TABLE[ids] + 0.05 * TABLE[before] + error * ERROR[ids]
+            slots = np.arange(1, ids.shape[1] + 1)[:, None]
+            past = (TABLE[ids] / slots).cumsum(axis=1)
+            return 3 * TABLE[ids] + 0.2 * past + error * ERROR[ids]
 
         return redkey.Decoder(forward, vocab_size=50, max_length=32, **facts)
 
