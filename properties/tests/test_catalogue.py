@@ -97,6 +97,7 @@ def test_only_a_rule_can_fail_a_claim(name, rules_that_always_hold):
 @pytest.mark.parametrize(
     "name", [name for name in FAULTS if SPECIMENS[name].build.__module__ == drawn.__name__]
 )
+@pytest.mark.slow
 def test_only_a_drawn_case_finds_it(name, monkeypatch):
     assert verdict_of(name, Options()) == "fail"
     monkeypatch.setattr(ModelCases, "strategy", lambda cases: None)
@@ -121,6 +122,7 @@ def test_a_leak_below_the_rounding_of_bfloat16_never_passes():
 
 @pytest.mark.parametrize("seed", [1, 2])
 @pytest.mark.parametrize("precision", ["int8", "int8-rows", "int8-blocks"])
+@pytest.mark.slow
 def test_rounding_by_the_order_of_sums_hides_no_lack_of_positions(precision, seed):
     run = SubjectRun(order_blind_decoder(precision), Options(seed))
     assert run.result(positions.order).verdict == "fail"

@@ -124,3 +124,12 @@ def test_a_bug_does_not_pass_for_a_lack_of_memory(error, longest):
         return mean_so_far(ids)
 
     assert result_of(forward, "output.shape", max_length=300).verdict == "error"
+
+
+@pytest.mark.parametrize(("dtype", "verdict"), [(np.float64, "pass"), (np.float16, "fail")])
+def test_far_positions_must_tell_neighbours_apart(dtype, verdict):
+    def forward(ids, positions):
+        angles = positions.astype(dtype)[..., None] * TABLE[0]
+        return np.tanh(TABLE[ids] + np.sin(angles)).cumsum(axis=1)
+
+    assert result_of(forward, "positions.given", max_length=60_000).verdict == verdict

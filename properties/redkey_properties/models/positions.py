@@ -151,7 +151,10 @@ def two_rows(model: ModelCaller) -> list[ModelCase]:
 def far_away(model: ModelCaller) -> list[ModelCase]:
     """Positions in a coarse format can't tell far neighbours apart."""
     length = min(4, _in_full_reach(model))
-    return [replace(case, length=length) for case in far_positions(model)[-1:]]
+    far = [replace(case, length=length) for case in far_positions(model)[-1:]]
+    # Only a gap that shows nearby can be lost by being far. Some models use none but a row's first.
+    near = (_gap_before(model, replace(case, start=1), 0, length // 2) for case in far)
+    return far if any(movement(model, gap).any() for gap in near) else []
 
 
 def _by_slots_alone(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:

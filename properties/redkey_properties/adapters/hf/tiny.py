@@ -13,6 +13,7 @@ from redkey_properties.adapters.hf.shrink import LENGTH, shrunk
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.frameworks import import_optional
 from redkey_properties.subjects.models import Model
+from redkey_spec.configs.edges import TOP_KEYS, edges_in
 from redkey_spec.errors import UsageError
 
 Build = Callable[[Any], Any]  # from a configuration to a model
@@ -76,6 +77,9 @@ def tiny_subject(
 ) -> Model:
     """At its real lengths. Where it has windows or chunks, a copy with short ones stands in."""
     subject = _built(build, tiny_config(build, config, real_lengths=True), name, device, declared)
+    # A narrow indexer's scores tie exactly, and ties fall by the row's length.
+    longest = min([subject.max_length, *edges_in(config.to_dict(), TOP_KEYS)])
+    subject = replace(subject, max_length=longest)
     if not subject.all_edges:
         return subject
     short = _with_short_lengths(build, config, device, declared)
@@ -86,6 +90,8 @@ def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: An
     """Its structure does not depend on its width, so narrow copies stand in for most claims."""
 
     def copies() -> list[Model]:
+        if edges_in(config.to_dict(), TOP_KEYS):  # which no copy crosses
+            return []
         try:
             narrow = tiny_subject(build, config, "a narrow copy", **declared)
         except Exception:  # each architecture refuses its sizes in its own way
