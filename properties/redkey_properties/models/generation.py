@@ -1,6 +1,7 @@
 """Greedy generation writes the likeliest token, again and again, until the end token."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -183,7 +184,11 @@ def _of_an_early_end(model: WritingCaller, case: ModelCase, failure: Finding) ->
 @given(only_examples(through=WritingCaller), examples=[four_tokens])
 def not_at_an_end_in_the_prompt(model: WritingCaller, case: ModelCase) -> Iterator[Exact]:
     """An end token that was given, as between the turns of a chat, ends nothing."""
-    prompt = model.prompts(case).holding(model.eos_id, 1)
+    for turn in range(model.draws // 4):  # a row that soon ends by itself shows nothing
+        prompt = model.prompts(replace(case, layout=turn)).holding(model.eos_id, 1)
+        first = int(model.predict(prompt, [])[0][0, : model.subject.vocab_size].argmax())
+        if model.eos_id not in model.predict(prompt, [first])[0].argmax(axis=1):
+            break
     yield from generation.stops(next(model.write(prompt, 3)), model.subject.pad_id)
 
 
