@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from redkey_impl.models import build
-from redkey_impl.weights import shapes
 from redkey_properties.engine.findings import Stop
 from redkey_properties.frameworks.lookups import uncompiled
 from redkey_properties.inside.watching import (
@@ -21,13 +20,12 @@ from redkey_properties.inside.watching import (
     watched_ops,
 )
 from redkey_properties.models.harness.calls import ModelCalls
+from redkey_properties.ports.oracles.behind import has_the_references_weights
+from redkey_properties.ports.oracles.oracle import is_routed
 from redkey_properties.ports.oracles.reference import Float64Ops
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.rounding import EMULATIONS
-from redkey_spec.configs.config import Config
 from redkey_spec.inputs import Floats, ModelInputs
-
-_ROUTERS = ("expert", "router", "moe", "indexer")  # the last chooses keys, with the same near ties
 
 
 class Emulation(ABC):
@@ -56,7 +54,7 @@ class OfTorch(Emulation):
     def __init__(self, original: ModelCalls, subject: ModelCalls) -> None:
         super().__init__(original, subject)
         self._parts = modules_of(original.subject.forward)
-        self.routed = any(word in name.lower() for name in self._parts for word in _ROUTERS)
+        self.routed = is_routed(self._parts)
         library = getattr(sys.modules.get("transformers"), "PreTrainedModel", ())
         self.is_known = any(isinstance(part, library) for part in self._parts.values())
 
@@ -114,10 +112,7 @@ def emulation_of(
     model, candidates = original.subject, list[Emulation]()
     if original.precision.weight_bits or original.precision.shared_scales:
         return None
-    if (
-        isinstance(model.config, Config)
-        and (model.parameters or {}).keys() == shapes(model.config).keys()
-    ):
+    if has_the_references_weights(model):
         candidates += (OfTheReference(original, subject, name) for name in ("forward", "task_head"))
     elif can_be_watched(original.subject.forward):
         candidates.append(OfTorch(original, subject))

@@ -15,11 +15,14 @@ def oracle_behind(subject: Model) -> Oracle | None:
     return _of_the_reference(subject) or _of_transformers(subject)
 
 
+def has_the_references_weights(subject: Model) -> bool:
+    config, weights = subject.config, subject.parameters or {}
+    return isinstance(config, Config) and weights.keys() == shapes(config).keys()
+
+
 def _of_the_reference(subject: Model) -> Oracle | None:
     config, weights = subject.config, subject.parameters or {}
-    if not isinstance(config, Config) or weights.keys() != shapes(config).keys():
-        return None
-    return ReferenceOracle(config, lambda: weights)
+    return ReferenceOracle(config, lambda: weights) if has_the_references_weights(subject) else None
 
 
 def _of_transformers(subject: Model) -> Oracle | None:

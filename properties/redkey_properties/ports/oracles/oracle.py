@@ -1,7 +1,7 @@
 """All that the comparison and the search for a cause know of an oracle."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -77,6 +77,12 @@ class Outline:
         padding = () if told_of_padding or self.pad_id == self.eos_id else (self.pad_id,)
         others = {*self.not_text, *padding}
         return [token for token in range(self.vocab_size) if token not in others]
+
+
+def is_routed(modules: Iterable[str]) -> bool:
+    """By their names. An indexer chooses keys, with the same near ties as a router."""
+    words = "expert", "router", "moe", "indexer"
+    return any(word in name.lower() for name in modules for word in words)
 
 
 class Oracle(ABC):

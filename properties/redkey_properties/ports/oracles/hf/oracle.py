@@ -32,10 +32,15 @@ from redkey_properties.ports.oracles.hf.causes.body import Alteration
 from redkey_properties.ports.oracles.hf.fields import reads_pad_id
 from redkey_properties.ports.oracles.hf.forms import forms_of
 from redkey_properties.ports.oracles.hf.sites import OTHER_MEDIA, Site, main_output, sites_of
-from redkey_properties.ports.oracles.oracle import Arguments, Oracle, Outline, real_tokens
+from redkey_properties.ports.oracles.oracle import (
+    Arguments,
+    Oracle,
+    Outline,
+    is_routed,
+    real_tokens,
+)
 from redkey_properties.subjects.models import Decoder
 
-_ROUTED = ("expert", "router", "moe", "indexer")  # the last chooses keys, with the same near ties
 _MOST_BUILDS = 64  # that are kept, each with other settings; they all share the weights
 _BEFORE_FINAL_NORM = Setting("tie_last_hidden_states", False)
 
@@ -139,7 +144,7 @@ class TransformersOracle(Oracle):
             arguments=list(subject.extras["forward"]),
             head_width=logits.shape[-1],
             pooled=logits.ndim == 2,
-            routed=any(word in site.name.lower() for site in sites for word in _ROUTED),
+            routed=is_routed(site.name for site in sites),
             pad_id=subject.pad_id,
             start_id=getattr(subject, "start_id", None),
             eos_id=getattr(subject, "eos_id", None),
