@@ -98,8 +98,10 @@ def gaps_chart(item: Gaps) -> Chart:
     by_position = item.along == "position" and all(place.isdecimal() for place in item.places)
     places = [float(place) if by_position else index for index, place in enumerate(item.places)]
 
+    floor = min(filter(None, item.bounds), default=0) / 1000  # a log scale has no place for 0
+
     def line(values: list[float]) -> list[Point]:
-        pairs = zip(places, values, strict=False)
+        pairs = zip(places, (max(value, floor) for value in values), strict=False)
         return [Point(x, y, y, y) for x, y in pairs if is_drawable(y) and y > 0]
 
     lines = {"gap": line(item.gaps), "what rounding explains": line(item.bounds)}

@@ -25,13 +25,13 @@ def with_stand_ins(attempt: Callable[[Trial[Any]], Finding], trial: Trial[Any]) 
     own = attempt(trial)
     if not held or own.verdict.broken:
         return own
-    # Rounding, or a token that it never writes, may leave in doubt what the copies have settled.
-    findings = [*held, replace(own, message=f"Itself: {own.message}", evidence=())]
-    doubts = (each for each in held if not each.verdict.held)
+    itself = replace(own, message=own.message and f"Itself: {own.message}", evidence=())
+    findings = [*held, itself]
+    doubts = (each for each in findings if each.verdict is Verdict.INCONCLUSIVE)
     leading = next(doubts, None) or next((each for each in findings if each.variant), held[0])
     return replace(
         leading,
-        message=" ".join(finding.message for finding in findings),
+        message=" ".join(finding.message for finding in findings).rstrip(),
         evidence=own.evidence or held[0].evidence,
         coverage=leading.coverage or own.coverage * own.verdict.held,
     )

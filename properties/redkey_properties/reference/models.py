@@ -10,8 +10,9 @@ import numpy as np
 from redkey_impl.arrays import Array, Ids, Mask
 from redkey_impl.models import AnyModel, Bert, Gpt, TextToText, tiny_model
 from redkey_impl.ops import Ops
+from redkey_properties.frameworks import hand_over, to_numpy
 from redkey_properties.subjects.base import Implied
-from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Writer
 
 TINY_MASK_ID = 3
 
@@ -86,12 +87,16 @@ def reference_model(family: str) -> Model:
 
 
 def _with_an_ending(model: Gpt | TextToText) -> AnyModel:
+    endless = as_subject(replace(model, config=replace(model.config, eos_id=None)))
+    assert isinstance(endless, Writer)
+    return replace(model, config=replace(model.config, eos_id=usual_ending(endless)))
+
+
+def usual_ending(model: Writer) -> int:
     """Random weights seldom write a given EOS, so take one that about half the rows come to."""
-    config = replace(model.config, eos_id=None)
-    prompts = np.random.default_rng(0).integers(TINY_MASK_ID + 1, config.vocab_size, (32, 4))
-    written = replace(model, config=config).generate(prompts, 6)  # [rows, tokens]
+    assert model.generate
+    prompts = np.random.default_rng(0).integers(TINY_MASK_ID + 1, model.vocab_size, (32, 4))
+    written = to_numpy(model.generate(hand_over(prompts, model.arrays), 6))  # [rows, tokens]
     shares = {token: (written == token).any(axis=1).mean() for token in np.unique(written).tolist()}
-    eos_id = min(
-        shares.keys() - {config.pad_id, config.start_id}, key=lambda t: abs(shares[t] - 0.5)
-    )
-    return replace(model, config=replace(config, eos_id=eos_id))
+    tokens = shares.keys() - {model.pad_id, model.start_id}
+    return int(min(tokens, key=lambda token: abs(shares[token] - 0.5)))

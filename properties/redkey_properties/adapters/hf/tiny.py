@@ -12,7 +12,8 @@ from redkey_properties.adapters.hf.kind import ONE_WAY
 from redkey_properties.adapters.hf.shrink import LENGTH, shrunk
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.frameworks import import_optional
-from redkey_properties.subjects.models import Model
+from redkey_properties.reference.models import usual_ending
+from redkey_properties.subjects.models import Model, Writer
 from redkey_spec.configs.edges import TOP_KEYS, edges_in
 from redkey_spec.errors import UsageError
 
@@ -93,7 +94,9 @@ def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: An
         if edges_in(config.to_dict(), TOP_KEYS):  # which no copy crosses
             return []
         try:
-            narrow = tiny_subject(build, config, "a narrow copy", **declared)
+            built = partial(tiny_subject, build, config, "a narrow copy", **declared)
+            if isinstance(narrow := built(), Writer) and narrow.generate and narrow.eos_id:
+                narrow = built(eos_id=usual_ending(narrow))
         except Exception:  # each architecture refuses its sizes in its own way
             return []
         return [*narrow.stand_ins, narrow]

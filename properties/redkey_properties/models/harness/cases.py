@@ -188,6 +188,8 @@ class ModelCases(Cases[ModelCase]):
         too_many = model.budget.too_many
         if known and max(lengths, default=0) < FEWEST_TOKENS:
             return inconclusive(f"It rests on {known}, which failed.")
+        if not tried and model.budget.is_light:
+            return passed("")
         if not tried:
             return inconclusive(
                 f"Rows of {model.budget.longest:,} tokens are too short to try this."
@@ -202,7 +204,8 @@ class ModelCases(Cases[ModelCase]):
             words.append(f"with {'/'.join(sides)} padding")
         left_out = f" Inputs that may break {known} were left out." if known else ""
         held = f"{', '.join(words)}.{f' Hypothesis drew {drawn} of them.' * bool(drawn)}{left_out}"
-        edges = model.subject.all_edges if self.across_edges and not known else ()
+        must_cross = self.across_edges and not known and not model.budget.is_light
+        edges = model.subject.all_edges if must_cross else ()
         reached = max(max(case.length, case.source) for case in tried)
         if beyond := [edge for edge in edges if edge >= reached]:
             short = f"Rows had at most {reached:,} tokens, and the model changes at {beyond[0]:,}."

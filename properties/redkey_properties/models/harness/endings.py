@@ -27,7 +27,8 @@ class EndingCaller(WritingCaller):
 
     @cached_property
     def pairs(self) -> list[ModelInputs]:
-        return list(filter(None, (self._found(), self._climbed())))
+        """How a text ends is a matter of code, which narrow copies show."""
+        return [] if self.budget.is_light else list(filter(None, (self._found(), self._climbed())))
 
     def _found(self) -> ModelInputs | None:
         """Among random prompts of one length."""
@@ -82,6 +83,8 @@ class Endings(Cases[Ending]):
         return self.trial.effort(1, 3, 30)
 
     def summary(self, tried: Sequence[Ending], drawn: int) -> Finding:
+        if self.caller.budget.is_light:
+            return passed("")
         if not tried:
             return inconclusive("No prompt that was tried leads the model to its end token.")
         return passed("A row ended at its end token, alone and in a batch.")

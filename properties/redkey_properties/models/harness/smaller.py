@@ -10,6 +10,7 @@ from redkey_properties.models.harness.case import ModelCase
 _SHORT = 6  # up to this length, other sides of padding are worth trying
 _EFFORT = 3  # a smaller case must not pass only for being sampled more thinly
 _MOST_TOKENS = 64  # that are made plain one by one
+_LONG = 512  # tokens: nobody reads so many, and each try of such a row is dear
 
 
 def optional_arguments(model: ModelCaller) -> tuple[str, ...]:
@@ -53,6 +54,8 @@ def shapes(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
 
 def tokens(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
     """Without the tokens that play no part, and then with the lowest id wherever that serves."""
+    if case.length > _LONG:
+        return
     inputs, lowest = model.inputs(case), int(model.trial.ordinary_ids[0])
     ids, source = (tuple(each.ravel().tolist()) for each in (inputs.ids, inputs.source))
     if (case.rows, case.padding, case.documents, case.prefix) == (1, "none", 1, 0):
@@ -73,7 +76,7 @@ def neighbours(model: ModelCaller, case: ModelCase) -> Iterator[tuple[str, list[
     """One input may pass by luck of where its padding fell, so a condition takes several."""
     for words, other in _contrasts(model, case):
         longer = (0, 0, 3, 3) if other.padding != case.padding else (0, 0, 0)
-        turns = enumerate(longer)
+        turns = enumerate(longer[: 1 if other.length > _LONG else None])
         yield (
             words,
             [replace(other, layout=other.layout + n, length=other.length + x) for n, x in turns],

@@ -85,3 +85,15 @@ def slopes_repeated_not_tiled() -> Subject:
             return super().scores(name, queries, keys, spread)
 
     return to_subject(tiny(Alibi, Repeated()), padding="left")
+
+
+@fault("batch.alone")
+def large_call_split_wrongly() -> Subject:
+    """A call of over 4,096 tokens is run in two parts, and the second repeats its first row."""
+    model = tiny(Bert)
+
+    def forward(ids: Ids) -> Array:
+        rows = np.arange(len(ids)).clip(max=4096 // ids.shape[1])
+        return model.forward(ids[rows])
+
+    return with_forward(model, forward, pad_id=None)
