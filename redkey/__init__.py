@@ -38,8 +38,11 @@ if TYPE_CHECKING:
     from redkey_properties.subjects.models import Decoder as Decoder
     from redkey_properties.subjects.models import Encoder as Encoder
     from redkey_properties.subjects.models import EncoderDecoder as EncoderDecoder
+    from redkey_properties.subjects.models import Pooled as Pooled
     from redkey_properties.subjects.port import Port as Port
     from redkey_properties.subjects.sampler import Sampler as Sampler
+    from redkey_properties.subjects.text import TextModel as TextModel
+    from redkey_properties.subjects.text import Tokenizer as Tokenizer
     from redkey_reports.explain.explanation import explain as explain
     from redkey_reports.report import Report as Report
     from redkey_spec.errors import UsageError as UsageError
@@ -67,7 +70,8 @@ _HOMES = {
     ),
     "redkey_spec.errors": "UsageError",
     "redkey_properties.subjects.learner": "Learner",
-    "redkey_properties.subjects.models": "Decoder Encoder EncoderDecoder",
+    "redkey_properties.subjects.models": "Decoder Encoder EncoderDecoder Pooled",
+    "redkey_properties.subjects.text": "TextModel Tokenizer",
     "redkey_properties.subjects.port": "Port",
     "redkey_properties.subjects.sampler": "Sampler",
     "redkey_spec.results": "Result Verdict",

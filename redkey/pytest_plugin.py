@@ -18,6 +18,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("redkey", "conformance of BERT, GPT and T5 implementations").addoption
     add("--redkey", action="append", default=[], metavar="TARGET", help="check this target")
     add("--redkey-against", metavar="TARGET", help="the original, whose numbers it should give")
+    add("--redkey-texts", metavar="FILE", help="your own texts, one a line or as JSON Lines")
     add("--redkey-device", metavar="NAME", help="where hf: targets and originals run")
     add("--redkey-claim", action="append", default=[], metavar="PATTERN", help="only these claims")
     add("--redkey-seed", type=int, default=0, metavar="N", help="the seed of all draws")

@@ -7,9 +7,9 @@ import pytest
 
 import redkey
 from redkey import inference
-from redkey.inference.tokenizer import CheckpointTokenizer
 from redkey_impl.checkpoints.files import read_json
 from redkey_properties.adapters import hub
+from redkey_properties.adapters.checkpoint_tokenizer import CheckpointTokenizer
 from redkey_properties.adapters.vocabulary import special_tokens
 from redkey_spec.configs.counts import count
 from redkey_spec.configs.presets import preset

@@ -15,9 +15,9 @@ import pytest
 import redkey
 from redkey import inference
 from redkey.inference import generation
-from redkey.inference.tokenizer import CheckpointTokenizer
 from redkey_impl import checkpoints
 from redkey_impl.models import tiny_model
+from redkey_properties.adapters.checkpoint_tokenizer import CheckpointTokenizer
 from redkey_properties.adapters.hub import Checkpoint, NotCached
 
 pytestmark = pytest.mark.peer

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,12 +18,15 @@ from redkey.api.environment import recorded
 from redkey.own.claims import OwnClaim, in_force, registry_with
 from redkey.targets import naming, plugins
 from redkey.targets.loading import EMPTY, Found, Loader, Loading, file_of, is_python
-from redkey.targets.originals import held_against, lack_of_models
+from redkey.targets.originals import held_against, kind_compared, lack_of_models, with_companions
 from redkey.targets.python import as_subjects
 from redkey.targets.seeding import seeded_loading
 from redkey_properties.engine.options import Options
 from redkey_properties.frameworks.devices import torch_device
 from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.own_texts import OwnTexts, own_texts
+from redkey_properties.subjects.text import Tokenizer
 from redkey_reports.report import Report
 from redkey_spec.claim import Claim, Registry
 from redkey_spec.claims import CLAIMS
@@ -37,6 +41,9 @@ Subjects = (
 )
 
 
+Texts = Iterable[str | Sequence[str]] | os.PathLike[str] | None  # a string names a file
+
+
 @dataclass(frozen=True)
 class Request:
     options: Options
@@ -46,6 +53,8 @@ class Request:
     loading: Loading = field(default_factory=Loading)
     plugins: Sequence[str] = ()
     against: Subjects | None = None  # the original of every model
+    texts: OwnTexts = field(default_factory=OwnTexts)
+    texts_file: str = ""  # from which they were read
 
     @classmethod
     def of(
@@ -55,10 +64,13 @@ class Request:
         claims: str | Iterable[str],
         expect: expectations.Source,
         device: str | None = None,
+        texts: Texts = (),
         **rest: Any,
     ) -> Self:
         patterns = (claims,) if isinstance(claims, str) else tuple(claims)
         options = Options(seed, profile, patterns)
+        rest["texts"] = own_texts(texts)
+        rest["texts_file"] = os.fspath(texts) if isinstance(texts, str | os.PathLike) else ""
         if device is not None:  # which may be torch's own object
             rest["loading"] = replace(rest.get("loading", Loading()), device=str(device))
         if expect is None or isinstance(expect, Mapping):
@@ -109,34 +121,52 @@ class Request:
                         found += loader.load(item)
                 except UsageError as error:
                     unloaded[item] = str(error)
+        originals = partial(self._originals, loader, announce, unloaded)
         if self.against is not None and found:
-            found, refused = held_against(found, self._originals(loader, announce, unloaded))
+            found, refused = held_against(found, originals(self.against, found))
             unloaded |= refused
+        for index, one in enumerate(found):  # a subject may name its own
+            if (named := getattr(one.subject, "against", None)) is not None and not isinstance(
+                named, Model
+            ):
+                (found[index],) = held_against([one], originals(named, [one]))[0] or [one]
+        found = list(with_companions([self._with_texts(one) for one in found]))
         own = [*in_force(), *(claim for one in found for claim in one.claims)]
         try:
             expected = expected if ready_made else self.expected(own)
         except UsageError as error:  # a target that did not load may be the cause
             raise UsageError("\n".join([*unloaded.values(), str(error)])) from None
-        candidates = self._candidates(found, expected, watch, partial=bool(unloaded))
+        candidates = self._candidates(found, expected, watch, bool(unloaded))
         files = [file_of(one.target) for one in found if one.target and one.scope]
         plugins.warn_of_conftests([Path(), *(file.parent for file in files)], own)
         misfits = self._misfits(found, own, candidates)
         return candidates, Loaded([candidate.entry for candidate in candidates], unloaded, misfits)
 
+    def _with_texts(self, one: Found) -> Found:
+        subject: Any = one.subject
+        if not self.texts or not hasattr(subject, "texts"):
+            return one
+        return replace(one, subject=replace(subject, texts=[*subject.texts, *self.texts]))
+
     def _originals(
-        self, loader: Loader, announce: Callable[[str], None], lost: Mapping[str, str]
+        self,
+        loader: Loader,
+        announce: Callable[[str], None],
+        lost: Mapping[str, str],
+        against: Subjects,
+        found: Sequence[Found],
     ) -> list[Found]:
-        assert self.against is not None
-        if not isinstance(self.against, str | os.PathLike):
-            return [Found(subject) for subject in as_subjects(self.against, "The original")]
-        target = os.fspath(self.against)
+        if not isinstance(against, str | os.PathLike):
+            return [Found(subject) for subject in as_subjects(against, "The original")]
+        target = os.fspath(against)
         if not target.strip():
             raise UsageError(EMPTY)
         if target in lost:
             raise UsageError(lost[target])
         announce(target)
         with seeded_loading(self.options.seed, target, compared=True):
-            return loader.original(target)
+            kinds = {kind_compared(one.subject) for one in found} - {None}
+            return (loader.tokenizer if kinds == {Tokenizer} else loader.original)(target)
 
     def expected(self, own: Iterable[OwnClaim]) -> expectations.Expectations:
         """The known failures. Refuses any pattern, theirs or a chosen one, that names no claim."""
@@ -148,7 +178,11 @@ class Request:
         return expectations.read(self.expect, registry)
 
     def _candidates(
-        self, found: list[Found], expected: expectations.Expectations, watch: "Watch", partial: bool
+        self,
+        found: list[Found],
+        expected: expectations.Expectations,
+        watch: "Watch",
+        is_partial: bool,
     ) -> list[Candidate]:
         # These import Hypothesis, which the command needs only in its workers.
         from redkey.api.cautions import warn_of_likely_mistakes
@@ -156,7 +190,7 @@ class Request:
 
         listed = list(dict.fromkeys(heading for heading, _ in expected if heading))
         identities = [one.identity for one in found]
-        names, headings = naming.names(identities), naming.headings(identities, listed, partial)
+        names, headings = naming.names(identities), naming.headings(identities, listed, is_partial)
         candidates = []
         for one, name, its_headings in zip(found, names, headings, strict=True):
             reasons = expectations.reasons(expected, its_headings)
@@ -187,6 +221,11 @@ class Request:
                 f"Nothing was moved to {self.loading.device}: that is for hf: targets and "
                 "originals. Move a model of your own yourself, and give an Attention or a Sampler "
                 "`device=`."
+            )
+        if self.texts and not any(map(_reads_texts, found)):
+            misfits["texts"] = Caution(
+                "Your texts were not used: they are for a Tokenizer, a TextModel, or a model that "
+                "has an original and a tokenizer."
             )
         if not any(candidate.claims for candidate in candidates):
             chosen = ", ".join(self.options.claims)
@@ -227,7 +266,7 @@ class Request:
         needed = plugins.to_repeat()
         original = os.fspath(self.against) if isinstance(self.against, str | os.PathLike) else None
         in_code = isinstance(self.expect, dict) or (self.against is not None and not original)
-        if given is None or needed is None or in_code:
+        if given is None or needed is None or in_code or (self.texts and not self.texts_file):
             keywords: dict[str, Any] = {"seed": seed}
             if profile != "default":
                 keywords["profile"] = profile
@@ -239,6 +278,8 @@ class Request:
             rest = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
             if self.against is not None:
                 rest += f", against={original!r}" if original else ", against=original"
+            if self.texts:
+                rest += f", texts={self.texts_file!r}" if self.texts_file else ", texts=texts"
             return f"redkey.check({arguments}claims='", f"', {rest})"
         words = ["--seed", str(seed)]
         if profile != "default":
@@ -247,6 +288,8 @@ class Request:
             words += ["--expect", self.expect]
         if original:
             words += ["--against", original]
+        if self.texts_file:
+            words += ["--texts", self.texts_file]
         if device:
             words += ["--device", device]
         for plugin in needed:
@@ -280,6 +323,12 @@ class Request:
             untried=tuple(name for name in subjects if self.options.claims and name not in tried),
             **fields,
         )
+
+
+def _reads_texts(one: Found) -> bool:
+    if isinstance(model := one.subject, Model):
+        return bool(model.against and (model.tokenize or model.against.tokenize))
+    return hasattr(model, "texts")
 
 
 def _targets_to_repeat(

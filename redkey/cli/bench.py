@@ -148,8 +148,12 @@ def _data_groups(folder: Path) -> list["Group"]:
 def _held(target: str, original: str) -> list["Subject"]:
     """The target's models, each with its original."""
     from redkey.targets.loading import Loader, Loading, keep_active
-    from redkey.targets.originals import held_against, lack_of_models
-    from redkey_properties.subjects.models import Model
+    from redkey.targets.originals import (
+        held_against,
+        kind_compared,
+        lack_of_models,
+        with_companions,
+    )
 
     loader = Loader(Loading())
     if lack := lack_of_models(found := loader.load(target)):
@@ -157,4 +161,4 @@ def _held(target: str, original: str) -> list["Subject"]:
     held, refused = held_against(found, loader.original(original))
     if refused:
         raise UsageError(refused[target])
-    return [subject for subject in keep_active(held) if isinstance(subject, Model)]
+    return list(filter(kind_compared, keep_active(list(with_companions(held)))))

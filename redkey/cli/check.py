@@ -23,13 +23,17 @@ def command(
         typer.Argument(
             metavar="TARGET",
             help="file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
-            "model.gguf, a CTranslate2 folder or a file of batches. "
+            "model.gguf, tokenizer.json, a CTranslate2 folder or a file of batches. "
             "With none, the built-in reference.",
         ),
     ] = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="TARGET", help="The original, whose numbers the models should give."),
+    ] = None,
+    texts: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your own texts, one a line or as JSON Lines (.jsonl)."),
     ] = None,
     json_file: _shared.JsonOption = None,
     report: _shared.ReportOption = None,
@@ -86,9 +90,9 @@ def command(
     loading = Loading(dict(map(_declaration, declare or [])), tiny, trust_code, timeout)
     plugins = plugin or []
     choices = {"strict": strict, "loading": loading, "plugins": plugins, "against": against}
-    request = Request.of(seed, profile, claim or [], expect, device, **choices)
+    request = Request.of(seed, profile, claim or [], expect, device, texts, **choices)
     read = [*(targets or []), *plugins, *filter(None, [against])]
-    inputs = [*map(file_of, read), *filter(None, [expect])]
+    inputs = [*map(file_of, read), *filter(None, [expect, texts])]
     tables = ["results", "statistics", *(["verdicts"] if len(targets or []) > 1 else [])]
     destination = Destination(json_file, report, tables, inputs)
 

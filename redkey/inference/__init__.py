@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from redkey.inference.embedding import read_modules
 from redkey.inference.generation import Wishes
 from redkey.inference.tasks import TASKS, Answer, Query, write
 from redkey_impl import checkpoints
 from redkey_impl.checkpoints.inventory import read_config
 from redkey_properties.adapters.hub import locate
+from redkey_properties.adapters.sentence_folder import read_modules
 from redkey_spec.errors import UsageError, suggest
 
 

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from redkey.inference.embedding import read_embedding
 from redkey.inference.generation import Wishes, read_generation, with_own_ids
-from redkey.inference.tokenizer import CheckpointTokenizer, Encoding, Piece
 from redkey.inference.writing import Continuation
 from redkey_impl.arrays import Array
 from redkey_impl.ops import Ops
+from redkey_properties.adapters.checkpoint_tokenizer import CheckpointTokenizer, Piece
 from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.sentence_folder import read_embedding
 from redkey_properties.adapters.vocabulary import valid_ids
+from redkey_properties.subjects.text import Encoding
 from redkey_spec.configs.config import Config
 from redkey_spec.errors import UsageError
 
@@ -164,7 +165,7 @@ def embed(query: Query) -> Answer:
     prepared = replace(
         query, text=steps.prompt + query.text, cut_at=steps.max_length, lowercase=steps.lowercase
     )
-    return [{"vector": steps.vector(prepared.hidden()[0])}]
+    return [{"vector": steps.answer(prepared.hidden()[0])}]
 
 
 def write(query: Query) -> Answer:

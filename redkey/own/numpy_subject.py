@@ -21,7 +21,7 @@ from redkey_properties.frameworks.modules import device_of
 from redkey_properties.subjects.base import Function, Subject
 from redkey_properties.subjects.batches import Batches
 from redkey_properties.subjects.data import TOTAL_NAMES, Loss, Masker, NextTokenBatcher
-from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model, Pooled
 from redkey_spec.errors import UsageError
 
 _MOST_ITEMS = 1000  # taken from a generator that a function returns, which may be endless
@@ -195,7 +195,7 @@ class _Wrappers:
             for key, is_needed in subject.extras[name].items()
             if key in implied and (is_needed or wanted.get(key))
         }
-        reads_pad_id = isinstance(subject, Encoder | Masker) and subject.pad_id is not None
+        reads_pad_id = isinstance(subject, Encoder | Pooled | Masker) and subject.pad_id is not None
         for key, item in offered.items():
             if key not in subject.CALLS[name].offered or subject.accepts(name, key):
                 keywords[key] = np.asarray(item) if key in implied and np.ndim(item) else item

@@ -9,7 +9,7 @@ import pytest
 
 from redkey.api import expectations
 from redkey.api.candidates import Candidate, NothingLoaded
-from redkey.api.request import Request, Subjects
+from redkey.api.request import Request, Subjects, Texts
 from redkey.own.claims import OwnClaim, in_force
 from redkey.pytest.summary import NOTE, SUMMARY_LINE, WRONG_USE
 from redkey.targets import plugins
@@ -33,9 +33,12 @@ def tests(
     strict: bool = False,
     against: Subjects | None = None,
     device: str | None = None,
+    texts: Texts = (),
 ) -> Callable[..., None]:
     """A parametrised test. In a test file, write `test_model = redkey.tests(subject)`."""
-    request = Request.of(seed, profile, claims, expect, device, strict=strict, against=against)
+    request = Request.of(
+        seed, profile, claims, expect, device, texts, strict=strict, against=against
+    )
     suite = Suite.of(request, subjects)
     every = [
         pytest.param(settle, id=f"{owner}-{name}")
@@ -233,6 +236,7 @@ def collectors(session: pytest.Session) -> list[pytest.Collector]:
             option.redkey_claim,
             option.redkey_expect,
             option.redkey_device,
+            option.redkey_texts,
             strict=option.redkey_strict,
             against=option.redkey_against,
         )

@@ -17,7 +17,7 @@ from redkey_spec.errors import UsageError, suggest
 
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
-    "model.gguf, a CTranslate2 folder, or a file of batches"
+    "model.gguf, tokenizer.json, a CTranslate2 folder, or a file of batches"
 )
 EMPTY = f"A target is empty: is a variable unset? A target is {_FORMS}."
 _LASTING = ExitStack()  # the scopes that `load` leaves active
@@ -93,6 +93,14 @@ class Loader:
             self._originals[target] = replace(self, how=how).load(target)
         return self._originals[target]
 
+    def tokenizer(self, target: str) -> list[Found]:
+        """As `original`, where only its tokenizer is wanted: a checkpoint's weights are spared."""
+        if not target.startswith("hf:") or target in self._originals:
+            return self.original(target)
+        from redkey_properties.adapters import hf
+
+        return [Found(hf.load_tokenizer(target.removeprefix("hf:"), self.how.trust_code), target)]
+
     def forget(self) -> None:
         """Let go of all but an original, so that their memory can be freed."""
         for source in self._imported.keys() - set(map(source_of, self._originals)):
@@ -153,6 +161,10 @@ def _split(target: str) -> tuple[str, str]:
 
 
 def _ready_made(target: str, how: Loading) -> list[Subject]:
+    # These take their time to import, which the command spends only in its workers.
+    from redkey_properties.adapters.answering import with_its_pooled
+    from redkey_properties.adapters.tokenizer_json import from_tokenizer_json
+
     scheme, _, rest = target.partition(":")
     if scheme == "hf":
         from redkey_properties.adapters import hf
@@ -165,7 +177,7 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
     if scheme == "ref":
         from redkey_properties.adapters.reference import reference
 
-        return _declare([reference(rest)], how.declared)
+        return _declare(with_its_pooled(reference(rest)), how.declared)
     if scheme == "exec":
         from redkey_properties.adapters import process
 
@@ -173,11 +185,13 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
     if target.lower().endswith(".onnx"):
         from redkey_properties.adapters import onnx
 
-        return [onnx.from_onnx(Path(target), **how.declared)]
+        return with_its_pooled(onnx.from_onnx(Path(target), **how.declared))
     if target.lower().endswith(".gguf"):
         from redkey_properties.adapters.gguf_file import from_gguf
 
-        return [from_gguf(Path(target), **how.declared)]
+        return with_its_pooled(from_gguf(Path(target), **how.declared))
+    if target.lower().endswith("tokenizer.json"):
+        return _declare([from_tokenizer_json(Path(target))], how.declared)
     if Path(target, "model.bin").is_file():
         from redkey_properties.adapters.ctranslate2_folder import from_ctranslate2
 

@@ -1,6 +1,7 @@
-"""`against=`: giving each model of a run its original."""
+"""`against=`: giving each subject of a run its original."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import wraps
@@ -8,31 +9,51 @@ from os.path import realpath
 from typing import Any
 
 from redkey.targets.loading import Found, source_of
-from redkey_properties.subjects.base import Function
-from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.models import Model, Pooled
 from redkey_properties.subjects.port import Port
-from redkey_spec.errors import UsageError
+from redkey_properties.subjects.text import TextModel, Tokenizer
+from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import few
+
+# The kinds that take an original, the narrowest first, and what each needs of one.
+_NEEDS: dict[type[Subject], str] = {
+    Pooled: "a Pooled, or a checkpoint with a classifier's head or sentence-transformers' modules",
+    Model: "a model",
+    TextModel: "a TextModel, or a checkpoint with a tokenizer and a classifier's head or "
+    "sentence-transformers' modules",
+    Tokenizer: "a Tokenizer, or a checkpoint that has one",
+}
+_LOSS = "precision", "max_kl", "min_cosine"
+
+
+def kind_compared(subject: Subject) -> type[Subject] | None:
+    return next((kind for kind in _NEEDS if isinstance(subject, kind)), None)
 
 
 def held_against(
     found: Sequence[Found], originals: Sequence[Found]
 ) -> tuple[list[Found], dict[str, str]]:
-    """The subjects, each model with the original; and why any target is refused.
+    """The subjects, each with the original of its kind; and why any target is refused.
 
-    The original is not held against itself. It may stand among its target's other models.
+    The original is not held against itself. It may stand among its target's other subjects.
     """
-    original = _the_model(originals)
-    compared = [one for one in found if isinstance(one.subject, Model) and not _is(one, original)]
-    idle = {one.target for one in found if _is(one, original)} - {one.target for one in compared}
+    itself = [one for one in found if any(_is(one, original) for original in originals)]
+    others = [one for one in found if one not in itself and kind_compared(one.subject)]
+    counterparts = {id(one): _counterpart(one, originals) for one in others}
+    if others and not any(counterparts.values()):
+        needs = _NEEDS[kind_compared(others[0].subject) or Model]
+        kinds = few({type(one.subject).__name__: None for one in originals})
+        raise UsageError(f"The original must be {needs}, not of the kind {kinds}.")
+    idle = {one.target for one in itself} - {one.target for one in others}
     refused = {
         target or "The subject": f"{target or 'The subject'} is the original itself, so there is "
         "nothing to compare. Name another model as the original, or none."
         for target in idle
     }
     held = [
-        replace(one, subject=replace(one.subject, against=_callable_from(one, original)))
-        if isinstance(one.subject, Model) and one in compared
+        replace(one, subject=_with(one.subject, original))
+        if (original := counterparts.get(id(one)))
         else one
         for one in found
         if one.target not in idle
@@ -40,9 +61,43 @@ def held_against(
     return held, refused
 
 
+def with_companions(found: Sequence[Found]) -> Iterator[Found]:
+    """After each model, the text side that it and its original both have, to be compared too."""
+    for one in found:
+        yield one
+        model = one.subject
+        if not isinstance(model, Model) or not isinstance(model.against, Model):
+            continue
+        for kind, suffix in (Tokenizer, "tokenizer"), (TextModel, "texts"):
+            if kind not in model.companions or kind not in model.against.companions:
+                continue
+            name = f"{model.name or one.identity.address or type(model).__name__} {suffix}"
+            try:
+                ours, theirs = model.companion(kind), model.against.companion(kind)
+            except UsageError as error:
+                warnings.warn(Caution(f"{name}: not compared. {error}"), stacklevel=2)
+                continue
+            if ours and theirs:
+                loss = {
+                    key: getattr(model, key) or getattr(ours, key)
+                    for key in _LOSS
+                    if hasattr(ours, key)
+                }
+                ours = replace(ours, name=name, texts=model.texts, **loss)
+                yield replace(one, subject=_with(ours, theirs), variable="")
+
+
+def lack_of_models(found: Sequence[Found]) -> UsageError | None:
+    if any(kind_compared(one.subject) for one in found):
+        return None
+    ports = any(isinstance(one.subject, Port) for one in found)
+    advice = " A Port is held against its family already." if ports else ""
+    return UsageError(f"There is no model or tokenizer to hold against the original.{advice}")
+
+
 def _is(one: Found, original: Found) -> bool:
-    """Whether it is the same model, however its target was spelt."""
-    if not (one.target and original.target and isinstance(one.subject, Model)):
+    """Whether it is the same subject, however its target was spelt."""
+    if not (one.target and original.target and kind_compared(one.subject)):
         return one.subject is original.subject
     return _place(one) == _place(original)
 
@@ -53,35 +108,42 @@ def _place(one: Found) -> tuple[str, str, str]:
     return scheme, realpath(source.removeprefix(scheme)), one.variable
 
 
-def lack_of_models(found: Sequence[Found]) -> UsageError | None:
-    if any(isinstance(one.subject, Model) for one in found):
-        return None
-    ports = any(isinstance(one.subject, Port) for one in found)
-    advice = " A Port is held against its family already." if ports else ""
-    return UsageError(f"There is no model to hold against the original.{advice}")
+def _counterpart(one: Found, originals: Sequence[Found]) -> Subject | None:
+    """The one original of its kind, or else what a model among them has of that kind."""
+    kind = kind_compared(one.subject)
+    assert kind
+    alike = [each for each in originals if kind_compared(each.subject) is kind]
+    for each in () if alike else originals:
+        if isinstance(each.subject, Model) and (companion := each.subject.companion(kind)):
+            return _callable_from(one, replace(each, subject=companion))
+    if len(alike) > 1:
+        names = few([each.identity.address or each.subject.name or "(no name)" for each in alike])
+        raise UsageError(f"The original must be one {kind.__name__.lower()}. Name one of: {names}.")
+    return _callable_from(one, alike[0]) if alike else None
 
 
-def _the_model(originals: Sequence[Found]) -> Found:
-    models = [one for one in originals if isinstance(one.subject, Model)]
-    if not models:
-        kinds = few({type(one.subject).__name__: None for one in originals})
-        raise UsageError(f"The original must be a model, not of the kind {kinds}.")
-    if len(models) > 1:
-        names = few([one.identity.address or one.subject.name or "(no name)" for one in models])
-        raise UsageError(f"The original must be one model. Name one of: {names}.")
-    return models[0]
+def _with(subject: Any, original: Any) -> Any:
+    if isinstance(subject, TextModel):
+        from redkey_properties.adapters.hf.sentence_models import with_its_pipeline
+
+        original = with_its_pipeline(original)
+        subject.require(
+            original.pairs == subject.pairs or original.pipeline is not None,
+            f"only one of it and its original takes pairs. Declare `pairs={original.pairs}`.",
+        )
+        original = replace(original, pairs=subject.pairs)
+    return replace(subject, against=original)
 
 
-def _callable_from(caller: Found, original: Found) -> Model:
+def _callable_from(caller: Found, original: Found) -> Subject:
     """It is called while the subject's modules and settings are in force, and needs its own."""
-    model = original.subject
-    assert isinstance(model, Model)
+    subject = original.subject
     if original.settings in (None, caller.settings):
-        return model
+        return subject
     functions: dict[str, Any] = {
-        name: _within(original.active, getattr(model, name)) for name in model.extras
+        name: _within(original.active, getattr(subject, name)) for name in subject.extras
     }
-    return replace(model, **functions)
+    return replace(subject, **functions)
 
 
 def _within(active: Callable[[], AbstractContextManager[None]], function: Function) -> Function:

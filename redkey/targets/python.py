@@ -16,7 +16,8 @@ from typing import Any
 from redkey.own.claims import OwnClaim, collected
 from redkey.targets.imports import ImportScope, SourceLoader, import_roots, is_installed
 from redkey_properties.engine.tracebacks import headline, users_traceback
-from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.base import Subject, library_class
+from redkey_properties.subjects.text import TextModel
 from redkey_spec.errors import Caution, UsageError, suggest
 from redkey_spec.results import few
 
@@ -155,10 +156,14 @@ def refusing_failure(what: str) -> Iterator[None]:
 
 def as_subjects(value: Any, origin: str) -> list[Subject]:
     """A subject, several, or a function that returns either."""
+    if subject := as_it_is(value):
+        return [subject]
     if callable(value) and not hasattr(value, "forward") and _takes_nothing(value):
         value = value()
+        value = as_it_is(value) or value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     items = list(value) if several and not hasattr(value, "forward") else [value]
+    items = [as_it_is(item) or item for item in items]
     if not items:
         raise UsageError(f"{origin} holds no subject.")
     for item in items:
@@ -168,6 +173,15 @@ def as_subjects(value: Any, origin: str) -> list[Subject]:
                 "redkey.Decoder(forward, vocab_size=..., max_length=...)."
             )
     return items
+
+
+def as_it_is(value: Any) -> Subject | None:
+    """A library's own object, if it needs no wrapping."""
+    if library_class(value) == "PreTrainedTokenizerBase":
+        from redkey_properties.adapters.hf.text_side import tokenizer_subject
+
+        return tokenizer_subject(value, name=type(value).__name__)
+    return TextModel(value, name=type(value).__name__) if library_class(value) else None
 
 
 def _takes_nothing(function: Any) -> bool:

@@ -1,6 +1,7 @@
 """What a worker does with a part of a run: it loads the subjects, and sends their results."""
 
 import gc
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,6 +20,7 @@ from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port
+from redkey_properties.subjects.text import TextModel
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution
 from redkey_spec.results import Result
@@ -128,6 +130,8 @@ def _forward_cautions(channel: Channel) -> None:
 def _is_large(subject: Subject) -> bool:
     if isinstance(subject, Port):  # its own checkpoints are tiny
         return subject.checkpoint is not None
+    if isinstance(subject, TextModel):  # its size can't be told, and most are real ones
+        return "torch" in sys.modules or "onnxruntime" in sys.modules
     if isinstance(subject, Learner):
         return _is_large(subject.model)
     return isinstance(subject, Model) and size_of(subject) >= SMALL

@@ -6,7 +6,7 @@ from typing import Any
 
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
-from redkey_spec.results import DEFINING_TOPICS, Result, Run, Verdict, few
+from redkey_spec.results import DEFINING_TOPICS, WITH_AN_ORIGINAL, Result, Run, Verdict, few
 
 # In the closing line.
 _MOST_COVERAGES = 3
@@ -105,14 +105,14 @@ def doubts(results: Iterable[Result]) -> str:
 
 def uncompared(results: Iterable[Result], option: str = "--against TARGET") -> str:
     """A sentence on the models whose numbers were not held against an original's, if any."""
-    verdicts = {r.subject: r.verdict for r in results if r.claim == "numerics.original"}
+    verdicts = {r.subject: r.verdict for r in results if r.claim in WITH_AN_ORIGINAL}
     if doubtful := [name for name in verdicts if verdicts[name] is Verdict.INCONCLUSIVE]:
         return printable(f"The comparison with the original is inconclusive for {few(doubtful)}.")
     if not (names := [name for name in verdicts if verdicts[name] is Verdict.SKIPPED]):
         return ""
     return printable(
         f"The numbers of {few(names, 2)} were not compared: name an original with `{option}` or "
-        "`against=`, or check a `Port`."
+        "`against=`."
     )
 
 

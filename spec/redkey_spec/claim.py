@@ -16,8 +16,8 @@ R = TypeVar("R")
 TOPICS = (
     "figures",
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
-    *("positions", "segments", "cache", "generation", "parameters", "numerics"),
-    *("attention", "sampling"),
+    *("positions", "segments", "pooled", "cache", "generation", "parameters", "numerics"),
+    *("tokenizer", "text", "attention", "sampling"),
     *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "stream", "packed", "chat"),
     *("loss", "gradients"),
 )

@@ -1,4 +1,11 @@
-"""Ordinary text of several kinds, on which a trained model behaves as it does in use."""
+"""Our own texts: ordinary ones of several kinds, and the odd ones on which implementations part."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import cycle, islice
+
+_LONGEST_SPELT = 80  # characters
 
 PARAGRAPHS = (
     "The ferry left the harbour at six, before the bakeries had opened. Most of the passengers "
@@ -50,3 +57,73 @@ PARAGRAPHS = (
     "months' notice in writing. The deposit will be returned within thirty days of the end of the "
     "tenancy, less the cost of any damage beyond fair wear and tear.",
 )
+
+# Each question is answered by the paragraph at its index.
+QUESTIONS = ("When did the Ferry leave?", "Why does ice float?", "median of a list in Python")
+
+ODD = {
+    "white space": (
+        *(" ", "  ", " a", "a ", "a  b", "a" + " " * 17 + "b", "\ta\t\tb", "   1", "a \t b  "),
+        *("a\u00a0b", "a\u2009b\u3000c", "a\u200bb", "\ufeffa", "a\x0bb\x0cc"),
+    ),
+    "line ends": ("\n", "a\n", "\na", "a\n\n\nb", "a\r\nb\r", "a \n b", "a\x85b\u2028c", ".\n\n"),
+    "digits": ("7", "1234567890", "in 1999, 3.14159 of 1,000,000", "a1 22b  333", "٣٤ ５ ² ½ Ⅷ"),
+    "case": ("Hello", "HELLO World", "camelCase", "İstanbul", "STRAẞE Straße", "ΟΔΟΣ", "ǅ"),
+    "punctuation": (
+        *("don't I'M we'll it\u2019s", "a , b . c ! d ? e 's", '"a" (b) [c] {d} <e>', "...!!!???"),
+        *("a-b_c/d\\e", "$5 #1 @a ^~`|+=%&*", "«a» “b” — c…", "##a ▁b Ġc <0x41>"),
+    ),
+    "code": (
+        *("x =\n    42", "if (a) {\n\treturn b[0];\n}\n", "def f():\n        pass  # why\n\n"),
+        *('<p class="a">&amp;</p>', "https://example.org/a?b=1&c=%20", '{"a": [1, null]}'),
+    ),
+    "combining marks": (
+        *("café", "cafe\u0301", "naïve Ångström", "a\u0323\u0307 a\u0307\u0323", "\u0301a"),
+        *("ﬁn \uff21\uff22 ™", "\u1112\u1161\u11ab", "co\u00adoperate"),
+    ),
+    "scripts": (
+        *("Привет, мир", "Γειά σου", "你好。世界a中b", "こんにちは カタカナ ｶﾀ", "안녕하세요"),
+        *("مرحبا بالعالم", "שלום עולם", "नमस्ते दुनिया", "สวัสดีครับ", "𠀀𐍈"),
+    ),
+    "emoji": ("🙂", "a🙂b 🙂🙂", "👍🏽", "👩\u200d👩\u200d👧", "🇸🇪", "❤\ufe0f 1\ufe0f\u20e3"),
+    "control characters": ("a\x00b", "a\x1b[0mb", "a\x7fb", "a\ufffdb", "a\u202eb"),
+    "long words": ("a" * 99, "ab" * 51, "pneumonoultramicroscopicsilicovolcanoconiosis", "=" * 70),
+}
+# What tokenizers of the usual families reserve.
+SPECIAL_WORDS = (
+    *("[CLS]", "[SEP]", "[MASK]", "[PAD]", "[UNK]", "<s>", "</s>", "<pad>", "<unk>", "<mask>"),
+    *("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<bos>", "<eos>", "<extra_id_0>"),
+)
+_COMMON = "the old man and his dog went down to a small house by that river in time for work"
+
+
+def common_words(count: int, first: int = 0) -> str:
+    """Each is one token in an English vocabulary. No stretch of them is like another."""
+    words = _COMMON.split()
+    strides = cycle(range(1, len(words)))
+    rounds = ([words[n * stride % len(words)] for n in range(stride + 5)] for stride in strides)
+    return " ".join(islice((word for each in rounds for word in each), first, first + count))
+
+
+def shared_start(*sequences: Sequence[object]) -> int:
+    """How many items they have in common, from the first on."""
+    columns = enumerate(zip(*sequences, strict=False))
+    return next((at for at, items in columns if len({*items}) > 1), min(map(len, sequences)))
+
+
+def cleaned_up(decoded: str) -> str:
+    """Without the spaces that WordPiece leaves before punctuation, as transformers removes them."""
+    return re.sub(r" (?=[.?!,]|n't|'m|'s|'ve|'re)", "", decoded.replace(" ' ", "'"))
+
+
+def spelt(text: str) -> str:
+    """In quotes, with whatever can't be seen by itself as its escape. A long one has a gap."""
+    if len(text) > _LONGEST_SPELT:
+        part = _LONGEST_SPELT // 3
+        return f"{spelt(text[:part])} ... {spelt(text[-part:])} ({len(text):,} characters)"
+    return "".join(c if _stands_alone(c) else ascii(c)[1:-1] for c in repr(text))
+
+
+def _stands_alone(character: str) -> bool:
+    is_blank = "FILLER" in (name := unicodedata.name(character, "")) or "BLANK" in name
+    return not is_blank and not unicodedata.category(character).startswith("M")

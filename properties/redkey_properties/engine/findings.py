@@ -1,6 +1,7 @@
 """A verdict and its reasons, not yet tied to a subject or a claim."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -70,3 +71,18 @@ class OutOfMemory(Stop):
     def __init__(self, finding: Finding, as_an_error: Finding) -> None:
         super().__init__(finding)
         self.as_an_error = as_an_error
+
+
+class OriginalStop(Stop):
+    """It is the original that raised, or that gave no usable outputs."""
+
+
+@contextmanager
+def blaming_the_original() -> Iterator[None]:
+    try:
+        yield
+    except OutOfMemory:
+        raise
+    except Stop as stop:
+        message = f"The original can't be compared: {stop.finding.message}"
+        raise OriginalStop(errored(message, *stop.finding.evidence)) from None

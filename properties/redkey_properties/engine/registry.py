@@ -23,6 +23,7 @@ SkipReason = Callable[[Any], str]
 
 _KINDS = (
     *("figures", "models", "original", "parameters", "ports", "attention", "sampling"),
+    *("tokenizing", "texts"),
     *("data", "losses", "training"),
 )
 
@@ -108,6 +109,11 @@ def declared(*keywords: str) -> SkipReason:
         return f"Give the subject {' and '.join(missing)}." if missing else ""
 
     return reason
+
+
+def has_an_original(subject: Any) -> str:
+    """For `needs`."""
+    return "" if subject.against else "Name its original: `--against TARGET`, or `against=`."
 
 
 def named(function: str, argument: str) -> SkipReason:

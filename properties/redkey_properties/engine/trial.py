@@ -105,7 +105,7 @@ class Trial(Generic[S_co]):
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
-            inputs = dict(zip(self.subject.CALLS[function].given, given, strict=True)) | offered
+            inputs = dict(zip(self.subject.CALLS[function].given, given, strict=False)) | offered
             called = f"{function}({_describe(inputs)})"
             raised = errored(
                 f"{called} raised {headline(error)}",

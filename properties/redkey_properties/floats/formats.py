@@ -1,4 +1,4 @@
-"""Handing arrays over in a framework and a number format."""
+"""Handing arrays over in a number format, and telling which one a subject has."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +11,8 @@ from redkey_properties.frameworks import hand_over, import_optional
 from redkey_properties.frameworks.products import products_during
 from redkey_properties.subjects.base import Implied
 from redkey_spec.inputs import Floats
+
+_FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
 
 
 def in_format(array: Floats, precision: str, arrays: str, device: Any = None) -> Any:
@@ -33,3 +35,13 @@ def as_it_runs(precision: str, call: Callable[[], object]) -> str:
         with suppress(Stop):  # which the claims will meet again
             return Implied(products_during(call).setting)
     return precision
+
+
+def precision_of(dtype: str, outputs: Floats) -> str:
+    """The output's dtype, or the shorter one that it was evidently widened from."""
+    mantissas = np.unique(np.frexp(outputs)[0])
+    if len(mantissas) > _FEWEST_MANTISSAS and (outputs % 1).any():
+        for name, bits in (("bfloat16", 8), ("float16", 11)):
+            if not (mantissas * 2**bits % 1).any():
+                return name
+    return dtype if dtype in ("float64", "float16", "bfloat16") else "float32"

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from importlib import import_module
 from typing import Any
@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from redkey_spec.errors import UsageError
+
+# What libraries call the outputs for each token, and those for each row.
+OUTPUTS, ANSWERS = ("logits", "last_hidden_state"), ("logits", "sentence_embedding")
 
 
 def import_optional(module: str, extra: str) -> Any:
@@ -40,9 +43,9 @@ def hand_over(value: Any, arrays: str, device: Any = None) -> Any:
     return fresh
 
 
-def unwrap(value: Any) -> Any:
+def unwrap(value: Any, names: Sequence[str] = OUTPUTS) -> Any:
     """The array inside a model's output object."""
-    for name in ("logits", "last_hidden_state"):
+    for name in names:
         inner = value.get(name) if isinstance(value, dict) else getattr(value, name, None)
         if inner is not None:
             return inner

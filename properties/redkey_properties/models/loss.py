@@ -18,7 +18,7 @@ from redkey_properties.models.harness.own_loss import (
     with_and_without_unscored,
 )
 from redkey_properties.models.harness.writing import declared_with_start
-from redkey_properties.subjects.models import Decoder, Model
+from redkey_properties.subjects.models import Decoder, Encoder, Writer
 from redkey_spec.claims import loss
 from redkey_spec.relations import Exact, Same
 
@@ -77,7 +77,8 @@ def is_one_number(model: OwnLossCaller, case: LabelledCase) -> Iterator[Exact]:
 
 @holds(
     loss.own_logits,
-    Model,
+    Encoder,
+    Writer,
     needs=declared_with_start("loss"),
     unless=_by_its_auxiliary_loss,
     if_broken=_of_another_shift,

@@ -23,7 +23,7 @@ from redkey_properties.models.harness.mends import (
     time_first_mends,
 )
 from redkey_properties.models.harness.outputs import in_place
-from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.models import Encoder, Model, Writer
 from redkey_spec.claims import (
     output,
 )
@@ -51,7 +51,7 @@ def shape(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
     yield output.shape("forward", outputs, case.rows, case.length, width)
 
 
-@holds(output.shape, Model, mends=time_first_mends)
+@holds(output.shape, Encoder, Writer, mends=time_first_mends)
 @given(only_examples(), examples=[lambda model: [model.small_case(3, rows=4)]])
 def batch_first(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
     """A model that takes and returns time first has outputs [T,B,D], though they look right."""

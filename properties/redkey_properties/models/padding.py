@@ -69,7 +69,18 @@ _UNREAD: dict[str, Any] = {
 }
 
 
-@holds(padding.unread, Model, needs=_takes_a_mask)
+def _reads_only_its_mask(subject: Model) -> str:
+    if subject.IS_POOLED and subject.pad_id is not None:
+        return "It has a pad id, by which it may find where a row ends."
+    return _takes_a_mask(subject)
+
+
+def _may_go_by_the_ids(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    advice = "If it finds a row's end by the ids of its padding, declare `pad_id=`."
+    return failure.plus(note=advice * model.subject.IS_POOLED)
+
+
+@holds(padding.unread, Model, needs=_reads_only_its_mask, if_broken=_may_go_by_the_ids)
 @given(model_cases(**_UNREAD), examples=[wide_padded_batches])
 def unread(model: ModelCaller, case: ModelCase) -> Iterator[Unmoved]:
     # Neither side holds the pad id: a model may count positions by it, as RoBERTa does.

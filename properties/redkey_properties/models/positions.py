@@ -19,7 +19,7 @@ from redkey_properties.models.harness.cases import (
 )
 from redkey_properties.models.harness.examples import far_positions
 from redkey_properties.models.harness.positions import knows_distances
-from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.models import Encoder, Model, Writer
 from redkey_spec.claims import (
     positions,
 )
@@ -102,7 +102,7 @@ def _where_a_swap_shows(model: ModelCaller) -> int:
     return min(longest, SHORT) if model.causal else longest
 
 
-@holds(positions.order, Model, unless=_lost_in_rounding)
+@holds(positions.order, Encoder, Writer, unless=_lost_in_rounding)
 @given(
     model_cases(
         shortest=lambda model: min(4, _where_a_swap_shows(model) or 4),
@@ -130,7 +130,7 @@ def where_a_swap_is_too_little(model: ModelCaller) -> list[ModelCase]:
     return [case] if is_needed and case.length >= 4 else []  # or its ends would be mirror images
 
 
-@holds(positions.order, Model, if_broken=_in_a_coarse_format)
+@holds(positions.order, Encoder, Writer, if_broken=_in_a_coarse_format)
 @given(only_examples(through=_its_encoder), examples=[where_a_swap_is_too_little])
 def tells_copies_apart(model: ModelCaller, case: ModelCase) -> Iterator[Different]:
     inputs, tipped = model.inputs(case).in_one_segment(), noise.tipping_chance(model, case.length)

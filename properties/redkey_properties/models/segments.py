@@ -10,14 +10,14 @@ from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.cases import (
     model_cases,
 )
-from redkey_properties.subjects.models import Decoder, Encoder
+from redkey_properties.subjects.models import Decoder, Encoder, Pooled
 from redkey_spec.claims import (
     segments,
 )
 from redkey_spec.relations import Moved
 
 
-@holds(segments.matter, Encoder, Decoder, needs=named("forward", "segments"))
+@holds(segments.matter, Encoder, Decoder, Pooled, needs=named("forward", "segments"))
 @given(model_cases(shortest=2, padded="also", weight=0.5))
 def matter(model: ModelCaller, case: ModelCase) -> Iterator[Moved]:
     inputs = model.inputs(replace(case, optional=(*case.optional, "segments")))

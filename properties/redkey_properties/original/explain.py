@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from redkey_properties.ports.diagnosis.departure import Departure
 from redkey_properties.ports.harness.comparison import Comparison, compared
 from redkey_properties.ports.oracles.behind import oracle_behind
 from redkey_properties.ports.oracles.oracle import Oracle
+from redkey_properties.texts.answer_causes import OF_AN_ANSWER, Answers
 from redkey_spec.evidence import Gaps
 from redkey_spec.inputs import Floats
 
@@ -28,6 +30,7 @@ _RUN = 4  # outputs in a row, most of which must depart in a lossy format: singl
 # The most parameters for which a cause is searched in the whole model, by profile.
 _SEARCHABLE = (20_000_000, 20_000_000, 2_000_000_000)
 _TELLING_LENGTH = 40  # of the row on which a departure is described, at least
+_TELLING_ROWS = 6  # and their length, for a pooled model
 _ROUNDING_AT_MOST = 0.3  # a larger departure is not likely to be an undeclared format's
 _NO_ORACLE = "This is unexplained. A cause is searched for if the original is hf: or ref:."
 
@@ -69,6 +72,8 @@ FORMS = (
 
 def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     case = replace(case.redrawn(0), alphabet=0) if failure.smallest else case
+    if pair.subject.IS_POOLED:
+        return _of_an_answer(pair, case, failure)
     telling, sample = _telling_sample(pair, case)
     start, table = _along_the_row(pair, sample)
     failure = failure.plus(table, note=start)
@@ -92,9 +97,31 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     return failure
 
 
+def _of_an_answer(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
+    if pair.yardstick.noise.precision.lossy:
+        failure = failure.plus(note=str(pair.outer.cached(quality_of)))
+    sizes = max(case.length, _TELLING_ROWS), max(case.rows, _TELLING_ROWS)
+    inputs = pair.understood_alike(
+        pair.inputs(replace(pair.small_case(*sizes), padding=case.padding))
+    )
+    sample, pipeline = pair.sample(inputs), vars(pair.original.subject)["pipeline"]
+    rows, first = np.arange(len(inputs.ids)), inputs.keep.argmax(axis=1)
+
+    def mistaken(**changes: Any) -> Floats | None:
+        return replace(pipeline, **changes).of_ids(inputs) if pipeline else None
+
+    ours, theirs = sample.outputs[rows, first], sample.originals[rows, first]
+    answers = Answers(ours, theirs, pair.bound(inputs), mistaken)
+    if (named := diagnose(failure, OF_AN_ANSWER, answers, answers.fit)).causes or pair.accepted_gap:
+        return named
+    return pair.outer.cached(inside_of).placed(failure, case)
+
+
 def of_a_module(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     inside = pair.outer.cached(inside_of)
     failure = inside.of_a_module(failure, case).plus(note=str(pair.outer.cached(quality_of)))
+    if pair.subject.IS_POOLED:
+        return failure
     oracle = _oracle(pair)
     return (
         searched_inside(failure, inside, case, oracle) if oracle else failure.plus(note=_NO_ORACLE)

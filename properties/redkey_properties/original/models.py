@@ -1,30 +1,14 @@
 """Which functions of a model and of its original are compared."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from redkey_properties.engine.findings import OutOfMemory, Stop, errored
+from redkey_properties.engine.findings import blaming_the_original
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_properties.subjects.zeros import Zeros
-
-
-class OriginalStop(Stop):
-    """It is the original that raised, or that gave no usable outputs."""
-
-
-@contextmanager
-def blaming_the_original() -> Iterator[None]:
-    try:
-        yield
-    except OutOfMemory:
-        raise
-    except Stop as stop:
-        message = f"The original can't be compared: {stop.finding.message}"
-        raise OriginalStop(errored(message, *stop.finding.evidence)) from None
 
 
 def bodies(trial: Trial[Model]) -> tuple[Model, Model]:

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from redkey_properties.engine.findings import Stop, inconclusive
+from redkey_properties.engine.findings import OriginalStop, Stop, blaming_the_original, inconclusive
 from redkey_properties.engine.noise import (
     DEEP,
     FLOAT32,
@@ -23,7 +23,6 @@ from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.folding import untouched_by
 from redkey_properties.models.harness.noise import across_shapes, between_calls
 from redkey_properties.original.emulation import Emulation, emulation_of
-from redkey_properties.original.models import OriginalStop, blaming_the_original
 from redkey_spec.inputs import Floats, ModelInputs
 
 _ROWS, _LENGTH = 6, 24  # of the batch on which noise is measured

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from redkey_properties.engine.diagnose import Cause, because
-from redkey_properties.engine.findings import Finding, inconclusive
+from redkey_properties.engine.findings import Finding, blaming_the_original, inconclusive
 from redkey_properties.engine.properties import given
-from redkey_properties.engine.registry import declared, holds
+from redkey_properties.engine.registry import declared, has_an_original, holds
 from redkey_properties.engine.search import Search
 from redkey_properties.inside.looking import UNMATCHED
 from redkey_properties.models.harness.case import ModelCase
@@ -16,12 +16,12 @@ from redkey_properties.models.harness.cases import model_cases, only_examples
 from redkey_properties.models.harness.examples import far_positions, wide_batches
 from redkey_properties.models.harness.noise import order_effect
 from redkey_properties.original.explain import of_a_departure, of_a_module
-from redkey_properties.original.models import blaming_the_original, heads, left_out, zeros_of_both
+from redkey_properties.original.models import heads, left_out, zeros_of_both
 from redkey_properties.original.pair import Pair, beside_the_original, inside_of
 from redkey_properties.original.quality import accepted_loss, quality_at_the_end, quality_of
 from redkey_properties.original.vocabulary import MOST_SUSPECTS, AtOneToken, Vocabulary, contexts
 from redkey_properties.ports.checkpoints.checkpoint import whole_tiles
-from redkey_properties.subjects.models import Model, Writer
+from redkey_properties.subjects.models import Encoder, Model, Writer
 from redkey_spec.claims import numerics
 from redkey_spec.inputs import Floats, Mask
 from redkey_spec.relations import Exact, Same
@@ -35,17 +35,17 @@ LOST_TOKEN = Cause(
 LOST_LOGIT = Cause("head.row", "a row of the head, or of its bias, is lost or moved", None)
 
 
-def _has_an_original(subject: Model) -> str:
-    return "" if subject.against else "Name its original: `--against TARGET`, or `against=`."
-
-
 def where_a_limit_is_given(pair: Pair) -> list[ModelCase]:
     """One case stands for the short rows, and one is past the farthest edge."""
     if not accepted_loss(pair):
         return []
     crossings = filter(None, map(pair.budget.crossing, pair.subject.all_edges))
     length = max([min(pair.budget.longest, _LONG), *crossings])
-    return [pair.small_case(n) for n in (1, length) if n == 1 or n >= _LONG // 4]
+    return [
+        pair.small_case(n)
+        for n in (1, length)
+        if n == 1 or (n >= _LONG // 4 and not pair.subject.IS_POOLED)
+    ]
 
 
 def _accept_its_gap(pair: Pair, held: Finding) -> Finding:
@@ -53,14 +53,13 @@ def _accept_its_gap(pair: Pair, held: Finding) -> Finding:
         return held
     quality = pair.outer.cached(quality_of)
     pair.tally.accepted = quality.gap
-    close = inconclusive(f"It is too close to {accepted[1]} to call. {quality}")
-    return held if quality.loss.high <= accepted[0] else close
+    return accepted.unless_too_close(quality, held)
 
 
 @holds(
     numerics.original,
     Model,
-    needs=_has_an_original,
+    needs=has_an_original,
     zeros=zeros_of_both,
     if_held=_accept_its_gap,
     if_broken=lambda pair, case, failure: replace(failure, evidence=()),
@@ -121,7 +120,7 @@ def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     return because(failure, LOST_TOKEN)
 
 
-@holds(numerics.original, Model, if_broken=_name_every_token)
+@holds(numerics.original, Encoder, Writer, if_broken=_name_every_token)
 @given(only_examples(through=AtOneToken), examples=[suspect_tokens])
 def at_each_token(pair: Pair, case: ModelCase) -> Iterator[Same]:
     sample = pair.sample(pair.inputs(case))
@@ -151,12 +150,16 @@ def _say_how_alike(pair: Pair, held: Finding) -> Finding:
     figures = f"Outputs are typically {np.median(tally.gaps):.1e} from the original's; {noise}."
     is_lossy = noise.precision.lossy or accepted_loss(pair)
     quality = str(pair.outer.cached(quality_of)) if is_lossy else ""
-    coverage = held.coverage, quality, *left_out(pair.outer), pair.outer.cached(Vocabulary).coverage
+    coverage = held.coverage, quality, *left_out(pair.outer), _tokens_left_out(pair)
     padded = f"Padded rows had up to {tally.longest_padded:,} tokens." * bool(tally.longest_padded)
     how, doubt = _how_finely(pair)
     held = inconclusive(f"{doubt} {held.message}") if doubt else held
     held = held.adding(" ".join(filter(None, (padded, figures, how))))
     return replace(held, coverage=" ".join(filter(None, coverage)))
+
+
+def _tokens_left_out(pair: Pair) -> str:
+    return "" if pair.subject.IS_POOLED else pair.outer.cached(Vocabulary).coverage
 
 
 def _how_finely(pair: Pair) -> tuple[str, str]:
@@ -202,7 +205,8 @@ def _centred(logits: Floats, choices: Mask) -> Floats:
 
 
 def lossy_logits(pair: Pair) -> list[ModelCase]:
-    return [contexts(pair)] if pair.are_logits and pair.yardstick.noise.precision.lossy else []
+    are_many = pair.are_logits and not pair.subject.IS_POOLED
+    return [contexts(pair)] if are_many and pair.yardstick.noise.precision.lossy else []
 
 
 @holds(numerics.original, Model, if_broken=lambda pair, case, failure: because(failure, LOST_LOGIT))

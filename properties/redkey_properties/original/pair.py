@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine.cases import Index
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import Stop, blaming_the_original
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Noise
 from redkey_properties.engine.trial import Trial
+from redkey_properties.floats.quality import are_class_logits
 from redkey_properties.inside.looking import Inside
 from redkey_properties.models.harness.answers import answers_of
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.stepping import shortest_prompt
-from redkey_properties.original.models import blaming_the_original, bodies
+from redkey_properties.original.models import bodies
 from redkey_properties.original.noise import Yardstick
 from redkey_properties.original.tally import Sample, Tally
 from redkey_properties.subjects.models import Model
@@ -44,7 +45,10 @@ class Pair(ModelCaller):
         with blaming_the_original():
             width = self.original.profile.width
         require(numerics.same_width(self.profile.width, width, subject.vocab_size))
-        self.are_logits = width == subject.vocab_size
+        is_pooled = subject.IS_POOLED
+        self.are_logits = (
+            are_class_logits(subject, width) if is_pooled else width == subject.vocab_size
+        )
         self.original.budget = self.budget  # so that it counts if either runs out of memory
         # The longest row is dear, and `output.finite` has asked for it already.
         if subject.forward is trial.subject.forward and not trial.cached(_has_zeros):

@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
+from redkey_properties.engine.findings import OriginalStop
 from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.original.models import OriginalStop
 from redkey_properties.original.pair import Pair
 from redkey_properties.original.tables import odd_rows
 from redkey_properties.subjects.models import Model

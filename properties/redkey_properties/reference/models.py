@@ -34,6 +34,8 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
     }
     if config.labels and not isinstance(model, TextToText):
         declared["task_head"] = partial(_task_head, model)
+        if config.segments < 2:
+            declared["task_head"] = lambda ids, keep=None: _task_head(model, ids, keep)
     if isinstance(model, Bert):
         if config.segments < 2:  # RoBERTa has one segment, so it can't be told of a second
             declared["forward"] = lambda ids, keep=None, positions=None: model.forward(
@@ -62,8 +64,10 @@ def as_subject(model: AnyModel, name: str = "", **facts: Any) -> Model:
     return EncoderDecoder(**declared | facts)
 
 
-def _task_head(model: Bert | Gpt, ids: Ids, keep: Mask | None = None) -> Array:
-    hidden = model.hidden(ids, keep)  # [B,T,D]
+def _task_head(
+    model: Bert | Gpt, ids: Ids, keep: Mask | None = None, segments: Ids | None = None
+) -> Array:
+    hidden = model.hidden(ids, keep, segments=segments)  # [B,T,D]
     if model.config.task != "classify":
         return model.linear("task", hidden)
     if isinstance(model, Gpt):

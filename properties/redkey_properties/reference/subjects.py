@@ -11,6 +11,7 @@ from redkey_properties.reference.learners import reference_learners
 from redkey_properties.reference.models import reference_model
 from redkey_properties.reference.objectives import reference_objectives
 from redkey_properties.reference.samplers import reference_sampler
+from redkey_properties.reference.texts import reference_texts
 from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.presets import FAMILIES
 
@@ -19,6 +20,7 @@ BUILDERS: list[Callable[[], Subject | list[Subject]]] = [
     reference_figures,
     *(partial(reference_model, family) for family in FAMILIES),
     reference_features,
+    reference_texts,
     reference_learners,
     reference_objectives,
     reference_batches,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from numbers import Integral
+from os import PathLike
 from typing import Any, ClassVar, NamedTuple, Self
 
 from redkey_properties.frameworks.devices import jax_device, torch_device
@@ -13,6 +14,11 @@ from redkey_spec.configs.config import LARGEST_VOCABULARY
 from redkey_spec.errors import UsageError, suggest
 
 Function = Callable[..., Any]
+
+_TAKEN = {
+    "sentence_transformers": ("SentenceTransformer", "CrossEncoder"),
+    "transformers": ("PreTrainedTokenizerBase",),
+}
 
 
 class Implied(str):
@@ -36,6 +42,7 @@ class Subject:
     special_ids: Collection[int] = ()
 
     CALLS: ClassVar[dict[str, Call]] = {}
+    IS_POOLED: ClassVar[bool] = False  # whether it has one output for each row, not each token
     LEARNS: ClassVar[bool] = False  # whether its functions need torch to record gradients
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
@@ -107,6 +114,14 @@ class Subject:
     def require(self, holds: bool, complaint: str) -> None:
         if not holds:
             raise self.refusal(complaint)
+
+    def require_an_original_like(self, kind: type["Subject"]) -> None:
+        """A target, or a library's own object, becomes a subject when this one is checked."""
+        original = vars(self)["against"]
+        self.require(
+            isinstance(original, kind | str | PathLike | None) or bool(library_class(original)),
+            f"against must be a {kind.__name__} or a target, not {original!r:.60}.",
+        )
 
     def require_choice(self, keyword: str, choices: Collection[str]) -> None:
         value = getattr(self, keyword)
@@ -193,6 +208,12 @@ def compiles_each_shape(subject: Subject) -> bool:
     """Such a subject is given few shapes, as each takes seconds."""
     functions = (getattr(subject, name) for name in subject.extras)
     return subject.arrays == "jax" or any(map(compiles_statically, functions))
+
+
+def library_class(value: Any) -> str:
+    """Which of the classes that are taken as they are it is of. Empty for any other value."""
+    lineage = ((base.__module__.partition(".")[0], base.__name__) for base in type(value).__mro__)
+    return next((name for library, name in lineage if name in _TAKEN.get(library, ())), "")
 
 
 def is_whole(value: Any) -> bool:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from redkey_properties.subjects.base import Subject, TokenSubject
+from redkey_spec.precision import PRECISIONS
 
 
 def require_masking(subject: Any) -> None:
@@ -62,3 +63,16 @@ def require_free_label(subject: TokenSubject, label: int) -> None:
         label in subject.reserved_ids or not 0 <= label < subject.vocab_size,
         f"ignore_label is {label}, which is also an ordinary token. Add it to special_ids.",
     )
+
+
+def require_loss(subject: Any) -> None:
+    """Of a subject with a `precision`, a `max_kl` and a `min_cosine`."""
+    for keyword, most in ("max_kl", math.inf), ("min_cosine", 1):
+        limit = getattr(subject, keyword)
+        is_number = isinstance(limit, Real) and not isinstance(limit, bool)
+        subject.require(
+            limit is None or (is_number and 0 < float(limit) < most),
+            f"{keyword} must be a number such as 0.9, from 0 to {most}, not {limit!r:.60}.",
+        )
+    if subject.precision is not None:
+        subject.require_choice("precision", PRECISIONS)

@@ -1,21 +1,23 @@
-"""The three architectures, as subjects."""
+"""The three architectures as subjects, and any of them with one answer for each row."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from math import inf
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from redkey_properties.subjects.base import Call, Function, Implied, TokenSubject, is_whole
+from redkey_properties.subjects.base import Call, Function, Implied, Subject, TokenSubject, is_whole
 from redkey_properties.subjects.inference import Inference, infer
-from redkey_properties.subjects.keywords import require_flag, require_label
+from redkey_properties.subjects.keywords import require_flag, require_label, require_loss
+from redkey_properties.subjects.own_texts import read_own_texts
+from redkey_properties.subjects.pipeline import Pipeline
 from redkey_spec.facts import UNSCORED
-from redkey_spec.precision import PRECISIONS
 
 _ROW = ("keep", "positions", "segments", "documents")
 _RIGHT, _NUMPY = Implied("right"), Implied("numpy")
 _TO_INFER: Any = None
+_NOT_OF_STRUCTURE = {
+    *("name", "copies", "companions", "against", "max_kl", "min_cosine", "precision", "texts")
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +43,18 @@ class Model(TokenSubject):
     auxiliary_loss: Function | None = None  # what `loss` adds to the cross-entropy
     shifts: bool = False  # whether that scores the logits at t against the label at t + 1
     ignore_label: int = UNSCORED
-    against: "Model | None" = None  # its original, whose numbers it should give
+    against: "Model | None" = None  # its original, whose numbers it should give; or a target
     max_kl: float | None = None  # the loss of quality that is accepted beside that, in nats
     min_cosine: float | None = None  # and the same for outputs that are not logits
     tokenize: Function | None = None  # a text's ids, so that quality is measured on text
+    texts: Any = ()  # the user's own, on which it is measured then
     # As `forward`, through the head of a task such as tagging. A row's answer is at each token.
     task_head: Function | None = None
     token_table: Function | None = None  # reads it, [V,D], where it is not among the weights
     # Not for users to give. Builds narrow copies of the model that it is handed, which is this one.
     copies: "Callable[[Model], Sequence[Model]] | None" = None
+    # Not for users to give. By kind, what builds another subject from the same files, or None.
+    companions: Mapping[type[Subject], Callable[[], Any]] = field(default_factory=dict)
     inferred: tuple[Inference, ...] = ()  # not for users to give; a field, so that a copy keeps it
 
     def __post_init__(self) -> None:
@@ -72,25 +77,17 @@ class Model(TokenSubject):
             and all(is_whole(edge) and edge >= 0 for edge in self.edges),
             f"edges must be a list of lengths, not {self.edges!r:.60}.",
         )
-        for keyword, most in ("max_kl", inf), ("min_cosine", 1):
-            limit = getattr(self, keyword)
-            is_number = isinstance(limit, Real) and not isinstance(limit, bool)
-            is_fit = limit is None or (is_number and 0 < float(limit) < most)
-            self.require(
-                is_fit,
-                f"{keyword} must be a number such as 0.9, from 0 to {most}, not {limit!r:.60}.",
-            )
-        if self.precision is not None:
-            self.require_choice("precision", PRECISIONS)
+        require_loss(self)
         self.require(
             self.parameters is None or isinstance(self.parameters, Mapping),
             "parameters must map names to arrays or shapes, like dict(model.named_parameters()).",
         )
-        if self.against is not None:
+        read_own_texts(self)
+        self.require_an_original_like(Model)
+        if isinstance(self.against, Model):
             self._require_comparable(self.against)
 
     def _require_comparable(self, original: "Model") -> None:
-        self.require(isinstance(original, Model), f"against must be a model, not {original!r:.60}.")
         ours, theirs = self.name or "it", original.name or "its original"
         self.require(
             isinstance(original, type(self)) or isinstance(self, type(original)),
@@ -110,6 +107,18 @@ class Model(TokenSubject):
         own = frozenset(int(token) for _, token in self._declared_ids())
         return own | self.against.reserved_ids if isinstance(self.against, Model) else own
 
+    def companion(self, kind: type[Subject]) -> Any:
+        return self.companions[kind]() if kind in self.companions else None
+
+    def with_copies(self, copies: "Callable[[], Sequence[Model]]") -> Self:
+        """They stand in unless more is declared later, such as a window, which they may lack."""
+        facts = [each.name for each in fields(self) if each.name not in _NOT_OF_STRUCTURE]
+
+        def unless_redeclared(now: Model) -> Sequence[Model]:
+            return copies() if all(getattr(self, n) is getattr(now, n) for n in facts) else []
+
+        return replace(self, copies=unless_redeclared)
+
     @cached_property
     def stand_ins(self) -> Sequence["Model"]:
         return self.copies(self) if self.copies else ()
@@ -126,7 +135,7 @@ class Model(TokenSubject):
     @property
     def knows_padding(self) -> bool:
         """Whether `forward` can be told what is padding: by a mask, or an encoder by its ids."""
-        in_ids = isinstance(self, Encoder) and self.pad_id is not None
+        in_ids = isinstance(self, Encoder | Pooled) and self.pad_id is not None
         return in_ids or self.accepts("forward", "keep") or self.accepts("forward", "source_keep")
 
 
@@ -140,6 +149,19 @@ class Encoder(Model):
         "loss": Call(("ids", "labels"), ("keep",)),
         "auxiliary_loss": Call(("ids",), ("keep",)),
     }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled(Model):
+    """One answer for each row: `forward(ids[B,T]) -> [B,D]` or `[B]`.
+
+    That is class logits, a score or an embedding.
+    """
+
+    pipeline: Pipeline | None = None  # not for users to give: how it pools, where that is known
+
+    CALLS: ClassVar = {"forward": Call(("ids",), _ROW)}
+    IS_POOLED: ClassVar = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

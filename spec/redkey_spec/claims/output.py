@@ -10,7 +10,11 @@ from redkey_spec.inputs import Floats, Forward, Mask, ModelInputs
 from redkey_spec.relations import Different, Exact
 
 
-@claim("output.shape", source="BERT, section 3; GPT, section 3.1; T5, section 2.1")
+@claim(
+    "output.shape",
+    source="BERT, section 3; GPT, section 3.1; T5, section 2.1",
+    as_declared=lambda model: {"input position": "row"} if model.IS_POOLED else {},
+)
 def shape(function: str, outputs: Any, rows: int, length: int, width: int | None = None) -> Exact:
     """There is one output vector for each input position, at every length up to the limit."""
     found: tuple[int, ...] = tuple(getattr(outputs, "shape", ()))
@@ -20,6 +24,17 @@ def shape(function: str, outputs: Any, rows: int, length: int, width: int | None
         holds,
         f"`{function}` returned {what} for ids of shape [{rows}, {length}]; "
         f"expected [{rows}, {length}, {width or 'D'}]",
+    )
+
+
+@shape.clause
+def one_for_each_row(function: str, answers: Any, rows: int) -> Exact:
+    found: tuple[int, ...] = tuple(getattr(answers, "shape", ()))
+    what = f"shape {list(found)}" if found else f"{answers}, not an array of numbers,"
+    return Exact(
+        len(found) in (1, 2) and found[0] == rows and all(found),
+        f"`{function}` returned {what} for {rows} row{'s' * (rows > 1)}; "
+        f"expected [{rows}, D] or [{rows}]",
     )
 
 

@@ -31,7 +31,7 @@ class Tokens(NamedTuple):
 
 
 @cache
-def _library() -> Any:
+def library() -> Any:
     """The binding, which from now on keeps its errors for our messages and prints nothing."""
     # Or else a failed assertion would start a debugger, and bury its own line under the stack.
     os.environ.setdefault("GGML_NO_BACKTRACE", "1")
@@ -57,7 +57,7 @@ class Weights:
     """A file that llama.cpp has loaded."""
 
     def __init__(self, path: Path) -> None:
-        llama = _library()
+        llama = library()
         options = llama.llama_model_default_params()
         options.n_gpu_layers = 0
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), options)
@@ -77,14 +77,18 @@ class Weights:
 class LlamaContext:
     """Room for so many tokens, of up to MOST_ROWS sequences, which share one cache."""
 
-    def __init__(self, weights: Weights, room: int, causal: bool) -> None:
-        self._llama, self._weights, self._causal = (llama := _library()), weights, causal
+    def __init__(self, weights: Weights, room: int, causal: bool, pools: bool = False) -> None:
+        """If it `pools`, it does so as the file says."""
+        self._llama, self._weights, self._causal = (llama := library()), weights, causal
         options = llama.llama_context_default_params()
         options.n_ctx = options.n_batch = room
         if weights.has_encoder or not causal:  # which reads all its tokens in one pass
             options.n_ubatch = room
         options.n_seq_max, options.kv_unified = MOST_ROWS, True
-        options.embeddings, options.pooling_type = not causal, llama.LLAMA_POOLING_TYPE_NONE
+        options.embeddings = not causal
+        options.pooling_type = (
+            llama.LLAMA_POOLING_TYPE_UNSPECIFIED if pools else llama.LLAMA_POOLING_TYPE_NONE
+        )
         # The usual cache and flash attention round to float16, in which small faults would hide.
         options.type_k = options.type_v = llama.GGML_TYPE_F32
         options.flash_attn_type = 0  # older releases lack the field, and have it off
@@ -116,6 +120,14 @@ class LlamaContext:
         self._run(self._llama.llama_decode, tokens)
         return self._outputs(tokens, logits=self._causal)
 
+    def pool(self, tokens: Tokens, width: int) -> Floats:
+        """One vector for each row, [B,width]."""
+        llama, rows = self._llama, range(len(tokens.ids))
+        self.clear()
+        self._run(llama.llama_decode if self._weights.has_decoder else llama.llama_encode, tokens)
+        vectors = (llama.llama_get_embeddings_seq(self._handle, row) for row in rows)
+        return np.stack([np.ctypeslib.as_array(vector, (width,)) for vector in vectors])
+
     def _run(self, function: Any, tokens: Tokens) -> None:
         batch, keep = self._batch, tokens.keep
         columns = np.nonzero(keep)[0], tokens.ids[keep], tokens.positions[keep]
@@ -138,5 +150,5 @@ class LlamaContext:
 
 def _free(context: Any, batch: Any, _weights: Weights) -> None:
     """It is handed the weights so that they outlive the context."""
-    _library().llama_batch_free(batch)
-    _library().llama_free(context)
+    library().llama_batch_free(batch)
+    library().llama_free(context)

@@ -1,6 +1,7 @@
 """A loaded GGUF file as `forward`, `step` and `encode`."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from redkey_properties.adapters.gguf_file.engine import (
     Tokens,
     Weights,
 )
+from redkey_properties.subjects.pipeline import normalised
 from redkey_spec.inputs import Floats, Ids, Mask
 
 
@@ -86,6 +88,21 @@ class GgufModel:
         if (rows.start, room) not in self._contexts:
             self._contexts[rows.start, room] = LlamaContext(self._weights, room, self._causal)
         return self._contexts[rows.start, room]
+
+
+class PoolingModel:
+    """An embedding is normalised, as llama.cpp's programs do. A reranker's score is not."""
+
+    def __init__(self, weights: Weights, scores: int) -> None:
+        self._context = cache(partial(LlamaContext, weights, causal=False, pools=True))
+        self._scores, self._width = scores, scores or weights.width
+
+    def forward(self, ids: Ids, keep: Mask | None = None) -> Floats:
+        parts = [_tokens(ids, keep).rows(rows) for rows in _groups(ids)]
+        pooled = np.concatenate(
+            [self._context(_room(p.ids.size)).pool(p, self._width) for p in parts]
+        )
+        return pooled if self._scores else normalised(pooled)
 
 
 def _fill(context: LlamaContext, text: Transcript) -> None:

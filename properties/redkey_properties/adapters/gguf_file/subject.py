@@ -1,16 +1,22 @@
 """A GGUF file as a subject. Its facts come from its header, and from declarations."""
 
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from redkey_properties.adapters.answering import pooled_like
 from redkey_properties.adapters.gguf_file.engine import LEAST_ROOM, LlamaContext, Weights
 from redkey_properties.adapters.gguf_file.header import Header
-from redkey_properties.adapters.gguf_file.model import GgufModel
+from redkey_properties.adapters.gguf_file.model import GgufModel, PoolingModel
+from redkey_properties.adapters.gguf_file.tokenizer import tokenizer_of
 from redkey_properties.adapters.kinds import declared_kind
 from redkey_properties.subjects.base import Implied
-from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.models import Decoder, Encoder, EncoderDecoder, Model, Pooled
+from redkey_properties.subjects.text import Tokenizer
 from redkey_spec.errors import UsageError
+
+_RANK = 4  # the pooling of a file with a classifier
 
 
 def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
@@ -20,12 +26,12 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
     cacheless = not LlamaContext(weights, LEAST_ROOM, causal=False).has_cache
     kind = _kind(path, header, weights, cacheless, declared.pop("kind", None))
     window = header.setting("attention.sliding_window") or None
-    model = GgufModel(weights, causal=kind is not Encoder)
+    runner = GgufModel(weights, causal=kind is not Encoder)
     vocab_size = declared.get("vocab_size", weights.vocab_size)
     limit = vocab_size if isinstance(vocab_size, int) else 0  # the subject refuses anything else
     named = {name: token for name, token in header.named_ids.items() if 0 <= token < limit}
     facts: dict[str, Any] = {
-        "forward": model.forward,
+        "forward": runner.forward,
         "vocab_size": vocab_size,
         "max_length": header.setting("context_length"),
         "special_ids": sorted({*named.values(), *(i for i in header.unused_ids if i < limit)}),
@@ -39,14 +45,22 @@ def from_gguf(path: str | PathLike[str], /, **declared: Any) -> Model:
         facts["mask_id"] = named.get("mask")
     elif kind is Decoder:
         # Either side comes to the same sequences, but `step` is padded only on the left.
-        facts |= {"step": model.step, "padding": Implied("left")}
+        facts |= {"step": runner.step, "padding": Implied("left")}
         facts |= {"eos_id": named.get("eos"), "start_id": named.get("bos")}
     else:
-        facts |= {"forward": model.forward_from, "step": model.step_from, "encode": model.encode}
+        facts |= {"forward": runner.forward_from, "step": runner.step_from, "encode": runner.encode}
         facts |= {"eos_id": named.get("eos"), "start_id": header.setting("decoder_start_token_id")}
     if (facts | declared)["max_length"] is None:
         raise UsageError(f"{path} tells no context length. Give it, as in --declare max_length=N.")
-    return kind(**facts | declared)
+    companions: dict[Any, Any] = {
+        Tokenizer: partial(tokenizer_of, header, weights, kind is not Encoder)
+    }
+    model = kind(**facts | declared, companions=companions)
+    if (pooling := header.setting("pooling_type")) and kind is not EncoderDecoder:
+        labels = header.setting("classifier.output_labels") or [""]
+        pooled = PoolingModel(weights, scores=len(labels) * (pooling == _RANK))
+        companions[Pooled] = partial(pooled_like, model, pooled.forward, name=f"{path} pooled")
+    return model
 
 
 def _kind(

@@ -1,5 +1,5 @@
 """Models and collators of transformers, as subjects."""
 
-from redkey_properties.adapters.hf.loading import load
+from redkey_properties.adapters.hf.loading import load, load_tokenizer
 
-__all__ = ["load"]
+__all__ = ["load", "load_tokenizer"]

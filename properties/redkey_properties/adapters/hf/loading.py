@@ -6,10 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from redkey_properties.adapters.answering import Answering, with_its_pooled
 from redkey_properties.adapters.hf.collator import collator_subject
-from redkey_properties.adapters.hf.kind import HEADS, classes_of, usual_head
+from redkey_properties.adapters.hf.kind import HEADS, classes_of, has_language_head, usual_head
 from redkey_properties.adapters.hf.peft import Adapter, adapter_at
+from redkey_properties.adapters.hf.sentence_models import by_sentence_transformers
 from redkey_properties.adapters.hf.subject import from_transformers, known_config
+from redkey_properties.adapters.hf.text_side import tokenizer_subject, with_text_side
 from redkey_properties.adapters.hf.tiny import (
     LARGEST,
     from_config,
@@ -19,10 +22,12 @@ from redkey_properties.adapters.hf.tiny import (
     with_narrow_copies,
 )
 from redkey_properties.adapters.hf.weights import fetch, no_conversion, require_safetensors
-from redkey_properties.adapters.hub import local_folder
+from redkey_properties.adapters.hub import Checkpoint, local_folder
+from redkey_properties.adapters.sentence_folder import embeds, read_embedding
 from redkey_properties.frameworks import devices, import_optional
 from redkey_properties.subjects.base import Subject
-from redkey_properties.subjects.models import Encoder
+from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.text import Tokenizer
 from redkey_spec.configs.config_json import MOST_LABELS
 from redkey_spec.errors import Caution, UsageError
 
@@ -51,7 +56,7 @@ def load(
         refuse_huge(settings)
         config = transformers.AutoConfig.from_pretrained(base, trust_remote_code=trust_code)
         if tiny:
-            return [_tiny(name, config, trust_code, declared | {"device": device})]
+            return with_its_pooled(_tiny(name, config, trust_code, declared | {"device": device}))
         model = pretrained(base, config, trust_code, adapter, device)
     if adapter:
         with explained(checkpoint):
@@ -64,9 +69,47 @@ def load(
         builder = from_config(type(model), attn_implementation=model.config._attn_implementation)
         kind = {key: declared[key] for key in declared.keys() & {"kind"}}
         subject = with_narrow_copies(subject, builder, config, **kind)
+    subjects = with_its_pooled(_with_its_answers(subject, model, tokenizer, place))
     if isinstance(subject, Encoder) and subject.loss and tokenizer and tokenizer.mask_token:
-        return [subject, collator_subject(tokenizer, name=f"{name} collator")]
-    return [subject]
+        subjects.append(collator_subject(tokenizer, name=f"{name} collator"))
+    return subjects
+
+
+@no_conversion()
+def load_tokenizer(checkpoint: str, trust_code: bool = False) -> Tokenizer:
+    """Without its model's weights."""
+    place = str(local_folder(checkpoint) or checkpoint)
+    with explained(checkpoint):
+        files = _files(place, "tokenizer_config.json")
+        limit = files.settings("sentence_bert_config.json").get("max_seq_length")
+        limit = limit or files.settings("config.json").get("max_position_embeddings")
+    if (tokenizer := _tokenizer(place, trust_code, place)) is None:
+        raise UsageError(f"{checkpoint} has no tokenizer that transformers can load.")
+    return tokenizer_subject(tokenizer, limit, name=f"hf:{checkpoint} tokenizer")
+
+
+def _files(place: str, known: str) -> Checkpoint:
+    """`known` is a file that it should have."""
+    if Path(place).is_dir():
+        return Checkpoint(Path(place))
+    if not (file := fetch(place, known) or fetch(place, "config.json")):
+        raise FileNotFoundError(f"it has no {known}")
+    return Checkpoint(Path(file).parent, place)
+
+
+def _with_its_answers(subject: Model, model: Any, tokenizer: Any, place: str) -> Model:
+    """By its head, or as its sentence-transformers files say."""
+    try:
+        if not fetch(place, "modules.json") or not embeds(files := _files(place, "modules.json")):
+            return with_text_side(subject, model, tokenizer)
+        steps = read_embedding(files, subject.max_length)
+    except UsageError as lack:
+        return by_sentence_transformers(with_text_side(subject, model, tokenizer), place, lack)
+    hidden = subject
+    if has_language_head(model):
+        hidden = from_transformers(model.base_model, tokenizer, name=subject.name)
+    function = "encode" if isinstance(hidden, EncoderDecoder) else "forward"
+    return with_text_side(subject, model, tokenizer, Answering(hidden, function, steps))
 
 
 def _is_worth_copying(model: Any, declared: dict[str, Any]) -> bool:
@@ -117,7 +160,7 @@ def builder_of(config: Any, trust_code: bool) -> tuple[Any, dict[str, Any]]:
     return getattr(transformers, auto), {"trust_remote_code": trust_code}
 
 
-def _tiny(name: str, config: Any, trust_code: bool, declared: dict[str, Any]) -> Subject:
+def _tiny(name: str, config: Any, trust_code: bool, declared: dict[str, Any]) -> Model:
     builder, options = builder_of(config, trust_code)
     build = from_config(builder, **options)
     try:

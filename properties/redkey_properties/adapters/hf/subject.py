@@ -11,6 +11,7 @@ from redkey_properties.adapters.hf.heads import TaskHead, has_second_head
 from redkey_properties.adapters.hf.kind import has_language_head, has_loss_of, kind_of
 from redkey_properties.adapters.hf.peft import base_parameters, virtual_tokens
 from redkey_properties.adapters.hf.reach import reach_of
+from redkey_properties.adapters.hf.text_side import with_text_side
 from redkey_properties.adapters.vocabulary import valid_ids
 from redkey_properties.frameworks import import_optional, unwrap
 from redkey_properties.frameworks.signatures import signature_of, takes_any_keyword, unwrapped
@@ -112,7 +113,7 @@ def from_transformers(model: Any, tokenizer: Any = None, **keywords: Any) -> Mod
     }
     if prompt := virtual_tokens(unwrapped(outermost)):
         facts = _behind_a_prompt(facts, calls, prompt, kind)
-    return kind(**facts | keywords)
+    return with_text_side(kind(**facts | keywords), model, tokenizer)
 
 
 def _behind_a_prompt(

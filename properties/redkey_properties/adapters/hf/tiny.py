@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cache, partial
 from textwrap import shorten
 from typing import Any
@@ -20,7 +20,6 @@ from redkey_spec.errors import UsageError
 Build = Callable[[Any], Any]  # from a configuration to a model
 
 LARGEST = 20_000_000  # parameters; more means that some size escaped the rules
-_NOT_OF_STRUCTURE = {"name", "copies", "against", "max_kl", "min_cosine", "precision"}
 _FAINT = 0.025  # the usual initial deviation is 0.02; a larger one was chosen on purpose
 # What a default configuration may leave for the checkpoint to say, though the model needs it.
 _BLANKS = {
@@ -84,7 +83,7 @@ def tiny_subject(
     if not subject.all_edges:
         return subject
     short = _with_short_lengths(build, config, device, declared)
-    return replace(subject, copies=partial(_unless_redeclared, subject, lambda: [short]))
+    return subject.with_copies(lambda: [short])
 
 
 def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: Any) -> Model:
@@ -101,13 +100,7 @@ def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: An
             return []
         return [*narrow.stand_ins, narrow]
 
-    return replace(subject, copies=partial(_unless_redeclared, subject, cache(copies)))
-
-
-def _unless_redeclared(loaded: Model, copies: Callable[[], list[Model]], now: Model) -> list[Model]:
-    """What is declared of the model, such as its window or its layers, need not hold of a copy."""
-    facts = (field.name for field in fields(loaded) if field.name not in _NOT_OF_STRUCTURE)
-    return copies() if all(getattr(loaded, name) is getattr(now, name) for name in facts) else []
+    return subject.with_copies(cache(copies))
 
 
 def _with_short_lengths(build: Build, config: Any, device: Any, declared: dict[str, Any]) -> Model:

@@ -43,7 +43,8 @@ def _reserved_rows(model: OnnxModel, settings: Settings, stated: int) -> int:
 def _takes(model: OnnxModel, length: int) -> bool:
     ids = np.zeros((1, length), int)
     try:
-        model.forward(**{"source": ids, "target": ids} if model.has_source else {"ids": ids})
+        run = model.pooled if model.answer else model.forward
+        run(**{"source": ids, "target": ids} if model.has_source else {"ids": ids})
     except Exception:  # onnxruntime's share no base class
         return False
     return True

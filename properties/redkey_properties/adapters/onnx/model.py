@@ -20,6 +20,7 @@ _ROWS = {
 _KNOWN = sorted({*_ROWS, "encoder_hidden_states", "use_cache_branch"})
 _PAST = re.compile(r"past(?:_key_values)?([._].+)")
 _OUTPUTS = ("logits", "last_hidden_state", "token_embeddings")
+_ANSWERS = ("logits", "sentence_embedding", "embeddings", "scores")
 _SPANS = ("start_logits", "end_logits")  # each [B,T]
 POOLER = "pooler_output"
 
@@ -34,7 +35,8 @@ class OnnxModel:
         self._empty = {name: _empty_shape(graph, name, head_size) for name in self.presents}
         _require_inputs(graph, self.presents)
         self.has_spans = graph.outputs.keys() >= {*_SPANS}
-        self.output = "" if self.has_spans else _output(graph)
+        self.answer = "" if self.has_spans else _answer(graph)
+        self.output = "" if self.has_spans else _output(graph, needed=not self.answer)
         self.encoder = _encoder_beside(path) if "encoder_hidden_states" in graph.inputs else None
         self.roles = _roles(graph)
         self.has_source = self.encoder is not None or "source" in self.roles
@@ -44,6 +46,9 @@ class OnnxModel:
         if self.has_spans:
             return np.stack(self._run([*_SPANS], ids, **arguments), axis=-1)
         return self._run([self.output], ids, **arguments)[0]
+
+    def pooled(self, ids: Array, **arguments: Any) -> Array:
+        return self._run([self.answer], ids, **arguments)[0]
 
     def pooler(self, ids: Array, **arguments: Any) -> Array:
         """Its one vector for a row, at each token."""
@@ -158,14 +163,24 @@ def _roles(graph: Graph) -> dict[str, str]:
     return {role: name for role, name in roles.items() if name in names}
 
 
-def _output(graph: Graph) -> str:
+def _answer(graph: Graph) -> str:
+    """The output that is [B,D] or [B]. A pooler's is one only where there is nothing else."""
+    fitting = [name for name, slot in graph.outputs.items() if len(slot.shape) in (1, 2)]
+    if len(fitting) < len(graph.outputs):
+        return next((name for name in _ANSWERS if name in fitting), "")
+    return next((name for name in _ANSWERS if name in fitting), fitting[0])
+
+
+def _output(graph: Graph, needed: bool = True) -> str:
     """The output that is [B,T,D]."""
     fitting = [name for name, slot in graph.outputs.items() if len(slot.shape) in (0, 3)]
     if chosen := [name for name in _OUTPUTS if name in fitting] or fitting:
         return chosen[0]
+    if not needed:
+        return ""
     shapes = ", ".join(f"{name} {_shown(slot.shape)}" for name, slot in graph.outputs.items())
     raise UsageError(
-        f"{graph.path} has no output for each token, only {shapes:.200}. "
+        f"{graph.path} has no output for each token or each row, only {shapes:.200}. "
         "Export it with its logits or hidden states, [batch, length, width]."
     )
 

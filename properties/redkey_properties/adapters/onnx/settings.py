@@ -19,13 +19,18 @@ _NUMBERS = (
 )
 
 
-def settings_beside(path: Path) -> Settings:
-    """From a genai_config.json, and a config.json, which on the hub lies one folder up."""
+def file_beside(path: Path, name: str) -> Path | None:
+    """On the hub it lies one folder up."""
     folders = Path(abspath(path)).parents[:2]  # noqa: PTH100
+    return next(filter(Path.is_file, (folder / name for folder in folders)), None)
+
+
+def settings_beside(path: Path) -> Settings:
+    """From a genai_config.json, and a config.json."""
     settings: Settings = {}
-    if (file := folders[0] / "genai_config.json").is_file():
+    if (file := path.with_name("genai_config.json")).is_file():
         settings = _checked(_from_genai(read_json(file)), file)
-    if config := next(filter(Path.is_file, (folder / "config.json" for folder in folders)), None):
+    if config := file_beside(path, "config.json"):
         stated = _checked(read_json(config), config)
         if "sliding_window" in stated:  # the original's word on its window, not the builder's
             settings.pop("layer_types", None)

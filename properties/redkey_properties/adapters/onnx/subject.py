@@ -13,13 +13,16 @@ from redkey_properties.adapters.onnx.reach import reach_of
 from redkey_properties.adapters.onnx.settings import (
     SPECIAL,
     Settings,
+    file_beside,
     head_size,
     least,
     settings_beside,
 )
+from redkey_properties.adapters.tokenizer_json import from_tokenizer_json
 from redkey_properties.adapters.vocabulary import valid_ids
 from redkey_properties.subjects.base import Call, Function, Implied
-from redkey_properties.subjects.models import Decoder, Model
+from redkey_properties.subjects.models import Decoder, Model, Pooled, Writer
+from redkey_properties.subjects.text import Tokenizer
 from redkey_spec.configs.edges import edges_in
 from redkey_spec.errors import UsageError
 
@@ -29,7 +32,9 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
     path = Path(path)
     settings = settings_beside(path)
     model = OnnxModel(path, head_size(settings))
-    if not (kind := kind_of(model, settings, declared.pop("kind", None))):
+    named = declared.pop("kind", None)
+    is_pooled = model.answer and (not model.output or str(named).lower() == "pooled")
+    if not (kind := Pooled if is_pooled else kind_of(model, settings, named)):
         raise _untold(model, "kind", "encoder or kind=decoder")
     for keyword, read in (("vocab_size", _vocab_size), ("max_length", length_of)):
         if keyword not in declared:
@@ -37,7 +42,9 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
         if declared[keyword] is None:
             raise _untold(model, keyword, "N")
 
-    facts: dict[str, Any] = _functions(model, settings, kind.CALLS)
+    if model.answer and model.has_source:
+        raise UsageError(f"{path} has two stacks and one answer. Check it as a `TextModel`.")
+    facts: dict[str, Any] = _functions(model, settings, kind)
     facts |= _ids(model, settings, declared["vocab_size"])
     formats = model.graph.formats
     facts["precision"] = (formats | model.encoder.formats if model.encoder else formats).precision
@@ -47,7 +54,20 @@ def from_onnx(path: str | PathLike[str], /, **declared: Any) -> Model:
         facts["batched_chunks"] = False
     if kind is Decoder and model.roles.keys() >= {"keep", "positions"} and not model.graph.fused:
         facts["padding"] = Implied("both")
+    facts["companions"] = {Tokenizer: partial(_tokenizer_beside, path, issubclass(kind, Writer))}
+    if model.answer and not is_pooled:
+        shared = {
+            key: declared[key] for key in declared.keys() & Pooled.__dataclass_fields__.keys()
+        }
+        facts["companions"][Pooled] = partial(
+            from_onnx, path, kind="pooled", **shared | {"name": f"{path} pooled"}
+        )
     return kind(**facts | declared)
+
+
+def _tokenizer_beside(path: Path, decodes: bool) -> Tokenizer | None:
+    file = file_beside(path, "tokenizer.json")
+    return from_tokenizer_json(file, decodes) if file else None
 
 
 def _vocab_size(model: OnnxModel, settings: Settings) -> int | None:
@@ -66,12 +86,14 @@ def _ids(model: OnnxModel, settings: Settings, vocab_size: Any) -> dict[str, Any
     }
 
 
-def _functions(model: OnnxModel, settings: Settings, calls: dict[str, Call]) -> dict[str, Function]:
-    offered = set(model.roles)
+def _functions(model: OnnxModel, settings: Settings, kind: type[Model]) -> dict[str, Function]:
+    offered, calls = set(model.roles), kind.CALLS
     if 1 in (model.graph.rows_read_by.get("token_type_ids"), settings.get("type_vocab_size")):
         offered.discard("segments")  # RoBERTa has one, and can't be told of a second
     if any(attention.evicts for attention in model.graph.fused):
         offered.discard("keep")  # onnxruntime refuses padding there
+    if kind is Pooled:
+        return {"forward": _signed(model.pooled, calls["forward"], offered)}
     functions = {"forward": _signed(model.forward, calls["forward"], offered)}
     if POOLER in model.graph.outputs and not model.has_source:
         functions["task_head"] = _signed(model.pooler, calls["task_head"], offered)

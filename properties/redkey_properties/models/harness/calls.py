@@ -14,6 +14,7 @@ from redkey_properties.engine.findings import OutOfMemory, Stop
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Gap, rms
 from redkey_properties.engine.trial import Trial
+from redkey_properties.floats.formats import precision_of
 from redkey_properties.frameworks.products import Products, coarsest, products_during
 from redkey_properties.models.harness.answers import answers_of, as_question
 from redkey_properties.models.harness.budget import SMALL, Budget
@@ -26,9 +27,9 @@ from redkey_properties.models.harness.case import (
 )
 from redkey_properties.models.harness.evidence import show
 from redkey_properties.models.harness.folding import folded
-from redkey_properties.models.harness.outputs import in_place, read_outputs
+from redkey_properties.models.harness.outputs import at_each_slot, in_place, read_outputs
 from redkey_properties.subjects.base import compiles_each_shape
-from redkey_properties.subjects.models import Encoder, EncoderDecoder, Model
+from redkey_properties.subjects.models import EncoderDecoder, Model, Writer
 from redkey_spec.claims import padding
 from redkey_spec.evidence import Evidence
 from redkey_spec.inputs import Floats, Ids, Mask, ModelInputs
@@ -37,7 +38,6 @@ from redkey_spec.relations import Moved, Relation, Same, Unmoved
 
 _FEWEST_IN_MEMORY = 64  # tokens: a call that small runs out by a bug, or leaves nothing to try
 _BAN = 100  # times the largest other logit: no model learns one so low, so it was set
-_FEWEST_MANTISSAS = 32  # fewer distinct values may fit a short format by design, as in a table
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class ModelCalls(Caller[Model]):
         super().__init__(trial)
         self.function, self.seeded, self.afresh = function, seeded, afresh
         self.answers = trial.cached(answers_of)
-        self.causal = function == "forward" and not isinstance(self.subject, Encoder)
+        self.causal = function == "forward" and isinstance(self.subject, Writer)
         self.has_source = function == "forward" and isinstance(self.subject, EncoderDecoder)
         # The first slot of `ids` whose token may be chosen. A fixed start token comes before it.
         self.first_free = int(self.has_source and getattr(self.subject, "fixed_start", False))
@@ -255,7 +255,8 @@ class ModelCalls(Caller[Model]):
     def returned(self, inputs: ModelInputs) -> Any:
         if self.has_source:
             return self.call("forward", inputs, inputs.source, inputs.ids)
-        return self.call(self.function, inputs, inputs.ids, source_keep=inputs.keep)
+        returned = self.call(self.function, inputs, inputs.ids, source_keep=inputs.keep)
+        return at_each_slot(returned, *inputs.ids.shape) if self.subject.IS_POOLED else returned
 
     def raw(self, inputs: ModelInputs) -> Floats:
         """Outputs [B,T,D] as the model gave them."""
@@ -310,7 +311,8 @@ class ModelCalls(Caller[Model]):
 
     def place(self, case: Any, relation: Relation, at: Index) -> str:
         inputs, (row, slot) = self.locate(case, relation, at)
-        return f"output {slot}" + (f" of row {row}" if len(inputs.ids) > 1 else "")
+        output = "the answer" if self.subject.IS_POOLED else f"output {slot}"
+        return output + (f" of row {row}" if len(inputs.ids) > 1 else "")
 
     def show(self, case: Any, relation: Relation, at: Index) -> Sequence[Evidence]:
         if case is None:
@@ -318,7 +320,9 @@ class ModelCalls(Caller[Model]):
         inputs, (row, slot) = self.locate(case, relation, at)
         if isinstance(relation, Unmoved | Moved):
             return [show(inputs, relation.after, about=row)]
-        return [show(inputs, marked=(slot,) if at else (), about=row)]
+        return [
+            show(inputs, marked=(slot,) if at and not self.subject.IS_POOLED else (), about=row)
+        ]
 
     def locate(self, case: Any, relation: Relation, at: Index) -> tuple[ModelInputs, Index]:
         """The inputs of a case, which may be those themselves, and a row and a slot in them."""
@@ -354,13 +358,14 @@ def _few_shapes(trial: Trial[Model]) -> bool:
 
 def _first_look(trial: Trial[Model], function: str) -> OutputProfile:
     model = ModelCalls(trial, function, afresh=True)
-    inputs = model.inputs(model.small_case(8))
+    inputs = model.inputs(model.small_case(8, rows=8 if trial.subject.IS_POOLED else 1))
     # A library's very first call may round otherwise: torch's first tanh can be 5e-5 off.
     model.returned(inputs)
     returned = frameworks.unwrap(model.returned(inputs))
-    outputs = read_outputs(returned, function, *inputs.ids.shape)  # [1,T,D]
-    usable = np.where(np.isfinite(outputs[0]), outputs[0], 0)
-    pinned = (outputs[0] == outputs[0, 0]).all(axis=0)
+    outputs = read_outputs(returned, function, *inputs.ids.shape)  # [B,T,D]
+    vectors = np.concatenate(outputs)
+    usable = np.where(np.isfinite(vectors), vectors, 0)
+    pinned = (vectors == vectors[0]).all(axis=0)
     banned = pinned & (outputs[0, 0] < -_BAN * abs(usable[:, ~pinned]).max(initial=0))
     banned &= (~pinned).sum() > 1  # a model with one logit left chooses nothing
     usable[:, banned] = 0
@@ -378,13 +383,3 @@ def _products(model: ModelCalls, inputs: ModelInputs) -> Products:
     with suppress(Stop):  # being watched may be all that it can't stand
         return products_during(lambda: model.returned(inputs))
     return Products()
-
-
-def precision_of(dtype: str, outputs: Floats) -> str:
-    """The output's dtype, or the shorter one that it was evidently widened from."""
-    mantissas = np.unique(np.frexp(outputs)[0])
-    if len(mantissas) > _FEWEST_MANTISSAS and (outputs % 1).any():
-        for name, bits in (("bfloat16", 8), ("float16", 11)):
-            if not (mantissas * 2**bits % 1).any():
-                return name
-    return dtype if dtype in ("float64", "float16", "bfloat16") else "float32"

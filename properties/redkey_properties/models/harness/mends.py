@@ -41,6 +41,9 @@ def forward_mends(trial: Trial[Model]) -> Iterator[Mend]:
     with suppress(Stop):
         model.raw(inputs)
         return
+    if subject.IS_POOLED:
+        yield from in_each_framework(subject, "forward")
+        return
     for plain in in_each_framework(subject, "forward"):
         for call, habits, wrapped in _calls(subject):
             mend = plain._replace(wrapper=lambda_for(subject, "forward", call), wrapped=wrapped)

@@ -1,5 +1,6 @@
 """Turning whatever a model returned into outputs [B,T,D], or saying why it can't be."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from redkey_spec.claims import output
 from redkey_spec.inputs import Floats
 
 
-def as_array(returned: Any) -> Any:
+def as_array(returned: Any, names: Sequence[str] = frameworks.OUTPUTS) -> Any:
     """An array of at least float32's precision, or else words for what it is."""
-    returned = frameworks.unwrap(returned)
+    returned = frameworks.unwrap(returned, names)
     try:
         outputs = frameworks.to_numpy(returned)
     except (TypeError, ValueError, RuntimeError):
@@ -39,6 +40,15 @@ def in_place(returned: Any, function: str, rows: int, length: int, width: int | 
     return outputs
 
 
+def at_each_slot(returned: Any, rows: int, length: int) -> Any:
+    """A pooled model's answers, as if each slot had its row's: the same code then serves it."""
+    answers = frameworks.unwrap(returned, frameworks.ANSWERS)
+    answers = answers if frameworks.is_tensor(answers) else as_array(answers, frameworks.ANSWERS)
+    require(output.one_for_each_row("forward", answers, rows))
+    answers = answers.reshape(rows, 1, -1)
+    return frameworks.namespace(answers).broadcast_to(answers, (rows, length, answers.shape[2]))
+
+
 def _advice(returned: Any, outputs: Any, rows: int, length: int) -> str:
     shape = tuple(getattr(outputs, "shape", ()))
     if isinstance(returned, tuple):
@@ -46,5 +56,5 @@ def _advice(returned: Any, outputs: Any, rows: int, length: int) -> str:
     if len(shape) == 3 and shape[:2] == (length, rows) and rows != length:
         return "Time comes first; put the batch first."
     if length > 1 and shape[:-1] in ((rows,), (rows, 1)):
-        return "Return an output for every position, not only the last or a pooled one."
+        return "Return an output for every position, or check it as a `Pooled`."
     return ""

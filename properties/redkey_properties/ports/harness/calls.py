@@ -10,8 +10,9 @@ from redkey_impl.arrays import Array
 from redkey_properties import frameworks
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.judges import require
+from redkey_properties.floats.formats import precision_of
 from redkey_properties.frameworks.products import coarsest, products_during
-from redkey_properties.models.harness.calls import ModelCalls, precision_of
+from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.outputs import read_outputs
 from redkey_properties.models.harness.stepping import stepped
 from redkey_properties.ports.oracles.oracle import Arguments, Outline, real_tokens

@@ -2,23 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from redkey_impl.arrays import Array
 from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.subjects.pipeline import ACTIVATIONS, POOLINGS, Steps
 from redkey_spec.errors import UsageError
 
-_POOLINGS: dict[str, Callable[[Array], Array]] = {  # [T, D] -> [D]
-    "mean": lambda hidden: hidden.mean(0),
-    "cls": lambda hidden: hidden[0],
-    "max": lambda hidden: hidden.max(0),
-    "lasttoken": lambda hidden: hidden[-1],
-}
 # For each file, the keys that are read or that leave the vector as it is, and those of which the
 # reference has just one value. Any other key that is set is refused.
 _TEXT_ONLY = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
@@ -40,32 +31,16 @@ _MODEL_KEYS = {
 _MODEL_FIXED = {"model_type": "SentenceTransformer"}
 
 
-@dataclass(frozen=True)
-class Embedding:
-    """The steps before and after the model."""
-
-    prompt: str = ""
-    lowercase: bool = False
-    max_length: int | None = None  # in tokens; a longer text is cut
-    pooling: str = "mean"
-    normalize: bool = False
-    width: int | None = None  # the vector is cut to this, after it is normalised
-
-    def vector(self, hidden: Array) -> Array:
-        vector = _POOLINGS[self.pooling](hidden)
-        return (vector / np.linalg.norm(vector) if self.normalize else vector)[: self.width]
-
-
 class _Module(msgspec.Struct):
     type: str
     path: str = ""
 
 
-def read_embedding(checkpoint: Checkpoint, model_length: int) -> Embedding:
+def read_embedding(checkpoint: Checkpoint, model_length: int) -> Steps:
     modules = read_modules(checkpoint)
     if not modules:
         if not checkpoint.find("1_Pooling/config.json"):
-            return Embedding()
+            return Steps()
         modules = [("Transformer", ""), ("Pooling", "1_Pooling")]
     kinds = [kind for kind, _ in modules]
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
@@ -79,17 +54,23 @@ def read_embedding(checkpoint: Checkpoint, model_length: int) -> Embedding:
     name = next(filter(checkpoint.find, names), names[0])
     transformer = _settings(checkpoint, name, _TRANSFORMER_KEYS, _TRANSFORMER_FIXED)
     model = _settings(checkpoint, "config_sentence_transformers.json", _MODEL_KEYS, _MODEL_FIXED)
-    prompt = _default_prompt(checkpoint, model)
+    prompt, prompts = _default_prompt(checkpoint, model), model.get("prompts")
     limits = checkpoint.settings("tokenizer_config.json")
     limit = limits.get("model_max_length") or limits.get("max_len") or model_length
-    return Embedding(
+    return Steps(
         prompt,
         bool(transformer.get("do_lower_case")),
         _size(transformer, "max_seq_length") or int(min(limit, model_length)),
         _pooling(checkpoint, f"{modules[1][1]}/config.json", prompt),
         "Normalize" in kinds,
         _size(model, "truncate_dim"),
+        prompts=tuple(map(str, prompts.values())) if isinstance(prompts, dict) else (),
     )
+
+
+def embeds(checkpoint: Checkpoint) -> bool:
+    """A cross-encoder's folder may list modules too, and none that pools."""
+    return "Pooling" in dict(read_modules(checkpoint))
 
 
 def read_modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
@@ -112,7 +93,7 @@ def _pooling(checkpoint: Checkpoint, name: str, prompt: str) -> str:
     flagged = [re.sub("^pooling_mode_|_tokens?$", "", key) for key in flags if settings[key]]
     modes = settings.get("pooling_mode") or sorted(flagged) or "mean"
     mode = " and ".join(map(str, modes)) if isinstance(modes, list) else str(modes)
-    if mode not in _POOLINGS:
+    if mode not in POOLINGS:
         raise _lacking(checkpoint, f"pooling by {mode}")
     return mode
 
@@ -145,3 +126,10 @@ def _size(settings: dict[str, Any], key: str) -> int | None:
 
 def _lacking(checkpoint: Checkpoint, what: str) -> UsageError:
     return UsageError(f"{checkpoint} embeds with {what}, which the reference does not have.")
+
+
+def stated_activation(config: dict[str, Any]) -> str:
+    """That which a cross-encoder's config.json puts on its scores."""
+    ours = config.get("sentence_transformers") or {}
+    name = ours.get("activation_fn") or config.get("sbert_ce_default_activation_function")
+    return next((each for each in ACTIVATIONS if str(name).endswith(f".{each}")), "Identity")

@@ -1,29 +1,24 @@
 """A checkpoint's tokenizer, on either major release of the `tokenizers` library."""
 
 import json
-import re
 import unicodedata
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from redkey.inference.tokenizer_files import (
+from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.tokenizer_files import (
     added_tokens,
     gives_segments,
     read_definition,
     read_settings,
     word_for,
 )
-from redkey_properties.adapters.hub import Checkpoint
+from redkey_properties.adapters.tokenizer_json import compiled
 from redkey_properties.adapters.vocabulary import damaged
 from redkey_properties.frameworks import import_optional
+from redkey_properties.subjects.text import Encoding
 from redkey_spec.errors import UsageError
-
-_STRAY_SPACE = re.compile(r" (?=[.?!,]|n't|'m|'s|'ve|'re)")
-
-
-class Encoding(NamedTuple):
-    ids: list[int]
-    segments: list[int]
+from redkey_spec.texts import cleaned_up
 
 
 class Piece(NamedTuple):
@@ -52,8 +47,7 @@ class CheckpointTokenizer:
                 tokenizer.normalizer = library.normalizers.Sequence(list(steps))
             added = added_tokens(checkpoint, settings, definition)
             tokenizer.add_tokens([library.AddedToken(it.pop("content"), **it) for it in added])
-            # Since its release 1.0, the library's tokenizer encodes only once it is compiled.
-            self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+            self._tokenizer = compiled(tokenizer)
         except UsageError:
             raise
         except Exception as error:  # the library raises no narrower class
@@ -66,9 +60,10 @@ class CheckpointTokenizer:
     def id_of(self, token: str) -> int | None:
         return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
 
-    def encode(self, text: str, second: str | None = None) -> Encoding:
+    def encode(self, text: str, second: str | None = None, marked: bool = True) -> Encoding:
         """With the markers that the model expects, such as [CLS]."""
-        [encoding] = self._tokenizer.encode_batch([text if second is None else (text, second)])
+        texts = [text if second is None else (text, second)]
+        [encoding] = self._tokenizer.encode_batch(texts, add_special_tokens=marked)
         if gives_segments(self._settings):
             return Encoding(encoding.ids, encoding.type_ids)
         return Encoding(encoding.ids, [0] * len(encoding.ids))
@@ -77,7 +72,7 @@ class CheckpointTokenizer:
         """Special tokens stay, as T5's sentinels must."""
         text: str = self._tokenizer.decode(ids, skip_special_tokens=False)
         if self._settings.get("clean_up_tokenization_spaces") and not self._merges_bytes:
-            return _STRAY_SPACE.sub("", text.replace(" ' ", "'"))
+            return cleaned_up(text)
         return text
 
     def pieces(self, text: str) -> list[Piece]:

@@ -1,0 +1,1 @@
+"""Models that take text: their `cases`, their `caller`, their causes and their properties."""

@@ -1,0 +1,1 @@
+"""Tokenizers: their `caller`, their `cases`, their `causes`, and their properties."""
