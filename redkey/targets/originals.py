@@ -63,6 +63,7 @@ def held_against(
 
 def with_companions(found: Sequence[Found]) -> Iterator[Found]:
     """After each model, the text side that it and its original both have, to be compared too."""
+    done = set()  # a model and its pooled answer share them
     for one in found:
         yield one
         model = one.subject
@@ -71,6 +72,9 @@ def with_companions(found: Sequence[Found]) -> Iterator[Found]:
         for kind, suffix in (Tokenizer, "tokenizer"), (TextModel, "texts"):
             if kind not in model.companions or kind not in model.against.companions:
                 continue
+            if model.companions[kind] in done:
+                continue
+            done.add(model.companions[kind])
             name = f"{model.name or one.identity.address or type(model).__name__} {suffix}"
             try:
                 ours, theirs = model.companion(kind), model.against.companion(kind)

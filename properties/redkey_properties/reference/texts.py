@@ -46,7 +46,9 @@ class Embedder:
     @classmethod
     def tiny(cls, ops: Ops | None = None, scores: bool = False, **changes: Any) -> Any:
         tokenizer = replace(byte_pairs(), limit=LIMIT)
-        head = {"task": "classify", "labels": ("relevant",), "pooler": True} if scores else {}
+        head: dict[str, Any] = (
+            {"task": "classify", "labels": ("relevant",), "pooler": True} if scores else {}
+        )
         sizes: dict[str, Any] = {
             "vocab_size": len(tokenizer.tokens),
             "max_length": 2 * LIMIT,

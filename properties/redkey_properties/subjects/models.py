@@ -108,7 +108,10 @@ class Model(TokenSubject):
         return own | self.against.reserved_ids if isinstance(self.against, Model) else own
 
     def companion(self, kind: type[Subject]) -> Any:
-        return self.companions[kind]() if kind in self.companions else None
+        """One that is a model has the same tokenizer."""
+        other = self.companions[kind]() if kind in self.companions else None
+        rest = {key: build for key, build in self.companions.items() if key is not kind}
+        return replace(other, companions=rest) if isinstance(other, Model) else other
 
     def with_copies(self, copies: "Callable[[], Sequence[Model]]") -> Self:
         """They stand in unless more is declared later, such as a window, which they may lack."""

@@ -116,7 +116,7 @@ def odd_texts(model: TextCaller) -> list[Batch]:
     """Texts of a kind share a batch, and have little padding."""
     kinds = [*ODD.values(), SPECIAL_WORDS]
     kinds = (
-        [[" ".join(kind)] for kind in kinds] if model.trial.effort(True, False, False) else kinds
+        [(" ".join(kind),) for kind in kinds] if model.trial.effort(True, False, False) else kinds
     )
     return [tuple(model.item(words, turn) for turn, words in enumerate(kind)) for kind in kinds]
 
