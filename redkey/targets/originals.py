@@ -38,6 +38,8 @@ def held_against(
 
     The original is not held against itself. It may stand among its target's other subjects.
     """
+    if not any(isinstance(each.subject, Model) for each in originals):
+        found = list(_with_tokenizers(found, originals))
     itself = [one for one in found if any(_is(one, original) for original in originals)]
     others = [one for one in found if one not in itself and kind_compared(one.subject)]
     counterparts = {id(one): _counterpart(one, originals) for one in others}
@@ -89,6 +91,17 @@ def with_companions(found: Sequence[Found]) -> Iterator[Found]:
                 }
                 ours = replace(ours, name=name, texts=model.texts, **loss)
                 yield replace(one, subject=_with(ours, theirs), variable="")
+
+
+def _with_tokenizers(found: Sequence[Found], originals: Sequence[Found]) -> Iterator[Found]:
+    """Against a tokenizer alone, a ready-made model stands for its own."""
+    wanted = any(isinstance(each.subject, Tokenizer) for each in originals)
+    for one in found:
+        model = one.subject
+        if not (wanted and isinstance(model, Model) and (own := model.companion(Tokenizer))):
+            yield one
+        elif not model.IS_POOLED or sum(each.target == one.target for each in found) == 1:
+            yield replace(one, subject=replace(own, name=f"{model.name or one.target} tokenizer"))
 
 
 def lack_of_models(found: Sequence[Found]) -> UsageError | None:

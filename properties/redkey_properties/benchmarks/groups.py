@@ -9,6 +9,7 @@ from redkey_properties.benchmarks.start import start
 from redkey_properties.benchmarks.work import Group, Side, Sizes, calls, verdicts
 from redkey_properties.reference.objectives import masker
 from redkey_properties.reference.samplers import reference_sampler
+from redkey_properties.reference.texts import reference_texts
 from redkey_properties.selftest.catalogue import ports
 from redkey_properties.selftest.catalogue.attention.kernel import Kernel
 from redkey_properties.subjects.attention import Attention
@@ -27,6 +28,7 @@ def tiny_groups() -> list[Group]:
         Side("reference", "masker", masker),
         Side("reference", "attention, with every feature", _tiled_attention),
         Side("reference", "sampler", reference_sampler),
+        Side("reference", "texts", reference_texts),
         Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),
         Side("reference", "tiny llama port, named", ports.port_with_tiled_key_heads),
         # The worst case: every single cause and pair is tried, in vain.
