@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.noise import Gap, Noise
 from redkey_properties.engine.properties import given
@@ -20,6 +22,7 @@ from redkey_spec.relations import Different, Moved
 _ROWS = 8
 _FAINTEST = 1e-3  # of what other tokens do to an answer: the least that their order does
 _ROOM = 30  # bounds, by which other tokens must move it for their order to show
+_WIDE = 16  # numbers in an answer
 
 
 def _stretches(model: ModelCaller, case: ModelCase) -> Iterator[range]:
@@ -58,8 +61,19 @@ def _of_an_order(model: ModelCalls) -> Noise:
     return Noise.stated(model.precision, max(noise.of_reordering(model).bound, least))
 
 
+def _order_effect(model: ModelCalls) -> float:
+    """On a typical row. Rounding may swallow a move of a few numbers, but not one of many."""
+    inputs = model.inputs(model.small_case(SHORT, _ROWS)).in_one_segment()
+    one, other, *_ = pooled.order(model.run, inputs)
+    gaps = Gap()(np.reshape(one, (_ROWS, -1)), np.reshape(other, (_ROWS, -1)))
+    return float(np.median(gaps)) if np.size(one) >= _ROWS * _WIDE else np.inf
+
+
 def _lost_in_rounding(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
-    if noise.measured(model, _token_effect) > _ROOM * model.tolerance.bound:
+    effect, bound = noise.measured(model, _token_effect), model.tolerance.bound
+    if effect > _ROOM * bound:
+        return failure
+    if effect > bound and noise.measured(model, _order_effect) <= _FAINTEST * effect:
         return failure
     faint = f"Even other tokens move it little beyond {model.precision.name} rounding."
     return inconclusive(f"{failure.message} {faint}")

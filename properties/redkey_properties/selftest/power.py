@@ -52,7 +52,9 @@ def judge(specimen: Specimen, options: Options) -> Judgement:
     subject = specimen.build()
     run = Run(results=tuple(SubjectRun(subject, options, specimen.name).run()))
     mistake = _mistake(specimen, run)
-    unused = specimen.build() if isinstance(subject, Model) else None  # some faults keep state
+    # The usual tests read an output for each token. Some faults keep state.
+    is_usual = isinstance(subject, Model) and not subject.IS_POOLED
+    unused = specimen.build() if is_usual else None
     return Judgement(
         specimen=specimen.name,
         description=specimen.description,

@@ -23,7 +23,13 @@ from redkey_properties.texts.cases import (
     usual_texts,
 )
 from redkey_properties.texts.pair import TextPair
-from redkey_properties.texts.text_causes import OF_A_BATCH, likeliest_mistake, of_a_departure
+from redkey_properties.texts.text_causes import (
+    OF_A_BATCH,
+    beyond_the_cuts,
+    likeliest_mistake,
+    of_a_departure,
+    of_a_limit,
+)
 from redkey_spec.claims import numerics, text
 from redkey_spec.relations import Exact, Same
 
@@ -112,6 +118,19 @@ def original(pair: TextPair, batch: Batch) -> Iterator[Same]:
         answers = np.zeros_like(originals)
         answers[rows] = pair.run([batch[row] for row in rows])
         yield text.original(answers, originals)
+
+
+@holds(
+    text.original,
+    TextModel,
+    if_broken=of_a_limit,
+    if_held=lambda _, held: replace(held, message=""),
+)
+@given(through(TextPair), examples=[one_case])
+def reads_as_far(pair: TextPair, case: None) -> Iterator[Exact]:
+    """Coarse rounding may be as large as what another limit does."""
+    if pair.is_lossy:
+        yield from (text.same_reach(*moves) for moves in beyond_the_cuts(pair))
 
 
 @holds(text.original, TextModel, if_broken=_of_a_slight_mistake, if_held=_say_what_is_lost)

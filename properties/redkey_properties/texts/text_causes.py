@@ -25,9 +25,11 @@ from redkey_properties.texts.cases import characters
 from redkey_properties.texts.pair import TextPair
 from redkey_spec.claims.text import Item, parts
 from redkey_spec.inputs import Floats
-from redkey_spec.texts import common_words
+from redkey_spec.texts import PARAGRAPHS, common_words
 
 _LONG = 200  # characters: a departure that needs so many may be one of length
+_PAST_A_LIMIT = 600  # words
+_ROUNDINGS = 2  # by which two answers may differ though a coarser model gives both the same
 # Those of E5, Nomic, BGE and EmbeddingGemma.
 _PROMPTS = (
     *("query: ", "passage: ", "search_query: ", "search_document: "),
@@ -153,9 +155,12 @@ class _Cut(NamedTuple):
         if not self.side:
             return "reads them whole"
         count, unit = len(self.kept.split()), "words"
-        if pipelines:
+        if pipeline := model.subject.pipeline or next(iter(pipelines), None):
             text, second, *_ = *parts(model.item(self.kept)), None
-            count, unit = len(pipelines[-1].encode(text, second, True)[0]), "tokens"
+            tokens = len(pipeline.encode(text, second, True)[0])
+            # The other's tokenizer can count only up to its own limit.
+            if model.subject.pipeline or tokens != pipeline.max_length:
+                count, unit = tokens, "tokens"
         return f"keeps their {'first' if self.side == 'right' else 'last'} {count:,} {unit}"
 
 
@@ -168,36 +173,73 @@ def _cut_by(model: TextCaller, words: str) -> _Cut:
         return words[:count] if side == "right" else words[len(words) - count :]
 
     for side in "right", "left":
-        if is_enough(end(side, len(words) * 7 // 8)):
-            count = bisect_left(range(len(words)), True, key=lambda n: is_enough(end(side, n)))
-            return _Cut(end(side, count), side)
+        with suppress(Stop):  # it may refuse so long a text
+            if is_enough(end(side, len(words) * 7 // 8)):
+                count = bisect_left(range(len(words)), True, key=lambda n: is_enough(end(side, n)))
+                return _Cut(end(side, count), side)
     return _Cut(words, "")
 
 
-def _of_a_limit(answers: TextAnswers, case: Batch, failure: Finding) -> Finding:
+def beyond_the_cuts(pair: TextPair) -> Iterator[tuple[float, float, float]]:
+    """How far the one that cuts, and the other, are moved by what is cut; and what rounding may."""
+    words = common_words(_PAST_A_LIMIT)
+    short = pair.gap(pair.original.first, pair.first)  # these no limit reaches
+    rounding = max(float(short.max()), FLOAT32.floor)
+    for model, other in (pair, pair.original), (pair.original, pair):
+        if not (cut := _cut_by(model, words)).side:
+            continue
+        size = len(cut.kept) + len("house ")  # so that no word is split
+        changed = [
+            f"{words[:size]} {more}" if cut.side == "right" else f"{more} {words[-size:]}"
+            for more in PARAGRAPHS[:4]
+        ]
+        with suppress(Stop):  # one that does not cut may refuse so long a text
+            both = [side.alone([*map(pair.item, changed)]) for side in (model, other)]
+            moves = [pair.gap(answers, np.roll(answers, 1, axis=0)) for answers in both]
+            yield float(moves[0].max()), float(np.median(moves[1])), _ROUNDINGS * rounding
+
+
+def of_a_limit(pair: TextPair, case: Batch | None, failure: Finding) -> Finding:
     """The one that reads less gives what the other makes of just that part."""
-    pair, words = answers.pair, common_words(characters(case) // 3)
+    answers = TextAnswers.to(pair, pair.usual[:1])
+    words = common_words(max(characters(case or ()) // 3, _PAST_A_LIMIT))
     cuts = [(model, _cut_by(model, words)) for model in (pair, pair.original)]
     whole = [pair.item(words)]
-    before = pair.gap(pair.original.alone(whole), pair.alone(whole))[0]
+    try:
+        before = pair.gap(pair.original.alone(whole), pair.alone(whole))[0]
+    except Stop:
+        return failure
     for (model, cut), (other, _) in (cuts, cuts[::-1]):
         after = pair.gap(model.alone(whole), other.alone([pair.item(cut.kept)]))[0]
         if cut.side and after <= min(answers.bound, before / 2):
-            ours, theirs = (cut.said(pair, answers.pipelines) for _, cut in cuts)
+            ours, theirs = (part.said(side, answers.pipelines) for side, part in cuts)
             return because(failure, LIMIT, f"of long texts, it {ours}, and the original {theirs}")
     return failure
 
 
+def _fills_a_limit(pair: TextPair, item: Item) -> bool:
+    """Whether either leaves unread what is added to it. A short text may have many tokens."""
+    longer = _each(lambda text: f"{text} and more" if text == max(parts(item), key=len) else text)
+    with suppress(Stop):
+        both = (model.alone([item, longer(item, None)]) for model in (pair, pair.original))
+        return any(pair.gap(*answers) <= FLOAT32.floor for answers in both)
+    return False
+
+
 def of_a_departure(pair: TextPair, case: Batch, failure: Finding) -> Finding:
     failure = failure.plus(note=str(pair.quality) if pair.is_lossy else "")
-    is_long = characters(case) > _LONG
+    is_long = characters(case) > _LONG or _fills_a_limit(pair, case[0])
     answers = TextAnswers.to(pair, (*case[:1], *pair.usual[: 1 if is_long else 2]))
-    if is_long and (named := _of_a_limit(answers, case, failure)).causes:
+    if is_long and (named := of_a_limit(pair, case, failure)).causes:
         return named
     named = diagnose(failure, (*MISTAKES, *OF_FIXED_PADDING), answers, answers.fit)
+    usual = apart(*(model.alone(pair.usual) for model in (pair, pair.original)))
+    if not named.causes and usual.max() > (FLOAT32.floor if pair.is_lossy else answers.bound):
+        # A mistake may leave nothing of the smallest text for the original to read.
+        plain = TextAnswers.to(pair, pair.usual[:3])
+        named = diagnose(failure, MISTAKES, plain, plain.fit)
     if named.causes or pair.is_lossy:
         return named
-    usual = apart(*(model.alone(pair.usual) for model in (pair, pair.original)))
     if usual.max() <= answers.bound:
         return failure.plus(note="Ordinary texts agree, so check the tokenizer with `Tokenizer`.")
     advice = "If it computes in half precision or is quantised, declare `precision=`."
@@ -228,7 +270,8 @@ def _follows_the_padding(evidence: tuple[TextCaller, Batch], _: Any) -> bool:
     """A longer neighbour moves an answer, whatever that says, and a copy of itself does not."""
     model = evidence[0]
     short, bound = model.item("the man"), model.tolerance.bound
-    neighbours = short, model.item("a " * 20 + "the old"), model.item("the old" + " a" * 20)
+    # The same words, and the same first one, make as many tokens.
+    neighbours = short, model.item("the" + " a" * 20 + " old"), model.item("the old" + " a" * 20)
     with suppress(Stop):
         same, one, other = (model.run([short, neighbour])[:1] for neighbour in neighbours)
         moved, unmoved = model.gap(same, one), model.gap(model.alone([short]), same)

@@ -1,6 +1,5 @@
 """A tokenizer as its properties see it, and what can be read off it by asking."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -23,7 +22,6 @@ Ids = list[int]
 
 PLAIN = "the", "of a", "in 7"  # which share neither their first token nor their last
 _RARE = "\U00013000", "\U00012000"  # a hieroglyph and a cuneiform sign
-_WRITTEN_OUT = re.compile("|".join(map(re.escape, SPECIAL_WORDS)))
 _VERY_LONG = 10_000  # words
 
 
@@ -47,12 +45,17 @@ class TokenizerCaller(Caller[Tokenizer]):
     def encode(self, *texts: str) -> Ids:
         return self.encoding(*texts).ids
 
-    def unless_refused(self, text: str) -> Ids | None:
+    def may_refuse(self, *texts: str) -> bool:
         """Some refuse a special token that is written out, as tiktoken does, to be safe."""
+        both = filter(None, (self.subject, self.subject.against))
+        words = chain(SPECIAL_WORDS, *(each.special_words for each in both))
+        return any(word in text for word in words for text in texts)
+
+    def unless_refused(self, *texts: str, function: str = "encode") -> Any:
         try:
-            return self.encode(text)
+            return self.answer(function, texts)
         except Stop:
-            if _WRITTEN_OUT.search(text) or any(w in text for w in self.subject.special_words):
+            if self.may_refuse(*texts):
                 return None
             raise
 
@@ -141,7 +144,12 @@ class TokenizerPair(TokenizerCaller):
             whole, cut = self.original.encoding(*texts), self.original.reading("cut")
         except Stop:
             return ()
-        ours = self.encoding(*texts)
+        try:
+            ours = self.encoding(*texts)
+        except Stop:
+            if self.may_refuse(*texts):
+                return ()
+            raise
         return ours, cut.encoding(*texts) if cut and len(ours.ids) < len(whole.ids) else whole
 
     @cached_property

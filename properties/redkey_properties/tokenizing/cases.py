@@ -95,6 +95,8 @@ def the_vocabulary(pair: TokenizerPair) -> Iterator[Texts]:
     gap = original.inner(original.encode("\n"))[-1:] or original.inner(original.encode("the"))
     step = min(_AT_ONCE, (pair.limit or 8 * _AT_ONCE) // 8 + 1)  # so that no text is cut
     ids = range(size) if size <= most else [*range(most // 2), *range(size - most // 2, size)]
+    # Either side may refuse a whole text for one special token.
+    ids = [n for n in ids if n not in pair.special_ids]
     for start in range(0, len(ids), step):
         with suppress(Stop):  # a vocabulary may have holes
             yield (original.decode([n for id in ids[start : start + step] for n in (*gap, id)]),)

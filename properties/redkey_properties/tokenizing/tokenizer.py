@@ -35,7 +35,7 @@ from redkey_properties.tokenizing.cases import (
 )
 from redkey_spec.claims import tokenizer
 from redkey_spec.relations import Exact
-from redkey_spec.texts import common_words
+from redkey_spec.texts import common_words, spelt
 
 _A_CHAT = "", "Hi"
 TWO_STARTS = Cause("text.two_starts", "the start token is added twice", None)
@@ -124,8 +124,20 @@ def _of_other_ids(
     return causes.explained(causes.Encoded(pair, "encode", case, ours, theirs), known, failure)
 
 
+def _say_what_is_refused(pair: TokenizerPair, held: Finding) -> Finding:
+    taken = (w for w in special_words(pair) if pair.original.unless_refused(w) is not None)
+    if word := next((word for word in taken if pair.unless_refused(word) is None), None):
+        said = f"It refuses a special token that is written out, such as {spelt(word)}"
+        return replace(held, coverage=f"{said}, so such texts were not compared.")
+    return held
+
+
 @holds(
-    tokenizer.ids, Tokenizer, needs=has_an_original, if_broken=partial(_of_other_ids, causes.OF_IDS)
+    tokenizer.ids,
+    Tokenizer,
+    needs=has_an_original,
+    if_broken=partial(_of_other_ids, causes.OF_IDS),
+    if_held=_say_what_is_refused,
 )
 @given(
     tokenizer_cases(through=TokenizerPair, weight=2),
@@ -169,7 +181,8 @@ def _chats_of(original: TokenizerCaller, pair: TokenizerPair, case: Texts) -> It
         theirs = original.chat(case)
     except Stop:  # not every template has a system message
         return
-    yield tokenizer.chats(pair.chat(case), theirs, pair.original.unknown)
+    if (ours := pair.unless_refused(*case, function="chat")) is not None:
+        yield tokenizer.chats(ours, theirs, pair.original.unknown)
 
 
 _CHATS = tokenizer_cases(through=ChatPair, counts=[2, 4], weight=0.3)

@@ -38,7 +38,9 @@ def varies(answers: Floats) -> Exact:
 @claim("text.finite", source=_SOURCE, rests_on=["text.output"])
 def finite(answers: Floats) -> Exact:
     """Answers are finite for any text, even one that is empty or longer than the model reads."""
-    return Exact(np.isfinite(answers).all(axis=1), "there is NaN or infinity")
+    sound = np.isfinite(answers).all(axis=1)
+    which = f" to text {sound.argmin()}" * (len(answers) > 1)
+    return Exact(sound.all(), f"The answer{which} holds NaN or infinity")
 
 
 @claim("text.repeats", source=_SOURCE, rests_on=["text.output"])
@@ -63,6 +65,15 @@ def original(answers: Floats, originals: Floats) -> Same:
 def same_width(width: int, originals: int) -> Exact:
     return Exact(
         width == originals, f"Answers are {width:,} wide, and the original's {originals:,}"
+    )
+
+
+@original.clause
+def same_reach(least: float, most: float, rounding: float) -> Exact:
+    """What one of the two never reads moves it by nothing at all, however coarsely it rounds."""
+    return Exact(
+        least > 0 or most <= rounding,
+        f"Part of a long text moves one model's answer by {most:.1e}, and the other's not at all",
     )
 
 
