@@ -37,7 +37,7 @@ _ROOM = 2  # bounds, by which the answers to different texts must differ for a p
 
 
 @holds(text.output, TextModel, if_held=lambda _, held: replace(held, message="Held on 6 texts."))
-@given(through(TextCaller), examples=[usual_texts])
+@given(through(TextCaller), examples=[usual_texts, lambda model: [model.usual[:1] * 2]])
 def output(model: TextCaller, batch: Batch) -> Iterator[Exact]:
     yield text.of_one_width(model.raw(batch).shape[1], model.first.shape[1])
     yield text.varies(model.first)

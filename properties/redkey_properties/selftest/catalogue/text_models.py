@@ -125,6 +125,10 @@ _REVERSED, _SIGMOID = before(lambda pair: pair[::-1]), after(ACTIVATIONS["Sigmoi
 
 faults(
     text.output.id,
+    repeated_texts_answered_once=(
+        "A text that comes twice in a batch gets one answer.",
+        partial(alone, _without_repeats),
+    ),
     one_answer_for_all_texts=(
         "The mean is over the batch too.",
         partial(alone, after(lambda answers: answers.mean(axis=0, keepdims=True))),
@@ -143,10 +147,6 @@ faults(
     sorting_not_undone_in_int8=(
         "A quantised reranker's scores stay sorted by length.",
         partial(alone, partial(by_length, undone=False), precision="int8", scores=True),
-    ),
-    repeated_texts_answered_once=(
-        "A text that comes twice in a batch gets one answer.",
-        partial(alone, _without_repeats),
     ),
     padding_of_texts_pooled=("The mean takes in the padding.", partial(alone, kind=PaddingPooled)),
     padding_of_texts_pooled_in_bfloat16=(
