@@ -113,9 +113,12 @@ def _own_signature(function: Any) -> Signature | None:
         first = 1 if hasattr(function, "owner") else 0  # a method's schema begins with its module
         return Signature([_scripted(item) for item in function.schema.arguments[first:]])
     try:
-        return inspect.signature(function)
+        signature = inspect.signature(function)
     except (TypeError, ValueError):
         return None
+    # A method that is written in Rust may list `self` though it is bound.
+    listed = [p for p in signature.parameters.values() if p.name != "self"]
+    return signature.replace(parameters=listed) if inspect.isbuiltin(function) else signature
 
 
 def _scripted(argument: Any) -> Parameter:

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
+from redkey_properties.frameworks.modules import torch_modules
 from redkey_properties.subjects.base import Call, Function, Implied, Subject, TokenSubject, is_whole
 from redkey_properties.subjects.inference import Inference, infer
 from redkey_properties.subjects.keywords import require_flag, require_label, require_loss
@@ -165,6 +166,15 @@ class Pooled(Model):
 
     CALLS: ClassVar = {"forward": Call(("ids",), _ROW)}
     IS_POOLED: ClassVar = True
+
+    def __post_init__(self) -> None:
+        """A decoder's classifier in transformers finds a row's end by its pad id."""
+        heads = (part for part in torch_modules(self.forward) if hasattr(part, "score"))
+        configs = (getattr(part, "config", None) for part in heads)
+        stated = (getattr(config, "pad_token_id", None) for config in configs)
+        if self.pad_id is None and self.accepts("forward", "keep"):
+            object.__setattr__(self, "pad_id", next(filter(is_whole, stated), None))
+        super().__post_init__()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -51,11 +51,10 @@ def text_steps(tokenizer: Any, limit: int) -> dict[str, Any]:
     """A `Pipeline`'s `encode` and `chat`."""
 
     def encode(text: str, pair: str | None, marked: bool) -> tuple[list[int], list[int]]:
-        encoded = tokenizer(
-            text, pair, add_special_tokens=marked, truncation=True, max_length=limit
-        )
-        ids = encoded["input_ids"]
-        return ids, encoded.get("token_type_ids", [0] * len(ids))
+        texts = [[each] for each in (text, pair) if each is not None]  # as a batch, as is usual
+        encoded = tokenizer(*texts, add_special_tokens=marked, truncation=True, max_length=limit)
+        ids = encoded["input_ids"][0]
+        return ids, encoded.get("token_type_ids", [[0] * len(ids)])[0]
 
     def chat(turns: Sequence[str]) -> Any:
         said = zip(cycle(("user", "assistant")), turns)
