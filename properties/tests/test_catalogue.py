@@ -1,5 +1,6 @@
 """The suite against its own catalogue, and the judge that scores it."""
 
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -45,7 +46,10 @@ def test_a_fault_trips_each_claim(claim):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_is_judged_rightly(name):
-    judgement = power.judge(SPECIMENS[name], Options())
+    """A third of the faults meet every claim, and the others their own. `redkey power` does all."""
+    specimen = SPECIMENS[name]
+    only = (specimen.breaks,) if specimen.breaks and zlib.crc32(name.encode()) % 3 else ()
+    judgement = power.judge(specimen, Options(claims=only))
     assert judgement["right"], judgement["mistake"]
 
 

@@ -51,7 +51,7 @@ class Answers:
 
     def fit(self, cause: Cause, value: Any) -> bool:
         before = apart(self.ours, self.theirs).max()
-        return bool(self.left_by(cause, value).max() <= min(self.bound, before / _NEARER))
+        return bool(self.left_by(cause, value).max() < min(self.bound, before / _NEARER))
 
 
 def with_another(step: str, **fixed: Any) -> Callable[[Answers, Any], Both]:
@@ -102,12 +102,6 @@ OF_AN_ANSWER = (
         "its classes are in the opposite order",
         lambda answers, _: (answers.ours[:, ::-1], answers.theirs),
     ),
-    Cause(
-        "outputs.factor",
-        "its answers are {value:.4g} times the original's",
-        lambda answers, factor: (answers.ours, factor * answers.theirs),
-        _factor,
-    ),
     POOLING,
     Cause(
         "pooling.other",
@@ -120,6 +114,12 @@ OF_AN_ANSWER = (
         "it gives the model no segments (token types), so both texts of a pair have the first",
         with_another("segments"),
         lambda _: [False],
+    ),
+    Cause(
+        "outputs.factor",
+        "its answers are {value:.4g} times the original's",
+        lambda answers, factor: (answers.ours, factor * answers.theirs),
+        _factor,
     ),
 )
 OF_FIXED_PADDING = (

@@ -1,6 +1,7 @@
 """A text model as its properties and their judges see it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -19,7 +20,7 @@ from redkey_spec.claims import text
 from redkey_spec.claims.text import Item
 from redkey_spec.evidence import Evidence, Text
 from redkey_spec.inputs import Floats
-from redkey_spec.precision import PRECISIONS, Precision
+from redkey_spec.precision import ALLOWANCE, PRECISIONS, Precision
 from redkey_spec.relations import Relation, Same
 from redkey_spec.texts import PARAGRAPHS, QUESTIONS, spelt
 
@@ -90,7 +91,11 @@ class TextCaller(Caller[TextModel]):
 
     @cached_property
     def tolerance(self) -> Noise:
-        return one_text(Noise.sampled(self.precision, self.rounding))
+        """Pooling averages rounding out, so a half format's usual floor would hide a lost mask."""
+        precision = self.precision
+        if precision.coarse and not (precision.weight_bits or precision.shared_scales):
+            precision = replace(precision, floor=ALLOWANCE * precision.rounding)
+        return one_text(Noise.sampled(precision, self.rounding))
 
     def noise(self, case: Any, relation: Relation) -> Noise:
         return self.tolerance

@@ -74,7 +74,7 @@ class TextCases(Cases[Batch]):
             f"{max(map(len, tried))}. Hypothesis drew {drawn} of the batches."
         )
         own = {*own_items(self.caller)}
-        if own & items and not own <= items:
+        if own & items and not own <= items and self.fewest == 1:
             return replace(
                 held, coverage=f"{len(own & items):,} of your {len(own):,} texts were tried."
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_properties.engine.findings import Stop, blaming_the_original, inconclusive
 from redkey_properties.engine.judges import require
-from redkey_properties.engine.noise import Noise, usual_bound
+from redkey_properties.engine.noise import FLOAT32, Noise, usual_bound
 from redkey_properties.engine.trial import Trial
 from redkey_properties.floats.quality import Limit, Quality, are_class_logits, figures_of
 from redkey_properties.subjects.text import TextModel
@@ -35,12 +35,15 @@ class TextPair(TextCaller):
 
     def originals(self, batch: Sequence[Item]) -> tuple[list[int], Floats]:
         """The rows that the original answers, and its answers [B,D], which are 0 in the others."""
+        # A library takes an empty second text for none in a single call, and not in a batch.
+        clear = [row for row, item in enumerate(batch) if all(text.parts(item)[1:])]
         with suppress(Stop):
-            return list(range(len(batch))), self.original.run(batch)
+            if len(clear) == len(batch):
+                return clear, self.original.run(batch)
         rows, answers = [], np.zeros((len(batch), self.first.shape[1]))
-        for row, item in enumerate(batch):
+        for row in clear:
             with suppress(Stop):
-                answers[row] = self.original.alone([item])[0]
+                answers[row] = self.original.alone([batch[row]])[0]
                 rows.append(row)
         return rows, answers
 
@@ -62,7 +65,7 @@ class TextPair(TextCaller):
             rounding = max(self.rounding(), self.original.rounding())
             return one_text(Noise.sampled(self.coarser, lambda: rounding))
         # A fault that strikes only some texts stands out from what the others lose.
-        bound = max(ALLOWANCE * self.quality.gap, self.coarser.floor)
+        bound = ALLOWANCE * max(self.quality.gap, self.coarser.rounding, FLOAT32.floor)
         bound = bound if self.limit else min(bound, usual_bound(self.coarser))
         return one_text(Noise.usual(self.coarser, bound))
 

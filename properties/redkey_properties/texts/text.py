@@ -116,7 +116,8 @@ def original(pair: TextPair, batch: Batch) -> Iterator[Same]:
     rows, originals = pair.originals(batch)
     if rows:
         answers = np.zeros_like(originals)
-        answers[rows] = pair.run([batch[row] for row in rows])
+        run = pair.alone if pair.trial.has_failed(text.alone) else pair.run  # one fault, one alarm
+        answers[rows] = run([batch[row] for row in rows])
         yield text.original(answers, originals)
 
 

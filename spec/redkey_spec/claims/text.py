@@ -55,7 +55,12 @@ def alone(together: Floats, each_alone: Floats) -> Same:
     return Same(each_alone, together, "that text alone and the batch")
 
 
-@claim("text.original", source="The original itself", rests_on=["text.repeats"])
+@claim(
+    "text.original",
+    source="The original itself",
+    rests_on=["text.repeats"],
+    consults=["text.alone"],
+)
 def original(answers: Floats, originals: Floats) -> Same:
     """A text's answer is the original's, up to rounding."""
     return Same(originals, answers, "the original and the model")
