@@ -158,7 +158,7 @@ def test_an_original_that_can_not_be_compared_is_refused(toy, decoder):
         (decoder(toy), redkey.Encoder(toy, vocab_size=20, max_length=9), "of the kind Encoder"),
         (decoder(toy), [decoder(toy), decoder(toy)], "must be one model"),
         (decoder(toy), loss, "must be a model"),
-        (loss, decoder(toy), "no model to hold"),
+        (loss, decoder(toy), "no model or tokenizer to hold"),
         (decoder(toy), "", "empty"),
     ]:
         with pytest.raises(redkey.UsageError, match=message):
