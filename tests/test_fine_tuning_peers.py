@@ -279,3 +279,72 @@ def test_the_seq2seq_collator(transformers, options, end, claims):
     assert failures(batches) == failures(batches, tokenizer=tokenizer) == claims
     if not claims:
         assert results(batches)["seq2seq.decoder_input"].verdict == "pass"
+
+
+@pytest.fixture(scope="module")
+def pair_loader(transformers, tokenizer, tmp_path_factory):
+    trl, datasets = pytest.importorskip("trl"), pytest.importorskip("datasets")
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_labels": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes)
+
+    def build(chats=True, reward=False, **options):
+        rows = [
+            {"prompt": t[:-1], "chosen": t[-1:], "rejected": [t[-1] | {"content": other}]}
+            if chats
+            else {
+                "prompt": t[0]["content"],
+                "chosen": f" {t[1]['content']}",
+                "rejected": f" {other}",
+            }
+            for t, other in zip(conversations(48), sentences(48, seed=1), strict=True)
+        ]
+        folder = str(tmp_path_factory.mktemp("trl"))
+        options |= {"use_cpu": True, "bf16": False, "report_to": []}
+        data = {"train_dataset": datasets.Dataset.from_list(rows), "processing_class": tokenizer}
+        if reward:
+            model = transformers.LlamaForSequenceClassification(config)
+            trainer = trl.RewardTrainer(model, trl.RewardConfig(folder, **options), **data)
+        else:
+            models = [transformers.LlamaForCausalLM(config) for _ in range(2)]
+            trainer = trl.DPOTrainer(*models, trl.DPOConfig(folder, **options), **data)
+        return trainer.get_train_dataloader()
+
+    return build
+
+
+@pytest.mark.parametrize(
+    ("options", "scored"),
+    [
+        ({}, "variant"),  # TRL scores the newline after the end of turn
+        ({"max_length": 100, "per_device_train_batch_size": 1}, "variant"),
+        ({"chats": False}, "pass"),
+        ({"reward": True}, "skipped"),
+    ],
+)
+def test_preference_loaders_pass(pair_loader, tokenizer, options, scored):
+    found = results(pair_loader(**options), tokenizer=tokenizer)
+    verdicts = [found[f"preference.{name}"].verdict for name in ("prompt", "differ", "scored")]
+    assert verdicts == ["pass", "pass", scored]
+    assert not any(each.verdict.broken for each in found.values())
+
+
+def test_sabotaged_preference_loaders_fail(pair_loader, tokenizer):
+    loader = pair_loader().base_dataloader
+    collate = loader.collate_fn
+
+    def after(change):
+        return lambda rows: change(collate(rows))
+
+    def moved(steps):
+        return after(lambda b: b | {"completion_mask": b["completion_mask"].roll(steps, 1)})
+
+    interleaved = np.arange(16).reshape(2, -1).T.ravel()
+    sabotage = {
+        "copied": lambda rows: collate([row | {"rejected_ids": row["chosen_ids"]} for row in rows]),
+        "interleaved": after(lambda b: {name: column[interleaved] for name, column in b.items()}),
+        "prompt_scored": after(lambda b: b | {"completion_mask": b["attention_mask"]}),
+        "mask_early": moved(-1),
+    }
+    for cause, loader.collate_fn in sabotage.items():
+        found = results(loader, tokenizer=tokenizer).values()
+        assert [each.causes for each in found if each.verdict.broken] == [(f"preference.{cause}",)]

@@ -18,7 +18,8 @@ TOPICS = (
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
     *("positions", "segments", "pooled", "cache", "generation", "parameters", "numerics"),
     *("tokenizer", "text", "attention", "sampling"),
-    *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "stream", "packed", "chat"),
+    *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "preference"),
+    *("stream", "packed", "chat"),
     *("loss", "gradients"),
 )
 

@@ -88,6 +88,15 @@ def matches(one: Ids | Sequence[int], other: Ids | Sequence[int]) -> Mask:
     return agree
 
 
+def shared_start(one: Ids, other: Ids) -> int:
+    """How many tokens open both rows."""
+    return int(np.append(matches(one, other), False).argmin())
+
+
+def shared_end(one: Ids, other: Ids) -> int:
+    return shared_start(one[::-1], other[::-1])
+
+
 def ahead(rows: Ids, steps: int, width: int) -> Ids:
     """[B,width]: in each column, what `rows` has `steps` further on; UNSCORED beyond its ends."""
     moved, first = np.full((len(rows), width), UNSCORED), max(-steps, 0)

@@ -93,7 +93,7 @@ class Batch(Describer):
         real = real_tokens(self.text, record.keep, facts.pad_id)
         if record.keep is not None:
             return real
-        if facts.objective == "clm" and facts.eos_id in (None, facts.pad_id):
+        if facts.next_token and facts.eos_id in (None, facts.pad_id):
             real |= after(real) & (self.text != ABSENT) & ~self._edges  # it may be a real EOS
         if not record.edges or self.two_sided:
             return real
@@ -138,7 +138,7 @@ class Batch(Describer):
     @cached_property
     def learned(self) -> Mask:
         """The labels that count. Nothing predicts a first token."""
-        unshifted = self.facts.objective == "clm" and not self.facts.shifts
+        unshifted = self.facts.next_token and not self.facts.shifts
         return self.record.scored & ~self.firsts if unshifted else self.record.scored
 
     def per_document(self, marked: Mask) -> Ids:

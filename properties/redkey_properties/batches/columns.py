@@ -1,6 +1,6 @@
 """The usual names of a batch's columns, and single rows gathered into batches."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from numbers import Number
 from typing import Any
 
@@ -33,8 +33,27 @@ _NAMES = {
 }
 
 
+SIDES = "chosen", "rejected"
+# Of pairs that have columns for each side, and perhaps for their prompt.
+_OF_A_SIDE = {
+    "inputs": "{0}_input_ids {0}_ids input_ids_{0} {0}_tokens",
+    "mask": "{0}_attention_mask attention_mask_{0}",
+    "labels": "{0}_labels labels_{0}",
+}
+_PAIR_NAMES = {
+    f"{side}_{part}": names.format(side)
+    for side in ("prompt", *SIDES)
+    for part, names in _OF_A_SIDE.items()
+    if (side, part) != ("prompt", "labels")
+}
+
+
+class NoLabels(UsageError):
+    """Only a reward model's pairs need none."""
+
+
 class Columns(dict[str, Any]):
-    """The parts of a batch that matter, by the keys of `_NAMES`."""
+    """The parts of a batch that matter, by the keys of `_NAMES` or of `_PAIR_NAMES`."""
 
     def __init__(self, parts: Mapping[str, Any], names: Mapping[str, str]) -> None:
         super().__init__(parts)
@@ -44,21 +63,38 @@ class Columns(dict[str, Any]):
         return Columns({part: convert(part, value) for part, value in self.items()}, self.names)
 
     @property
+    def has_sides(self) -> bool:
+        return "inputs" not in self
+
+    @property
+    def ids(self) -> Any:
+        """The inputs, or some of them."""
+        return next(self[p] for p in ("inputs", "chosen_inputs", "prompt_inputs") if p in self)
+
+    @property
     def single(self) -> bool:
         """Whether it is one row."""
-        if isinstance(inputs := self["inputs"], list | tuple):
+        if isinstance(inputs := self.ids, list | tuple):
             return not inputs or isinstance(inputs[0], Number)
         return getattr(inputs, "ndim", None) == 1
 
 
 def column_names() -> list[str]:
-    return " ".join(_NAMES.values()).split()
+    return " ".join((_NAMES | _PAIR_NAMES).values()).split()
+
+
+def has_sides(keys: Collection[str]) -> bool:
+    """Each side has its ids, or its labels after a prompt's ids."""
+    parts = _named(_PAIR_NAMES, keys).keys()
+    return all(
+        f"{side}_inputs" in parts or {"prompt_inputs", f"{side}_labels"} <= parts for side in SIDES
+    )
 
 
 def columns(batch: Any) -> Columns:
-    found = _with_inputs(batch)
-    if not found.keys() & {"labels", *SCORING_MASKS}:
-        raise UsageError(
+    found = with_inputs(batch)
+    if not (found.has_sides or found.keys() & {"labels", *SCORING_MASKS}):
+        raise NoLabels(
             f"A batch has no labels, {_only(batch)}. If a collator adds them, check what it "
             f"yields: {CHECK_THE_LOADER}. Or else name them one of: {_listed('labels')}."
         )
@@ -67,11 +103,11 @@ def columns(batch: Any) -> Columns:
 
 def only_ids(batch: Any) -> Columns:
     """Where there are no labels, the inputs stand in for them."""
-    inputs = _with_inputs(batch)["inputs"]
+    inputs = with_inputs(batch).ids
     return Columns({"inputs": inputs, "labels": inputs}, {})
 
 
-def _with_inputs(batch: Any) -> Columns:
+def with_inputs(batch: Any) -> Columns:
     if isinstance(batch, Columns):
         return batch
     if isinstance(batch, tuple | list) and len(batch) == 2:
@@ -79,18 +115,25 @@ def _with_inputs(batch: Any) -> Columns:
     if not isinstance(batch, Mapping):
         raise UsageError(f"A batch is a dict or (inputs, labels), not {brief(batch)}.")
     keys = _keys(batch)
-    names = {
+    names = _named(_NAMES, keys)
+    if has_sides(keys):
+        names = _named(_PAIR_NAMES, keys)
+    elif "inputs" not in names:
+        raise UsageError(
+            f"A batch has no inputs, {_only(batch)}. If this is raw text, check the loader that "
+            f"tokenises it: {CHECK_THE_LOADER}. Or else name the ids one of: {_listed('inputs')}. "
+            "Pairs have chosen_input_ids and rejected_input_ids."
+        )
+    return Columns({part: batch[keys[name]] for part, name in names.items()}, names)
+
+
+def _named(table: Mapping[str, str], keys: Collection[str]) -> dict[str, str]:
+    return {
         part: name
-        for part, names in _NAMES.items()
+        for part, names in table.items()
         for name in reversed(names.split())  # so that the first name wins
         if name in keys
     }
-    if "inputs" not in names:
-        raise UsageError(
-            f"A batch has no inputs, {_only(batch)}. If this is raw text, check the loader that "
-            f"tokenises it: {CHECK_THE_LOADER}. Or else name the ids one of: {_listed('inputs')}."
-        )
-    return Columns({part: batch[keys[name]] for part, name in names.items()}, names)
 
 
 def _keys(batch: Mapping[Any, Any]) -> dict[str, Any]:
@@ -105,7 +148,9 @@ def _listed(part: str) -> str:
     return ", ".join(_NAMES[part].split())
 
 
-def grouped(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, bool, Columns]]:
+def grouped(
+    items: Iterable[tuple[int, Any]], naming: Callable[[Any], Columns] = columns
+) -> Iterator[tuple[int, bool, Columns]]:
     """Takes numbered rows or batches, and gathers single rows that follow each other.
 
     Yields each batch's first number, whether it was gathered, and its columns.
@@ -113,7 +158,7 @@ def grouped(items: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, bool, Colum
     rows: list[Columns] = []
     first = 0
     for index, item in items:
-        batch = columns(item)
+        batch = naming(item)
         if rows and not (
             batch.single and index == first + len(rows) and batch.keys() == rows[0].keys()
         ):

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from redkey_properties.batches import guesses
 from redkey_properties.batches.objective import objective_of
+from redkey_properties.batches.pairing import holds_pairs
 from redkey_properties.batches.records import Record
 from redkey_properties.batches.template import Reply, reply_of
 from redkey_properties.batches.tokenizer import Tokenizer
@@ -22,6 +23,7 @@ class Facts(Batches):
     tokenizer: Tokenizer | None = None
     template: Reply | None = None  # how the tokenizer's chat template marks a reply
     guessed: Mapping[str, Any] = field(default_factory=dict)
+    maybe_pairs: bool = False  # then the objective is not known
 
     def __post_init__(self) -> None:
         """What was declared has been checked already."""
@@ -31,6 +33,10 @@ class Facts(Batches):
         shared = {each.name for each in fields(cls)} & {each.name for each in fields(collator)}
         return cls((), objective=objective, **{name: getattr(collator, name) for name in shared})
 
+    @property
+    def next_token(self) -> bool:
+        return self.objective in ("clm", "preference")
+
     @cached_property
     def specials(self) -> list[int]:
         """The ids that a masker must spare."""
@@ -38,7 +44,9 @@ class Facts(Batches):
         return [token for token in ids if token is not None]
 
 
-def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) -> Facts:
+def facts_of(
+    subject: Batches, tokenizer: Tokenizer | None, head: list[Record], loads_pairs: bool
+) -> Facts:
     known = {each.name: getattr(subject, each.name) for each in fields(Batches)}
     guessed: dict[str, Any] = {}
     template = reply_of(tokenizer) if tokenizer else None
@@ -56,9 +64,13 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
         known["shifts"] = True  # what is declared is about `labels`, which the loss then ignores
     if tokenizer:  # its mask token is no sign of the objective: many decoders have one
         fill(pad_id=tokenizer.special("pad"), eos_id=tokenizer.special("eos"))
+    paired = _paired(subject, head, known["pad_id"], loads_pairs)
+    if paired:
+        guessed |= fill(objective="preference")
+    elif paired is not None:
         if has_replies and aligned and all(record.decoder_inputs is None for record in head):
             guessed |= fill(objective="clm")
-    guessed |= fill(objective=objective_of(Batches(**known), head))
+        guessed |= fill(objective=objective_of(Batches(**known), head))
     objective = known["objective"]
     if tokenizer:
         fill(bos_id=tokenizer.start_token(has_replies))
@@ -75,6 +87,8 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
             known["whole_words"] = guessed["whole_words"] = True
     elif objective == "clm":
         guessed |= fill(shifts=guesses.shifts(head))
+    elif objective == "preference":
+        guessed |= fill(eos_id=guesses.reply_end(head))
     elif objective:
         pad_id, eos_id = guesses.target_ends(head, known["pad_id"])
         guessed |= fill(pad_id=pad_id, eos_id=eos_id)
@@ -82,4 +96,15 @@ def facts_of(subject: Batches, tokenizer: Tokenizer | None, head: list[Record]) 
         guessed |= fill(bos_id=guesses.paired_start(head, known["eos_id"]))
     order = sorted(guessed, key=list(known).index)
     known["tokenizer"] = tokenizer
-    return Facts(**known, template=template, guessed={key: guessed[key] for key in order})
+    guessed = {key: guessed[key] for key in order}
+    return Facts(**known, template=template, guessed=guessed, maybe_pairs=paired is None)
+
+
+def _paired(
+    subject: Batches, head: list[Record], pad_id: int | None, loads_pairs: bool
+) -> bool | None:
+    """Whether the objective is to be guessed as "preference". None if that can't be told."""
+    if subject.objective or subject.scored or subject.mask_id is not None:
+        return False
+    by_columns = loads_pairs or any(record.whereabouts.pairs for record in head)
+    return by_columns or holds_pairs(head, pad_id)

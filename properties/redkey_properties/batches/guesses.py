@@ -80,10 +80,10 @@ def pad_id(head: list[Record], masked: bool = False) -> int | None:
     ]
     if hidden:
         return usual(hidden, least=1)
-    return _in_runs([row[row != ABSENT] for _, text in pairs for row in text])
+    return padding_in_runs([row[row != ABSENT] for _, text in pairs for row in text])
 
 
-def _in_runs(rows: list[Ids]) -> int | None:
+def padding_in_runs(rows: list[Ids]) -> int | None:
     ends = [end for row in rows for end in (row[:3], row[-3:]) if len(end) == 3 and not np.ptp(end)]
     return usual([end[:1] for end in ends], least=max(int(_RARE * len(rows)), 1))
 
@@ -91,7 +91,7 @@ def _in_runs(rows: list[Ids]) -> int | None:
 def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:
     """The pad and the EOS of targets, whose padding may be scored by mistake."""
     rows = targets(head)
-    pad = _in_runs(rows) if pad is None else pad
+    pad = padding_in_runs(rows) if pad is None else pad
     last = usual([row[-1:] for row in rows])
     padded = sum(len(row) > 1 and row[-1] == row[-2] == pad for row in rows) > _RARE * len(rows)
     unpadded = usual([row[row != pad][-1:] for row in rows])
@@ -101,6 +101,13 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
     of_sources = usual([row[-1:] for row in sources])
     is_a_word = end != pad and sum(end in row for row in sources) > len(sources) / 2
     return pad, of_sources if is_a_word and of_sources is not None else end
+
+
+def reply_end(head: list[Record]) -> int | None:
+    """The token in which most replies end, or else most rows: it may be unscored by mistake."""
+    scored = usual([row[-1:] for row in targets(head)], 0.5, least=2)
+    rows = (row for record in head for row in record.unpadded(record.inputs, None))
+    return usual([row[-1:] for row in rows], 0.5, least=2) if scored is None else scored
 
 
 def boundaries(head: list[Record], pad: int | None) -> tuple[int | None, int | None]:

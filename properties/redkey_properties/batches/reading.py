@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from redkey_properties.batches.columns import grouped
+from redkey_properties.batches.columns import Columns, NoLabels, columns, grouped, with_inputs
 from redkey_properties.batches.indexed import Indexed, Runs, indexed
+from redkey_properties.batches.pairing import loads_pairs
 from redkey_properties.batches.records import Record, Whereabouts, read
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.trial import Trial
@@ -24,7 +25,8 @@ class BatchReader:
         self._allowance = trial.effort(10**6, 2 * 10**7, 10**9)
         self.broken: Finding | None = None  # the batch that could not be read
         self.glance: list[Record] = []  # a few from end to end, if the source has an index
-        self.only_ids = self.to_the_end = False
+        self.only_ids = self.to_the_end = self.loads_pairs = False
+        self.no_labels: NoLabels | None = None  # it stands, unless the batches prove to be pairs
         self.coverage = ""
 
     def records(self) -> Iterator[Record]:
@@ -34,6 +36,7 @@ class BatchReader:
         except Stop as stop:
             self.broken = stop.finding
             return
+        self.loads_pairs = loads_pairs(source)
         records = self._start(source) if index is None else self._sample(index)
         yield from (record for record in records if record.inputs.size and record.labels.size)
 
@@ -80,15 +83,24 @@ class BatchReader:
     ) -> Iterator[Record]:
         files, following, where = list(files), -1, ""
         try:
-            for index, gathered, found in grouped(items):
+            for index, gathered, found in grouped(items, self._columns):
                 at = Whereabouts(index, gathered, index == following, files)
                 where = f"In {at.name()}."
                 record = read(found, self._vocab_size, self._trial.subject.ignore_label, at)
                 yield record
-                following = index + at.items(len(record.inputs))
+                following = index + record.whereabouts.items(len(record.inputs))
                 where = f"After {at.name()}."
         except Stop as stop:
             self.broken = stop.finding.plus(note=where)
+
+    def _columns(self, item: Any) -> Columns:
+        try:
+            return columns(item)
+        except NoLabels as refusal:
+            if (found := with_inputs(item)).single:
+                raise
+            self.no_labels = refusal
+            return found
 
     def _drawn(self, items: Iterator[Any]) -> Iterator[Any]:
         """Each step runs the user's code, and so is a call of the subject."""

@@ -2,15 +2,16 @@
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from redkey_properties.batches.columns import Columns
+from redkey_properties.batches.columns import SIDES, Columns
 from redkey_properties.batches.edges import edges_of
+from redkey_properties.batches.sides import stacked
 from redkey_properties.engine.cases import Describer, Index
 from redkey_properties.engine.judges import require
 from redkey_properties.frameworks import as_numbers
@@ -31,13 +32,14 @@ class Whereabouts(Describer):
     gathered: bool = False  # from single rows
     follows: bool = False  # the batch that was read before it, with nothing skipped
     files: Sequence[tuple[int, str]] = ()  # the index of each one's first item, and its name
+    pairs: int = 0  # if it had columns for each side, which are now its two halves
 
     def items(self, rows: int) -> int:
-        return rows if self.gathered else 1
+        return (self.pairs or rows) if self.gathered else 1
 
     def file(self, row: int) -> tuple[int, str]:
         """The number of a row's item within its file, from 1, and the file's name."""
-        index = self.first + row * self.gathered
+        index = self.first + (row % self.pairs if self.pairs else row) * self.gathered
         begun = bisect(self.files, index, key=itemgetter(0))
         start, name = self.files[begun - 1] if begun else (0, "")
         return index - start + 1, name
@@ -46,6 +48,10 @@ class Whereabouts(Describer):
         """Of a row or of the batch, counted from 1."""
         number, file = self.file(row or 0)
         item = f"{number:,}" + (f" of {file}" if file else "")
+        if self.pairs and row is not None:
+            side, pair = divmod(row, self.pairs)
+            whole = f"row {item}" if self.gathered else f"pair {pair + 1:,} of batch {item}"
+            return f"the {SIDES[side]} side of {whole}"
         if self.gathered:
             return f"the rows from {item}" if row is None else f"row {item}"
         return f"batch {item}" if row is None else f"row {row + 1:,} of batch {item}"
@@ -65,6 +71,8 @@ class Record:
     edges: Mapping[str, Mask] = field(default_factory=dict)  # by column: where documents begin
     names: Mapping[str, str] = field(default_factory=dict)  # by part: what the batch called it
     whereabouts: Whereabouts = field(default_factory=Whereabouts)
+    has_labels: bool = True  # or a mask in their place; if not, every input stands for one
+    marked: Mask | None = None  # by that mask, in the padding too
 
     @classmethod
     def of(cls, inputs: Ids, labels: Ids) -> "Record":
@@ -78,6 +86,12 @@ class Record:
     @cached_property
     def scored(self) -> Mask:
         return np.asarray(self.labels != UNSCORED)
+
+    def as_marked(self) -> "Record":
+        """For a loss that goes by the mask alone, whatever the attention mask hides."""
+        if self.marked is None:
+            return self
+        return replace(self, labels=np.where(self.marked, self.inputs, UNSCORED))
 
     @property
     def originals(self) -> Ids:
@@ -118,6 +132,9 @@ def as_ids(value: Any) -> Any:
 def read(
     found: Columns, vocab_size: int | None, ignore_label: int, at: Whereabouts | None = None
 ) -> Record:
+    if found.has_sides:
+        found = stacked(found, *_rectangles(found), ignore_label)
+        at = replace(at or Whereabouts(), pairs=len(found.ids) // 2)
     arrays, widths = _rectangles(found)
     require(seq2seq.output(arrays, widths["inputs"], vocab_size, ignore_label), at)
 
@@ -134,8 +151,9 @@ def read(
         labels = np.where(inputs != ABSENT if keep is None else keep, inputs, UNSCORED)
     if "masked_lm_positions" in arrays:
         labels = _scattered(arrays, labels)
-    for name in arrays.keys() & SCORING_MASKS:
-        labels = np.where(arrays[name] != 0, labels, UNSCORED)
+    masks = [arrays[name] != 0 for name in arrays.keys() & SCORING_MASKS]
+    for mask in masks:
+        labels = np.where(mask, labels, UNSCORED)
     given, positions = arrays.get("decoder_inputs"), arrays.get("position_ids")
     listed = "labels" in arrays and "masked_lm_positions" not in arrays
     return Record(
@@ -148,6 +166,8 @@ def read(
         edges=edges_of(arrays, inputs != ABSENT, keep),
         names=found.names,
         whereabouts=at or Whereabouts(),
+        has_labels="labels" in arrays or bool(masks),
+        marked=np.logical_and.reduce(masks) if masks and "labels" not in arrays else None,
     )
 
 
@@ -172,9 +192,9 @@ def _rectangles(found: Columns) -> tuple[dict[str, Any], dict[str, Ids]]:
         if part in PER_TOKEN and not (len(widths[part]) and values.ndim == 2):
             continue  # such as a mask of pairs, the positions of images, or documents' names
         arrays[part] = values
-    positions, rows = arrays.get("position_ids"), len(widths["inputs"])
+    positions = arrays.get("position_ids")
     if isinstance(positions, np.ndarray) and len(positions) == 1:  # one row serves all
-        arrays["position_ids"] = positions.repeat(rows, axis=0)
+        arrays["position_ids"] = positions.repeat(len(widths["inputs"]), axis=0)
     return arrays, widths
 
 

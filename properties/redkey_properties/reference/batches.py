@@ -27,6 +27,7 @@ from redkey_spec.facts import UNSCORED
 
 BatchDict = dict[str, Ids]
 Chat = tuple[Ids, Ids]  # the tokens, and labels that are not shifted
+Preference = tuple[Ids, Ids, Ids]  # a prompt, the chosen reply and the rejected one
 
 # A turn is TURN, its role, NEWLINE, its words, EOS and NEWLINE, as in ChatML.
 TURN, NEWLINE, SYSTEM, USER, ASSISTANT, TOOL, _FIRST_WORD = range(STOP + 1, STOP + 8)
@@ -46,6 +47,7 @@ def reference_batches() -> list[Subject]:
         Batches(partial(windows, 10), name="reference windows", shifts=True, eos_id=EOS),
         Batches(partial(pair_batches, 10), name="reference source and target pairs"),
         Batches(partial(masked_batches, 20), name="reference masked batches"),
+        Batches(partial(preference_batches, 10), name="reference preferences", reply=REPLY),
     ]
 
 
@@ -113,3 +115,35 @@ def packed(rows: Sequence[Chat]) -> BatchDict:
 
 def packed_chats(batches: int) -> Iterator[BatchDict]:
     return map(packed, chats(batches))
+
+
+def preferences(batches: int, pairs: int = 8) -> Iterator[list[Preference]]:
+    """Each prompt is a conversation up to the opening of its last reply."""
+    rng = generator()
+
+    def reply() -> Ids:
+        return np.append(rng.integers(_FIRST_WORD, VOCAB_SIZE, rng.integers(2, 24)), EOS)
+
+    for _ in range(batches):
+        texts = (chat(rng)[0] for _ in range(pairs))
+        prompts = (ids[: np.flatnonzero(ids == TURN)[-1] + len(REPLY[0])] for ids in texts)
+        yield [(prompt, reply(), reply()) for prompt in prompts]
+
+
+def stacked(pairs: Sequence[Preference]) -> list[Chat]:
+    """The chosen rows, and then the rejected ones."""
+    rows = [(prompt, replies[side]) for side in (0, 1) for prompt, *replies in pairs]
+    return [(np.r_[ids, reply], np.r_[np.full(len(ids), UNSCORED), reply]) for ids, reply in rows]
+
+
+def with_completion_mask(rows: Sequence[Chat], left: bool = False, pad_id: int = PAD) -> BatchDict:
+    return {
+        "input_ids": pad([ids for ids, _ in rows], pad_id, left),
+        "attention_mask": pad([np.ones_like(ids) for ids, _ in rows], 0, left),
+        "completion_mask": pad([labels != UNSCORED for _, labels in rows], 0, left),
+    }
+
+
+def preference_batches(batches: int) -> Iterator[BatchDict]:
+    """As TRL's DPO collator makes them."""
+    return (with_completion_mask(stacked(pairs)) for pairs in preferences(batches))

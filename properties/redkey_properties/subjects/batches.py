@@ -13,7 +13,7 @@ from redkey_properties.subjects.base import Call, Subject
 from redkey_properties.subjects.keywords import require_flag, require_label, require_masking
 from redkey_spec.facts import RATE, SPLIT, UNSCORED
 
-OBJECTIVES = ("mlm", "clm", "span", "seq2seq")
+OBJECTIVES = ("mlm", "clm", "span", "seq2seq", "preference")
 SCORED = ("replies", "last_reply", "everything")
 
 
@@ -119,7 +119,10 @@ class Batches(Subject):
             "reply must be two lists of ids, the opening ones and the closing ones, such as "
             f"([1, 520, 198], [2]), not {self.reply!r:.60}. Further closings may follow.",
         )
-        self.require(self.objective in (None, "clm"), 'reply is for objective="clm".')
+        self.require(
+            self.objective in (None, "clm", "preference"),
+            'reply is for objective="clm" or "preference".',
+        )
         return [token for part in parts for token in part]
 
     def source(self) -> Any:

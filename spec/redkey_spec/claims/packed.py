@@ -15,7 +15,7 @@ from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Exact
 
 _SOURCE = "transformers' DataCollatorWithFlattening"
-_WELL_FORMED = ["mlm.output", "clm.output", "span.output", "seq2seq.output"]
+_WELL_FORMED = ["mlm.output", "clm.output", "span.output", "seq2seq.output", "preference.output"]
 _FEWEST_EDGES = 8  # for most of them to miss an EOS by no chance
 
 

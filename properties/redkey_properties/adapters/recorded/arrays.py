@@ -30,7 +30,7 @@ class Arrays(Reader):
 
     def count(self) -> int:
         with self._open() as arrays:
-            return len(arrays["inputs"])
+            return len(arrays.ids)
 
     def take(self, runs: Runs) -> Iterator[Columns]:
         with self._open() as arrays:
@@ -49,11 +49,11 @@ class Arrays(Reader):
             arrays = self._naming(places).converted(
                 lambda part, place: _Array(part, files.enter_context(place.open("rb")))
             )
-            if len(arrays["inputs"].shape) == 1 and arrays.names:  # only bare ids have no names
-                shape = list(arrays["inputs"].shape)
+            if len(arrays.ids.shape) == 1 and arrays.names:  # only bare ids have no names
+                shape = list(arrays.ids.shape)
                 raise ValueError(f"the inputs are {shape}, and should be [rows, length].")
             require_same_rows(arrays, lambda array: prod(array.shape[:-1]))
-            if any(len(array) != len(arrays["inputs"]) for array in arrays.values()):
+            if any(len(array) != len(arrays.ids) for array in arrays.values()):
                 raise ValueError(f"the {' and '.join(arrays)} differ in their number of rows.")
             yield arrays
 

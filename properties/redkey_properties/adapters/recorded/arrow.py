@@ -83,7 +83,11 @@ def _rows(
     found = skipping(runs, cells_from, list(accumulate(sizes, initial=0)))
     for index, (batch, row) in zip(chain(*runs), found, strict=False):
         cells = {part: batch.column(name)[row] for part, name in names.items()}
-        given = {p: cell for p, cell in cells.items() if cell.is_valid or p in ("inputs", "labels")}
+        given = {
+            p: cell
+            for p, cell in cells.items()
+            if cell.is_valid or p in ("inputs", "labels") or names.has_sides
+        }
         try:
             yield Columns(given, names.names).converted(_numbers)
         except ValueError as error:

@@ -17,14 +17,14 @@ from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 
 _LONGEST_PREAMBLE = 32  # tokens
-_UNMARKED = Reply([UNSCORED], [[UNSCORED]])  # no text has these
+UNMARKED = Reply([UNSCORED], [[UNSCORED]])  # no text has these
 
 
 def marks_of(facts: Facts) -> Reply | None:
     """How a reply opens and closes: as declared, or by the chat template."""
     templates = facts.template
     if facts.reply is None:
-        return templates or (_UNMARKED if facts.scored == "everything" else None)
+        return templates or (UNMARKED if facts.scored == "everything" else None)
     opening, *closings = ([int(token) for token in ids] for ids in facts.reply)
     if templates and closings[0] in templates.closings:  # then its others close a reply too
         closings += [ids for ids in templates.closings if ids not in closings]

@@ -25,12 +25,20 @@ from redkey_spec.tokens import FEWEST_ROWS
 # Undeclared facts are inferred from so many tokens, or from more if those hold too few labels.
 _HEAD, _LONGEST_HEAD = 50_000, 400_000
 # By objective: the topics beside its own and `stream`.
-_FURTHER_TOPICS = {"mlm": ["packed"], "clm": ["packed", "chat"]}
+_FURTHER_TOPICS = {"mlm": ["packed"], "clm": ["packed", "chat"], "preference": ["packed"]}
 _ABOUT_IDS = clm.output, stream.advances, stream.varied, stream.start
 _ONLY_IDS = f"There are only ids, and no labels. Check their loader too, as in {CHECK_THE_WINDOWS}."
 _UNTOLD = (
     "The objective can't be told: the labels are neither the inputs, masked or shifted, nor "
     f"targets that end in one token. Declare objective= as one of {', '.join(OBJECTIVES)}."
+)
+_MAYBE_PAIRS = (
+    "The objective can't be told: each prompt stands twice in its batch, but not once in each "
+    'half. Declare objective="preference" if the rows are pairs, or else objective="clm".'
+)
+_NO_SIDES = (
+    "Batches: single rows do not show which two are a pair. Give each row chosen_input_ids and "
+    "rejected_input_ids, or check the loader's batches."
 )
 
 
@@ -53,21 +61,35 @@ class Pipeline(BatchSource[Batches]):
             telling = telling + [record for record in self.reader.glance if record.scored.any()]
         if self.reader.only_ids:
             subject = replace(subject, objective="clm", shifts=False)
-        self.facts = facts_of(subject, tokenizer, telling)
+        self.facts = facts_of(subject, tokenizer, telling, self.reader.loads_pairs)
+        self._require_usable(telling)
         if self.reader.broken and not self.facts.objective:  # some claim must carry the failure
             self.facts = replace(self.facts, objective=OBJECTIVES[0])
-        one_sided = self.facts.objective in ("clm", "mlm")
-        self.sample = [Batch(each, self.facts) for each in telling if each.aligned or not one_sided]
+        one_sided = self.facts.objective in ("clm", "mlm", "preference")
+        self.sample = [self._batch(each) for each in telling if each.aligned or not one_sided]
         self.rows = self.tokens = 0
         self.has_labels = False
         self.broken_by_a_batch: set[Claim] = set()
 
     def batches(self) -> Iterator[Batch]:
         for record in chain(self._head, self._records):
+            self._require_usable([record])
             self.rows += len(record.inputs)
             self.tokens += int(record.lengths[0].sum())
             self.has_labels = self.has_labels or bool(record.scored.any())
-            yield Batch(record, self.facts)
+            yield self._batch(record)
+
+    def _batch(self, record: Record) -> Batch:
+        return Batch(
+            record.as_marked() if self.facts.objective == "preference" else record, self.facts
+        )
+
+    def _require_usable(self, records: list[Record]) -> None:
+        if self.facts.objective != "preference":
+            if self.reader.no_labels:
+                raise self.reader.no_labels
+        elif any(each.whereabouts.gathered and not each.whereabouts.pairs for each in records):
+            raise UsageError(_NO_SIDES)
 
     def call(self, case: Any) -> Any:
         """A case is the batch itself."""
@@ -114,7 +136,11 @@ class Pipeline(BatchSource[Batches]):
         facts, claim, reader = self.facts, self.trial.claim, self.reader
         guessed = ", ".join(f"{name}={value}" for name, value in facts.guessed.items())
         if facts.objective is None:
-            finding = inconclusive(_UNTOLD) if finding.verdict.held else finding
+            finding = (
+                inconclusive(_MAYBE_PAIRS if facts.maybe_pairs else _UNTOLD)
+                if finding.verdict.held
+                else finding
+            )
         elif guessed and finding.verdict.broken:
             finding = finding.plus(note=f"Inferred: {guessed}. If one is wrong, declare it.")
         elif guessed and (is_about_form(claim) or claim is stream.scored):  # a pass shows this one

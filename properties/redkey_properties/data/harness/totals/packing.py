@@ -18,7 +18,7 @@ NOT_PACKED = "No column, such as position_ids, says that the rows are packed."
 
 def first_position(source: BatchSource[Any]) -> int:
     """A masked model may count from further on, as RoBERTa does from 2."""
-    if source.facts.objective == "clm":
+    if source.facts.next_token:
         return 0
     given = [b.record.positions[b.real] for b in source.sample if b.record.positions is not None]
     return min((int(each.min()) for each in given if each.size), default=0)

@@ -55,6 +55,12 @@ class RowRepeats(Totals):
 
     def add(self, batch: Batch) -> None:
         at, seen, texts = batch.record.whereabouts, self._seen, _texts(batch)
+        sizes = _sizes(batch, texts)
+        if self.facts.objective == "preference" and len(texts) % 2 == 0:
+            # One reply may be ranked against several others, so it is the pair that must be new.
+            half = len(texts) // 2
+            texts = [np.r_[pair] for pair in zip(texts[:half], texts[half:], strict=True)]
+            sizes = np.add(sizes[:half], sizes[half:]).tolist()
         keys = [hash(text.tobytes()) for text in texts]
         seen.rows += len(keys)
         seen.batches += 1
@@ -62,7 +68,7 @@ class RowRepeats(Totals):
         if len(self.copies) > _REMEMBERED:
             self._forget()
         new: set[int] = set()
-        for key, text, size in zip(keys, texts, _sizes(batch, texts), strict=True):
+        for key, text, size in zip(keys, texts, sizes, strict=True):
             self.copies[key] += 1
             seen.size += size
             if self.copies[key] == 1:
@@ -105,7 +111,8 @@ class RowRepeats(Totals):
         seen = self._seen
         seen.commonest = self._recurring(dict(self.copies.most_common(_COMMONEST)))
         distinct = f"over {_REMEMBERED:,}" if seen.distinct > _REMEMBERED else f"{seen.distinct:,}"
-        seen.found = f"Of {seen.rows:,} rows, {distinct} are distinct."
+        rows = "pairs" if self.facts.objective == "preference" else "rows"
+        seen.found = f"Of {seen.rows:,} {rows}, {distinct} are distinct."
         return seen
 
     def summary(self) -> Finding:
