@@ -94,13 +94,14 @@ def test_sources_that_take_turns_are_no_pairs():
     assert verdicts([with_completion_mask(each) for each in in_batches(rows, 8)]) == {}
 
 
-def test_two_answers_to_each_prompt_need_a_declared_objective():
-    rows = [row for pair in PAIRS for row in stacked([pair])]
+@pytest.mark.parametrize("second", [1, 2], ids=["the same", "another"])
+def test_two_answers_to_each_prompt_need_a_declared_objective(second):
+    rows = [row for pair in PAIRS for row in stacked([(*pair[:2], pair[second])])]
     batches = [with_completion_mask(each) for each in in_batches(rows, 8)]
     run = redkey.check(redkey.Batches(batches))
     assert not run.ok
     assert 'Declare objective="preference" if the rows are pairs' in " ".join(str(run).split())
-    assert redkey.check(redkey.Batches(batches, objective="clm")).ok
+    assert results(redkey.Batches(batches, objective="clm"))["clm.shift"].verdict == "pass"
 
 
 def test_a_rejected_half_from_another_batch_is_still_recognised():
@@ -141,7 +142,7 @@ def test_a_file_of_pairs_is_read_and_a_failure_names_its_row(tmp_path):
 def test_sides_of_unequal_size_fail():
     batch = {name: [row[name] for row in ROWS[:8]] for name in NAMES}
     batch["rejected_ids"].pop()
-    found = results(redkey.Batches([batch], objective="preference"))["preference.output"]
+    found = results(redkey.Batches([batch]))["preference.output"]
     assert "chosen_inputs 8, rejected_inputs 7" in found.message
 
 

@@ -96,7 +96,8 @@ def columns(batch: Any) -> Columns:
     if not (found.has_sides or found.keys() & {"labels", *SCORING_MASKS}):
         raise NoLabels(
             f"A batch has no labels, {_only(batch)}. If a collator adds them, check what it "
-            f"yields: {CHECK_THE_LOADER}. Or else name them one of: {_listed('labels')}."
+            f"yields: {CHECK_THE_LOADER}. Or else name them one of: {_listed('labels')}. "
+            'Batches of pairs for a reward model need none: declare objective="preference".'
         )
     return found
 

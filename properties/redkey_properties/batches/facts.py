@@ -106,5 +106,4 @@ def _paired(
     """Whether the objective is to be guessed as "preference". None if that can't be told."""
     if subject.objective or subject.scored or subject.mask_id is not None:
         return False
-    by_columns = loads_pairs or any(record.whereabouts.pairs for record in head)
-    return by_columns or holds_pairs(head, pad_id)
+    return loads_pairs or holds_pairs(head, pad_id)

@@ -47,10 +47,11 @@ def holds_pairs(head: list[Record], pad_id: int | None) -> bool | None:
     batches = [rows for record in head if len(rows := _rows(record, pad_id)) > 1]
     if not batches:
         return False
+    # TRL's pairs have a mask in place of labels, or neither.
     as_trl = not any("labels" in record.names or not record.names for record in head)
     if _halves_match(batches, as_trl) or _halves_balance(batches):
         return True
-    return None if _twice_each(batches) else False
+    return None if _twice_each(batches, as_trl) else False
 
 
 def _rows(record: Record, pad_id: int | None) -> list[Row]:
@@ -86,15 +87,15 @@ def _halves_match(batches: list[list[Row]], as_trl: bool) -> bool:
     nearer = (own > np.maximum(others, 1)) & (whole | (max(map(len, batches)) > 2))
     wins, losses = int(nearer.sum()), int((own < others).sum())
     if (nearer & whole & ((lengths > 0) | as_trl)).all():  # however few they are
-        return bool(lengths.any() or len(chosen) > 3)
+        return len(chosen) > 3 or bool(lengths.any() and (own >= lengths).all())
     usually = (nearer | (whole & (lengths > 0))).mean() > 1 / 3
     return bool(usually and wins > 4 * losses and bdtr(losses, wins + losses, 1 / 2) < _BY_CHANCE)
 
 
-def _prompts(rows: list[Row]) -> Counter[bytes]:
-    """How many distinct rows have each."""
-    distinct = {row.text.tobytes(): row for row in rows}
-    return Counter(row.prompt.tobytes() for row in distinct.values() if len(row.prompt))
+def _prompts(rows: list[Row], copies: bool = False) -> Counter[bytes]:
+    """How many rows have each: distinct ones, or with their `copies`."""
+    counted = rows if copies else {row.text.tobytes(): row for row in rows}.values()
+    return Counter(row.prompt.tobytes() for row in counted if len(row.prompt))
 
 
 def _halves_balance(batches: list[list[Row]]) -> bool:
@@ -105,6 +106,8 @@ def _halves_balance(batches: list[list[Row]]) -> bool:
     return paired >= FEWEST_ROWS // 2 and 2 * paired > NEARLY_ALWAYS * both.total()
 
 
-def _twice_each(batches: list[list[Row]]) -> bool:
-    twice = [key for rows in batches for key, count in _prompts(rows).items() if count == 2]
+def _twice_each(batches: list[list[Row]], as_trl: bool) -> bool:
+    """Beside labels, copies of a row are left to `stream.advances`."""
+    counts = (_prompts(rows, copies=as_trl) for rows in batches)
+    twice = [key for prompts in counts for key, count in prompts.items() if count == 2]
     return len(set(twice)) > 3 and 2 * len(twice) > NEARLY_ALWAYS * sum(map(len, batches))

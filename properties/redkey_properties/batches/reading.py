@@ -95,12 +95,13 @@ class BatchReader:
 
     def _columns(self, item: Any) -> Columns:
         try:
-            return columns(item)
+            found = columns(item)
         except NoLabels as refusal:
             if (found := with_inputs(item)).single:
                 raise
             self.no_labels = refusal
-            return found
+        self.loads_pairs |= found.has_sides
+        return found
 
     def _drawn(self, items: Iterator[Any]) -> Iterator[Any]:
         """Each step runs the user's code, and so is a call of the subject."""

@@ -117,7 +117,7 @@ class Replies(_OfPairs):
         rows, plain = pairs.rows, ~pairs.chats[: len(pairs)]
         alike = pairs.alike_at_first & plain
         self._plain += int(plain.sum())
-        self._alike += int(alike.sum())
+        self._alike += int((alike & ~pairs.identical).sum())
         self.bare += int((alike & (pairs.prompt_lengths[: len(pairs)] <= 1)).sum())
         self.echoing += int(pairs.echoing.sum())
 
