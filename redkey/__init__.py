@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from redkey import lab as lab
+    from redkey import ops as ops
     from redkey import strategies as strategies
     from redkey.api.check import check as check
     from redkey.own.claims import claim as claim
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from redkey_properties.subjects.models import Encoder as Encoder
     from redkey_properties.subjects.models import EncoderDecoder as EncoderDecoder
     from redkey_properties.subjects.models import Pooled as Pooled
+    from redkey_properties.subjects.operation import Operation as Operation
     from redkey_properties.subjects.port import Port as Port
     from redkey_properties.subjects.sampler import Sampler as Sampler
     from redkey_properties.subjects.text import TextModel as TextModel
@@ -72,12 +74,13 @@ _HOMES = {
     "redkey_properties.subjects.learner": "Learner",
     "redkey_properties.subjects.models": "Decoder Encoder EncoderDecoder Pooled",
     "redkey_properties.subjects.text": "TextModel Tokenizer",
+    "redkey_properties.subjects.operation": "Operation",
     "redkey_properties.subjects.port": "Port",
     "redkey_properties.subjects.sampler": "Sampler",
     "redkey_spec.results": "Result Verdict",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-_MODULES = ("lab", "strategies")
+_MODULES = ("lab", "ops", "strategies")
 __all__ = sorted([*_HOME_OF, *_MODULES])
 
 

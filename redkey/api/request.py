@@ -25,6 +25,7 @@ from redkey_properties.engine.options import Options
 from redkey_properties.frameworks.devices import torch_device
 from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.models import Model
+from redkey_properties.subjects.operation import Operation
 from redkey_properties.subjects.own_texts import OwnTexts, own_texts
 from redkey_properties.subjects.text import Tokenizer
 from redkey_reports.report import Report
@@ -126,6 +127,8 @@ class Request:
             found, refused = held_against(found, originals(self.against, found))
             unloaded |= refused
         for index, one in enumerate(found):  # a subject may name its own
+            if isinstance(one.subject, Operation):  # whose plain function is no target
+                continue
             if (named := getattr(one.subject, "against", None)) is not None and not isinstance(
                 named, Model
             ):
@@ -219,8 +222,8 @@ class Request:
         if self.loading.device not in (None, "cpu") and not any(map(self._has_checkpoint, found)):
             misfits["device"] = Caution(
                 f"Nothing was moved to {self.loading.device}: that is for hf: targets and "
-                "originals. Move a model of your own yourself, and give an Attention or a Sampler "
-                "`device=`."
+                "originals. Move a model of your own yourself, and give an Attention, an "
+                "Operation or a Sampler `device=`."
             )
         if self.texts and not any(map(_reads_texts, found)):
             misfits["texts"] = Caution(

@@ -32,6 +32,7 @@ from redkey_properties.engine.findings import Finding, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds, named
 from redkey_properties.engine.search import Search
+from redkey_properties.floats.caller import may_not_overwrite
 from redkey_properties.subjects.attention import Attention
 from redkey_spec.claims import attention
 from redkey_spec.relations import Exact, Same
@@ -53,6 +54,20 @@ _MANY = 256  # keys, whose weights may each be tiny and yet add up
 def output(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Exact]:
     inputs = kernel.inputs(case)
     yield attention.output(kernel.returned(inputs), inputs)
+
+
+def with_every_array(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:
+    """Whatever writes to an input does so on the small shapes too."""
+    case = with_some_sinks(kernel.subject, shape)
+    has_a_bias = kernel.subject.accepts("attend", "bias") and shape.seed % 3 > 0
+    return [replace(case, bias=has_a_bias)] if shape.queries * shape.keys <= _FEW_PAIRS else []
+
+
+@holds(attention.untouched, Attention, needs=may_not_overwrite)
+@given(attention_cases(with_every_array))
+def untouched(kernel: AttentionCaller, case: AttentionCase) -> Iterator[Exact]:
+    kernel.attend(kernel.inputs(case))
+    yield attention.untouched(kernel.overwritten(), str(case))
 
 
 def several_heads(kernel: AttentionCaller, shape: AttentionCase) -> list[AttentionCase]:

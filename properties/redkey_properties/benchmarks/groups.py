@@ -8,6 +8,7 @@ from redkey_properties.benchmarks.floor import floor
 from redkey_properties.benchmarks.start import start
 from redkey_properties.benchmarks.work import Group, Side, Sizes, calls, verdicts
 from redkey_properties.reference.objectives import masker
+from redkey_properties.reference.operations import reference_norm
 from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.reference.texts import reference_texts
 from redkey_properties.selftest.catalogue import ports
@@ -27,6 +28,7 @@ def tiny_groups() -> list[Group]:
         tiny["gpt2"],
         Side("reference", "masker", masker),
         Side("reference", "attention, with every feature", _tiled_attention),
+        Side("reference", "operation, with gradients", reference_norm),
         Side("reference", "sampler", reference_sampler),
         Side("reference", "texts", reference_texts),
         Side("reference", "tiny bert port, named", ports.port_with_tanh_gelu),

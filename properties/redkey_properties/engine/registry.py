@@ -23,7 +23,7 @@ SkipReason = Callable[[Any], str]
 
 _KINDS = (
     *("figures", "models", "original", "parameters", "ports", "attention", "sampling"),
-    *("tokenizing", "texts"),
+    *("operations", "tokenizing", "texts"),
     *("data", "losses", "training"),
 )
 

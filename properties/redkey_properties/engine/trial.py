@@ -100,12 +100,16 @@ class Trial(Generic[S_co]):
         named = self.subject.extras[function]
         offered = {key: item for key, item in offered.items() if key in named and item is not None}
         run = self.prepared(getattr(self.subject, function), self.devices[function], given, offered)
+        inputs = dict(zip(self.subject.CALLS[function].given, given, strict=False)) | offered
+        return self.answer(function, run, inputs)
+
+    def answer(self, function: str, run: Callable[[], Any], inputs: dict[str, Any]) -> Any:
+        """What a prepared call returns. If it raises, that is an error of this function."""
         try:
             return run()
         except KeyboardInterrupt:
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
-            inputs = dict(zip(self.subject.CALLS[function].given, given, strict=False)) | offered
             called = f"{function}({_describe(inputs)})"
             raised = errored(
                 f"{called} raised {headline(error)}",

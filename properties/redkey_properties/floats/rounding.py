@@ -21,7 +21,7 @@ ROUNDINGS: dict[str, Rounding] = {
     "float16": lambda x: x.astype(np.float16).astype(float),
     "bfloat16": lambda x: round_to_bfloat16(x).astype(float),
 }
-_MOST_NOISE = 0.5  # an output that is further off is another output
+MOST_NOISE = 0.5  # an output that is further off is another output
 _MARGIN = 2  # unless the emulation is itself that far off, within this factor
 # One emulation may round luckily. Each of these factors shifts the format's grid, and keeps ties.
 _GRIDS = 2 ** -(np.arange(8) / 8)
@@ -44,7 +44,7 @@ def emulated_noise(
         largest, in_question = 0.0, gap() if gap else None
         for grid in _GRIDS if facts.coarse else _GRIDS[:1]:
             if math.isfinite(moved := moved_by(_shifted(ROUNDINGS[precision], grid))):
-                ceiling = max(_MOST_NOISE, _MARGIN * moved) / facts.allowance
+                ceiling = max(MOST_NOISE, _MARGIN * moved) / facts.allowance
                 largest = max(largest, min(moved, ceiling))
             if in_question and not facts.allowance * largest < in_question < math.inf:
                 break

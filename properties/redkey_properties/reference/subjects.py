@@ -10,6 +10,7 @@ from redkey_properties.reference.figures import reference_figures
 from redkey_properties.reference.learners import reference_learners
 from redkey_properties.reference.models import reference_model
 from redkey_properties.reference.objectives import reference_objectives
+from redkey_properties.reference.operations import reference_operations
 from redkey_properties.reference.samplers import reference_sampler
 from redkey_properties.reference.texts import reference_texts
 from redkey_properties.subjects.base import Subject
@@ -25,6 +26,7 @@ BUILDERS: list[Callable[[], Subject | list[Subject]]] = [
     reference_objectives,
     reference_batches,
     reference_attention,
+    reference_operations,
     reference_sampler,
 ]
 

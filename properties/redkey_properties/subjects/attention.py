@@ -6,16 +6,15 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import ClassVar
 
-from redkey_properties.subjects.base import ArraySubject, Call, Function, Implied
+from redkey_properties.subjects.base import Call, Function
+from redkey_properties.subjects.kernel import KernelSubject
 from redkey_properties.subjects.keywords import require_flag
 
 _OFFERED = "keep", "bias", "scale", "sinks"
-_PRECISIONS = "float64", "float32", "tf32", "float16", "bfloat16"
-_FLOAT32 = Implied("float32")
 
 
 @dataclass(frozen=True, eq=False)
-class Attention(ArraySubject):
+class Attention(KernelSubject):
     """`attend(query[B,H,T,W], key[B,G,S,W], value[B,G,S,V]) -> [B,H,T,V]`.
 
     It may also name `keep` (bool [B,S]), `bias` ([B,H,T,S]), `scale` (a number) and `sinks` ([H]).
@@ -32,7 +31,6 @@ class Attention(ArraySubject):
     head_widths: Collection[int] = (4, 7, 16, 24, 64, 80, 128)
     value_widths: Collection[int] | None = None  # each goes with each head width; by default V = W
     equal_lengths: bool = False
-    precision: str = _FLOAT32
     gradients: bool = False  # whether to differentiate `attend`
     backward: Function | None = None  # or the gradients of query, key and value, from the output's
 
@@ -46,7 +44,6 @@ class Attention(ArraySubject):
         for flag in "causal", "grouped", "equal_lengths", "gradients":
             require_flag(self, flag)
         self.require_choice("align", ("end", "start"))
-        self.require_choice("precision", _PRECISIONS)
         if self.max_length is not None:
             self.require_whole("max_length", 2)
         if self.window is not None:

@@ -3,7 +3,7 @@
 Each claim from `values` on is that equation, on inputs that have one more of its parts.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from redkey_spec.attention_equation import (
     with_capped_bias,
 )
 from redkey_spec.claim import claim
+from redkey_spec.claims.operation import nothing_overwritten
 from redkey_spec.errors import brief
 from redkey_spec.facts import AttentionFacts
 from redkey_spec.inputs import Floats, Mask
@@ -48,6 +49,12 @@ def output(returned: Any, inputs: AttentionInputs) -> Exact:
         f"It should return floats of the shape {list(inputs.output_shape)}, but returned "
         f"{what}.{advice}",
     )
+
+
+@claim("attention.untouched", source="PyTorch's autograd notes", rests_on=["attention.output"])
+def untouched(overwritten: Sequence[str], on: str) -> Exact:
+    """Its inputs come back unchanged."""
+    return nothing_overwritten(overwritten, on)
 
 
 @claim("attention.alone", source="Transformer, section 3.2.2", rests_on=["attention.output"])

@@ -15,12 +15,12 @@ from redkey_properties.attention.harness.case import (
     build_inputs,
 )
 from redkey_properties.attention.harness.limits import Limits, declared_limits, measured_limits
-from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import OutOfMemory, Stop
+from redkey_properties.engine.cases import Index
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import FLOAT32, Gap, Noise
 from redkey_properties.engine.trial import Trial
-from redkey_properties.floats.formats import as_it_runs, in_format
+from redkey_properties.floats.caller import KernelCaller
+from redkey_properties.floats.formats import as_it_runs
 from redkey_properties.floats.rounding import Rounding, emulated_noise
 from redkey_properties.frameworks import as_numbers
 from redkey_properties.subjects.attention import Attention
@@ -32,20 +32,17 @@ from redkey_spec.relations import Relation, Same
 
 _SHOWN = 6  # features of a vector
 _TANH = 4  # roundings of 1 by which a tanh may be off, even near 0, as 2 * sigmoid(2x) - 1 is
-_LIMITS = (
-    "If it takes only some shapes, declare head_widths, value_widths, equal_lengths or max_length."
-)
-_ARRAYS = 'It was given NumPy arrays. If it takes others, declare arrays="torch" or arrays="jax".'
 
 
-class AttentionCaller(Caller[Attention]):
+class AttentionCaller(KernelCaller[Attention]):
+    FUNCTION, SHAPE_KEYWORDS = "attend", "head_widths, value_widths, equal_lengths or max_length"
+
     def __init__(self, trial: Trial[Attention], limits: Limits | None = None) -> None:
         """By default, it has the shapes and the precision that the function really has."""
         super().__init__(trial)
         self.limits = limits or trial.cached(_as_it_runs)
         self.subject = self.limits.subject
         self.inputs = lru_cache(1)(self._inputs)  # which the judge asks for again
-        self._device, self._has_answered = self.subject.device_for("attend"), False
 
     def _inputs(self, case: AttentionCase) -> AttentionInputs:
         return build_inputs(self.subject, case, self.trial.seed)
@@ -60,29 +57,12 @@ class AttentionCaller(Caller[Attention]):
             bias = np.zeros((*inputs.query.shape[:3], keys))
         if sinks is None and needs("sinks"):
             sinks = np.full(inputs.query.shape[1], IDLE_SINK)
-        place = subject.precision, subject.arrays, self._device
-        given = (in_format(x, *place) for x in (inputs.query, inputs.key, inputs.value, *further))
-        try:
-            returned = self.trial.call(
-                function,
-                *given,
-                keep=keep,
-                bias=None if bias is None else in_format(bias, *place),
-                scale=inputs.scale_in_force if needs("scale") else inputs.scale,
-                sinks=None if sinks is None else in_format(sinks, *place),
-            )
-        except OutOfMemory:
-            raise
-        except Stop as stop:
-            raise Stop(stop.finding.plus(note=self._advice(stop.finding.message))) from None
-        self._has_answered = True
-        return returned
-
-    def _advice(self, error: str) -> str:
-        """If the very first call raises, the arrays may be at fault rather than their shape."""
-        if self.subject.arrays != "numpy" or self._has_answered:
-            return _LIMITS
-        return _ARRAYS if "ndarray" in error else f"{_ARRAYS} {_LIMITS}"
+        arrays = inputs.query, inputs.key, inputs.value, *further
+        given = dict(zip(subject.CALLS[function].given, arrays, strict=True))
+        scale = inputs.scale_in_force if needs("scale") else inputs.scale
+        offered = {"keep": keep, "bias": bias, "scale": scale, "sinks": sinks}
+        named = {k: x for k, x in offered.items() if needs(k) is not None and x is not None}
+        return self.run(function, getattr(self.trial.subject, function), given, named)
 
     def returned(self, inputs: AttentionInputs) -> Any:
         """An array, if that is what it is."""

@@ -19,6 +19,7 @@ from redkey_properties.attention.harness.causes import CAUSES, Equation
 from redkey_properties.engine.diagnose import Cause, diagnose
 from redkey_properties.engine.findings import Finding, Stop
 from redkey_properties.engine.noise import Noise
+from redkey_properties.floats.caller import CALLS_DIFFER
 from redkey_properties.floats.rounding import ROUNDINGS
 from redkey_properties.subjects.attention import Attention
 from redkey_spec.attention_equation import AttentionInputs, attention
@@ -133,7 +134,7 @@ def _rounds_as(answers: KernelAnswers, precision: str) -> bool:
 
 RANDOM = Cause(
     "attention.random",
-    "two identical calls differ, so dropout is left on, or there is a race or unwritten memory",
+    CALLS_DIFFER,
     lambda evidence, _: _differs_between_calls(*evidence),
 )
 ROUNDS_INSIDE = Cause(

@@ -18,8 +18,8 @@ from redkey_properties.attention.harness.case import (
     longest,
     planned_shapes,
 )
-from redkey_properties.attention.harness.responses import Response, response_to
 from redkey_properties.engine.trial import Trial
+from redkey_properties.floats.responses import Response, response_to
 from redkey_properties.subjects.attention import Attention
 from redkey_spec.results import few
 

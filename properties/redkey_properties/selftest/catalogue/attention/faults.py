@@ -36,6 +36,17 @@ def _whole_tiles(kernel: Kernel, keys: int) -> list[slice]:
     return Kernel.tiles(kernel, keys - keys % kernel.tile)
 
 
+def _scaling_in_place(query: Array, key: Array, value: Array) -> Array:
+    query /= math.sqrt(query.shape[-1])
+    return Kernel().attend(query, key, value, scale=1)
+
+
+@fault("attention.untouched")
+def attention_that_scales_its_query_in_place() -> Attention:
+    """Its outputs are right, but the caller's query is left scaled."""
+    return Attention(_scaling_in_place, causal=True, **_SMALL)
+
+
 def _wrapped(kernel: Kernel, change: Any, **facts: Any) -> Attention:
     """`change(attend, query, key, value)` takes the kernel's place."""
     return replace(kernel.subject(**facts), attend=lambda q, k, v: change(kernel.attend, q, k, v))

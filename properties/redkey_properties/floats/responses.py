@@ -4,8 +4,8 @@ import dis
 import re
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import Any
 
-from redkey_properties.attention.harness.case import AttentionCase
 from redkey_properties.engine.findings import OutOfMemory, Stop
 
 _BUGS = LookupError, TypeError, AttributeError, NameError, ArithmeticError
@@ -25,7 +25,7 @@ class Response(Enum):
     OUT_OF_MEMORY = auto()
 
 
-def response_to(call: Callable[[AttentionCase], object], case: AttentionCase) -> Response:
+def response_to(call: Callable[[Any], object], case: Any) -> Response:
     raised = None
     for _ in range(2):
         try:

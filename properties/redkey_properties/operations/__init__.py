@@ -1,0 +1,1 @@
+"""Any function of arrays, held against a plain one."""
