@@ -36,7 +36,11 @@ def assert_ok(function, plain, shapes, **facts):
     ("name", "cause", "words"),
     [
         ("norm_that_loses_its_tail", "tail", "block of 32"),
-        ("norm_backward_of_whole_groups_of_rows", "tail", "along rows, the tail past the last whole block of 16"),
+        (
+            "norm_backward_of_whole_groups_of_rows",
+            "tail",
+            "along rows, the tail past the last whole block of 16",
+        ),
         ("gate_of_one_block", "one_block", "block of 1024"),
         ("norm_over_its_padded_width", "filled_to_power", "along width"),
         ("loss_summed_over_rows", "sum_for_mean", "rows times"),
@@ -79,7 +83,9 @@ def test_a_factor_of_three_is_not_taken_for_the_usual_three_rows():
     ],
 )
 def test_nothing_passes_without_a_plain_answer(plain, verdict, words):
-    found = values(np.zeros_like, plain, sizes={"width": [64], "rows": [3]})
+    subject = redkey.Operation(np.zeros_like, against=plain, shapes=ROWS, sizes={"width": [64]})
+    both = results(subject, claims=["operation.output", "operation.values"]).values()
+    found = next(each for each in both if each.verdict != "pass")
     assert (found.verdict, words in found.message) == (verdict, True), found.message
 
 
@@ -97,7 +103,7 @@ def refusing(refuses, error=ValueError):
     [
         (refusing(lambda x: x.shape[1] > 1024), "values", "pass"),
         (refusing(lambda x: x.shape != (3, 64)), "values", "inconclusive"),
-        (refusing(lambda x: x.shape[1] > 1024, IndexError), "values", "error"),
+        (refusing(lambda x: x.shape[1] > 1024, IndexError), "output", "error"),
         (refusing(lambda x: abs(x).max() > 100), "extremes", "error"),
         (refusing(lambda x: not x.flags.c_contiguous), "strides", "variant"),
     ],
@@ -130,7 +136,7 @@ def test_axes_may_be_multiples_numbers_or_none():
 
 def test_the_plain_function_may_be_another_operation():
     plain = redkey.Operation(ops.silu, shapes=ROWS, sizes={"width": [8]})
-    assert results(replace(plain, function=ops.gelu), against=plain)["values"].verdict == "fail"
+    assert results(replace(plain, function=ops.gelu, against=plain))["values"].verdict == "fail"
     assert results(replace(plain, against=plain))["values"].verdict == "pass"
 
 

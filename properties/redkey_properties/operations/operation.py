@@ -21,7 +21,7 @@ from redkey_spec.claims.operation import Part
 from redkey_spec.facts import UNSCORED
 from redkey_spec.relations import Exact, Same
 
-# In float16, exponentials overflow at the first, squares at the second, and honest sums at the last.
+# In float16, exponentials overflow at the first, squares at the second, honest sums at the last.
 _LARGE = 30.0, 300.0, 5000.0
 _SMALL = 1e-3, 1e-6  # whose squares are near the usual epsilons
 _FAR = 1000.0, -1000.0  # from 0: a variance in one pass cancels, and a maximum can't start at 0
