@@ -67,6 +67,20 @@ def test_a_failure_has_the_smallest_shape():
     assert "x[7, 21]" in found.message
 
 
+@pytest.mark.slow
+def test_rare_wrong_values_are_not_taken_for_a_lost_block():
+    subject = redkey.Operation(lambda x: x * (abs(x) > 1e-4), against=lambda x: x, shapes=ROWS)
+    [found] = results(subject, claims="operation.values", profile="default").values()
+    assert (found.verdict, found.causes) == ("fail", ())
+
+
+@pytest.mark.slow
+def test_a_crash_on_strides_says_so():
+    found = results(refusing(lambda x: not x.flags.c_contiguous, IndexError))["strides"]
+    assert found.verdict == "error"
+    assert "x sliced" in found.notes[0]
+
+
 def test_a_factor_of_three_is_not_taken_for_the_usual_three_rows():
     assert values(lambda x: 3 * x, lambda x: x).causes == ("operation.factor",)
 

@@ -70,10 +70,13 @@ class OperationCaller(Calls):
     def answer(self, case: OperationCase) -> list[Any]:
         try:
             return self._returned(case)
-        except Stop:
+        except Stop as stop:
             if why := self._excuse(case):
                 self.left_out[case] = why
                 raise Stop(inconclusive(f"It was not tried on some inputs, as {why}.")) from None
+            if case.of and stop.finding.verdict.broken:  # it is not the shape that is at fault
+                notes = (f"It was given {case.described(self.subject)}.",)
+                raise Stop(replace(stop.finding, notes=notes)) from None
             raise
 
     def results(self, case: OperationCase) -> Results:

@@ -1,7 +1,7 @@
 """One call of an operation or of its plain function, with or without a backward pass."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from redkey_properties.floats.gradients import outputs_in, pull_back
 from redkey_properties.floats.strides import Layout
 from redkey_properties.frameworks import as_numbers, import_optional
 from redkey_properties.operations.case import Inputs
+from redkey_properties.subjects.base import Function
 from redkey_properties.subjects.operation import UPSTREAM, Operation
 
 
@@ -22,11 +23,16 @@ def gradient_of(argument: str) -> str:
 class Calls(KernelCaller[Operation]):
     FUNCTION, SHAPE_KEYWORDS = "function", "sizes="
 
+    def __init__(self, trial: Trial[Operation]) -> None:
+        super().__init__(trial)
+        self._forward: Function = self.subject.function
+        self._backward: Function = self._with_gradients
+
     def returned(
         self, inputs: Inputs, layouts: dict[str, Layout] | None = None, name: str = "function"
     ) -> list[Any]:
         """The outputs, and with an upstream gradient then the gradients: arrays, if they are."""
-        function = self._with_gradients if UPSTREAM in inputs else self.subject.function
+        function = self._backward if UPSTREAM in inputs else self._forward
         returned = outputs_in(self.run(name, function, inputs, layouts=layouts))
         return [each if (array := as_numbers(each)) is None else array for each in returned]
 
@@ -51,6 +57,18 @@ def _copied(array: Any) -> Any:
     return array.clone() if hasattr(array, "clone") else array.copy()
 
 
+def _compiled(function: Function) -> Function:
+    """JAX would compile each of its steps for each shape, which takes several times as long."""
+    compiled = import_optional("jax", "jax").jit(function)
+
+    def call(*given: Any) -> Any:
+        with suppress(Exception):  # it may branch on a value. Any other error will come again
+            return compiled(*given)
+        return function(*given)
+
+    return call
+
+
 class PlainCalls(Calls):
     def __init__(self, trial: Trial[Operation], precision: str, **changes: Any) -> None:
         subject, plain = trial.subject, trial.subject.against
@@ -60,6 +78,8 @@ class PlainCalls(Calls):
             own = {key: getattr(plain, key) for key in (*own, "arrays", "device", "in_place")}
         own |= {"against": None, "precision": precision, "gradients": subject.learned}
         super().__init__(trial.for_subject(replace(subject, **own | changes)))
+        if self.subject.arrays == "jax":
+            self._forward, self._backward = map(_compiled, (self._forward, self._backward))
 
     def __call__(self, inputs: Inputs) -> list[Any]:
         with blaming_the_original(), self._wide_enough():

@@ -101,13 +101,13 @@ class OperationCases(Cases[OperationCase]):
 
     def last_word(self, finding: Finding, fails: Callable[[OperationCase], object]) -> Finding:
         """Inputs that the plain function does not take are not the operation's, so are no gap."""
-        sentences = []
         for why in () if finding.verdict.broken else (REFUSED, TOO_LARGE):
-            cases = (case for case, reason in self.caller.left_out.items() if reason == why)
-            if listed := list(dict.fromkeys(case.described(self.subject) for case in cases)):
-                more = f"; and {len(listed) - 1} more" * (len(listed) > 1)
-                sentences.append(f"Not tried, as {why}: {listed[0]}{more}.")
-        return replace(finding, coverage=" ".join(sentences))
+            if cases := [case for case, reason in self.caller.left_out.items() if reason == why]:
+                first, others = cases[0].described(self.subject), len(cases) - 1
+                finding = finding.adding(f"Not tried: {first}{f'; {others} more' * bool(others)}.")
+                coverage = f"{finding.coverage} Some inputs were not tried, as {why}."
+                finding = replace(finding, coverage=coverage.lstrip())
+        return finding
 
 
 class StridedCases(OperationCases):

@@ -37,6 +37,10 @@ class Answer(NamedTuple):
         return self.part.of(self.expected.exact)
 
     @property
+    def bound(self) -> float:
+        return self.expected.noise(self.part).bound
+
+    @property
     def is_right(self) -> bool:
         return self.is_like(self.due)
 
@@ -57,10 +61,8 @@ class Answers:
     def __init__(self, kernel: OperationCaller, smallest: OperationCase, part: Part) -> None:
         self.kernel, self.smallest, self.part = kernel, smallest, part
         self.on = cache(self._on)
-        cases = [smallest]
-        for seed, shape in enumerate(kernel.shapes.few()[::-1], smallest.seed + 1):
-            larger = {axis: max(n, smallest.sizes[axis]) for axis, n in shape.shape}
-            cases.append(replace(smallest.resized(larger), seed=seed))
+        shapes = enumerate(kernel.shapes.few()[::-1], smallest.seed + 1)  # the usual one is last
+        cases = [smallest, *(replace(smallest, shape=x.shape, seed=seed) for seed, x in shapes)]
         self.like_it = list(filter(None, map(self.on, cases)))
         self.is_gradient = part.names[0] in map(gradient_of, kernel.subject.learned)
 
@@ -151,6 +153,9 @@ def _ends_at(answer: Answer, axis: str, end: int) -> bool:
     zeroed = _at_size(answer, cut, axis, answer.expected.case.sizes[axis])
     shorter, found = answer.on(cut), answer.found
     reached = _resized(np.ones(shorter.shape), found.shape) > 0
+    right = answer.expected.gaps(answer.part, answer.due, found) <= answer.bound
+    if (tail := found[~reached]).any() and 2 * right[~reached].sum() > tail.size:
+        return False  # a few wrong values that happen to lie there
     heads = _resized(shorter, found.shape), answer.on(zeroed), answer.due
     return any(answer.is_like(np.where(reached, head, found)) for head in heads)
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -116,20 +117,25 @@ class Expected:
 
     @cached_property
     def _typical(self) -> dict[str, float]:
-        case, results = self.case.ordinary, self.exact
-        longer = case.resized({axis: max(n, _SHORTEST) for axis, n in case.shape})
-        for other in dict.fromkeys([longer, case]):
-            if other == self.case:
-                break
-            with suppress(Stop):
-                if are_finite(found := self.plain.exact(self.plain.inputs(other))):
-                    results = found
-                    break
+        case = self.case.ordinary
+        references = [self._on(case.resized({x: max(n, _SHORTEST) for x, n in case.shape}), case)]
+        if self.case.contents is Contents.SCALED and self.case.size > 1:
+            # A few large values take all of a softmax's weight, as those of a short row do.
+            references.append(self._on(case.resized(dict.fromkeys(case.sizes, _SHORTEST))))
         sizes = {
-            name: size(np.nan_to_num(each, posinf=0, neginf=0)) for name, each in results.items()
+            name: max(size(np.nan_to_num(each[name], posinf=0, neginf=0)) for each in references)
+            for name in self.exact
         }
         most = max(sizes.values())
         return {name: _TYPICAL * (n if n > _NOTHING * most else most) for name, n in sizes.items()}
+
+    def _on(self, *cases: OperationCase) -> Results:
+        """The results of the first of these that the plain function takes, or else our own."""
+        for case in takewhile(lambda other: other != self.case, cases):
+            with suppress(Stop):
+                if are_finite(results := self.plain.exact(self.plain.inputs(case))):
+                    return results
+        return self.exact
 
     def _movements(self, part: Part) -> Any:
         """How far nudges move each value. Among many ties, a few nudges can't reach each kink."""

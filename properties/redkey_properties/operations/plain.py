@@ -23,6 +23,8 @@ from redkey_spec.facts import UNSCORED
 
 _NEEDS = "It gets the same arguments as the function, in float64 and in the declared precision."
 _TRACED = "For its gradients on NumPy arrays, write it with `autograd.numpy` or `redkey.ops`."
+_TENSORS = 'If both take tensors, declare arrays="torch" or arrays="jax".'
+_OF_NUMPY = "If it takes only NumPy arrays, pass `against=Operation(plain, shapes=...)`."
 _LONG, _SLOW = 2048, 0.5  # a size, and the seconds from which a longer axis might not fit in memory
 
 
@@ -104,8 +106,9 @@ class Plain:
         except OutOfMemory:
             raise
         except Stop as stop:
-            is_traced = has_gradients and self._exact.subject.arrays == "numpy"
-            raise Stop(stop.finding.plus(note=_TRACED if is_traced else _NEEDS)) from None
+            advice = _TRACED if has_gradients else _TENSORS
+            advice = advice if self._exact.subject.arrays == "numpy" else _OF_NUMPY
+            raise Stop(stop.finding.plus(note=f"{_NEEDS} {advice}")) from None
         gradients = list(map(gradient_of, self.subject.learned)) if has_gradients else []
         count = len(returned) - len(gradients)
         odd = [each for each in returned if not isinstance(each, np.ndarray) or not each.size]

@@ -28,5 +28,5 @@ def reference_loss() -> Operation:
         shapes={"logits": "rows length vocab", "labels": "rows length < vocab"},
         sizes={"vocab": [2, 50, 257], "length": [1, 6]},
         gradients=True,
-        name="reference cross-entropy",
+        name="reference fused loss",
     )
