@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from redkey_properties.adapters.gguf_file.subject import from_gguf as from_gguf
     from redkey_properties.adapters.hf.subject import from_transformers as from_transformers
+    from redkey_properties.adapters.hf.trainer import from_trainer as from_trainer
     from redkey_properties.adapters.onnx.subject import from_onnx as from_onnx
     from redkey_properties.adapters.process.subject import from_process as from_process
     from redkey_properties.adapters.recorded.subject import recorded_batches as recorded_batches
@@ -56,6 +57,7 @@ _HOMES = {
     "redkey_properties.data.helpers": "labels_from_positions row_by_row",
     "redkey_properties.adapters.gguf_file.subject": "from_gguf",
     "redkey_properties.adapters.hf.subject": "from_transformers",
+    "redkey_properties.adapters.hf.trainer": "from_trainer",
     "redkey_properties.adapters.onnx.subject": "from_onnx",
     "redkey_properties.adapters.process.subject": "from_process",
     "redkey_properties.adapters.recorded.subject": "recorded_batches",

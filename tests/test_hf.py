@@ -48,7 +48,8 @@ def verdicts(subject, *claims):
 def test_a_folder_without_a_tokenizer(small, tmp_path, class_name, kind, width, extras):
     torch = pytest.importorskip("torch")
     small(class_name).to(torch.bfloat16).save_pretrained(tmp_path)
-    (subject,) = loading.load(f"hf:{tmp_path}")
+    subject, *pooled = loading.load(f"hf:{tmp_path}")
+    assert len(pooled) == class_name.endswith("SequenceClassification")
     assert (type(subject).__name__, subject.name) == (kind, f"hf:{tmp_path}")
     assert set(subject.extras["forward"]) == extras
     assert (subject.loss is not None) == (width == 50)

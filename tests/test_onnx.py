@@ -217,7 +217,8 @@ def identity(path, inputs, output="float[B,T,1] logits", step="Unsqueeze(real, a
     import onnx
 
     text = f"""<ir_version: 9, opset_import: ["": 17]> model ({inputs}) => ({output})
-        <int64[1] axes = {{2}}> {{ real = Cast<to=1>(input_ids)  logits = {step} }}"""
+        <int64[1] axes = {{2}}, int64[2] both = {{2, 3}}>
+        {{ real = Cast<to=1>(input_ids)  logits = {step} }}"""
     onnx.save(onnx.parser.parse_model(text), path)
     return path
 
@@ -228,7 +229,10 @@ REFUSED = {
     "'attn_mask'.*Did you mean attention_mask": (f"{IDS}, int64[B,T] attn_mask",),
     "encoder_attention_mask has no clear meaning": (f"{IDS}, bool[B,S] encoder_attention_mask",),
     "no output present_0": (f"{IDS}, float[2,B,1,P,4] past_0",),
-    r"no output for each token, only logits \[": (IDS, "float[B,T] logits", "Identity(real)"),
+    r"no output for each token or each row, only logits \[": (
+        *(IDS, "float[B,T,1,1] logits"),
+        "Unsqueeze(real, both)",
+    ),
     "--declare vocab_size=N": (IDS,),
 }
 

@@ -247,7 +247,7 @@ def test_a_vector_is_cut_after_it_is_normalised_and_a_decoder_embeds_by_default(
     ("files", "words"),
     [
         (sentence_files(last="Dense"), "Dense"),
-        (sentence_files({"pooling_mode": "weightedmean"}), "weightedmean"),
+        (sentence_files({"pooling_mode": "median"}), "median"),
         (sentence_files({"pooling_mode": ["cls", "mean"]}), "cls and mean"),
         (sentence_files({"include_prompt": False}, model=PROMPT), "include_prompt"),
         (sentence_files(transformer={"tokenizer_args": {"a": 1}}), "tokenizer_args"),

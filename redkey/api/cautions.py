@@ -35,6 +35,7 @@ def _in_training_mode(model: Model) -> bool:
     return any(
         module.training
         for function in model.extras
+        if not hasattr(getattr(model, function), "sets_eval_mode")
         for module in torch_modules(getattr(model, function))
         # Nobody calls .eval() on a criterion, which has no weights.
         if function != "loss" or list(module.parameters())

@@ -9,7 +9,9 @@ from os.path import realpath
 from typing import Any
 
 from redkey.targets.loading import Found, source_of
+from redkey_properties.frameworks.modules import torch_modules
 from redkey_properties.subjects.base import Function, Subject
+from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import Model, Pooled
 from redkey_properties.subjects.port import Port
 from redkey_properties.subjects.text import TextModel, Tokenizer
@@ -23,6 +25,7 @@ _NEEDS: dict[type[Subject], str] = {
     TextModel: "a TextModel, or a checkpoint with a tokenizer and a classifier's head or "
     "sentence-transformers' modules",
     Tokenizer: "a Tokenizer, or a checkpoint that has one",
+    Learner: "a Learner, or a model of torch's",
 }
 _LOSS = "precision", "max_kl", "min_cosine"
 
@@ -130,6 +133,8 @@ def _counterpart(one: Found, originals: Sequence[Found]) -> Subject | None:
     kind = kind_compared(one.subject)
     assert kind
     alike = [each for each in originals if kind_compared(each.subject) is kind]
+    if kind is Learner and not alike:
+        alike = [each for each in originals if _can_learn(each.subject)]
     for each in () if alike else originals:
         if isinstance(each.subject, Model) and (companion := each.subject.companion(kind)):
             return _callable_from(one, replace(each, subject=companion))
@@ -137,6 +142,10 @@ def _counterpart(one: Found, originals: Sequence[Found]) -> Subject | None:
         names = few([each.identity.address or each.subject.name or "(no name)" for each in alike])
         raise UsageError(f"The original must be one {kind.__name__.lower()}. Name one of: {names}.")
     return _callable_from(one, alike[0]) if alike else None
+
+
+def _can_learn(subject: Subject) -> bool:
+    return kind_compared(subject) is Model and bool(torch_modules(vars(subject)["forward"]))
 
 
 def _with(subject: Any, original: Any) -> Any:

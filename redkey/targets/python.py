@@ -41,6 +41,9 @@ class Imported:
             _warn_of_left_out(place, items, subjects.values())
             self._refuse_if_all_imported(place, subjects)
             return list(subjects.items())
+        name = name or next(
+            (key for key, it in items.items() if library_class(it) == "Trainer"), ""
+        )
         if not name:
             raise UsageError(
                 f"{place} defines no subject. {_NO_MAIN} "
@@ -156,14 +159,14 @@ def refusing_failure(what: str) -> Iterator[None]:
 
 def as_subjects(value: Any, origin: str) -> list[Subject]:
     """A subject, several, or a function that returns either."""
-    if subject := as_it_is(value):
-        return [subject]
+    if subjects := as_it_is(value):
+        return subjects
     if callable(value) and not hasattr(value, "forward") and _takes_nothing(value):
         value = value()
         value = as_it_is(value) or value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     items = list(value) if several and not hasattr(value, "forward") else [value]
-    items = [as_it_is(item) or item for item in items]
+    items = [each for item in items for each in as_it_is(item) or [item]]
     if not items:
         raise UsageError(f"{origin} holds no subject.")
     for item in items:
@@ -175,13 +178,17 @@ def as_subjects(value: Any, origin: str) -> list[Subject]:
     return items
 
 
-def as_it_is(value: Any) -> Subject | None:
-    """A library's own object, if it needs no wrapping."""
+def as_it_is(value: Any) -> list[Subject]:
+    """The subjects of a library's own object, if it needs no wrapping."""
+    if library_class(value) == "Trainer":
+        from redkey_properties.adapters.hf.trainer import from_trainer
+
+        return from_trainer(value)
     if library_class(value) == "PreTrainedTokenizerBase":
         from redkey_properties.adapters.hf.text_side import tokenizer_subject
 
-        return tokenizer_subject(value, name=type(value).__name__)
-    return TextModel(value, name=type(value).__name__) if library_class(value) else None
+        return [tokenizer_subject(value, name=type(value).__name__)]
+    return [TextModel(value, name=type(value).__name__)] if library_class(value) else []
 
 
 def _takes_nothing(function: Any) -> bool:

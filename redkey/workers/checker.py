@@ -17,7 +17,7 @@ from redkey_properties.frameworks import devices, one_thread
 from redkey_properties.models.harness.budget import SMALL, size_of
 from redkey_properties.processes.serving import Channel
 from redkey_properties.subjects.base import Subject
-from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port
 from redkey_properties.subjects.text import TextModel
@@ -132,6 +132,6 @@ def _is_large(subject: Subject) -> bool:
         return subject.checkpoint is not None
     if isinstance(subject, TextModel):  # its size can't be told, and most are real ones
         return "torch" in sys.modules or "onnxruntime" in sys.modules
-    if isinstance(subject, Learner):
+    if isinstance(subject, Learner | Trainer):
         return _is_large(subject.model)
     return isinstance(subject, Model) and size_of(subject) >= SMALL

@@ -20,7 +20,7 @@ TOPICS = (
     *("tokenizer", "text", "attention", "operation", "sampling"),
     *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "preference"),
     *("stream", "packed", "chat"),
-    *("loss", "gradients"),
+    *("loss", "gradients", "step"),
 )
 
 

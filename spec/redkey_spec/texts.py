@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import cycle, islice
 
 _LONGEST_SPELT = 80  # characters
@@ -97,6 +98,7 @@ SPECIAL_WORDS = (
 _COMMON = "the old man and his dog went down to a small house by that river in time for work"
 
 
+@lru_cache
 def common_words(count: int, first: int = 0) -> str:
     """Each is one token in an English vocabulary. No stretch of them is like another."""
     words = _COMMON.split()

@@ -86,3 +86,7 @@ def blaming_the_original() -> Iterator[None]:
     except Stop as stop:
         message = f"The original can't be compared: {stop.finding.message}"
         raise OriginalStop(errored(message, *stop.finding.evidence)) from None
+
+
+class Enough(BaseException):
+    """Ends a call of the subject from within, as all that was wanted of it has been seen."""

@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from redkey_properties import frameworks
-from redkey_properties.engine.findings import Finding, OutOfMemory, Stop, errored, inconclusive
+from redkey_properties.engine.findings import (
+    Enough,
+    Finding,
+    OutOfMemory,
+    Stop,
+    errored,
+    inconclusive,
+)
 from redkey_properties.engine.options import PROFILES, Options
 from redkey_properties.engine.tracebacks import headline, users_traceback
 from redkey_properties.frameworks import compiling
@@ -107,7 +114,7 @@ class Trial(Generic[S_co]):
         """What a prepared call returns. If it raises, that is an error of this function."""
         try:
             return run()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Enough):
             raise
         except BaseException as error:  # SystemExit too: a subject must not end the run
             called = f"{function}({_describe(inputs)})"

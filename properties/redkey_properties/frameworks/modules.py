@@ -22,7 +22,7 @@ def torch_modules(function: Any) -> list[Any]:
     if "torch" not in sys.modules:
         return []
     module = sys.modules["torch"].nn.Module
-    bare = (unwrapped(item) for item in _near(function) if isinstance(item, module))
+    bare = (unwrapped(item) for item in near(function) if isinstance(item, module))
     return list({id(item): item for item in bare}.values())
 
 
@@ -31,20 +31,21 @@ def compiles_statically(function: Any) -> bool:
     if "torch._dynamo" not in sys.modules:
         return False
     parts = [part for module in torch_modules(function) for part in module.modules()]
-    near = [item for item in (*_near(function), *parts) if callable(item)]
-    near += [getattr(part, "_compiled_call_impl", None) for part in parts]
-    compiled = (getattr(item, "forward", item) for item in near)
+    found = [item for item in (*near(function), *parts) if callable(item)]
+    found += [getattr(part, "_compiled_call_impl", None) for part in parts]
+    compiled = (getattr(item, "forward", item) for item in found)
     contexts = (item for wrapper in compiled for item in _referred_to(wrapper))
     context = sys.modules["torch._dynamo.eval_frame"].OptimizeContext
     return any(getattr(c, "_dynamic", None) is False for c in contexts if isinstance(c, context))
 
 
-def _near(function: Any) -> list[Any]:
+def near(function: Any) -> list[Any]:
+    """All that a function is, or refers to, directly or through one holder."""
     module = sys.modules["torch"].nn.Module
-    near = [item for layer in layers(function) for item in _referred_to(layer)]
-    near += [unwrapped(item) for item in near if callable(item)]
-    holders = [item for item in near if not isinstance(item, module | ModuleType | type)]
-    return near + [held for holder in holders for held in _held_by(holder)]
+    found = [item for layer in layers(function) for item in _referred_to(layer)]
+    found += [unwrapped(item) for item in found if callable(item)]
+    holders = [item for item in found if not isinstance(item, module | ModuleType | type)]
+    return found + [held for holder in holders for held in _held_by(holder)]
 
 
 def _held_by(holder: Any) -> Iterable[Any]:
@@ -88,16 +89,16 @@ def in_eval_mode(modules: Iterable[Any]) -> Iterator[None]:
 
 
 def _referred_to(function: Any) -> list[Any]:
-    near = [function, getattr(function, "__self__", None)]
+    found = [function, getattr(function, "__self__", None)]
     if isinstance(function, partial):
-        near += [*function.args, *function.keywords.values()]
+        found += [*function.args, *function.keywords.values()]
     if is_torchscript(function) and hasattr(function, "owner"):
-        near.append(sys.modules["torch"].jit._recursive.wrap_cpp_module(function.owner))
+        found.append(sys.modules["torch"].jit._recursive.wrap_cpp_module(function.owner))
     if inspect.isfunction(function):
         with suppress(ValueError):  # a name in the closure that is not bound yet
-            near += inspect.getclosurevars(function).nonlocals.values()
-        near += map(function.__globals__.get, names_in(function.__code__))
-    return near
+            found += inspect.getclosurevars(function).nonlocals.values()
+        found += map(function.__globals__.get, names_in(function.__code__))
+    return found
 
 
 def names_in(code: CodeType) -> Iterator[str]:

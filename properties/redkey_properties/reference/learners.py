@@ -1,6 +1,8 @@
 """The NumPy reference in training, as subjects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from inspect import ismethod
+from pathlib import Path
 from typing import Any
 
 import autograd
@@ -8,14 +10,16 @@ import numpy as np
 
 from redkey_impl.arrays import Array, Ids
 from redkey_impl.models import AnyModel, TextToText, tiny_model
-from redkey_impl.training.gradients import loss_and_gradient, traced_loss
-from redkey_impl.training.loop import train
+from redkey_impl.training.gradients import loss_and_gradient, traced_loss, unflatten
+from redkey_impl.training.loop import Adam
 from redkey_impl.training.traced_ops import TracedOps
 from redkey_properties.reference.models import as_subject
-from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.base import Function, Subject
 from redkey_properties.subjects.learner import Learner
 from redkey_spec.claims.gradients import MicroBatch
 from redkey_spec.facts import UNSCORED
+
+_RATE = 1e-3
 
 
 @dataclass
@@ -23,6 +27,7 @@ class ReferenceLearner:
     """A model on `TracedOps`, with the functions of a `Learner`. Its labels come aligned."""
 
     model: AnyModel
+    adam: Adam = field(default_factory=Adam, kw_only=True)
 
     def logits(self, model: AnyModel, ids: Ids, source: Ids | None, **options: Any) -> Array:
         if isinstance(model, TextToText):
@@ -41,13 +46,33 @@ class ReferenceLearner:
         of_logits = autograd.grad(self.loss)(logits, labels)
         return pull_back(of_logits), of_logits
 
-    def train(self, ids: Ids, labels: Ids, source: Ids | None = None) -> None:
-        def loss(model: AnyModel, _: None) -> Array:
-            return self.loss(self.logits(model, ids, source), labels)
+    def train(self, ids: Ids, labels: Ids, source: Ids | None = None) -> Array:
+        """It returns the gradient that the optimiser was given."""
+        gradient = self.handed(self.weight_gradient(ids, labels, source))
+        steps = unflatten(self.adam.direction(gradient), self.model.weights)
+        for name, step in steps.items():
+            self.move(name, _RATE * step)
+        return gradient
 
-        trained, _ = train(self.model, loss, [None], rate=1e-3)
-        for name, weight in self.model.weights.items():
-            np.copyto(weight, trained.weights[name])
+    def handed(self, gradient: Array) -> Array:
+        return gradient
+
+    def move(self, name: str, step: Array) -> None:
+        self.model.weights[name][...] += step
+
+    def save(self, folder: str) -> None:
+        np.savez(Path(folder, "weights.npz"), **self.model.weights)
+        np.savez(Path(folder, "adam.npz"), **vars(self.adam))
+
+    def load(self, folder: str) -> None:
+        with np.load(Path(folder, "weights.npz")) as saved:
+            for name, weight in saved.items():
+                np.copyto(self.model.weights[name], weight)
+        with np.load(Path(folder, "adam.npz")) as saved:
+            self.adam = Adam(**saved)
+
+    def batch_loss(self, ids: Ids, labels: Ids, source: Ids | None = None) -> Array:
+        return self.loss(self.logits(self.model, ids, source), labels)
 
     def weight_gradient(self, ids: Ids, labels: Ids, source: Ids | None = None) -> Array:
         def loss(model: AnyModel, _: None) -> Array:
@@ -81,18 +106,31 @@ class ReferenceLearner:
             "train": self.train,
             "tied": self.tied,
         }
-        if not isinstance(self.model, TextToText):  # which alone may name a source
-            declared["gradients"] = lambda ids, labels: self.gradients(ids, labels)
-            declared["train"] = lambda ids, labels: self.train(ids, labels)
-        return Learner(name=name, **declared | facts)
+        declared |= facts
+        for function in "gradients", "train", "loss":  # only an encoder-decoder's may name a source
+            if ismethod(method := declared.get(function)) and not isinstance(
+                self.model, TextToText
+            ):
+                declared[function] = _without_a_source(method)
+        return Learner(name=name, **declared)
+
+    def in_full(self, name: str = "", **facts: Any) -> Learner:
+        """With every function."""
+        more = {"accumulate": self.accumulate, "loss": self.batch_loss}
+        return self.as_learner(name, **more | {"save": self.save, "load": self.load} | facts)
+
+
+def _without_a_source(method: Function) -> Function:
+    return lambda ids, labels: method(ids, labels)
 
 
 def reference_learners() -> list[Subject]:
-    """A tiny model of each architecture."""
+    """A tiny model of each architecture, against the same in float64."""
     families = "bert", "gpt2", "t5"
     models = {name: tiny_model(name, ops=TracedOps(), layers=1, max_length=16) for name in families}
-    learners = {name: ReferenceLearner(model) for name, model in models.items()}
     return [
-        learner.as_learner(f"{name} in training", accumulate=learner.accumulate)
-        for name, learner in learners.items()
+        ReferenceLearner(model).in_full(
+            f"{name} in training", against=ReferenceLearner(model.astype(float)).in_full()
+        )
+        for name, model in models.items()
     ]

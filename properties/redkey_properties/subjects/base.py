@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 
 _TAKEN = {
     "sentence_transformers": ("SentenceTransformer", "CrossEncoder"),
-    "transformers": ("PreTrainedTokenizerBase",),
+    "transformers": ("PreTrainedTokenizerBase", "Trainer"),
 }
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from redkey_properties.frameworks import is_uninitialised, to_numpy
 from redkey_properties.frameworks.modules import stored_weights, torch_modules
-from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.subjects.models import Model
 from redkey_spec.results import few
 
@@ -29,7 +29,7 @@ class Zeros:
     @classmethod
     def of(cls, subject: object) -> Self:
         """Biases are left alone: they hide nothing."""
-        model = subject.model if isinstance(subject, Learner) else subject
+        model = subject.model if isinstance(subject, Learner | Trainer) else subject
         if not isinstance(model, Model):
             return cls({})
         weights = ((n, w) for n, w in weights_of(model).items() if not _BIAS.search(n))

@@ -8,16 +8,18 @@ import numpy as np
 
 from redkey_properties.engine.cases import through
 from redkey_properties.engine.diagnose import Cause, because, diagnose
-from redkey_properties.engine.findings import Finding, inconclusive, passed
+from redkey_properties.engine.findings import Finding, inconclusive, passed, variant
 from redkey_properties.engine.noise import FLOAT32
 from redkey_properties.engine.properties import given, one_case
 from redkey_properties.engine.registry import declared, holds
-from redkey_properties.subjects.learner import Learner
+from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.subjects.models import Encoder
 from redkey_properties.training.harness.accumulation import (
+    MEAN_OF_MEANS,
     LoopCaller,
     LoopCase,
     LoopCases,
+    TrainerLoopCaller,
     of_accumulation,
 )
 from redkey_properties.training.harness.flow import (
@@ -105,7 +107,7 @@ def uneven_counts(learner: LoopCaller) -> list[LoopCase]:
 
 
 def _if_in_its_own_precision(learner: LoopCaller, held: Finding) -> Finding:
-    if held.rounding > (precision := learner.model.precision).ceiling:
+    if held.rounding > (precision := learner.precision).ceiling:
         return inconclusive(
             f"The gradients differ by up to {held.rounding:.1e}, which is too much for "
             f"{precision.name}, but may be the rounding of mixed precision. Accumulate in float32, "
@@ -123,7 +125,30 @@ def _if_in_its_own_precision(learner: LoopCaller, held: Finding) -> Finding:
 )
 @given(LoopCases, examples=[uneven_counts])
 def accumulated(learner: LoopCaller, case: LoopCase) -> Iterator[Exact | Same]:
-    yield from gradients.accumulated(learner.accumulate, *learner.micro_batches(case))
+    batches, counts = learner.micro_batches(case)
+    yield from gradients.accumulated(learner.accumulate, batches, learner.joined(case), counts)
+
+
+def _of_a_trainers_loop(loop: TrainerLoopCaller, case: int, failure: Finding) -> Finding:
+    named = of_accumulation(loop, case, failure)
+    if named.causes != (MEAN_OF_MEANS.id,):
+        return named
+    # A mean of means that is twice too large is a fault all the same.
+    mean = np.mean([loop.accumulate([half]) for half in loop.micro_batches(case)[0]], axis=0)
+    with loop.training.leaving_no_trace():
+        could_weigh = loop.trial.call("weighs_tokens", loop.joined(case))
+    if could_weigh or loop.gap(mean, failure.relation.other) > loop.precision.ceiling:
+        return named
+    return variant("mean_of_means", failure.message)
+
+
+holds(
+    gradients.accumulated,
+    Trainer,
+    needs=lambda trainer: "" if trainer.accumulates else "It does not accumulate.",
+    if_broken=_of_a_trainers_loop,
+    if_held=_if_in_its_own_precision,
+)(given(through(TrainerLoopCaller), examples=[lambda loop: [0]])(accumulated.body))
 
 
 @holds(gradients.accumulated, Learner, if_held=lambda learner, held: passed(""))

@@ -90,15 +90,18 @@ def no_future(flow: Flow) -> Same:
     "gradients.accumulated",
     source="GPT, section 3.1, equation 1",
     rests_on=["gradients.only_scored"],
+    variants={
+        "mean_of_means": "A trainer weighs each micro-batch alike, as its model can't be told how "
+        "many tokens there are in all."
+    },
 )
 def accumulated(
-    accumulate: Accumulate, batches: Sequence[MicroBatch], counts: list[int]
+    accumulate: Accumulate, batches: Sequence[MicroBatch], joined: MicroBatch, counts: list[int]
 ) -> Iterator[Exact | Same]:
     """The gradient that is accumulated over micro-batches is the whole batch's, however many
     tokens each of them scores.
     """
-    in_parts = accumulate(batches)
-    whole = accumulate([tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))])
+    in_parts, whole = accumulate(batches), accumulate([joined])
     on_one = f"On one batch with {sum(counts)} scored tokens, the gradient is"
     yield Exact(np.isfinite(whole).all(), f"{on_one} not finite")
     yield Exact(whole.any(), f"{on_one} 0")
@@ -162,3 +165,28 @@ def same_visibility(
     yield Exact(not has_diverged, f"After {steps} steps the outputs hold NaN")
     is_changed = not np.array_equal(old, new)
     yield Exact(is_changed, f"{steps} steps of `train` changed no output of this model")
+
+
+@claim("gradients.derivative", source="GPT, section 3.1", rests_on=["gradients.only_scored"])
+def derivative(by_differences: Floats, by_gradient: Floats, rounding: float) -> Same:
+    """Each weight's gradient is the derivative of the loss.
+
+    Both sides [K] are the loss's slopes along K directions.
+    """
+    complaint = "{place} is {gap:.1%} off the loss's own differences"
+    return Same(by_differences, by_gradient, complaint=complaint, rounded=by_differences + rounding)
+
+
+@derivative.clause
+def of_a_batch(loss: float, by_weight: Mapping[str, Floats]) -> Iterator[Exact]:
+    yield Exact(np.isfinite(loss), f"On ordinary tokens the loss is {loss}")
+    for name, gradient in by_weight.items():
+        yield Exact(np.isfinite(gradient).all(), f"The gradient of {name} is not finite")
+    yield Exact(any(each.any() for each in by_weight.values()), "No weight gets a gradient")
+
+
+@claim("gradients.original", source="GPT, section 3.1", rests_on=["gradients.derivative"])
+def original(theirs: Floats, ours: Floats, rounding: float) -> Same:
+    """Each weight's gradient is the original's."""
+    complaint = "{place} is {gap:.1%} off the original's"
+    return Same(theirs, ours, complaint=complaint, rounded=theirs + rounding)

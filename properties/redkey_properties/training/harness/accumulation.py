@@ -1,11 +1,11 @@
 """Micro-batches for a training loop, the gradient that it accumulates, and why that is wrong."""
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +13,21 @@ from hypothesis import strategies as st
 
 from redkey_properties.engine.cases import Cases, towards_one
 from redkey_properties.engine.diagnose import Cause, diagnose
-from redkey_properties.engine.findings import Finding, passed
+from redkey_properties.engine.findings import Enough, Finding, passed
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Gap, Noise
 from redkey_properties.engine.trial import Trial
+from redkey_properties.frameworks.backward import before_each_step, formats_in_use
 from redkey_properties.losses.harness.causes import constant_factor
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import EncoderDecoder
 from redkey_properties.training.harness.caller import LearnerCaller, as_floats
+from redkey_properties.training.harness.of_a_trainer import TrainerTraining
+from redkey_properties.training.harness.weights import flattened
 from redkey_spec.claims import gradients
 from redkey_spec.claims.gradients import MicroBatch
 from redkey_spec.inputs import Floats
-from redkey_spec.precision import PRECISIONS
+from redkey_spec.precision import PRECISIONS, Precision
 from redkey_spec.relations import Relation, Same
 
 _SLOTS = 8  # in a row, that may be scored
@@ -55,35 +58,80 @@ class LoopCaller(LearnerCaller):
         return batches, [min(count, case.rows * slots) for count in case.counts]
 
     def accumulate(self, batches: Sequence[MicroBatch]) -> Floats:
-        """All gradients, folded into one vector. A weight's name decides where it begins."""
+        """All gradients, folded into one vector."""
         returned = self.trial.call("accumulate", list(batches))
         folded, size = np.zeros(_FOLDED), 0
-        for name, gradient in _gradients("", returned):
-            numbers = as_floats(gradient).ravel()
-            start = zlib.crc32(name.encode()) % _FOLDED
-            padded = np.pad(numbers, (start, -(start + len(numbers)) % _FOLDED))
-            folded += padded.reshape(-1, _FOLDED).sum(axis=0)
-            size += len(numbers)
+        for name, gradient in flattened(returned):
+            size += _fold_into(folded, name, gradient)
         require(gradients.of_the_weights(returned, size))
         return folded
 
+    def joined(self, case: LoopCase) -> MicroBatch:
+        batches, _ = self.micro_batches(case)
+        return tuple(np.concatenate(arrays) for arrays in zip(*batches, strict=True))
+
+    @property
+    def precision(self) -> Precision:
+        return self.model.precision
+
     def noise(self, case: Any, relation: Relation) -> Noise:
-        precision = max(self.model.precision, _MIXED, key=lambda each: each.ceiling)
+        precision = max(self.precision, _MIXED, key=lambda each: each.ceiling)
         return Noise.stated(precision, precision.ceiling, verb="would explain")
 
     def patience(self, case: Any, relation: Relation) -> int:
         return 1
 
 
-def _gradients(name: str, item: Any) -> Iterator[tuple[str, Any]]:
-    """They may be nested, as JAX's are. A weight that is frozen, or an idle expert's, has None."""
-    if isinstance(item, list | tuple) and not all(isinstance(each, Real) for each in item):
-        item = dict(enumerate(item))
-    if isinstance(item, Mapping):
-        for key, inner in item.items():
-            yield from _gradients(f"{name}.{key}", inner)
-    elif item is not None:
-        yield name, item
+class TrainerLoopCaller(LoopCaller):
+    """A case is the draw of one of its own batches, which is split in two."""
+
+    def __init__(self, trial: Trial[Any]) -> None:
+        super().__init__(trial)
+        self.training = TrainerTraining(trial)
+        self._formats: set[str] = set()
+
+    def micro_batches(self, case: Any) -> tuple[list[Any], list[int]]:
+        _, halves = self.training.subject.halves(self.training.batch(case))
+        labels = (half.get("labels", half.get("completion_mask")) for half in halves)
+        return halves, [1 if each is None else int((each > 0).sum()) or 1 for each in labels]
+
+    def joined(self, case: Any) -> Any:
+        return self.training.subject.halves(self.training.batch(case))[0]
+
+    def accumulate(self, batches: Sequence[Any]) -> Floats:
+        """What its loop has added up by the time that it calls the optimiser."""
+        folded, training = np.zeros(_FOLDED), self.training
+
+        def read(optimiser: Any) -> None:
+            for name, weight in training.weights.trainable.items():
+                if weight.grad is not None:
+                    _fold_into(folded, name, weight.grad.to_dense())
+            raise Enough
+
+        with (
+            training.leaving_no_trace(),
+            before_each_step(read),
+            formats_in_use() as formats,
+            suppress(Enough),
+        ):
+            self.trial.call("run", [list(batches)], lambda taken: taken > 0, steady=True)
+        self._formats |= formats & PRECISIONS.keys()
+        return folded
+
+    @property
+    def precision(self) -> Precision:
+        return max(
+            (PRECISIONS[name] for name in ("float32", *self._formats)), key=lambda p: p.ceiling
+        )
+
+
+def _fold_into(folded: Floats, name: str, gradient: Any) -> int:
+    """A weight's name decides where it begins. It returns how many numbers there were."""
+    numbers = as_floats(gradient).ravel()
+    start = zlib.crc32(name.encode()) % _FOLDED
+    padded = np.pad(numbers, (start, -(start + len(numbers)) % _FOLDED))
+    folded += padded.reshape(-1, _FOLDED).sum(axis=0)
+    return len(numbers)
 
 
 class LoopCases(Cases[LoopCase]):
@@ -141,6 +189,12 @@ class Accumulated:
         return bool(Gap()(self.in_parts, self.factor(of) * of) <= min(self.gap / 5, _MIXED.ceiling))
 
 
+MEAN_OF_MEANS = Cause(
+    "gradients.mean_of_means",
+    "it is a mean of means: each micro-batch weighs the same, however many tokens it scores. "
+    "Divide each one's sum by the scored tokens of all",
+    lambda found, _: len(found.alone) > 1 and found.is_a_multiple(np.sum(found.alone, axis=0)),
+)
 CAUSES = (
     Cause(
         "gradients.unrepeatable",
@@ -157,12 +211,7 @@ CAUSES = (
             [constant_factor(found.factor(found.whole))] if found.is_a_multiple(found.whole) else []
         ),
     ),
-    Cause(
-        "gradients.mean_of_means",
-        "it is a mean of means: each micro-batch weighs the same, however many tokens it scores. "
-        "Divide each one's sum by the scored tokens of all",
-        lambda found, _: len(found.alone) > 1 and found.is_a_multiple(np.sum(found.alone, axis=0)),
-    ),
+    MEAN_OF_MEANS,
     Cause(
         "gradients.only_first",
         "only the first micro-batch counts",
@@ -180,5 +229,5 @@ def of_accumulation(learner: LoopCaller, case: LoopCase, failure: Finding) -> Fi
     if isinstance(same := failure.relation, Same):
         found = Accumulated(learner, case, same.one, same.other, failure.size)
         failure = diagnose(failure, CAUSES, found)
-    is_empty = not all(case.counts)
+    is_empty = not all(learner.micro_batches(case)[1])
     return failure.plus(note="A micro-batch without labels should add nothing." * is_empty)

@@ -1,4 +1,4 @@
-"""Real steps of training. They can't be undone, so the claims about them share one run."""
+"""A model's visibility and its tied tables, before and after a few real steps."""
 
 from itertools import cycle
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.training.harness.caller import LearnerCaller, as_arrays
 from redkey_properties.training.harness.flow import planned_shapes
+from redkey_properties.training.harness.of_a_learner import LearnerTraining
 from redkey_spec.claims import gradients
 from redkey_spec.inputs import Floats
 
@@ -38,7 +39,12 @@ class StepCaller(LearnerCaller):
 
 
 def _before_and_after(trial: Trial[Learner]) -> tuple[Snapshot, Snapshot, int]:
-    learner, rng, steps = StepCaller(trial), trial.rng, 0
+    with LearnerTraining(trial).leaving_no_trace():
+        return _trained(StepCaller(trial))
+
+
+def _trained(learner: StepCaller) -> tuple[Snapshot, Snapshot, int]:
+    rng, steps = learner.trial.rng, 0
     before, cases = learner.snapshot(), planned_shapes(learner)[:_STEPS]
     batches = [learner.batch(rng, case._replace(percent=100).chosen(rng)) for case in cases]
     for steps, batch in enumerate(cycle(batches), 1):

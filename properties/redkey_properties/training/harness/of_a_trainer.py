@@ -1,0 +1,92 @@
+"""A `Trainer`'s training, on its own batches."""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from redkey_properties import frameworks
+from redkey_properties.engine.trial import Trial
+from redkey_properties.subjects.learner import Trainer
+from redkey_properties.training.harness.of_a_learner import LearnerTraining
+from redkey_properties.training.harness.training import Batch, Steps, Training
+from redkey_properties.training.harness.weights import TorchWeights
+from redkey_spec.claims import step
+from redkey_spec.claims.loss import LossInputs
+from redkey_spec.facts import UNSCORED
+from redkey_spec.inputs import Floats, Ids
+
+_BATCHES = 8  # enough for a case and its redraws
+
+
+class TrainerTraining(Training):
+    subject: Trainer
+    routes, shapes = ["backward"], [(2, 0)]
+
+    def __init__(self, trial: Trial[Trainer]) -> None:
+        super().__init__(trial)
+        trained, *others = self.subject.modules
+        self.weights = TorchWeights([trained], others)
+        self.can_save = step.reloads.id not in self.subject.cannot
+
+    def kept(self) -> AbstractContextManager[Any]:
+        return self.subject.kept()
+
+    def batch(self, draw: int, shape: tuple[int, int] | None = None) -> Batch:
+        batches = self.trial.cached(_batches)
+        return batches[draw % len(batches)]
+
+    def attempt(self, route: str, batch: Batch, dropout: bool = True) -> Any:
+        return self.trial.call(route, batch, dropout)
+
+    def take(self, steps: Steps) -> None:
+        halves = self.subject.halves
+        lists = [halves(each)[1] if self.subject.accumulates else [each] for each in steps.batches]
+        self.trial.call(
+            "run",
+            lists,
+            steps.after,
+            folder=steps.folder,
+            saves=steps.saves,
+            resume=steps.resume_from,
+        )
+
+    def outputs(self, batch: Batch) -> Floats:
+        with frameworks.seeded(self.trial.common_seed):
+            return frameworks.to_numpy(self.trial.call("outputs", batch))
+
+    def scores(self, batch: Batch) -> LossInputs | None:
+        """A label for each row stands in a row of one slot."""
+        labels = frameworks.as_numbers(batch.get("labels"))
+        if labels is None or labels.dtype.kind != "i":
+            return None
+        logits = self.outputs(batch)
+        if logits.shape[:-1] != labels.shape or labels.max() >= logits.shape[-1]:
+            return None
+        if labels.ndim == 1:
+            return LossInputs(logits[:, None], labels[:, None], shifts=False)
+        return LossInputs(logits, labels, self.subject.shifts)
+
+    def plain_loss(self, batch: Batch) -> tuple[str, float] | None:
+        if "labels" in batch or "completion_mask" not in batch:
+            return super().plain_loss(batch)
+        is_reply = frameworks.to_numpy(batch["completion_mask"]).astype(bool)
+        labels = np.where(is_reply, self.inputs(batch), UNSCORED)
+        terms = LossInputs(self.outputs(batch), labels, shifts=True).terms
+        chosen, rejected = np.split(terms, 2)
+        return "the rejected replies' lead", float(chosen.sum() - rejected.sum())
+
+    def relabelled(self, batch: Batch, labels: Ids) -> Batch:
+        old = batch["labels"]
+        return {**batch, "labels": frameworks.beside(labels, old).reshape(old.shape)}
+
+    def inputs(self, batch: Batch) -> Ids:
+        return frameworks.to_numpy(batch["input_ids"])
+
+
+def _batches(trial: Trial[Trainer]) -> list[Batch]:
+    return list(trial.call("draw", _BATCHES))
+
+
+def training_of(trial: Trial[Any]) -> Training:
+    return (TrainerTraining if isinstance(trial.subject, Trainer) else LearnerTraining)(trial)

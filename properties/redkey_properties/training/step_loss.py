@@ -1,0 +1,169 @@
+"""The loss that a step differentiates, held against the model's own logits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from redkey_properties.engine.cases import Caller, through
+from redkey_properties.engine.diagnose import Cause, because, diagnose
+from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed, skipped, variant
+from redkey_properties.engine.noise import Noise
+from redkey_properties.engine.properties import given
+from redkey_properties.engine.registry import holds
+from redkey_properties.engine.trial import Trial
+from redkey_properties.losses.harness.causes import constant_factor
+from redkey_properties.models.loss import SHIFTS
+from redkey_properties.subjects.learner import Learner, Trainer
+from redkey_properties.training.harness.of_a_trainer import training_of
+from redkey_properties.training.harness.slopes import arithmetic_of
+from redkey_properties.training.harness.training import Batch
+from redkey_spec.claims import step
+from redkey_spec.claims.loss import LossInputs
+from redkey_spec.relations import Relation, Same
+from redkey_spec.tokens import ahead
+
+Case = tuple[str, int]  # a route, and the draw of a batch
+
+_SHUFFLES = 6, 32  # of the labels: after the first number, a near-perfect agreement is enough
+_FOLLOWS = 0.5  # the correlation with the cross-entropy, which chance gives once in 500 times
+
+
+class StepLossCaller(Caller[Any]):
+    def __init__(self, trial: Trial[Any]) -> None:
+        super().__init__(trial)
+        self.training = training_of(trial)
+        self.pair = cache(
+            lambda case: self.beside_its_logits(case[0], self.training.batch(case[1]))
+        )
+
+    def beside_its_logits(self, route: str, batch: Batch) -> tuple[float, LossInputs]:
+        training, arithmetic = self.training, arithmetic_of(self.training, route)
+        with training.leaving_no_trace(), training.computing(arithmetic.in_float64):
+            if not (scores := training.scores(batch)):
+                raise Stop(skipped("It has no logits with a label for each."))
+            return training.loss(route, batch, arithmetic.passes, dropout=False), scores
+
+    def noise(self, case: Case, relation: Relation | None = None) -> Noise:
+        arithmetic = arithmetic_of(self.training, case[0])
+        bound = 1e-6 if arithmetic.in_float64 else 1e-5 + 4 * arithmetic.resolution
+        return Noise.stated(self.training.declared_precision, bound)
+
+    def factor(self, case: Case, reading: Any) -> float:
+        """By which the loss is a multiple of this reading on both batches, or else NaN."""
+        one, other = (
+            own / reading(scores, self.training.inputs(self.training.batch(draw)))
+            for draw in range(2)
+            for own, scores in [self.pair((case[0], draw))]
+        )
+        return float(one) if self.noise(case).explains(abs(other / one - 1)) else np.nan
+
+    def is_a_whole_share(self, case: Case, reading: Any) -> bool:
+        """A loop may divide its loss by its micro-batches."""
+        factor = self.factor(case, reading)
+        return factor > 0 and self.noise(case).explains(abs(factor * round(1 / factor) - 1))
+
+    def follows_its_labels(self, case: Case) -> float:
+        """Its correlation with the cross-entropy, as the labels change places."""
+        route, batch = case[0], self.training.batch(case[1])
+        scores, rng, pairs = self.pair(case)[1], self.trial.rng, []
+        scored = scores.labels >= 0
+        for turn in range(1, _SHUFFLES[-1] + 1):
+            labels = scores.labels.copy()
+            drawn = rng.integers(scores.logits.shape[-1], size=scored.sum())
+            is_varied = len(set(labels[scored])) >= 8
+            labels[scored] = rng.permutation(labels[scored]) if is_varied else drawn
+            own, other = self.beside_its_logits(route, self.training.relabelled(batch, labels))
+            pairs.append((own, other.cross_entropy))
+            if turn >= _SHUFFLES[0] and np.corrcoef(np.transpose(pairs))[0, 1] > 0.995:
+                break
+        return float(np.corrcoef(np.transpose(pairs))[0, 1])
+
+
+def _as_due(scores: LossInputs, ids: Any) -> float:
+    return scores.cross_entropy
+
+
+def _shifted(steps: int, scores: LossInputs, ids: Any) -> float:
+    labels = ahead(scores.labels, steps, scores.labels.shape[1])
+    is_another = steps != scores.shifts and (labels >= 0).any()
+    return LossInputs(scores.logits, labels, False).cross_entropy if is_another else np.nan
+
+
+def _on_every_token(scores: LossInputs, ids: Any) -> float:
+    is_another = ids.shape == scores.labels.shape and ids.max() < scores.logits.shape[-1]
+    return replace(scores, labels=ids).cross_entropy if is_another else np.nan
+
+
+MISTAKES = (
+    *(replace(cause, body=partial(_shifted, steps)) for steps, cause in enumerate(SHIFTS)),
+    Cause("step.labels_ignored", "every token is scored, whatever the labels say", _on_every_token),
+    Cause(
+        "step.mean_over_all",
+        "the sum is divided by all positions, and not by the scored ones",
+        lambda scores, _: scores.terms.sum() / scores.terms.size,
+    ),
+    Cause(
+        "step.mean_over_all",
+        "the sum is divided by all positions, and not by the scored ones",
+        lambda scores, _: scores.terms.sum() / scores.terms[:, scores.shifts :].size,
+    ),
+)
+CONSTANT_FACTOR = Cause("step.constant_factor", "it is off by {value}", None)
+
+
+def _of_another_loss(caller: StepLossCaller, case: Case, failure: Finding) -> Finding:
+    if abs(caller.factor(case, lambda scores, _: scores.terms.sum()) - 1) < 1e-3:
+        return variant("scaled", "It is the sum over the scored tokens.")
+    if not np.isnan(factor := caller.factor(case, _as_due)):
+        if factor > 0 and isinstance(caller.subject, Learner):
+            return variant("scaled", f"It is {factor:.4g} times the cross-entropy.")
+        return because(failure, CONSTANT_FACTOR, constant_factor(factor))
+    named = diagnose(failure, MISTAKES, None, lambda c, _: caller.is_a_whole_share(case, c.body))
+    if named.causes or not np.isfinite(caller.pair(case)[0]):
+        return named
+    if (correlation := caller.follows_its_labels(case)) > _FOLLOWS:
+        follows = f"It follows that with a correlation of {correlation:.2f} as the labels change."
+        return variant("own_loss", f"{failure.message} {follows}")
+    if np.isnan(correlation):
+        return inconclusive(
+            "The loss does not depend on the labels. That is right only if a teacher gives the "
+            "targets."
+        )
+    return failure.plus(note="Nor does it rise and fall with that as the labels change places.")
+
+
+def two_batches(caller: StepLossCaller) -> list[Case]:
+    routes = caller.training.routes if caller.training.in_torch else ["loss"]
+    return [(route, draw) for route in routes for draw in range(1 + caller.training.small)]
+
+
+def _has_a_loss(subject: Any) -> str:
+    if isinstance(subject, Trainer):
+        return subject.cannot.get(step.loss.id, "")
+    return "" if subject.modules or subject.loss else "Give the subject `loss=`."
+
+
+def _if_a_shift_would_show(caller: StepLossCaller, held: Finding) -> Finding:
+    case = two_batches(caller)[0]
+    own, scores = caller.pair(case)
+    others = [_shifted(steps, scores, None) for steps in range(len(SHIFTS))]
+    if any(caller.noise(case).explains(abs(other / own - 1)) for other in others):
+        return inconclusive("The logits are so flat that a wrong shift would give this loss too.")
+    return passed(f"It is {own:.6g} on {scores.count} scored labels, as the logits give.")
+
+
+@holds(
+    step.loss,
+    Learner,
+    Trainer,
+    needs=_has_a_loss,
+    if_broken=_of_another_loss,
+    if_held=_if_a_shift_would_show,
+)
+@given(through(StepLossCaller), examples=[two_batches])
+def loss(caller: StepLossCaller, case: Case) -> Iterator[Same]:
+    own, scores = caller.pair(case)
+    yield step.loss(own, scores.cross_entropy)
