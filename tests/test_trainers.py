@@ -94,11 +94,10 @@ SOUND = {
     "sft": ("sft", ACCUMULATING),
     "packed": ("sft", {"packing": True, "max_length": 48, **ACCUMULATING}),
     "lora": ("sft", {"lora": True, "activation_checkpointing": True, "bf16": True}),
-    "smoothed": ("sft", {"label_smoothing_factor": 0.1, "max_grad_norm": 0}),
     "dpo": ("dpo", ACCUMULATING),
-    "bert": ("bert", ACCUMULATING),
-    "t5": ("t5", ACCUMULATING),
-    "classifier": ("classifier", ACCUMULATING),
+    "bert": ("bert", {}),
+    "t5": ("t5", {"label_smoothing_factor": 0.1}),
+    "classifier": ("classifier", {"max_grad_norm": 0}),
 }
 
 
@@ -170,11 +169,11 @@ def nothing(real):
 
 SABOTAGED = {
     "half a backward": ("lora", after("__init__", detach_the_norm), "gradients.derivative", ()),
-    "shifted twice": ("packed", on_inputs(shifted), "step.loss", ("loss.shifted_twice",)),
-    "negated": ("t5", loss_times(-1), "step.loss", ("step.constant_factor",)),
+    "shifted twice": ("packed", on_inputs(shifted), "step.loss", ("step.shift_too_many",)),
+    "negated": ("bert", loss_times(-1), "step.loss", ("step.constant_factor",)),
     "not divided": (
         *("sft", {"compute_loss": ignoring_the_count}),
-        *("gradients.accumulated", ("gradients.mean_of_means",)),
+        *("gradients.accumulated", ("gradients.not_divided",)),
     ),
     "stale": ("bert", after("__init__", never_clear), "step.gradient", ("step.stale",)),
     "not held": ("t5", after("create_optimizer", forget_a_group), "step.moves", ("step.not_held",)),
@@ -191,6 +190,14 @@ def test_a_sabotaged_trainer_fails(build, name):
     kind, settings = SOUND[sound]
     report = redkey.check(build(kind, methods, **settings), claims=claim, profile="quick")
     assert broken(report) == {claim: causes}, str(report)
+
+
+def test_bert_accumulates_rightly_only_once_it_is_known_to_ignore_the_count(build):
+    """Its `forward` takes any keyword, so transformers does not divide by the steps."""
+    trainer, claim = build("bert", **ACCUMULATING), "gradients.accumulated"
+    assert broken(redkey.check(trainer, claims=claim)) == {claim: ("gradients.not_divided",)}
+    trainer.model_accepts_loss_kwargs = False
+    assert [r.variant for r in redkey.check(trainer, claims=claim).results] == ["mean_of_means"]
 
 
 def state_of(trainer, torch):

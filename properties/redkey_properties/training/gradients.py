@@ -15,7 +15,6 @@ from redkey_properties.engine.registry import declared, holds
 from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.subjects.models import Encoder
 from redkey_properties.training.harness.accumulation import (
-    MEAN_OF_MEANS,
     LoopCaller,
     LoopCase,
     LoopCases,
@@ -38,6 +37,12 @@ OTHER_PATH = Cause(
     "gradients.other_path",
     "the model is trained on another path, as its `forward` shows no such leak",
     lambda learner, _: learner.model_meets(causal.no_future),
+)
+NOT_DIVIDED = Cause(
+    "gradients.not_divided",
+    "the micro-batches' means are added up, and never divided. Divide the loss by "
+    "`num_items_in_batch`, or set `trainer.model_accepts_loss_kwargs = False`",
+    None,
 )
 NEVER_TIED = Cause("gradients.never_tied", "they were never tied", None)
 COPIED = Cause("gradients.copied", "one is a copy of the other, as they were equal before", None)
@@ -130,16 +135,16 @@ def accumulated(learner: LoopCaller, case: LoopCase) -> Iterator[Exact | Same]:
 
 
 def _of_a_trainers_loop(loop: TrainerLoopCaller, case: int, failure: Finding) -> Finding:
-    named = of_accumulation(loop, case, failure)
-    if named.causes != (MEAN_OF_MEANS.id,):
-        return named
-    # A mean of means that is twice too large is a fault all the same.
-    mean = np.mean([loop.accumulate([half]) for half in loop.micro_batches(case)[0]], axis=0)
-    with loop.training.leaving_no_trace():
-        could_weigh = loop.trial.call("weighs_tokens", loop.joined(case))
-    if could_weigh or loop.gap(mean, failure.relation.other) > loop.precision.ceiling:
-        return named
-    return variant("mean_of_means", failure.message)
+    if not isinstance(same := failure.relation, Same):
+        return failure
+    alone = [loop.accumulate([half]) for half in loop.micro_batches(case)[0]]
+    if loop.gap(np.sum(alone, axis=0), same.other) <= loop.precision.ceiling:
+        return because(failure, NOT_DIVIDED)
+    if loop.gap(np.mean(alone, axis=0), same.other) <= loop.precision.ceiling:
+        with loop.training.leaving_no_trace():
+            if not loop.trial.call("weighs_tokens", loop.joined(case)):
+                return variant("mean_of_means", failure.message)
+    return of_accumulation(loop, case, failure)
 
 
 holds(

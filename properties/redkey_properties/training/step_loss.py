@@ -15,7 +15,6 @@ from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.engine.trial import Trial
 from redkey_properties.losses.harness.causes import constant_factor
-from redkey_properties.models.loss import SHIFTS
 from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.training.harness.of_a_trainer import training_of
 from redkey_properties.training.harness.slopes import arithmetic_of
@@ -86,10 +85,15 @@ def _as_due(scores: LossInputs, ids: Any) -> float:
     return scores.cross_entropy
 
 
-def _shifted(steps: int, scores: LossInputs, ids: Any) -> float:
-    labels = ahead(scores.labels, steps, scores.labels.shape[1])
-    is_another = steps != scores.shifts and (labels >= 0).any()
-    return LossInputs(scores.logits, labels, False).cross_entropy if is_another else np.nan
+def _shifted(more: int, scores: LossInputs, ids: Any) -> float:
+    steps = scores.shifts + more
+    labels = ahead(scores.labels, max(steps, 0), scores.labels.shape[1])
+    is_possible = steps >= 0 and (labels >= 0).any()
+    return LossInputs(scores.logits, labels, False).cross_entropy if is_possible else np.nan
+
+
+def _over_all_positions(dropped: int, scores: LossInputs, ids: Any) -> float:
+    return float(scores.terms.sum() / scores.terms[:, dropped:].size)
 
 
 def _on_every_token(scores: LossInputs, ids: Any) -> float:
@@ -97,19 +101,12 @@ def _on_every_token(scores: LossInputs, ids: Any) -> float:
     return replace(scores, labels=ids).cross_entropy if is_another else np.nan
 
 
+_ALL_POSITIONS = "the sum is divided by all positions, and not by the scored ones"
 MISTAKES = (
-    *(replace(cause, body=partial(_shifted, steps)) for steps, cause in enumerate(SHIFTS)),
+    Cause("step.shift_too_many", "the labels are shifted once too often", partial(_shifted, 1)),
+    Cause("step.not_shifted", "the labels are not shifted", partial(_shifted, -1)),
     Cause("step.labels_ignored", "every token is scored, whatever the labels say", _on_every_token),
-    Cause(
-        "step.mean_over_all",
-        "the sum is divided by all positions, and not by the scored ones",
-        lambda scores, _: scores.terms.sum() / scores.terms.size,
-    ),
-    Cause(
-        "step.mean_over_all",
-        "the sum is divided by all positions, and not by the scored ones",
-        lambda scores, _: scores.terms.sum() / scores.terms[:, scores.shifts :].size,
-    ),
+    *(Cause("step.all_positions", _ALL_POSITIONS, partial(_over_all_positions, n)) for n in (0, 1)),
 )
 CONSTANT_FACTOR = Cause("step.constant_factor", "it is off by {value}", None)
 
@@ -149,7 +146,7 @@ def _has_a_loss(subject: Any) -> str:
 def _if_a_shift_would_show(caller: StepLossCaller, held: Finding) -> Finding:
     case = two_batches(caller)[0]
     own, scores = caller.pair(case)
-    others = [_shifted(steps, scores, None) for steps in range(len(SHIFTS))]
+    others = [_shifted(steps, scores, None) for steps in (1, -1)]
     if any(caller.noise(case).explains(abs(other / own - 1)) for other in others):
         return inconclusive("The logits are so flat that a wrong shift would give this loss too.")
     return passed(f"It is {own:.6g} on {scores.count} scored labels, as the logits give.")

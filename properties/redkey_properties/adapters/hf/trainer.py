@@ -71,12 +71,9 @@ def _batches(trainer: Any, tokenizer: Any, model: Model, name: str) -> Sequence[
     has_pairs = any(kind.__name__ in _OF_PAIRS for kind in type(trainer).__mro__)
     if not has_pairs and not has_language_head(base):
         return []
-    facts: dict[str, Any] = {"tokenizer": tokenizer, "vocab_size": model.vocab_size, "name": name}
-    if has_pairs:
-        facts["objective"] = "preference"
-    elif isinstance(model, Decoder):
-        facts["shifts"] = True
-    return [Batches(partial(own_loader, trainer), **facts)]
+    objective = "preference" if has_pairs else None
+    facts = {"objective": objective, "tokenizer": tokenizer, "vocab_size": model.vocab_size}
+    return [Batches(partial(own_loader, trainer), name=name, **facts)]
 
 
 def _model(trainer: Any, tokenizer: Any, name: str) -> Model:

@@ -189,12 +189,6 @@ class Accumulated:
         return bool(Gap()(self.in_parts, self.factor(of) * of) <= min(self.gap / 5, _MIXED.ceiling))
 
 
-MEAN_OF_MEANS = Cause(
-    "gradients.mean_of_means",
-    "it is a mean of means: each micro-batch weighs the same, however many tokens it scores. "
-    "Divide each one's sum by the scored tokens of all",
-    lambda found, _: len(found.alone) > 1 and found.is_a_multiple(np.sum(found.alone, axis=0)),
-)
 CAUSES = (
     Cause(
         "gradients.unrepeatable",
@@ -211,7 +205,12 @@ CAUSES = (
             [constant_factor(found.factor(found.whole))] if found.is_a_multiple(found.whole) else []
         ),
     ),
-    MEAN_OF_MEANS,
+    Cause(
+        "gradients.mean_of_means",
+        "it is a mean of means: each micro-batch weighs the same, however many tokens it scores. "
+        "Divide each one's sum by the scored tokens of all",
+        lambda found, _: len(found.alone) > 1 and found.is_a_multiple(np.sum(found.alone, axis=0)),
+    ),
     Cause(
         "gradients.only_first",
         "only the first micro-batch counts",

@@ -38,18 +38,21 @@ class Handed:
     def variant(self) -> tuple[str, str] | None:
         """Its name, and what it does."""
         factors = self.factors()
-        norms = np.array([np.hypot.reduce(list(step.norms.values())) for step in self.steps])
+        # Clipping is by the norm of all gradients, or of those that the optimiser holds.
+        of_all = np.array([np.hypot.reduce([*step.norms.values()]) for step in self.steps])
+        of_held = np.array([np.hypot.reduce([s.norms[n] for n in s.given]) for s in self.steps])
         for words, divisors in self._divisors():
             if np.allclose(factors * divisors, 1, rtol=self.bound):
                 return "divided", f"divided by {words}"
-            if self._is_clipping(factors * divisors, norms):
-                return "clipped", f"clipped to a norm of {norms.max():.3g}"
+            for norms in of_all, of_held:
+                if self._is_clipping(factors * divisors, norms):
+                    return "clipped", f"clipped to a norm of {norms.max():.3g}"
         most = max(abs(sides(step)[1]).max() for step in self.steps)
         if all(self.agree(own.clip(-most, most), given) for own, given in map(sides, self.steps)):
             return "clipped", f"clipped to values of {most:.3g}"
         rows = [pair for step in self.steps for pair in zip(*sides(step), strict=True)]
         by_weight = np.array([self.factor(*pair) if pair[0].any() else 1 for pair in rows])
-        norms = np.array([each for step in self.steps for each in step.norms.values()])
+        norms = np.array([step.norms[name] for step in self.steps for name in step.given])
         if self._is_clipping(by_weight, norms):
             return "clipped", f"clipped to a norm of {norms.max():.3g} for each weight"
         return None

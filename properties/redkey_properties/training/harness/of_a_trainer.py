@@ -1,6 +1,7 @@
 """A `Trainer`'s training, on its own batches."""
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,18 @@ class TrainerTraining(Training):
         logits = self.outputs(batch)
         if logits.shape[:-1] != labels.shape or labels.max() >= logits.shape[-1]:
             return None
+        if "shift_labels" in batch:
+            return LossInputs(logits, frameworks.to_numpy(batch["shift_labels"]), shifts=False)
         if labels.ndim == 1:
             return LossInputs(logits[:, None], labels[:, None], shifts=False)
-        return LossInputs(logits, labels, self.subject.shifts)
+        return LossInputs(logits, labels, self.subject.shifts and not self._come_shifted)
+
+    @cached_property
+    def _come_shifted(self) -> bool:
+        """Whether its labels are the next tokens already, so that its loss must not shift them."""
+        ids, labels = self.inputs(first := self.batch(0)), frameworks.to_numpy(first["labels"])
+        are_next = (labels[:, :-1] == ids[:, 1:]).sum()
+        return bool(are_next > (labels == ids).sum())
 
     def plain_loss(self, batch: Batch) -> tuple[str, float] | None:
         if "labels" in batch or "completion_mask" not in batch:

@@ -42,14 +42,15 @@ class Step:
 
     passes: list[Samples] = field(default_factory=list)  # the gradients, as they were computed
     given: Samples = field(default_factory=dict)  # and as the optimiser found them
-    norms: dict[str, float] = field(default_factory=dict)  # of the whole of those
+    norms: dict[str, float] = field(default_factory=dict)  # of all whole gradients then
     tokens: int = 0  # that were scored, if that is known
 
     def fresh(self, name: str) -> Floats:
         return sum((each[name] for each in self.passes if name in each), np.zeros(_SAMPLED))
 
-    def hand(self, name: str, gradient: Any) -> None:
-        self.given[name] = sampled(gradient)
+    def hand(self, name: str, gradient: Any, is_held: bool = True) -> None:
+        if is_held:
+            self.given[name] = sampled(gradient)
         self.norms[name] = float((frameworks.widened(gradient) ** 2).sum()) ** 0.5
 
 
@@ -84,12 +85,12 @@ class Onlooker:
             latest[name] = latest.get(name, 0) + sampled(gradient)
 
         def step(optimiser: Any) -> None:
-            own = set(map(id, held_by(optimiser)))
+            own, latest = set(map(id, held_by(optimiser))), self.steps[-1]
             for name, weight in self._weights.items():
                 if id(weight) in own:
                     self.held.add(name)
-                    if weight.grad is not None and self.steps[-1].passes:
-                        self.steps[-1].hand(name, weight.grad.to_dense())
+                if weight.grad is not None and latest.passes and name not in latest.given:
+                    latest.hand(name, weight.grad.to_dense(), is_held=id(weight) in own)
 
         with (
             around_backward(backward),
