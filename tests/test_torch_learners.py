@@ -60,7 +60,7 @@ def test_half_a_backward_pass_is_placed_just_below_it(torch, model, dtype):
     model.to(getattr(torch, dtype))
     assert result(learner(model, against=original), "gradients.original").verdict == "pass"
     report = redkey.check(learner(without_its_term(model), against=original), claims="gradients")
-    [failure] = report.failures
+    [failure] = [each for each in report.results if each.verdict.broken]
     assert "layers.0." in failure.module
 
 

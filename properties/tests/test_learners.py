@@ -31,12 +31,12 @@ def verdicts(subject, *claims):
 @pytest.mark.slow
 def test_the_reference_passes_every_claim_that_applies():
     found = [list(verdicts(subject).values()) for subject in reference_learners()]
-    assert found == [["pass", "skipped", *["pass"] * 3], ["pass"] * 5, ["pass"] * 5]
+    assert found == [["pass", "skipped", *["pass"] * 11], ["pass"] * 13, ["pass"] * 13]
 
 
 def test_training_that_changes_nothing_fails():
     found = verdicts(learner(gradients=None, train=lambda ids, labels: None))
-    assert list(found.values()) == [*["skipped"] * 3, "inconclusive", "fail"]
+    assert (found["stay_tied"], found["same_visibility"]) == ("inconclusive", "fail")
 
 
 @pytest.mark.parametrize(
@@ -178,8 +178,9 @@ def test_a_torch_model_is_judged_rightly(copied):
         train=train,
         tied=lambda: (model.transformer.wte.weight, model.lm_head.weight),
     )
-    tied = "fail" if copied else "pass"
-    assert list(verdicts(subject).values()) == ["pass", "pass", "skipped", tied, "pass"]
+    found = {claim: verdict for claim, verdict in verdicts(subject).items() if verdict != "pass"}
+    skipped = dict.fromkeys(["accumulated", "original", "step.reloads", "step.resumes"], "skipped")
+    assert found == skipped | ({"stay_tied": "fail"} if copied else {})
     assert (
         verdicts(replace(subject, shifts=False), "gradients.only_scored")["only_scored"] == "fail"
     )

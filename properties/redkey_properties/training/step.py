@@ -10,7 +10,7 @@ from redkey_properties.engine.cases import Caller, Index, through
 from redkey_properties.engine.diagnose import Cause, because, diagnose
 from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed, skipped, variant
 from redkey_properties.engine.noise import Gap, Noise, rms, size
-from redkey_properties.engine.properties import given, one_case
+from redkey_properties.engine.properties import Property, given, one_case
 from redkey_properties.engine.registry import declared, holds
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.learner import Learner, Trainer
@@ -52,7 +52,9 @@ class RunCaller(Caller[Any]):
         return Noise.stated(self.precision, max(self.precision.ceiling, _OF_A_STEP))
 
 
-def _in_a_run(claim: Claim, needs: Callable[[Learner], str], **hooks: Any) -> Any:
+def _in_a_run(
+    claim: Claim, needs: Callable[[Learner], str], **hooks: Any
+) -> Callable[[Property], Property]:
     """Weights that start at zero stay so, since that is where real training starts."""
 
     def reason(subject: Any) -> str:

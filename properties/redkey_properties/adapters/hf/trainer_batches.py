@@ -78,8 +78,8 @@ def _cropped(batch: Batch, longest: int) -> Batch:
 
 def halves(batch: Batch) -> tuple[Batch, list[Batch]]:
     """The batch with uneven labels, and the same as two micro-batches."""
-    rows, labels = len(batch["input_ids"]), batch.get("labels")
-    has_tokens = labels is not None and labels.ndim == 2 and not labels.is_floating_point()
+    rows, labels = len(batch["input_ids"]), batch.get("labels", torch.zeros(0))
+    has_tokens = labels.ndim == 2 and not labels.is_floating_point()
     if has_tokens:
         rank = (labels != UNSCORED).cumsum(dim=1)  # [B,T]
         is_early = rank <= (rank[:, -1:] // 4).clamp(min=2)

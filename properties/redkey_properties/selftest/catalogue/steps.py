@@ -34,7 +34,7 @@ def _model(kind: type[AnyModel] = Gpt, ops: TracedOps | None = None) -> AnyModel
 def _only(learner: ReferenceLearner, *functions: str, **facts: Any) -> Learner:
     """With no other function, so that few other claims are tried."""
     others = {"gradients", "train", "tied", "accumulate", "loss", "save", "load"} - {*functions}
-    return learner.in_full(**dict.fromkeys(others) | facts)
+    return learner.in_full("", **dict.fromkeys(others) | facts)
 
 
 def _same(value: Any) -> Any:

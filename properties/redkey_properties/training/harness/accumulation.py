@@ -224,7 +224,7 @@ CAUSES = (
 )
 
 
-def of_accumulation(learner: LoopCaller, case: LoopCase, failure: Finding) -> Finding:
+def of_accumulation(learner: LoopCaller, case: Any, failure: Finding) -> Finding:
     if isinstance(same := failure.relation, Same):
         found = Accumulated(learner, case, same.one, same.other, failure.size)
         failure = diagnose(failure, CAUSES, found)

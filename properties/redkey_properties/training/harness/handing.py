@@ -44,7 +44,7 @@ class Handed:
         for words, divisors in self._divisors():
             if np.allclose(factors * divisors, 1, rtol=self.bound):
                 return "divided", f"divided by {words}"
-            for norms in of_all, of_held:
+            for norms in [of_all, of_held]:
                 if self._is_clipping(factors * divisors, norms):
                     return "clipped", f"clipped to a norm of {norms.max():.3g}"
         most = max(abs(sides(step)[1]).max() for step in self.steps)
@@ -74,11 +74,11 @@ class Handed:
 
     def is_stale(self, _: None) -> bool:
         """The second step's is its own plus the first's. Clipping may scale either."""
-        (_, first), (own, given) = map(sides, self.steps[:2])
+        first, (own, given) = sides(self.steps[0])[1], sides(self.steps[1])
         return first.shape == own.shape and self.factor(first + own, given) > 0
 
     def is_late(self, _: None) -> bool:
-        (first, _), (_, given) = map(sides, self.steps[:2])
+        first, given = sides(self.steps[0])[0], sides(self.steps[1])[1]
         return first.shape == given.shape and self.factor(first, given) > 0
 
     def is_of_the_last(self, _: None) -> bool:

@@ -37,7 +37,7 @@ _FLOAT64 = Arithmetic(True, resolution=1e-13, farthest=1e-5, floor=1e-4)
 
 
 def norm(values: Floats) -> float:
-    return size(values) * values.size**0.5
+    return float(size(values) * values.size**0.5)
 
 
 class Gradient:

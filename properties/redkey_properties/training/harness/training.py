@@ -83,7 +83,7 @@ class Training(Caller[Any], ABC):
     def plain_loss(self, batch: Batch) -> tuple[str, float] | None:
         """What any sound loss for such a batch should lower, with its name."""
         scores = self.scores(batch)
-        return scores and ("the cross-entropy of its labels", scores.cross_entropy)
+        return ("the cross-entropy of its labels", scores.cross_entropy) if scores else None
 
     def kept(self) -> AbstractContextManager[Any]:
         """Puts back what a backup of the weights does not."""

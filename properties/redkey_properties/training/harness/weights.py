@@ -72,13 +72,15 @@ class Weights:
         if not given:
             return {}
         by_name = {name: key for key in given for name in self.all if _same_name(name, key)}
-        readings = [(list(by_name), [given[key] for key in by_name.values()])]
-        readings = readings if len(by_name) == len(given) else []
+        readings: list[tuple[list[str], Sequence[Floats | None]]] = []
+        if len(by_name) == len(given):
+            readings.append((list(by_name), [given[key] for key in by_name.values()]))
         for names in self.all, self.trainable:
             readings.append((list(names), list(items.values())))
             sizes = np.cumsum([np.prod(self.all[name].shape, dtype=int) for name in names])
             if sum(item.size for item in given.values()) == sizes[-1:].sum() and len(given) == 1:
-                readings.append((list(names), np.split(np.ravel(*given.values()), sizes[:-1])))
+                (vector,) = given.values()
+                readings.append((list(names), np.split(vector.ravel(), sizes[:-1])))
         for listed, gradients in readings:
             if self._fit(listed, gradients):
                 pairs = ((n, g) for n, g in zip(listed, gradients, strict=True) if g is not None)
