@@ -85,6 +85,11 @@ def test_a_factor_of_three_is_not_taken_for_the_usual_three_rows():
     assert values(lambda x: 3 * x, lambda x: x).causes == ("operation.factor",)
 
 
+def test_a_factor_within_the_noise_is_no_cause():
+    found = values(lambda x: x * (1.004 + 0.004 * (x > 2)), lambda x: x, precision="float16")
+    assert (found.verdict, found.causes) == ("fail", ())
+
+
 @pytest.mark.parametrize(
     ("plain", "verdict", "words"),
     [
@@ -192,6 +197,19 @@ def test_the_norms_and_the_loss_of_torch(torch, precision):
 
 
 @pytest.mark.peer
+def test_log_probabilities_may_be_stored_in_half_precision(torch):
+    def entropy(x):
+        logs = x.log_softmax(-1)
+        return -(logs.exp() * logs).sum(-1)
+
+    def plain(x):
+        return -(x.softmax(-1) * x.log_softmax(-1)).sum(-1)
+
+    facts = {"arrays": "torch", "precision": "float16", "gradients": True}
+    assert_ok(entropy, plain, ROWS, sizes={"width": [1022, 7936], "rows": [6]}, **facts)
+
+
+@pytest.mark.peer
 @pytest.mark.parametrize("name", ["gelu", "relu", "silu", "softmax", "log_softmax"])
 def test_the_plain_functions_are_those_of_torch(torch, name):
     x, keywords = torch.linspace(-9, 9, 24).reshape(3, 8), {"dim": -1} if "max" in name else {}
@@ -225,6 +243,31 @@ def test_a_backward_pass_of_ones_own_in_bfloat16(torch, slope, claim):
     subject = redkey.Operation(Silu.apply, against=torch.nn.functional.silu, shapes=ROWS, **facts)
     broken = [name for name, each in results(subject).items() if each.verdict.broken]
     assert broken == [claim] * bool(claim)
+
+
+@pytest.mark.peer
+def test_a_backward_pass_may_not_read_what_a_later_call_saved(torch):
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            Square.saved = x.detach()
+            return x * x
+
+        @staticmethod
+        def backward(context, gradient):
+            return 2 * Square.saved * gradient
+
+    facts = {"shapes": ROWS, "arrays": "torch", "gradients": True}
+    subject = redkey.Operation(Square.apply, against=torch.square, **facts)
+    found = results(subject, claims="operation.repeatable")["repeatable"]
+    assert (found.verdict, "after a later forward call" in found.message) == ("fail", True)
+
+
+@pytest.mark.peer
+def test_gradients_that_are_all_missing_do_not_pass(torch):
+    facts = {"shapes": ROWS, "arrays": "torch", "gradients": True}
+    subject = redkey.Operation(torch.detach, against=torch.detach, **facts)
+    assert results(subject, claims="operation.gradients")["gradients"].verdict == "inconclusive"
 
 
 @pytest.mark.peer

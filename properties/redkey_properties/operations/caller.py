@@ -79,8 +79,12 @@ class OperationCaller(Calls):
                 raise Stop(replace(stop.finding, notes=notes)) from None
             raise
 
-    def results(self, case: OperationCase) -> Results:
-        due, returned = self.expected(case).exact, self.answer(case)
+    def results(self, case: OperationCase, meanwhile: OperationCase | None = None) -> Results:
+        due, inputs = self.expected(case).exact, self.expected(case).inputs
+        if meanwhile:
+            returned = self.interrupted(inputs, self.expected(meanwhile).inputs)
+        else:
+            returned = self.answer(case)
         require(output(due, returned, case.described(self.subject)))
         return {name: each.astype(float) for name, each in zip(due, returned, strict=True)}
 

@@ -15,6 +15,8 @@ from redkey_properties.operations.case import Inputs
 from redkey_properties.subjects.base import Function
 from redkey_properties.subjects.operation import UPSTREAM, Operation
 
+_MEANWHILE = "the arguments of another call"
+
 
 def gradient_of(argument: str) -> str:
     return f"the gradient of {argument}"
@@ -33,10 +35,25 @@ class Calls(KernelCaller[Operation]):
     ) -> list[Any]:
         """The outputs, and with an upstream gradient then the gradients: arrays, if they are."""
         function = self._backward if UPSTREAM in inputs else self._forward
-        returned = outputs_in(self.run(name, function, inputs, layouts=layouts))
-        return [each if (array := as_numbers(each)) is None else array for each in returned]
+        return _arrays_in(self.run(name, function, inputs, layouts=layouts))
 
-    def _with_gradients(self, *given: Any) -> Sequence[Any]:
+    def interrupted(self, inputs: Inputs, others: Inputs) -> list[Any]:
+        """`returned`, with another call before its outputs are read and its gradients taken."""
+
+        def call(meanwhile: Sequence[Any], *given: Any) -> Any:
+            def function(*arguments: Any) -> Any:
+                outputs = self.subject.function(*arguments)
+                self.subject.function(*meanwhile)
+                return outputs
+
+            if UPSTREAM in inputs:
+                return self._with_gradients(*given, function=function)
+            return function(*given)
+
+        meanwhile = [others[name] for name in self.subject.shapes]
+        return _arrays_in(self.run("function", call, {_MEANWHILE: meanwhile} | inputs))
+
+    def _with_gradients(self, *given: Any, function: Function | None = None) -> Sequence[Any]:
         subject, upstream = self.subject, given[-1]
         arrays = dict(zip(subject.shapes, given, strict=False))
         if subject.backward:
@@ -48,9 +65,13 @@ class Calls(KernelCaller[Operation]):
 
         def forward(*varied: Any) -> Any:
             learned = dict(zip(subject.learned, varied, strict=True))
-            return subject.function(*(arrays | learned).values())
+            return (function or subject.function)(*(arrays | learned).values())
 
         return pull_back(subject.arrays, forward, [arrays[x] for x in subject.learned], upstream)
+
+
+def _arrays_in(returned: Any) -> list[Any]:
+    return [x if (array := as_numbers(x)) is None else array for x in outputs_in(returned)]
 
 
 def _copied(array: Any) -> Any:

@@ -15,6 +15,8 @@ from redkey_spec.inputs import Floats
 
 Inputs = dict[str, Any]  # by argument: float64 or int64. `UPSTREAM` has one for each float output
 
+_LEAD = 20  # of a sure model's logit, which then outweighs all others of any vocabulary
+
 
 class Contents(Enum):
     """The words read on from the names of the arguments that have them."""
@@ -22,6 +24,7 @@ class Contents(Enum):
     ORDINARY = ""
     SCALED = "of size {:g}"
     SHIFTED = "near {:g}"
+    PEAKED = "as from a model that is sure and right"
     ZERO = "all 0"
     SOME_ZEROS = "with zeros"
     LEVEL = "level in each row"
@@ -79,6 +82,10 @@ def build_inputs(
             drawn = 0.5 + 0.45 * np.tanh(drawn / 2) if name in shares else drawn
         drawn = np.asarray(_with_contents(drawn, case, inputs) if name in case.of else drawn)
         inputs[name] = drawn if argument.bound else np.asarray(rounded(drawn))
+    if case.contents is Contents.PEAKED:
+        scores, labels = (inputs[name] for name in case.of)
+        is_right = labels[..., None] == np.arange(scores.shape[-1])
+        inputs[case.of[0]] = rounded(scores + _LEAD * is_right)
     return inputs
 
 

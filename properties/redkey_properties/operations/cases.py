@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.engine.cases import Cases, towards_one
 from redkey_properties.engine.findings import Finding, inconclusive, variant
 from redkey_properties.engine.trial import Trial
 from redkey_properties.operations.caller import INVALID, REFUSED, TOO_LARGE, OperationCaller
+from redkey_properties.operations.calls import gradient_of
 from redkey_properties.operations.case import Contents, OperationCase
 from redkey_properties.operations.shapes import BLOCKS
 from redkey_properties.subjects.operation import UPSTREAM, Operation
@@ -73,7 +75,7 @@ class OperationCases(Cases[OperationCase]):
         return next(filter(self.allows, (replace(case, seed=seed) for seed in seeds)), case)
 
     def smaller(self, case: OperationCase) -> Iterator[OperationCase]:
-        if len(case.of) > 1 and case.contents is not Contents.TIED:
+        if len(case.of) > 1 and case.contents not in (Contents.TIED, Contents.PEAKED):
             yield from (replace(case, of=(name,)) for name in case.of)
         if UPSTREAM not in case.of:
             yield replace(case, backward=False)
@@ -93,6 +95,9 @@ class OperationCases(Cases[OperationCase]):
                 f"In {self.caller.subject.precision}, rounding could hide any fault in "
                 f"{few(blurred)}. Check the same code in a finer precision."
             )
+        gradients = [usual.exact.get(gradient_of(name), 0) for name in self.subject.learned]
+        if self.every_shape and usual.case.backward and not any(map(np.any, gradients)):
+            return inconclusive("Every gradient of the plain function is 0, so none was compared.")
         reached = (f"{x} up to {max(case.sizes[x] for case in tried):,}" for x in self.subject.axes)
         held = super().summary(tried, drawn)
         held = held.adding(f"They had {', '.join(reached)}.") if self.subject.axes else held

@@ -79,8 +79,13 @@ class Answers:
         return list(filter(None, (self.on(replace(self.smallest, shape=x.shape)) for x in shapes)))
 
     def follow(self, mistake: Callable[[Inputs], Inputs]) -> bool:
-        """Whether they are the plain function's on inputs with this mistake."""
-        return all(x.is_like(x.on(mistake(x.expected.inputs))) for x in self.like_it)
+        """Whether they are the plain function's on inputs with this mistake, and it shows."""
+        shows = False
+        for each in self.like_it:
+            if not each.is_like(predicted := each.on(mistake(each.expected.inputs))):
+                return False
+            shows = shows or not each.expected.explains(each.part, each.due, predicted)
+        return shows
 
 
 def _is_missing(answers: Answers, _: None) -> bool:
@@ -115,7 +120,9 @@ def _is_times(answers: Answers, factor: Callable[[Answer], float]) -> bool:
 
 def _fitted_factor(answers: Answers) -> list[float]:
     due, found = answers.like_it[-1].due, answers.like_it[-1].found
-    return [factor] if (factor := float((due * found).sum() / (due * due).sum())) else []
+    factor = float((due * found).sum() / (due * due).sum())
+    # One within the noise would only move a near miss inside the bound.
+    return [factor] if factor and abs(factor - 1) > answers.like_it[-1].bound else []
 
 
 def _counts_ignored(answers: Answers, _: None) -> bool:

@@ -66,8 +66,11 @@ class Expected:
             self._precision, lambda: self._own_gap(part), self._least(part), stray=stray
         )
 
-    def gaps(self, part: Part, one: Floats, other: Floats) -> Floats:
-        """Of each value. What takes more calls is measured only if it could matter."""
+    def gaps(self, part: Part, one: Floats, other: Floats, at_most: float = 0) -> Floats:
+        """Of each value, and `at_most` where a nudge explains it.
+
+        What takes more calls is measured only if it could matter.
+        """
         differences = np.abs(np.subtract(other, one, dtype=float))
         gaps = _over(differences, self._sizes(part, dict.fromkeys(part.names, 0)))
         if gaps.max() <= self._least(part):
@@ -75,7 +78,8 @@ class Expected:
         gaps = _over(differences, self._sizes(part, self._typical))
         if gaps.max() <= self._least(part):
             return gaps
-        return np.where(differences <= _REACH * self._movements(part), 0, gaps)
+        is_explained = differences <= _REACH * self._movements(part)
+        return np.where(is_explained, np.minimum(gaps, at_most), gaps)
 
     def explains(self, part: Part, one: Floats, other: Floats) -> bool:
         return self.noise(part).explains(self.gaps(part, one, other).max())
@@ -101,7 +105,9 @@ class Expected:
 
     def _own_gap(self, part: Part) -> float:
         if part not in self._own_gaps:
-            gaps = self.gaps(part, part.of(self.exact), part.of(self._rounded))
+            # A jump at a kink must not widen the bound, but more rounding must never narrow it.
+            at_most = self._precision.floor * self._precision.coarse
+            gaps = self.gaps(part, part.of(self.exact), part.of(self._rounded), at_most)
             self._own_gaps[part] = float(gaps.max())
         return self._own_gaps[part]
 
@@ -167,6 +173,9 @@ class Expected:
         in_a_sum = FLOAT32.rounding * terms ** (1 if case.contents is Contents.LEVEL else 0.5)
         nudge = max(_NUDGE * self._precision.rounding, in_a_sum)
         steps = {name: nudge * _scale(x) for name, x in floats.items()}
+        # Logits may be stored as log-probabilities, which lie further from 0 and so round more.
+        for name in self.plain.logits if self._precision.coarse else ():
+            steps[name] += self._precision.rounding * math.log(floats[name].shape[-1])
         directions = [
             {name: step * rng.standard_normal(step.shape) for name, step in steps.items()}
             for _ in range(_RANDOM_NUDGES)

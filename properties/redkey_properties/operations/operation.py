@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, product
 
 from redkey_properties.engine.diagnose import because
 from redkey_properties.engine.findings import Stop, skipped
@@ -54,10 +54,13 @@ def untouched(kernel: OperationCaller, case: OperationCase) -> Iterator[Exact]:
 )
 @given(operation_cases())
 def repeatable(kernel: OperationCaller, case: OperationCase) -> Iterator[Exact | Same]:
-    first = kernel.results(case)
-    if kernel.takes(other := replace(case, seed=case.seed + 1)):
+    first, other = kernel.results(case), replace(case, seed=case.seed + 1)
+    if has_another := kernel.takes(other):
         kernel.answer(other)
     yield from operation.repeatable(case, first, kernel.results(case))
+    # A written backward pass may be a layer's, which follows its own forward pass.
+    if has_another and not (case.backward and kernel.subject.backward):
+        yield from operation.repeatable(case, first, kernel.results(case, other), interrupted=True)
 
 
 @holds(operation.values, Operation, needs=_has_a_plain_one, if_broken=with_its_cause)
@@ -110,7 +113,16 @@ def large_and_small(kernel: OperationCaller, shape: OperationCase) -> list[Opera
     ways += [(Contents.SHIFTED, size) for size in _FAR]
     cases = [replace(shape, of=(x,), contents=how, size=size) for x in floats for how, size in ways]
     small = (replace(shape, of=floats, contents=Contents.SCALED, size=size) for size in _SMALL)
-    return list(dict.fromkeys([*cases, *small]))
+    peaked = (replace(shape, of=pair, contents=Contents.PEAKED) for pair in _scored(kernel.subject))
+    return list(dict.fromkeys([*cases, *small, *peaked]))
+
+
+def _scored(subject: Operation) -> Iterator[tuple[str, str]]:
+    """Each argument of floats with the integers that pick one value from each of its rows."""
+    for scores, labels in product(subject.floats, subject.integers):
+        picks = subject.arguments[labels]
+        if subject.arguments[scores].axes == (*picks.axes, picks.bound):
+            yield scores, labels
 
 
 @holds(operation.extremes, Operation, needs=_has_a_plain_one, if_broken=with_its_cause)

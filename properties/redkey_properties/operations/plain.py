@@ -20,11 +20,13 @@ from redkey_properties.subjects.operation import UPSTREAM, Operation
 from redkey_spec.claims.operation import Results
 from redkey_spec.errors import brief
 from redkey_spec.facts import UNSCORED
+from redkey_spec.inputs import Floats
 
 _NEEDS = "It gets the same arguments as the function, in float64 and in the declared precision."
 _TRACED = "For its gradients on NumPy arrays, write it with `autograd.numpy` or `redkey.ops`."
 _TENSORS = 'If both take tensors, declare arrays="torch" or arrays="jax".'
 _OF_NUMPY = "If it takes only NumPy arrays, pass `against=Operation(plain, shapes=...)`."
+_ALIKE = 1e-2  # a norm's epsilon changes less
 _LONG, _SLOW = 2048, 0.5  # a size, and the seconds from which a longer axis might not fit in memory
 
 
@@ -70,6 +72,21 @@ class Plain:
                 return results
         self.longest |= long
         return results
+
+    @cached_property
+    def logits(self) -> list[str]:
+        """The arguments that may be shifted without effect, but, unlike a norm's, not scaled."""
+        inputs = self.inputs(self.shapes.usual)
+        usual = self.exact(inputs)
+
+        def is_alike(name: str, changed: Floats) -> bool:
+            with suppress(Stop):
+                found = self.exact(inputs | {name: np.asarray(changed)})
+                return all(np.allclose(found[x], usual[x], _ALIKE, _ALIKE**2) for x in usual)
+            return False
+
+        rows = {x: inputs[x] for x in self.subject.floats if inputs[x].ndim}
+        return [x for x, it in rows.items() if is_alike(x, it + 1) and not is_alike(x, 2 * it)]
 
     @cached_property
     def ignorable(self) -> list[str]:

@@ -79,13 +79,19 @@ def untouched(overwritten: Sequence[str], on: str) -> Exact:
 
 
 @claim("operation.repeatable", source=_PLAIN, rests_on=["operation.output"])
-def repeatable(case: Any, first: Results, second: Results) -> Iterator[Exact | Same]:
-    """A second call gives the same outputs and gradients, whatever was asked in between."""
+def repeatable(
+    case: Any, first: Results, second: Results, interrupted: bool = False
+) -> Iterator[Exact | Same]:
+    """A second call gives the same outputs and gradients, whatever was asked in between.
+
+    It may be `interrupted` by another, before its outputs are read and its gradients are taken.
+    """
+    when = " after a later forward call" if interrupted else " in a second call"
 
     def finite(results: Results) -> Results:  # NaN in the first is for the later claims
         return {name: np.where(np.isfinite(first[name]), results[name], 0) for name in first}
 
-    return _agree(Pair(case, finite(first), finite(second)), when=" in a second call")
+    return _agree(Pair(case, finite(first), finite(second)), when=when)
 
 
 @claim("operation.values", source=_PLAIN, rests_on=["operation.repeatable"])

@@ -144,6 +144,17 @@ def _into_a_kept_sum(norm: Any, x: Array) -> Array:
     return sums[x.shape[1]]
 
 
+def _into_a_kept_buffer(norm: Any, x: Array) -> Array:
+    buffer: Array = vars(norm).setdefault("buffers", {}).setdefault(x.shape, np.empty_like(x))
+    buffer[:] = x
+    return buffer
+
+
+def _smoothed(loss: _Loss, logits: Array) -> Array:
+    log_chances = _Loss.log_chances(loss, logits)
+    return 0.98 * log_chances + 0.02 * log_chances.mean(axis=-1, keepdims=True)
+
+
 def _maximum(share_of_a: Any, share_of_b: Any, **facts: Any) -> Operation:
     """The shares are those of the gradient, where the two are equal."""
 
@@ -216,6 +227,10 @@ faults(
     norm_with_a_sum_that_is_never_cleared=(
         "The gain's gradient is added to that of the last call.",
         _norm(over_rows=_into_a_kept_sum),
+    ),
+    norm_that_returns_its_own_buffer=(
+        "The next call overwrites the output of the last.",
+        _norm(facts=_FORWARD, stored=_into_a_kept_buffer),
     ),
 )
 faults(
@@ -321,6 +336,10 @@ faults(
     loss_with_a_maximum_from_zero=(
         "A row that lies far below 0 underflows.",
         _loss(facts=_FORWARD, maximum=lambda _, x: x.max(axis=-1, keepdims=True, initial=0)),
+    ),
+    loss_that_smooths_its_labels=(
+        "In bfloat16, smoothing of 0.02 shows only where the model is sure and right.",
+        _loss("bfloat16", _FORWARD, log_chances=_smoothed),
     ),
     layer_norm_in_one_pass=(
         "The variance is a difference of two means, which cancels on a row far from 0.",
