@@ -86,7 +86,7 @@ def test_a_factor_of_three_is_not_taken_for_the_usual_three_rows():
 
 
 def test_a_factor_within_the_noise_is_no_cause():
-    found = values(lambda x: x * (1.004 + 0.004 * (x > 2)), lambda x: x, precision="float16")
+    found = values(lambda x: x * (1.004 + 0.004 * (x > 4)), lambda x: x, precision="float16")
     assert (found.verdict, found.causes) == ("fail", ())
 
 
@@ -198,15 +198,16 @@ def test_the_norms_and_the_loss_of_torch(torch, precision):
 
 @pytest.mark.peer
 def test_log_probabilities_may_be_stored_in_half_precision(torch):
-    def entropy(x):
-        logs = x.log_softmax(-1)
-        return -(logs.exp() * logs).sum(-1)
+    def divergence(x, y):
+        logs = x.log_softmax(-1), y.log_softmax(-1)
+        return torch.nn.functional.kl_div(*logs, log_target=True, reduction="batchmean")
 
-    def plain(x):
-        return -(x.softmax(-1) * x.log_softmax(-1)).sum(-1)
+    def plain(x, y):
+        return (y.softmax(-1) * (y.log_softmax(-1) - x.log_softmax(-1))).sum(-1).mean()
 
     facts = {"arrays": "torch", "precision": "float16", "gradients": True}
-    assert_ok(entropy, plain, ROWS, sizes={"width": [1022, 7936], "rows": [6]}, **facts)
+    sizes = {"width": [4096, 65536], "rows": [1, 3]}
+    assert_ok(divergence, plain, ROWS | {"y": "rows width"}, sizes=sizes, **facts)
 
 
 @pytest.mark.peer

@@ -115,7 +115,10 @@ def _reads_as_contiguous(answers: Answers, _: None) -> bool:
 
 
 def _is_times(answers: Answers, factor: Callable[[Answer], float]) -> bool:
-    return all(each.is_like(each.due, factor(each)) for each in answers.like_it)
+    """Any large factor would fit results that are lost in the noise."""
+    like_it = answers.like_it
+    shows = not all(x.expected.explains(x.part, x.due, 0 * x.due) for x in like_it)
+    return shows and all(each.is_like(each.due, factor(each)) for each in like_it)
 
 
 def _fitted_factor(answers: Answers) -> list[float]:
