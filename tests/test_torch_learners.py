@@ -127,3 +127,10 @@ def test_a_teacher_is_not_blamed_for_having_no_gradient(torch, model):
     report = redkey.check(learner(model, train=train), claims="step", profile="quick")
     assert report.ok, str(report)
     assert [r.variant for r in report.results if r.variant] == ["own_loss"]
+
+
+def test_a_checkpoint_serves_as_the_original(model, tmp_path):
+    model.save_pretrained(tmp_path)
+    subject = learner(without_its_term(model))
+    report = redkey.check(subject, against=f"hf:{tmp_path}", claims="gradients.original")
+    assert [r.module for r in report.results] == ["model.layers.0.mlp.down_proj.weight"]

@@ -241,3 +241,11 @@ def test_only_a_trainer_is_taken(torch):
     pytest.importorskip("transformers")
     with pytest.raises(redkey.UsageError, match="takes a transformers or TRL trainer"):
         redkey.from_trainer(torch.nn.Linear(2, 2))
+
+
+def test_frozen_weights_get_no_copy_in_float64(build, torch):
+    trainer, types = build("sft", lora=True), set()
+    table = trainer.model.get_input_embeddings()
+    table.register_forward_pre_hook(lambda table, _: types.add(table.weight.dtype))
+    assert redkey.check(trainer, claims="gradients.derivative", profile="quick").ok
+    assert types == {torch.float32}

@@ -10,7 +10,7 @@ from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.trainer_batches import halves, own_loader, pairs_of_examples
 from redkey_properties.adapters.hf.trainer_loop import Loop, kept
 from redkey_properties.frameworks.modules import in_eval_mode
-from redkey_properties.models.harness.budget import SMALL, size_of
+from redkey_properties.models.harness.budget import SMALL, size_with_logits
 from redkey_properties.subjects.base import Function, Subject, library_class
 from redkey_properties.subjects.batches import Batches
 from redkey_properties.subjects.learner import Trainer
@@ -18,7 +18,7 @@ from redkey_properties.subjects.models import Decoder, Model
 from redkey_spec.errors import UsageError
 
 # Of a large model's rows: those that it is tried on alone, and those of its own batches.
-_LONGEST, _CROPPED = 67, 24
+_LONGEST, _CROPPED = 35, 24
 _OF_PAIRS = "DPOTrainer", "RewardTrainer"
 
 
@@ -33,7 +33,7 @@ def from_trainer(trainer: Any) -> list[Subject]:
     tokenizer = getattr(processor, "tokenizer", processor)
     tokenizer = tokenizer if hasattr(tokenizer, "decode") else None
     model = _model(trainer, tokenizer, f"{name} model")
-    is_large, loop = size_of(model) >= SMALL, Loop(trainer)
+    is_large, loop = size_with_logits(model) >= SMALL, Loop(trainer)
     if is_large:
         model = replace(model, max_length=min(model.max_length, _LONGEST))
     modules = (each for each in vars(trainer).values() if hasattr(each, "named_parameters"))

@@ -16,6 +16,7 @@ import transformers
 from redkey_properties import frameworks
 from redkey_properties.frameworks import keeping
 from redkey_properties.frameworks.modules import in_eval_mode
+from redkey_properties.ports.oracles.hf.blueprint import quietly
 
 Batch = dict[str, Any]
 
@@ -85,7 +86,7 @@ class Loop:
                 batches, collate_fn=lambda items: deepcopy(items[0])
             )
             trainer.add_callback(_Conductor(after, saves))
-            with torch.compiler.set_stance("force_eager"):
+            with torch.compiler.set_stance("force_eager"), quietly():
                 trainer.train(str(Path(folder, f"checkpoint-{resume}")) if resume else None)
 
     def backward(self, batch: Batch, dropout: bool) -> None:
@@ -134,6 +135,8 @@ class Loop:
         }
         vars(args).update(settings)
         trainer.model_init = None
+        # Moving a model copies all its weights if the loss is being taken in float64.
+        trainer.accelerator.device_placement &= trainer.model.device.type != args.device.type
         trainer.accelerator.free_memory = lambda: None  # it collects all garbage, which is slow
         printers = transformers.ProgressCallback, transformers.PrinterCallback
         trainer.callback_handler.callbacks = [

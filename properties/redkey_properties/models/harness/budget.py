@@ -57,7 +57,7 @@ class Budget:
         # Apple's GPU shares the processor's memory, and is nearer to its speed.
         place = getattr(device_of(self._model.forward), "type", "cpu")
         self.device = TWO_CORES if place in ("cpu", "meta", "mps") else GPU
-        self.size = max(size_of(self._model), _PER_TOKEN * self._model.vocab_size)
+        self.size = size_with_logits(self._model)
         # Its stand-ins are tried in full, so it gets only what its own weights can show.
         self.is_light = self.size >= SMALL and bool(self._model.stand_ins)
         self.too_many: int | None = None  # tokens in one call, on which memory ran out
@@ -109,3 +109,8 @@ def size_of(model: Model) -> int:
     weights = [weight for module in modules for weight in module.parameters()]
     known = count_so_far(weights or model.parameters)
     return known or model.vocab_size * (2500 if model.vocab_size >= 8000 else 100)
+
+
+def size_with_logits(model: Model) -> int:
+    """What a token costs, in parameters. A narrow model may spend most on its vocabulary."""
+    return max(size_of(model), _PER_TOKEN * model.vocab_size)

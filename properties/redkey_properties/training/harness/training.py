@@ -19,7 +19,7 @@ from redkey_properties.frameworks.backward import (
     formats_in_use,
     on_each_gradient,
 )
-from redkey_properties.models.harness.budget import SMALL, size_of
+from redkey_properties.models.harness.budget import SMALL, size_with_logits
 from redkey_properties.training.harness.backup import Backup
 from redkey_properties.training.harness.weights import TorchWeights, Weights
 from redkey_spec.claims.loss import LossInputs
@@ -99,7 +99,7 @@ class Training(Caller[Any], ABC):
 
     @cached_property
     def small(self) -> bool:
-        return size_of(self.subject.model) < SMALL
+        return size_with_logits(self.subject.model) < SMALL
 
     @contextmanager
     def leaving_no_trace(self) -> Iterator[Backup]:

@@ -46,7 +46,7 @@ class WeightCaller(Caller[Any]):
 
     def groups(self) -> int:
         """Into which the weights are split, on the usual batch."""
-        return self.trial.effort(*((8, 32, 512) if self.training.small else (2, 6, 64)))
+        return self.trial.effort(*((8, 32, 512) if self.training.small else (2, 4, 64)))
 
     def allowance(self, case: WeightCase) -> float:
         return ALLOWANCE
@@ -129,6 +129,9 @@ CAUSES = (
 
 
 def explained(failure: Finding, case: WeightCase, right: Floats, given: Floats) -> Finding:
-    nearest = failure.plus(note="Of the weights that depart, this one is nearest the loss.")
+    note = (
+        "Of the weights that depart it is nearest the loss, so look at it and at what follows it."
+    )
+    nearest = failure.plus(note=note)
     located = replace(nearest, module=case.names[0])
     return diagnose(located, CAUSES, (right, given)) if right.any() else located

@@ -15,7 +15,7 @@ from redkey_properties.reference.rounding import EMULATIONS, Rounded, Tf32, to_t
 
 _FLOATS = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _CASTS = {"float", "half", "bfloat16", "double"}
-_QUESTIONS = {"__get__", "size", "dim", "numel", "__len__", "__bool__"}
+_QUESTIONS = {"__get__", "size", "dim", "numel", "is_floating_point", "__len__", "__bool__"}
 _LOOKUPS = {"embedding", "__getitem__"}  # a table is large, so only the rows read are cast
 _TO_WHOLE = {"long", "int", "floor", "ceil"}
 _IN_PLACE = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
