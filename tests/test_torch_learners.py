@@ -133,4 +133,6 @@ def test_a_checkpoint_serves_as_the_original(model, tmp_path):
     model.save_pretrained(tmp_path)
     subject = learner(without_its_term(model))
     report = redkey.check(subject, against=f"hf:{tmp_path}", claims="gradients.original")
-    assert [r.module for r in report.results] == ["model.layers.0.mlp.down_proj.weight"]
+    assert [r.module for r in report.results if r.verdict.broken] == [
+        "model.layers.0.mlp.down_proj.weight"
+    ]

@@ -164,7 +164,8 @@ def _with(subject: Any, original: Any) -> Any:
 def _callable_from(caller: Found, original: Found) -> Subject:
     """It is called while the subject's modules and settings are in force, and needs its own."""
     subject = original.subject
-    if original.settings in (None, caller.settings):
+    has_no_use = isinstance(subject, Tokenizer) and not original.file  # for torch's settings
+    if has_no_use or original.settings in (None, caller.settings):
         return subject
     functions: dict[str, Any] = {
         name: _within(original.active, getattr(subject, name)) for name in subject.extras

@@ -73,7 +73,7 @@ def subjects(architecture: str) -> list[Model]:
 
 def ports(architecture: str) -> list[Port]:
     """transformers as its own port: as it loads by default, and with eager attention."""
-    from redkey_properties.ports.oracles.hf.blueprint import quietly
+    from redkey_properties.adapters.hf.quiet import quietly
 
     transformers = import_optional("transformers", "hf")
     head, model_type = architecture.split("/")

@@ -14,9 +14,9 @@ import torch
 import transformers
 
 from redkey_properties import frameworks
+from redkey_properties.adapters.hf.quiet import quietly
 from redkey_properties.frameworks import keeping
 from redkey_properties.frameworks.modules import in_eval_mode
-from redkey_properties.ports.oracles.hf.blueprint import quietly
 
 Batch = dict[str, Any]
 

@@ -10,8 +10,9 @@ import transformers
 
 from redkey_properties.adapters.hf import loading, tiny
 from redkey_properties.adapters.hf.kind import classes_of, usual_head
+from redkey_properties.adapters.hf.quiet import quietly
 from redkey_properties.adapters.hf.shrink import shrunk
-from redkey_properties.ports.oracles.hf.blueprint import Blueprint, quietly
+from redkey_properties.ports.oracles.hf.blueprint import Blueprint
 from redkey_properties.subjects.port import LABELS, LARGEST
 from redkey_spec.errors import UsageError
 

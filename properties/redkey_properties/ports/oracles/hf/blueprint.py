@@ -1,10 +1,7 @@
 """A class of transformers with its settings, from which models are built."""
 
 import json
-import logging
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +9,6 @@ from itertools import cycle, islice
 from typing import Any, NamedTuple, Self
 
 import torch
-import transformers
 from transformers.initialization import no_init_weights
 
 from redkey_properties.adapters.hf.shrink import Settings, stated
@@ -34,24 +30,6 @@ class SameAs:
 class Setting(NamedTuple):
     path: str  # a key of config.json, with dots if it is nested
     value: Any  # hashable, so a list is a tuple
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Most of what is tried is unusual, and transformers would say so."""
-    levels = {handler: handler.level for handler in logging.getLogger("transformers").handlers}
-    for handler in levels:  # far quicker than to set the logger's own level
-        handler.setLevel(logging.CRITICAL)
-    bars = transformers.logging.is_progress_bar_enabled()
-    transformers.logging.disable_progress_bar()
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # not a deprecation
-            yield
-    finally:
-        if bars:
-            transformers.logging.enable_progress_bar()
-        for handler, level in levels.items():
-            handler.setLevel(level)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
+from redkey_properties.adapters.hf.quiet import quietly
 from redkey_properties.ports.oracles.forms import (
     AS_4_WROTE,
     Form,
@@ -16,7 +17,6 @@ from redkey_properties.ports.oracles.forms import (
     edited,
     thinned,
 )
-from redkey_properties.ports.oracles.hf.blueprint import quietly
 from redkey_properties.ports.oracles.hf.fields import OF_TRAINING
 from redkey_properties.ports.oracles.hf.sites import OTHER_MEDIA
 from redkey_spec.configs.published import LAST_OF_4

@@ -12,6 +12,7 @@ import torch
 
 from redkey_impl.arrays import Array, Weights
 from redkey_properties.adapters.hf.calls import OneStack, TwoStacks
+from redkey_properties.adapters.hf.quiet import quietly
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.tiny import gist
 from redkey_properties.engine.findings import Stop, inconclusive
@@ -25,7 +26,6 @@ from redkey_properties.ports.oracles.hf.blueprint import (
     Setting,
     Tensors,
     filled,
-    quietly,
     stored,
 )
 from redkey_properties.ports.oracles.hf.causes.body import Alteration
