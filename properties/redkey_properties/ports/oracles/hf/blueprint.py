@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from transformers.initialization import no_init_weights
 
+from redkey_properties.adapters.hf.quiet import quietly
 from redkey_properties.adapters.hf.shrink import Settings, stated
 from redkey_properties.adapters.hf.tiny import design
 
