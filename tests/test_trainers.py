@@ -40,7 +40,7 @@ def build(torch, tmp_path):
         return datasets.Dataset.from_list([make() for _ in range(count)])
 
     def parts(kind):
-        if kind in ("sft", "dpo"):
+        if kind in ("sft", "dpo", "reward"):
             plain = pytest.importorskip("tokenizers")
             words = {word: n for n, word in enumerate(["<pad>", "<end>", "<unk>", *WORDS])}
             raw = plain.Tokenizer(plain.models.WordLevel(words, unk_token="<unk>"))
@@ -55,6 +55,10 @@ def build(torch, tmp_path):
             given = {"model": model, "processing_class": words, "train_dataset": data}
             if kind == "sft":
                 return trl.SFTTrainer, trl.SFTConfig, given
+            if kind == "reward":
+                model.config.num_labels = 1
+                given["model"] = hf.LlamaForSequenceClassification(model.config)
+                return trl.RewardTrainer, trl.RewardConfig, given
             return trl.DPOTrainer, trl.DPOConfig, given | {"ref_model": copy.deepcopy(model)}
         words = tokenizer()
         config = hf.BertConfig(vocab_size=65, **LLAMA)
@@ -163,6 +167,18 @@ def swapped(inputs):
     return {key: item.roll(len(item) // 2, 0) for key, item in inputs.items()}
 
 
+def unmasked(inputs):
+    return {key: item for key, item in inputs.items() if key != "attention_mask"}
+
+
+def counted_through(inputs):
+    return inputs | {"position_ids": (inputs["position_ids"] >= 0).cumsum(1) - 1}
+
+
+def reading_its_labels(inputs):
+    return inputs | {"decoder_input_ids": inputs["labels"].clamp(min=0)}
+
+
 def nothing(real):
     return lambda *_: None
 
@@ -171,6 +187,17 @@ SABOTAGED = {
     "half a backward": ("lora", after("__init__", detach_the_norm), "gradients.derivative", ()),
     "shifted twice": ("packed", on_inputs(shifted), "step.loss", ("step.shift_too_many",)),
     "negated": ("bert", loss_times(-1), "step.loss", ("step.constant_factor",)),
+    "unmasked": ("classifier", on_inputs(unmasked), "step.loss", ("step.mask_dropped",)),
+    "one document": (
+        "packed",
+        on_inputs(counted_through),
+        "step.loss",
+        ("step.positions_dropped",),
+    ),
+    "reads its labels": (
+        *("seq2seq", on_inputs(reading_its_labels)),
+        *("step.loss", ("step.decoder_reads_labels",)),
+    ),
     "not divided": (
         *("sft", {"compute_loss": ignoring_the_count}),
         *("gradients.accumulated", ("gradients.not_divided",)),
@@ -178,6 +205,7 @@ SABOTAGED = {
     "stale": ("bert", after("__init__", never_clear), "step.gradient", ("step.stale",)),
     "not held": ("t5", after("create_optimizer", forget_a_group), "step.moves", ("step.not_held",)),
     "frozen": ("lora", after("_clip_grad_norm", decay_the_frozen), "step.moves", ()),
+    "swapped rewards": ("reward", on_inputs(swapped), "step.descends", ()),
     "swapped": ("dpo", on_inputs(swapped), "step.descends", ()),
     "not loaded": ("lora", {"_load_from_checkpoint": nothing}, "step.reloads", ()),
     "new optimiser": ("sft", {"_load_optimizer_and_scheduler": nothing}, "step.resumes", ()),
@@ -187,7 +215,7 @@ SABOTAGED = {
 @pytest.mark.parametrize("name", SABOTAGED)
 def test_a_sabotaged_trainer_fails(build, name):
     sound, methods, claim, causes = SABOTAGED[name]
-    kind, settings = SOUND[sound]
+    kind, settings = SOUND.get(sound, (sound, {}))
     report = redkey.check(build(kind, methods, **settings), claims=claim, profile="quick")
     assert broken(report) == {claim: causes}, str(report)
 
@@ -249,3 +277,19 @@ def test_frozen_weights_get_no_copy_in_float64(build, torch):
     table.register_forward_pre_hook(lambda table, _: types.add(table.weight.dtype))
     assert redkey.check(trainer, claims="gradients.derivative", profile="quick").ok
     assert types == {torch.float32}
+
+
+def test_a_small_added_term_is_not_taken_for_a_factor(build):
+    """A router's loss is nearly constant, as is the cross-entropy of flat logits."""
+    added = {"compute_loss": lambda real: lambda *a, **k: real(*a, **k) + 2e-5}
+    report = redkey.check(build("bert", added), claims="step.loss", profile="quick")
+    assert [r.variant for r in report.results] == ["own_loss"]
+
+
+def test_a_dropped_mask_that_hardly_shows_does_not_pass(build):
+    trainer = build("classifier", on_inputs(unmasked))
+    trainer.model.classifier.weight.data *= 1e-3
+    trainer.model.bert.encoder.layer[0].attention.self.value.weight.data *= 1e-3
+    report = redkey.check(trainer, claims="step.loss", profile="quick")
+    assert [r.verdict for r in report.results] == ["inconclusive"]
+    assert "attention mask" in report.results[0].message

@@ -74,6 +74,11 @@ class Learner(Subject):
             )
         if isinstance(original := vars(self)["against"], Model):
             object.__setattr__(self, "against", Learner(original, shifts=self.shifts))
+        self.require(
+            not hasattr(original, "named_parameters"),
+            f"against must be a subject, not a {type(original).__name__}. Wrap it, as in "
+            "redkey.from_transformers(model).",
+        )
         self.require_an_original_like(Learner)
 
     @property
@@ -107,6 +112,7 @@ class Trainer(Subject):
     outputs: Function  # the logits for a batch, with dropout off
     shifts: bool
     accumulates: bool
+    has_pairs: bool  # a batch's first half is chosen, and its second rejected
     weighs_tokens: Function  # whether its model can take a mean over several micro-batches' tokens
     cannot: dict[str, str]  # why a claim does not apply, by id
 

@@ -19,10 +19,10 @@ from redkey_properties.training.derivative import has_a_gradient
 from redkey_properties.training.harness.handing import CAUSES, Handed, sides
 from redkey_properties.training.harness.of_a_learner import has_weights
 from redkey_properties.training.harness.of_a_trainer import training_of
-from redkey_properties.training.harness.steps_taken import Run, Step, run_of, sampled
+from redkey_properties.training.harness.steps_taken import Run, Step, distinct, run_of, sampled
 from redkey_spec.claim import Claim
 from redkey_spec.claims import step
-from redkey_spec.inputs import Floats
+from redkey_spec.inputs import Floats, Ids
 from redkey_spec.precision import Precision
 from redkey_spec.relations import Exact, Relation, Same
 from redkey_spec.results import few
@@ -31,6 +31,7 @@ NOT_HELD = Cause("step.not_held", "no optimiser was given that", None)
 NO_GRADIENT = Cause("step.cleared_early", "the gradients are cleared before the step", None)
 # Kernels that add in any order change a step by less. A lost state changes it by far more.
 _OF_A_STEP = 1e-2
+_MANY_ENTRIES = 16  # fewer may all go one way by chance
 
 
 class RunCaller(Caller[Any]):
@@ -183,6 +184,20 @@ def _has_weights(learner: Learner) -> str:
     return "" if has_weights(learner) else has_a_gradient(learner)
 
 
+def _climbs(run: Run, name: str, entries: Ids) -> bool:
+    """Its entries mostly move uphill, and neither momentum nor decay explains that."""
+    path = np.array([each[name] for each in run.path])  # [K+1,S]
+    slopes = np.array([each.get(name, 0 * path[0]) for each in run.gradients])  # [K,S]
+    path, slopes = path[:, entries], slopes[:, entries]
+    moves = np.diff(path, axis=0)  # [K,S]
+    rises = slopes * moves
+    if rises.any(axis=0).sum() < _MANY_ENTRIES or (rises > 0).sum() <= 2 * (rises < 0).sum():
+        return False
+    # Where decay and the move before both point downhill, nothing carries an entry uphill.
+    is_clear = (slopes[1:] * path[1:-1] > 0) & (slopes[1:] * moves[:-1] <= 0)
+    return bool((rises[1:][is_clear] > 0).sum() > is_clear.sum() / 10)
+
+
 @_in_a_run(step.descends, _has_weights, if_held=_say_how_far)
 @given(through(RunCaller), examples=[one_case])
 def descends(caller: RunCaller, case: None) -> Iterator[Exact]:
@@ -193,6 +208,9 @@ def descends(caller: RunCaller, case: None) -> Iterator[Exact]:
     if plain_before and plain_after:
         what, rise = plain_before[0], plain_after[1] - plain_before[1]
         yield step.towards_its_labels(before - after, rise, what)
+    if len((run := caller.run).gradients) > 1:
+        weights = caller.training.weights.trainable
+        yield step.downhill([n for n, each in weights.items() if _climbs(run, n, distinct(each))])
 
 
 def _outputs(caller: RunCaller, count: int) -> list[Floats]:
@@ -207,10 +225,23 @@ def _saves(learner: Learner) -> str:
     return declared("save", "load")(learner) or _has_weights(learner)
 
 
+def _not_loaded(run: Run) -> list[str]:
+    """If loading wrote to no weight, it may have made new ones, which only the outputs show."""
+    initial, (saved, before, loaded) = run.path[0], run.checkpoint
+    if all(np.array_equal(before[name], loaded[name]) for name in saved):
+        return []
+    return [
+        name
+        for name, due in saved.items()
+        if size(loaded[name] - due) > _OF_A_STEP * size(due - initial[name])
+    ]
+
+
 @_in_a_run(step.reloads, _saves, if_held=lambda *_: passed("Held for a checkpoint after 2 steps."))
 @given(through(RunCaller), examples=[one_case])
-def reloads(caller: RunCaller, case: None) -> Iterator[Same]:
+def reloads(caller: RunCaller, case: None) -> Iterator[Relation]:
     initial, saved, _, loaded = _outputs(caller, 4)
+    yield step.every_weight(_not_loaded(caller.run))
     yield step.reloads(initial, saved, loaded)
 
 

@@ -76,11 +76,23 @@ def towards_its_labels(fall: float, rise: float, of_what: str) -> Exact:
     return Exact(rise < fall / 2, f"The loss fell by {fall:.3g}, but {of_what} rose by {rise:.3g}")
 
 
+@descends.clause
+def downhill(climbing: Sequence[str]) -> Exact:
+    """The other weights' progress would hide it in the loss."""
+    return Exact(not climbing, f"The steps move {few(climbing)} up the gradient, and not down")
+
+
 @claim("step.reloads", source=_SOURCE, rests_on=[*_GRADIENTS, "step.moves"])
 def reloads(initial: Floats, saved: Floats, loaded: Floats) -> Same:
     """Saved and loaded again, the model gives the same outputs."""
     complaint = "once loaded, the outputs are off by {gap:.1%} of what training had changed"
     return Same((saved - initial).ravel(), (loaded - initial).ravel(), complaint=complaint)
+
+
+@reloads.clause
+def every_weight(lost: Sequence[str]) -> Exact:
+    """In a few steps, a single weight may change the outputs too little to show in them."""
+    return Exact(not lost, f"Loading did not bring back what was saved of {few(lost)}")
 
 
 @claim("step.resumes", source=_SOURCE, rests_on=[*_GRADIENTS, "step.moves", "step.reloads"])

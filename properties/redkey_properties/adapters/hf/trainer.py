@@ -7,7 +7,12 @@ from typing import Any
 
 from redkey_properties.adapters.hf.kind import has_language_head
 from redkey_properties.adapters.hf.subject import from_transformers
-from redkey_properties.adapters.hf.trainer_batches import halves, own_loader, pairs_of_examples
+from redkey_properties.adapters.hf.trainer_batches import (
+    halves,
+    has_pairs,
+    own_loader,
+    pairs_of_examples,
+)
 from redkey_properties.adapters.hf.trainer_loop import Loop, kept
 from redkey_properties.frameworks.modules import in_eval_mode
 from redkey_properties.models.harness.budget import SMALL, size_with_logits
@@ -19,7 +24,6 @@ from redkey_spec.errors import UsageError
 
 # Of a large model's rows: those that it is tried on alone, and those of its own batches.
 _LONGEST, _CROPPED = 35, 24
-_OF_PAIRS = "DPOTrainer", "RewardTrainer"
 
 
 def from_trainer(trainer: Any) -> list[Subject]:
@@ -51,6 +55,7 @@ def from_trainer(trainer: Any) -> list[Subject]:
         weighs_tokens=loop.weighs_tokens,
         shifts=isinstance(model, Decoder) and model.loss is not None,
         accumulates=trainer.args.gradient_accumulation_steps > 1,
+        has_pairs=has_pairs(trainer),
         cannot=_what_does_not_apply(trainer.args),
     )
     return [*_batches(trainer, tokenizer, model, f"{name} batches"), model, steps]
@@ -68,10 +73,9 @@ def _require_a_plain_one(trainer: Any) -> None:
 def _batches(trainer: Any, tokenizer: Any, model: Model, name: str) -> Sequence[Batches]:
     """A classifier's have no objective that could be tried."""
     base = getattr(trainer.model, "get_base_model", lambda: trainer.model)()
-    has_pairs = any(kind.__name__ in _OF_PAIRS for kind in type(trainer).__mro__)
-    if not has_pairs and not has_language_head(base):
+    if not has_pairs(trainer) and not has_language_head(base):
         return []
-    objective = "preference" if has_pairs else None
+    objective = "preference" if has_pairs(trainer) else None
     facts = {"objective": objective, "tokenizer": tokenizer, "vocab_size": model.vocab_size}
     return [Batches(partial(own_loader, trainer), name=name, **facts)]
 

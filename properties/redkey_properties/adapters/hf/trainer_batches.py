@@ -12,6 +12,11 @@ from redkey_spec.facts import UNSCORED
 
 _LOOKED_AT = 64  # batches, among which those with labels are sought
 _OF_PACKED_ROWS = "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k"
+_OF_PAIRS = "DPOTrainer", "RewardTrainer"
+
+
+def has_pairs(trainer: Any) -> bool:
+    return any(kind.__name__ in _OF_PAIRS for kind in type(trainer).__mro__)
 
 
 def own_loader(trainer: Any, examples: int = 0) -> Any:
@@ -40,7 +45,7 @@ def pairs_of_examples(trainer: Any, longest: int, count: int) -> list[Batch]:
                 "The trainer's batches have no input_ids. One that writes its own, as GRPO's does, "
                 "can't be checked."
             )
-        drawn.append(_cropped(dict(batch), longest))
+        drawn.append(_cropped(dict(batch), longest, has_pairs(trainer)))
         if sum(map(_is_labelled, drawn)) == count:
             break
     return list(filter(_is_labelled, drawn)) or drawn[:count]
@@ -57,8 +62,10 @@ def _is_labelled(batch: Batch) -> bool:
     return scored is None or scored.ndim != 2 or bool(scored[:, 1:].any(dim=1).all())
 
 
-def _cropped(batch: Batch, longest: int) -> Batch:
+def _cropped(batch: Batch, longest: int, is_paired: bool) -> Batch:
     ids, scored = batch["input_ids"], _scored(batch)
+    if is_paired and scored is None:  # cut down to their prompt, two rows would be the same
+        scored = ids != ids.roll(len(ids) // 2, dims=0)
     is_aligned = scored is not None and scored.shape == ids.shape
     if not is_aligned:  # an encoder-decoder's target, or a label for each row
         scored = batch.get("attention_mask", torch.ones_like(ids))

@@ -190,8 +190,21 @@ def _with_the_loss(loss: Callable[[Array, Ids], Array]) -> Learner:
     return _only(_Altered(_model(), loss), "loss", "train")
 
 
+def _after_a_softmax(logits: Array, labels: Ids) -> Array:
+    odds = traced.exp(logits)
+    return traced_loss(odds / odds.sum(axis=-1, keepdims=True), labels)
+
+
 faults(
     "step.loss",
+    step_loss_of_probabilities=(
+        "The cross-entropy is given the softmax, and takes it again.",
+        lambda: _with_the_loss(_after_a_softmax),
+    ),
+    step_loss_scores_padding=(
+        "The labels are clipped at 0 for a lookup, and the unscored ones are then not masked.",
+        lambda: _with_the_loss(lambda logits, labels: traced_loss(logits, labels.clip(0))),
+    ),
     step_loss_shifts_once_more=(
         "The batches come shifted, and the step's loss shifts them again.",
         lambda: _with_the_loss(lambda logits, labels: traced_loss(logits[:, :-1], labels[:, 1:])),
@@ -273,6 +286,10 @@ faults(
         "The step is added where it should be subtracted.",
         lambda: _stepping(of_step=lambda name, step: -step),
     ),
+    optimiser_ascends_in_one_group=(
+        "The keys have an update rule of their own, with the wrong sign.",
+        lambda: _stepping(of_step=lambda name, step: -step if "key" in name else step),
+    ),
     rate_a_thousand_times_too_large=(
         "The rate is 1, where 1e-3 was meant.",
         lambda: _stepping(of_step=lambda name, step: 1000 * step),
@@ -304,6 +321,10 @@ faults(
     checkpoint_lacks_the_tied_table=(
         "The table is left out as a duplicate of the head, and the head as one of the table.",
         partial(_checkpointing, stored=lambda name, weight: None if name == "tokens" else weight),
+    ),
+    checkpoint_lacks_a_faint_weight=(
+        "The queries' bias is not saved, which the outputs hardly show.",
+        partial(_checkpointing, stored=lambda name, w: None if "query.bias" in name else w),
     ),
     checkpoint_in_bfloat16=(
         "The float32 weights are saved in bfloat16.",

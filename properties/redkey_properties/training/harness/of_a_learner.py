@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, wraps
 from itertools import count
 from typing import Any
 
@@ -85,8 +85,22 @@ class LearnerTraining(Training):
     def attempt(self, route: str, batch: TrainingBatch, dropout: bool = True) -> Any:
         if route == "train":
             return self.learner.call("train", batch)
+        if route == "loss" and self.subject.loss:
+            return self._with_a_backward_pass.call("loss", batch)
         trial = self.trial if route == "accumulate" else self._by_its_loss
         return trial.call("accumulate", [self.micro_batch(batch)])
+
+    @cached_property
+    def _with_a_backward_pass(self) -> LearnerCaller:
+        own: Any = self.subject.loss
+
+        @wraps(own)
+        def loss(*given: Any, **named: Any) -> None:
+            if not hasattr(returned := own(*given, **named), "backward"):
+                raise TypeError(f"it must return a torch tensor, not {returned!r:.40}")
+            returned.backward()
+
+        return LearnerCaller(self.trial.for_subject(replace(self.subject, loss=loss)))
 
     @cached_property
     def _by_its_loss(self) -> Trial[Learner]:
@@ -143,10 +157,8 @@ class LearnerTraining(Training):
 
 
 def _torch_loss(learner: Learner, ids: Any, labels: Any, *source: Any) -> Any:
-    """Its own, or else its model's, or else the cross-entropy of its model's outputs."""
+    """Its model's, or else the cross-entropy of its model's outputs."""
     model = learner.model
-    if learner.loss:
-        return learner.loss(ids, labels, **dict(zip(["source"], source, strict=False)))
     if model.loss and model.shifts == learner.shifts:
         return model.loss(*source or [ids], labels)
     logits = frameworks.unwrap(model.forward(*source, ids)).float()  # [B,T,V]

@@ -9,6 +9,7 @@ import numpy as np
 from redkey_properties import frameworks
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.learner import Trainer
+from redkey_properties.subjects.models import EncoderDecoder
 from redkey_properties.training.harness.of_a_learner import LearnerTraining
 from redkey_properties.training.harness.training import Batch, Steps, Training
 from redkey_properties.training.harness.weights import TorchWeights
@@ -78,6 +79,10 @@ class TrainerTraining(Training):
         return bool(are_next > (labels == ids).sum())
 
     def plain_loss(self, batch: Batch) -> tuple[str, float] | None:
+        if self.subject.has_pairs and "completion_mask" not in batch:
+            chosen, rejected = np.split(self.outputs(batch), 2)  # [B/2,1] rewards
+            if chosen.shape[1:] == (1,):
+                return "the pairs' ranking loss", float(np.logaddexp(0, rejected - chosen).mean())
         if "labels" in batch or "completion_mask" not in batch:
             return super().plain_loss(batch)
         is_reply = frameworks.to_numpy(batch["completion_mask"]).astype(bool)
@@ -89,6 +94,17 @@ class TrainerTraining(Training):
     def relabelled(self, batch: Batch, labels: Ids) -> Batch:
         old = batch["labels"]
         return {**batch, "labels": frameworks.beside(labels, old).reshape(old.shape)}
+
+    def misread(self, batch: Batch, cause: str) -> Batch | None:
+        labels, model = batch["labels"], self.subject.model
+        if cause == "step.mask_dropped" and "attention_mask" in batch:
+            return {**batch, "attention_mask": batch["attention_mask"].clamp(min=1)}
+        if cause == "step.positions_dropped" and "position_ids" in batch:
+            return {key: item for key, item in batch.items() if key != "position_ids"}
+        if cause == "step.decoder_reads_labels" and isinstance(model, EncoderDecoder):
+            filled = labels.where(labels != UNSCORED, model.pad_id or 0)
+            return {**batch, "decoder_input_ids": filled}
+        return None
 
     def inputs(self, batch: Batch) -> Ids:
         return frameworks.to_numpy(batch["input_ids"])

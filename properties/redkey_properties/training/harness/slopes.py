@@ -103,9 +103,16 @@ def _arithmetic(trial: Trial[Any], route: str) -> Arithmetic:
         with training.computing(True, {name: sign * each for name, each in nudges.items()}):
             return training.loss(route, batch, passes)
 
+    def draws_alike() -> bool:
+        """Noise that is drawn in float64 is other noise, and so gives another loss."""
+        with training.computing(True):
+            in_float64 = training.drawn(route, batch)
+        return in_float64 == training.drawn(route, batch)
+
     with suppress(Stop), training.leaving_no_trace():
         below, at, above = map(loss, (-1, 0, 1))
-        if abs(below + above - 2 * at) < abs(above - below) / 100 < 1e-7 * max(abs(at), 1):
+        is_fine = abs(below + above - 2 * at) < abs(above - below) / 100 < 1e-7 * max(abs(at), 1)
+        if is_fine and (not passes or draws_alike()):
             return _FLOAT64._replace(passes=passes)
     precision = backward.precision if backward else training.declared_precision
     return Arithmetic(False, precision.rounding, farthest=3e-3, floor=1e-3, passes=passes)

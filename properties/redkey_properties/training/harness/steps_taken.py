@@ -21,7 +21,7 @@ from redkey_properties.training.harness.of_a_learner import LearnerTraining
 from redkey_properties.training.harness.of_a_trainer import training_of
 from redkey_properties.training.harness.slopes import arithmetic_of, norm
 from redkey_properties.training.harness.training import Steps, Training
-from redkey_spec.inputs import Floats
+from redkey_spec.inputs import Floats, Ids
 
 _SAMPLED = 257  # entries of each weight. It is prime, so that they are in many columns.
 _STEPS = 4  # momentum and a schedule act only from the second on, also after resuming
@@ -30,9 +30,18 @@ _MOST_CALLS = 64  # a rate may warm up, and gradients accumulate
 Samples = dict[str, Floats]
 
 
+def _places(entries: int) -> Ids:
+    return np.linspace(0, entries - 1, _SAMPLED).astype(int)
+
+
+def distinct(array: Any) -> Ids:
+    """Which of its samples to count, since a small array's repeat."""
+    return np.unique(_places(int(np.prod(array.shape))), return_index=True)[1]
+
+
 def sampled(array: Any) -> Floats:
     flat = array.reshape(-1)
-    places = np.linspace(0, len(flat) - 1, _SAMPLED).astype(int)
+    places = _places(len(flat))
     return frameworks.to_numpy(flat[frameworks.beside(places, flat)]).astype(float)
 
 
@@ -112,6 +121,11 @@ class Run:
     calls: int = 0
     moves: dict[str, float] = field(default_factory=dict)  # how far each weight went
     frozen_but_moved: list[str] = field(default_factory=list)
+    # The weights at first and after each step that moved them, and the gradients of those steps.
+    path: list[Samples] = field(default_factory=list)
+    gradients: list[Samples] = field(default_factory=list)
+    # The weights when they were saved, and just before and after they were loaded.
+    checkpoint: list[Samples] = field(default_factory=list)
     # Before and after. The plain loss comes with its name.
     losses: list[float] = field(default_factory=list)
     plain_losses: list[tuple[str, float] | None] = field(default_factory=list)
@@ -137,7 +151,7 @@ class _Runner:
         self.arithmetic = arithmetic_of(training, self.route)
         self.onlooker = Onlooker(training)
         self.saved_after = self.moved = 0
-        self.latest = self._sampled_weights()
+        self.record.path.append(self._sampled_weights())
 
     def run(self) -> Run:
         training, record = self.training, self.record
@@ -180,17 +194,19 @@ class _Runner:
             with self.training.computing(self.arithmetic.in_float64):
                 self.record.outputs.append(self.training.outputs(self.batches[0]))
 
-    def _sampled_weights(self) -> Floats:
-        return np.array([sampled(weight) for weight in self.training.weights.trainable.values()])
+    def _sampled_weights(self) -> Samples:
+        return {name: sampled(weight) for name, weight in self.training.weights.trainable.items()}
 
     def _after(self, taken: int) -> bool:
         training, self.record.calls = self.training, taken
         if taken and isinstance(training, LearnerTraining):
             self._follow(training, self.batches[(taken - 1) % len(self.batches)])
-        before, self.latest = self.latest, self._sampled_weights()
-        if not np.array_equal(before, self.latest):
+        before, now = self.record.path[-1], self._sampled_weights()
+        if not all(np.array_equal(before[name], now[name]) for name in now):
             self.moved += 1
             self.onlooker.weights_moved()
+            self.record.path.append(now)
+            self.record.gradients.append(self.onlooker.steps[-1].given)
         if not training.in_torch and training.routes:
             self._next = training.backward("accumulate", self.batches[taken % len(self.batches)])
         return self.moved == _STEPS or taken == (_MOST_CALLS if training.small else 4 * _STEPS)
@@ -208,16 +224,20 @@ class _Runner:
     def _saves(self, taken: int) -> bool:
         if self.training.can_save and self.moved == _STEPS // 2 and not self.saved_after:
             self.saved_after = taken
+            self.record.checkpoint.append(self._sampled_weights())
             self._look()
             return True
         return False
 
     def _resume(self) -> None:
         def after(taken: int) -> bool:
+            if taken == self.saved_after:
+                self.record.checkpoint.append(self._sampled_weights())
             if taken in (self.saved_after, self.record.calls):
                 self._look()
             return taken >= self.record.calls
 
+        self.record.checkpoint.append(self._sampled_weights())
         try:
             self.training.take(
                 Steps(self.batches, after, self.folder, resume_from=self.saved_after)

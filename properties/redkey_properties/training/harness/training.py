@@ -85,6 +85,10 @@ class Training(Caller[Any], ABC):
         scores = self.scores(batch)
         return ("the cross-entropy of its labels", scores.cross_entropy) if scores else None
 
+    def misread(self, batch: Batch, cause: str) -> Batch | None:
+        """As a step with that mistake would give it to the model, if it can make that mistake."""
+        return None
+
     def kept(self) -> AbstractContextManager[Any]:
         """Puts back what a backup of the weights does not."""
         return nullcontext()
@@ -170,6 +174,18 @@ class Training(Caller[Any], ABC):
         with frameworks.seeded(self.trial.common_seed), around_backward(record), suppress(Enough):
             self.attempt(route, batch, dropout)
         return sum(filter(None, losses))
+
+    def drawn(self, route: str, batch: Batch) -> list[bytes]:
+        """The state of torch's generator when the first loss is there."""
+        states = []
+
+        def stop(*_: Any) -> None:
+            states.append(sys.modules["torch"].get_rng_state().numpy().tobytes())
+            raise Enough
+
+        with frameworks.seeded(self.trial.common_seed), around_backward(stop), suppress(Enough):
+            self.attempt(route, batch)
+        return states
 
     @contextmanager
     def computing(self, in_float64: bool, changes: Mapping[str, Floats] = {}) -> Iterator[None]:

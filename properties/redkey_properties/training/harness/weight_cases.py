@@ -95,9 +95,14 @@ class WeightCases(Cases[WeightCase]):
         names = [name for name in self.caller.bounds if gradient.norms.get(name)]
         typical = float(np.median([self.caller.bounds[name] for name in names] or [np.inf]))
         if typical > _TELLING:
+            advice = (
+                "Check a float32 copy."
+                if gradient.precision.coarse
+                else "Turn off any noise that it adds, such as NEFTune's or a router's jitter."
+            )
             return inconclusive(
                 f"In {gradient.precision.name} a gradient could be {min(typical, 9.99):.0%} off "
-                "and pass. Check a float32 copy."
+                f"and pass. {advice}"
             )
         held = passed(f"Held for {len(names):,} weights, half of them to within {typical:.0e}.")
         unused = [name for name in self.caller.bounds if name not in names]
