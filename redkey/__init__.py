@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from redkey_properties.adapters.process.subject import from_process as from_process
     from redkey_properties.adapters.recorded.subject import recorded_batches as recorded_batches
     from redkey_properties.adapters.reference import reference as reference
+    from redkey_properties.adapters.server import from_server as from_server
     from redkey_properties.data.helpers import (
         labels_from_positions as labels_from_positions,
     )
     from redkey_properties.data.helpers import row_by_row as row_by_row
+    from redkey_properties.reference.server import reference_server as reference_server
     from redkey_properties.subjects.attention import Attention as Attention
     from redkey_properties.subjects.batches import Batches as Batches
     from redkey_properties.subjects.data import Denoiser as Denoiser
@@ -62,6 +64,8 @@ _HOMES = {
     "redkey_properties.adapters.process.subject": "from_process",
     "redkey_properties.adapters.recorded.subject": "recorded_batches",
     "redkey_properties.adapters.reference": "reference",
+    "redkey_properties.adapters.server": "from_server",
+    "redkey_properties.reference.server": "reference_server",
     "redkey.api.check": "check",
     "redkey.own.claims": "claim",
     "redkey.pytest.suite": "tests",

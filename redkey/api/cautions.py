@@ -1,12 +1,14 @@
-"""What is allowed in a subject, but is probably not what its author meant."""
+"""What is allowed in a subject, but is probably not what its author meant, or may cost money."""
 
 import warnings
 
 from redkey_properties.engine.registry import named
 from redkey_properties.frameworks.modules import torch_modules
+from redkey_properties.serving.visit import allowance
 from redkey_properties.subjects.base import Implied, Subject
 from redkey_properties.subjects.data import Masker
 from redkey_properties.subjects.models import EncoderDecoder, Model
+from redkey_properties.subjects.server import Server
 from redkey_spec.errors import Caution
 
 
@@ -25,6 +27,16 @@ def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
             f"so none is tried. {named(function, mask)(subject)}"
         )
         warnings.warn(Caution(advice), stacklevel=3)
+
+
+def state_the_cost(subject: Subject, profile: str) -> None:
+    if isinstance(subject, Server) and subject.url:
+        requests, tokens = allowance(profile)
+        cost = (
+            f"{subject.url} will get at most {requests:,} requests and about {tokens:,} tokens, "
+            "in case it charges. It usually takes a fifth of that."
+        )
+        warnings.warn(Caution(cost), stacklevel=3)
 
 
 def _declares_unusable_padding(subject: Model | Masker) -> bool:

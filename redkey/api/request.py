@@ -21,6 +21,7 @@ from redkey.targets.loading import EMPTY, Found, Loader, Loading, file_of, is_py
 from redkey.targets.originals import held_against, kind_compared, lack_of_models, with_companions
 from redkey.targets.python import as_subjects
 from redkey.targets.seeding import seeded_loading
+from redkey_properties.adapters.server import require_no_secret
 from redkey_properties.engine.options import Options
 from redkey_properties.frameworks.devices import torch_device
 from redkey_properties.subjects.base import Subject
@@ -103,6 +104,7 @@ class Request:
         items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in given]
         if any(isinstance(item, str) and not item.strip() for item in items):
             raise UsageError(EMPTY)
+        require_no_secret([*items, self.against])
         plugins.load(self.plugins)
         if self.loading.device not in (None, "cpu"):
             torch_device(self.loading.device)  # so that one which is missing is refused at once
@@ -188,7 +190,7 @@ class Request:
         is_partial: bool,
     ) -> list[Candidate]:
         # These import Hypothesis, which the command needs only in its workers.
-        from redkey.api.cautions import warn_of_likely_mistakes
+        from redkey.api.cautions import state_the_cost, warn_of_likely_mistakes
         from redkey_properties.engine.runner import SubjectRun
 
         listed = list(dict.fromkeys(heading for heading, _ in expected if heading))
@@ -204,7 +206,8 @@ class Request:
             with one.active():
                 warn_of_likely_mistakes(one.subject, name)
                 subject_run = SubjectRun(one.subject, options, name, watch, set(reasons), registry)
-            claims = subject_run.claims if chosen else []
+            if claims := subject_run.claims if chosen else []:
+                state_the_cost(one.subject, self.options.profile)
             statements = {c.id: (c.statement, c.source) for c in registry.values()}
             statements |= {c.id: (c.statement_for(one.subject), c.source) for c in claims}
             again = self._again(_targets_to_repeat(one, found, expected), self._device_for(one))
@@ -227,8 +230,8 @@ class Request:
             )
         if self.texts and not any(map(_reads_texts, found)):
             misfits["texts"] = Caution(
-                "Your texts were not used: they are for a Tokenizer, a TextModel, or a model that "
-                "has an original and a tokenizer."
+                "Your texts were not used: they are for a Tokenizer, a TextModel, a server, or a "
+                "model that has an original and a tokenizer."
             )
         if not any(candidate.claims for candidate in candidates):
             chosen = ", ".join(self.options.claims)

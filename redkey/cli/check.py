@@ -23,8 +23,8 @@ def command(
         typer.Argument(
             metavar="TARGET",
             help="file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
-            "model.gguf, tokenizer.json, a CTranslate2 folder or a file of batches. "
-            "With none, the built-in reference.",
+            "model.gguf, tokenizer.json, a server's URL, a CTranslate2 folder or a file of "
+            "batches. With none, the built-in reference.",
         ),
     ] = None,
     against: Annotated[
@@ -83,6 +83,7 @@ def command(
     from redkey.api.request import Request
     from redkey.targets.loading import Loading, file_of
     from redkey.workers.parts import Gathered, split
+    from redkey_properties.adapters.server import require_no_secret
     from redkey_reports import terminal
     from redkey_reports.destination import Destination
 
@@ -92,6 +93,7 @@ def command(
     choices = {"strict": strict, "loading": loading, "plugins": plugins, "against": against}
     request = Request.of(seed, profile, claim or [], expect, device, texts, **choices)
     read = [*(targets or []), *plugins, *filter(None, [against])]
+    require_no_secret(read)
     inputs = [*map(file_of, read), *filter(None, [expect, texts])]
     tables = ["results", "statistics", *(["verdicts"] if len(targets or []) > 1 else [])]
     destination = Destination(json_file, report, tables, inputs)

@@ -12,12 +12,13 @@ from redkey.targets.imports import ImportScope
 from redkey.targets.naming import Identity
 from redkey.targets.python import Imported, import_place, refusing_failure
 from redkey.targets.settings import Settings
+from redkey_properties.adapters.server import from_server, is_url
 from redkey_properties.subjects.base import Subject
 from redkey_spec.errors import UsageError, suggest
 
 _FORMS = (
     "file.py:name, package.module:name, hf:NAME, ref:NAME, exec:COMMAND, model.onnx, "
-    "model.gguf, tokenizer.json, a CTranslate2 folder, or a file of batches"
+    "model.gguf, tokenizer.json, a server's URL, a CTranslate2 folder, or a file of batches"
 )
 EMPTY = f"A target is empty: is a variable unset? A target is {_FORMS}."
 _LASTING = ExitStack()  # the scopes that `load` leaves active
@@ -154,7 +155,8 @@ def is_python(target: str) -> bool:
 
 def _split(target: str) -> tuple[str, str]:
     """A Python target's file or module, and the name in it. Both are empty for other targets."""
-    if target.startswith(("hf:", "ref:", "exec:")) or target.lower().endswith((".onnx", ".gguf")):
+    has_a_scheme = target.startswith(("hf:", "ref:", "exec:")) or is_url(target)
+    if has_a_scheme or target.lower().endswith((".onnx", ".gguf")):
         return "", ""
     place, _, name = (target, "", "") if target.endswith(".py") else target.rpartition(":")
     return (place, name) if place.endswith(".py") or (place and name.isidentifier()) else ("", "")
@@ -182,6 +184,9 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
         from redkey_properties.adapters import process
 
         return _declare(process.from_process(rest, how.timeout), how.declared)
+    if is_url(target):
+        early = {k: v for k, v in how.declared.items() if k == "model"}
+        return _declare([from_server(target, timeout=how.timeout, **early)], how.declared)
     if target.lower().endswith(".onnx"):
         from redkey_properties.adapters import onnx
 

@@ -12,8 +12,9 @@ from redkey.targets.loading import Found, source_of
 from redkey_properties.frameworks.modules import torch_modules
 from redkey_properties.subjects.base import Function, Subject
 from redkey_properties.subjects.learner import Learner
-from redkey_properties.subjects.models import Model, Pooled
+from redkey_properties.subjects.models import Decoder, Model, Pooled
 from redkey_properties.subjects.port import Port
+from redkey_properties.subjects.server import Server
 from redkey_properties.subjects.text import TextModel, Tokenizer
 from redkey_spec.errors import Caution, UsageError
 from redkey_spec.results import few
@@ -25,6 +26,7 @@ _NEEDS: dict[type[Subject], str] = {
     TextModel: "a TextModel, or a checkpoint with a tokenizer and a classifier's head or "
     "sentence-transformers' modules",
     Tokenizer: "a Tokenizer, or a checkpoint that has one",
+    Server: "a Decoder that has a tokenizer, such as hf:NAME",
     Learner: "a Learner, or a model of torch's",
 }
 _LOSS = "precision", "max_kl", "min_cosine"
@@ -133,6 +135,8 @@ def _counterpart(one: Found, originals: Sequence[Found]) -> Subject | None:
     kind = kind_compared(one.subject)
     assert kind
     alike = [each for each in originals if kind_compared(each.subject) is kind]
+    if kind is Server:
+        alike = [each for each in originals if isinstance(each.subject, Decoder)]
     if kind is Learner and not alike:
         alike = [each for each in originals if _can_learn(each.subject)]
     for each in () if alike else originals:

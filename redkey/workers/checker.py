@@ -20,6 +20,7 @@ from redkey_properties.subjects.base import Subject
 from redkey_properties.subjects.learner import Learner, Trainer
 from redkey_properties.subjects.models import Model
 from redkey_properties.subjects.port import Port
+from redkey_properties.subjects.server import Server
 from redkey_properties.subjects.text import TextModel
 from redkey_spec.claim import Claim
 from redkey_spec.errors import Caution
@@ -132,6 +133,8 @@ def _is_large(subject: Subject) -> bool:
         return subject.checkpoint is not None
     if isinstance(subject, TextModel):  # its size can't be told, and most are real ones
         return "torch" in sys.modules or "onnxruntime" in sys.modules
+    if isinstance(subject, Server):
+        return subject.against is not None and _is_large(subject.against)
     if isinstance(subject, Learner | Trainer):
         return _is_large(subject.model)
     return isinstance(subject, Model) and size_of(subject) >= SMALL

@@ -17,7 +17,7 @@ TOPICS = (
     "figures",
     *("output", "determinism", "causal", "bidirectional", "cross", "padding", "batch", "packing"),
     *("positions", "segments", "pooled", "cache", "generation", "parameters", "numerics"),
-    *("tokenizer", "text", "attention", "operation", "sampling"),
+    *("tokenizer", "text", "server", "attention", "operation", "sampling"),
     *("mlm", "nsp", "clm", "span", "denoise", "seq2seq", "preference"),
     *("stream", "packed", "chat"),
     *("loss", "gradients", "step"),

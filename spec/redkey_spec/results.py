@@ -13,7 +13,7 @@ _FORM_TOPICS = ("output", "determinism")
 # What makes a model a decoder, an encoder or an encoder-decoder.
 DEFINING_TOPICS = ("causal", "bidirectional", "cross")
 # Giving an original or a port asks for this comparison, so nothing else can stand in for it.
-WITH_AN_ORIGINAL = ("numerics.original", "text.original", "tokenizer.ids")
+WITH_AN_ORIGINAL = ("numerics.original", "text.original", "tokenizer.ids", "server.numbers")
 _COMPARISONS = (*WITH_AN_ORIGINAL, "numerics.values")
 # Stands in `unloaded` for each target that a run which ended early left unfinished.
 UNFINISHED = "The run was interrupted before this target was checked in full."

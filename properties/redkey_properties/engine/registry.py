@@ -23,7 +23,7 @@ SkipReason = Callable[[Any], str]
 
 _KINDS = (
     *("figures", "models", "original", "parameters", "ports", "attention", "sampling"),
-    *("operations", "tokenizing", "texts"),
+    *("operations", "tokenizing", "texts", "serving"),
     *("data", "losses", "training"),
 )
 

@@ -1,6 +1,7 @@
 """Trying a property: planned cases, then drawn ones, and then shrinking what broke it."""
 
 import traceback
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -114,7 +115,7 @@ class Search:
         redraws, doubt = _Redraws(self._relations, self.cases.redrawn, case), None
         try:
             for relation in self._relations(case):
-                finding = self.judges[type(relation)](case, relation, redraws.of_next())
+                finding = self.judges[type(relation)](case, relation, redraws.of_next(relation))
                 if finding and finding.verdict is Verdict.FAIL:
                     finding = self.property.unless(self.caller, case, finding)
                 if finding and (finding.verdict.broken or doubt):
@@ -169,15 +170,21 @@ class _Redraws:
         case: Any,
     ) -> None:
         self._relations, self._redrawn, self._case = relations, redrawn, case
-        self._running: dict[int, Iterator[tuple[int, Relation]]] = {}
-        self._index = -1
+        self._running: dict[int, Iterator[Relation]] = {}
+        self._seen: defaultdict[int, Counter[type]] = defaultdict(Counter)  # by turn, from 0
 
-    def of_next(self) -> Callable[[int], Any]:
-        self._index += 1
+    def of_next(self, relation: Relation) -> Callable[[int], Any]:
+        """Its match is the one with its number among those of its kind: others may come and go."""
+        kind = type(relation)
+        self._seen[0][kind] += 1
 
         def again(turn: int) -> Relation | None:
             if turn not in self._running:
-                self._running[turn] = enumerate(self._relations(self._redrawn(self._case, turn)))
-            return next((each for index, each in self._running[turn] if index == self._index), None)
+                self._running[turn] = self._relations(self._redrawn(self._case, turn))
+            for each in self._running[turn]:
+                self._seen[turn][type(each)] += 1
+                if type(each) is kind and self._seen[turn][kind] == self._seen[0][kind]:
+                    return each
+            return None
 
         return again

@@ -12,6 +12,7 @@ from redkey_properties.reference.models import reference_model
 from redkey_properties.reference.objectives import reference_objectives
 from redkey_properties.reference.operations import reference_operations
 from redkey_properties.reference.samplers import reference_sampler
+from redkey_properties.reference.server import reference_in_a_server
 from redkey_properties.reference.texts import reference_texts
 from redkey_properties.subjects.base import Subject
 from redkey_spec.configs.presets import FAMILIES
@@ -22,6 +23,7 @@ BUILDERS: list[Callable[[], Subject | list[Subject]]] = [
     *(partial(reference_model, family) for family in FAMILIES),
     reference_features,
     reference_texts,
+    reference_in_a_server,
     reference_learners,
     reference_objectives,
     reference_batches,

@@ -66,9 +66,9 @@ def require_free_label(subject: TokenSubject, label: int) -> None:
 
 
 def require_loss(subject: Any) -> None:
-    """Of a subject with a `precision`, a `max_kl` and a `min_cosine`."""
+    """Of a subject with a `precision`, a `max_kl` and perhaps a `min_cosine`."""
     for keyword, most in ("max_kl", math.inf), ("min_cosine", 1):
-        limit = getattr(subject, keyword)
+        limit = getattr(subject, keyword, None)
         is_number = isinstance(limit, Real) and not isinstance(limit, bool)
         subject.require(
             limit is None or (is_number and 0 < float(limit) < most),

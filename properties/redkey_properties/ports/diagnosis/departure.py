@@ -1,6 +1,6 @@
 """Which known causes, alone or in pairs, make the oracle compute what the subject computes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -48,11 +48,13 @@ class Departure(Fitting):
         self._output, self._ratio = lru_cache(_KEPT)(self._run), cache(self._left)
         self._excerpts = cache(self._chosen)
 
-    def searched(self, failure: Finding, runs: int = _MOST_RUNS) -> Finding:
+    def searched(
+        self, failure: Finding, runs: int = _MOST_RUNS, parts: Collection[str] = ()
+    ) -> Finding:
         """The failure, with the ids of what is `found`."""
         if not np.isfinite(self.worst.residual):
             return failure
-        return diagnose(failure, self.oracle.causes, self, budget=runs)
+        return diagnose(failure, self.oracle.causes, self, budget=runs, parts=parts)
 
     def affordable_runs(self, trial: Trial[Any]) -> int:
         length = real_tokens(self.comparisons[0].expected.inputs).shape[1]
