@@ -54,7 +54,7 @@ ENGINES = REDKEY_PEERS=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 
 # Optimum's older huggingface_hub lacks the pytest plugin that the peers' copy announces.
 engines: .venv-llama/installed .venv-optimum/installed
-	$(call ENGINES,.venv-llama) tests/test_gguf.py -k "not optimum"
+	$(call ENGINES,.venv-llama) tests/test_gguf.py tests/test_real_servers.py -k "not optimum"
 	$(call ENGINES,.venv-optimum) -k optimum -p no:huggingface_hub
 
 docs: .venv/installed
@@ -68,8 +68,8 @@ docs: .venv/installed
 .venv-peers/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q torch==2.13.0 transformers==5.27.1 trl==1.20.0 \
-		sentence-transformers==6.3.0
-	.venv-peers/bin/pip install -q -e ".[arrow,ctranslate2,hf,jax,onnx,peft]"
+		sentence-transformers==6.3.0 fastapi openai uvicorn
+	.venv-peers/bin/pip install -q -e ".[arrow,ctranslate2,hf,jax,onnx,peft,server]"
 	touch $@
 
 # An environment that has all of .venv-peers, except where it installs another version.

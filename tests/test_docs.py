@@ -18,7 +18,7 @@ def examples(page):
 
 
 def needs_peer(code):
-    return re.search(rf"(import|from) {PEERS}|redkey\.reference\(", code)
+    return re.search(rf"(import|from) {PEERS}|redkey\.reference(_server)?\(", code)
 
 
 def distinct_examples():

@@ -34,7 +34,7 @@ def state_the_cost(subject: Subject, profile: str) -> None:
         requests, tokens = allowance(profile)
         cost = (
             f"{subject.url} will get at most {requests:,} requests and about {tokens:,} tokens, "
-            "in case it charges. It usually takes a fifth of that."
+            "in case it charges. It usually takes far less."
         )
         warnings.warn(Caution(cost), stacklevel=3)
 

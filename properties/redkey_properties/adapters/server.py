@@ -54,7 +54,7 @@ def from_server(
     model = model or next(iter(listed), "")
     own = listed.get(model, _Listed(model))
     limit = own.max_model_len or (own.meta and own.meta.n_ctx) or None
-    facts = {"name": url, "max_length": limit, "nonce": secrets.randbits(48)}
+    facts: dict[str, Any] = {"name": url, "max_length": limit, "nonce": secrets.randbits(48)}
     return Server(client.send, url=url, model=model, **facts | keywords)
 
 

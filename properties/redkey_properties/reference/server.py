@@ -16,7 +16,6 @@ from redkey_impl.models import Cache, Gpt, tiny_model
 from redkey_impl.ops import Ops
 from redkey_impl.sampling import sample
 from redkey_impl.tokenizer import END, START, BytePairs
-from redkey_properties.floats.quality import log_softmax
 from redkey_properties.reference.models import as_subject
 from redkey_properties.reference.texts import byte_pairs, tokenizer_of
 from redkey_properties.subjects.models import Model
@@ -128,7 +127,7 @@ class Engine:
         return int(sample(logits[None], self.rng, body["temperature"])[0])
 
     def logprobs(self, logits: Array, body: Body) -> Array:
-        return np.asarray(log_softmax(logits[None])[0])
+        return np.asarray(logits - np.logaddexp.reduce(logits))
 
     def ends(self, token: int) -> bool:
         return token == END
@@ -172,7 +171,7 @@ class Engine:
         return as_subject(replace(self.model, ops=Ops()), "its model", companions=companions)
 
     def subject(self, **keywords: Any) -> Server:
-        return Server(self.send, **{"max_length": self.model.config.max_length} | keywords)
+        return Server(self.send, max_length=self.model.config.max_length, **keywords)
 
 
 def refusal(status: int, message: str) -> Response:

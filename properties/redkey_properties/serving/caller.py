@@ -71,7 +71,8 @@ class ServerCaller(Caller[Server]):
     @property
     def limit(self) -> int | None:
         """Of the context, by the server's word and the original's."""
-        limits = self.subject.max_length, self.subject.against and self.subject.against.max_length
+        original = self.subject.against
+        limits = self.subject.max_length, original.max_length if original else None
         return min(filter(None, limits), default=None)
 
     def request(self, case: Case, **options: Any) -> Request:
@@ -121,10 +122,10 @@ class ServerCaller(Caller[Server]):
         def text(count: int) -> str:
             return (opening + "".join(words[:count])).lstrip() + closing
 
-        def tokens(count: int) -> float:
+        def tokens(count: int) -> int:
             if self.subject.against:
                 return len(self.original.ids(text(count)))
-            return len(text(count).split()) * self.endpoint(is_chat).tokens_a_word
+            return round(len(text(count).split()) * self.endpoint(is_chat).tokens_a_word)
 
         return text(bisect_left(range(len(words)), length, lo=1, key=tokens))
 

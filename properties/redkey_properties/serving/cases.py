@@ -32,7 +32,7 @@ class ServerCases(Cases[Case]):
         self,
         trial: Trial[Server],
         through: Callable[[Trial[Server]], ServerCaller] = ServerCaller,
-        weight: float = 1,
+        weight: float = 0.4,
         shrinks: int = 8,
         unit: str = "replies",
         lacks: Callable[[ServerCaller], str] = lambda _: "",

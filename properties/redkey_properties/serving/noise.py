@@ -43,7 +43,7 @@ class Yardstick(NamedTuple):
             fitting = next((name for name in _LADDER if _fits(original, firsts, name)), None)
             few_bits = not fitting and all(_fits(original, each, "int4") for each in (firsts, rows))
             precision = fitting or _ASSUMED
-            words = f"Its precision is estimated as {fitting or 'less than 8 bits'}."
+            words = f"By an estimate, it rounds as {fitting or 'a format of few bits'} does."
             words *= bool(fitting) or few_bits
         elif not server.precision:
             words = f"Its precision can't be told, so it is allowed the rounding of {precision}."

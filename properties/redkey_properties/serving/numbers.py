@@ -80,8 +80,9 @@ def _say_how_alike(caller: Numbers, held: Finding) -> Finding:
     if caller.has_numbers:
         gap = typical_gap([caller.rescored(case) for case in usual_cases(caller)])
         held = held.adding(f"They are typically {gap:.1e} nats from the original's; {noise}.")
-        is_quantised = noise.precision.weight_bits or caller.subject.max_kl
-        said += [str(caller.trial.cached(quality_of))] if is_quantised else []
+        # Weights of 8 bits round about as bfloat16 does, so an estimate can't tell the two apart.
+        is_lossy = noise.precision.lossy and noise.precision.name != "float16"
+        said += [str(caller.trial.cached(quality_of))] if is_lossy or caller.subject.max_kl else []
     else:
         said += ["Without `logprobs`, only a fault that changes which token is best can show."]
     held = replace(held, coverage=" ".join(filter(None, said)))

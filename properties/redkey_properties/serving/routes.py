@@ -18,6 +18,7 @@ from redkey_properties.serving.cases import (
     not_ascii,
     server_cases,
 )
+from redkey_properties.serving.noise import of_a_black_box
 from redkey_properties.serving.numbers import beside_the_original
 from redkey_properties.serving.replies import lacks_numbers, one_at_each_endpoint
 from redkey_properties.serving.visit import Refused
@@ -53,7 +54,9 @@ def _say_how_finely(caller: ServerCaller, held: Finding) -> Finding:
     if caller.follows_its_original:
         return held.adding("They were held against the original too.")
     if caller.has_numbers:
-        return held.adding(f"They may differ by {caller.noise(None, Same).bound:.2g} nats.")
+        return held.adding(
+            f"They may differ by {of_a_black_box(caller.subject.precision).bound:.2g} nats."
+        )
     limit = (
         "From text alone, a route shows a fault only if that changes replies within a few tokens."
     )
@@ -175,7 +178,7 @@ def long_enough_to_cache(caller: ServerCaller) -> list[Case]:
 
 
 @holds_but_for_near_ties(server.prefix, if_held=_say_how_finely)
-@given(server_cases(unit="pairs of replies"), examples=[long_enough_to_cache])
+@given(server_cases(unit="pairs of replies", weight=1), examples=[long_enough_to_cache])
 def prefix(caller: ServerCaller, case: Case) -> Iterator[Relation]:
     text = _unseen(caller, case)
     other = f"{text[: len(text) * 7 // 8]} and so, as we were saying"

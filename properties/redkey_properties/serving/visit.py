@@ -71,13 +71,13 @@ class Visit:
             raise Stop(inconclusive(f"The server stayed busy ({status})."))
         if status != 200:
             words = wire.complaint_in(text)
-            error = errored(f"The server answered {status}: {words}.", self.curl(request))
+            answered = errored(f"The server answered {status}: {words}.", self.curl(request))
             # A checkpoint without a template can't chat, and servers say so with any status.
             if status < 500 or status in _UNKNOWN or (request.is_chat and "template" in words):
-                refusal = Refused(error)
+                refusal = Refused(answered)
                 refusal.status, refusal.words = status, words
                 raise refusal
-            raise Stop(error)
+            raise Stop(answered)
         return self._read(request, text)
 
     def curl(self, request: Request) -> Text:

@@ -257,8 +257,8 @@ def with_more_room(reply: Reply, longer: Reply) -> Iterator[Exact]:
     rests_on=_REPEATS,
     consults=[streamed.id],
     variants={
-        "withholds_a_beginning": "If `max_tokens` cuts a stream off in what may begin a stop string, "
-        "that last token is not sent."
+        "withholds_a_beginning": "If `max_tokens` cuts a stream off in what may begin a stop "
+        "string, that last token is not sent."
     },
 )
 def stop(whole: Reply, stopped: Reply, strings: Sequence[str]) -> Iterator[Exact]:

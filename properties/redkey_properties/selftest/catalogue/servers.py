@@ -12,7 +12,6 @@ import numpy as np
 from redkey_impl.arrays import Array
 from redkey_impl.models import Cache
 from redkey_impl.tokenizer import END, START
-from redkey_properties.floats.quality import log_softmax
 from redkey_properties.ports.causes import altered, rotary, wiring
 from redkey_properties.ports.causes.altering import configured, overriding
 from redkey_properties.reference.rounding import EMULATIONS
@@ -318,7 +317,7 @@ def _batching(
             time.sleep(_BATCHING)
             running.remove(body)
 
-    return alone(write=write, **more)
+    return alone(Engine(), write=write, **more)
 
 
 faults(
@@ -418,7 +417,7 @@ def logprobs_after_the_temperature() -> Server:
         return made | {"logprobs": older}
 
     def logprobs(plain: Step, logits: Array, body: Body) -> Any:
-        return log_softmax(logits[None] / (body["temperature"] or 1))[0]
+        return plain(logits / (body["temperature"] or 1), body)
 
     return beside(choice=choice, logprobs=logprobs)
 
