@@ -1,10 +1,14 @@
 """The manual's examples run, its links lead somewhere, and its generated page is current."""
 
 import re
+import shlex
+import textwrap
 from pathlib import Path
 
 import pytest
+import typer
 
+from redkey.cli import build
 from redkey.cli.spec import as_markdown
 from redkey_spec.claims import CLAIMS
 
@@ -75,3 +79,35 @@ def test_the_readme_shows_lines_of_the_figures(shell):
     shown = re.search(r"```text\n(The documents' figures.*?)```", PAGES[0].read_text(), re.S)[1]
     printed = shell("redkey", "check", "--claim", "figures").stdout
     assert set(shown.splitlines()) <= set(printed.splitlines())
+
+
+def blocks(page, language):
+    found = re.findall(rf"^ *```{language}\n(.*?)^ *```", page.read_text(), re.M | re.S)
+    return list(map(textwrap.dedent, found))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_parse(page):
+    """Most name the reader's own files. Tests of each subject run their like."""
+    commands = typer.main.get_command(build()).commands
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        if (words := shlex.split(line, comments=True))[0] == "redkey":
+            commands[words[1]].make_context(words[1], words[2:])
+
+
+@pytest.mark.slow
+def test_the_contributors_examples_run(shell, tmp_path):
+    """They import what is not public, so their page leaves the imports out."""
+    assert [page.name for page in PAGES if blocks(page, "py")] == ["architecture.md"]
+    no_future, rule, property = blocks(ROOT / "docs/architecture.md", "py")
+    parts = [
+        "import redkey",
+        "from redkey_spec.claims.batch import *",
+        "from redkey_properties.models.causal import *",
+        "from redkey_properties.models.batch import *",
+        *(no_future, rule, "batch.any_order = any_order", property),
+        'assert redkey.check(claims=["batch.any_order", "causal.no_future"], profile="quick").ok',
+    ]
+    (tmp_path / "example.py").write_text("\n".join(parts))
+    done = shell("example")
+    assert done.returncode == 0, done.stderr

@@ -84,7 +84,7 @@ def test_the_page_marks_the_evidence_and_the_row_that_predicts(tmp_path):
 
 
 def test_the_manual_shows_what_is_printed(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/explain.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/teaching.md").read_text()
     assert re.search(r"```text\n(GPT.*?)```", manual, re.S)[1] in command("blue door .")
 
 
