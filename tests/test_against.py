@@ -1,5 +1,6 @@
 """Holding a model against its original: the verdicts, their words, and the three ways to ask."""
 
+import re
 import shlex
 from dataclasses import replace
 
@@ -167,7 +168,7 @@ def test_an_original_that_can_not_be_compared_is_refused(toy, decoder):
 
 def test_a_run_without_an_original_says_so_last(toy, decoder):
     alone = str(redkey.check(decoder(toy), profile="quick"))
-    assert "were not compared: name an original with `--against" in " ".join(alone.split()[-40:])
+    assert re.search("were not compared with another model's.*`--against", alone.splitlines()[-1])
     compared = redkey.check(decoder(toy), profile="quick", against=decoder(toy))
     assert "not compared" not in " ".join(str(compared).split())
 

@@ -80,8 +80,9 @@ def test_the_figures_lead_the_summary_and_survive_saving(figures, tmp_path):
     assert max(map(len, text.splitlines())) <= 100
 
 
-def test_a_model_of_ones_own_shows_its_grid_on_a_pass():
+def test_a_model_of_ones_own_keeps_its_grid_for_the_page():
     vectors = np.random.default_rng(0).normal(size=(20, 4))
     model = redkey.Decoder(lambda ids: vectors[ids].cumsum(axis=1), vocab_size=20, max_length=6)
     report = redkey.check(model, claims="causal", profile="quick")
-    assert str(report).count("causal [4,4], 10 pairs") == 1
+    assert "# #" not in str(report)
+    assert "[4,4], 10 pairs" in report._repr_html_()

@@ -1,9 +1,11 @@
+import pkgutil
 import re
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from redkey import cli
 from redkey.cli import build
 
 COMMANDS = typer.main.get_command(build()).commands
@@ -14,6 +16,12 @@ def test_a_flag_shows_no_value(name):
     shown = CliRunner().invoke(build(), [*name.split(), "--help"])
     assert shown.exit_code == 0
     assert not re.search(r"<bool>|BOOLEAN|\[\[", shown.output)
+
+
+def test_the_help_leads_with_check_and_report_and_lists_every_command():
+    listed = re.findall(r"^\W ([a-z]+)  ", CliRunner().invoke(build(), "--help").output, re.M)
+    modules = [each.name for each in pkgutil.iter_modules(cli.__path__) if each.name[0] != "_"]
+    assert (listed[:2], sorted(listed)) == (["check", "report"], modules)
 
 
 @pytest.mark.parametrize("name", COMMANDS)

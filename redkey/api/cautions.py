@@ -11,6 +11,17 @@ from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_properties.subjects.server import Server
 from redkey_spec.errors import Caution
 
+_IN_CASE = "in case it charges. It usually takes far less."
+
+
+class Notice(Caution):
+    """Something to know before the run, though nothing is amiss."""
+
+
+def is_notice(message: str) -> bool:
+    """By its words, which are all that a worker passes on."""
+    return message.endswith(_IN_CASE)
+
 
 def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
     if isinstance(subject, Model) and _in_training_mode(subject):
@@ -32,11 +43,8 @@ def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
 def state_the_cost(subject: Subject, profile: str) -> None:
     if isinstance(subject, Server) and subject.url:
         requests, tokens = allowance(profile)
-        cost = (
-            f"{subject.url} will get at most {requests:,} requests and about {tokens:,} tokens, "
-            "in case it charges. It usually takes far less."
-        )
-        warnings.warn(Caution(cost), stacklevel=3)
+        cost = f"{subject.url} will get at most {requests:,} requests and about {tokens:,} tokens"
+        warnings.warn(Notice(f"{cost}, {_IN_CASE}"), stacklevel=3)
 
 
 def _declares_unusable_padding(subject: Model | Masker) -> bool:

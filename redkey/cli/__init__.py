@@ -1,7 +1,6 @@
-"""The `redkey` command. Each public module here is one subcommand."""
+"""The `redkey` command. Each public module here is one subcommand, listed in `_GROUPS`."""
 
 import io
-import pkgutil
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -10,6 +9,14 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from redkey_spec.errors import UsageError
+
+# As --help lists them.
+_GROUPS = {
+    "Check": ("check", "report"),
+    "Learn": ("spec", "explain", "lab"),
+    "Use the reference": ("run", "count", "export"),
+    "Measure": ("power", "survey", "bench"),
+}
 
 
 def _with_bare_flags(params: list[Any]) -> list[Any]:
@@ -51,11 +58,14 @@ def build() -> typer.Typer:
         cls=_Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
     )
     app.callback()(_front)
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            found = import_module(f"{__name__}.{module.name}")
+    for group, names in _GROUPS.items():
+        for name in names:
+            found = import_module(f"{__name__}.{name}")
             settings = getattr(found, "CONTEXT_SETTINGS", None)
-            app.command(module.name, cls=_Command, context_settings=settings)(found.command)
+            register = app.command(
+                name, cls=_Command, context_settings=settings, rich_help_panel=group
+            )
+            register(found.command)
     return app
 
 

@@ -1,16 +1,16 @@
 """What is shown even though it held: the documents' figures, a model's grids, a decoded row."""
 
+import re
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
 
 from redkey_reports import wording
 from redkey_reports.comparisons import Contrast, comparisons
-from redkey_reports.text import aligned, marked_text, side_by_side, wrap
+from redkey_reports.text import marked_text, side_by_side, wrap
 from redkey_spec.evidence import Grid, Passage
-from redkey_spec.results import DEFINING_TOPICS, Result, Verdict
+from redkey_spec.results import DEFINING_TOPICS, WITH_AN_ORIGINAL, Result, Verdict
 
 FIGURES_TITLE = "The documents' figures"
-GRID_KEY = "outputs down, tokens across; # is read"
+_HELD_ON = re.compile(r"Held (?:on|for) (\d{1,3}(?:,\d{3}){0,5})\b")
 
 
 def is_figure(result: Result) -> bool:
@@ -29,6 +29,20 @@ def figures_as_text(results: Iterable[Result], width: int) -> str:
     return "\n".join(side_by_side(rows, width, FIGURES_TITLE)) if rows else ""
 
 
+def reach(results: Iterable[Result]) -> str:
+    """How hard one claim was tried: the comparison with an original, or else the most tried."""
+
+    def rank(result: Result) -> tuple[bool, int]:
+        tried = _HELD_ON.match(result.message)
+        return result.claim in WITH_AN_ORIGINAL, int(tried[1].replace(",", "")) if tried else 0
+
+    best = max((r for r in results if r.earns_ok and r.message), key=rank, default=None)
+    if best is None:
+        return ""
+    first_sentence = re.split(r"(?<=\.)\s", best.message)[0]
+    return f"{best.claim}: {first_sentence}"
+
+
 def own_grids(results: Iterable[Result]) -> dict[str, Grid]:
     """The grid that one subject's passes measured, by topic. A topic's claims share theirs."""
     return {
@@ -38,17 +52,6 @@ def own_grids(results: Iterable[Result]) -> dict[str, Grid]:
         for item in result.evidence
         if isinstance(item, Grid)
     }
-
-
-def own_grids_as_text(results: Iterable[Result]) -> Iterator[str]:
-    """The measured grids side by side, each under its topic and its size."""
-    columns = [
-        [f"{topic} {wording.grid_size(grid.measured)}", *map(" ".join, grid.measured)]
-        for topic, grid in own_grids(results).items()
-    ]
-    if columns:
-        yield from aligned(list(zip_longest(*columns, fillvalue="")))
-        yield f"({GRID_KEY})"
 
 
 def decoded_row(results: Iterable[Result]) -> Passage | None:

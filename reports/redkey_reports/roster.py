@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from redkey_reports.applying import applies
 from redkey_reports.tables import Table
 from redkey_reports.targets import broken_claims, cause, ok_or_not
 from redkey_reports.text import aligned, wrap
@@ -31,7 +32,7 @@ def roster_as_text(targets: dict[str, Run], width: int, is_above: Callable[[Resu
 def _row(name: str, run: Run) -> tuple[str | int, ...]:
     held = sum(result.verdict.held for result in run.results)
     broken = sum(result.verdict.broken for result in run.results)
-    unchecked = len(run.results) - held - broken
+    unchecked = sum(map(applies, run.results)) - held - broken
     return name, ok_or_not(run), held, broken, unchecked, _to_mend(run)
 
 

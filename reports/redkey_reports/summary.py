@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from redkey_reports import wording
-from redkey_reports.overview import figures_as_text, is_figure, own_grids_as_text, what_is_learnt
+from redkey_reports.applying import applies
+from redkey_reports.overview import figures_as_text, is_figure, reach, what_is_learnt
 from redkey_reports.roster import MOST_IN_FULL, roster_as_text
 from redkey_reports.tables import grouped
 from redkey_reports.targets import by_target
 from redkey_reports.text import WIDTH, describe, wrap
 from redkey_reports.wording import printable
-from redkey_spec.results import UNFINISHED, Result, Run, Verdict
+from redkey_spec.results import UNFINISHED, Result, Run, Verdict, few
 
 _BRIEF = ("pass", "variant", "known fail", "known error", "inconclusive", "skipped")
-_MOST_TOPICS = 4  # that are named beside one reason
+_MOST_NAMED = 4  # claims, or else topics, beside one reason
 _ADVICE = ("Give ", "Let ", "Declare ", "Name ")  # how a skip opens if the user can undo it
 _MOST_BLOCKS = 8  # of more subjects, one that needs no attention gets a line, not a block
-_SETTLED = {Verdict.PASS, Verdict.VARIANT, Verdict.SKIPPED}
+_SETTLED = {Verdict.PASS, Verdict.VARIANT, Verdict.SKIPPED, wording.INAPPLICABLE}
 
 
 def summarise(
@@ -42,17 +43,19 @@ def summarise(
         for subject, results in subjects.items()
         if crowded and set(map(wording.label, results)) <= _SETTLED
     }
-    # Passes are spelt out and drawn only where they push nothing more important off the screen.
+    # Passes are given room only where they push nothing more important off the screen.
     calm = not any(map(in_full, run.results)) and not run.unloaded
     blocks = [figures_as_text(run.results, width), _a_line_each(settled, width)]
     for subject, results in subjects.items():
         if subject not in settled:
-            roomy, grids = calm and len(subjects) == 1, calm and not crowded
+            roomy, in_depth = calm and len(subjects) == 1, calm and not crowded
             above = list(filter(is_above, results))
-            brief = briefly(subject, [] if verbose else results, width, roomy, grids, above=above)
+            brief = briefly(
+                subject, [] if verbose else results, width, roomy, in_depth, above=above
+            )
             blocks += [
                 brief,
-                *(describe(r, width) for r in results if in_full(r) and not is_above(r)),
+                *(describe(r, width, verbose) for r in results if in_full(r) and not is_above(r)),
             ]
     if not crowded:  # the closing line names them too
         blocks += (f"{printable(name)}\n  No chosen claim applies to it." for name in silent)
@@ -67,15 +70,20 @@ def briefly(
     results: list[Result],
     width: int,
     roomy: bool = False,
-    grids: bool = False,
+    in_depth: bool = False,
     every_skip: bool = False,
     above: Sequence[Result] = (),
 ) -> str:
-    """A subject's name, its failures that stand `above`, and its results that need no attention."""
+    """A subject's name, its failures that stand `above`, and its results that need no attention.
+
+    If `roomy`, each topic that held has a line. `in_depth` adds how far the passes reached.
+    """
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
+    if not any(map(applies, results)):  # then that is all there is to say
+        labels = list(by_label)
     broken = grouped(above, wording.label)
-    margin = max(map(len, [*broken, *labels]), default=0)
+    margin = max(map(len, [*broken, *labels, "reach" * in_depth]))
     lines = [printable(subject)]
     for label, alike in broken.items():
         named = ", ".join(result.claim for result in alike)
@@ -87,9 +95,10 @@ def briefly(
             said = [_folded_skips(by_label[label], advise=not failing)]
         for line in said:
             lines += wrap(printable(line), width, f"  {label:{margin}}  ")
-        if label == Verdict.PASS and grids:
-            shown = *own_grids_as_text(results), *what_is_learnt(results, width - margin - 4)
-            lines += (f"  {'':{margin}}  {line}" for line in shown)
+        if label == Verdict.PASS and in_depth:
+            learnt = what_is_learnt(results, width - margin - 4)
+            lines += (f"  {'':{margin}}  {line}" for line in learnt)
+            lines += wrap(printable(reach(results)), width, f"  {'reach':{margin}}  ")
     for note in _inferences(results):
         lines += wrap(printable(note), width, f"  {'note':{margin}}  ")
     return "\n".join(lines)
@@ -102,7 +111,7 @@ def _folded_skips(skips: list[Result], advise: bool) -> str:
     if not (advise and by_advice):
         return line
     most = max(by_advice.values(), key=len)
-    return f"{line} For {_named_or_counted(most)}: {most[0].message}"
+    return f"{line} To check {_named(most)}: {most[0].message}"
 
 
 def _inferences(results: list[Result]) -> list[str]:
@@ -114,7 +123,7 @@ def _inferences(results: list[Result]) -> list[str]:
 def _a_line_each(subjects: dict[str, list[Result]], width: int) -> str:
     lines, margin = [], max((len(printable(name)) for name in subjects), default=0)
     for subject, results in subjects.items():
-        counts = Counter(result.verdict for result in results)
+        counts = Counter(map(wording.label, results))
         said = [
             f"{counts[Verdict.PASS]} passed",
             *(f"{r.claim} is the variant {r.variant}" for r in results if r.variant),
@@ -122,23 +131,24 @@ def _a_line_each(subjects: dict[str, list[Result]], width: int) -> str:
         ]
         text = ". ".join([", ".join(said), *_inferences(results)])
         lines += wrap(text, width, f"{printable(subject):{margin}}  ")
-    hint = "--verbose says how hard each claim was tried, or why it was skipped."
+    hint = "-v names each claim, and says how hard it was tried or why it was skipped."
     return "\n".join([*lines, hint]) if lines else ""
 
 
 def _lines(label: str, results: list[Result], roomy: bool) -> Iterator[str]:
-    if label == Verdict.PASS and roomy:
-        for topic, held in _by_topic(results).items():
-            yield f"{topic}: " + ", ".join(result.claim.partition(".")[2] for result in held)
-    elif label == Verdict.PASS:
-        yield _named(results)
+    if label == Verdict.PASS:
+        topics = [
+            f"{topic}: " + ", ".join(result.claim.partition(".")[2] for result in held)
+            for topic, held in grouped(results, lambda result: result.topic).items()
+        ]
+        yield from topics if roomy else ["; ".join(topics)]
     elif label == Verdict.VARIANT:
         for result in results:
             meaning = wording.variant_meaning(result) or result.message
             yield f"{result.claim} ({result.variant}): {meaning}"
     else:
         for reason, alike in grouped(results, _reason).items():
-            names = _named_or_counted(alike)
+            names = _named(alike)
             yield f"{names}: {reason}" if reason else names
 
 
@@ -146,17 +156,9 @@ def _reason(result: Result) -> str:
     return result.expected if result.verdict.broken else result.message
 
 
-def _named_or_counted(results: list[Result]) -> str:
-    return f"{len(results)} claims" if len(_by_topic(results)) > _MOST_TOPICS else _named(results)
-
-
 def _named(results: list[Result]) -> str:
-    """A lone claim by its id, and several of one topic by their number."""
-    return ", ".join(
-        f"{topic}({len(alike)})" if len(alike) > 1 else alike[0].claim
-        for topic, alike in _by_topic(results).items()
-    )
-
-
-def _by_topic(results: list[Result]) -> dict[str, list[Result]]:
-    return grouped(results, lambda result: result.topic)
+    """A few claims by their ids, and more by their number and their topics."""
+    if len(results) <= _MOST_NAMED:
+        return ", ".join(result.claim for result in results)
+    topics = dict.fromkeys(result.topic for result in results)
+    return f"{len(results):,} claims ({few(topics, _MOST_NAMED)})"

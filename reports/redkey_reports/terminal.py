@@ -21,7 +21,7 @@ _STYLES = {
     r"^(  pass|PASS) ": "green",
     r"^(  variant|VARIANT) ": "cyan",
     r"^(  inconclusive|INCONCLUSIVE|  known \w+|KNOWN \w+|UNEXPECTED PASS) ": "yellow",
-    r"^(  skipped|SKIPPED) ": "dim",
+    r"^(  skipped|SKIPPED|NOT APPLICABLE) ": "dim",
     r"^(FAIL|ERROR) \S+|^NOT OK\b|^  (fail|error) ": "bold red",
     r"(?<=[#.?Xd ] )[X^](?= |$)": "bold red",  # a wrong cell, or a marked column
     r"⟦[^⟧]*⟧": "bold blue",  # scored text
@@ -44,7 +44,8 @@ class Display:
     def add(self, failure: Result) -> None:
         """Of many targets, each gets only its first failure, in short."""
         if self.verbose or self.targets <= MOST_IN_FULL:
-            text = f"{printable(failure.subject)}\n{describe(failure, self._width)}\n"
+            described = describe(failure, self._width, self.verbose)
+            text = f"{printable(failure.subject)}\n{described}\n"
         elif all(shown.target != failure.target for shown in self._shown):
             text = in_short(failure, self._width) + "\n"
         else:

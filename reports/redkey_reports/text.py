@@ -8,6 +8,7 @@ from rich.cells import cell_len, set_cell_size
 
 from redkey_reports import wording
 from redkey_reports.comparisons import Contrast, comparisons
+from redkey_reports.failing import failing_rows
 from redkey_reports.panels import without_pictures
 from redkey_reports.tables import Table
 from redkey_reports.views import WRONG, gaps_table, parts_table, rates_table, view_grid, view_rows
@@ -23,9 +24,9 @@ _OPEN, _CLOSE = "⟦", "⟧"  # around scored text
 _LEAST_COLUMN = 21  # holds the widest row of the documents' grids, which must not fold
 
 
-def describe(result: Result, width: int = WIDTH) -> str:
+def describe(result: Result, width: int = WIDTH, every_row: bool = False) -> str:
     """The verdict and the claim, what happened, the evidence, and how to repeat it."""
-    statement, source = printable(wording.statement(result)), printable(wording.source(result))
+    statement, source = printable(wording.statement(result)), printable(wording.citation(result))
     name = printable(f"{wording.label(result).upper()} {result.claim}   ")
     remarks = wording.remarks(result)
     if (room := width - len(name + statement)) >= len(source) + 3:
@@ -34,7 +35,11 @@ def describe(result: Result, width: int = WIDTH) -> str:
         lines = wrap(statement, width, name) or [name.rstrip()]
         remarks += [f"Source: {source}"] if source else []
     lines += wrap(result.message, width, _INDENT)
-    lines += (f"{_INDENT}  {line}".rstrip() for line in _drawn(result.evidence, width - 7))
+    narrow = result.verdict.broken and not every_row
+    evidence, left_out = failing_rows(result.evidence) if narrow else (result.evidence, 0)
+    lines += (f"{_INDENT}  {line}".rstrip() for line in _drawn(evidence, width - 7))
+    if left_out:
+        lines.append(f"{_INDENT}  ({wording.count(left_out, 'other row')} left out)")
     for remark in remarks:
         lines += wrap(remark, width, _INDENT)
     if result.again:  # never wrapped: it is there to be copied

@@ -89,7 +89,8 @@ def gaps_table(item: Gaps) -> Table:
         rows = rows[max((item.first or 0) - 3, 0) :][:6]
     rows = rows[:: -(-len(rows) // _MOST_GAPS) or 1]
     cells = [
-        (place, f"{gap:.1e}", f"{bound:.1e}", WRONG * (gap > bound)) for place, gap, bound in rows
+        (place, f"{gap:.1e}", f"{bound:.1e}", "" if gap <= bound else WRONG)
+        for place, gap, bound in rows
     ]
     return Table((item.along, "gap", "rounding", ""), cells)
 

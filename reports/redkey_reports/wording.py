@@ -4,13 +4,17 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from redkey_reports.applying import applies
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
 from redkey_spec.results import DEFINING_TOPICS, WITH_AN_ORIGINAL, Result, Run, Verdict, few
 
+INAPPLICABLE = "not applicable"
 # In the closing line.
 _MOST_COVERAGES = 3
 _MOST_VARIANTS = 4  # that are given with their claims
+# What a claim compares, and with whose, unless it is a model's outputs.
+_COMPARED = {"tokenizer.ids": ("ids", "tokenizer"), "server.numbers": ("replies", "model")}
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -29,12 +33,19 @@ def source(result: Result) -> str:
     return result.source or (CLAIMS[result.claim].source if result.claim in CLAIMS else "")
 
 
+def citation(result: Result) -> str:
+    """The source, unless the result is an error or an adapter's slip, which contradicts none."""
+    return "" if result.verdict is Verdict.ERROR or result.is_slip else source(result)
+
+
 def variant_meaning(result: Result) -> str:
     return CLAIMS[result.claim].variants.get(result.variant, "") if result.claim in CLAIMS else ""
 
 
 def label(result: Result) -> str:
-    """The verdict, or what an expectation makes of it."""
+    """The verdict, or what an expectation or the reason for a skip makes of it."""
+    if not applies(result):
+        return INAPPLICABLE
     if result.unexpected_pass:
         return "unexpected pass"
     return (
@@ -60,7 +71,7 @@ def count(number: int, noun: str, plural: str = "") -> str:
 
 
 def tally(results: Iterable[Result]) -> str:
-    """The counts, which always say how many claims were not checked."""
+    """The counts, which always say how many of the claims that apply were not checked."""
     labels = [label(result) for result in results]
     counted = {
         "fail": ("failed", "failed"),
@@ -104,16 +115,22 @@ def doubts(results: Iterable[Result]) -> str:
 
 
 def uncompared(results: Iterable[Result], option: str = "--against TARGET") -> str:
-    """A sentence on the models whose numbers were not held against an original's, if any."""
-    verdicts = {r.subject: r.verdict for r in results if r.claim in WITH_AN_ORIGINAL}
-    if doubtful := [name for name in verdicts if verdicts[name] is Verdict.INCONCLUSIVE]:
-        return printable(f"The comparison with the original is inconclusive for {few(doubtful)}.")
-    if not (names := [name for name in verdicts if verdicts[name] is Verdict.SKIPPED]):
-        return ""
-    return printable(
-        f"The numbers of {few(names, 2)} were not compared: name an original with `{option}` or "
-        "`against=`."
-    )
+    """What to say of the subjects that were not held against an original, if any."""
+    comparisons = [result for result in results if result.claim in WITH_AN_ORIGINAL]
+    if doubtful := [r.subject for r in comparisons if r.verdict is Verdict.INCONCLUSIVE]:
+        names = few(dict.fromkeys(doubtful))
+        return printable(f"The comparison with the original is inconclusive for {names}.")
+    skips = [result for result in comparisons if result.verdict is Verdict.SKIPPED]
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for skip in skips:
+        kinds.setdefault(_COMPARED.get(skip.claim, ("outputs", "model")), []).append(skip.subject)
+    said = [
+        f"The {what} of {few(subjects, 2)} were not compared with another {whose}'s."
+        for (what, whose), subjects in kinds.items()
+    ]
+    if any("`against=`" in skip.message for skip in skips):
+        said.append(f"If there is one to match, name it with `{option}` or `against=`.")
+    return printable(" ".join(said))
 
 
 def coverage(results: Sequence[Result]) -> list[str]:
@@ -159,8 +176,10 @@ def headline(run: Run) -> str:
     """The verdict, as a title."""
     if not is_judged(run):
         return "Measurements"
-    if broken := sum(result.alarming and not result.is_slip for result in run.results):
-        return f"{count(broken, 'claim is', 'claims are')} broken"
+    if broken := [result for result in run.results if result.alarming and not result.is_slip]:
+        claims = count(len({result.claim for result in broken}), "claim is", "claims are")
+        subjects = len({result.subject for result in broken})
+        return f"{claims} broken" + (f" in {subjects:,} subjects" if subjects > 1 else "")
     if not run.ok:
         return printable(f"Not OK: {run.objection}")
     known = run.counts[Verdict.FAIL] + run.counts[Verdict.ERROR]

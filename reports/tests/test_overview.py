@@ -59,17 +59,13 @@ def test_users_text_stays_text_in_a_figure(markup):
     assert html.unescape(page).count(printable(m)) == page.count("=1+1") > 10
 
 
-def test_own_grids_are_drawn_once_and_side_by_side():
-    assert str(Report(results=PASSES)).splitlines()[3:6] == [
-        "        causal [2,2], 3 pairs  cross [1,3], at least 2 pairs",
-        "        # .                    # ? #",
-        "        # #",
-    ]
+def test_own_grids_are_printed_only_on_request():
+    assert "#" not in str(Report(results=PASSES))
+    assert "measured # ? #" in summarise(Report(results=PASSES), verbose=True)
 
 
 def test_own_grids_give_way_to_a_failure():
     report = Report(results=(FAILURE, *PASSES))
-    assert "pairs" not in str(report)
     page = to_html(report)
     assert page.index('id="fix"') < page.index('id="grids"') < page.index("[2,2], 3 pairs")
     assert page.index("[2,2], 3 pairs") < page.index('id="claims"')

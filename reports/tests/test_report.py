@@ -166,5 +166,5 @@ def test_markdown_shows_failures_and_fits_a_comment(kept):
     assert "# # X" in to_markdown(kept)
     results = [Result(f"s{i}", "a.b", Verdict.FAIL, "word " * 2000) for i in range(600)]
     text = to_markdown(Report(results=tuple(results)))
-    assert text.startswith("## redkey: 600 ")
+    assert text.startswith("## redkey: 1 claim is broken in 600 ")
     assert len(text) < 65_536

@@ -1,19 +1,20 @@
 import io
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from redkey_reports import terminal
+from redkey_reports import applying, terminal, wording
 from redkey_reports.markdown import to_markdown
 from redkey_reports.report import Report
 from redkey_reports.summary import summarise
 from redkey_reports.text import describe
 from redkey_reports.wording import printable
 from redkey_spec.claims import CLAIMS
-from redkey_spec.evidence import Grid, Rate, Rows
+from redkey_spec.evidence import Gaps, Grid, Rate, Rows
 from redkey_spec.results import Result, Verdict
 
 SKIPS = (
@@ -47,11 +48,27 @@ def test_a_failure_in_full(kept):
 
 def test_parts_show_what_they_are_off_by(kept):
     assert drawn(*kept.results[4].evidence) == [
-        "part        expected  measured  off by",
-        "embeddings     1,600     1,600",
-        "layers         9,000     9,000",
-        "head               0     1,600  +1,600",
+        "part  expected  measured  off by",
+        "head         0     1,600  +1,600",
+        "(2 other rows left out)",
     ]
+    assert "embeddings" in summarise(kept, verbose=True)
+
+
+def test_of_gaps_those_that_depart_are_shown():
+    gaps = [0.0] * 100
+    gaps[41], gaps[43] = 1.0, float("nan")
+    _, *rows, _ = drawn(Gaps("position", list(map(str, range(100))), gaps, [0.1] * 100, 41))
+    assert [row.split()[0] for row in rows] == ["41", "43"]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "is_slip", "cited"),
+    [("fail", False, True), ("fail", True, False), ("error", False, False)],
+)
+def test_only_a_broken_claim_cites_its_paper(verdict, is_slip, cited):
+    result = Result("s", "output.shape", Verdict(verdict), is_slip=is_slip)
+    assert ("BERT" in describe(result)) == cited
 
 
 def test_a_missing_read_is_wrong_and_a_free_cell_is_not():
@@ -78,8 +95,8 @@ def test_of_many_rates_the_one_that_misses_is_shown():
     rates = [Rate("r", 0.15, 0.15, 0.1, 0.2, 99, 1, 0.1, "position", str(i)) for i in range(30)]
     rates[20] = replace(rates[20], low=0.3, estimate=0.35, high=0.4)
     lines = drawn(*rates)
-    assert [line.split("  ")[0] for line in lines if line.endswith("X")] == ["r, position 20"]
-    assert "22" in lines[-1]
+    assert [line.split("  ")[0] for line in lines[1:-1]] == ["r, position 20"]
+    assert "29" in lines[-1]
 
 
 def test_a_rate_shows_the_range_that_is_allowed():
@@ -136,6 +153,46 @@ def test_skips_take_one_line_with_the_advice_that_adds_the_most():
     assert "6 skipped" in last
     for listing in (summarise(report, verbose=True), to_markdown(report)):
         assert all(skip.message in listing for skip in SKIPS)
+
+
+def test_a_pass_says_what_held_and_how_far_it_reached():
+    tried = {"output.shape": "9,000", "a.b": "30", "a.c": "1,200"}
+    passes = [Result("s", c, Verdict.PASS, f"Held on {n} rows. More.") for c, n in tried.items()]
+    other = Result("t", "a.b", Verdict.PASS, coverage="Its head was not tried.")
+    lines = str(Report(results=(*passes, other))).splitlines()
+    assert lines[1:3] == ["  pass   output: shape; a: b, c", "  reach  a.c: Held on 1,200 rows."]
+    assert other.coverage in lines[-1]
+
+
+def test_a_claim_that_cannot_apply_is_not_counted():
+    alien = Result("s", "mlm.rate", Verdict.SKIPPED, 'These batches are for objective="clm".')
+    results = (Result("s", "clm.shift", Verdict.PASS), *SKIPS)
+    report = Report(results=(*results, alien))
+    assert str(report) == str(Report(results=results))
+    assert "6 not checked" in str(report)
+    assert alien.message in summarise(report, verbose=True)
+    assert alien.message in str(Report(results=(alien,)))
+
+
+def test_each_reason_not_to_apply_is_one_that_a_property_gives():
+    files = (Path(__file__).parents[2] / "properties/redkey_properties").rglob("*.py")
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    assert [reason for reason in applying.REASONS if reason not in source] == []
+
+
+@pytest.mark.parametrize(
+    ("claim", "what"),
+    [("numerics.original", "outputs"), ("tokenizer.ids", "ids"), ("server.numbers", "replies")],
+)
+def test_what_was_not_compared_is_named(claim, what):
+    skip = Result("s", claim, Verdict.SKIPPED, "Name its original: `against=`.")
+    assert re.match(f"The {what} of s were not compared.*--against", wording.uncompared([skip]))
+    assert "--against" not in wording.uncompared([replace(skip, message="It gives none.")])
+
+
+def test_the_headline_counts_claims_and_subjects_apart():
+    results = tuple(Result(f"s{index}", "a.b", Verdict.FAIL) for index in range(12))
+    assert wording.headline(Report(results=results)) == "1 claim is broken in 12 subjects"
 
 
 def test_hints_give_way_to_a_failure():
