@@ -68,7 +68,7 @@ docs: .venv/installed
 .venv-peers/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q torch==2.13.0 transformers==5.27.1 trl==1.20.0 \
-		sentence-transformers==6.3.0 fastapi openai uvicorn
+		sentence-transformers==6.3.0 fastapi openai playwright uvicorn
 	.venv-peers/bin/pip install -q -e ".[arrow,ctranslate2,hf,jax,onnx,peft,server]"
 	touch $@
 

@@ -75,6 +75,7 @@ def test_a_key_is_sent_and_never_shown(serve, shell, tmp_path, monkeypatch):
     monkeypatch.setenv("REDKEY_API_KEY", SECRET)
     done = shell("redkey", "check", url, "--claim", "server.output", "--report", "out")
     assert (done.returncode, seen[0][0]) == (1, f"Bearer {SECRET}")
+    assert f"redkey: note: {url} will get at most" in done.stderr
     assert 'Bearer $REDKEY_API_KEY" -d' in done.stdout
     files = (path.read_text() for path in (tmp_path / "out").iterdir() if path.is_file())
     assert not any("secret" in text for text in (done.stdout, done.stderr, *files))

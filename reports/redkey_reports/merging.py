@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from redkey_reports import wording
+from redkey_reports.earlier import as_earlier
 from redkey_reports.matching import loaded_targets, overlapping, respelt
 from redkey_reports.tables import Record, grouped
 from redkey_reports.targets import ok_or_not
@@ -15,6 +16,7 @@ CHANGE = ("subject", "claim", "change", "before", "after")  # the columns that t
 UNCHANGED = "No verdict changed."
 _DERIVED = ("changes", "runs")
 _NOT_LOADED, _UNFINISHED = "not loaded", "unfinished"  # a target that has no verdict
+_ByClaim = dict[tuple[str, str], list[Result]]  # by subject and claim
 
 
 def merge(runs: Mapping[str, Run]) -> Run:
@@ -32,6 +34,8 @@ def merge(runs: Mapping[str, Run]) -> Run:
         before, after = _by_claim(standing), _by_claim(run)
         after = {k: new for k, new in after.items() if k not in before or new[0].message != NOT_RUN}
         changes += (_change(before[key][0], after[key][0]) for key in after if key in before)
+        if changes or {subject for subject, _ in before} & {r.subject for r in run.results}:
+            before = _as_earlier(before, run)  # it is a recheck, and not other subjects
         compared += (change and change | {"run": name} for change in changes)
         standing = replace(
             standing,
@@ -59,8 +63,13 @@ def merge(runs: Mapping[str, Run]) -> Run:
     )
 
 
-def _by_claim(run: Run) -> dict[tuple[str, str], list[Result]]:
+def _by_claim(run: Run) -> _ByClaim:
     return grouped(run.results, lambda result: (result.subject, result.claim))
+
+
+def _as_earlier(kept: _ByClaim, later: Run) -> _ByClaim:
+    holding = {(result.subject, result.claim) for result in later.results if result.verdict.held}
+    return {key: [as_earlier(result, holding) for result in alike] for key, alike in kept.items()}
 
 
 def _with_unfinished(run: Run) -> Run:

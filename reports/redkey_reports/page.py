@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import re
+from collections import Counter
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -11,31 +12,35 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from redkey_reports import charts, overview, views, wording
+from redkey_reports import charts, overview, roster, views, wording
+from redkey_reports.addresses import address, addresses
+from redkey_reports.applying import applies
 from redkey_reports.comparisons import comparisons
+from redkey_reports.earlier import is_earlier
 from redkey_reports.matrix import matrices
 from redkey_reports.measurements import sections
 from redkey_reports.panels import Span
-from redkey_reports.roster import roster
 from redkey_reports.tables import grouped
-from redkey_reports.targets import by_target
+from redkey_reports.targets import broken_claims, by_target, cause, ok_or_not
 from redkey_spec.evidence import Gaps, Grid, Parts, Passage, Rows, Text
-from redkey_spec.results import UNFINISHED, Run, Verdict
+from redkey_spec.results import UNFINISHED, Result, Run, Verdict, few
 
 # Beyond this many results, passes and skips are in the matrix alone, to keep the page quick.
 MOST_CARDS = 3000
 _MOST_DRAWN = 8  # subjects whose own grids are in the open; beyond that, each is in its result
 # Names and tokens between backticks, once escaped. Other backticks may be a user's, and stay.
-_CODE = re.compile(r"`(?! )([\w .,=&;[\]-]+)(?<! )`")
+_CODE = re.compile(r"`(?! )([\w .,:=&;()[\]-]+)(?<! )`")
 
+_INAPPLICABLE = "inapplicable"
 # Each verdict has its own shape, so that none is told by colour alone.
-SYMBOLS = {
+SYMBOLS: dict[str, str] = {
     Verdict.FAIL: "✕",
     Verdict.ERROR: "!",
     Verdict.PASS: "✓",
     Verdict.VARIANT: "≈",
     Verdict.INCONCLUSIVE: "?",
     Verdict.SKIPPED: "·",
+    _INAPPLICABLE: "/",
 }
 
 
@@ -47,7 +52,7 @@ def to_html(run: Run) -> str:
         result
         for result in run.results
         if not (crowded and result.subject in in_matrix)
-        or wording.label(result) not in (Verdict.PASS, Verdict.SKIPPED)
+        or wording.label(result) not in (Verdict.PASS, Verdict.SKIPPED, wording.INAPPLICABLE)
     ]
     subjects = grouped(run.results, lambda result: result.subject)
     grids = {name: own for name in subjects if (own := overview.own_grids(subjects[name]))}
@@ -57,19 +62,33 @@ def to_html(run: Run) -> str:
     return template.render(
         run=run,
         subjects=subjects,
-        roster=roster(by_target(run)),
+        targets=by_target(run),
+        choices=_choices(run),
+        counts=Counter(map(_kind, run.results)),
         figures=list(filter(overview.is_figure, run.results)),
         own_grids=grids if len(subjects) <= _MOST_DRAWN else {},
         decoded_rows=rows if len(subjects) <= _MOST_DRAWN else {},
         broken=grouped((r for r in carded if r.alarming), lambda result: result.claim),
         others=grouped((r for r in carded if not r.alarming), lambda result: result.subject),
-        anchors={id(result): f"r{index}" for index, result in enumerate(carded)},
+        anchors=addresses(run.results),
+        carded=set(map(id, carded)),
         left_out=len(run.results) - len(carded),
         matrices=side_by_side,
         sections=sections(run),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _choices(run: Run) -> dict[str, str]:
+    """The subjects that the filter offers, with their targets. An unloaded target is its own."""
+    targets = {name: name for name in run.unloaded} | {r.subject: r.target for r in run.results}
+    return dict(sorted(targets.items()))
+
+
+def _kind(result: Result) -> str:
+    """The verdict by which a result is marked and filtered."""
+    return result.verdict if applies(result) else _INAPPLICABLE
 
 
 def to_notebook(run: Run) -> str:
@@ -97,13 +116,17 @@ def environment() -> jinja2.Environment:
     )
     templates.globals.update(wording=wording, views=views, charts=charts, symbols=SYMBOLS)
     templates.globals.update(
-        id=id, comparisons=comparisons, overview=overview, UNFINISHED=UNFINISHED
+        id=id, zip=zip, comparisons=comparisons, overview=overview, UNFINISHED=UNFINISHED
     )
     templates.globals.update(
         Gaps=Gaps, Grid=Grid, Parts=Parts, Passage=Passage, Rows=Rows, Text=Text
     )
+    templates.globals.update(kind=_kind, is_earlier=is_earlier, address=address, roster=roster)
+    templates.globals.update(cause=cause, broken_claims=broken_claims, ok_or_not=ok_or_not, few=few)
+    templates.filters["name"] = wording.printable  # on one line, as the script compares names
     templates.filters["prose"] = _prose
     templates.tests["span"] = lambda value: isinstance(value, Span)
+    templates.tests["earlier"] = is_earlier
     templates.tests["instance"] = isinstance
     return templates
 

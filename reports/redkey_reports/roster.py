@@ -29,14 +29,18 @@ def roster_as_text(targets: dict[str, Run], width: int, is_above: Callable[[Resu
     return "\n\n".join(filter(None, ["\n".join(failures), "\n".join(table), total]))
 
 
-def _row(name: str, run: Run) -> tuple[str | int, ...]:
+def counts(run: Run) -> dict[str, int]:
     held = sum(result.verdict.held for result in run.results)
     broken = sum(result.verdict.broken for result in run.results)
     unchecked = sum(map(applies, run.results)) - held - broken
-    return name, ok_or_not(run), held, broken, unchecked, _to_mend(run)
+    return {"held": held, "broken": broken, "not checked": unchecked}
 
 
-def _to_mend(run: Run) -> str:
+def _row(name: str, run: Run) -> tuple[str | int, ...]:
+    return name, ok_or_not(run), *counts(run).values(), to_mend(run)
+
+
+def to_mend(run: Run) -> str:
     if claims := broken_claims(run):
         return few(claims, _MOST_CLAIMS)
     if run.ok:

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from redkey_reports.applying import applies
+from redkey_reports.earlier import is_earlier
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
 from redkey_spec.results import DEFINING_TOPICS, WITH_AN_ORIGINAL, Result, Run, Verdict, few
@@ -161,7 +162,9 @@ def caveats(run: Run) -> list[str]:
     failing = {result.subject for result in run.results if result.alarming}  # which says enough
     others = [result for result in run.results if result.subject not in failing]
     said = variants(run.results), untried, doubts(others), *coverage(others), uncompared(others)
-    return list(filter(None, said))
+    kept = sum(is_earlier(result) and applies(result) for result in run.results)
+    earlier = f"{count(kept, 'result is', 'results are')} from an earlier run." if kept else ""
+    return list(filter(None, [earlier, *said]))
 
 
 def closing_line(run: Run) -> str:

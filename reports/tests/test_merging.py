@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from redkey import cli
+from redkey_reports.earlier import is_earlier
 from redkey_reports.matrix import matrices
 from redkey_reports.merging import merge
 from redkey_reports.report import Report
@@ -21,11 +22,28 @@ def test_the_later_result_stands_and_the_change_is_listed():
     before = run_of("s", a="fail", b="pass", c="fail", d="pass", e="pass", f="pass")
     after = run_of("s", a="pass", b="error", c="skipped", d="variant", e="pass")
     merged = merge({"before": before, "after": after})
-    assert merged.results == (*after.results, before.results[-1])
+    *later, kept = merged.results
+    assert (tuple(later), replace(kept, notes=())) == (after.results, before.results[-1])
     assert [(change["claim"], change["change"]) for change in merged.tables["changes"]] == [
         *[("t.a", "now held"), ("t.b", "now broken")],
         *[("t.c", "not checked now"), ("t.d", "differs")],
     ]
+
+
+@pytest.mark.parametrize(("now", "is_blocked"), [("pass", False), ("fail", True)])
+def test_what_a_recheck_leaves_is_marked_once_as_earlier(now, is_blocked):
+    blocked = Result("s", "t.b", Verdict.INCONCLUSIVE, "It rests on t.a, which failed.")
+    before = Report(results=(*run_of("s", a="fail").results, blocked))
+    merged = merge({"a": before, "b": run_of("s", a=now), "c": run_of("s", a=now)})
+    new, kept = merged.results
+    assert (is_earlier(new), is_earlier(kept), len(kept.notes)) == (False, True, 1)
+    assert (kept.verdict, "which failed" in kept.message) == ("inconclusive", is_blocked)
+    assert "1 result is from an earlier run" in str(Report(**vars(merged)))
+
+
+def test_subjects_side_by_side_are_not_earlier():
+    merged = merge({"a": run_of("one", a="pass"), "b": run_of("other", a="pass")})
+    assert not any(map(is_earlier, merged.results))
 
 
 def test_a_failure_stands_if_its_test_was_not_run_again():

@@ -1,13 +1,7 @@
 import html
-import json
-import os
 import re
-import shutil
-import subprocess
 from dataclasses import replace
 from html.parser import HTMLParser
-
-import pytest
 
 from redkey_reports.page import to_html
 from redkey_reports.report import Report
@@ -21,17 +15,6 @@ def elements(page):
     parser.handle_starttag = lambda tag, attributes: found.append((tag, dict(attributes)))
     parser.feed(page)
     return found
-
-
-@pytest.fixture
-def survey():
-    return Report(
-        results=tuple(
-            Result(f"model {s}", f"t.c{c}", Verdict.FAIL if (s, c) == (555, 7) else Verdict.PASS)
-            for s in range(600)
-            for c in range(30)
-        )
-    )
 
 
 def test_the_page_stands_alone_and_its_links_arrive(kept):
@@ -68,80 +51,6 @@ def test_a_notebook_gets_the_page_in_a_frame():
     report = Report(results=(Result('"s"', "a.b", Verdict.PASS),))
     [(tag, attributes)] = elements(report._repr_html_())
     assert (tag, attributes["srcdoc"]) == ("iframe", to_html(report))
-
-
-@pytest.fixture
-def browse(tmp_path):
-    """Open a report in Chromium, and return what a script makes of its `page`."""
-    chromium = shutil.which("chromium") or pytest.skip("Chromium is not on PATH")
-
-    def browse(report, script, *flags, width=1200):
-        report.write(tmp_path)
-        (tmp_path / "probe.html").write_text(
-            f"""<iframe src="index.html" width="{width}" height="800"></iframe><script>
-            onload = () => {{
-              const page = frames[0].document;
-              const one = (selector) => page.querySelector(selector);
-              const shown = (selector) =>
-                [...page.querySelectorAll(selector)].filter((each) => each.checkVisibility());
-              document.title = JSON.stringify((() => {{ {script} }})());
-            }}</script>"""
-        )
-        command = [
-            *(chromium, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"),
-            *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-            *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []),
-            *(f"--user-data-dir={tmp_path / 'profile'}", "--allow-file-access-from-files", *flags),
-            *("--dump-dom", (tmp_path / "probe.html").as_uri()),
-        ]
-        dom = subprocess.run(
-            command, capture_output=True, text=True, check=True, timeout=120
-        ).stdout
-        return json.loads(html.unescape(re.search("<title>(.*)</title>", dom)[1]))
-
-    return browse
-
-
-@pytest.mark.slow
-@pytest.mark.peer
-def test_filters_narrow_the_results_and_a_link_undoes_them(kept, browse):
-    script = """
-        const names = () => shown(".result").map((each) => each.dataset.name);
-        one("button[data-verdict=fail]").click();
-        const failed = names();
-        one("input").value = "CAUSAL gpt";
-        one("input").dispatchEvent(new Event("input"));
-        const typed = names();
-        one(".matrix .variant a").click();
-        return [failed, typed, names().length, one(".result[data-verdict=variant]").open];
-    """
-    failed = ["gpt causal.no_future", "gpt parameters.count"]
-    assert browse(kept, script) == [failed, failed[:1], 8, True]
-
-
-@pytest.mark.slow
-@pytest.mark.peer
-def test_the_page_fits_a_phone_and_follows_dark_mode(kept, browse):
-    script = """
-        page.querySelectorAll("details").forEach((each) => { each.open = true; });
-        const { scrollWidth, clientWidth } = page.documentElement;
-        const red = (name) => +getComputedStyle(page.body)[name].match(/\\d+/)[0];
-        return [scrollWidth - clientWidth, red("color") > red("backgroundColor")];
-    """
-    assert browse(kept, script, width=360) == [0, False]
-    assert browse(kept, script, "--force-dark-mode", width=360) == [0, True]
-
-
-@pytest.mark.slow
-@pytest.mark.peer
-def test_a_survey_of_600_subjects_can_be_narrowed_to_its_failure(survey, browse):
-    script = """
-        const rows = () => shown(".matrix th[scope=row]").map((each) => each.textContent);
-        const before = rows();
-        one("button[data-verdict=fail]").click();
-        return [before.length, before[0], rows(), shown(".result").length];
-    """
-    assert browse(survey, script) == [600, "model 555", ["model 555"], 1]
 
 
 def test_a_page_says_when_its_run_was_made_or_else_when_it_was_written(kept):
