@@ -7,11 +7,12 @@ import pytest
 
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
-from redkey_properties.reference.server import Engine, refusal
+from redkey_properties.reference.server import Engine, Written, refusal
 from redkey_properties.selftest.catalogue import servers, specimens
 from redkey_properties.serving import visit, wire
-from redkey_spec.claims import CLAIMS
-from redkey_spec.replies import Token
+from redkey_spec.claims import CLAIMS, server
+from redkey_spec.relations import all_hold
+from redkey_spec.replies import Reply, Token, Usage
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 
@@ -61,6 +62,33 @@ def test_a_parameter_that_is_ignored_earns_no_pass(ignored, claim):
     assert (found.verdict, found.message[:14]) == ("skipped", "Let the server")
 
 
+@pytest.mark.parametrize(("keeps_the_start", "verdict"), [(True, "variant"), (False, "fail")])
+def test_a_stream_may_withhold_each_token_that_may_begin_a_stop_string(keeps_the_start, verdict):
+    """As llama-server does, where the stop string begins with "so"."""
+    engine = Engine()
+
+    def write(plain, ids, body):
+        text = f"{len(ids)} process was also"
+        if body.get("stop") == ["so§§"]:
+            return Written(text.split()[0] * keeps_the_start, "length", [])
+        end = engine.stop_at(text, body)
+        return Written(text[:end], "length" if end is None else "stop", [])
+
+    assert result(servers.alone(engine, write=write), "server.stop").verdict == verdict
+
+
+def test_usage_is_held_to_a_reply_that_was_stopped():
+    whole = Reply("a b c", "length", Usage(1, 3, 4))
+    assert all_hold(server.stop(whole, Reply("a ", "stop", Usage(1, 2, 3)), ["b"]))
+    assert not all_hold(server.stop(whole, Reply("a ", "stop", Usage(1, 4, 5)), ["b"]))
+
+
+@pytest.mark.parametrize("is_chat", [False, True])
+def test_only_a_chat_may_drop_its_first_space(is_chat):
+    reply = Reply("a", "length", tokens=(Token(" a", 0, {}),), is_chat=is_chat)
+    assert server.tokens(reply).holds == is_chat
+
+
 def test_a_500_is_an_error_with_its_request():
     def send(plain, path, body):
         return refusal(500, "Bad byte") if "🙂" in body.get("prompt", "") else plain(path, body)
@@ -98,8 +126,10 @@ def test_both_forms_of_logprobs_are_read_alike():
         ("[" * 10**5, "not JSON"),
         ('{"choices": []}', "no choice"),
         ('{"choices": [{"text": 3}]}', r"choices\[0\].text"),
+        ('{"choices": [{"text": "a"}, {"text": "b"}]}', "several choices"),
+        ('{"usage": {"prompt_tokens": -1}}', "prompt_tokens"),
     ],
-    ids=["html", "deep", "empty", "number"],
+    ids=["html", "deep", "empty", "number", "two", "negative"],
 )
 def test_another_shape_is_named(text, words):
     with pytest.raises(wire.Malformed, match=words):

@@ -1,6 +1,6 @@
 """What a server is asked, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,3 +43,15 @@ class Reply:
     tokens: tuple[Token, ...] = ()  # if it gave log-probabilities
     is_streamed: bool = False
     has_reasoning: bool = False  # which the server has taken out of the text
+    is_chat: bool = False
+
+    def joined(self, tokens: Sequence[Token]) -> str:
+        """Their texts. A chat's reply may drop the white space that parts it from the template."""
+        text = "".join(token.text for token in tokens)
+        return text.lstrip() if self.is_chat and not self.text[:1].isspace() else text
+
+    @property
+    def tokens_of_the_text(self) -> tuple[Token, ...]:
+        """Without the end token, which some servers list."""
+        lists_it = self.finish != "length" and self.joined(self.tokens[:-1]) == self.text
+        return self.tokens[:-1] if lists_it else self.tokens

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.noise import Noise
 from redkey_properties.engine.trial import Trial
 from redkey_properties.serving import noise
@@ -56,9 +55,15 @@ class ServerCaller(Caller[Server]):
 
     @cached_property
     def chats(self) -> bool:
-        """Whether plain prompts go as chats: if only those are there, or have numbers."""
+        """Whether plain prompts go as chats: if there is no other way, or only so are numbers."""
         plain, chat = self.endpoints.get(False), self.endpoints.get(True)
-        return not plain or bool(chat and chat.top and not plain.top)
+        return not plain or self.frames_prompts or bool(chat and chat.top and not plain.top)
+
+    @cached_property
+    def frames_prompts(self) -> bool:
+        """Ollama puts a completion's prompt into the chat template, so both have as many tokens."""
+        plain, chat = self.endpoints.get(False), self.endpoints.get(True)
+        return bool(plain and chat and plain.counts and plain.read == chat.read)
 
     def endpoint(self, is_chat: bool | None = None) -> Endpoint:
         return self.endpoints[self.chats if is_chat is None else is_chat]
@@ -181,7 +186,6 @@ def _replies(trial: Trial[Server]) -> dict[Request, Reply]:
 
 def _yardstick(trial: Trial[Server], has_numbers: bool) -> Yardstick:
     caller, declared = ServerCaller(trial), trial.subject.precision
-    if not (rows := [row for row in map(caller.rescored, usual_cases(caller)) if row.written]):
-        raise Stop(inconclusive("It wrote nothing that the original could follow."))
+    rows = [caller.rescored(case) for case in usual_cases(caller)]
     firsts = first_tokens(caller) if has_numbers and not declared else []
     return Yardstick.of(caller.original, trial.subject, rows, firsts)

@@ -63,6 +63,9 @@ def _of_other_tokens(caller: ServerCaller, case: Case | None, failure: Finding) 
             choices.append(causes.Choice(pieces[row.logprobs[at].argmax()], before))
     if (named := diagnose(failure, [causes.PENALTY], choices)).causes:
         return named
+    if case and case.text is None:
+        length = len(caller.rescored(case).prompt)
+        failure = failure.plus(note=f"The prompt has {length:,} tokens.")
     return failure.plus(note="With `logprobs` from the server, the cause would be searched for.")
 
 
@@ -71,7 +74,10 @@ def _along_the_text(caller: ServerCaller, longest: int) -> tuple[str, Gaps, int 
     bound, gaps = caller.yardstick.noise.bound, {1: typical_gap(first_tokens(caller))}
 
     def departs(length: int) -> bool:
-        gaps[length] = typical_gap([caller.rescored(Case(length, _WRITTEN, draw=length))])
+        row = caller.rescored(Case(length, _WRITTEN, draw=length))
+        gaps[length] = (
+            typical_gap([row]) if row.written else float(row.behind_with_the_next.max(initial=0))
+        )
         return gaps[length] > bound
 
     # A short row may depart only now and then, so one that is a little longer is tried too.

@@ -89,9 +89,10 @@ def _rounding(original: Original, rows: Sequence[Rescored], precision: str) -> F
     """How far that precision moves the original's own likeliest tokens."""
     gaps = []
     for row in rows:
-        ids, exact = (*row.prompt, *row.written), row.logprobs[:-1]
+        ids, exact = (*row.prompt, *row.written), row.logprobs[: len(row.written) or 1]
         is_plain = precision in ("float32", "float64")
-        rounded = exact if is_plain else original.logprobs(ids, len(exact) + 1, precision)[:-1]
+        rounded = exact if is_plain else original.logprobs(ids, len(row.logprobs), precision)
+        rounded = rounded[: len(exact)]
         top = np.argpartition(-exact, _TOP, axis=1)[:, :_TOP]
         gaps.append(gaps_between(*(np.take_along_axis(x, top, axis=1) for x in (exact, rounded))))
     return np.concatenate(gaps)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from redkey_properties.engine.cases import through
 from redkey_properties.engine.findings import Finding, Stop, inconclusive
 from redkey_properties.engine.properties import given, one_case
@@ -33,10 +35,14 @@ def beside_the_original(
     caller.compared += counted * len(row.written)
     if reply.tokens:
         yield server.numbers(row.values, row.originals)
-        return
+        own = np.array([token.logprob for token in reply.tokens[: len(row.written)]])
+        yield server.best(own, row.logprobs[:-1].max(axis=1))
+    elif request.top and counted:
+        yield server.tokens(reply)
     if not noise.routers:  # a near tie between experts can move a token any distance
-        yield server.never_far_behind(row.behind, _FAR * max(noise.bound, server.NEAR_TIE))
-    if counted:
+        far = _FAR * max(noise.bound, server.NEAR_TIE)
+        yield server.never_far_behind(row.behind_with_the_next, far)
+    if counted and not reply.tokens:
         yield server.mostly_the_best(row.behind, noise.bound)
 
 

@@ -18,6 +18,7 @@ from redkey_properties.serving.cases import (
     own_texts,
     server_cases,
 )
+from redkey_properties.serving.numbers import long_rows
 from redkey_properties.serving.visit import Refused
 from redkey_properties.subjects.server import Server
 from redkey_spec.claims import server
@@ -27,46 +28,64 @@ from redkey_spec.replies import Reply, Request
 _UNWRITTEN = "§§"
 _SHORTEST = 8  # characters of a reply, in which a stop string can be placed
 _ENOUGH_ENDS = 2
+_SAYS_YES = ("", "Say yes.", "Yes.", "Say yes.", "Yes.", "Say yes.")
 
 
 def lacks_numbers(caller: ServerCaller) -> str:
-    return (
-        "" if any(e.top for e in caller.endpoints.values()) else "Let the server give `logprobs`."
-    )
+    if any(endpoint.top for endpoint in caller.endpoints.values()):
+        return ""
+    return "Let the server give `logprobs`, with the likeliest tokens at each place."
 
 
 @holds(server.tokens, Server)
 @given(server_cases(lacks=lacks_numbers), examples=[at_each_endpoint, not_ascii, own_texts])
 def tokens(caller: ServerCaller, case: Case) -> Iterator[Exact]:
-    reply = caller.reply(caller.request(case))
-    if reply.tokens and not reply.has_reasoning:
+    reply = caller.reply(request := caller.request(case))
+    if request.top and not reply.has_reasoning:
         caller.compared += 1
         yield server.tokens(reply)
 
 
+@holds(
+    server.tokens, Server, needs=has_an_original, if_held=lambda _, held: replace(held, message="")
+)
+@given(server_cases(weight=0, lacks=lacks_numbers), examples=[at_each_endpoint])
+def known_tokens(caller: ServerCaller, case: Case) -> Iterator[Exact]:
+    reply = caller.reply(caller.request(case))
+    caller.compared += 1
+    if reply.text.isascii():  # servers spell a character's parts in many ways
+        yield server.known([t for token in reply.tokens for t in token.top], caller.original.id_of)
+
+
 def _tokens_in(caller: ServerCaller, request: Request, reply: Reply) -> int | None:
     """By the server's own list, or else by the original. A list may merge a character's parts."""
-    texts = [token.text for token in reply.tokens]
-    for listed in (texts, texts[:-1]):  # the end token may be among them
-        if texts and all(listed) and "".join(listed) == reply.text and reply.text.isascii():
-            return len(listed) if listed is texts or reply.finish == "stop" else None
-    if texts or not caller.follows_its_original or request.is_chat != caller.chats:
+    if reply.tokens:
+        listed = reply.tokens_of_the_text
+        is_plain = reply.text.isascii() and all(token.text for token in listed)
+        return len(listed) if is_plain and reply.joined(listed) == reply.text else None
+    if not caller.follows_its_original or request.is_chat != caller.chats:
         return None
     rescored = caller.original.rescored(request.prompt, reply)
     return len(rescored.written) if rescored.is_whole else None
 
 
+def chat_that_ends(caller: ServerCaller) -> list[Case]:
+    """Where each answer has been short, the next will be."""
+    return [Case(1, text=_SAYS_YES, is_chat=True)] if True in caller.endpoints else []
+
+
 @holds_but_for_near_ties(server.counts)
-@given(server_cases(), examples=[at_each_endpoint, not_ascii])
+@given(server_cases(), examples=[at_each_endpoint, not_ascii, chat_that_ends])
 def counts(caller: ServerCaller, case: Case) -> Iterator[Exact]:
-    replies = []
-    for written in (1 + case.length % 3, case.written):
+    replies, cut_short = [], [] if case.text == _SAYS_YES else [1 + case.length % 3]
+    for written in (*cut_short, case.written):
         request = caller.request(case, max_tokens=written)
         replies.append(reply := caller.reply(request))
         found = None if reply.has_reasoning else _tokens_in(caller, request, reply)
         yield from server.counts(request, reply, found)
-    caller.compared += 2
-    yield from server.with_more_room(*replies)
+    caller.compared += len(replies)
+    if cut_short:
+        yield from server.with_more_room(*replies)
 
 
 def _across_tokens(text: str) -> str:
@@ -113,10 +132,14 @@ def stop(caller: ServerCaller, case: Case) -> Iterator[Exact]:
 
 def _unless_withheld(caller: ServerCaller, case: Case, failure: Finding) -> Finding:
     whole = caller.reply(request := caller.request(case))
-    stopped = _stopped(caller, request, (whole.text[-2:] + _UNWRITTEN,), stream=True)
-    lost = whole.text.removeprefix(stopped.text)
-    is_the_last = len(lost.split()) <= 2 and stopped.finish == whole.finish == "length"
-    return variant("withholds_a_beginning", failure.message) if is_the_last else failure
+    beginning = whole.text[-2:]
+    stopped = _stopped(caller, request, (beginning + _UNWRITTEN,), stream=True)
+    # The beginning spans two words at most. Tokens before it wait too, while each ends in one.
+    earlier = whole.text.removeprefix(stopped.text).split()[:-2]
+    is_withheld = all(word.endswith((beginning[0], beginning)) for word in earlier)
+    if is_withheld and stopped.finish == whole.finish == "length":
+        return variant("withholds_a_beginning", failure.message)
+    return failure
 
 
 @holds_but_for_near_ties(
@@ -136,13 +159,17 @@ class Endings(ServerCaller):
 
 
 def prompts_that_end(caller: Endings) -> list[Case]:
-    """Where each answer has been short, the next will be. Others may end if they have room."""
-    cases, model = [], caller.original.model
-    if True in caller.endpoints and caller.trial.verdict(server.chat).held:
-        cases.append(Case(1, text=("", *["Say yes.", "Yes."] * 2, "Say yes."), is_chat=True))
+    """Those that are made to end, and then others that may if they have room."""
+    model = caller.original.model
+    cases = chat_that_ends(caller) if caller.trial.verdict(server.chat).held else []
     if not caller.chats and model.eos_id is not None:
         cases.append(Case(1, text=f"Yes.{caller.original.pieces[model.eos_id]}" * 4 + "Yes"))
     return [*cases, *usual_cases(caller), *(Case(8, 48, draw) for draw in range(6))]
+
+
+def long_rows_that_ended(caller: Endings) -> list[Case]:
+    """A reply that ends at once has given no numbers to compare."""
+    return [c for c in long_rows(caller) if caller.reply(caller.request(c)).finish != "length"]
 
 
 def _unless_none_ended(caller: Endings, held: Finding) -> Finding:
@@ -152,9 +179,9 @@ def _unless_none_ended(caller: Endings, held: Finding) -> Finding:
 
 
 @holds(server.ending, Server, needs=has_an_original, if_held=_unless_none_ended)
-@given(server_cases(through=Endings, weight=0), examples=[prompts_that_end])
+@given(server_cases(through=Endings, weight=0), examples=[prompts_that_end, long_rows_that_ended])
 def ending(caller: Endings, case: Case) -> Iterator[Exact]:
-    if caller.ends >= _ENOUGH_ENDS:
+    if caller.ends >= _ENOUGH_ENDS and case not in long_rows(caller):
         return
     if caller.misreads_prompts:
         raise Stop(inconclusive("It does not read the original's tokens."))
@@ -170,7 +197,7 @@ def ending(caller: Endings, case: Case) -> Iterator[Exact]:
     for end in ends:
         yield server.unwritten(reply.text, original.pieces[end])
     count = next((n for n, token in enumerate(row.written) if token in ends), len(row.written))
-    has_stopped = row.is_whole and reply.finish == "stop"
+    has_stopped = row.is_whole and reply.finish != "length"
     went_on = count + (not has_stopped and count < case.written)
     if ends and went_on:
         others = np.delete(row.logprobs[:went_on], ends, axis=1).max(axis=1)

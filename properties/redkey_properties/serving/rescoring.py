@@ -1,7 +1,8 @@
 """What the original makes of a server's reply, in one pass over the prompt and that reply."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import takewhile
 
@@ -35,11 +36,14 @@ class Rescored:
     written: tuple[int, ...]
     is_whole: bool  # whether they are all of its text
     logprobs: Floats  # [N+1,V], the original's, before each and after the last
-    listed: Ids  # [M,K], the tokens that the server lists at each; M is 0 if it lists none
-    values: Floats  # [M,K], their log-probabilities by the server, or NaN
+    # If a character that is not ASCII comes next: the ids with which that may begin.
+    next_ids: Sequence[int]
+    # [N,K]: the tokens that the server lists at each, and their log-probabilities or NaN.
+    listed: Ids = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+    values: Floats = field(default_factory=lambda: np.zeros((0, 0)))
 
     def at_the_listed(self, logprobs: Floats) -> Floats:
-        """[N+1,V] -> [M,K]"""
+        """[N+1,V] -> [N,K]"""
         picked = np.take_along_axis(logprobs[: len(self.listed)], self.listed, axis=1)
         return np.where(np.isnan(self.values), np.nan, picked)
 
@@ -52,6 +56,14 @@ class Rescored:
         """[N]: how far each token is behind the original's best."""
         before = self.logprobs[:-1]
         return np.asarray(before.max(axis=1) - before[np.arange(len(before)), [*self.written]])
+
+    @property
+    def behind_with_the_next(self) -> Floats:
+        """[N] or [N+1]. Garbage can't be followed, but its first token is at least so far behind."""
+        if not self.next_ids:
+            return self.behind
+        last = self.logprobs[-1]
+        return np.append(self.behind, last.max() - last[self.next_ids].max())
 
 
 class Original:
@@ -119,6 +131,12 @@ class Original:
         marked = (n for n in words if n is not None and self.pieces[n].startswith(("<", "[")))
         return sorted({*self.model.reserved_ids, *marked})
 
+    @cached_property
+    def _odd_ids(self) -> list[int]:
+        """All but those of visible ASCII text."""
+        odd = (n for n, text in enumerate(self.pieces) if not (text.isascii() and text.strip()))
+        return [*odd, *self.special_ids]
+
     def end_ids(self, is_chat: bool) -> list[int]:
         """Those at which a server must end: the end token, and what closes the model's turn."""
         ends = {self.model.eos_id}
@@ -147,11 +165,10 @@ class Original:
 
     def _by_its_tokens(self, prompt: tuple[int, ...], reply: Reply) -> Rescored:
         """llama.cpp merges a character's parts into one entry, which is not in its own list."""
-        written, tokens = list[int](), reply.tokens
-        if reply.finish == "stop" and "".join(token.text for token in tokens[:-1]) == reply.text:
-            tokens = tokens[:-1]  # that is its end token
+        written, next_ids, tokens = list[int](), list[int](), reply.tokens_of_the_text
         for text, _, top in tokens:
             if text not in self.id_of or not (text.isascii() or text in top):
+                next_ids = [] if text and text.isascii() else self._odd_ids
                 break
             written.append(self.id_of[text])
         tops = [token.top for token in tokens[: len(written)]]
@@ -160,15 +177,17 @@ class Original:
         for row, top in enumerate(tops):
             for column, text in enumerate(filter(self.id_of.__contains__, top)):
                 listed[row, column], values[row, column] = self.id_of[text], top[text]
-        spelt = "".join(self.pieces[n] for n in written if n not in self.special_ids)
+        shown = [t for t, n in zip(tokens, written, strict=False) if n not in self.special_ids]
+        is_whole = reply.joined(shown) == reply.text
         logprobs = self.logprobs((*prompt, *written), len(written) + 1)
-        return Rescored(prompt, tuple(written), spelt == reply.text, logprobs, listed, values)
+        return Rescored(prompt, tuple(written), is_whole, logprobs, next_ids, listed, values)
 
     def _by_its_text(self, prompt: tuple[int, ...], reply: Reply) -> Rescored:
         """A model need not split a text as the tokenizer would, so the original chooses.
 
         At each place it takes its best token among those that fit the text. That costs another
-        pass if it is not the one that was guessed. It stops where several are about as good.
+        pass if it is not the one that was guessed. It stops where several are about as good,
+        unless all are too far behind for any of them to be right.
         """
         text = reply.text if reply.text.isascii() else _ascii_start(reply.text)
         rest, passes, written = text, 32 if self.calls.small else 4, list[int]()
@@ -176,20 +195,23 @@ class Original:
         logprobs = self.logprobs((*prompt, *guess), len(guess) + 1)
         while rest and passes:
             # A text that is decoded alone loses the space that it begins with.
-            fits = self._starts(f" {rest}", 1) if not written else {}
-            fits |= self._starts(rest) | dict.fromkeys(self.special_ids, 0)
+            fits = (self._starts(f" {rest}", 1) if not written else {}) | self._starts(rest)
+            if not fits:
+                break
             here = logprobs[len(written)]
-            best, *others = sorted(fits, key=lambda n: -here[n])
-            if not fits[best] or any(here[best] - here[n] < NEAR_TIE for n in others[:1]):
+            best = max(fits, key=here.__getitem__)
+            # A special token may have been written, and left out of the text.
+            rival = here[[n for n in (*fits, *self.special_ids) if n != best]].max(initial=-np.inf)
+            if rival > here[best] - NEAR_TIE and max(rival, here[best]) > here.max() - NEAR_TIE:
                 break
             written.append(best)
             rest = rest[fits[best] :]
             if guess[: len(written)] != written:
                 guess, passes = [*written, *self._split(rest)], passes - 1
                 logprobs = self.logprobs((*prompt, *guess), len(guess) + 1)
-        is_whole, none = not rest and text == reply.text, np.zeros((0, 0), np.int64)
-        logprobs = logprobs[: len(written) + 1]
-        return Rescored(prompt, tuple(written), is_whole, logprobs, none, none.astype(float))
+        is_whole = not rest and text == reply.text
+        next_ids = [] if rest or is_whole else self._odd_ids
+        return Rescored(prompt, tuple(written), is_whole, logprobs[: len(written) + 1], next_ids)
 
     def _starts(self, text: str, added: int = 0) -> dict[int, int]:
         """The tokens with which a text may begin, and how many of its characters each takes."""

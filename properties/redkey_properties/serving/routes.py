@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 from threading import Barrier
 
 from redkey_properties.engine.diagnose import diagnose
@@ -28,7 +29,6 @@ from redkey_spec.relations import Relation, Same
 from redkey_spec.replies import Reply, Request
 
 _WARM, _HOT = 0.6, 2.0  # temperatures
-_HOT_DRAWS = 6
 
 
 def _further(
@@ -106,9 +106,9 @@ def _unless_taken_after_it(caller: ServerCaller, case: Case, failure: Finding) -
 
 
 def _unless_ignored(caller: ServerCaller, held: Finding) -> Finding:
-    requests = [caller.request(case) for case in usual_cases(caller)] * _HOT_DRAWS
-    for request in requests[:_HOT_DRAWS]:
-        if caller.ask(replace(request, temperature=_HOT)).text != caller.reply(request).text:
+    requests = [caller.request(case) for case in usual_cases(caller)]
+    for request, ask in product(requests, (caller.reply, caller.ask)):  # two draws of each
+        if ask(replace(request, temperature=_HOT)).text != caller.reply(request).text:
             return held
     return skipped(f"Let the server sample: at a temperature of {_HOT:g} it writes as at 0.")
 
@@ -117,6 +117,14 @@ def _unless_ignored(caller: ServerCaller, held: Finding) -> Finding:
 @given(_FIRST_TOKENS, examples=[usual_cases])
 def temperature(caller: ServerCaller, case: Case) -> Iterator[Same]:
     yield from _at_a_temperature(caller, case, 1)
+
+
+@holds(server.temperature, Server, if_held=lambda _, held: replace(held, message=""))
+@given(server_cases(weight=0, lacks=lacks_numbers), examples=[lambda c: usual_cases(c)[:1]])
+def sampled_tokens(caller: ServerCaller, case: Case) -> Iterator[Relation]:
+    """Each has its own log-probability, and not that of the best."""
+    caller.compared += 1
+    yield from server.as_listed(caller.reply(caller.request(case, temperature=_HOT)))
 
 
 @holds_but_for_near_ties(server.streamed, if_held=_say_how_finely)
@@ -133,12 +141,16 @@ def streamed(caller: ServerCaller, case: Case) -> Iterator[Relation]:
     if not stream.is_streamed:
         raise Stop(skipped("Let the server stream: it ignores `stream`."))
     yield from server.streamed(whole, stream)
+    if stream.tokens and not stream.has_reasoning:
+        yield server.tokens(stream)
     yield from _further(caller, request, whole, stream)
 
 
 def _lacks_completions(caller: ServerCaller) -> str:
     if False not in caller.endpoints:
         return "Let the server take completions."
+    if caller.frames_prompts:
+        return "Let the server take a completion's prompt as it is, without the chat template."
     return "" if caller.endpoint(False).counts else "Let the server give `usage`."
 
 
@@ -156,7 +168,7 @@ def continued(caller: ServerCaller, case: Case) -> Iterator[Relation]:
     )
     resumed = caller.ask(longer)
     if start.usage and resumed.usage and resumed.usage.prompt == start.usage.total:
-        rest = Reply(whole.text.removeprefix(start.text), whole.finish, None, whole.tokens[count:])
+        rest = Reply(whole.text.removeprefix(start.text), whole.finish, tokens=whole.tokens[count:])
         yield from server.continued(rest, resumed)
         yield from _further(caller, longer, resumed, rest)
 

@@ -47,8 +47,12 @@ class Endpoint(NamedTuple):
     """Completions or chat completions."""
 
     top: int  # how many tokens it lists; 0 if it gives no log-probabilities that can be used
-    counts: bool  # whether it gives `usage`
+    read: int  # tokens of the probe's question; 0 if it gives no `usage`
     tokens_a_word: float
+
+    @property
+    def counts(self) -> bool:
+        return self.read > 0
 
 
 class Visit:
@@ -113,7 +117,7 @@ class Visit:
                 listed = top * any(len(token.top) > 1 for token in tokens)
                 break
         rate = usage.prompt / len(question.split()) if usage and not is_chat else 2
-        return Endpoint(listed, usage is not None, max(rate, 1))
+        return Endpoint(listed, usage.prompt if usage else 0, max(rate, 1))
 
     def _read(self, request: Request, text: str) -> Reply:
         try:

@@ -2,8 +2,8 @@
 
 import json
 import shlex
-from math import nan
-from typing import Any
+from math import isnan, nan
+from typing import Annotated, Any
 
 import msgspec
 
@@ -12,6 +12,7 @@ from redkey_properties.tokenizing.caller import messages
 from redkey_spec.replies import Reply, Request, Token, Usage
 
 _BANNED = -1000  # a log-probability below this stands for minus infinity, which JSON lacks
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
 class _Entry(msgspec.Struct):
@@ -44,13 +45,13 @@ class _Choice(msgspec.Struct):
 
 
 class _Usage(msgspec.Struct):
-    prompt_tokens: int
-    completion_tokens: int
-    total_tokens: int
+    prompt_tokens: _Count
+    completion_tokens: _Count
+    total_tokens: _Count
 
 
 class _Completion(msgspec.Struct):
-    choices: list[_Choice]
+    choices: list[_Choice] = []  # a stream's last event may have only `usage`
     usage: _Usage | None = None
 
 
@@ -93,7 +94,8 @@ def complaint_in(text: str) -> str:
             found = found.get(key, found) if isinstance(found, dict) else found
     except (ValueError, RecursionError):
         found = text
-    return " ".join(str(found).split())[:300].rstrip(".")
+    words = "".join(sign if sign.isprintable() else " " for sign in str(found))
+    return " ".join(words.split())[:300].rstrip(".")
 
 
 def reply_in(text: str) -> Reply:
@@ -104,6 +106,8 @@ def reply_in(text: str) -> Reply:
     said = [choice.message or choice.delta or _Message(choice.text) for choice in choices]
     if not any(c.message or c.delta or c.text is not None for c in choices):
         raise Malformed("no choice has a `text` or a `message`")
+    if any(len(part.choices) > 1 for part in parts):
+        raise Malformed("it has several choices, and one was asked for")
     usages = [Usage(*msgspec.structs.astuple(part.usage)) for part in parts if part.usage]
     return Reply(
         text="".join(message.content or "" for message in said),
@@ -112,6 +116,7 @@ def reply_in(text: str) -> Reply:
         tokens=tuple(token for c in choices if c.logprobs for token in _tokens(c.logprobs)),
         is_streamed=bool(events),
         has_reasoning=any(message.reasoning or message.reasoning_content for message in said),
+        is_chat=any(choice.message or choice.delta for choice in choices),
     )
 
 
@@ -143,7 +148,10 @@ def _tokens(logprobs: _Logprobs) -> list[Token]:
 
 def _token(written: _Entry, listed: list[_Entry]) -> Token:
     """Its list has the likeliest first. Of two tokens with one text, it keeps the likelier."""
+    if any(entry.logprob is not None and isnan(entry.logprob) for entry in listed):
+        raise Malformed("a listed token has a log-probability of NaN")
     top: dict[str, float] = {}
+    listed = [entry for entry in listed if entry.logprob is not None]  # null is minus infinity
     for logprob, text in sorted(((_logprob(e), _text(e)) for e in listed), reverse=True):
         if text and logprob > _BANNED:
             top.setdefault(text, logprob)

@@ -4,7 +4,7 @@ Log-probabilities are [tokens written, tokens listed], with NaN where one side l
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from math import isfinite
 
 import numpy as np
@@ -58,11 +58,23 @@ def tokens(reply: Reply) -> Exact:
         """Servers list a character's parts in many ways, and a part may begin with a space."""
         return text if reply.text.isascii() else re.sub(r"[^!-~]", "", text)
 
-    texts, whole = [comparable(token.text) for token in reply.tokens], comparable(reply.text)
-    has_an_end_token = reply.finish == "stop" and "".join(texts[:-1]) == whole
-    joined = "".join(texts[:-1] if has_an_end_token else texts)
+    joined, whole = comparable(reply.joined(reply.tokens)), comparable(reply.text)
+    if reply.finish != "length" and comparable(reply.joined(reply.tokens[:-1])) == whole:
+        joined = whole  # the last is its end token
+    if not reply.tokens:
+        return Exact(not whole, "This reply has no `logprobs`, though others have")
     ours, due = where_they_part(joined, whole)
     return Exact(joined == whole, f"The tokens join up to {ours}, and the reply is {due}")
+
+
+@tokens.clause
+def known(texts: Sequence[str], vocabulary: Container[str]) -> Exact:
+    """Only the original's tokens can be compared. A server may have a few more."""
+    unknown = [text for text in texts if text not in vocabulary]
+    return Exact(
+        len(unknown) <= len(texts) // 2,
+        f"Most tokens that it lists are not the original's, such as {spelt(''.join(unknown[:1]))}",
+    )
 
 
 @claim("server.prompt", source=_ITSELF, rests_on=_ANSWERS)
@@ -102,6 +114,20 @@ def greedy(reply: Reply) -> Iterator[Exact]:
         lead = token.top.get(best, token.logprob) - token.logprob
         complaint = f"As token {index} it wrote {spelt(token.text)}, though it puts {spelt(best)}"
         yield Exact(lead <= _EQUAL, f"{complaint} {lead:.2g} nats higher")
+    yield from as_listed(reply)
+
+
+@greedy.clause
+def as_listed(reply: Reply) -> Iterator[Exact]:
+    """A token is no likelier than its list says, or than the list's last if it is not there."""
+    for index, (text, logprob, top) in enumerate(reply.tokens):
+        if top and text and text.isascii():  # a character's parts may share one entry
+            most = top.get(text, min(top.values()))
+            yield Exact(
+                logprob <= most + _EQUAL,
+                f"Token {index}, {spelt(text)}, has a log-probability of {logprob:.3g}, and by "
+                f"its own list at most {most:.3g}",
+            )
 
 
 @greedy.clause
@@ -162,6 +188,13 @@ def numbers(logprobs: Floats, originals: Floats) -> Same:
     """Its log-probabilities are the original's up to rounding, in short texts and long ones."""
     complaint = "{place} is {gap:.2g} nats from the original's"
     return Same(originals, logprobs, WITH_THE_ORIGINAL, complaint=complaint)
+
+
+@numbers.clause
+def best(logprobs: Floats, originals: Floats) -> Same:
+    """Of each greedy token, and of the original's best. A list may leave that one out."""
+    complaint = "the best in {place} is {gap:.2g} nats from the original's best"
+    return Same(originals[:, None], logprobs[:, None], WITH_THE_ORIGINAL, complaint=complaint)
 
 
 @numbers.clause
@@ -258,7 +291,7 @@ def with_more_room(reply: Reply, longer: Reply) -> Iterator[Exact]:
     consults=[streamed.id],
     variants={
         "withholds_a_beginning": "If `max_tokens` cuts a stream off in what may begin a stop "
-        "string, that last token is not sent."
+        "string, the tokens that it held back are not sent."
     },
 )
 def stop(whole: Reply, stopped: Reply, strings: Sequence[str]) -> Iterator[Exact]:
@@ -273,6 +306,9 @@ def stop(whole: Reply, stopped: Reply, strings: Sequence[str]) -> Iterator[Exact
         yield Exact(
             stopped.finish == finish, f"`finish_reason` is {stopped.finish!r}, not {finish!r}"
         )
+        if whole.usage and stopped.usage:
+            ours, most = stopped.usage.written, whole.usage.written
+            yield Exact(ours <= most, f"`usage` counts {ours} tokens, and {most} without `stop`")
 
 
 @claim("server.ending", source=_ITSELF, rests_on=[numbers.id])

@@ -16,6 +16,7 @@ from redkey_properties.ports.causes import altered, rotary, wiring
 from redkey_properties.ports.causes.altering import configured, overriding
 from redkey_properties.reference.rounding import EMULATIONS
 from redkey_properties.reference.server import Body, Engine, Written, refusal, writer
+from redkey_properties.reference.texts import byte_pairs
 from redkey_properties.selftest.catalogue import fault, faults, honest
 from redkey_properties.subjects.server import Response, Server
 from redkey_spec.claims import server
@@ -65,6 +66,32 @@ def _with_messages(change: Callable[[list[Body]], list[Body]]) -> Step:
     )
 
 
+def _with_entries(change: Callable[[Body], Body]) -> Step:
+    """Of the log-probabilities, at each token."""
+    return lambda plain, *given: (made := plain(*given)) | change(made)
+
+
+def _with_marked_spaces(entry: Body) -> Body:
+    best, *others = entry["top_logprobs"]
+    marked = (each | {"token": each["token"].replace(" ", "Ġ")} for each in others)
+    return {"top_logprobs": [best, *marked]}
+
+
+def _after_long_prompts(token: int) -> Step:
+    """For `step`. From position 170, that token is far the best."""
+
+    def step(plain: Step, ids: list[int], cache: Cache) -> Any:
+        logits, cache = plain(ids, cache)
+        return logits + 50 * (cache.length > 170) * (np.arange(len(logits)) == token), cache
+
+    return step
+
+
+def _in_one_shard(scores: Array) -> Array:
+    """[V]. The other shard has every fourth token."""
+    return np.where(np.arange(len(scores)) % 4 == 3, -np.inf, scores)
+
+
 def _with_other_keys(cache: Cache) -> Cache:
     """Each slot has the keys of the one before it."""
     entries = {n: (np.roll(k, 1, axis=2), v) for n, (k, v) in cache.entries.items()}
@@ -86,6 +113,10 @@ faults(
 )
 faults(
     server.tokens.id,
+    listed_tokens_in_the_vocabularys_spelling=(
+        "All but the best token in a list have a mark for their space, as the vocabulary's file has.",
+        partial(beside, entry=_with_entries(_with_marked_spaces)),
+    ),
     listed_tokens_lose_their_space=(
         "Each listed token is decoded alone, which strips its space.",
         partial(alone, piece=lambda plain, token: plain(token).strip()),
@@ -129,6 +160,10 @@ faults(
         "A repetition penalty is on, though no request asks for it.",
         partial(alone, choose=_penalised),
     ),
+    written_tokens_all_certain=(
+        "A token that it wrote has a log-probability of 0, whatever its list says.",
+        partial(alone, entry=_with_entries(lambda _: {"logprob": 0})),
+    ),
     zero_taken_for_no_temperature=(
         "A temperature of 0 is taken for none, and becomes 1. It gives text alone.",
         partial(alone, choose=asked(temperature=1), send=TEXT_ALONE),
@@ -166,6 +201,18 @@ faults(
         "Prompts begin with the end token, so their counts are right.",
         partial(beside, prompt_ids=lambda plain, body: [END, *plain(body)[1:]]),
     ),
+    served_from_one_shard_of_the_vocabulary=(
+        "It chooses and lists from part of the vocabulary, with the right log-probabilities.",
+        partial(
+            beside,
+            choose=lambda plain, logits, *rest: plain(_in_one_shard(logits), *rest),
+            logprobs=lambda plain, *given: _in_one_shard(plain(*given)),
+        ),
+    ),
+    garbage_after_long_prompts=(
+        "After a long prompt it writes bytes that are no character.",
+        lambda: beside(step=_after_long_prompts(byte_pairs().tokens.index(b"\x80"))),
+    ),
     served_with_more_loss_than_accepted=(
         "Its weights have 4 bits, and its user accepts the loss of 8.",
         partial(beside, partial(in_format, "int4-weights"), declared={"max_kl": 0.002}),
@@ -173,6 +220,10 @@ faults(
 )
 faults(
     server.temperature.id,
+    sampled_token_with_the_bests_logprob=(
+        "Whichever token it draws, it reports the log-probability of the best.",
+        partial(alone, entry=_with_entries(lambda e: {"logprob": e["top_logprobs"][0]["logprob"]})),
+    ),
     logprobs_times_the_temperature=(
         "Logits are multiplied by the temperature before they are reported.",
         partial(alone, logprobs=lambda plain, x, body: plain(x * (body["temperature"] or 1), body)),
@@ -233,6 +284,10 @@ faults(
             piece=lambda plain, token: "" if token == END else plain(token),
         ),
     ),
+    ends_at_once_after_long_prompts=(
+        "After a long prompt it writes its end token, and nothing else.",
+        partial(beside, step=_after_long_prompts(END)),
+    ),
     ends_at_ordinary_tokens=(
         "It takes the end tokens of another vocabulary.",
         partial(beside, ends=lambda plain, token: plain(token) or token % 7 == 0),
@@ -243,6 +298,10 @@ faults(
     stream_loses_its_last_word=(
         "What the stream holds back at its end is never sent.",
         partial(alone, chunks=lambda plain, w: [*plain(w)[:-2], plain(w)[-1]]),
+    ),
+    stream_lists_one_token=(
+        "The stream has all the text, and the log-probabilities of its first token alone.",
+        partial(alone, chunks=lambda plain, w: [w._replace(steps=w.steps[:1])]),
     ),
     stream_strips_each_chunk=(
         "Each chunk is stripped of its space. It gives text alone.",
@@ -396,6 +455,22 @@ def serves_only_chats() -> Server:
         return plain(path, body)
 
     return beside(send=send)
+
+
+@honest
+def serves_completions_as_chats() -> Server:
+    """As Ollama does, it puts a prompt into the template. Its replies begin with no space."""
+
+    def send(plain: Step, path: str, body: Body) -> Any:
+        return plain(path, body | {"logprobs": 0} if "prompt" in body else body)
+
+    def prompt_ids(plain: Step, body: Body) -> Any:
+        return plain({"messages": [{"role": "user", "content": body.get("prompt")}]} | body)
+
+    def decode(plain: Step, ids: list[int]) -> Any:
+        return plain(ids).lstrip()
+
+    return alone(send=send, prompt_ids=prompt_ids, decode=decode)
 
 
 @honest
