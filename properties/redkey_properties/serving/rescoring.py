@@ -59,7 +59,7 @@ class Rescored:
 
     @property
     def behind_with_the_next(self) -> Floats:
-        """[N] or [N+1]. Garbage can't be followed, but its first token is at least so far behind."""
+        """[N] or [N+1]. Garbage can't be followed, but its first token is at least so far off."""
         if not self.next_ids:
             return self.behind
         last = self.logprobs[-1]

@@ -114,7 +114,7 @@ faults(
 faults(
     server.tokens.id,
     listed_tokens_in_the_vocabularys_spelling=(
-        "All but the best token in a list have a mark for their space, as the vocabulary's file has.",
+        "All but the best token in a list have the vocabulary's mark for a space.",
         partial(beside, entry=_with_entries(_with_marked_spaces)),
     ),
     listed_tokens_lose_their_space=(
