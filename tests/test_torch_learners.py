@@ -111,6 +111,24 @@ def test_the_optimiser_gets_this_batch_alone(torch, model, clears, by_hand):
     assert not optimiser.state
 
 
+@pytest.mark.parametrize(("second_from", "verdict"), [(3, "pass"), (2, "fail")])
+def test_two_optimisers_share_no_weight(torch, model, second_from, verdict):
+    class Nested(torch.optim.SGD):
+        def step(self):
+            super().step()
+
+    weights = list(model.parameters())
+    optimisers = torch.optim.SGD(weights[:3], 0.01), Nested(weights[second_from:], 0.01)
+
+    def train(ids, labels):
+        model.zero_grad()
+        model(ids, labels=labels).loss.backward()
+        for optimiser in optimisers:
+            optimiser.step()
+
+    assert result(learner(model, train=train), "step.moves").verdict == verdict
+
+
 def test_a_teacher_is_not_blamed_for_having_no_gradient(torch, model):
     teacher = without_its_term(copy.deepcopy(model))
     teacher.lm_head.weight.data.normal_()

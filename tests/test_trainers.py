@@ -167,6 +167,12 @@ def swapped(inputs):
     return {key: item.roll(len(item) // 2, 0) for key, item in inputs.items()}
 
 
+def mismatched(inputs):
+    half = len(inputs["input_ids"]) // 2
+    order = [*range(half), *np.roll(range(half, 2 * half), 1)]
+    return {key: item[order] for key, item in inputs.items()}
+
+
 def unmasked(inputs):
     return {key: item for key, item in inputs.items() if key != "attention_mask"}
 
@@ -207,6 +213,8 @@ SABOTAGED = {
     "frozen": ("lora", after("_clip_grad_norm", decay_the_frozen), "step.moves", ()),
     "swapped rewards": ("reward", on_inputs(swapped), "step.descends", ()),
     "swapped": ("dpo", on_inputs(swapped), "step.descends", ()),
+    "mismatched rewards": ("reward", on_inputs(mismatched), "step.descends", ()),
+    "mismatched": ("dpo", on_inputs(mismatched), "step.descends", ()),
     "not loaded": ("lora", {"_load_from_checkpoint": nothing}, "step.reloads", ()),
     "new optimiser": ("sft", {"_load_optimizer_and_scheduler": nothing}, "step.resumes", ()),
 }
@@ -218,6 +226,16 @@ def test_a_sabotaged_trainer_fails(build, name):
     kind, settings = SOUND.get(sound, (sound, {}))
     report = redkey.check(build(kind, methods, **settings), claims=claim, profile="quick")
     assert broken(report) == {claim: causes}, str(report)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("reward", {"center_rewards_coefficient": 0.1}), ("dpo", {"loss_type": ["sigmoid", "sft"]})],
+)
+def test_further_terms_do_not_look_like_mismatched_pairs(build, kind, settings):
+    report = redkey.check(build(kind, **settings), claims="step.descends", profile="quick")
+    assert report.ok, str(report)
+    assert "its own partner" in report.results[-1].message
 
 
 def test_bert_accumulates_rightly_only_once_it_is_known_to_ignore_the_count(build):

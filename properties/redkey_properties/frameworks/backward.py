@@ -72,6 +72,13 @@ def before_each_step(see: Callable[[Any], Any]) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def after_each_step(see: Callable[[Any], Any]) -> Iterator[None]:
+    register = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook
+    with register(lambda optimiser, *_: see(optimiser)):
+        yield
+
+
 def held_by(optimiser: Any) -> list[Any]:
     return [weight for group in optimiser.param_groups for weight in group["params"]]
 

@@ -105,6 +105,7 @@ class Trainer(Subject):
     kept: Callable[[], AbstractContextManager[Any]]
     draw: Function  # so many of its batches, each of two examples
     halves: Function  # a batch with uneven labels, and the same as two micro-batches
+    crossed: Function  # a batch of two pairs, with the rejected replies exchanged
     backward: Function  # of one batch, by the loop's own step
     # Steps on these lists of micro-batches, in turn, until `after(the number taken)` is true.
     # If `steady`, it has no dropout and no clipping.
@@ -113,6 +114,7 @@ class Trainer(Subject):
     shifts: bool
     accumulates: bool
     has_pairs: bool  # a batch's first half is chosen, and its second rejected
+    sorts_pairs: bool  # by design, its loss pairs the replies anew by their rank
     weighs_tokens: Function  # whether its model can take a mean over several micro-batches' tokens
     cannot: dict[str, str]  # why a claim does not apply, by id
 

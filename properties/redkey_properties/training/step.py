@@ -19,6 +19,7 @@ from redkey_properties.training.derivative import has_a_gradient
 from redkey_properties.training.harness.handing import CAUSES, Handed, sides
 from redkey_properties.training.harness.of_a_learner import has_weights
 from redkey_properties.training.harness.of_a_trainer import training_of
+from redkey_properties.training.harness.pairs import PairsCaller
 from redkey_properties.training.harness.steps_taken import Run, Step, distinct, run_of, sampled
 from redkey_spec.claim import Claim
 from redkey_spec.claims import step
@@ -173,6 +174,7 @@ def _say_what_stayed(caller: MovesCaller, held: Finding) -> Finding:
 @given(through(MovesCaller), examples=[one_case])
 def moves(caller: MovesCaller, case: None) -> Iterator[Exact]:
     yield from step.moves(caller.moved, caller.stuck, caller.frozen_but_moved, caller.run.calls)
+    yield step.once([*dict.fromkeys(name for each in caller.run.steps for name in each.repeated)])
 
 
 def _say_how_far(caller: RunCaller, held: Finding) -> Finding:
@@ -211,6 +213,24 @@ def descends(caller: RunCaller, case: None) -> Iterator[Exact]:
     if len((run := caller.run).gradients) > 1:
         weights = caller.training.weights.trainable
         yield step.downhill([n for n, each in weights.items() if _climbs(run, n, distinct(each))])
+
+
+def _say_if_pairs_showed(caller: PairsCaller, held: Finding) -> Finding:
+    if caller.changes:
+        return passed("Each reply is held against its own partner.")
+    return passed("Which replies are paired does not show in the loss.")
+
+
+@holds(
+    step.descends,
+    Trainer,
+    needs=lambda trainer: "" if trainer.has_pairs and not trainer.sorts_pairs else "No pairs.",
+    if_held=_say_if_pairs_showed,
+)
+@given(through(PairsCaller), examples=[one_case])
+def own_partners(caller: PairsCaller, case: None) -> Iterator[Same]:
+    if caller.changes:
+        yield step.own_partners(*caller.changes)
 
 
 def _outputs(caller: RunCaller, count: int) -> list[Floats]:

@@ -63,6 +63,12 @@ def moves(
     )
 
 
+@moves.clause
+def once(repeated: Sequence[str]) -> Exact:
+    """As when two optimisers hold one weight, or `step` is called twice."""
+    return Exact(not repeated, f"One gradient is used for two steps of {few(repeated)}")
+
+
 @claim("step.descends", source=_SOURCE, rests_on=[*_GRADIENTS, "step.loss", "step.moves"])
 def descends(before: float, after: float, steps: int) -> Exact:
     """A few steps lower the loss of their own batches."""
@@ -80,6 +86,16 @@ def towards_its_labels(fall: float, rise: float, of_what: str) -> Exact:
 def downhill(climbing: Sequence[str]) -> Exact:
     """The other weights' progress would hide it in the loss."""
     return Exact(not climbing, f"The steps move {few(climbing)} up the gradient, and not down")
+
+
+@descends.clause
+def own_partners(pair_by_pair: float, in_one_batch: float) -> Same:
+    """Of a preference loss: how it changes when two rejected replies change places."""
+    complaint = (
+        "chosen replies are not held against their own rejected ones. Exchanging two of those "
+        f"changes the batch's loss by {in_one_batch:.2g}, and its pairs' by {pair_by_pair:.2g}"
+    )
+    return Same(np.array([pair_by_pair]), np.array([in_one_batch]), complaint=complaint)
 
 
 @claim("step.reloads", source=_SOURCE, rests_on=[*_GRADIENTS, "step.moves"])

@@ -8,6 +8,7 @@ from typing import Any
 from redkey_properties.adapters.hf.kind import has_language_head
 from redkey_properties.adapters.hf.subject import from_transformers
 from redkey_properties.adapters.hf.trainer_batches import (
+    crossed,
     halves,
     has_pairs,
     own_loader,
@@ -49,6 +50,7 @@ def from_trainer(trainer: Any) -> list[Subject]:
         kept=partial(kept, trainer),
         draw=partial(pairs_of_examples, trainer, _CROPPED if is_large else 128),
         halves=halves,
+        crossed=crossed,
         backward=loop.backward,
         run=loop.run,
         outputs=loop.outputs,
@@ -56,6 +58,7 @@ def from_trainer(trainer: Any) -> list[Subject]:
         shifts=isinstance(model, Decoder) and model.loss is not None,
         accumulates=trainer.args.gradient_accumulation_steps > 1,
         has_pairs=has_pairs(trainer),
+        sorts_pairs=any(kind.startswith("aot") for kind in getattr(trainer, "loss_types", ())),
         cannot=_what_does_not_apply(trainer.args),
     )
     return [*_batches(trainer, tokenizer, model, f"{name} batches"), model, steps]

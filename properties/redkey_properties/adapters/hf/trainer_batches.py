@@ -103,3 +103,14 @@ def halves(batch: Batch) -> tuple[Batch, list[Batch]]:
         {k: v[first::2] if torch.is_tensor(v) and v.ndim else v for k, v in batch.items()}
         for first in range(2)
     ]
+
+
+def crossed(batch: Batch) -> Batch:
+    """Its rows are two chosen replies and then two rejected ones."""
+
+    def exchanged(key: str, item: Any) -> Any:
+        if key == "ref_rejected_logps":
+            return item.flip(0)
+        return item[[0, 1, 3, 2]] if torch.is_tensor(item) and item.shape[:1] == (4,) else item
+
+    return {key: exchanged(key, item) for key, item in batch.items()}

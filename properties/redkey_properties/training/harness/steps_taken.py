@@ -12,6 +12,7 @@ from redkey_properties import frameworks
 from redkey_properties.engine.findings import Stop
 from redkey_properties.engine.trial import Trial
 from redkey_properties.frameworks.backward import (
+    after_each_step,
     around_backward,
     before_each_step,
     held_by,
@@ -53,6 +54,8 @@ class Step:
     given: Samples = field(default_factory=dict)  # and as the optimiser found them
     norms: dict[str, float] = field(default_factory=dict)  # of all whole gradients then
     tokens: int = 0  # that were scored, if that is known
+    used: set[str] = field(default_factory=set)  # the weights that an optimiser has stepped
+    repeated: list[str] = field(default_factory=list)  # those stepped again, on the same gradient
 
     def fresh(self, name: str) -> Floats:
         return sum((each[name] for each in self.passes if name in each), np.zeros(_SAMPLED))
@@ -100,11 +103,21 @@ class Onlooker:
                     self.held.add(name)
                 if weight.grad is not None and latest.passes and name not in latest.given:
                     latest.hand(name, weight.grad.to_dense(), is_held=id(weight) in own)
+                elif id(weight) in own and name in latest.used and weight.grad is not None:
+                    again = sampled(weight.grad.to_dense())
+                    if again.any() and np.array_equal(again, latest.given[name]):
+                        latest.repeated.append(name)
+
+        def stepped(optimiser: Any) -> None:
+            """Only now, since a wrapper's step begins before that of the optimiser in it."""
+            own, latest = set(map(id, held_by(optimiser))), self.steps[-1]
+            latest.used |= {name for name in latest.given if id(self._weights[name]) in own}
 
         with (
             around_backward(backward),
             on_each_gradient(self._weights, add),
             before_each_step(step),
+            after_each_step(stepped),
         ):
             yield
 
