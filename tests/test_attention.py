@@ -19,6 +19,7 @@ from redkey_properties.selftest.catalogue.attention.kernel import (
     is_unsupported,
     refusing,
 )
+from redkey_reports.summary import summarise
 from redkey_spec.attention_equation import scores
 
 PROGRAM = Path(__file__).with_name("reference_program.py")
@@ -112,10 +113,10 @@ def test_a_failure_has_the_smallest_shape_and_its_grid():
 @pytest.mark.parametrize(
     ("causal", "grid"), [(True, ["#...", "##..", "###.", "####"]), (False, ["##"] * 5)]
 )
-def test_a_pass_shows_the_worked_example(causal, grid):
+def test_a_pass_keeps_the_worked_example(causal, grid):
     report = redkey.check(Kernel(causal).subject(max_length=9), claims="attention.reads")
     assert [item.measured for each in report.results for item in each.evidence] == [grid]
-    assert " ".join(grid[-1]) in str(report)
+    assert " ".join(grid[-1]) in summarise(report, verbose=True)
 
 
 def test_a_refused_shape_points_to_the_declarations():

@@ -128,6 +128,7 @@ def test_a_cell_leads_to_an_address_and_back_returns(browse):
     cell.click()
     assert page.url.endswith("#roberta/own.c19?subject=roberta")
     assert focused_result(page) == ["roberta", "own.c19"]
+    assert "roberta" in page.locator(":focus").inner_text()
     page.go_back()
     assert (page.url, page.evaluate("scrollY")) == before
     assert cell.evaluate("cell => cell === document.activeElement")
