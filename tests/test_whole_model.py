@@ -171,6 +171,13 @@ def test_a_module_is_not_held_against_its_own_file(project, monkeypatch):
         redkey.check("model:good", against="model.py:good")
 
 
+def test_a_model_that_names_itself_as_its_original_is_refused(project, monkeypatch):
+    model = 'redkey.Decoder(lambda ids: ids, vocab_size=20, max_length=8, against="model.py:own")'
+    monkeypatch.chdir(project(f"import redkey\nown = {model}"))
+    with pytest.raises(redkey.UsageError, match="the original itself"):
+        redkey.check("model.py:own")
+
+
 @pytest.mark.peer
 def test_a_reward_model_that_takes_the_end_token_for_padding_fails():
     model = with_head("LlamaForSequenceClassification")

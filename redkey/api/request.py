@@ -128,13 +128,7 @@ class Request:
         if self.against is not None and found:
             found, refused = held_against(found, originals(self.against, found))
             unloaded |= refused
-        for index, one in enumerate(found):  # a subject may name its own
-            if isinstance(one.subject, Operation):  # whose plain function is no target
-                continue
-            if (named := getattr(one.subject, "against", None)) is not None and not isinstance(
-                named, Model
-            ):
-                (found[index],) = held_against([one], originals(named, [one]))[0] or [one]
+        found = [_with_own_original(one, originals) for one in found]
         found = list(with_companions([self._with_texts(one) for one in found]))
         own = [*in_force(), *(claim for one in found for claim in one.claims)]
         try:
@@ -329,6 +323,19 @@ class Request:
             untried=tuple(name for name in subjects if self.options.claims and name not in tried),
             **fields,
         )
+
+
+def _with_own_original(
+    one: Found, originals: Callable[[Subjects, Sequence[Found]], list[Found]]
+) -> Found:
+    """A subject may name its own. An operation's plain function is no target."""
+    named = getattr(one.subject, "against", None)
+    if named is None or isinstance(named, Model) or isinstance(one.subject, Operation):
+        return one
+    held, refused = held_against([one], originals(named, [one]))
+    if refused:
+        raise UsageError("\n".join(refused.values()))
+    return held[0]
 
 
 def _reads_texts(one: Found) -> bool:
