@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 SPECIAL = "<pad>", "<s>", "</s>", "<|turn|>"
-PAD, START, END, TURN = range(len(SPECIAL))
+PAD, START, END = range(3)
 
 # No token spans two of these: a word with the space before it, a digit, signs, or white space.
 WORDS = r" ?[^\W\d]+|\d| ?[^\w\s]+|\s+(?!\S)|\s+"

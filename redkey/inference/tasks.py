@@ -185,7 +185,7 @@ class Task(NamedTuple):
     run: Callable[[Query], Answer]
     suits: Callable[[Config], bool]
     texts: tuple[int, ...] = (1,)  # how many it takes
-    pair: str = "two texts"  # what it calls two
+    pair: str = "two texts"  # what its two texts are, for a refusal
 
 
 def _writes(*stacks: str) -> Callable[[Config], bool]:

@@ -72,7 +72,7 @@ class Loader:
     _settings: dict[str, Settings] = field(default_factory=dict)  # of each import
     _originals: dict[str, list[Found]] = field(default_factory=dict)
 
-    def reference(self, builder: int | None = None) -> list[Found]:
+    def reference(self, builder: int | None) -> list[Found]:
         from redkey_properties.reference.subjects import reference_subjects
 
         self._refuse_tiny()

@@ -29,7 +29,7 @@ _NEEDS: dict[type[Subject], str] = {
     Server: "a Decoder that has a tokenizer, such as hf:NAME",
     Learner: "a Learner, or a model of torch's",
 }
-_LOSS = "precision", "max_kl", "min_cosine"
+_TOLERANCES = "precision", "max_kl", "min_cosine"  # a model's hold for its text side too
 
 
 def kind_compared(subject: Subject) -> type[Subject] | None:
@@ -52,18 +52,18 @@ def held_against(
         needs = _NEEDS[kind_compared(others[0].subject) or Model]
         kinds = few({type(one.subject).__name__: None for one in originals})
         raise UsageError(f"The original must be {needs}, not of the kind {kinds}.")
-    idle = {one.target for one in itself} - {one.target for one in others}
+    uncompared = {one.target for one in itself} - {one.target for one in others}
     refused = {
         target or "The subject": f"{target or 'The subject'} is the original itself, so there is "
         "nothing to compare. Name another model as the original, or none."
-        for target in idle
+        for target in uncompared
     }
     held = [
-        replace(one, subject=_with(one.subject, original))
+        replace(one, subject=_with_original(one.subject, original))
         if (original := counterparts.get(id(one)))
         else one
         for one in found
-        if one.target not in idle
+        if one.target not in uncompared
     ]
     return held, refused
 
@@ -89,13 +89,13 @@ def with_companions(found: Sequence[Found]) -> Iterator[Found]:
                 warnings.warn(Caution(f"{name}: not compared. {error}"), stacklevel=2)
                 continue
             if ours and theirs:
-                loss = {
+                tolerances = {
                     key: getattr(model, key) or getattr(ours, key)
-                    for key in _LOSS
+                    for key in _TOLERANCES
                     if hasattr(ours, key)
                 }
-                ours = replace(ours, name=name, texts=model.texts, **loss)
-                yield replace(one, subject=_with(ours, theirs), variable="")
+                ours = replace(ours, name=name, texts=model.texts, **tolerances)
+                yield replace(one, subject=_with_original(ours, theirs), variable="")
 
 
 def _with_tokenizers(found: Sequence[Found], originals: Sequence[Found]) -> Iterator[Found]:
@@ -152,7 +152,7 @@ def _can_learn(subject: Subject) -> bool:
     return kind_compared(subject) is Model and bool(torch_modules(vars(subject)["forward"]))
 
 
-def _with(subject: Any, original: Any) -> Any:
+def _with_original(subject: Any, original: Any) -> Any:
     if isinstance(subject, TextModel):
         from redkey_properties.adapters.hf.sentence_models import with_its_pipeline
 
@@ -168,8 +168,9 @@ def _with(subject: Any, original: Any) -> Any:
 def _callable_from(caller: Found, original: Found) -> Subject:
     """It is called while the subject's modules and settings are in force, and needs its own."""
     subject = original.subject
-    has_no_use = isinstance(subject, Tokenizer) and not original.file  # for torch's settings
-    if has_no_use or original.settings in (None, caller.settings):
+    # A ready-made tokenizer has no modules of its own, and torch's settings don't affect it.
+    self_contained = isinstance(subject, Tokenizer) and not original.file
+    if self_contained or original.settings in (None, caller.settings):
         return subject
     functions: dict[str, Any] = {
         name: _within(original.active, getattr(subject, name)) for name in subject.extras

@@ -159,14 +159,14 @@ def refusing_failure(what: str) -> Iterator[None]:
 
 def as_subjects(value: Any, origin: str) -> list[Subject]:
     """A subject, several, or a function that returns either."""
-    if subjects := as_it_is(value):
+    if subjects := _library_subjects(value):
         return subjects
     if callable(value) and not hasattr(value, "forward") and _takes_nothing(value):
         value = value()
-        value = as_it_is(value) or value
+        value = _library_subjects(value) or value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     items = list(value) if several and not hasattr(value, "forward") else [value]
-    items = [each for item in items for each in as_it_is(item) or [item]]
+    items = [each for item in items for each in _library_subjects(item) or [item]]
     if not items:
         raise UsageError(f"{origin} holds no subject.")
     for item in items:
@@ -178,7 +178,7 @@ def as_subjects(value: Any, origin: str) -> list[Subject]:
     return items
 
 
-def as_it_is(value: Any) -> list[Subject]:
+def _library_subjects(value: Any) -> list[Subject]:
     """The subjects of a library's own object, if it needs no wrapping."""
     if library_class(value) == "Trainer":
         from redkey_properties.adapters.hf.trainer import from_trainer

@@ -24,7 +24,7 @@ class Exact(NamedTuple):
 
     holds: Any
     # What is wrong if it does not. For a position, it may name a row to give its value there.
-    complaint: str = "The two routes give one answer."
+    complaint: str = "It does not hold."
     rows: Mapping[str, Any] = MappingProxyType({})  # to show
     figure: Sequence[Evidence] = ()  # expected beside measured, which is shown even if it holds
 
@@ -45,7 +45,7 @@ class Different(NamedTuple):
 
     one: Floats
     other: Floats
-    complaint: str = "The two routes give one answer."
+    complaint: str
 
 
 class Unmoved(NamedTuple):

@@ -58,7 +58,7 @@ class Result:
     causes: tuple[str, ...] = ()  # the ids of those that the notes name
     coverage: str = ""  # if only a part of the subject could be tried: a sentence that says which
     target: str = ""  # as the user wrote it; empty for the reference and for a subject in code
-    module: str = ""  # the subject's first that departs from its original
+    module: str = ""  # the first of the subject's modules that departs from the original
     is_slip: bool = False  # the failure is shown to lie in how the subject was plugged in
 
     @property

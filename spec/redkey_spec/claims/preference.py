@@ -166,9 +166,8 @@ def prompt(pairs: Pairs) -> Exact:
     labelled = rows.labelled | pairs.partners(rows.labelled)
     by_mask = (shared < length - 1) & labelled & ~pairs.trimmed
     replying = rows.in_reply | rows.after_reply | pairs.free
-    in_a_reply = (rows.sums(pairs.at(shared, pairs.chats) & replying) > 0) | (
-        shared == rows.lengths
-    )
+    in_a_reply = rows.sums(pairs.at(shared, pairs.chats) & replying) > 0
+    in_a_reply |= shared == rows.lengths
     by_marks = ~(in_a_reply | pairs.partners(in_a_reply))
     apart = np.where(pairs.chats, by_marks, by_mask)
     return Exact(~pairs.at(shared, apart), "the prompt differs from that of the pair's other row")
@@ -189,10 +188,8 @@ def differ(pairs: int, identical: int, cut: int, run: int) -> Iterator[Exact]:
 
     Some of the `identical` ones were `cut` short. Of the others, `run` come one after another.
     """
-    found, few = (
-        f"In {identical:,} of {pairs:,} pairs the two rows are identical",
-        min(pairs / 4, 2),
-    )
+    found = f"In {identical:,} of {pairs:,} pairs the two rows are identical"
+    few = min(pairs / 4, 2)
     yield Exact(identical - cut <= max(_TIES * pairs, few), found)
     yield Exact(identical <= max(_CUT_ALIKE * pairs, few), found)
     yield Exact(run < _LONGEST_RUN, f"{found}, {run:,} of them one after another")

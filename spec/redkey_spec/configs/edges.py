@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-TOP_KEYS = re.compile("index_topk|indexer_budget")
+TOP_KEYS = re.compile("index_topk|indexer_budget")  # how many keys a sparse attention keeps
 _EDGES = re.compile(
     r"sliding_window(_size)?|window_size|attention_window(_size)?|local_attention|local_radius"
     rf"|(mamba_|attention_)?chunk_size|.*attn_chunk_length|{TOP_KEYS.pattern}"
