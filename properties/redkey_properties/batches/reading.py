@@ -51,7 +51,7 @@ class BatchReader:
                 )
                 return
             yield record
-            tokens += _tokens(record)
+            tokens += record.token_count
             spent += max(record.inputs.size, _LEAST)
         self.to_the_end = True
 
@@ -62,7 +62,7 @@ class BatchReader:
         if len(source) > _GLANCE:
             self.glance = list(self._take(source, source.spread(_GLANCE)))
             tokens = sum(
-                max(_tokens(r), 1 if r.whereabouts.gathered else _LEAST) for r in self.glance
+                max(r.token_count, 1 if r.whereabouts.gathered else _LEAST) for r in self.glance
             )
             items = sum(r.whereabouts.items(len(r.inputs)) for r in self.glance)
             runs = source.sample(self._allowance * items // max(tokens, 1))
@@ -112,8 +112,3 @@ class BatchReader:
             if isinstance(stop.__context__, UsageError):  # a damaged file is no verdict
                 raise stop.__context__ from None
             raise
-
-
-def _tokens(record: Record) -> int:
-    """Gathering pads the rows, the more so the further apart they stand."""
-    return int(record.lengths[0].sum())

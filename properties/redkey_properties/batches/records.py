@@ -79,6 +79,11 @@ class Record:
         """Two arrays of one shape."""
         return cls(inputs, labels, np.full((2, len(inputs)), inputs.shape[1]))
 
+    @property
+    def token_count(self) -> int:
+        """Of its inputs as they were given, without the padding that gathering rows adds."""
+        return int(self.lengths[0].sum())
+
     @cached_property
     def aligned(self) -> bool:
         return bool((self.lengths[0] == self.lengths[1]).all())

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from redkey_properties.batches.tokenizer import ANSWERS, QUESTIONS, Tokenizer, messages
 from redkey_spec.claims.chat import ends_of
+from redkey_spec.texts import shared_start
 
 _QUESTION, _ANSWER = QUESTIONS[0], ANSWERS[0]
 _ID = "call12345"  # Mistral's templates want nine characters
@@ -76,7 +76,7 @@ class _Template:
     def opening(self) -> list[int]:
         """What every prompt for a reply shares with a last reply, and with an earlier one."""
         whole = self.whole
-        begins = len(_common_start(whole, self.rendered(_QUESTION, ANSWERS[1])))
+        begins = shared_start(whole, self.rendered(_QUESTION, ANSWERS[1]))
         start = self._shared(self.asked, begins)
         end = self._shared(self.prompts[0], begins)
         if end <= start:  # without a prompt for the reply, it opens with what closes the question
@@ -92,7 +92,7 @@ class _Template:
 
     def _shared(self, other: list[int], most: int) -> int:
         """In tokens. The last newlines of a prompt may be one token, and two before a word."""
-        text, shared = self.decode(other), len(_common_start(other, self.whole))
+        text, shared = self.decode(other), shared_start(other, self.whole)
         while shared < most and text.startswith(self.decode(self.whole[: shared + 1])):
             shared += 1
         return shared
@@ -110,7 +110,7 @@ class _Template:
     def call_closings(self, closings: list[list[int]]) -> list[list[int]]:
         """The mark that ends a tool call, if none of the closings does."""
         called = self.tokenizer.encoded([*messages(_QUESTION), _CALL])
-        call = self._stripped(called[len(_common_start(called, self.whole)) :])
+        call = self._stripped(called[shared_start(called, self.whole) :])
         closed = any(_holds(call, closing) for closing in closings)
         return [call[-1:]] if not closed and call[-1] in self.tokenizer.added_ids else []
 
@@ -138,8 +138,7 @@ def _holds(text: list[int], ids: list[int]) -> bool:
 
 
 def _common_start(one: list[int], other: list[int]) -> list[int]:
-    alike = takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    return [token for token, _ in alike]
+    return one[: shared_start(one, other)]
 
 
 def _common_end(one: list[int], other: list[int]) -> list[int]:

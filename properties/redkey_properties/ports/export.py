@@ -35,7 +35,7 @@ def export(suite: CheckpointSuite, folder: Path) -> list[dict[str, Any]]:
         *suite.values(),
         replace(ordinary, name="ids", about="special and ordinary ids", shape=every_id),
         *options,
-        *_in_forms([each for each in suite.defaults() if not each.dear], options),
+        *_in_forms([each for each in suite.defaults() if not each.costly], options),
     ]
     cases = [case for checkpoint in checkpoints for case in _write(checkpoint, folder)]
     manifest = {"format": FORMAT, "family": suite.family, "seed": suite.seed, "cases": cases}

@@ -93,11 +93,11 @@ def pair_batches(batches: int) -> Iterator[BatchDict]:
         }
 
 
-def chat(rng: Generator, scored: Sequence[int] = (ASSISTANT,), longest: int = 24) -> Chat:
-    """The words and the EOS of the `scored` roles have labels. A turn has up to `longest` words."""
+def chat(rng: Generator, scored: Sequence[int] = (ASSISTANT,)) -> Chat:
+    """The words and the EOS of the `scored` roles have labels."""
     ids, labels = [CLS], [UNSCORED]
     for role in _TURNS[rng.integers(len(_TURNS))]:
-        said = [*rng.integers(_FIRST_WORD, VOCAB_SIZE, rng.integers(1, longest)).tolist(), EOS]
+        said = [*rng.integers(_FIRST_WORD, VOCAB_SIZE, rng.integers(1, 24)).tolist(), EOS]
         ids += [TURN, role, NEWLINE, *said, NEWLINE]
         labels += [UNSCORED] * 3 + (said if role in scored else [UNSCORED] * len(said)) + [UNSCORED]
     return np.array(ids), np.array(labels)

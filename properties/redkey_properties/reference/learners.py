@@ -108,9 +108,8 @@ class ReferenceLearner:
         }
         declared |= facts
         for function in "gradients", "train", "loss":  # only an encoder-decoder's may name a source
-            if ismethod(method := declared.get(function)) and not isinstance(
-                self.model, TextToText
-            ):
+            method = declared.get(function)
+            if ismethod(method) and not isinstance(self.model, TextToText):
                 declared[function] = _without_a_source(method)
         return Learner(name=name, **declared)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -81,9 +82,9 @@ class TextCases(Cases[Batch]):
         return held
 
 
-def text_cases(**options: object) -> Callable[[Trial[TextModel]], TextCases]:
+def text_cases(**options: Any) -> Callable[[Trial[TextModel]], TextCases]:
     """For `given`. The options are those of `TextCases`."""
-    return partial(TextCases, **options)  # type: ignore[arg-type]
+    return partial(TextCases, **options)
 
 
 def own_items(model: TextCaller) -> list[Item]:

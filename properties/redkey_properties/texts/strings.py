@@ -11,7 +11,7 @@ ODD_TEXTS = [text for texts in ODD.values() for text in texts]
 _MOST_PARTS = 64  # into which a text is cut, to drop one
 
 
-def texts(special_words: Sequence[str] = ()) -> st.SearchStrategy[str]:
+def texts(special_words: Sequence[str]) -> st.SearchStrategy[str]:
     words = sorted({*" ".join(PARAGRAPHS[:4]).split(), *special_words})
     parts = st.one_of(
         st.text(st.characters(min_codepoint=32, max_codepoint=126), min_size=1, max_size=6),

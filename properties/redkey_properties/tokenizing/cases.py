@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -51,9 +52,9 @@ class TokenizerCases(Cases[Texts]):
         )
 
 
-def tokenizer_cases(**options: object) -> Callable[[Trial[Tokenizer]], TokenizerCases]:
+def tokenizer_cases(**options: Any) -> Callable[[Trial[Tokenizer]], TokenizerCases]:
     """For `given`. The options are those of `TokenizerCases`."""
-    return partial(TokenizerCases, **options)  # type: ignore[arg-type]
+    return partial(TokenizerCases, **options)
 
 
 def special_words(caller: TokenizerCaller) -> list[str]:

@@ -136,8 +136,8 @@ def planned_shapes(
         if queries * keys <= _SMALL and keys <= _LONGEST:
             width, (rows, heads) = widths[index % len(widths)], [(2, 3), (3, 2), (1, 2)][index % 3]
             case = replace(case, widths=width, rows=rows, heads=heads)
-            is_dear = keys * (queries + sum(width)) > _SMALL // 2
-            cases.append(replace(case, rows=1, heads=2) if is_dear else case)
+            is_costly = keys * (queries + sum(width)) > _SMALL // 2
+            cases.append(replace(case, rows=1, heads=2) if is_costly else case)
         elif large or queries < TILES[0] or queries == keys == _TALLEST:
             cases.append(case)
     cases += [AttentionCase(2, 2, width, 2, 2, seed=width.key) for width in widths]

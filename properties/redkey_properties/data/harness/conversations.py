@@ -22,12 +22,12 @@ UNMARKED = Reply([UNSCORED], [[UNSCORED]])  # no text has these
 
 def marks_of(facts: Facts) -> Reply | None:
     """How a reply opens and closes: as declared, or by the chat template."""
-    templates = facts.template
+    template = facts.template
     if facts.reply is None:
-        return templates or (UNMARKED if facts.scored == "everything" else None)
+        return template or (UNMARKED if facts.scored == "everything" else None)
     opening, *closings = ([int(token) for token in ids] for ids in facts.reply)
-    if templates and closings[0] in templates.closings:  # then its others close a reply too
-        closings += [ids for ids in templates.closings if ids not in closings]
+    if template and closings[0] in template.closings:  # then its others close a reply too
+        closings += [ids for ids in template.closings if ids not in closings]
     return Reply(opening, closings)
 
 
@@ -40,6 +40,10 @@ class Chats(Describer):
     text: Ids  # as it is: that of `conversations` has each opening in its usual ids
     slots: Ids  # where each stands among the batch's real tokens
     prompts: Mask  # what belongs to the prompt as well as to the reply
+
+    def in_batch(self, marked: Mask) -> Mask:
+        """From its tokens to the batch's real ones, which lack a shifted row's last."""
+        return np.isin(np.arange(self.batch.real.sum()), self.slots[marked])
 
     def place(self, case: Any, relation: Any, at: Index) -> str:
         return self.batch.place(case, relation, (self.slots[at],))

@@ -8,7 +8,6 @@ import numpy as np
 
 from redkey_properties.batches.batch import Batch, after
 from redkey_properties.batches.guesses import NEARLY_ALWAYS
-from redkey_properties.batches.records import Record
 from redkey_properties.data.harness.causes import Scene
 from redkey_properties.data.harness.pairs import PairFinder
 from redkey_properties.engine.diagnose import Cause
@@ -101,7 +100,7 @@ def _mended_by(mend: Callable[[Batch], Mask]) -> Callable[[Scene, Any], bool]:
     """`mend` gives the inputs that would be scored without the mistake."""
 
     def relabelled(batch: Batch) -> Batch:
-        record: Record = replace(batch.record, labels=np.where(mend(batch), batch.inputs, UNSCORED))
+        record = replace(batch.record, labels=np.where(mend(batch), batch.inputs, UNSCORED))
         return Batch(record, batch.facts)
 
     def body(scene: Scene, _: Any) -> bool:

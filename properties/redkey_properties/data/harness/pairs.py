@@ -13,7 +13,6 @@ from redkey_properties.engine.judges.exact import excerpt
 from redkey_spec.claims import preference
 from redkey_spec.claims.preference import Pairs
 from redkey_spec.evidence import Evidence
-from redkey_spec.inputs import Mask
 from redkey_spec.relations import Exact, all_hold
 
 
@@ -46,14 +45,10 @@ class PairFinder:
         longest = max(self._longest, int(chats.conversations.lengths.max()))
         return Pairs(chats.conversations, chats.text, chats.prompts, self.facts.eos_id, longest)
 
-    def in_batch(self, batch: Batch, wrong: Mask) -> Mask:
-        """From the tokens of its pairs to its real ones, which lack a shifted row's last."""
-        return np.isin(np.arange(batch.real.sum()), self.chats(batch).slots[wrong])
-
     def placed(self, batch: Batch, exact: Exact) -> Exact:
         if all_hold(exact):
             return exact
-        return Exact(~self.in_batch(batch, np.logical_not(exact.holds)), exact.complaint)
+        return Exact(~self.chats(batch).in_batch(np.logical_not(exact.holds)), exact.complaint)
 
     def scoring(self, batch: Batch) -> Iterator[Exact]:
         shifts = bool(self.facts.shifts)

@@ -75,7 +75,7 @@ class Pipeline(BatchSource[Batches]):
         for record in chain(self._head, self._records):
             self._require_usable([record])
             self.rows += len(record.inputs)
-            self.tokens += int(record.lengths[0].sum())
+            self.tokens += record.token_count
             self.has_labels = self.has_labels or bool(record.scored.any())
             yield self._batch(record)
 

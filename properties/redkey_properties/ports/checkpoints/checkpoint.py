@@ -22,7 +22,7 @@ LEAST_TOKENS = 160  # over fewer, one implementation's rounding says too little 
 _LEAST_POOLED_ROWS = 24  # likewise, where a whole row gives only a few logits
 _REAL_SHARE = 0.75  # of a padded batch, whose rows run from full to half
 _LARGEST_TILE = 256
-_DEAR = 2048  # tokens in a row, beyond which a pass takes about a second
+_COSTLY = 2048  # tokens in a row, beyond which a pass takes about a second
 
 
 class InputShape(NamedTuple):
@@ -60,8 +60,8 @@ class DesignedCheckpoint:
         return self.oracle.outline
 
     @property
-    def dear(self) -> bool:
-        return self.shape.length > _DEAR
+    def costly(self) -> bool:
+        return self.shape.length > _COSTLY
 
     @property
     def title(self) -> str:

@@ -52,9 +52,8 @@ class _Module:
         self._oracle, self._row, self._match = oracle, look.row, look.matches[index]
         self._forced = look.row.forcing(look.matches[:index])
         ours = to_numpy(look.row.ours.values[self._match.ours])
-        self._sizes = np.maximum(rms(ours), np.median(rms(ours)))[
-            :, None
-        ]  # so that tokens weigh alike
+        # Each token is divided by its size, so that they weigh alike.
+        self._sizes = np.maximum(rms(ours), np.median(rms(ours)))[:, None]
         self.ours, self.theirs = ours / self._sizes, cache(self._run)
         self.rounding = self._match.bounds / look.row.precision.allowance  # [slots]
         self.share = max(index / len(look.matches), _LEAST_SHARE)

@@ -147,7 +147,7 @@ class Departure(Fitting):
         second = worst if ratios[worst] > _MUCH_WORSE * ratios[first] else next(deep, first)
         chosen = list(dict.fromkeys([first, second]))
         # In a coarse format one row is too noisy to tell similar causes apart. But the few bits
-        # that hide all except gross faults also need wide models, on which more rows are dear.
+        # that hide all except gross faults also need wide models, on which more rows are costly.
         if not self.lossy or self.few_bits:
             chosen = [c.worst_row(self._output(c, faults)) for c in chosen]
         return [

@@ -128,7 +128,7 @@ def first_departure(comparison: Comparison) -> str:
     def agrees(state: Array, exact: Array, rounded: Array) -> bool:
         return size(state - exact) <= ALLOWANCE * max(size(rounded - exact), rounding * size(exact))
 
-    compared = False
+    any_compared = False
     for stack, states in comparison.states.items():
         names = [name for name in exact if name.startswith(stack) and name != f"{stack}.last"]
         if not states or len(names) - len(states) not in (0, 1):  # with the embeddings or without
@@ -143,8 +143,8 @@ def first_departure(comparison: Comparison) -> str:
                 layer = name.partition(".")[2]
                 place = "embeddings" if layer == "embeddings" else f"layer {layer} (from 0)"
                 return f"The first hidden state that departs is that of the {stack}'s {place}."
-        compared = True
-    return "Every hidden state agrees, so it arises after the last layer." if compared else ""
+        any_compared = True
+    return "Every hidden state agrees, so it arises after the last layer." if any_compared else ""
 
 
 def _real(comparison: Comparison, stack: str) -> Array:

@@ -40,7 +40,7 @@ def takes_steps(model: Model, inputs: Arguments) -> bool:
     return named is not None and inputs.keys() & {"source_keep", "segments"} <= named.keys()
 
 
-def in_steps(model: ModelCalls, inputs: Arguments, chunk: int = 0) -> Array:
+def in_steps(model: ModelCalls, inputs: Arguments, chunk: int) -> Array:
     """[B,T,D] from half of each row, two single tokens and the rest; or `chunk` tokens at a time.
 
     Padding is fed as ordinary tokens: it is on the right, where no real token reads it.

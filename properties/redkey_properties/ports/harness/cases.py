@@ -42,7 +42,7 @@ class PortCases(Cases[PortCase]):
             return None
         ordinary = self.caller.ordinary
         longest = min(ordinary.outline.max_length - 1, LEAST_TOKENS)  # the last is an option
-        # A pass of a large model is dear, and the rounding of trained weights varies more by input.
+        # A large model's pass is costly, and the rounding of trained weights varies more by input.
         if ordinary.outline.large or ordinary.folder or longest < _SHORTEST_DRAWN:
             return None
 

@@ -153,7 +153,7 @@ class Comparison:
 
 
 def in_one_pass(
-    model: ModelCalls, checkpoint: DesignedCheckpoint, precision: str, draw: int = 0
+    model: ModelCalls, checkpoint: DesignedCheckpoint, precision: str, draw: int
 ) -> Comparison:
     outline, subject = checkpoint.outline, model.subject
     checkpoint = replace(checkpoint, seed=checkpoint.seed + draw) if draw else checkpoint

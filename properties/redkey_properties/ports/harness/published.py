@@ -18,7 +18,7 @@ Keys = frozenset[str]
 
 def in_each_form(port: PortCaller, options: Sequence[DesignedCheckpoint]) -> Iterator[PortCase]:
     """Each form that the port agrees on, and each least part of one that it does not."""
-    defaults = [c for c in port.suite.defaults() if not c.dear or port.trial.effort(0, 1, 1)]
+    defaults = [c for c in port.suite.defaults() if not c.costly or port.trial.effort(0, 1, 1)]
     blamed = defaultdict[str, set[str]](set)  # for each form, the keys that it goes on without
     refused = set[str]()
     for checkpoint, form in plan(defaults, options, refused):

@@ -32,7 +32,7 @@ _STANDS_OUT = 8  # times the usual error
 
 
 class EveryId(PortCaller):
-    """Runs the whole vocabulary on the ordinary checkpoint, or a sample if that is too dear."""
+    """Runs the whole vocabulary on the ordinary checkpoint, or a sample if that costs too much."""
 
     def __init__(self, trial: Trial[Port]) -> None:
         super().__init__(trial)

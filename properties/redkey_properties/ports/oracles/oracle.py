@@ -145,9 +145,8 @@ class Oracle(ABC):
         """[1,T,D] for one plain row."""
         has_source = len(self.outline.stacks) == 2
         row = {"source": inputs.source, "target": inputs.ids} if has_source else {"ids": inputs.ids}
-        return self.outputs(row, logits and bool(self.outline.head_width), faults, precision, see)[
-            None
-        ]
+        logits = logits and bool(self.outline.head_width)
+        return self.outputs(row, logits, faults, precision, see)[None]
 
     @abstractmethod
     def states(self, inputs: Arguments, precision: str = "") -> dict[str, Array]:

@@ -82,7 +82,7 @@ class ChatCounts(Totals, Describer):
         fills_its_row = (np.nonzero(real)[1] == real.shape[1] - 1)[chats.slots]
         if (unended := chat.unended(texts, self._usual, fills_its_row)).any():
             self.unended += int(unended.sum())
-            self.keep_first(batch, np.isin(np.arange(real.sum()), chats.slots[unended]))
+            self.keep_first(batch, chats.in_batch(unended))
         pad_id = facts.pad_id if batch.record.keep is None else None
         leeway = Leeway(texts, self._usual, chats.prompts, facts.eos_id, pad_id)
         for convention, misfits in self.misfits.items():

@@ -178,9 +178,9 @@ def sorted_with_the_longest_cut_short() -> Batches:
     return _rows(rows, lambda _, ids: len(ids) < 104)
 
 
-def _with_prompts(longest: int, limit: int = 64) -> Batches:
+def _with_prompts(longest: int) -> Batches:
     """Each text is as long as the limit, and has a prompt of up to `longest` tokens."""
-    rng = generator()
+    rng, limit = generator(), 64
     rows = rng.integers(STOP, VOCAB_SIZE, (1000, limit))
     return _rows(rows, lambda *_: np.arange(limit) >= rng.integers(longest))
 
