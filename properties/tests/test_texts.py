@@ -11,6 +11,7 @@ from redkey_properties.engine.options import Options
 from redkey_properties.engine.runner import SubjectRun
 from redkey_properties.reference.texts import byte_pairs
 from redkey_properties.selftest.catalogue import specimens, text_models, tokenizers
+from redkey_properties.subjects.text import Tokenizer
 from redkey_spec.claims import CLAIMS, tokenizer
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
@@ -113,6 +114,29 @@ def test_the_unknown_token_is_found_by_asking():
 
 def test_leaving_special_tokens_out_of_the_text_is_a_variant():
     assert result_of("decode_skips_special_tokens", "tokenizer.decoded").variant == "special_tokens"
+
+
+def test_the_unknown_token_may_be_left_out_of_the_text_if_its_id_is_zero():
+    def ascii_only(unknown_text):
+        return Tokenizer(
+            lambda text: [ord(c) + 1 if c.isascii() else 0 for c in text],
+            lambda ids: "".join(chr(n - 1) if n else unknown_text for n in ids),
+        )
+
+    subject = replace(ascii_only(""), against=ascii_only("?"))
+    assert SubjectRun(subject, QUICK).result(tokenizer.decoded).verdict.held
+
+
+def test_an_original_that_refuses_every_case_gives_no_pass():
+    def encode(text, pair=None):
+        assert pair is None
+        return byte_pairs().encode(text)
+
+    original = Tokenizer(encode, decode=lambda ids: 1 / 0)
+    run = SubjectRun(tokenizers.alone(against=original), QUICK)
+    for claim in tokenizer.pairs, tokenizer.decoded:
+        assert run.result(claim).message.startswith("The original can't be compared")
+        assert run.result(claim).verdict == "error"
 
 
 def test_opening_no_reply_is_a_variant_where_the_original_can_do_so():

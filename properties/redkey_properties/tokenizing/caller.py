@@ -8,7 +8,7 @@ from typing import Any
 
 from redkey_properties import frameworks
 from redkey_properties.engine.cases import Caller, Index
-from redkey_properties.engine.findings import Stop
+from redkey_properties.engine.findings import Stop, blaming_the_original
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.text import Encoding, Tokenizer
@@ -143,6 +143,8 @@ class TokenizerPair(TokenizerCaller):
         try:
             whole, cut = self.original.encoding(*texts), self.original.reading("cut")
         except Stop:
+            with blaming_the_original():  # if it refuses plain texts too, nothing is compared
+                self.original.encoding(*PLAIN[: len(texts)])
             return ()
         try:
             ours = self.encoding(*texts)
@@ -160,7 +162,8 @@ class TokenizerPair(TokenizerCaller):
             original.unless_refused(w) for w in (*SPECIAL_WORDS, *original.subject.special_words)
         )
         single = (ids for each in written if each and len(ids := original.inner(each)) == 1)
-        return {*chain(*original.boundaries, *single), *filter(None, [original.unknown])}
+        unknown = [] if original.unknown is None else [original.unknown]
+        return {*chain(*original.boundaries, *single, unknown)}
 
 
 class ChatPair(TokenizerPair):

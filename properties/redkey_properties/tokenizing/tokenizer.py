@@ -231,6 +231,8 @@ def decoded(pair: TokenizerPair, case: Texts) -> Iterator[Exact]:
     try:
         theirs = pair.original.decode(ids := _ordinary_ids(pair, case))
     except Stop:
+        with blaming_the_original():  # if it refuses a plain text too, nothing is compared
+            pair.original.decode(_ordinary_ids(pair, PLAIN[:1]))
         return
     yield tokenizer.decoded(pair.decode(ids), theirs)
 
