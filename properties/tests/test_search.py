@@ -56,13 +56,11 @@ def test_a_drawn_case_finds_what_no_planned_one_has():
     assert "for ids of shape [5, 9]" in result.message
 
 
-def test_explicit_cases_come_first_and_a_drawn_one_is_shrunk():
+def test_a_drawn_case_is_shrunk():
     def test(number):
         return failure("Too large.") if number >= 10 else None
 
-    numbers = st.integers(0, 1000)
-    assert falsify(trial(), numbers, test, 20, explicit=[3, 500, 11])[0] == 500
-    assert falsify(trial(), numbers, test, 20, explicit=[3])[0] == 10
+    assert falsify(trial(), st.integers(0, 1000), test, 20)[0] == 10
 
 
 def test_hypothesis_still_takes_its_constants_where_we_switch_them_off():

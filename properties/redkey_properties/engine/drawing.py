@@ -1,7 +1,7 @@
 """Hypothesis as a seeded search, unaffected by the program around the check."""
 
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
@@ -36,19 +36,15 @@ def falsify(
     test: Callable[[T], Finding | None],
     examples: int,
     shrinks: int = 200,
-    explicit: Iterable[T] = (),
     until: Callable[[], bool] = lambda: False,
     skip_simplest: bool = False,
 ) -> tuple[T, Finding] | None:
     """The smallest case found for which `test` returns a finding or stops, with that finding.
 
-    The `explicit` cases come first, and are not shrunk. They are not `hypothesis.example`s, which
-    must be listed in advance: how many are affordable depends on what the earlier ones cost.
-    Then Hypothesis tries its simplest case, and draws `examples` more, or `until` that is true.
+    Hypothesis tries its simplest case, and draws `examples` more, or stops once `until` is true.
     Where calls are dear, `skip_simplest`: it says little.
 
     A subject may be random, so the finding is the one that was seen; it need not recur.
-    Draw seeds and shapes rather than arrays: Hypothesis is 60 times slower on those.
     """
 
     def finding_of(case: T) -> Finding | None:
@@ -56,10 +52,6 @@ def falsify(
             return test(case)
         except Stop as stop:
             return stop.finding
-
-    for case in explicit:
-        if finding := finding_of(case):
-            return case, finding
 
     smallest: tuple[T, Finding] | None = None
     seed = hypothesis.seed(int(trial.rng.integers(2**63)))

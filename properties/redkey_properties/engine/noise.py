@@ -132,6 +132,11 @@ class Noise:
         return f"{self.precision.name} rounding {self.verb} {self.bound:.0e}"
 
 
+def of_rotary_angles(position: int) -> float:
+    """They are products with the position, so float32 rounds far ones more."""
+    return FLOAT32.rounding * position
+
+
 def usual_bound(precision: Precision) -> float:
     return _QUANTISED.get(precision.weight_bits, precision.ceiling)
 

@@ -65,7 +65,7 @@ class Search:
             return None
         return finding
 
-    def held(self, drawn: int = 0) -> Finding:
+    def held(self, drawn: int) -> Finding:
         """The verdict, once no case has failed."""
         finding = self.cases.summary(self.tried, drawn)
         for judge in self.judges.values():

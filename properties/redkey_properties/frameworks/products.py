@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from redkey_properties.frameworks import dtype_name
 from redkey_properties.frameworks.lookups import uncompiled
 from redkey_spec.precision import PRECISIONS
 
@@ -39,7 +40,7 @@ def products_during(call: Callable[[], object]) -> Products:
             result = function(*given, **named or {})
             if getattr(function, "__name__", "") in _PRODUCTS:
                 product = result[0] if isinstance(result, tuple) else result
-                dtypes[str(product.dtype).removeprefix("torch.")] += 1
+                dtypes[dtype_name(product)] += 1
                 if product.dtype != torch.float64:
                     settings.add(_in_force(torch, product.device))
             return result
@@ -60,5 +61,5 @@ def _in_force(torch: Any, device: Any) -> str:
     numbers = torch.full((_WIDTH, _WIDTH), 1 + 2**-9 + 2**-20, **place)
     product = numbers @ torch.eye(_WIDTH, **place)
     if product.dtype != torch.float32:
-        return str(product.dtype).removeprefix("torch.")
+        return dtype_name(product)
     return {1: "bfloat16", 1 + 2**-9: "tf32"}.get(product[0, 0].item(), "float32")

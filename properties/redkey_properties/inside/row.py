@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from redkey_properties import frameworks
-from redkey_properties.engine.noise import FLOAT32
+from redkey_properties.engine.noise import FLOAT32, of_rotary_angles
 from redkey_properties.frameworks.lookups import uncompiled
 from redkey_properties.inside.watching import See, Spot, Trace, kept_slots, watched_modules
 from redkey_properties.models.harness.calls import ModelCalls
@@ -80,8 +80,7 @@ class WatchedRow:
         forced = {theirs: values[ours] for ours, theirs in matched.items() if ours in values}
         exact = self.original("float32", forced)[0]
         rounded = self.original(precision.name, forced)[0] if precision.lossy else exact
-        # Rotary angles are products with the position, so float32 rounds far ones more.
-        far = FLOAT32.rounding * int(self.inputs.positions.max())
+        far = of_rotary_angles(int(self.inputs.positions.max()))
         least = far + max(precision.allowance * precision.rounding / 2, FLOAT32.floor)
         found, choices = [], 0
         for ours, theirs in matched.items():

@@ -9,19 +9,10 @@ from redkey_properties.engine.registry import holds
 from redkey_properties.models.harness import noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-)
-from redkey_properties.models.harness.examples import (
-    a_crowd,
-    one_large_call,
-    wide_batches,
-)
+from redkey_properties.models.harness.cases import calling, model_cases
+from redkey_properties.models.harness.examples import a_crowd, one_large_call, wide_batches
 from redkey_properties.subjects.models import Model
-from redkey_spec.claims import (
-    batch,
-)
+from redkey_spec.claims import batch
 from redkey_spec.precision import PRECISIONS
 from redkey_spec.relations import Same, Unmoved
 

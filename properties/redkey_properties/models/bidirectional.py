@@ -11,15 +11,8 @@ from redkey_properties.engine.registry import declared, holds
 from redkey_properties.models.harness import mask_causes, noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-    only_examples,
-)
-from redkey_properties.models.harness.examples import (
-    every_token,
-    two_tokens,
-)
+from redkey_properties.models.harness.cases import calling, model_cases, only_examples
+from redkey_properties.models.harness.examples import every_token, two_tokens
 from redkey_properties.models.harness.faint import not_one_short, too_faint
 from redkey_properties.models.harness.windows import (
     at_the_reach,
@@ -33,9 +26,7 @@ from redkey_properties.models.harness.windows import (
     reads_others,
 )
 from redkey_properties.subjects.models import Encoder, EncoderDecoder
-from redkey_spec.claims import (
-    bidirectional,
-)
+from redkey_spec.claims import bidirectional
 from redkey_spec.relations import Different, Moved, Unmoved
 
 HIDDEN = Cause(
@@ -132,10 +123,7 @@ def _reads_at_all(model: ModelCaller) -> int:
     examples=[two_tokens],
 )
 def mask_token(model: ModelCaller, case: ModelCase) -> Iterator[Different]:
-    inputs, others = model.draw(case)
-    yield from bidirectional.mask_token(
-        model.run, inputs.holding(model.subject.mask_id, -1), others
-    )
+    yield from _with_mask_token(model, case, model.subject.mask_id)
 
 
 @holds(bidirectional.window, Encoder, needs=has_a_reach, if_broken=of_the_reach)

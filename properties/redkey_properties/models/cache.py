@@ -15,22 +15,12 @@ from redkey_properties.engine.registry import declared, holds
 from redkey_properties.models.harness import cache_causes, memos, noise
 from redkey_properties.models.harness.caller import SHORT, ModelCaller
 from redkey_properties.models.harness.case import ModelCase, Stream
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-    only_examples,
-)
-from redkey_properties.models.harness.examples import (
-    far_positions,
-    wide_padded_batches,
-)
+from redkey_properties.models.harness.cases import calling, model_cases, only_examples
+from redkey_properties.models.harness.examples import far_positions, wide_padded_batches
 from redkey_properties.models.harness.influence import Influence
 from redkey_properties.models.harness.stepping import shortest_prompt
 from redkey_properties.subjects.models import Writer
-from redkey_spec.claims import (
-    cache,
-    causal,
-)
+from redkey_spec.claims import cache, causal
 from redkey_spec.inputs import Floats, Forward, ModelInputs
 from redkey_spec.relations import Different, Same
 

@@ -9,10 +9,7 @@ from redkey_properties.engine.registry import holds, named
 from redkey_properties.models.harness import mask_causes
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase, Stream
-from redkey_properties.models.harness.cases import (
-    model_cases,
-    only_examples,
-)
+from redkey_properties.models.harness.cases import model_cases, only_examples
 from redkey_properties.models.harness.examples import (
     block_edges,
     every_token,
@@ -33,10 +30,7 @@ from redkey_properties.models.harness.windows import (
     reads_others,
 )
 from redkey_properties.subjects.models import Decoder, EncoderDecoder
-from redkey_spec.claims import (
-    batch,
-    causal,
-)
+from redkey_spec.claims import batch, causal
 from redkey_spec.relations import Moved, Same, Unmoved
 
 _DENSE = 515, 259, 131, 67, 35, 19  # lengths to cut at every slot, just past a power of two

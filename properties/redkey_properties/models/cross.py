@@ -8,19 +8,12 @@ from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    model_cases,
-)
-from redkey_properties.models.harness.examples import (
-    every_token,
-    two_tokens,
-)
+from redkey_properties.models.harness.cases import model_cases
+from redkey_properties.models.harness.examples import every_token, two_tokens
 from redkey_properties.models.harness.faint import too_faint
 from redkey_properties.models.harness.grids import with_grid, with_wrong_grid
 from redkey_properties.subjects.models import EncoderDecoder
-from redkey_spec.claims import (
-    cross,
-)
+from redkey_spec.claims import cross
 from redkey_spec.relations import Moved, Same
 
 

@@ -14,19 +14,11 @@ from redkey_properties.models.harness import memos, noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.calls import ModelCalls
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-    only_examples,
-)
-from redkey_properties.models.harness.examples import (
-    wide_batches,
-)
+from redkey_properties.models.harness.cases import calling, model_cases, only_examples
+from redkey_properties.models.harness.examples import wide_batches
 from redkey_properties.models.harness.stepping import stepped
 from redkey_properties.subjects.models import Model
-from redkey_spec.claims import (
-    determinism,
-)
+from redkey_spec.claims import determinism
 from redkey_spec.relations import Same
 from redkey_spec.results import Verdict
 

@@ -12,21 +12,12 @@ from redkey_properties.engine.findings import Finding, inconclusive
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    FEWEST_TOKENS,
-    model_cases,
-    only_examples,
-)
+from redkey_properties.models.harness.cases import FEWEST_TOKENS, model_cases, only_examples
 from redkey_properties.models.harness.endings import Ending, EndingCaller, Endings
-from redkey_properties.models.harness.mends import (
-    generate_mends,
-    some_prompts,
-)
+from redkey_properties.models.harness.mends import generate_mends, some_prompts
 from redkey_properties.models.harness.writing import WritingCaller, declared_with_start
 from redkey_properties.subjects.models import Writer
-from redkey_spec.claims import (
-    generation,
-)
+from redkey_spec.claims import generation
 from redkey_spec.claims.generation import Writing
 from redkey_spec.relations import Exact
 

@@ -11,22 +11,12 @@ from redkey_properties.engine.registry import holds
 from redkey_properties.models.harness import noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-    only_examples,
-)
+from redkey_properties.models.harness.cases import calling, model_cases, only_examples
 from redkey_properties.models.harness.examples import crowds, far_positions
-from redkey_properties.models.harness.mends import (
-    forward_mends,
-    has_time_first,
-    time_first_mends,
-)
+from redkey_properties.models.harness.mends import forward_mends, has_time_first, time_first_mends
 from redkey_properties.models.harness.outputs import in_place
 from redkey_properties.subjects.models import Encoder, Model, Writer
-from redkey_spec.claims import (
-    output,
-)
+from redkey_spec.claims import output
 from redkey_spec.relations import Different, Exact
 
 

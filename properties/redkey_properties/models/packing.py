@@ -13,15 +13,11 @@ from redkey_properties.engine.registry import holds, named
 from redkey_properties.engine.search import Search
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    model_cases,
-)
+from redkey_properties.models.harness.cases import model_cases
 from redkey_properties.models.harness.grids import with_wrong_grid
 from redkey_properties.models.harness.positions import against_running_positions
 from redkey_properties.subjects.models import Decoder, Encoder
-from redkey_spec.claims import (
-    packing,
-)
+from redkey_spec.claims import packing
 from redkey_spec.inputs import ModelInputs
 from redkey_spec.relations import Same, Unmoved
 

@@ -11,20 +11,10 @@ from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds, named
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase, Stream
-from redkey_properties.models.harness.cases import (
-    calling,
-    model_cases,
-)
-from redkey_properties.models.harness.examples import (
-    wide_padded_batches,
-)
+from redkey_properties.models.harness.cases import calling, model_cases
+from redkey_properties.models.harness.examples import wide_padded_batches
 from redkey_properties.subjects.models import EncoderDecoder, Model
-from redkey_spec.claims import (
-    bidirectional,
-    causal,
-    cross,
-    padding,
-)
+from redkey_spec.claims import bidirectional, causal, cross, padding
 from redkey_spec.inputs import Floats, ModelInputs
 from redkey_spec.relations import Exact, Same, Unmoved
 

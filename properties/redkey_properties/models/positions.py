@@ -13,16 +13,11 @@ from redkey_properties.engine.trial import Trial
 from redkey_properties.models.harness import noise
 from redkey_properties.models.harness.caller import SHORT, ModelCaller
 from redkey_properties.models.harness.case import ModelCase, Stream
-from redkey_properties.models.harness.cases import (
-    model_cases,
-    only_examples,
-)
+from redkey_properties.models.harness.cases import model_cases, only_examples
 from redkey_properties.models.harness.examples import far_positions
 from redkey_properties.models.harness.positions import knows_distances
 from redkey_properties.subjects.models import Encoder, Model, Writer
-from redkey_spec.claims import (
-    positions,
-)
+from redkey_spec.claims import positions
 from redkey_spec.relations import Different, Moved
 
 _CLEAR = 1000  # roundings: beside swaps with such an effect, one without any is no faint one
@@ -45,9 +40,8 @@ def _twins(model: ModelCaller, case: ModelCase) -> list[int]:
     inputs, twins = model.inputs(replace(case, draw=0, tokens=None)).in_one_segment(), []
     for first in (0, 1):
         outputs = model.run(replace(inputs, ids=inputs.ids[:, (inputs.slots + first) // 2]))
-        alike = model.is_faint(
-            model.gap(outputs[:, :-1], outputs[:, 1:]).max(axis=0), True
-        )  # [T-1]
+        gaps = model.gap(outputs[:, :-1], outputs[:, 1:]).max(axis=0)  # [T-1]
+        alike = model.is_faint(gaps, reordered=True)
         twins += [slot for slot in range(first, len(alike), 2) if alike[slot]]
     return twins
 
@@ -77,7 +71,8 @@ def _lost_in_rounding(model: ModelCaller, case: ModelCase, failure: Finding) -> 
         if all(movement(model, swap).max() < clear for swap in swaps):
             return None
     if not model.precision.coarse:
-        return failure if all(model.is_faint(each, True).all() for each in effects) else None
+        are_faint = all(model.is_faint(each, reordered=True).all() for each in effects)
+        return failure if are_faint else None
     tipped = np.concatenate(list(effects)) > noise.of_sums(model).bound
     if tipped.mean() <= noise.tipping_chance(model, case.length):
         return _in_a_coarse_format(model, case, failure)
@@ -145,7 +140,7 @@ def _gap_before(model: ModelCaller, case: ModelCase, row: int, slot: int) -> Mov
 
 def two_rows(model: ModelCaller) -> list[ModelCase]:
     """One row's positions must not serve both."""
-    return [replace(model.small_case(min(4, model.subject.max_length), rows=2), every_slot=True)]
+    return [replace(model.small_case(4, rows=2), every_slot=True)]
 
 
 def far_away(model: ModelCaller) -> list[ModelCase]:

@@ -7,13 +7,9 @@ from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds, named
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.cases import (
-    model_cases,
-)
+from redkey_properties.models.harness.cases import model_cases
 from redkey_properties.subjects.models import Decoder, Encoder, Pooled
-from redkey_spec.claims import (
-    segments,
-)
+from redkey_spec.claims import segments
 from redkey_spec.relations import Moved
 
 

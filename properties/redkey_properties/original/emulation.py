@@ -59,9 +59,8 @@ class OfTorch(Emulation):
         self.is_known = any(isinstance(part, library) for part in self._parts.values())
 
     def returned(self, inputs: ModelInputs, precision: str, see: See | None) -> Any:
-        from redkey_properties.ports.oracles.hf.arithmetic import (
-            computing_in,  # which imports torch
-        )
+        # Here, since it imports torch.
+        from redkey_properties.ports.oracles.hf.arithmetic import computing_in
 
         with ExitStack() as stack:
             stack.enter_context(uncompiled())

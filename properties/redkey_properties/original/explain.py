@@ -76,9 +76,7 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
         return _of_an_answer(pair, case, failure)
     telling, sample = _telling_sample(pair, case)
     start, table = _along_the_row(pair, sample)
-    failure = failure.plus(table, note=start)
-    if pair.yardstick.noise.precision.lossy:
-        failure = failure.plus(note=str(pair.outer.cached(quality_of)))
+    failure = _with_quality_if_lossy(pair, failure.plus(table, note=start))
     if pair.writer:
         return failure.plus(note=_about_the_steps(pair, sample))
     if (named := diagnose(failure, FORMS, Forms(sample, pair.bound(sample.inputs)))).causes:
@@ -97,9 +95,13 @@ def of_a_departure(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     return failure
 
 
+def _with_quality_if_lossy(pair: Pair, failure: Finding) -> Finding:
+    is_lossy = pair.yardstick.noise.precision.lossy
+    return failure.plus(note=str(pair.outer.cached(quality_of))) if is_lossy else failure
+
+
 def _of_an_answer(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
-    if pair.yardstick.noise.precision.lossy:
-        failure = failure.plus(note=str(pair.outer.cached(quality_of)))
+    failure = _with_quality_if_lossy(pair, failure)
     sizes = max(case.length, _TELLING_ROWS), max(case.rows, _TELLING_ROWS)
     inputs = pair.understood_alike(
         pair.inputs(replace(pair.small_case(*sizes), padding=case.padding))

@@ -17,6 +17,7 @@ from redkey_properties.engine.noise import (
     Gap,
     Noise,
     of_a_network,
+    of_rotary_angles,
     usual_bound,
 )
 from redkey_properties.models.harness.calls import ModelCalls
@@ -74,8 +75,7 @@ class Yardstick:
         return cls(gap, noise, unrelated, emulation)
 
     def at_length(self, length: int) -> Noise:
-        """Rotary angles are products with the position, so float32 rounds far ones more."""
-        bound = self.noise.bound + FLOAT32.rounding * length
+        bound = self.noise.bound + of_rotary_angles(length)
         return replace(self.noise, measure=lambda: bound, least=bound)
 
     def bound_at(self, rows: list[ModelInputs], position: int) -> float:

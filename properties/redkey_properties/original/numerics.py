@@ -106,15 +106,9 @@ def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     which = f"the id {wrong[0]}" if len(wrong) == 1 else f"the ids {', '.join(wrong)}"
     more = " There may be more." if len(wrong) == MOST_SUSPECTS else ""
     message = f"Outputs depart from the original's at {which}, after any other tokens.{more}"
-    failure, odd = (
-        replace(failure, message=f"{message} {failure.message}"),
-        pair.outer.cached(Vocabulary).odd,
-    )
-    if (
-        pair.yardstick.emulation
-        and pair.yardstick.emulation.routed
-        and (odd is None or not len(odd))
-    ):
+    failure = replace(failure, message=f"{message} {failure.message}")
+    emulation, odd = pair.yardstick.emulation, pair.outer.cached(Vocabulary).odd
+    if emulation and emulation.routed and (odd is None or not len(odd)):
         inside = pair.outer.cached(inside_of)  # a wrong expert strikes its own tokens too
         return inside.placed(failure, inside.short_row)
     return because(failure, LOST_TOKEN)

@@ -100,8 +100,8 @@ class Pair(ModelCaller):
             samples.append(by(partial(self._row_by_row, tried=samples[-1] if samples else None)))
         return min(samples, key=lambda sample: float(sample.gaps.sum()))
 
-    def tallied(self, inputs: ModelInputs, starts: list[int] | None = None) -> Sample:
-        self.tally.add(sample := self.sample(inputs, starts))
+    def tallied(self, inputs: ModelInputs) -> Sample:
+        self.tally.add(sample := self.sample(inputs))
         return sample
 
     def starts(self, inputs: ModelInputs) -> list[int]:

@@ -15,7 +15,8 @@ from redkey_spec.errors import UsageError, suggest
 
 Function = Callable[..., Any]
 
-_TAKEN = {
+# By library, the classes whose objects may be given in place of a subject.
+_LIBRARY_CLASSES = {
     "sentence_transformers": ("SentenceTransformer", "CrossEncoder"),
     "transformers": ("PreTrainedTokenizerBase", "Trainer"),
 }
@@ -211,9 +212,9 @@ def compiles_each_shape(subject: Subject) -> bool:
 
 
 def library_class(value: Any) -> str:
-    """Which of the classes that are taken as they are it is of. Empty for any other value."""
+    """The name of the one of `_LIBRARY_CLASSES` that it is an instance of, or else empty."""
     lineage = ((base.__module__.partition(".")[0], base.__name__) for base in type(value).__mro__)
-    return next((name for library, name in lineage if name in _TAKEN.get(library, ())), "")
+    return next((name for module, name in lineage if name in _LIBRARY_CLASSES.get(module, ())), "")
 
 
 def is_whole(value: Any) -> bool:

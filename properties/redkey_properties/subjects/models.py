@@ -16,6 +16,7 @@ from redkey_spec.facts import UNSCORED
 _ROW = ("keep", "positions", "segments", "documents")
 _RIGHT, _NUMPY = Implied("right"), Implied("numpy")
 _TO_INFER: Any = None
+# The fields that may be declared anew while narrow copies still stand in.
 _NOT_OF_STRUCTURE = {
     *("name", "copies", "companions", "against", "max_kl", "min_cosine", "precision", "texts")
 }
@@ -23,7 +24,7 @@ _NOT_OF_STRUCTURE = {
 
 @dataclass(frozen=True, eq=False)
 class Model(TokenSubject):
-    """What `Encoder`, `Decoder` and `EncoderDecoder` share."""
+    """What `Encoder`, `Decoder`, `EncoderDecoder` and `Pooled` share."""
 
     forward: Function
     _: KW_ONLY

@@ -31,6 +31,7 @@ from redkey_properties.subjects.text import Tokenizer
 from redkey_spec.configs.config_json import MOST_LABELS
 from redkey_spec.errors import Caution, UsageError
 
+# The largest value of a setting, by how its key ends.
 _MOST = {("layer", "layers", "blocks"): 10_000, ("experts", "num_labels"): MOST_LABELS}
 
 

@@ -114,7 +114,7 @@ def _signed(function: Function, call: Call, offered: set[str]) -> Function:
     def signed(*given: Any, **keywords: Any) -> Any:
         return function(**signature.bind(*given, **keywords).arguments)
 
-    signed.__signature__ = signature  # type: ignore[attr-defined]
+    vars(signed)["__signature__"] = signature
     return signed
 
 

@@ -12,7 +12,9 @@ from redkey_spec.inputs import Ids, Mask
 class Stream(IntEnum):
     """A claim's random streams. Each purpose has its own, so that no draw disturbs another."""
 
-    LAYOUT, TOKENS, SLOTS, REPLAY, KEY, OTHERS, LENGTH, SWAP, TARGET, CHUNKS, CAUSE = range(11)
+    # Each number is part of a seed, so to change one changes what is drawn.
+    LAYOUT, TOKENS, SLOTS, REPLAY, KEY, OTHERS, LENGTH = range(7)
+    TARGET, CHUNKS, CAUSE = range(8, 11)
 
 
 @dataclass(frozen=True)

@@ -50,9 +50,7 @@ class ModelCases(Cases[ModelCase]):
     # Whether the longest row is tried whatever it costs: on any model, or on a small one.
     to_the_limit: Literal["never", "if small", "always"] = "never"
     of_the_weights: bool = False  # whether a narrow copy can't stand in for a long row
-    across_edges: bool = (
-        False  # whether a pass needs a row past each length that the model declares
-    )
+    across_edges: bool = False  # whether a pass needs a row past each declared edge
 
     def __post_init__(self) -> None:
         model = self.caller = self.through(self.trial)

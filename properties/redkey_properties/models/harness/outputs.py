@@ -21,7 +21,7 @@ def as_array(returned: Any, names: Sequence[str] = frameworks.OUTPUTS) -> Any:
         outputs = np.array(None)
     if outputs.dtype.kind not in "fiu":
         return "None" if returned is None else f"a {type(returned).__name__}"
-    return outputs.astype(np.result_type(outputs.dtype, np.float32), copy=False)
+    return frameworks.widened(outputs)
 
 
 def read_outputs(returned: Any, function: str, rows: int, length: int) -> Floats:

@@ -35,7 +35,7 @@ def against_running_positions(model: ModelCaller) -> str:
         if same or not _differ(model, early, late):  # products may round by slot
             return "a later document gives the same outputs in any slot."
 
-    # With only its first token split off, a row keeps its positions and nearly all its trial.
+    # With only its first token split off, a row keeps its positions and nearly all its context.
     def effect(other: Floats) -> float:
         return float(np.median(model.gap(whole, other)[:, length // 2 :]))
 

@@ -8,9 +8,7 @@ from redkey_properties.engine.registry import declared
 from redkey_properties.models.harness import mask_causes
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
-from redkey_properties.models.harness.examples import (
-    every_token,
-)
+from redkey_properties.models.harness.examples import every_token
 from redkey_properties.models.harness.grids import with_grid
 from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_spec import visibility
