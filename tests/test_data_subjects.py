@@ -189,3 +189,12 @@ def test_the_example_finds_the_dropped_eos():
     example = runpy.run_path(Path(__file__).parents[1] / "examples/training_data.py")
     assert redkey.check(example["good"], profile="quick").ok
     assert list(broken(example["drops_eos"])) == ["clm.eos"]
+
+
+def test_only_a_skip_for_which_nothing_could_be_added_does_not_apply():
+    windows = np.random.default_rng(0).integers(1000, size=(50, 8, 65))
+    subject = redkey.Batches([(ids[:, :-1], ids[:, 1:]) for ids in windows], shifts=True)
+    results = redkey.check(subject, claims=["mlm", "packed"], profile="quick").results
+    skips = {(result.topic, result.applies) for result in results if result.verdict == "skipped"}
+    assert skips >= {("mlm", False), ("packed", True)}
+    assert ("mlm", True) not in skips

@@ -9,18 +9,7 @@ from redkey_properties.subjects.base import Implied, Subject
 from redkey_properties.subjects.data import Masker
 from redkey_properties.subjects.models import EncoderDecoder, Model
 from redkey_properties.subjects.server import Server
-from redkey_spec.errors import Caution
-
-_IN_CASE = "in case it charges. It usually takes far less."
-
-
-class Notice(Caution):
-    """Something to know before the run, though nothing is amiss."""
-
-
-def is_notice(message: str) -> bool:
-    """By its words, which are all that a worker passes on."""
-    return message.endswith(_IN_CASE)
+from redkey_spec.errors import Caution, Notice
 
 
 def warn_of_likely_mistakes(subject: Subject, name: str) -> None:
@@ -44,7 +33,8 @@ def state_the_cost(subject: Subject, profile: str) -> None:
     if isinstance(subject, Server) and subject.url:
         requests, tokens = allowance(profile)
         cost = f"{subject.url} will get at most {requests:,} requests and about {tokens:,} tokens"
-        warnings.warn(Notice(f"{cost}, {_IN_CASE}"), stacklevel=3)
+        notice = Notice(f"{cost}, in case it charges. It usually takes far less.")
+        warnings.warn(notice, stacklevel=3)
 
 
 def _declares_unusable_padding(subject: Model | Masker) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from redkey.cli import _shared
-from redkey_spec.errors import Caution, UsageError
+from redkey_spec.errors import Caution, Notice, UsageError
 
 if TYPE_CHECKING:
     from redkey.api.request import Request
@@ -124,7 +124,6 @@ def command(
 
 def _gather(request: "Request", jobs: int | None, found: "Gathered", display: "Display") -> None:
     from redkey.api.candidates import Loaded
-    from redkey.api.cautions import is_notice
     from redkey.workers.jobs import run_parts
     from redkey_reports.wording import printable
     from redkey_spec.results import Result
@@ -136,7 +135,7 @@ def _gather(request: "Request", jobs: int | None, found: "Gathered", display: "D
         task = bar.add_task("loading", total=None)
         for part, event in events:
             if isinstance(event, Caution):
-                complain_once(f"{'note' if is_notice(str(event)) else 'warning'}: {event}")
+                complain_once(f"{'note' if isinstance(event, Notice) else 'warning'}: {event}")
                 continue
             found.add(part, event)
             if unheard and not (unheard := unheard - {part}):

@@ -23,7 +23,7 @@ from redkey_properties.subjects.port import Port
 from redkey_properties.subjects.server import Server
 from redkey_properties.subjects.text import TextModel
 from redkey_spec.claim import Claim
-from redkey_spec.errors import Caution
+from redkey_spec.errors import Caution, Notice
 from redkey_spec.results import Result
 
 _LEAST_LOADING = 60  # seconds: importing torch from a cold disk may take most of that
@@ -121,7 +121,8 @@ def _forward_cautions(channel: Channel) -> None:
 
     def forward(message: Any, *rest: Any) -> None:
         if isinstance(message, Caution):
-            channel.send(Caution(str(message)))  # the supervisor can't import a user's subclass
+            # The supervisor can't import a user's subclass.
+            channel.send(message if type(message) is Notice else Caution(str(message)))
         else:
             show(message, *rest)
 

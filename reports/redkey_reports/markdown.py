@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from redkey_reports import wording
-from redkey_reports.applying import applies
 from redkey_reports.measurements import sections
 from redkey_reports.overview import FIGURES_TITLE, figures_as_text
 from redkey_reports.panels import Panel, without_pictures
@@ -70,7 +69,7 @@ def _blocks(run: Run) -> Iterator[str]:
 def _subjects(subjects: dict[str, list[Result]]) -> Iterator[str]:
     if len(subjects) > 1:
         rows = [
-            (name, *(sum(r.verdict is v and applies(r) for r in results) or None for v in Verdict))
+            (name, *(sum(r.verdict is v and r.applies for r in results) or None for v in Verdict))
             for name, results in subjects.items()
         ]
         yield _table(Table(("subject", *Verdict), rows))

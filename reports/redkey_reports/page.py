@@ -14,7 +14,6 @@ from markupsafe import Markup
 
 from redkey_reports import charts, overview, roster, views, wording
 from redkey_reports.addresses import address, addresses
-from redkey_reports.applying import applies
 from redkey_reports.comparisons import comparisons
 from redkey_reports.earlier import is_earlier
 from redkey_reports.matrix import matrices
@@ -88,7 +87,7 @@ def _choices(run: Run) -> dict[str, str]:
 
 def _kind(result: Result) -> str:
     """The verdict by which a result is marked and filtered."""
-    return result.verdict if applies(result) else _INAPPLICABLE
+    return result.verdict if result.applies else _INAPPLICABLE
 
 
 def to_notebook(run: Run) -> str:

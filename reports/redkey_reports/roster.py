@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from redkey_reports.applying import applies
 from redkey_reports.tables import Table
 from redkey_reports.targets import broken_claims, cause, ok_or_not
 from redkey_reports.text import aligned, wrap
@@ -32,7 +31,7 @@ def roster_as_text(targets: dict[str, Run], width: int, is_above: Callable[[Resu
 def counts(run: Run) -> dict[str, int]:
     held = sum(result.verdict.held for result in run.results)
     broken = sum(result.verdict.broken for result in run.results)
-    unchecked = sum(map(applies, run.results)) - held - broken
+    unchecked = sum(result.applies for result in run.results) - held - broken
     return {"held": held, "broken": broken, "not checked": unchecked}
 
 

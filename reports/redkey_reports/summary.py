@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from redkey_reports import wording
-from redkey_reports.applying import applies
 from redkey_reports.overview import figures_as_text, is_figure, reach, what_is_learnt
 from redkey_reports.roster import MOST_IN_FULL, roster_as_text
 from redkey_reports.tables import grouped
@@ -80,7 +79,7 @@ def briefly(
     """
     by_label = grouped(results, wording.label)
     labels = [label for label in _BRIEF if label in by_label]
-    if not any(map(applies, results)):  # then that is all there is to say
+    if not any(result.applies for result in results):  # then that is all there is to say
         labels = list(by_label)
     broken = grouped(above, wording.label)
     margin = max(map(len, [*broken, *labels, "reach" * in_depth]))

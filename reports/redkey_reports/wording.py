@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from redkey_reports.applying import applies
 from redkey_reports.earlier import is_earlier
 from redkey_spec.claims import CLAIMS
 from redkey_spec.evidence import Rate
@@ -45,7 +44,7 @@ def variant_meaning(result: Result) -> str:
 
 def label(result: Result) -> str:
     """The verdict, or what an expectation or the reason for a skip makes of it."""
-    if not applies(result):
+    if not result.applies:
         return INAPPLICABLE
     if result.unexpected_pass:
         return "unexpected pass"
@@ -162,7 +161,7 @@ def caveats(run: Run) -> list[str]:
     failing = {result.subject for result in run.results if result.alarming}  # which says enough
     others = [result for result in run.results if result.subject not in failing]
     said = variants(run.results), untried, doubts(others), *coverage(others), uncompared(others)
-    kept = sum(is_earlier(result) and applies(result) for result in run.results)
+    kept = sum(is_earlier(result) and result.applies for result in run.results)
     earlier = f"{count(kept, 'result is', 'results are')} from an earlier run." if kept else ""
     return list(filter(None, [earlier, *said]))
 

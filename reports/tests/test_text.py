@@ -1,13 +1,12 @@
 import io
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from redkey_reports import applying, terminal, wording
+from redkey_reports import terminal, wording
 from redkey_reports.markdown import to_markdown
 from redkey_reports.report import Report
 from redkey_reports.summary import summarise
@@ -165,19 +164,13 @@ def test_a_pass_says_what_held_and_how_far_it_reached():
 
 
 def test_a_claim_that_cannot_apply_is_not_counted():
-    alien = Result("s", "mlm.rate", Verdict.SKIPPED, 'These batches are for objective="clm".')
+    alien = Result("s", "mlm.rate", Verdict.SKIPPED, "They are not masked.", applies=False)
     results = (Result("s", "clm.shift", Verdict.PASS), *SKIPS)
     report = Report(results=(*results, alien))
     assert str(report) == str(Report(results=results))
     assert "6 not checked" in str(report)
     assert alien.message in summarise(report, verbose=True)
     assert alien.message in str(Report(results=(alien,)))
-
-
-def test_each_reason_not_to_apply_is_one_that_a_property_gives():
-    files = (Path(__file__).parents[2] / "properties/redkey_properties").rglob("*.py")
-    source = "".join(file.read_text(encoding="utf-8") for file in files)
-    assert [reason for reason in applying.REASONS if reason not in source] == []
 
 
 @pytest.mark.parametrize(

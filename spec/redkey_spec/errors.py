@@ -12,6 +12,10 @@ class Caution(UserWarning):
     """Something about a subject that is allowed, but is probably not what the user meant."""
 
 
+class Notice(Caution):
+    """Something to know before the run, though nothing is amiss."""
+
+
 def brief(value: object) -> str:
     """A few words for whatever a subject returned."""
     if hasattr(value, "shape"):

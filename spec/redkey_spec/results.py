@@ -60,6 +60,7 @@ class Result:
     target: str = ""  # as the user wrote it; empty for the reference and for a subject in code
     module: str = ""  # the first of the subject's modules that departs from the original
     is_slip: bool = False  # the failure is shown to lie in how the subject was plugged in
+    applies: bool = True  # false for a skip where the subject lacks by design what it is about
 
     @property
     def topic(self) -> str:

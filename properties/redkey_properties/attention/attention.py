@@ -28,7 +28,7 @@ from redkey_properties.attention.harness.cases import (
 )
 from redkey_properties.attention.harness.explain import if_random, of_the_outputs, of_the_sum
 from redkey_properties.attention.harness.grids import GridCaller, WindowCases, one_head
-from redkey_properties.engine.findings import Finding, variant
+from redkey_properties.engine.findings import Finding, Inapplicable, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds, named
 from redkey_properties.engine.search import Search
@@ -103,7 +103,7 @@ def reads(kernel: GridCaller, case: AttentionCase) -> Iterator[Exact]:
 
 def _has_a_window(subject: Attention) -> str:
     if subject.window and subject.window >= longest(subject):
-        return "The window is no shorter than max_length, so it hides nothing."
+        return Inapplicable("The window is no shorter than max_length, so it hides nothing.")
     return declared("window")(subject)
 
 

@@ -15,7 +15,14 @@ from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.data.harness.totals.next_token import TextEnds, WindowEnds
 from redkey_properties.data.harness.with_loss import BatcherAndLoss, ShortBatches
-from redkey_properties.engine.findings import Finding, Stop, inconclusive, skipped, variant
+from redkey_properties.engine.findings import (
+    Finding,
+    Inapplicable,
+    Stop,
+    inconclusive,
+    skipped,
+    variant,
+)
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds
 from redkey_properties.subjects.batches import Batches
@@ -143,7 +150,9 @@ def _it_may_be_eos(pipeline: Pipeline, windows: WindowEnds, failure: Finding) ->
 @given(AllBatches(WindowEnds))
 def no_wrap(pipeline: Pipeline, windows: WindowEnds) -> Iterator[Exact]:
     if not pipeline.facts.shifts:
-        raise Stop(skipped("The labels are not shifted, so none lies beyond its window."))
+        raise Stop(
+            skipped(Inapplicable("The labels are not shifted, so none lies beyond its window."))
+        )
     if len(windows.ends) < FEWEST_ROWS // 2:
         raise Stop(skipped("Too few rows end in a label that could be their first input."))
     yield clm.no_wrap(*windows.ends.T)

@@ -10,7 +10,7 @@ from redkey_properties.data.harness.cases import EachBatch, measured, spoilt_by,
 from redkey_properties.data.harness.collator import DataCase
 from redkey_properties.data.harness.denoiser import DenoiserCaller, infillings, texts_of_one_length
 from redkey_properties.data.harness.mends import other_forms
-from redkey_properties.engine.findings import Finding, variant
+from redkey_properties.engine.findings import Finding, Inapplicable, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import declared, holds
 from redkey_properties.subjects.data import Denoiser
@@ -48,7 +48,7 @@ def permutation(denoiser: DenoiserCaller, _: None) -> Iterator[Share]:
 @holds(
     denoise.permutation,
     Denoiser,
-    needs=lambda subject: "It shuffles." * subject.shuffles,
+    needs=lambda subject: Inapplicable("It shuffles.") if subject.shuffles else "",
     unless=spoilt_by({denoise.source: lambda _, example: not all_hold(denoise.source(example))}),
 )
 @given(EachBatch())

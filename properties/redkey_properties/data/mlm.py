@@ -21,7 +21,14 @@ from redkey_properties.data.harness.totals.masked import (
     counted_rows,
     fresh_part,
 )
-from redkey_properties.engine.findings import Finding, Stop, inconclusive, passed, skipped
+from redkey_properties.engine.findings import (
+    Finding,
+    Inapplicable,
+    Stop,
+    inconclusive,
+    passed,
+    skipped,
+)
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds, named
 from redkey_properties.subjects.batches import Batches
@@ -127,7 +134,7 @@ def split(source: BatchSource[Any], found: Branches) -> Iterator[Share]:
 
 
 def _draws_random_tokens(subject: Masker) -> str:
-    return "" if subject.split[1] else "The declared split has no random tokens."
+    return "" if subject.split[1] else Inapplicable("The declared split has no random tokens.")
 
 
 @holds(mlm.random_tokens, Masker, needs=_draws_random_tokens)

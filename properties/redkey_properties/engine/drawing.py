@@ -42,7 +42,7 @@ def falsify(
     """The smallest case found for which `test` returns a finding or stops, with that finding.
 
     Hypothesis tries its simplest case, and draws `examples` more, or stops once `until` is true.
-    Where calls are dear, `skip_simplest`: it says little.
+    Where calls are costly, `skip_simplest`: it says little.
 
     A subject may be random, so the finding is the one that was seen; it need not recur.
     """

@@ -20,6 +20,7 @@ class Finding:
     smallest: Any = None
     coverage: str = ""  # as a result's
     is_slip: bool = False
+    applies: bool = True
     causes: tuple[str, ...] = ()
     module: str = ""
     rounding: float = 0  # in a pass, the largest difference that was put down to it
@@ -61,8 +62,13 @@ def inconclusive(why: str, *evidence: Evidence) -> Finding:
     return Finding(Verdict.INCONCLUSIVE, why, evidence=evidence)
 
 
+class Inapplicable(str):
+    """A reason to skip for which nothing could be added: the subject lacks that by design."""
+
+
 def skipped(what_to_add: str) -> Finding:
-    return Finding(Verdict.SKIPPED, what_to_add)
+    applies = not isinstance(what_to_add, Inapplicable)
+    return Finding(Verdict.SKIPPED, str(what_to_add), applies=applies)
 
 
 class OutOfMemory(Stop):

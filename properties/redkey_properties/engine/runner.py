@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 
 from redkey_properties import frameworks
-from redkey_properties.engine.findings import Finding, Stop, errored, inconclusive, skipped
+from redkey_properties.engine.findings import (
+    Finding,
+    Inapplicable,
+    Stop,
+    errored,
+    inconclusive,
+    skipped,
+)
 from redkey_properties.engine.options import Options
 from redkey_properties.engine.registry import procedures_for
 from redkey_properties.engine.stand_ins import with_stand_ins
@@ -66,7 +73,7 @@ class SubjectRun:
                 compiling.forget()
                 self._cleanup.callback(compiling.forget)
             found = self._findings[claim] = self._decide(claim)
-            applies = claim in self._procedures
+            is_its_kind = claim in self._procedures
             self.results[claim.id] = Result(
                 self.name,
                 claim.id,
@@ -75,10 +82,11 @@ class SubjectRun:
                 found.notes,
                 found.evidence,
                 found.variant,
-                statement=claim.statement_for(self.subject) if applies else claim.statement,
+                statement=claim.statement_for(self.subject) if is_its_kind else claim.statement,
                 source=claim.source,
                 coverage=found.coverage,
                 is_slip=found.is_slip,
+                applies=found.applies,
                 causes=found.causes,
                 module=found.module,
             )
@@ -93,7 +101,7 @@ class SubjectRun:
 
     def _decide(self, claim: Claim) -> Finding:
         if claim not in self._procedures:
-            return skipped("This claim is about another kind of subject.")
+            return skipped(Inapplicable("This claim is about another kind of subject."))
         if reason := self._procedures[claim].skip_reason(self.subject):
             return skipped(reason)
         beneath = {below: self._finding(below) for below in self._registry.foundations(claim)}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from redkey_properties.engine.cases import Caller
-from redkey_properties.engine.findings import OutOfMemory, Stop
+from redkey_properties.engine.findings import Inapplicable, OutOfMemory, Stop
 from redkey_properties.engine.trial import Trial
 from redkey_properties.floats.formats import in_format
 from redkey_properties.floats.strides import CONTIGUOUS, Layout
@@ -26,8 +26,8 @@ _ARRAYS = 'It was given NumPy arrays. If it takes others, declare arrays="torch"
 def may_not_overwrite(subject: KernelSubject) -> str:
     """For `needs`."""
     if subject.arrays == "jax":
-        return "JAX's arrays can't be written to."
-    return "It is declared to work in place." if subject.in_place else ""
+        return Inapplicable("JAX's arrays can't be written to.")
+    return Inapplicable("It is declared to work in place.") if subject.in_place else ""
 
 
 class KernelCaller(Caller[K]):

@@ -36,7 +36,7 @@ def emulated_noise(
     """`moved_by` gives the equation's largest gap from its exact outputs, under a rounding.
 
     `in_float32` is what the order of operations may change, which no emulation shows. Emulations
-    are dear, so they end once they explain the `gap` that is in question, or if none could.
+    are costly, so they end once they explain the `gap` that is in question, or if none could.
     """
     facts = PRECISIONS[precision]
 

@@ -9,7 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from redkey_properties.engine.diagnose import because
-from redkey_properties.engine.findings import Finding, Stop, inconclusive
+from redkey_properties.engine.findings import Finding, Inapplicable, Stop, inconclusive
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.engine.slips import Mend, in_each_framework
@@ -254,7 +254,9 @@ def micro_batches(scorer: LossCaller, case: LossCase) -> Iterator[Same]:
 
 def _can_take_no_labels(subject: Loss) -> str:
     if subject.reduction == "row_mean":
-        return "A row without labels has no mean, so a mean of row means can't take one."
+        return Inapplicable(
+            "A row without labels has no mean, so a mean of row means can't take one."
+        )
     reason = _can_accumulate(subject)
     return reason and f"{reason} A plain mean over no labels is 0 / 0, which is NaN in torch too."
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import combinations, product
 
 from redkey_properties.engine.diagnose import because
-from redkey_properties.engine.findings import Stop, skipped
+from redkey_properties.engine.findings import Inapplicable, Stop, skipped
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.floats.caller import may_not_overwrite
@@ -95,7 +95,7 @@ def every_layout(kernel: OperationCaller, shape: OperationCase) -> list[Operatio
 
 def _has_strides(subject: Operation) -> str:
     if subject.arrays == "jax" or not any(each.axes for each in subject.arguments.values()):
-        return "Its arrays have no strides."
+        return Inapplicable("Its arrays have no strides.")
     return _has_a_plain_one(subject)
 
 
@@ -163,7 +163,9 @@ def ignored_labels(kernel: OperationCaller, shape: OperationCase) -> list[Operat
 
 
 def _has_labels(subject: Operation) -> str:
-    return _has_a_plain_one(subject) if subject.integers else "It has no argument of integers."
+    if not subject.integers:
+        return Inapplicable("It has no argument of integers.")
+    return _has_a_plain_one(subject)
 
 
 @holds(operation.ignored, Operation, needs=_has_labels, if_broken=with_its_cause)

@@ -50,7 +50,7 @@ class Pair(ModelCaller):
             are_class_logits(subject, width) if is_pooled else width == subject.vocab_size
         )
         self.original.budget = self.budget  # so that it counts if either runs out of memory
-        # The longest row is dear, and `output.finite` has asked for it already.
+        # The longest row is costly, and `output.finite` has asked for it already.
         if subject.forward is trial.subject.forward and not trial.cached(_has_zeros):
             self.answers = trial.cached(answers_of)
         self.yardstick, self.tally = trial.cached(_shared, of)

@@ -8,7 +8,7 @@ import numpy as np
 
 from redkey_properties.engine.cases import through
 from redkey_properties.engine.diagnose import Cause, because, diagnose
-from redkey_properties.engine.findings import Finding, inconclusive, passed, variant
+from redkey_properties.engine.findings import Finding, Inapplicable, inconclusive, passed, variant
 from redkey_properties.engine.noise import FLOAT32
 from redkey_properties.engine.properties import given, one_case
 from redkey_properties.engine.registry import declared, holds
@@ -66,7 +66,7 @@ def only_scored(learner: FlowCaller, case: FlowCase) -> Iterator[Exact]:
 
 def _is_causal(learner: Learner) -> str:
     if isinstance(learner.model, Encoder):
-        return "An encoder reads both ways, so no token is in its future."
+        return Inapplicable("An encoder reads both ways, so no token is in its future.")
     return declared("gradients")(learner)
 
 
@@ -150,7 +150,7 @@ def _of_a_trainers_loop(loop: TrainerLoopCaller, case: int, failure: Finding) ->
 holds(
     gradients.accumulated,
     Trainer,
-    needs=lambda trainer: "" if trainer.accumulates else "It does not accumulate.",
+    needs=lambda trainer: "" if trainer.accumulates else Inapplicable("It does not accumulate."),
     if_broken=_of_a_trainers_loop,
     if_held=_if_in_its_own_precision,
 )(given(through(TrainerLoopCaller), examples=[lambda loop: [0]])(accumulated.body))

@@ -13,7 +13,7 @@ from redkey_properties.batches.reading import BatchReader
 from redkey_properties.batches.records import Record
 from redkey_properties.batches.tokenizer import Tokenizer
 from redkey_properties.data.harness.source import BatchSource
-from redkey_properties.engine.findings import Finding, Stop, inconclusive, skipped
+from redkey_properties.engine.findings import Finding, Inapplicable, Stop, inconclusive, skipped
 from redkey_properties.engine.trial import Trial
 from redkey_properties.subjects.batches import OBJECTIVES, Batches
 from redkey_spec.claim import Claim
@@ -108,7 +108,7 @@ class Pipeline(BatchSource[Batches]):
             return ""
         if objective is None:
             return "The objective is not known."
-        other = f'These batches are for objective="{objective}".'
+        other = Inapplicable(f'These batches are for objective="{objective}".')
         return other if self._head else "No batch could be read."
 
     def for_trial(self, trial: Trial[Batches]) -> Self:

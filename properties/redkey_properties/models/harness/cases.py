@@ -25,7 +25,7 @@ When = Literal["never", "also", "always"]  # where the model takes it
 FEWEST_TOKENS = 4
 # The parts of a claim's budget. Most faults show on short rows, which are also the cheapest.
 _SHORT, _LONGEST, _LONG, _DRAWN = 0.4, 0.25, 1 / 3, 0.3
-# The least that Hypothesis draws for an ordinary claim, by profile. A large model's calls are dear.
+# The least that Hypothesis draws for an ordinary claim, by profile. Large models are slow to call.
 _FEWEST_DRAWN, _FEWEST_DRAWN_IF_LARGE = (2, 4, 40), (1, 2, 40)
 _SHRINKING = 2000, 5000, 100_000  # what the search for the smallest failure may cost, by profile
 _MAJOR = 1.5  # a greater weight marks a claim that real code often breaks

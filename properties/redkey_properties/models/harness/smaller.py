@@ -10,7 +10,7 @@ from redkey_properties.models.harness.case import ModelCase
 _SHORT = 6  # up to this length, other sides of padding are worth trying
 _EFFORT = 3  # a smaller case must not pass only for being sampled more thinly
 _MOST_TOKENS = 64  # that are made plain one by one
-_LONG = 512  # tokens: nobody reads so many, and each try of such a row is dear
+_LONG = 512  # tokens: nobody reads so many, and each try of such a row is costly
 
 
 def optional_arguments(model: ModelCaller) -> tuple[str, ...]:
@@ -24,7 +24,7 @@ def shapes(model: ModelCaller, case: ModelCase) -> Iterator[ModelCase]:
     if case.length > _SHORT:
         yield replace(case, every_slot=False)
     yield replace(case, start=0)
-    # Halving a long row takes a dozen dear steps, and most often ends just past a declared edge.
+    # Halving a long row takes a dozen costly steps, and most often ends just past a declared edge.
     for edge in model.subject.all_edges:
         if _MOST_TOKENS < edge < case.length - 1:
             yield _resized(case, edge + 1)

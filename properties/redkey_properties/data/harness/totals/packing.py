@@ -9,7 +9,7 @@ from redkey_properties.batches.batch import Batch
 from redkey_properties.batches.guesses import usual
 from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.data.harness.totals import Totals
-from redkey_properties.engine.findings import Finding, passed, skipped
+from redkey_properties.engine.findings import Finding, Inapplicable, passed, skipped
 from redkey_spec.claims import packed
 from redkey_spec.inputs import Ids
 
@@ -89,5 +89,6 @@ class Crossings(Totals):
     def summary(self) -> Finding:
         if not self.edges:
             return skipped(NOT_PACKED)
-        is_clm = self.facts.objective == "clm"
-        return passed(self.source.held_on) if is_clm else skipped('It is about objective="clm".')
+        if self.facts.objective != "clm":
+            return skipped(Inapplicable('It is about objective="clm".'))
+        return passed(self.source.held_on)

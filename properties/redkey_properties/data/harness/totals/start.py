@@ -8,7 +8,7 @@ from redkey_properties.batches.batch import Batch
 from redkey_properties.batches.guesses import usual
 from redkey_properties.data.harness.source import BatchSource
 from redkey_properties.data.harness.totals import Totals
-from redkey_properties.engine.findings import Finding, passed, skipped, variant
+from redkey_properties.engine.findings import Finding, Inapplicable, passed, skipped, variant
 from redkey_spec.claims import stream
 from redkey_spec.claims.chat import latest
 from redkey_spec.inputs import Ids, Mask
@@ -88,7 +88,7 @@ class Openings(Totals):
     def summary(self) -> Finding:
         facts = self.facts
         if facts.bos_id is None and facts.tokenizer:
-            return skipped("The tokenizer adds no start token.")
+            return skipped(Inapplicable("The tokenizer adds no start token."))
         if facts.bos_id is None:
             return skipped(
                 "No start token is doubled. Declare bos_id, if the rows should open with one."
