@@ -132,9 +132,9 @@ def test_an_original_that_refuses_every_case_gives_no_pass():
         assert pair is None
         return byte_pairs().encode(text)
 
-    original = Tokenizer(encode, decode=lambda ids: 1 / 0)
+    original = Tokenizer(encode, decode=lambda ids: 1 / 0, chat=lambda messages: 1 / 0)
     run = SubjectRun(tokenizers.alone(against=original), QUICK)
-    for claim in tokenizer.pairs, tokenizer.decoded:
+    for claim in tokenizer.pairs, tokenizer.decoded, tokenizer.chats:
         assert run.result(claim).message.startswith("The original can't be compared")
         assert run.result(claim).verdict == "error"
 

@@ -37,7 +37,7 @@ def zeros_of_both(subject: Model) -> Zeros:
     """Only if they are the same ones can both models be given the same values."""
     ours, theirs = Zeros.of(subject), Zeros.of(subject.against)
     both = {**ours.weights, **{f"the original's {name}": w for name, w in theirs.weights.items()}}
-    return Zeros(both if ours.shapes == theirs.shapes else {})
+    return Zeros(both if ours.shapes == theirs.shapes else {}, ours.fixed)
 
 
 def left_out(trial: Trial[Model]) -> Iterator[str]:

@@ -180,6 +180,8 @@ def _chats_of(original: TokenizerCaller, pair: TokenizerPair, case: Texts) -> It
     try:
         theirs = original.chat(case)
     except Stop:  # not every template has a system message
+        with blaming_the_original():  # if it refuses a plain chat too, nothing is compared
+            original.chat(("", PLAIN[0]))
         return
     if (ours := pair.unless_refused(*case, function="chat")) is not None:
         yield tokenizer.chats(ours, theirs, pair.original.unknown)

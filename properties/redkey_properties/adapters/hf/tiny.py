@@ -94,7 +94,8 @@ def with_narrow_copies(subject: Model, build: Build, config: Any, **declared: An
             return []
         try:
             built = partial(tiny_subject, build, config, "a narrow copy", **declared)
-            if isinstance(narrow := built(), Writer) and narrow.generate and narrow.eos_id:
+            narrow = built()
+            if isinstance(narrow, Writer) and narrow.generate and narrow.eos_id is not None:
                 narrow = built(eos_id=usual_ending(narrow))
         except Exception:  # each architecture refuses its sizes in its own way
             return []
