@@ -77,6 +77,17 @@ def test_a_stream_may_withhold_each_token_that_may_begin_a_stop_string(keeps_the
     assert result(servers.alone(engine, write=write), "server.stop").verdict == verdict
 
 
+@pytest.mark.parametrize(("text", "holds"), [("a", True), ("ab", True), ("abcde", False)])
+def test_a_stop_string_within_the_first_may_end_the_reply(text, holds):
+    rule = server.stop(Reply("abcdefg", "length"), Reply(text, "stop"), ["bcd", "c", "f"])
+    assert all_hold(rule) == holds
+
+
+@pytest.mark.parametrize(("finish", "holds"), [("stop", True), ("length", False)])
+def test_from_text_alone_an_end_token_may_be_a_near_tie(finish, holds):
+    assert all_hold(server.same_answer(Reply("a b", "length"), Reply("a", finish), "")) == holds
+
+
 def test_usage_is_held_to_a_reply_that_was_stopped():
     whole = Reply("a b c", "length", Usage(1, 3, 4))
     assert all_hold(server.stop(whole, Reply("a ", "stop", Usage(1, 2, 3)), ["b"]))

@@ -33,11 +33,11 @@ def beside_the_original(
         return
     row, noise = caller.original.rescored(request.prompt, reply), caller.yardstick.noise
     caller.compared += counted * len(row.written)
-    if reply.tokens:
+    if reply.tokens and row.written:
         yield server.numbers(row.values, row.originals)
         own = np.array([token.logprob for token in reply.tokens[: len(row.written)]])
         yield server.best(own, row.logprobs[:-1].max(axis=1))
-    elif request.top and counted:
+    elif request.top and counted and not reply.tokens:
         yield server.tokens(reply)
     if not noise.routers:  # a near tie between experts can move a token any distance
         far = _FAR * max(noise.bound, server.NEAR_TIE)

@@ -142,7 +142,7 @@ def same_answer(one: Reply, other: Reply, between: str) -> Iterator[Relation]:
         longer = max(one.tokens, other.tokens, key=len)
         if shared < min(map(len, texts)) or any(map(_is_a_near_tie, longer[shared:][:1])):
             return
-    elif shared_start(one.text, other.text) < min(len(one.text), len(other.text)):
+    elif _may_have_parted(one, other):
         return  # `seldom_part` counts these
     texts_part = "{} and {}".format(*where_they_part(one.text, other.text))
     yield Exact(one.text == other.text, f"The text differs between {between}: {texts_part}")
@@ -169,6 +169,14 @@ def side_by_side(one: Sequence[Token], other: Sequence[Token]) -> tuple[Floats, 
         for column, (text, logprob) in enumerate(a.top.items()):
             both[:, row, column] = logprob, b.top.get(text, np.nan if column else lowest)
     return both[0], both[1]
+
+
+def _may_have_parted(one: Reply, other: Reply) -> bool:
+    """From text alone: at some token they chose differently, if only the end token."""
+    short, long = sorted((one, other), key=lambda reply: len(reply.text))
+    return not long.text.startswith(short.text) or (
+        short.finish == "stop" and short.text != long.text
+    )
 
 
 def _is_a_near_tie(token: Token) -> bool:
@@ -300,7 +308,10 @@ def stop(whole: Reply, stopped: Reply, strings: Sequence[str]) -> Iterator[Exact
         complaint = f"The reply {spelt(stopped.text)} holds its stop string {spelt(string)}"
         yield Exact(string not in stopped.text, complaint)
     if whole.text.startswith(stopped.text):  # or else a near tie has parted them
-        end = min((whole.text.index(s) for s in strings if s in whole.text), default=None)
+        spans = sorted((at, at + len(s)) for s in strings if (at := whole.text.find(s)) >= 0)
+        # A string that lies within the first is complete sooner, so the reply may end there.
+        cuts = [start for start, past in spans if past <= spans[0][1]]
+        end = len(stopped.text) if len(stopped.text) in cuts else min(cuts, default=None)
         due, finish = whole.text[:end], whole.finish if end is None else "stop"
         yield Exact(stopped.text == due, f"The reply is {spelt(stopped.text)}, not {spelt(due)}")
         yield Exact(
