@@ -133,7 +133,7 @@ def test_a_classifier_is_a_pooled_target_and_its_text_side_is_compared(classifie
 
 
 @pytest.mark.peer
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Converting a tensor")
 def test_an_onnx_classifier_is_pooled_and_its_tokenizer_is_compared(classifier, tmp_path):
     pytest.importorskip("onnxruntime")
     torch, (model, folder) = pytest.importorskip("torch"), classifier

@@ -7,14 +7,6 @@ from typing import Any
 
 from redkey_properties.adapters.hf.kind import has_language_head
 from redkey_properties.adapters.hf.subject import from_transformers
-from redkey_properties.adapters.hf.trainer_batches import (
-    crossed,
-    halves,
-    has_pairs,
-    own_loader,
-    pairs_of_examples,
-)
-from redkey_properties.adapters.hf.trainer_loop import Loop, kept
 from redkey_properties.frameworks.modules import in_eval_mode
 from redkey_properties.models.harness.budget import SMALL, size_with_logits
 from redkey_properties.subjects.base import Function, Subject, library_class
@@ -34,6 +26,10 @@ def from_trainer(trainer: Any) -> list[Subject]:
     were.
     """
     _require_a_plain_one(trainer)
+    # These import torch, without which `from redkey import *` must work too.
+    from redkey_properties.adapters.hf import trainer_batches as batches
+    from redkey_properties.adapters.hf.trainer_loop import Loop, kept
+
     name, processor = type(trainer).__name__, trainer.processing_class
     tokenizer = getattr(processor, "tokenizer", processor)
     tokenizer = tokenizer if hasattr(tokenizer, "decode") else None
@@ -48,16 +44,16 @@ def from_trainer(trainer: Any) -> list[Subject]:
         model=model,
         modules=list(dict.fromkeys([trainer.model, *modules])),
         kept=partial(kept, trainer),
-        draw=partial(pairs_of_examples, trainer, _CROPPED if is_large else 128),
-        halves=halves,
-        crossed=crossed,
+        draw=partial(batches.pairs_of_examples, trainer, _CROPPED if is_large else 128),
+        halves=batches.halves,
+        crossed=batches.crossed,
         backward=loop.backward,
         run=loop.run,
         outputs=loop.outputs,
         weighs_tokens=loop.weighs_tokens,
         shifts=isinstance(model, Decoder) and model.loss is not None,
         accumulates=trainer.args.gradient_accumulation_steps > 1,
-        has_pairs=has_pairs(trainer),
+        has_pairs=batches.has_pairs(trainer),
         sorts_pairs=any(kind.startswith("aot") for kind in getattr(trainer, "loss_types", ())),
         cannot=_what_does_not_apply(trainer.args),
     )
@@ -75,6 +71,8 @@ def _require_a_plain_one(trainer: Any) -> None:
 
 def _batches(trainer: Any, tokenizer: Any, model: Model, name: str) -> Sequence[Batches]:
     """A classifier's have no objective that could be tried."""
+    from redkey_properties.adapters.hf.trainer_batches import has_pairs, own_loader
+
     base = getattr(trainer.model, "get_base_model", lambda: trainer.model)()
     if not has_pairs(trainer) and not has_language_head(base):
         return []
