@@ -81,9 +81,10 @@ def test_a_key_is_sent_and_never_shown(serve, shell, tmp_path, monkeypatch):
     assert not any("secret" in text for text in (done.stdout, done.stderr, *files))
 
 
-def test_a_password_in_the_url_is_refused_unseen(serve, shell, tmp_path):
+@pytest.mark.parametrize("command", ["check", "bench"])
+def test_a_password_in_the_url_is_refused_unseen(serve, shell, tmp_path, command):
     url = serve()[0].replace("//", "//me:secret@")
-    done = shell("redkey", "check", url, "--json", "run.json")
+    done = shell("redkey", command, url, "--json", "run.json")
     assert (done.returncode, "secret" in done.stdout + done.stderr) == (2, False)
     assert not (tmp_path / "run.json").exists()
 

@@ -59,6 +59,7 @@ def command(
     """Time the reference, the checks or your subjects. By default, on tiny models."""
     from redkey.api.environment import recorded
     from redkey.targets.loading import file_of
+    from redkey_properties.adapters.server import require_no_secret
     from redkey_properties.benchmarks.groups import tiny_groups
     from redkey_properties.benchmarks.measure import measure
     from redkey_properties.benchmarks.summary import summarise
@@ -66,7 +67,9 @@ def command(
     from redkey_reports.destination import Destination
     from redkey_reports.measurements.speed import show
 
-    inputs = [file_of(target) for target in [*(targets or []), *filter(None, [against])]]
+    named = [*(targets or []), *filter(None, [against])]
+    require_no_secret(named)
+    inputs = list(map(file_of, named))
     destination = Destination(json, report, ("benchmarks", "ratios", "notes"), inputs)
     groups = _groups(targets or [], against, checkpoint or [], peers, growth)
     if data:

@@ -30,7 +30,7 @@ _WRITTEN = 4  # tokens, at each place that is looked at
 def of_a_departure(caller: ServerCaller, case: Case | None, failure: Finding) -> Finding:
     _, precision, may_have_few_bits = caller.yardstick
     if case and case.is_chat and not caller.chats:
-        failure = failure.plus(note="Plain prompts agree, so look at the chat template.")
+        failure = failure.plus(note="Plain prompts agree, so look at how chats are read.")
     elif case and caller.has_numbers:
         failure = _of_other_numbers(caller, case, failure)
     else:

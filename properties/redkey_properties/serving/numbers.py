@@ -62,9 +62,10 @@ def short_rows(caller: ServerCaller) -> Iterator[Case]:
 
 
 def chats_too(caller: ServerCaller) -> list[Case]:
-    """Another template may give as many tokens."""
+    """Another template may give as many tokens, and a long chat may take a path of its own."""
     is_due = not caller.chats and caller.trial.verdict(server.chat).held
-    return [Case(1, 16, text=("Be brief.", "Why is the sky blue?"), is_chat=True)] * is_due
+    short = Case(1, 16, text=("Be brief.", "Why is the sky blue?"), is_chat=True)
+    return [short, Case(_SHORTEST_LONG, 8, is_chat=True)] * is_due
 
 
 def long_rows(caller: ServerCaller) -> list[Case]:

@@ -66,6 +66,11 @@ def _with_messages(change: Callable[[list[Body]], list[Body]]) -> Step:
     )
 
 
+def _long_chats_rolled(plain: Step, body: Body) -> Any:
+    ids = plain(body)
+    return [*ids[64:], *ids[:64]] if "messages" in body and len(ids) > 128 else ids
+
+
 def _with_entries(change: Callable[[Body], Body]) -> Step:
     """Of the log-probabilities, at each token."""
     return lambda plain, *given: (made := plain(*given)) | change(made)
@@ -200,6 +205,10 @@ faults(
     served_with_another_start_token=(
         "Prompts begin with the end token, so their counts are right.",
         partial(beside, prompt_ids=lambda plain, body: [END, *plain(body)[1:]]),
+    ),
+    long_chats_out_of_order=(
+        "A chat of over 128 tokens has its blocks of 64 in the wrong order.",
+        partial(beside, prompt_ids=_long_chats_rolled),
     ),
     served_from_one_shard_of_the_vocabulary=(
         "It chooses and lists from part of the vocabulary, with the right log-probabilities.",
