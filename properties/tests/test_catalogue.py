@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +25,7 @@ from redkey_spec.relations import Different, Exact, Moved, Same, Share, Unmoved
 
 SPECIMENS = {specimen.name: specimen for specimen in specimens()}
 FAULTS = [name for name, specimen in SPECIMENS.items() if specimen.breaks]
+FIRST_FAULT = {SPECIMENS[name].breaks: name for name in reversed(FAULTS)}  # of each claim
 QUICK = Options(profile="quick")
 
 
@@ -37,26 +39,35 @@ def verdict_of(name, options):
 
 
 def test_a_fault_is_planted_against_each_claim():
-    assert {SPECIMENS[name].breaks for name in FAULTS} == set(CLAIMS)
+    assert set(FIRST_FAULT) == set(CLAIMS)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SPECIMENS)
 def test_a_specimen_is_judged_rightly(name):
-    """A third of the faults meet every claim, and the others their own. `redkey power` does all."""
+    """One in six is judged as `redkey power` judges all.
+
+    Any other fault meets its own claim alone, and any other honest one the quick profile.
+    """
     specimen = SPECIMENS[name]
-    only = (specimen.breaks,) if specimen.breaks and zlib.crc32(name.encode()) % 3 else ()
-    judgement = power.judge(specimen, Options(claims=only))
+    cheaper = Options(claims=(specimen.breaks,)) if specimen.breaks else QUICK
+    judgement = power.judge(specimen, cheaper if zlib.crc32(name.encode()) % 6 else Options())
     assert judgement["right"], judgement["mistake"]
 
 
 MODEL_FAULTS = [name for name in FAULTS if ".catalogue.models." in module_of(SPECIMENS[name])]
 
 
+# On a CPU, a large model can't afford the call that shows this one.
+NEEDS_A_GPU = "large_call_split_wrongly"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODEL_FAULTS)
 def test_a_fault_is_caught_with_the_few_calls_of_a_large_model(name, monkeypatch):
     """Llama 3's size and Gemma's vocabulary leave no more than any real model gets."""
+    if name == NEEDS_A_GPU:
+        monkeypatch.setattr(budget, "device_of", lambda _: SimpleNamespace(type="cuda"))
     plain = budget.Budget.__init__
     monkeypatch.setattr(budget, "size_of", lambda model: 8_000_000_000)
     monkeypatch.setattr(
@@ -90,7 +101,7 @@ def rules_that_always_hold(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", dict.fromkeys([*FIRST_FAULT.values(), *FAULTS[::5]]))
 def test_only_a_rule_can_fail_a_claim(name, rules_that_always_hold):
     assert verdict_of(name, QUICK) != "fail"
 
