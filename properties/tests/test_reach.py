@@ -2,11 +2,13 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import redkey
+from redkey_properties.models.harness import budget
 from redkey_properties.models.harness.folding import folded
 from redkey_spec.configs.edges import edges_in
 
@@ -41,6 +43,13 @@ def test_a_large_model_is_cut_at_the_edges_of_blocks(block):
 
 def test_a_wide_vocabulary_does_not_shorten_rows():
     assert result_of(leaking(lambda slot: slot > 600), vocab_size=151_936).verdict == "fail"
+
+
+@pytest.mark.parametrize(("device", "verdict"), [("cpu", "pass"), ("cuda", "fail")])
+def test_a_gpu_gives_a_large_model_rows_of_32768(device, verdict, monkeypatch):
+    monkeypatch.setattr(budget, "device_of", lambda _: SimpleNamespace(type=device))
+    llama = {"vocab_size": 128_256, "max_length": 131_072, "parameters": {"weight": (8 * 10**9,)}}
+    assert result_of(leaking(lambda slot: slot >= 32_767), **llama).verdict == verdict
 
 
 def test_a_row_crosses_a_declared_edge():

@@ -38,9 +38,9 @@ TWO_CORES = Device(
     longest=(259, 2051, 8195),
     outputs=(2**28, 2**30, 2**31),
 )
-GPU = Device(
+GPU = Device(  # an H100, on which 8 billion parameters take 1.4 s for 32,768 tokens
     call=(3, 3e-9),
-    token=(1e-4, 4e-9),
+    token=(1e-4, 4e-12),
     pair=(1e-8, 4e-17),
     largest=8e9,
     longest=(2051, 32_771, 131_075),
