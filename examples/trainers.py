@@ -27,8 +27,8 @@ def trainer(model, **more):
     return trl.SFTTrainer(model, settings, train_dataset=chats, processing_class=tokenizer, **more)
 
 
-def tiny():
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2}
+def tiny(width=16):
+    sizes = {"hidden_size": width, "intermediate_size": 2 * width, "num_hidden_layers": 2}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 8}
     config = transformers.AutoConfig.from_pretrained(NAME, dtype="float32", **sizes, **heads)
     return trainer(transformers.AutoModelForCausalLM.from_config(config))
