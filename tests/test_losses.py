@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 import redkey
 from redkey_impl.objectives.cross_entropy import cross_entropy, token_losses
+from redkey_properties.losses.harness.case import random_logits
 from redkey_properties.reference import objectives as toy
 from redkey_properties.selftest.catalogue import specimens
 
@@ -198,3 +199,8 @@ def test_own_claims_draw_pairs_of_the_declared_length():
 def test_impossible_declarations_are_refused(build, complaint):
     with pytest.raises(redkey.UsageError, match=complaint):
         build()
+
+
+def test_no_two_positions_share_their_logits_in_a_wide_vocabulary():
+    logits = random_logits(np.random.default_rng(0), (4, 9, 5000))
+    assert len(np.unique(logits.reshape(36, 5000), axis=0)) == 36

@@ -151,9 +151,14 @@ def unscored(score: Score, inputs: LossInputs, others: Floats) -> Iterator[Same]
 )
 def every_target(score: Score, inputs: LossInputs, row: int, column: int) -> Different:
     """Every scored position counts, wherever it is and whatever its class."""
-    label, nudge = inputs.targets[row, column], np.zeros_like(inputs.logits)
-    nudge[row, column, label] = _NUDGE
-    high, low = (score(replace(inputs, logits=inputs.logits + by)) for by in (nudge, -nudge))
+    label = inputs.targets[row, column]
+
+    def nudged(by: float) -> float:
+        logits = inputs.logits.copy()
+        logits[row, column, label] += by
+        return score(replace(inputs, logits=logits))
+
+    high, low = nudged(_NUDGE), nudged(-_NUDGE)
     return Different(
         np.array([high]),
         np.array([low]),

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from math import prod
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from redkey_impl.weights import round_to_bfloat16
@@ -51,7 +53,14 @@ def random_logits(
     rng: np.random.Generator, shape: tuple[int, ...], deviation: float = 1.5
 ) -> Logits:
     """Values that half precision holds exactly, so that a cast loses nothing."""
-    return np.asarray(round_to_bfloat16(rng.normal(0, deviation, shape)))
+    *positions, classes = shape
+    if classes <= WIDE:
+        return np.asarray(round_to_bfloat16(rng.normal(0, deviation, shape)))
+    # Drawing them all would take longer than the loss, so each position gets a stretch of one draw.
+    count = prod(positions)
+    drawn = round_to_bfloat16(rng.normal(0, deviation, classes + 8 * count))
+    starts = rng.choice(8 * count + 1, count, replace=False)
+    return np.asarray(sliding_window_view(drawn, classes)[starts].reshape(shape))
 
 
 def favour(logits: Floats, targets: Ids, amount: float) -> Floats:
