@@ -64,6 +64,19 @@ def test_training_mode_is_warned_of(bert, wrapper):
         assert verdicts(subject, "determinism.repeats") == {"determinism.repeats": "fail"}
 
 
+@pytest.mark.parametrize(("hidden", "verdict"), [(-np.inf, "pass"), (-1e9, "pass"), (1, "fail")])
+def test_torchs_fast_path_hides_no_leak_of_training(torch, hidden, verdict):
+    table = torch.nn.Embedding(9, 8).eval()
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()
+
+    def forward(ids):
+        return layer(table(ids), torch.full((ids.shape[1],) * 2, float(hidden)).triu(1))
+
+    subject = redkey.Decoder(forward, vocab_size=9, max_length=8, arrays="torch")
+    assert verdicts(subject, "determinism.repeats") == {"determinism.repeats": verdict}
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
 def test_inputs_go_to_the_modules_device_and_no_gradient_is_recorded(torch):
     seen = set()
 

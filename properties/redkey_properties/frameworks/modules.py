@@ -75,6 +75,27 @@ def _set_aside(module: Any, name: str, placeholder: Any) -> Any:
     return placeholder
 
 
+def has_a_fast_path(function: Any) -> bool:
+    """Whether it is seen to use torch's own attention, which has other code for inference."""
+    parts = (part for module in torch_modules(function) for part in module.modules())
+    return any(
+        isinstance(part, sys.modules["torch"].nn.MultiheadAttention) and part.batch_first
+        for part in parts
+    )
+
+
+@contextmanager
+def without_the_fast_path() -> Iterator[None]:
+    """torch's attention runs the code that it trains with."""
+    switch = sys.modules["torch"].backends.mha
+    before = switch.get_fastpath_enabled()
+    switch.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        switch.set_fastpath_enabled(before)
+
+
 @contextmanager
 def in_eval_mode(modules: Iterable[Any]) -> Iterator[None]:
     """Afterwards, just the parts that were in training mode are so again."""

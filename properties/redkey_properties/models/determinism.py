@@ -9,7 +9,12 @@ from redkey_properties.engine.diagnose import Cause, because, diagnose
 from redkey_properties.engine.findings import Finding, Stop, variant
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
-from redkey_properties.frameworks.modules import in_eval_mode, torch_modules
+from redkey_properties.frameworks.modules import (
+    has_a_fast_path,
+    in_eval_mode,
+    torch_modules,
+    without_the_fast_path,
+)
 from redkey_properties.models.harness import memos, noise
 from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.calls import ModelCalls
@@ -84,6 +89,37 @@ def _name_rounding(model: ModelCaller, held: Finding) -> Finding:
 )
 def repeats(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
     yield determinism.repeats(model.run, model.inputs(case))
+
+
+FLOAT_MASK = Cause(
+    "mask.float",
+    "a mask of floats. In training torch adds it to the scores, but its fast path hides every key "
+    "where it is not 0. Use a bool mask, or 0 and -inf",
+    None,
+)
+
+
+def where_torch_has_two_paths(model: ModelCaller) -> list[ModelCase]:
+    if not has_a_fast_path(model.subject.forward):
+        return []
+    case = model.small_case(6, rows=3)
+    return [replace(case, padding=side) for side in ("none", *model.paddings)]
+
+
+def _of_the_fast_path(model: ModelCaller, case: ModelCase, failure: Finding) -> Finding:
+    return because(_in_any_input(model, case, failure), FLOAT_MASK)
+
+
+@holds(determinism.repeats, Model, if_broken=_of_the_fast_path)
+@given(
+    only_examples(through=calling(afresh=True), padded="also"), examples=[where_torch_has_two_paths]
+)
+def on_either_path(model: ModelCaller, case: ModelCase) -> Iterator[Same]:
+    """Every other claim sees only the fast path, so a leak in training would hide there."""
+    inputs = model.inputs(case)
+    with without_the_fast_path():
+        in_training = model.run(inputs)
+    yield determinism.as_in_training(model.run(inputs), in_training)
 
 
 def _trust_its_answers(model: ModelCaller, held: Finding) -> Finding:

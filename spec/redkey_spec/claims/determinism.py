@@ -17,6 +17,12 @@ def repeats(forward: Forward, inputs: ModelInputs) -> Same:
     return Same(forward(inputs), forward(inputs), "one call and the next")
 
 
+@repeats.clause
+def as_in_training(in_inference: Floats, in_training: Floats) -> Same:
+    """A framework may have other code for inference. Without dropout, both must agree."""
+    return Same(in_inference, in_training, "the code for inference and the code that trains")
+
+
 @claim(
     "determinism.no_trace",
     source="Transformer, section 3 (a function of its input alone)",
