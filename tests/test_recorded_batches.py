@@ -170,6 +170,18 @@ def test_masking_faults_show_with_nothing_declared(labels, claim):
     assert claim in failures([(INPUTS, labels)])
 
 
+@pytest.mark.parametrize(
+    ("objective", "labels", "claim"),
+    [("mlm", LABELS, "mlm.specials"), ("seq2seq", np.full((len(INPUTS), 3), 9), "seq2seq.padding")],
+)
+def test_an_encoders_mask_must_hide_its_padding(objective, labels, claim):
+    for mask, verdict in (INPUTS != PAD, "pass"), (np.ones_like(INPUTS), "fail"):
+        batch = {"input_ids": INPUTS, "labels": labels, "attention_mask": mask}
+        subject = redkey.Batches([batch], objective=objective, pad_id=PAD)
+        found = redkey.check(subject, claims=claim).results
+        assert {each.claim: each.verdict for each in found}[claim] == verdict
+
+
 def test_one_branch_for_a_whole_row_shows_in_recorded_batches():
     """The shares are right, but for chance. A masker's property finds it, and serves here too."""
     ids, branch = np.where(LABELS < 0, INPUTS, LABELS), np.arange(len(INPUTS))[:, None] % 10

@@ -102,6 +102,18 @@ class Batch(Describer):
         return np.asarray(real & ~(filling & ~(filling & record.scored).any(axis=1, keepdims=True)))
 
     @cached_property
+    def pads(self) -> Mask:
+        """By their id, whatever the mask says, unless that id may also begin or end a text."""
+        facts = self.facts
+        # Padding that the mask leaves in is just what a guess takes for the first or last token.
+        known = (getattr(facts, key) for key in ("cls_id", "sep_id") if key not in facts.guessed)
+        if facts.pad_id in (None, facts.eos_id, facts.bos_id, *known):
+            return np.zeros(self.text.shape, bool)
+        ends = (self.text != ABSENT) & ~real_tokens(self.text, None, facts.pad_id)
+        # A lone one may be text, as when the unknown token pads.
+        return np.asarray(ends & (ends.sum(axis=1, keepdims=True) > 1))
+
+    @cached_property
     def row_firsts(self) -> Mask:
         return self.real & ~after(np.logical_or.accumulate(self.real, axis=1))
 

@@ -13,7 +13,7 @@ from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.subjects.batches import Batches
-from redkey_spec.claims import seq2seq, span
+from redkey_spec.claims import mlm, seq2seq, span
 from redkey_spec.inputs import Mask
 from redkey_spec.relations import Exact
 from redkey_spec.tokens import FEWEST_ROWS
@@ -44,6 +44,8 @@ def padding(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     yield from seq2seq.padding(
         batch.inputs, _hidden(batch), batch.labels, facts.pad_id, facts.eos_id
     )
+    if batch.record.keep is not None:
+        yield mlm.padding_hidden(batch.inputs, batch.record.keep, batch.pads)
 
 
 @holds(seq2seq.target, Batches)

@@ -116,6 +116,13 @@ def specials(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask, real: Mask) -> 
     yield Exact(spared | real, "padding " + outcome, rows)
 
 
+@specials.clause
+def padding_hidden(ids: Ids, keep: Mask, pads: Mask) -> Exact:
+    """An encoder reads both ways, so every token reads padding that the mask leaves in."""
+    complaint = "the attention mask does not hide the padding"
+    return Exact(~(pads & keep), complaint, {"ids": ids, "mask": keep.astype(int)})
+
+
 @claim(
     "mlm.untouched",
     source=_PAPER,
