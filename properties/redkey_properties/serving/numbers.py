@@ -108,7 +108,8 @@ def _say_how_alike(caller: Numbers, held: Finding) -> Finding:
 )
 @given(
     server_cases(through=Numbers, unit="tokens", weight=2),
-    examples=[short_rows, chats_too, long_rows],
+    # Chats come last: only once plain prompts of every length agree is a chat's path to blame.
+    examples=[short_rows, long_rows, chats_too],
 )
 def numbers(caller: Numbers, case: Case) -> Iterator[Relation]:
     if case.written > 16 and caller.compared >= _TEXT_ALONE:
