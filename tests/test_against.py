@@ -219,3 +219,18 @@ def test_the_reference_is_held_against_transformers(tmp_path):
     result = result_of(port, against=original)
     assert result.verdict == "fail"
     assert "rope_theta` were 10000" in words(result)
+
+
+@pytest.mark.parametrize(
+    ("epsilon", "ids", "causes"), [(1e-9, {}, ()), (0, {7: 8}, ("table.row",))]
+)
+def test_a_fault_that_is_faint_at_most_tokens_is_no_lost_row(epsilon, ids, causes):
+    def encoder(epsilon=0, ids=()):
+        table = np.random.default_rng(0).normal(size=(400, 16))
+        table[7] *= 1e-3
+        table[list(ids)] = table[list(dict(ids).values())]
+        normed = table / np.sqrt(table.var(axis=1, keepdims=True) + epsilon)
+        return redkey.Encoder(lambda ids: normed[ids], vocab_size=400, max_length=8)
+
+    result = redkey.check(encoder(epsilon, ids), against=encoder(), claims="numerics").results[-1]
+    assert (result.verdict, "the id 7" in result.message, result.causes) == ("fail", True, causes)

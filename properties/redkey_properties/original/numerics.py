@@ -108,10 +108,19 @@ def _name_every_token(pair: Pair, case: ModelCase, failure: Finding) -> Finding:
     message = f"Outputs depart from the original's at {which}, after any other tokens.{more}"
     failure = replace(failure, message=f"{message} {failure.message}")
     emulation, odd = pair.yardstick.emulation, pair.outer.cached(Vocabulary).odd
-    if emulation and emulation.routed and (odd is None or not len(odd)):
+    shows_in_the_table = odd is not None and len(odd)
+    if not shows_in_the_table and emulation and emulation.routed:
         inside = pair.outer.cached(inside_of)  # a wrong expert strikes its own tokens too
         return inside.placed(failure, inside.short_row)
-    return because(failure, LOST_TOKEN)
+    is_lost = shows_in_the_table or _is_like_another_token(pair, case)
+    return because(failure, LOST_TOKEN) if is_lost else failure
+
+
+def _is_like_another_token(pair: Pair, case: ModelCase) -> bool:
+    """A fault that is near the bound, such as another epsilon, also shows only at some tokens."""
+    own, other = (pair.sample(pair.inputs(each)) for each in (case, contexts(pair)))
+    between_tokens = np.median(pair.gap(own.originals[:1, -1:], other.originals[:1, -1:]))
+    return bool(own.gaps[:, -1].max() > between_tokens / 10)
 
 
 @holds(numerics.original, Encoder, Writer, if_broken=_name_every_token)

@@ -108,7 +108,7 @@ def labels(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask, mask_id: Any) -> 
 
 @claim("mlm.specials", source=_CODE, rests_on=["mlm.labels"], despite=["mlm.labels"])
 def specials(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask, real: Mask) -> Iterator[Exact]:
-    """Special tokens and padding are never selected or changed."""
+    """Special tokens and padding are never selected or changed, and a mask hides the padding."""
     rows = {"ids": ids, "inputs": inputs, "labels": labels}
     spared = (labels == UNSCORED) & (inputs == ids)
     outcome = "was not spared: the input is {inputs}, and the label {labels}"

@@ -35,7 +35,7 @@ def output(
 def padding(
     sources: Ids, hidden: Mask, labels: Ids, pad_id: int | None, eos_id: int | None
 ) -> Iterator[Exact]:
-    """A target's padding is not scored, and the attention mask hides only the source's.
+    """A target's padding is not scored, and the attention mask hides just the source's.
 
     If the pad is not known, what is `hidden` is at least one and the same token.
     """
