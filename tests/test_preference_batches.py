@@ -153,3 +153,9 @@ def test_what_is_no_pair_is_refused():
     unrelated = [{"input_ids": batch["input_ids"][:8]} for batch in loader()]
     with pytest.raises(UsageError, match="A batch has no labels"):
         redkey.check(redkey.Batches(unrelated))
+
+
+def test_one_row_that_fills_each_batch_is_not_taken_for_pairs():
+    rows = np.random.default_rng(0).integers(1000, size=(40, 1, 33)).repeat(8, axis=1)
+    report = redkey.check(redkey.Batches([(x[:, :-1], x[:, 1:]) for x in rows], shifts=True))
+    assert [each.claim for each in report.results if each.verdict.broken] == ["stream.advances"]

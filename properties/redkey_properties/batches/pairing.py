@@ -44,7 +44,7 @@ def holds_pairs(head: list[Record], pad_id: int | None) -> bool | None:
     ):
         return False
     pad_id = guesses.pad_id(head) if pad_id is None else pad_id
-    batches = [rows for record in head if len(rows := _rows(record, pad_id)) > 1]
+    batches = [rows for record in head if _may_be_pairs(rows := _rows(record, pad_id))]
     if not batches:
         return False
     # TRL's pairs have a mask in place of labels, or neither.
@@ -61,6 +61,11 @@ def _rows(record: Record, pad_id: int | None) -> list[Row]:
     texts, scored = np.split(record.inputs[real], cuts), np.split(record.scored[real], cuts)
     lengths = (int(each.argmax()) if len(each) else 0 for each in scored)
     return [Row(text, text[: n * (n > 1)]) for text, n in zip(texts, lengths, strict=True)]
+
+
+def _may_be_pairs(rows: list[Row]) -> bool:
+    """Where one row fills a batch, it is no more like its partner than like any other."""
+    return len(rows) == 2 or len({row.text.tobytes() for row in rows}) > 1
 
 
 def _halves(rows: list[Row]) -> tuple[list[Row], list[Row]]:
