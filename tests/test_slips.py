@@ -107,6 +107,23 @@ def test_of_several_outputs_only_the_logits_are_picked_for_the_user(model):
     assert len(result.evidence[0].text.splitlines()) == 2
 
 
+def mean_of_the_real(ids, pad):
+    real = (ids != pad)[..., None]
+    return TABLE[ids] + (TABLE[ids] * real).cumsum(axis=1) / real.cumsum(axis=1)
+
+
+@pytest.mark.parametrize("pad", [0, 1, 19])
+def test_an_undeclared_pad(pad):
+    subject = decoder(lambda ids: mean_of_the_real(ids, pad))
+    assert_mended(subject, "output.finite", f"takes the id {pad} for padding")
+
+
+def test_a_broken_embedding_is_no_pad():
+    subject = decoder(lambda ids: np.where(ids[..., None] == 1, np.nan, toy(ids)))
+    _, result = check(subject, "output.finite")
+    assert (result.verdict, result.is_slip) == ("fail", False)
+
+
 def test_trying_mends_warns_of_nothing():
     def collate(rows):
         if isinstance(rows[0], list):

@@ -1,5 +1,6 @@
 """Slips in an adapter: failures that a changed keyword is shown to mend."""
 
+import json
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -43,17 +44,23 @@ class Mend(NamedTuple):
     habits: tuple[str, ...] = ()  # each reads on from the function's name
     wrapper: Wrapper | None = None  # what takes its place
     arrays: str = ""
+    pad_id: int | None = None
     wrapped: Any = None  # what the wrapper calls, if not the function itself
     choices: tuple["Mend", ...] = ()  # that all fit, if only the user can tell which is right
 
     @property
+    def declared(self) -> dict[str, Any]:
+        facts = {"arrays": self.arrays or None, "pad_id": self.pad_id}
+        return {keyword: value for keyword, value in facts.items() if value is not None}
+
+    @property
     def line(self) -> str:
-        wrapper = f"{self.function}={self.wrapper.source}" if self.wrapper else ""
-        return ", ".join(filter(None, (wrapper, self.arrays and f'arrays="{self.arrays}"')))
+        wrapper = [f"{self.function}={self.wrapper.source}"] if self.wrapper else []
+        facts = [f"{keyword}={json.dumps(value)}" for keyword, value in self.declared.items()]
+        return ", ".join(wrapper + facts)
 
     def applied(self, trial: Trial[Any]) -> Trial[Any]:
-        subject = trial.subject
-        changes: dict[str, Any] = {"arrays": self.arrays} if self.arrays else {}
+        subject, changes = trial.subject, self.declared
         if self.wrapper:
             function = getattr(subject, self.function) if self.wrapped is None else self.wrapped
             changes[self.function] = self.wrapper.around(function)

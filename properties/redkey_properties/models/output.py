@@ -13,7 +13,13 @@ from redkey_properties.models.harness.caller import ModelCaller
 from redkey_properties.models.harness.case import ModelCase
 from redkey_properties.models.harness.cases import calling, model_cases, only_examples
 from redkey_properties.models.harness.examples import crowds, far_positions
-from redkey_properties.models.harness.mends import forward_mends, has_time_first, time_first_mends
+from redkey_properties.models.harness.mends import (
+    forward_mends,
+    has_time_first,
+    likely_pads,
+    pad_mends,
+    time_first_mends,
+)
 from redkey_properties.models.harness.outputs import in_place
 from redkey_properties.subjects.models import Encoder, Model, Writer
 from redkey_spec.claims import output
@@ -58,10 +64,10 @@ def _name_banned_tokens(model: ModelCaller, held: Finding) -> Finding:
     )
 
 
-@holds(output.finite, Model, if_held=_name_banned_tokens)
+@holds(output.finite, Model, mends=pad_mends, if_held=_name_banned_tokens)
 @given(
     model_cases(weight=0.5, to_the_limit="always", of_the_weights=True),
-    examples=[crowds, far_positions],
+    examples=[likely_pads, crowds, far_positions],
 )
 def finite(model: ModelCaller, case: ModelCase) -> Iterator[Exact]:
     inputs, banned = model.inputs(case), model.profile.minus_infinite

@@ -40,6 +40,7 @@ def forward_mends(trial: Trial[Model]) -> Iterator[Mend]:
     inputs = model.inputs(model.small_case(5, rows=3))
     with suppress(Stop):
         model.raw(inputs)
+        yield from pad_mends(trial)
         return
     if subject.IS_POOLED:
         yield from in_each_framework(subject, "forward")
@@ -82,6 +83,30 @@ def has_time_first(model: ModelCalls, case: ModelCase) -> bool:
     mirrored = model.raw(replace(inputs, ids=inputs.ids[:, ::-1]))[:, ::-1]
     along_the_row = moved(inputs.slots > 0)[:, 0].max()
     return bool(max(model.gap(outputs, mirrored).max(), along_the_row) < limit)
+
+
+def likely_pads(model: ModelCalls) -> list[ModelCase]:
+    """Each alone in a row, unless the pad is declared. Drawn tokens meet them only by luck."""
+    ordinary = model.trial.ordinary_ids
+    likely = [] if model.subject.pad_id is not None else [*ordinary[:4], ordinary[-1]]
+    return [replace(model.small_case(1), ends_with=int(token)) for token in dict.fromkeys(likely)]
+
+
+def pad_mends(trial: Trial[Model]) -> Iterator[Mend]:
+    """A pad breaks only a row with no other token to read. A broken embedding breaks any."""
+    model = ModelCalls(trial)
+
+    def breaks(*ids: Any) -> bool:
+        source = ids * model.has_source
+        case = ModelCase(len(ids), source=len(source), tokens=(ids, source))
+        with suppress(Stop):
+            return bool(np.isnan(model.raw(model.inputs(case))).any())
+        return True
+
+    likely = [case.ends_with for case in likely_pads(model)]
+    pads = list(filter(breaks, likely))
+    if len(pads) == 1 and not breaks(next(t for t in likely if t not in pads), *pads):
+        yield Mend("forward", (f"takes the id {pads[0]} for padding",), pad_id=pads[0])
 
 
 def _final_outputs(fits: list[tuple[Mend, int]], vocab_size: int) -> list[Mend]:
