@@ -60,6 +60,22 @@ def test_an_honest_half_copy_agrees_inside_and_both_are_left_as_they_were(half, 
     assert not torch.nn.modules.module._global_forward_hooks
 
 
+def test_a_row_that_cannot_be_watched_is_named(half, original, torch):
+    def forward(ids, positions=None):
+        is_far = positions is not None and positions[0, 0] > 0
+        if is_far and torch.nn.modules.module._global_forward_hooks:
+            raise RuntimeError("no hooks")
+        return half(ids, position_ids=positions).logits
+
+    facts = {"vocab_size": 96, "max_length": 100_000, "arrays": "torch"}
+    against = redkey.Decoder(
+        lambda ids, positions=None: original(ids, position_ids=positions).logits, **facts
+    )
+    subject = redkey.Decoder(forward, against=against, **facts)
+    result = redkey.check(subject, claims="numerics.original", profile="quick").results[-1]
+    assert "Modules could not be compared in a row of 61 tokens from position" in result.coverage
+
+
 def test_a_fault_that_hides_at_the_outputs_is_placed_and_named(half, original):
     half.model.layers[2].self_attn.scaling *= 1.1
     result = result_of(half, original)

@@ -68,6 +68,12 @@ def test_the_end_of_a_long_row_is_held_to_the_limit_too():
         assert redkey.check(subject, against=original, claims="numerics", profile="quick").ok == ok
 
 
+def test_a_tokenizer_that_raises_is_named():
+    result = result_of(0.2, tokenize=lambda text: 1 / 0)
+    assert result.verdict == "error"
+    assert "tokenize(text) raised ZeroDivisionError" in result.message
+
+
 def test_a_tokenizer_that_gives_no_ids_is_refused():
     with pytest.raises(redkey.UsageError, match="tokenize"):
         result_of(0.2, tokenize=lambda text: {"input_ids": [1, 2]})

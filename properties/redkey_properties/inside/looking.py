@@ -81,6 +81,15 @@ class Inside:
         words = f"Inside, {count:,} tensors agree with the original's, each within its own noise."
         return words if count > max(layers, 2) else ""
 
+    @property
+    def unwatched(self) -> str:
+        """In words, the further rows in which no module could be compared."""
+        failed = [case for case, look in self._looks.items() if not look.matches]
+        if not failed or self.short_row in failed:
+            return ""
+        rows = " or ".join(map(_in_words, failed))
+        return f"Modules could not be compared in {rows}, but only outputs."
+
     def placed(self, failure: Finding, case: ModelCase) -> Finding:
         """Its last note names the first module that departs on such a row, or says why not."""
         if not self.look(case).first and self._wider.keys() > self._matched.keys():
@@ -114,8 +123,7 @@ class Inside:
         *notes, place = failure.notes
         tensor = self.look(case).first
         assert tensor
-        start = f" from position {case.start:,}" * bool(case.start)
-        row = f"That is in a row of {case.length:,} tokens{start}."
+        row = f"That is in {_in_words(case)}."
         return replace(
             failure, message=f"{place} {sentence(tensor.relation.complaint)}.", notes=(*notes, row)
         )
@@ -163,6 +171,10 @@ class Inside:
                 return Look(found, row, first, (ours, other))
             self._lookalikes.add(_kind(first.ours))
         return Look([])
+
+
+def _in_words(row: ModelCase) -> str:
+    return f"a row of {row.length:,} tokens" + f" from position {row.start:,}" * bool(row.start)
 
 
 def _kind(spot: Spot) -> tuple[str, bool]:

@@ -153,7 +153,8 @@ def _say_how_alike(pair: Pair, held: Finding) -> Finding:
     figures = f"Outputs are typically {np.median(tally.gaps):.1e} from the original's; {noise}."
     is_lossy = noise.precision.lossy or accepted_loss(pair)
     quality = str(pair.outer.cached(quality_of)) if is_lossy else ""
-    coverage = held.coverage, quality, *left_out(pair.outer), _tokens_left_out(pair)
+    unwatched = pair.outer.cached(inside_of).unwatched
+    coverage = held.coverage, quality, unwatched, *left_out(pair.outer), _tokens_left_out(pair)
     padded = f"Padded rows had up to {tally.longest_padded:,} tokens." * bool(tally.longest_padded)
     how, doubt = _how_finely(pair)
     held = inconclusive(f"{doubt} {held.message}") if doubt else held

@@ -74,7 +74,8 @@ def _with_text(pair: Pair, case: ModelCase, *texts: str) -> ModelCase:
         return case
     for text in texts:
         if len(ids) < case.length:
-            more = frameworks.as_numbers(returned := tokenize(text))
+            returned = pair.trial.answer("tokenize", partial(tokenize, text), {"text": text})
+            more = frameworks.as_numbers(returned)
             is_ids = more is not None and more.ndim == 1 and (more.dtype.kind in "iu" or not text)
             model.require(is_ids, f"tokenize must return a list of ids, not {returned!r:.60}.")
             ids += tuple(map(int, returned))
