@@ -3,7 +3,7 @@
 import atexit
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -218,7 +218,7 @@ def _ready_made(target: str, how: Loading) -> list[Subject]:
 
 def _declare(subjects: list[Subject], declared: Mapping[str, Any]) -> list[Subject]:
     """Give each keyword to the subjects that have it."""
-    keywords = [{field.name for field in fields(subject)} for subject in subjects]
+    keywords = [set(subject.keywords()) for subject in subjects]
     for keyword in declared.keys() - (known := set().union(*keywords)):
         raise UsageError(f"Can't declare {keyword!r}. {suggest(keyword, sorted(known))}")
     changes = [{key: declared[key] for key in declared.keys() & own} for own in keywords]

@@ -102,7 +102,8 @@ class SubjectRun:
     def _decide(self, claim: Claim) -> Finding:
         if claim not in self._procedures:
             return skipped(Inapplicable("This claim is about another kind of subject."))
-        if reason := self._procedures[claim].skip_reason(self.subject):
+        ruled_out = self.subject.cannot.get(claim.id) or self.subject.cannot.get(claim.topic)
+        if reason := ruled_out or self._procedures[claim].skip_reason(self.subject):
             return skipped(reason)
         beneath = {below: self._finding(below) for below in self._registry.foundations(claim)}
         known = [below for below in beneath if below.id in self._known]

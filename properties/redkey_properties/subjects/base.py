@@ -1,7 +1,7 @@
 """What all subjects share: plain functions, and a few declared facts that are checked at once."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
 from functools import cached_property
 from numbers import Integral
 from os import PathLike
@@ -20,6 +20,10 @@ _LIBRARY_CLASSES = {
     "sentence_transformers": ("SentenceTransformer", "CrossEncoder"),
     "transformers": ("PreTrainedTokenizerBase", "Trainer"),
 }
+
+
+# The metadata of a field that only redkey's adapters set, so that no advice offers it to users.
+INTERNAL = {"internal": True}
 
 
 class Implied(str):
@@ -41,18 +45,25 @@ class Subject:
     name: str = ""
     arrays: str = "numpy"
     special_ids: Collection[int] = ()
+    # Why a claim is skipped, by its id or its topic.
+    cannot: Mapping[str, str] = field(default_factory=dict, metadata=INTERNAL)
 
     CALLS: ClassVar[dict[str, Call]] = {}
     IS_POOLED: ClassVar[bool] = False  # whether it has one output for each row, not each token
     LEARNS: ClassVar[bool] = False  # whether its functions need torch to record gradients
 
     def __new__(cls, *_: Any, **keywords: Any) -> Self:
-        known = [field.name for field in fields(cls)]
+        known = [each.name for each in fields(cls)]
         for keyword in keywords:
             if keyword not in known:
-                advice = suggest(keyword, known)
+                advice = suggest(keyword, cls.keywords())
                 raise UsageError(f"{cls.__name__} has no keyword {keyword!r}. {advice}")
         return super().__new__(cls)
+
+    @classmethod
+    def keywords(cls) -> list[str]:
+        """Those that users may give."""
+        return [each.name for each in fields(cls) if each.metadata != INTERNAL]
 
     def __post_init__(self) -> None:
         self.require_choice("arrays", ("numpy", "torch", "jax"))
@@ -66,7 +77,7 @@ class Subject:
     @cached_property
     def extras(self) -> dict[str, dict[str, bool]]:
         """For each function at hand: the offered arguments that it names, and if it needs them."""
-        optional = {field.name for field in fields(self) if field.default is None}
+        optional = {each.name for each in fields(self) if each.default is None}
         return {
             name: self._named_by(name, call)
             for name, call in self.CALLS.items()
@@ -195,13 +206,13 @@ class TokenSubject(Subject):
 
     def _declared_ids(self) -> list[tuple[str, Any]]:
         declared = []
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name.endswith("_ids"):
-                self.require(isinstance(value, Collection), f"{field.name} must be a list of ids.")
-                declared += [(field.name, token) for token in value]
-            elif field.name.endswith("_id") and (value is not None or field.default is not None):
-                declared.append((field.name, value))
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if each.name.endswith("_ids"):
+                self.require(isinstance(value, Collection), f"{each.name} must be a list of ids.")
+                declared += [(each.name, token) for token in value]
+            elif each.name.endswith("_id") and (value is not None or each.default is not None):
+                declared.append((each.name, value))
         return declared
 
 

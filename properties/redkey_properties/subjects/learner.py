@@ -116,7 +116,6 @@ class Trainer(Subject):
     has_pairs: bool  # a batch's first half is chosen, and its second rejected
     sorts_pairs: bool  # by design, its loss pairs the replies anew by their rank
     weighs_tokens: Function  # whether its model can take a mean over several micro-batches' tokens
-    cannot: dict[str, str]  # why a claim does not apply, by id
 
     LEARNS: ClassVar = True
     CALLS: ClassVar = {

@@ -6,7 +6,15 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from redkey_properties.frameworks.modules import torch_modules
-from redkey_properties.subjects.base import Call, Function, Implied, Subject, TokenSubject, is_whole
+from redkey_properties.subjects.base import (
+    INTERNAL,
+    Call,
+    Function,
+    Implied,
+    Subject,
+    TokenSubject,
+    is_whole,
+)
 from redkey_properties.subjects.inference import Inference, infer
 from redkey_properties.subjects.keywords import require_flag, require_label, require_loss
 from redkey_properties.subjects.own_texts import read_own_texts
@@ -53,11 +61,14 @@ class Model(TokenSubject):
     # As `forward`, through the head of a task such as tagging. A row's answer is at each token.
     task_head: Function | None = None
     token_table: Function | None = None  # reads it, [V,D], where it is not among the weights
-    # Not for users to give. Builds narrow copies of the model that it is handed, which is this one.
-    copies: "Callable[[Model], Sequence[Model]] | None" = None
-    # Not for users to give. By kind, what builds another subject from the same files, or None.
-    companions: Mapping[type[Subject], Callable[[], Any]] = field(default_factory=dict)
-    inferred: tuple[Inference, ...] = ()  # not for users to give; a field, so that a copy keeps it
+    # Builds narrow copies of the model that it is handed, which is this one.
+    copies: "Callable[[Model], Sequence[Model]] | None" = field(default=None, metadata=INTERNAL)
+    # By kind, what builds another subject from the same files, or None.
+    companions: Mapping[type[Subject], Callable[[], Any]] = field(
+        default_factory=dict, metadata=INTERNAL
+    )
+    # A field, so that a copy keeps it.
+    inferred: tuple[Inference, ...] = field(default=(), metadata=INTERNAL)
 
     def __post_init__(self) -> None:
         if missing := [key for key in ("vocab_size", "max_length") if getattr(self, key) is None]:
@@ -163,7 +174,7 @@ class Pooled(Model):
     That is class logits, a score or an embedding.
     """
 
-    pipeline: Pipeline | None = None  # not for users to give: how it pools, where that is known
+    pipeline: Pipeline | None = field(default=None, metadata=INTERNAL)  # how it pools, if known
 
     CALLS: ClassVar = {"forward": Call(("ids",), _ROW)}
     IS_POOLED: ClassVar = True

@@ -1,10 +1,10 @@
 """An OpenAI-compatible server as a subject."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from redkey_properties.subjects.base import Subject
+from redkey_properties.subjects.base import INTERNAL, Subject
 from redkey_properties.subjects.keywords import require_loss
 from redkey_properties.subjects.models import Decoder
 from redkey_properties.subjects.own_texts import read_own_texts
@@ -26,17 +26,17 @@ class NoResponse(Exception):
 class Server(Subject):
     """`send(path, body)` posts JSON to a path such as "/completions". `from_server` makes one."""
 
-    send: Callable[[str, dict[str, Any]], Response]
+    send: Callable[[str, dict[str, Any]], Response] = field(metadata=INTERNAL)
     _: KW_ONLY
-    url: str = ""  # empty for one in this process
+    url: str = field(default="", metadata=INTERNAL)  # empty for one in this process
     model: str = ""
     max_length: int | None = None  # of its context, in tokens
     precision: str | None = None
     against: Decoder | None = None  # its original, or a target
     max_kl: float | None = None
     texts: Any = ()  # the user's own
-    # Not for users to give. It varies the prompts that no cache may have seen in an earlier run.
-    nonce: int = 0
+    # It varies the prompts that no cache may have seen in an earlier run.
+    nonce: int = field(default=0, metadata=INTERNAL)
 
     def __post_init__(self) -> None:
         super().__post_init__()

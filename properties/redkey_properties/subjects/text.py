@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 from redkey_properties.frameworks.signatures import signature_of
-from redkey_properties.subjects.base import Call, Function, Subject, library_class
+from redkey_properties.subjects.base import INTERNAL, Call, Function, Subject, library_class
 from redkey_properties.subjects.keywords import require_flag, require_loss
 from redkey_properties.subjects.own_texts import read_own_texts
 from redkey_properties.subjects.pipeline import Pipeline
@@ -31,11 +31,11 @@ class Tokenizer(Subject):
     _: KW_ONLY
     against: "Tokenizer | None" = None  # its original, or a target that has one
     texts: Any = ()  # the user's own
-    # The rest is not for users to give. A checkpoint leaves some things to its caller, so it has
-    # other `readings`: "cut" at its limit, with the reply "unopened", and by its "file" alone.
-    readings: Mapping[str, "Tokenizer"] = field(default_factory=dict)
-    special_words: Sequence[str] = ()
-    vocab_size: int = 0
+    # A checkpoint leaves some things to its caller, so it has other readings: "cut" at its limit,
+    # with the reply "unopened", and by its "file" alone.
+    readings: Mapping[str, "Tokenizer"] = field(default_factory=dict, metadata=INTERNAL)
+    special_words: Sequence[str] = field(default=(), metadata=INTERNAL)
+    vocab_size: int = field(default=0, metadata=INTERNAL)
 
     CALLS: ClassVar = {
         "encode": Call(("text",)),
@@ -72,7 +72,7 @@ class TextModel(Subject):
     max_kl: float | None = None  # the loss of quality that is accepted, for logits or a score
     min_cosine: float | None = None  # and for embeddings
     texts: Any = ()  # the user's own
-    pipeline: Pipeline | None = None  # not for users to give: its steps, where they are known
+    pipeline: Pipeline | None = field(default=None, metadata=INTERNAL)  # its steps, if known
 
     CALLS: ClassVar = {"predict": Call(("texts",))}
 

@@ -27,9 +27,9 @@ from redkey_spec.results import few
 _ANOTHER_LOSS = 0.5  # smoothing or a penalty changes a gradient by less than this
 
 
-def has_a_gradient(subject: Any, claim: str = gradients.derivative.id) -> str:
+def has_a_gradient(subject: Any) -> str:
     if isinstance(subject, Trainer):
-        return subject.cannot.get(claim, "")
+        return ""
     if not has_weights(subject):
         return "Its weights were not found. Give the model `parameters=`, as NumPy arrays."
     return "" if routes_of(subject) else "Give the subject `accumulate=`."

@@ -60,9 +60,7 @@ def _in_a_run(
     """Weights that start at zero stay so, since that is where real training starts."""
 
     def reason(subject: Any) -> str:
-        if isinstance(subject, Trainer):
-            return subject.cannot.get(claim.id, "")
-        return declared("train")(subject) or needs(subject)
+        return "" if isinstance(subject, Trainer) else declared("train")(subject) or needs(subject)
 
     return holds(claim, Learner, Trainer, needs=reason, zeros=lambda _: Zeros({}), **hooks)
 

@@ -198,8 +198,6 @@ def two_batches(caller: StepLossCaller) -> list[Case]:
 
 
 def _has_a_loss(subject: Any) -> str:
-    if isinstance(subject, Trainer):
-        return subject.cannot.get(step.loss.id, "")
     return "" if subject.modules or subject.loss else "Give the subject `loss=`."
 
 

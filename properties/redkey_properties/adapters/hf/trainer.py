@@ -7,6 +7,7 @@ from typing import Any
 
 from redkey_properties.adapters.hf.kind import has_language_head
 from redkey_properties.adapters.hf.subject import from_transformers
+from redkey_properties.engine.findings import Inapplicable
 from redkey_properties.frameworks.modules import in_eval_mode
 from redkey_properties.models.harness.budget import SMALL, size_with_logits
 from redkey_properties.subjects.base import Function, Subject, library_class
@@ -82,7 +83,6 @@ def _batches(trainer: Any, tokenizer: Any, model: Model, name: str) -> Sequence[
 
 
 def _model(trainer: Any, tokenizer: Any, name: str) -> Model:
-    """Training writes no text, so its cache is left out."""
     module = trainer.model
     with in_eval_mode([module]):
         model = from_transformers(module, tokenizer, name=name)
@@ -100,6 +100,8 @@ def _model(trainer: Any, tokenizer: Any, name: str) -> Model:
         key: None if key in ("step", "generate") else in_eval(getattr(model, key))
         for key in model.extras
     }
+    no_writing = Inapplicable("Training writes no text.")
+    changes["cannot"] = dict.fromkeys(("cache", "generation"), no_writing)
     if "_original_forward" in vars(module):  # earlier training has left it in mixed precision
         changes["precision"] = "float16" if trainer.args.fp16 else "bfloat16"
     return replace(model, **changes)
