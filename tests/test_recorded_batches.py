@@ -170,16 +170,11 @@ def test_masking_faults_show_with_nothing_declared(labels, claim):
     assert claim in failures([(INPUTS, labels)])
 
 
-@pytest.mark.parametrize(
-    ("objective", "labels", "claim"),
-    [("mlm", LABELS, "mlm.specials"), ("seq2seq", np.full((len(INPUTS), 3), 9), "seq2seq.padding")],
-)
-def test_an_encoders_mask_must_hide_its_padding(objective, labels, claim):
-    for mask, verdict in (INPUTS != PAD, "pass"), (np.ones_like(INPUTS), "fail"):
-        batch = {"input_ids": INPUTS, "labels": labels, "attention_mask": mask}
-        subject = redkey.Batches([batch], objective=objective, pad_id=PAD)
-        found = redkey.check(subject, claims=claim).results
-        assert {each.claim: each.verdict for each in found}[claim] == verdict
+@pytest.mark.parametrize(("hidden", "verdict"), [(INPUTS == PAD, "pass"), (INPUTS < 0, "fail")])
+def test_a_mask_must_hide_padding_that_is_not_declared(hidden, verdict):
+    batch = {"input_ids": INPUTS, "labels": LABELS, "attention_mask": ~hidden}
+    (result,) = redkey.check(redkey.Batches([batch]), claims="stream.mask").results
+    assert result.verdict == verdict
 
 
 def test_one_branch_for_a_whole_row_shows_in_recorded_batches():

@@ -102,16 +102,17 @@ class Batch(Describer):
         return np.asarray(real & ~(filling & ~(filling & record.scored).any(axis=1, keepdims=True)))
 
     @cached_property
-    def pads(self) -> Mask:
-        """By their id, whatever the mask says, unless that id may also begin or end a text."""
-        facts = self.facts
+    def padding_in_view(self) -> Mask:
+        """The pads, by their id, that a token would read unless the mask hides them."""
+        facts, is_pad = self.facts, self.text == self.facts.pad_id
         # Padding that the mask leaves in is just what a guess takes for the first or last token.
-        known = (getattr(facts, key) for key in ("cls_id", "sep_id") if key not in facts.guessed)
-        if facts.pad_id in (None, facts.eos_id, facts.bos_id, *known):
+        ends = ("bos_id", "eos_id", "cls_id", "sep_id")
+        if facts.pad_id in (getattr(facts, key) for key in ends if key not in facts.guessed):
             return np.zeros(self.text.shape, bool)
-        ends = (self.text != ABSENT) & ~real_tokens(self.text, None, facts.pad_id)
-        # A lone one may be text, as when the unknown token pads.
-        return np.asarray(ends & (ends.sum(axis=1, keepdims=True) > 1))
+        pads = is_pad & ~real_tokens(self.text, None, facts.pad_id)
+        if facts.next_token and self.record.aligned:  # no token reads later ones, unless scored
+            pads &= np.logical_and.accumulate(is_pad, axis=1) | self.record.scored
+        return np.asarray(pads)
 
     @cached_property
     def row_firsts(self) -> Mask:
@@ -190,11 +191,12 @@ class Batch(Describer):
 
     @property
     def eos_id(self) -> int | None:
-        """Where an attention mask covers a pad, that pad is a real EOS."""
-        facts = self.facts
-        return (
-            facts.pad_id if facts.eos_id is None and self.record.keep is not None else facts.eos_id
-        )
+        """Where an attention mask covers a pad, that pad is a real EOS, unless it covers a run."""
+        facts, keep = self.facts, self.record.keep
+        if facts.eos_id is not None or keep is None:
+            return facts.eos_id
+        covered = self.final_run & keep & (self.text == facts.pad_id)
+        return None if (covered.sum(axis=1) > 1).any() else facts.pad_id
 
     @cached_property
     def untold(self) -> Untold:

@@ -78,8 +78,9 @@ def facts_of(
             fill(**{f"{role}_id": tokenizer.special(role) for role in ("mask", "cls", "sep")})
             known["special_ids"] = [*subject.special_ids, *tokenizer.special_ids]
 
-    guessed |= fill(pad_id=guesses.pad_id(head, masked=objective == "mlm" and aligned))
-    if objective == "mlm" and aligned:
+    masked, encoded = objective == "mlm" and aligned, objective in ("mlm", "seq2seq", "span")
+    guessed |= fill(pad_id=guesses.pad_id(head, masked, encoded))
+    if masked:
         cls_id, sep_id = guesses.boundaries(head, known["pad_id"])
         guessed |= fill(mask_id=guesses.mask_id(head), cls_id=cls_id, sep_id=sep_id)
         known["special_ids"] = [i for i in known["special_ids"] if i != known["mask_id"]]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from redkey_properties.batches.records import ABSENT, Record
+from redkey_properties.batches.records import ABSENT, Record, real_tokens
 from redkey_spec.facts import UNSCORED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.tokens import ahead
@@ -11,6 +11,7 @@ from redkey_spec.tokens import ahead
 NEARLY_ALWAYS = 0.8  # leaves room for rows that were cut short, or that are faulty
 _FEWEST_SELECTED, _CLUMPING = 200, 0.05  # for so many more neighbours to be no coincidence
 _CLOSE_BY = 10  # ids: Llama 3's start token and its end of turn are 9 apart
+_FEWEST_PADDED = 4  # rows: fewer may end in a rare token by chance
 _RARE = 1 / 20  # of the rows: so many may end in a run of one token without being padded
 
 
@@ -72,15 +73,29 @@ def whole_words(head: list[Record]) -> bool:
     return bool(selected > _FEWEST_SELECTED and next_is_scored(head) > near / selected + _CLUMPING)
 
 
-def pad_id(head: list[Record], masked: bool = False) -> int | None:
-    """What the attention mask hides; else the token of which many rows end or start in a run."""
+def pad_id(head: list[Record], masked: bool = False, encoded: bool = False) -> int | None:
+    """What the attention mask hides; else the token of which many rows end or start in a run.
+
+    A mask of all ones says that there is none. If the rows are `encoded`, that may be the fault.
+    """
     pairs = [(record, record.originals if masked else record.inputs) for record in head]
     hidden = [
         text[~record.keep & (text != ABSENT)] for record, text in pairs if record.keep is not None
     ]
-    if hidden:
-        return usual(hidden, least=1)
-    return padding_in_runs([row[row != ABSENT] for _, text in pairs for row in text])
+    rows = [row[row != ABSENT] for _, text in pairs for row in text]
+    if not hidden:
+        return padding_in_runs(rows)
+    if encoded and not any(map(len, hidden)):
+        return _only_at_the_ends(rows)
+    return usual(hidden, least=1)
+
+
+def _only_at_the_ends(rows: list[Ids]) -> int | None:
+    """The token of which rows end or start in a run, if it never stands within a text."""
+    token = padding_in_runs(rows)
+    having = [row[None] for row in rows if token in row]
+    is_within = any(token in row[real_tokens(row, None, token)] for row in having)
+    return token if len(having) >= _FEWEST_PADDED and not is_within else None
 
 
 def padding_in_runs(rows: list[Ids]) -> int | None:
@@ -98,7 +113,7 @@ def target_ends(head: list[Record], pad: int | None) -> tuple[int | None, int | 
     end = unpadded if unpadded is not None and (padded or last is None) else last
     # Targets without EOS may all end in a full stop. The sources have that too, before their EOS.
     sources = [row for record in head for row in record.unpadded(record.inputs, pad)]
-    of_sources = usual([row[-1:] for row in sources])
+    of_sources = usual([row[-1:] for row in sources if row[-2:].tolist() != [pad, pad]])
     is_a_word = end != pad and sum(end in row for row in sources) > len(sources) / 2
     return pad, of_sources if is_a_word and of_sources is not None else end
 

@@ -77,8 +77,6 @@ def _tells_specials(source: BatchSource[Any], batch: Batch) -> bool:
 def specials(source: BatchSource[Any], case: Any) -> Iterator[Exact]:
     batch = source.call(case)
     yield from mlm.specials(batch.text, batch.inputs, batch.labels, batch.ordinary, batch.real)
-    if source.recorded and batch.record.keep is not None:
-        yield mlm.padding_hidden(batch.text, batch.record.keep, batch.pads)
 
 
 @holds(mlm.untouched, Masker)

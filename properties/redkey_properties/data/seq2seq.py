@@ -13,7 +13,7 @@ from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.subjects.batches import Batches
-from redkey_spec.claims import mlm, seq2seq, span
+from redkey_spec.claims import seq2seq, span
 from redkey_spec.inputs import Mask
 from redkey_spec.relations import Exact
 from redkey_spec.tokens import FEWEST_ROWS
@@ -32,6 +32,7 @@ def _hidden(batch: Batch) -> Mask:
     return np.zeros(batch.inputs.shape, bool) if keep is None else ~keep & (batch.inputs != ABSENT)
 
 
+@holds(span.padding, Batches)
 @holds(seq2seq.padding, Batches)
 @given(
     EachBatch(
@@ -41,11 +42,8 @@ def _hidden(batch: Batch) -> Mask:
 )
 def padding(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
     facts = pipeline.facts
-    yield from seq2seq.padding(
-        batch.inputs, _hidden(batch), batch.labels, facts.pad_id, facts.eos_id
-    )
-    if batch.record.keep is not None:
-        yield mlm.padding_hidden(batch.inputs, batch.record.keep, batch.pads)
+    rule = span.padding if facts.objective == "span" else seq2seq.padding
+    yield from rule(batch.inputs, _hidden(batch), batch.labels, facts.pad_id, facts.eos_id)
 
 
 @holds(seq2seq.target, Batches)

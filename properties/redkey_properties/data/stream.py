@@ -8,7 +8,7 @@ from redkey_properties.data.harness.pipeline import Pipeline
 from redkey_properties.data.harness.totals.learning import LabelCounts, Scoring
 from redkey_properties.data.harness.totals.repetition import RowRepeats
 from redkey_properties.data.harness.totals.start import Openings, tells_from_padding
-from redkey_properties.engine.findings import Stop, inconclusive, skipped
+from redkey_properties.engine.findings import Inapplicable, Stop, inconclusive, skipped
 from redkey_properties.engine.properties import given
 from redkey_properties.engine.registry import holds
 from redkey_properties.subjects.batches import Batches
@@ -38,6 +38,16 @@ def varied(pipeline: Pipeline, found: LabelCounts) -> Iterator[Exact]:
     if (rows := found.sequences.total()) < FEWEST_ROWS // 2:
         raise Stop(inconclusive(f"Only {rows} of the rows have a label."))
     yield from stream.varied(found.labels, found.sequences)
+
+
+_NO_MASK = Inapplicable("The batches have no attention mask.")
+
+
+@holds(stream.mask, Batches)
+@given(EachBatch(lambda _, batch: batch.record.keep is not None, otherwise=_NO_MASK))
+def mask(pipeline: Pipeline, batch: Batch) -> Iterator[Exact]:
+    assert batch.record.keep is not None
+    yield stream.mask(batch.text, batch.record.keep, batch.padding_in_view)
 
 
 @holds(stream.start, Batches)

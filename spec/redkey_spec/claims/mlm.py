@@ -108,19 +108,12 @@ def labels(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask, mask_id: Any) -> 
 
 @claim("mlm.specials", source=_CODE, rests_on=["mlm.labels"], despite=["mlm.labels"])
 def specials(ids: Ids, inputs: Ids, labels: Ids, ordinary: Mask, real: Mask) -> Iterator[Exact]:
-    """Special tokens and padding are never selected or changed, and a mask hides the padding."""
+    """Special tokens and padding are never selected or changed."""
     rows = {"ids": ids, "inputs": inputs, "labels": labels}
     spared = (labels == UNSCORED) & (inputs == ids)
     outcome = "was not spared: the input is {inputs}, and the label {labels}"
     yield Exact(spared | ordinary | ~real, "the special token {ids} " + outcome, rows)
     yield Exact(spared | real, "padding " + outcome, rows)
-
-
-@specials.clause
-def padding_hidden(ids: Ids, keep: Mask, pads: Mask) -> Exact:
-    """An encoder reads both ways, so every token reads padding that the mask leaves in."""
-    complaint = "the attention mask does not hide the padding"
-    return Exact(~(pads & keep), complaint, {"ids": ids, "mask": keep.astype(int)})
 
 
 @claim(

@@ -15,11 +15,11 @@ from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Exact
 
 _SOURCE = "transformers' DataCollatorWithFlattening"
-_WELL_FORMED = ["mlm.output", "clm.output", "span.output", "seq2seq.output", "preference.output"]
+WELL_FORMED = ["mlm.output", "clm.output", "span.output", "seq2seq.output", "preference.output"]
 _FEWEST_EDGES = 8  # for most of them to miss an EOS by no chance
 
 
-@claim("packed.positions", source=_SOURCE, rests_on=_WELL_FORMED)
+@claim("packed.positions", source=_SOURCE, rests_on=WELL_FORMED)
 def positions(positions: Ids, firsts: Mask, origin: int, known: Mask | bool) -> Exact:
     """Positions count by one, or restart where a document does.
 

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.claims import seq2seq
 from redkey_spec.contracts import SPAN_REMOVED
 from redkey_spec.inputs import Floats, Ids, Mask
 from redkey_spec.relations import BANDS, Exact, Share, band
@@ -153,6 +154,14 @@ def eos(example: SpanExample, sources_end: bool) -> Iterator[Exact]:
 
 
 some_eos = eos.clause(ends_in_one_token)
+
+
+@claim("span.padding", source="transformers' DataCollatorForSeq2Seq", rests_on=["span.output"])
+def padding(
+    sources: Ids, hidden: Mask, labels: Ids, pad_id: int | None, eos_id: int | None
+) -> Iterator[Exact]:
+    """A target's padding is not scored, and the attention mask hides only the source's."""
+    return seq2seq.padding(sources, hidden, labels, pad_id, eos_id)
 
 
 @claim("span.no_leak", source=_LAYOUT, rests_on=["span.output"])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from redkey_spec.claim import claim
+from redkey_spec.claims.packed import WELL_FORMED
 from redkey_spec.inputs import Ids, Mask
 from redkey_spec.relations import Exact
 from redkey_spec.tokens import FEWEST_ROWS
@@ -210,10 +211,29 @@ def varied(labels: Counter[int], rows: Counter[Hashable]) -> Iterator[Exact]:
         yield Exact(varies, f"{found}. The model learns nothing else")
 
 
+@claim("stream.mask", source="Transformer, section 3.2.3; BERT's modeling.py", rests_on=WELL_FORMED)
+def mask(ids: Ids, keep: Mask, pads: Mask) -> Exact:
+    """The attention mask hides the padding that a token could read.
+
+    A lone pad may be text, as when the unknown token pads. A mask that hides text too is wrong in
+    another way, which the objective's own claims find.
+    """
+    read = pads & keep
+    is_clear = (read.sum(axis=1) > 1) & (keep | pads).all(axis=1)  # [B]
+    complaint = "the attention mask does not hide the padding"
+    return Exact(~(read & is_clear[:, None]), complaint, {"ids": ids, "mask": keep.astype(int)})
+
+
 @claim(
     "stream.start",
     source="The tokenizers of RoBERTa, BART and Llama",
-    rests_on=["packed.edges", "span.decoder_input", "seq2seq.padding", "seq2seq.decoder_input"],
+    rests_on=[
+        "stream.mask",
+        "packed.edges",
+        "span.decoder_input",
+        "seq2seq.padding",
+        "seq2seq.decoder_input",
+    ],
     variants={
         "concatenated": "Documents are joined and cut into windows, so a row may begin in the "
         "middle of one."

@@ -1,6 +1,6 @@
 """Whole pipelines, seen only through the batches that they yield."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -285,6 +285,54 @@ def pair_padding_scored_at_one_width() -> Batches:
 def pair_source_mask_inverted() -> Batches:
     """It is true for padding, as torch's key_padding_mask is."""
     return Batches(b | {"attention_mask": ~b["attention_mask"]} for b in pair_batches(10))
+
+
+@fault("span.padding")
+def span_padding_scored() -> Batches:
+    """The targets are padded with the pad id, which the loss does not ignore."""
+    batches = (b | {"labels": b["labels"].clip(PAD)} for b in span_batches(10))
+    return Batches(batches, sentinel_ids=SENTINELS)
+
+
+def _hiding_nothing(batches: Iterable[BatchDict], **facts: Any) -> Batches:
+    return Batches((b | {"attention_mask": np.ones_like(b["input_ids"])} for b in batches), **facts)
+
+
+def _padded_next_tokens(left: bool, label: int = UNSCORED) -> Batches:
+    ids = (pad([np.r_[row, EOS] for row in rows], PAD, left) for rows in texts(10))
+    batches = ({"input_ids": each, "labels": np.where(each == PAD, label, each)} for each in ids)
+    return _hiding_nothing(batches, pad_id=PAD)
+
+
+faults(
+    "stream.mask",
+    masked_rows_mask_all_ones=(
+        "The mask is made after the rows were padded.",
+        lambda: _hiding_nothing(masked_batches(60)),
+    ),
+    pair_sources_mask_all_ones=(
+        "The sources come padded, so the collator takes them for whole.",
+        lambda: _hiding_nothing(pair_batches(10)),
+    ),
+    span_sources_mask_all_ones=(
+        "The mask is that of the texts, which were longer before their spans were removed.",
+        lambda: _hiding_nothing(span_batches(10), sentinel_ids=SENTINELS),
+    ),
+    left_padding_mask_all_ones=(
+        "The tokenizer pads on the left, as it does for generation.",
+        lambda: _padded_next_tokens(left=True),
+    ),
+    scored_padding_mask_all_ones=(
+        "The labels are ignored by the mask, which is made after the rows were padded.",
+        lambda: _padded_next_tokens(left=False, label=PAD),
+    ),
+)
+
+
+@honest
+def right_padding_mask_all_ones() -> Batches:
+    """The causal mask hides that padding already."""
+    return _padded_next_tokens(left=False)
 
 
 @fault("seq2seq.eos")
