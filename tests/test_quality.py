@@ -68,6 +68,14 @@ def test_the_end_of_a_long_row_is_held_to_the_limit_too():
         assert redkey.check(subject, against=original, claims="numerics", profile="quick").ok == ok
 
 
+@pytest.mark.parametrize(
+    ("tokenize", "unit"),
+    [(lambda text: [ord(c) % 50 for c in text], "of text"), (lambda text: [1, 3, 2], "random")],
+)
+def test_a_tokenizer_that_knows_no_word_is_not_used(tokenize, unit):
+    assert unit in result_of(0.2, tokenize=tokenize).coverage
+
+
 def test_a_tokenizer_that_raises_is_named():
     result = result_of(0.2, tokenize=lambda text: 1 / 0)
     assert result.verdict == "error"

@@ -18,6 +18,7 @@ from redkey_properties.subjects.own_texts import spread
 from redkey_spec.texts import PARAGRAPHS
 
 _LENGTH, _MOST_AT_THE_END = 64, 256
+_OF_A_STUB = 4  # distinct ids: the unknown token, and those that stand around a text
 _OWN_LENGTH, _OWN_TEXTS = 256, (4, 32, 512)  # the most tokens of each, and the most by profile
 
 
@@ -79,7 +80,9 @@ def _with_text(pair: Pair, case: ModelCase, *texts: str) -> ModelCase:
             is_ids = more is not None and more.ndim == 1 and (more.dtype.kind in "iu" or not text)
             model.require(is_ids, f"tokenize must return a list of ids, not {returned!r:.60}.")
             ids += tuple(map(int, returned))
-    if not ids or not 0 <= min(ids) <= max(ids) < model.vocab_size:  # a tiny model's real tokenizer
+    # A tiny model's tokenizer may be a real one, or else a stub that knows none of the words.
+    is_stub = len(set(ids)) <= _OF_A_STUB < len(set(" ".join(texts).split())) / 2
+    if not ids or is_stub or not 0 <= min(ids) <= max(ids) < model.vocab_size:
         return case
     ids = ids[: case.length]
     source = ids * pair.has_source
