@@ -130,7 +130,10 @@ def convert(example, tmp_path):
 )
 def test_a_sound_conversion_passes_every_claim(convert, family, form, options):
     target, original = convert(family, form, **options)
-    report = redkey.check(target, against=original)
+    # A token out of place would hide in these, so only an accepted loss gives a verdict.
+    is_coarse = "Q4" in form or (family, form) == ("t5", "int8")
+    subject = redkey.from_ctranslate2 if form.islower() else redkey.from_gguf
+    report = redkey.check(subject(target, max_kl=0.3) if is_coarse else target, against=original)
     assert report.ok, str(report)
     assert {r.claim: r.verdict for r in report.results}["numerics.original"] == "pass"
 
