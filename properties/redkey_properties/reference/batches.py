@@ -18,6 +18,7 @@ from redkey_properties.reference.objectives import (
     SEP,
     STOP,
     VOCAB_SIZE,
+    corrupt,
     generator,
     ordinary,
 )
@@ -46,6 +47,7 @@ def reference_batches() -> list[Subject]:
         Batches(chats, name="reference packed chats", reply=REPLY, bos_id=CLS, eos_id=EOS),
         Batches(partial(windows, 10), name="reference windows", shifts=True, eos_id=EOS),
         Batches(partial(pair_batches, 10), name="reference source and target pairs"),
+        Batches(partial(span_batches, 10), name="reference spans", sentinel_ids=SENTINELS),
         Batches(partial(masked_batches, 20), name="reference masked batches"),
         Batches(partial(preference_batches, 10), name="reference preferences", reply=REPLY),
     ]
@@ -91,6 +93,14 @@ def pair_batches(batches: int) -> Iterator[BatchDict]:
             "labels": labels,
             "decoder_input_ids": decoder_input(labels, start_id=PAD, pad_id=PAD),
         }
+
+
+def span_batches(batches: int) -> Iterator[BatchDict]:
+    for rows in texts(batches):
+        sources, targets = zip(*map(corrupt, rows), strict=True)
+        labels = pad(targets, UNSCORED)
+        given = decoder_input(labels, start_id=PAD, pad_id=PAD)
+        yield {"input_ids": pad(sources, PAD), "labels": labels, "decoder_input_ids": given}
 
 
 def chat(rng: Generator, scored: Sequence[int] = (ASSISTANT,)) -> Chat:

@@ -15,6 +15,7 @@ from redkey_properties.reference.batches import (
     BatchDict,
     masked_batches,
     pair_batches,
+    span_batches,
     texts,
     windows,
 )
@@ -25,7 +26,6 @@ from redkey_properties.reference.objectives import (
     SENTINELS,
     VOCAB_SIZE,
     collate,
-    corrupt,
     generator,
 )
 from redkey_properties.selftest.catalogue import fault, faults, honest
@@ -42,14 +42,6 @@ def next_token_batches(batches: int, shift: bool) -> Iterator[BatchDict]:
         yield {"input_ids": inputs, "labels": labels, "attention_mask": labels != UNSCORED}
 
 
-def span_batches(batches: int) -> Iterator[BatchDict]:
-    for rows in texts(batches):
-        sources, targets = zip(*map(corrupt, rows), strict=True)
-        labels = pad(targets, UNSCORED)
-        given = decoder_input(labels, start_id=PAD, pad_id=PAD)
-        yield {"input_ids": pad(sources, PAD), "labels": labels, "decoder_input_ids": given}
-
-
 @honest
 def masked_pipeline() -> Batches:
     """Nothing is declared, and there is no attention mask."""
@@ -60,12 +52,6 @@ def masked_pipeline() -> Batches:
 def next_token_pipeline() -> Batches:
     """Shifted already, with the last input dropped."""
     return Batches(next_token_batches(20, shift=True), eos_id=EOS, shifts=True)
-
-
-@honest
-def span_pipeline() -> Batches:
-    """With the decoder's inputs."""
-    return Batches(span_batches(10), sentinel_ids=SENTINELS)
 
 
 @fault("mlm.independent")
