@@ -103,13 +103,14 @@ class Batch(Describer):
 
     @cached_property
     def padding_in_view(self) -> Mask:
-        """The pads, by their id, that a token would read unless the mask hides them."""
+        """The pads that a token would read unless the mask hides them, if their id is no text."""
         facts, is_pad = self.facts, self.text == self.facts.pad_id
+        pads = is_pad & ~real_tokens(self.text, None, facts.pad_id)
         # Padding that the mask leaves in is just what a guess takes for the first or last token.
         ends = ("bos_id", "eos_id", "cls_id", "sep_id")
-        if facts.pad_id in (getattr(facts, key) for key in ends if key not in facts.guessed):
+        known = (getattr(facts, key) for key in ends if key not in facts.guessed)
+        if facts.pad_id in known or (is_pad & ~pads).any():
             return np.zeros(self.text.shape, bool)
-        pads = is_pad & ~real_tokens(self.text, None, facts.pad_id)
         if facts.next_token and self.record.aligned:  # no token reads later ones, unless scored
             pads &= np.logical_and.accumulate(is_pad, axis=1) | self.record.scored
         return np.asarray(pads)

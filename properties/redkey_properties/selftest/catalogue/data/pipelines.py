@@ -316,6 +316,14 @@ faults(
 
 
 @honest
+def windows_that_open_on_empty_documents() -> Batches:
+    """Several EOS stand together, and EOS is the pad too."""
+    lines = (np.concatenate([np.r_[row, EOS, EOS, EOS] for row in rows]) for rows in texts(10))
+    cut = (line[:1024].reshape(-1, 32) for line in lines)
+    return _hiding_nothing(({"input_ids": ids, "labels": ids} for ids in cut), pad_id=EOS)
+
+
+@honest
 def right_padding_mask_all_ones() -> Batches:
     """The causal mask hides that padding already."""
     return _padded_next_tokens(left=False)
