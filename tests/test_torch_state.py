@@ -8,6 +8,7 @@ import pytest
 import redkey
 from redkey.targets.settings import Settings
 from redkey_properties.frameworks import seeded
+from redkey_properties.frameworks.products import formats_in_use
 
 pytestmark = pytest.mark.peer
 SIZES = {"vocab_size": 96, "hidden_size": 32, "intermediate_size": 32, "initializer_range": 0.2}
@@ -108,6 +109,18 @@ def test_autocast_needs_no_declaration(torch, llama):
     assert broken(redkey.Decoder(mixed, against=original, **FACTS)) == []
     kernel = redkey.Attention(lambda q, k, v: attend(q, k, v).float(), causal=False, arrays="torch")
     assert broken(kernel, claims="attention.values") == []
+
+
+def test_a_training_steps_formats_are_tried_and_not_read_off_flags(torch, llama):
+    """Once TF32 is set as transformers sets it, reading torch's older flag raises."""
+    ids = torch.tensor([[1, 2]])
+    with Settings().active(), formats_in_use() as formats:
+        torch.backends.fp32_precision = "tf32"
+        llama(ids)
+        assert formats <= {"float32", "tf32"}
+        with torch.autocast("cpu", torch.bfloat16):
+            llama.model.norm(torch.ones(32))
+    assert "bfloat16" in formats
 
 
 def test_a_flag_that_the_processor_ignores_excuses_nothing(torch, llama):

@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from redkey_properties.frameworks import dtype_name
-
 
 @contextmanager
 def around_backward(around: Callable[[Any, Callable[[], Any]], Any]) -> Iterator[None]:
@@ -81,20 +79,3 @@ def after_each_step(see: Callable[[Any], Any]) -> Iterator[None]:
 
 def held_by(optimiser: Any) -> list[Any]:
     return [weight for group in optimiser.param_groups for weight in group["params"]]
-
-
-@contextmanager
-def formats_in_use() -> Iterator[set[str]]:
-    """Those in which modules compute meanwhile."""
-    torch, seen = sys.modules["torch"], set()
-
-    def see(module: Any, inputs: Any, output: Any) -> None:
-        if isinstance(output, torch.Tensor) and output.is_floating_point():
-            seen.add(dtype_name(output))
-            if torch.is_autocast_enabled(device := output.device.type):
-                seen.add(str(torch.get_autocast_dtype(device)).removeprefix("torch."))
-            if device == "cuda" and torch.backends.cuda.matmul.allow_tf32:
-                seen.add("tf32")
-
-    with torch.nn.modules.module.register_module_forward_hook(see):
-        yield seen

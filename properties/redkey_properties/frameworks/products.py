@@ -2,7 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from redkey_properties.frameworks import dtype_name
@@ -49,6 +50,23 @@ def products_during(call: Callable[[], object]) -> Products:
         call()
     most = (name for name, count in dtypes.items() if 2 * count > dtypes.total())
     return Products(coarsest(*settings), coarsest("float32", *PRECISIONS.keys() & most))
+
+
+@contextmanager
+def formats_in_use() -> Iterator[set[str]]:
+    """Those in which modules compute meanwhile."""
+    torch, seen, tried = sys.modules["torch"], set(), set()
+
+    def see(module: Any, inputs: Any, output: Any) -> None:
+        if isinstance(output, torch.Tensor) and output.is_floating_point():
+            seen.add(dtype_name(output))
+            state = output.device, torch.is_autocast_enabled(output.device.type)
+            if state not in tried:
+                tried.add(state)
+                seen.add(_in_force(torch, output.device))
+
+    with torch.nn.modules.module.register_module_forward_hook(see):
+        yield seen
 
 
 def coarsest(*precisions: str) -> str:

@@ -17,7 +17,8 @@ from redkey_properties.engine.findings import Enough, Finding, passed
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import Gap, Noise
 from redkey_properties.engine.trial import Trial
-from redkey_properties.frameworks.backward import before_each_step, formats_in_use
+from redkey_properties.frameworks.backward import before_each_step
+from redkey_properties.frameworks.products import formats_in_use
 from redkey_properties.losses.harness.causes import constant_factor
 from redkey_properties.subjects.learner import Learner
 from redkey_properties.subjects.models import EncoderDecoder

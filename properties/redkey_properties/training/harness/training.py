@@ -16,9 +16,9 @@ from redkey_properties.engine.noise import FLOAT32
 from redkey_properties.frameworks.backward import (
     around_backward,
     before_each_step,
-    formats_in_use,
     on_each_gradient,
 )
+from redkey_properties.frameworks.products import formats_in_use
 from redkey_properties.models.harness.budget import SMALL, size_with_logits
 from redkey_properties.training.harness.backup import Backup
 from redkey_properties.training.harness.weights import TorchWeights, Weights
