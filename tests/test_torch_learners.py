@@ -5,6 +5,7 @@ import copy
 import pytest
 
 import redkey
+from redkey_properties.training.harness import slopes
 
 pytestmark = pytest.mark.peer
 
@@ -62,6 +63,21 @@ def test_half_a_backward_pass_is_placed_just_below_it(torch, model, dtype):
     report = redkey.check(learner(without_its_term(model), against=original), claims="gradients")
     [failure] = [each for each in report.results if each.verdict.broken]
     assert "layers.0." in failure.module
+
+
+@pytest.mark.parametrize(("spoil", "verdict"), [(str, "pass"), (without_its_term, "fail")])
+def test_a_gpus_dropout_is_no_wrong_gradient(torch, model, monkeypatch, spoil, verdict):
+    def dropout(module, inputs, output):
+        kept = torch.randint(5, output.shape) > 0
+        return output * (kept.flip(-1) if output.dtype == torch.float64 else kept) / 0.8
+
+    def loss(ids, labels):
+        with model.model.norm.register_forward_hook(dropout):
+            return model(ids, labels=labels).loss
+
+    spoil(model)
+    monkeypatch.setattr(slopes, "device_of", lambda forward: torch.device("cuda"))
+    assert result(learner(model, loss=loss), "gradients.derivative").verdict == verdict
 
 
 def test_a_fused_loss_that_overwrites_what_it_saved_fails(torch, model):

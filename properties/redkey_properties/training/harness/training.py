@@ -175,17 +175,18 @@ class Training(Caller[Any], ABC):
             self.attempt(route, batch, dropout)
         return sum(filter(None, losses))
 
-    def drawn(self, route: str, batch: Batch) -> list[bytes]:
-        """The state of torch's generator when the first loss is there."""
-        states = []
+    def first_loss(self, route: str, batch: Batch, seed: int) -> tuple[float | None, bytes]:
+        """With the state of torch's generator on the CPU when that loss is there."""
+        losses: list[float | None] = []
 
-        def stop(*_: Any) -> None:
-            states.append(sys.modules["torch"].get_rng_state().numpy().tobytes())
+        def stop(loss: float | None, _: Callable[[], Any]) -> None:
+            losses.append(loss)
             raise Enough
 
-        with frameworks.seeded(self.trial.common_seed), around_backward(stop), suppress(Enough):
-            self.attempt(route, batch)
-        return states
+        with frameworks.seeded(seed), around_backward(stop):
+            with suppress(Enough):
+                self.attempt(route, batch)
+            return next(iter(losses), None), sys.modules["torch"].get_rng_state().numpy().tobytes()
 
     @contextmanager
     def computing(self, in_float64: bool, changes: Mapping[str, Floats] = {}) -> Iterator[None]:
