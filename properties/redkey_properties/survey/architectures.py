@@ -82,8 +82,11 @@ def ports(architecture: str) -> list[Port]:
     def load(folder: str, attention: str | None) -> Function:
         # No auto class takes the checkpoint of a multimodal family's text model alone.
         with quietly():
-            kind = getattr(transformers, class_name)
-            model = kind.from_pretrained(folder, dtype="float32", attn_implementation=attention)
+            # A family may run on another's class, which would fill in that one's defaults.
+            settings = transformers.AutoConfig.from_pretrained(folder)
+            model = getattr(transformers, class_name).from_pretrained(
+                folder, config=settings, dtype="float32", attn_implementation=attention
+            )
         return from_transformers(model).forward
 
     def port(way: str, attention: str | None) -> Port:

@@ -75,9 +75,10 @@ def _as_4_wrote(config: Any, own: Settings) -> Settings:
             marked = edited(own, {"rope_parameters": Gone.ABSENT, key: _MARK})
             found = _places(type(config).from_dict(marked).rope_parameters)
             edits[key] = next(places[place] for place in found if found[place] == _MARK)
-    scaled = rope.get("full_attention", rope)  # where layers differ, it is these that are scaled
+    # Where layers differ, it is these that are scaled, unless they have no rotation.
+    scaled = rope.get("full_attention", rope) or {}
     scaling = {key: value for key, value in scaled.items() if key not in _OUTSIDE_SCALING}
-    edits["rope_scaling"] = None if scaling == {"rope_type": "default"} else scaling
+    edits["rope_scaling"] = None if scaling in ({}, {"rope_type": "default"}) else scaling
     return edits | {"rope_parameters": Gone.ABSENT}
 
 
