@@ -259,7 +259,7 @@ NAMED = {
     "gpt_oss, window one too wide": (
         configured(lambda config: setattr(config, "sliding_window", config.sliding_window + 1)),
         "config.setting",
-        "`sliding_window` were 13.",
+        "`sliding_window` were one longer.",
     ),
     "gptj, no final norm": (
         computing("ln_f", lambda _, x: x),
@@ -427,6 +427,7 @@ BY_DEFAULT = {
     "cohere, Llama's rotation",
     "deepseek_v3, no correction bias",
     "gpt_neox, GPT-2's split",
+    "gpt_oss, window one too wide",
     "olmo2, no key norm in the first layer",
     "phi, one head's scores doubled",
     "qwen3_moe, never renormalised",

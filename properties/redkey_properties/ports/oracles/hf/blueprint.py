@@ -28,6 +28,14 @@ class SameAs:
     key: str
 
 
+@dataclass(frozen=True)
+class Resized:
+    """A whole number that follows from the setting's own, which differs between checkpoints."""
+
+    times: float = 1
+    plus: int = 0
+
+
 class Setting(NamedTuple):
     path: str  # a key of config.json, with dots if it is nested
     value: Any  # hashable, so a list is a tuple
@@ -71,6 +79,8 @@ class Blueprint:
                 owner.pop(key, None)
             elif isinstance(value, SameAs):
                 owner |= {key: owner[value.key]} if value.key in owner else {}
+            elif isinstance(value, Resized):
+                owner[key] = current[key] and int(current[key] * value.times) + value.plus
             elif isinstance(value, tuple):  # a pattern of layers repeats in a deeper model
                 length = max(len(value), len(current.get(key) or ()))
                 owner[key] = list(islice(cycle(value), length))

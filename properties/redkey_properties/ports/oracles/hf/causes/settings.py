@@ -9,7 +9,14 @@ from typing import Any
 from redkey_properties.engine.diagnose import FitRange
 from redkey_properties.ports.causes import wiring
 from redkey_properties.ports.causes.table import At, ModelCause, Part
-from redkey_properties.ports.oracles.hf.blueprint import ABSENT, Blueprint, SameAs, Setting, Tensors
+from redkey_properties.ports.oracles.hf.blueprint import (
+    ABSENT,
+    Blueprint,
+    Resized,
+    SameAs,
+    Setting,
+    Tensors,
+)
 from redkey_properties.ports.oracles.hf.causes.body import Alteration
 from redkey_properties.ports.oracles.hf.fields import OF_TRAINING, Field, fields_of
 
@@ -24,7 +31,13 @@ _PARTS = {
     Part.ROUTING: r"rout|expert|moe|top_?k|group",
     Part.HEAD: r"(?<!attn_)logit|tie_|lm_head|output",
 }
-_UNLIMITED = 2**20
+_OTHER_WINDOWS = {
+    Resized(plus=1): "one longer",
+    Resized(plus=-1): "one shorter",
+    Resized(times=2): "twice as long",
+    Resized(times=1 / 2): "half as long",
+    2**20: "longer than any row",
+}
 _FACTORS = (1e-3, 1e-2, 0.1, 0.3, 3, 10, 100)
 
 
@@ -38,8 +51,8 @@ def _words(setting: Setting) -> str:
         return f"`{path}` were not given"
     if isinstance(value, SameAs):
         return f"`{path}` were its `{value.key}`"
-    if value == _UNLIMITED:
-        return f"`{path}` were longer than any row"
+    if value in _OTHER_WINDOWS:
+        return f"`{path}` were {_OTHER_WINDOWS[value]}"
     shown = f"{value:g}" if type(value) is float else json.dumps(value)
     return f"`{path}` were {shown}"
 
@@ -90,9 +103,10 @@ def _mistaken_values(field: Field) -> list[Any]:
     elif field.is_real:
         others = [] if "eps" in field.key else _usual(field)
         others += [None] if "None" in field.annotation and "cap" in field.key else []
+    elif type(value) is int and _WINDOW.fullmatch(field.key):
+        others = [*_OTHER_WINDOWS, 1]
     elif type(value) is int:
         others = [value + 1, value - 1, 2 * value, value // 2, 1]
-        others += [_UNLIMITED] if _WINDOW.fullmatch(field.key) else []
     elif isinstance(value, tuple) and len(set(value)) > 1:  # an entry for each layer
         others = [value[::-1], *((entry,) * len(value) for entry in value)]
     return [other for other in dict.fromkeys(others) if other != value]
