@@ -135,6 +135,9 @@ class Batches(Subject):
             return first  # it makes the loader, or is a generator
         return chain([first], starmap(batches, repeat(())))
 
+    def start(self) -> Iterator[Any]:
+        return iter(in_order(self.source()))
+
     def draw(self, stream: Iterator[Any]) -> list[Any]:
         """The next batch in a list, which is empty at the end."""
         return list(islice(stream, 1))
