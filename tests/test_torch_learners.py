@@ -76,7 +76,7 @@ def test_a_gpus_dropout_is_no_wrong_gradient(torch, model, monkeypatch, spoil, v
             return model(ids, labels=labels).loss
 
     spoil(model)
-    monkeypatch.setattr(slopes, "device_of", lambda forward: torch.device("cuda"))
+    monkeypatch.setattr(slopes, "device_type", lambda forward: "cuda")
     assert result(learner(model, loss=loss), "gradients.derivative").verdict == verdict
 
 

@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,7 +66,7 @@ NEEDS_A_GPU = "large_call_split_wrongly"
 def test_a_fault_is_caught_with_the_few_calls_of_a_large_model(name, monkeypatch):
     """Llama 3's size and Gemma's vocabulary leave no more than any real model gets."""
     if name == NEEDS_A_GPU:
-        monkeypatch.setattr(budget, "device_of", lambda _: SimpleNamespace(type="cuda"))
+        monkeypatch.setattr(budget, "device_type", lambda _: "cuda")
     plain = budget.Budget.__init__
     monkeypatch.setattr(budget, "size_of", lambda model: 8_000_000_000)
     monkeypatch.setattr(

@@ -2,7 +2,6 @@
 
 import gc
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,7 +46,7 @@ def test_a_wide_vocabulary_does_not_shorten_rows():
 
 @pytest.mark.parametrize(("device", "verdict"), [("cpu", "pass"), ("cuda", "fail")])
 def test_a_gpu_gives_a_large_model_rows_of_32768(device, verdict, monkeypatch):
-    monkeypatch.setattr(budget, "device_of", lambda _: SimpleNamespace(type=device))
+    monkeypatch.setattr(budget, "device_type", lambda _: device)
     llama = {"vocab_size": 128_256, "max_length": 131_072, "parameters": {"weight": (8 * 10**9,)}}
     assert result_of(leaking(lambda slot: slot >= 32_767), **llama).verdict == verdict
 

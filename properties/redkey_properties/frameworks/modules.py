@@ -136,3 +136,8 @@ def device_of(function: Any) -> Any:
     offloaded = any(hasattr(part, "_hf_hook") for module in modules for part in module.modules())
     weights = (weight for module in modules for weight in module.parameters())
     return next((weight.device for weight in weights if not (offloaded and weight.is_meta)), None)
+
+
+def device_type(function: Any) -> str:
+    """Such as "cuda". A function without torch weights runs on the "cpu"."""
+    return getattr(device_of(function), "type", "cpu")

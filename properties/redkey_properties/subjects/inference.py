@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from redkey_properties.frameworks.lookups import Lookup, leaving_no_trace, lookups_during
-from redkey_properties.frameworks.modules import device_of, torch_modules
+from redkey_properties.frameworks.modules import device_of, device_type, torch_modules
 from redkey_properties.subjects.base import Implied, Subject
 
 # Ids that any vocabulary has, in orders that no positions have.
@@ -158,7 +158,7 @@ def _refuses_more(model: Subject, candidates: list[Inference], arrays: str) -> b
     forward = vars(model)["forward"]
     length = max(each.value for each in candidates if not each.doubt)
     # On a GPU, an index beyond a table's end spoils every later call.
-    if length > _LONGEST_TRIAL or getattr(device_of(forward), "type", "cpu") != "cpu":
+    if length > _LONGEST_TRIAL or device_type(forward) != "cpu":
         return False
     rows = [np.resize(_IDS, length + 1).tolist()] * len(model.CALLS["forward"].given)
     try:

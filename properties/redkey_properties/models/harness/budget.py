@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from redkey_properties.engine.shapes import count_so_far
 from redkey_properties.engine.trial import Trial
-from redkey_properties.frameworks.modules import device_of, torch_modules
+from redkey_properties.frameworks.modules import device_type, torch_modules
 from redkey_properties.subjects.models import EncoderDecoder, Model
 
 SMALL = 10_000_000  # parameters; below it a call takes milliseconds, so thousands are affordable
@@ -55,7 +55,7 @@ class Budget:
         """`width` is that of its outputs, which takes a call."""
         self._model, self._effort, self._width = trial.subject, trial.effort, width
         # Apple's GPU shares the processor's memory, and is nearer to its speed.
-        place = getattr(device_of(self._model.forward), "type", "cpu")
+        place = device_type(self._model.forward)
         self.device = TWO_CORES if place in ("cpu", "meta", "mps") else GPU
         self.size = size_with_logits(self._model)
         # Its stand-ins are tried in full, so it gets only what its own weights can show.

@@ -16,7 +16,7 @@ from redkey_properties.engine.findings import Stop, inconclusive
 from redkey_properties.engine.judges import require
 from redkey_properties.engine.noise import size
 from redkey_properties.engine.trial import Trial
-from redkey_properties.frameworks.modules import device_of
+from redkey_properties.frameworks.modules import device_type
 from redkey_properties.training.harness.of_a_trainer import training_of
 from redkey_properties.training.harness.training import Batch, Training, passes_with_a_loss
 from redkey_spec.claims import gradients
@@ -109,7 +109,7 @@ def _arithmetic(trial: Trial[Any], route: str) -> Arithmetic:
         first, seed = partial(training.first_loss, route, batch), trial.common_seed
         with training.computing(True):
             in_float64, state = first(seed)
-            if getattr(device_of(training.subject.model.forward), "type", "cpu") != "cpu":
+            if device_type(training.subject.model.forward) != "cpu":
                 # A GPU's dropout draws as much in float64, but drops other values.
                 return in_float64 == first(seed + 1)[0]
         return state == first(seed)[1]
