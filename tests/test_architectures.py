@@ -272,11 +272,12 @@ def test_exported_cases_hold_for_transformers_and_not_for_t5(shell, tmp_path):
 @pytest.mark.slow
 def test_the_survey_checks_architectures_as_their_own_ports(shell, tmp_path):
     # The first has layers without rotation, and the second runs on Llama's class.
-    only = ("--only=causal/ergo", "--only=causal/exaone", "--only=causal/bart")
+    names = ("causal/ergo", "causal/exaone", "masked/albert", "causal/bart")
+    only = (f"--only={name}" for name in names)
     done = shell("redkey", "survey", "--as-ports", "-n1", "--json=run.json", *only)
     assert done.returncode == 0, done.stdout + done.stderr
     run = json.loads((tmp_path / "run.json").read_text())
     passed = [result for result in run["results"] if result["verdict"] == "pass"]
-    assert [result["claim"] for result in passed] == ["numerics.values", "numerics.options"] * 2
+    assert [result["claim"] for result in passed] == ["numerics.values", "numerics.options"] * 3
     assert passed[0]["again"].endswith("--as-ports")
     assert [row["architecture"] for row in run["tables"]["unreached"]] == ["causal/bart"]

@@ -177,6 +177,17 @@ def test_a_mask_must_hide_padding_that_is_not_declared(hidden, verdict):
     assert result.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("objective", "labels"), [("mlm", LABELS), ("seq2seq", np.full((len(INPUTS), 3), 9))]
+)
+def test_an_encoders_mask_must_hide_its_declared_padding(objective, labels):
+    for mask, verdict in (INPUTS != PAD, "pass"), (np.ones_like(INPUTS), "fail"):
+        batch = {"input_ids": INPUTS, "labels": labels, "attention_mask": mask}
+        subject = redkey.Batches([batch], objective=objective, pad_id=PAD)
+        (result,) = redkey.check(subject, claims="stream.mask").results
+        assert result.verdict == verdict
+
+
 def test_one_branch_for_a_whole_row_shows_in_recorded_batches():
     """The shares are right, but for chance. A masker's property finds it, and serves here too."""
     ids, branch = np.where(LABELS < 0, INPUTS, LABELS), np.arange(len(INPUTS))[:, None] % 10
